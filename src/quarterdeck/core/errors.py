@@ -1,0 +1,144 @@
+"""Every error that Quarterdeck raises.
+
+QuarterdeckError
+├── UsageError          a bad argument, option or file
+│   ├── BadTeam         a team or tool that cannot be built
+│   ├── BadValue        a value that the journal cannot hold
+│   └── MissingExtra    an optional dependency is not installed
+├── NotFound            no such run or pending item
+├── Conflict            the run is not in a state that allows this
+│   ├── AlreadyDecided
+│   ├── RunBusy         another process owns the run
+│   │   └── LeaseLost   this process owned it, and no longer does
+│   └── TeamChanged     the code does not match the journal
+├── StoreError          the store cannot be read or written
+│   └── CorruptJournal
+├── ModelError          a provider call failed
+├── StepFailed          a step, delegation or reply failed; seen by nodes and topologies
+│   └── ToolFailed
+└── NotDone             raised by a write tool to say that nothing happened
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from quarterdeck.core.model import Tokens
+
+
+class QuarterdeckError(Exception):
+    """The base of every error that Quarterdeck raises."""
+
+
+class UsageError(QuarterdeckError, ValueError):
+    """A bad argument, option or file."""
+
+
+class BadTeam(UsageError):
+    """A team, agent or tool that cannot be built."""
+
+
+class BadValue(UsageError):
+    """A value that is too large, too deep or of a type that the journal cannot hold."""
+
+
+class MissingExtra(UsageError):
+    """An optional dependency is not installed."""
+
+
+class NotFound(QuarterdeckError):
+    """No run or pending item has this id."""
+
+
+class Conflict(QuarterdeckError):
+    """The run is not in a state that allows this."""
+
+
+class AlreadyDecided(Conflict):
+    """The pending item was decided, withdrawn or has expired."""
+
+
+class RunBusy(Conflict):
+    """Another process owns the run."""
+
+
+class LeaseLost(RunBusy):
+    """This process no longer owns the run."""
+
+
+class TeamChanged(Conflict):
+    """The team's code no longer matches the run's journal."""
+
+
+class StoreError(QuarterdeckError):
+    """The store cannot be read or written. What it already holds is intact."""
+
+
+class CorruptJournal(StoreError):
+    """A stored record cannot be read."""
+
+
+class ModelError(QuarterdeckError):
+    """A provider call failed. The kernel tries again if it is `retryable`."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        tokens: Tokens | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.tokens = tokens
+
+
+class StepFailed(QuarterdeckError):
+    """A step, delegation or model reply failed. Uncaught, it ends the run with `status`."""
+
+    def __init__(
+        self, message: str, *, status: Literal["failed", "blocked", "budget_exhausted"] = "failed"
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        # The journal positions to try again if this failure ends the run and the run is resumed.
+        self.positions: list[str] = []
+
+
+class ToolFailed(StepFailed):
+    """A tool call gave no result. `outcome` says why, as in the `tool_result` event."""
+
+    def __init__(self, message: str, *, tool: str, outcome: str) -> None:
+        refused = outcome in ("denied", "rejected", "expired")
+        super().__init__(message, status="blocked" if refused else "failed")
+        self.tool = tool
+        self.outcome = outcome
+
+
+class NotDone(QuarterdeckError):
+    """Raise this from a write tool to say that nothing happened. The model sees the message."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import inside the block into an error that gives the install command."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"{purpose} needs the '{extra}' extra ({error.name} is not installed). "
+            f'In a clone of Quarterdeck, run: pip install ".[{extra}]"'
+        ) from error
+
+
+def describe(error: BaseException) -> str:
+    """One short line for an exception, fit for a journal or a model."""
+    text = str(error)[:2000]
+    if isinstance(error, QuarterdeckError):
+        return text
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

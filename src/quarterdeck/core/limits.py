@@ -1,0 +1,46 @@
+"""What one user message may spend."""
+
+from __future__ import annotations
+
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.schema import explain
+
+
+class Limits(BaseModel):
+    """One budget for a whole run. None lifts a limit; fields left unset are inherited.
+
+    `deadline` is seconds of working time. `cost_guard` stops a run above that multiple of the
+    median spend of the team's recent completed runs.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    max_model_calls: int | None = Field(default=100, ge=0)
+    max_tool_calls: int | None = Field(default=200, ge=0)
+    max_input_tokens: int | None = Field(default=2_000_000, ge=0)
+    max_output_tokens: int | None = Field(default=200_000, ge=0)
+    max_total_tokens: int | None = Field(default=2_000_000, ge=0)
+    max_cost: Decimal | None = Field(default=None, ge=0)
+    max_depth: int | None = Field(default=8, ge=0)
+    deadline: float | None = Field(default=900.0, gt=0)
+    cost_guard: float | None = Field(default=10.0, ge=1)
+
+    def __init__(self, **limits: Any) -> None:
+        try:
+            super().__init__(**limits)
+        except ValidationError as error:
+            names = ", ".join(Limits.model_fields)
+            raise UsageError(f"Bad limit. {explain(error)}. The limits are {names}.") from None
+
+    def chosen(self) -> dict[str, Any]:
+        """The fields that were set."""
+        return {name: getattr(self, name) for name in sorted(self.model_fields_set)}
+
+    def over(self, base: Limits) -> Limits:
+        """These limits, with `base` filling in the fields that were not set."""
+        return Limits(**{**base.chosen(), **self.chosen()})

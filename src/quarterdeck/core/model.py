@@ -1,0 +1,171 @@
+"""What the kernel sends to a model and gets back: the seam that every provider implements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Literal, Protocol, runtime_checkable
+
+from quarterdeck.core.codec import Json, encode, to_text
+from quarterdeck.core.errors import UsageError
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A model's request for a tool. `arguments` is the JSON text as the model wrote it.
+
+    The kernel gives every call an `id` of its own. A provider that needs something of the
+    original back keeps it in `opaque`.
+    """
+
+    name: str
+    arguments: str
+    id: str = ""
+    opaque: Json = None
+
+
+def call(tool_name: str, /, **args: object) -> ToolCall:
+    """A tool call, for an agent's `examples` or a scripted model."""
+    return ToolCall(tool_name, to_text(encode(args, "arguments")))
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One turn of a transcript.
+
+    An assistant turn may have `calls`. A tool turn answers the call `call_id` to the tool `name`.
+    `opaque`, here and on the calls, may be sent only to the `provider` that wrote it.
+    """
+
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    name: str = ""
+    is_error: bool = False
+    opaque: Json = None
+    provider: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolSpec:
+    """A tool as a model sees it. `parameters` is a JSON Schema for an object."""
+
+    name: str
+    description: str
+    parameters: Json
+    size: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        size = len(self.name) + len(self.description) + len(to_text(self.parameters))
+        object.__setattr__(self, "size", size)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSettings:
+    """Inference settings. `options` go to the provider's SDK as they are."""
+
+    temperature: float | None = None
+    seed: int | None = None
+    max_output_tokens: int | None = None
+    options: Mapping[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.max_output_tokens is not None and self.max_output_tokens < 1:
+            raise UsageError(f"max_output_tokens must be 1 or more, not {self.max_output_tokens}.")
+
+    def over(self, base: ModelSettings) -> ModelSettings:
+        """These settings, with `base` filling in those that are not set."""
+        return ModelSettings(
+            base.temperature if self.temperature is None else self.temperature,
+            base.seed if self.seed is None else self.seed,
+            self.max_output_tokens or base.max_output_tokens,
+            {**base.options, **self.options},
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One model call.
+
+    `instructions`, `tools`, `output` and `examples` are the same for each call of an agent, so a
+    provider sends them first and may cache them. `output` describes the final answer, when that
+    must be JSON; its schema need not be for an object. With `must_call`, the reply must call a
+    tool. `index` counts this agent's calls in the run, from 0. `on_text`, when set, wants the
+    answer's text as it arrives, and is called on the event loop.
+    """
+
+    agent: str
+    instructions: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    output: ToolSpec | None = None
+    examples: Sequence[Message] = ()
+    must_call: bool = False
+    settings: ModelSettings = field(default_factory=ModelSettings)
+    max_output_tokens: int = 8192
+    run_id: str = ""
+    index: int = 0
+    on_text: Callable[[str], None] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """Usage of one call. `input` includes the `cached` and `cache_written` tokens."""
+
+    input: int
+    output: int
+    cached: int = 0
+    cache_written: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A model's answer. `model` is the id that the provider returned.
+
+    `tokens` is None when the provider reported no usage; the kernel then charges an estimate.
+    """
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    tokens: Tokens | None = None
+    model: str = ""
+    refusal: str | None = None
+    truncated: bool = False
+    opaque: Json = None
+    provider: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """Dollars for a million tokens. Cached tokens cost the `input` price unless it is given."""
+
+    input: Decimal | float
+    output: Decimal | float
+    cached: Decimal | float | None = None
+    cache_written: Decimal | float | None = None
+
+    def __call__(self, tokens: Tokens) -> Decimal:
+        parts = (
+            (tokens.input - tokens.cached - tokens.cache_written, self.input),
+            (tokens.output, self.output),
+            (tokens.cached, self.input if self.cached is None else self.cached),
+            (tokens.cache_written, self.cache_written or self.input),
+        )
+        return sum((count * Decimal(str(rate)) for count, rate in parts), Decimal(0)) / 1_000_000
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A language model. `complete` makes one attempt, and raises `ModelError` if it fails.
+
+    Three members are optional. `price` is a function from `Tokens` to dollars, or None when the
+    price is unknown. `async prepare()` runs once before the first run that uses the model, outside
+    any deadline. `async aclose()` runs when the runtime that opened the model closes.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    async def complete(self, request: Request) -> Reply: ...

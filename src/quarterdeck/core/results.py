@@ -1,0 +1,138 @@
+"""How a run ended, what it spent and what it waits for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any, Literal
+
+from quarterdeck.core.codec import Json, decode, encode, plain
+from quarterdeck.core.tools import Arguments, Write
+
+
+class Status(StrEnum):
+    """A run's state. A `Result` is queued or running only when it is read before the run ends."""
+
+    COMPLETED = "completed"
+    PAUSED = "paused"
+    BUDGET_EXHAUSTED = "budget_exhausted"
+    BLOCKED = "blocked"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    QUEUED = "queued"
+    RUNNING = "running"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one user message spent. `cost` is dollars, or None if a model's price is unknown.
+
+    `estimated` says that some call reported no usage and was charged an estimate.
+    """
+
+    model_calls: int = 0
+    tool_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: Decimal | None = None
+    estimated: bool = False
+    seconds: float = 0.0
+    by_agent: Mapping[str, Usage] = field(default_factory=dict, repr=False)
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    """Something that only a person can settle.
+
+    `reason` is why the policy asked, why the write is in doubt, or the question itself. `path`
+    runs from the team down to the agent that asked. `sign_off` is the supervisor's reason for
+    agreeing. `key` is the journal position of the call. Times are Unix seconds.
+    """
+
+    id: str
+    kind: Literal["approval", "in_doubt", "question"]
+    run_id: str
+    reason: str
+    tool: str | None = None
+    args: Arguments = field(default_factory=dict)
+    path: tuple[str, ...] = ()
+    sign_off: str | None = None
+    idempotency_key: str | None = None
+    key: str = ""
+    created_at: float = 0.0
+    expires_at: float | None = None
+
+    @property
+    def agent(self) -> str:
+        return self.path[-1] if self.path else ""
+
+    def stored(self) -> Json:
+        data = {f.name: getattr(self, f.name) for f in fields(self)}
+        return {**data, "args": encode(self.args), "path": list(self.path)}
+
+    @classmethod
+    def from_stored(cls, data: Json) -> Pending:
+        return cls(**{**data, "args": decode(data["args"]), "path": tuple(data["path"])})
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Work that failed or was never done. `subject` is the tool or worker concerned."""
+
+    agent: str
+    subject: str
+    outcome: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.subject} ({self.outcome}): {self.detail}"
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """A worker's typed return. `writes` and `problems` come from the journal, not the model."""
+
+    worker: str
+    task: Any
+    output: Any = None
+    error: str | None = None
+    writes: tuple[Write, ...] = ()
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """How a run stands. A stopped run's `output` is what it had so far.
+
+    `writes` and `problems` come from the journal, whatever `output` claims. `owner` is the agent
+    or team in charge, and `writers` are the agents that hold write tools.
+    """
+
+    run_id: str
+    status: Status
+    reason: str = ""
+    output: Any = None
+    pending: tuple[Pending, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+    writes: tuple[Write, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    owner: str = ""
+    writers: tuple[str, ...] = ()
+
+    def to_json(self) -> Json:
+        """The result as plain JSON data."""
+        return {f.name: plain(encode(getattr(self, f.name), f.name)) for f in fields(self)}

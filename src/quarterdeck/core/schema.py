@@ -1,0 +1,84 @@
+"""Users' types: their JSON Schema, validation, and restoring them from the journal."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from quarterdeck.core.codec import Json, decode
+from quarterdeck.core.errors import BadTeam
+
+
+class _LeanSchema(GenerateJsonSchema):
+    """Leaves out what costs tokens and tells a model nothing."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        either = super().decimal_schema(schema)
+        return next((s for s in either.get("anyOf", ()) if s.get("type") == "number"), either)
+
+
+def json_schema(adapter: TypeAdapter[Any]) -> Json:
+    schema = adapter.json_schema(schema_generator=_LeanSchema)
+    for part in (schema, *schema.get("$defs", {}).values()):
+        part.pop("title", None)
+    return schema
+
+
+def adapter_for(kind: Any, what: str) -> TypeAdapter[Any]:
+    """A validator for a type that a model must produce."""
+    try:
+        adapter: TypeAdapter[Any] = TypeAdapter(kind)
+        json_schema(adapter)
+    except (PydanticUserError, TypeError, NameError) as error:
+        raise BadTeam(
+            f"{what} has no JSON Schema: {str(error).splitlines()[0]} "
+            "Use JSON types, Decimal, dates, a dataclass or a pydantic model."
+        ) from error
+    return adapter
+
+
+def return_adapter(fn: Callable[..., object]) -> TypeAdapter[Any] | None:
+    """A validator for what `fn` says it returns, if that is more than plain data."""
+    try:
+        hint = typing.get_type_hints(fn, include_extras=True).get("return", Any)
+        if hint in (Any, object, str, int, float, bool, dict, list, type(None), dict[str, Any]):
+            return None
+        return TypeAdapter(hint)
+    except (PydanticUserError, TypeError, NameError):
+        return None
+
+
+def restore(data: Json, adapter: TypeAdapter[Any] | None) -> Any:
+    """A journaled value as its declared type, or as plain data if it does not fit that type.
+
+    Live and replayed values both come through here, so code sees the same thing either way.
+    """
+    value = decode(data)
+    if adapter is None:
+        return value
+    try:
+        return adapter.validate_python(value, strict=False, by_alias=False, by_name=True)
+    except ValidationError:
+        return value
+
+
+def explain(error: ValueError) -> str:
+    """A validation error in one short line."""
+    if not isinstance(error, ValidationError):
+        return str(error)[:500]
+    found = error.errors(include_url=False, include_input=False)
+    lines = [f"{'.'.join(map(str, e['loc']))[:80] or 'value'}: {e['msg']}" for e in found[:5]]
+    return "; ".join(lines) + (f"; and {len(found) - 5} more" if len(found) > 5 else "")
+
+
+def is_async(fn: object) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)

@@ -1,0 +1,187 @@
+"""What the kernel needs from a store. Each method is one transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import NamedTuple, Protocol
+
+from quarterdeck.core.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
+from quarterdeck.core.events import Entry, Event
+from quarterdeck.core.results import Pending, Status
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    """A run's row: what lists show, and who holds it. Times are Unix seconds.
+
+    `caller` and `identity` are hashes: of the caller, and of team, caller and first input.
+    `origin` names whoever submitted the run. `preview` is the start of its input. `tokens` and
+    `cost` are the latest message's. `wake_at` is when it next can go on without anyone's help.
+    """
+
+    run_id: str
+    team: str
+    status: Status
+    identity: str = ""
+    caller: str = ""
+    origin: str = ""
+    preview: str = ""
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    reason: str = ""
+    tokens: int = 0
+    cost: Decimal | None = None
+    holder: str | None = None
+    lease_until: float | None = None
+    wake_at: float | None = None
+    cancel_requested: bool = False
+
+
+class Lease(NamedTuple):
+    """Ownership of a run. The token rises with each new holder, which fences out the last."""
+
+    run_id: str
+    token: int
+
+
+class Appended(NamedTuple):
+    last_seq: int
+    cancel_requested: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Closing:
+    """How a holder leaves a run.
+
+    `opened` become pending, and `withdrawn` (ids) stop being so. The run's `wake_at` becomes
+    `wake_at`, or, for a paused run, the time of a decision made under this lease if that is
+    earlier. A completed or cancelled run has its cancel request cleared.
+    """
+
+    status: Status
+    reason: str = ""
+    tokens: int = 0
+    cost: Decimal | None = None
+    opened: Sequence[Pending] = ()
+    withdrawn: Sequence[str] = ()
+    wake_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunQuery:
+    """Runs, newest first. `after` is the id of the last run of the page before.
+
+    `search` matches part of the run id or the preview, ignoring case.
+    """
+
+    team: str | None = None
+    status: Status | None = None
+    origin: str | None = None
+    search: str | None = None
+    after: str | None = None
+    limit: int = 50
+
+
+class Store(Protocol):
+    """A journal of runs. Failures of the storage itself are raised as `StoreError`."""
+
+    async def open(self) -> None:
+        """Connect and migrate. Refuses a schema newer than this code."""
+
+    async def close(self) -> None: ...
+
+    async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
+        """Add a run, or return None if its id is taken.
+
+        With a `holder` it is leased for `seconds`. Without one it is queued, durably.
+        """
+
+    async def acquire(
+        self, run_id: str, holder: str, seconds: float, evict: str | None = None
+    ) -> tuple[Lease, RunInfo]:
+        """Take a run that has no live lease, or whose holder is `evict`, or raise `RunBusy`.
+
+        Marks it running, clears `wake_at`, and returns the row as it was before.
+        """
+
+    async def renew(self, leases: Sequence[Lease], seconds: float) -> Sequence[Lease]:
+        """Extend leases, and return those that were lost."""
+
+    async def cancel_requests(self, holder: str) -> Sequence[str]:
+        """The ids of this holder's runs that someone asked to cancel."""
+
+    async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
+        """Add events or raise `LeaseLost`. They survive `kill -9`; if `durable`, a power cut."""
+
+    async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
+        """Add events, update the row and pending items, and give up the lease, durably."""
+
+    async def annotate(self, run_id: str, entry: Entry) -> None:
+        """Add an event without the lease, durably."""
+
+    async def decide(self, item_id: str, entry: Entry) -> None:
+        """Close an open, unexpired item with this event, durably, or raise `AlreadyDecided`.
+
+        A paused or running run becomes due.
+        """
+
+    async def request_cancel(self, run_id: str, entry: Entry) -> None:
+        """Flag the run and add this event, durably, unless it is completed or cancelled."""
+
+    async def run(self, run_id: str) -> RunInfo:
+        """The run's row, or raise `NotFound`."""
+
+    async def runs(self, query: RunQuery) -> Sequence[RunInfo]: ...
+
+    async def due(self, team: str, limit: int) -> Sequence[str]:
+        """Ids of runs with no live lease that are past `wake_at`, or whose lease ran out."""
+
+    async def recent_spend(self, team: str, limit: int) -> Sequence[tuple[int, Decimal | None]]:
+        """Tokens and cost of the team's latest completed runs."""
+
+    async def events(self, run_id: str, after: int = 0) -> Sequence[Event]:
+        """The run's events with a `seq` above `after`, or raise `NotFound`."""
+
+    async def item(self, item_id: str) -> Pending:
+        """A pending item, open or not, or raise `NotFound`."""
+
+    async def pending(
+        self, run_id: str | None = None, after: str | None = None, limit: int = 100
+    ) -> Sequence[Pending]:
+        """Open items, oldest first. `after` is the id of the last item of the page before."""
+
+
+def no_run(run_id: str) -> NotFound:
+    return NotFound(f"This store has no run {run_id!r:.220}. `quarterdeck runs` lists its runs.")
+
+
+def no_item(item_id: str) -> NotFound:
+    return NotFound(
+        f"This store has no pending item {item_id!r:.220}. `quarterdeck approvals` lists them."
+    )
+
+
+def busy(run_id: str, seconds_left: float) -> RunBusy:
+    return RunBusy(
+        f"Run '{run_id}' is owned by a running process. Wait for it to end or pause. "
+        f"If that process has died, its lease ends in {max(seconds_left, 0):.0f} s."
+    )
+
+
+def lease_lost(run_id: str) -> LeaseLost:
+    return LeaseLost(
+        f"Another process took over run '{run_id}' after this one's lease ran out. "
+        f"`quarterdeck show {run_id}` shows how it stands."
+    )
+
+
+def already_decided(item_id: str, state: str) -> AlreadyDecided:
+    """`state` is the item's: decided, withdrawn, or open (so it has expired)."""
+    why = {
+        "decided": "was already decided",
+        "withdrawn": "was withdrawn, because its run ended or no longer needs it",
+        "open": "has expired; resume its run to let it go on without it",
+    }[state]
+    return AlreadyDecided(f"'{item_id}' {why}. `quarterdeck approvals` lists what is waiting.")

@@ -1,0 +1,44 @@
+"""Keeping users' and models' text as text, wherever it goes."""
+
+from __future__ import annotations
+
+import re
+
+from quarterdeck.core.errors import UsageError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# C0 and C1 controls except tab and newline, and the overrides that reorder a line.
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
+
+
+def utf8_safe(text: str) -> str:
+    """The journal keeps a lone surrogate; text that leaves as UTF-8 has U+FFFD in its place."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Text for a terminal: control characters, which could drive it, become U+FFFD."""
+    return _CONTROL.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int) -> str:
+    """A printable single line of at most `width` characters."""
+    line = " ".join(printable(text[: width * 4]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def labelled(source: str, text: str) -> str:
+    """Mark text as data from `source`, in a block that the text cannot close."""
+    label = source.replace('"', "'").replace("<", "(").replace(">", ")")
+    return f'<data from="{label}">\n{_DATA_TAG.sub("&lt;", text)}\n</data>'
+
+
+def check_name(name: object, what: str, error: type[UsageError] = UsageError) -> str:
+    """Names and ids are any visible text of up to 200 characters."""
+    if not isinstance(name, str) or not name.strip() or len(name) > 200 or _CONTROL.search(name):
+        raise error(
+            f"{what} must be text of 1 to 200 characters with no control characters, "
+            f"not {name!r:.80}."
+        )
+    return name
