@@ -1,0 +1,81 @@
+"""Writing files whole, and CSV in which text stays text."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from itertools import chain
+from pathlib import Path
+
+from quarterdeck.core.codec import encode, to_text
+from quarterdeck.core.text import utf8_safe
+from quarterdeck.files.text import BadFile
+
+# Where a spreadsheet could see a formula: at a cell's start, and after a semicolon, at which
+# Excel splits cells in much of Europe. Apostrophes already there get one more, so it is reversible.
+_FORMULA = r"(?='*(?:\s*[=+\-@＝＋－＠]|[\t\r\n]))"
+_SPLIT_FORMULA = r"(?='*[=+\-@])"
+_GUARD = re.compile(rf"^{_FORMULA}|(?<=;){_SPLIT_FORMULA}")
+_UNGUARD = re.compile(rf"^'{_FORMULA}|(?<=;)'{_SPLIT_FORMULA}")
+_EXCEL_TEXT = re.compile(r'="([^"]*)"')
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n\ufeff]|^\s|\s$|^[{\[]')
+
+
+def csv_line(values: Iterable[object]) -> str:
+    """One CSV record with its line end. Text that could be a formula gets an apostrophe."""
+    return ",".join(map(_cell, values)) + "\r\n"
+
+
+def write_csv(
+    path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Mapping[str, object]]
+) -> None:
+    """Write UTF-8 CSV, with the byte-order mark that Excel needs to read it as such."""
+    lines = (csv_line(row.get(column) for column in columns) for row in rows)
+    write_text(path, chain(["\ufeff", csv_line(columns)], lines))
+
+
+def write_text(path: str | os.PathLike[str], text: str | Iterable[str]) -> None:
+    """Write UTF-8, making folders as needed. A failure leaves an earlier file as it was."""
+    target = Path(path)
+    in_place = target.exists() and not target.is_file()  # a pipe or a device cannot be replaced
+    target = target if in_place else target.resolve()
+    draft = target if in_place else target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(map(utf8_safe, [text] if isinstance(text, str) else text))
+            if not in_place:
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+                draft.replace(target)
+        finally:
+            if not in_place:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        why = f"cannot be written: {error.strerror}. Choose another path."
+        raise BadFile(why, str(path)) from error
+
+
+def unguarded(cell: str) -> str:
+    """A cell's text without our apostrophes, or the `="007"` by which exports keep zeros."""
+    if cell.startswith('="') and (kept := _EXCEL_TEXT.fullmatch(cell)):
+        return kept[1]
+    return _UNGUARD.sub("", cell) if "'" in cell else cell
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float | Decimal):
+        return str(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    text = _GUARD.sub("'", utf8_safe(value if isinstance(value, str) else to_text(encode(value))))
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
