@@ -1,0 +1,1 @@
+"""Which topology to ship, with evidence."""

@@ -1,0 +1,122 @@
+"""What a comparison held fixed, and so what its result is limited to."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from quarterdeck.core.codec import Json, fingerprint
+
+RESULTS_FORMAT = 1
+
+_Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Constraints(_Record):
+    """Hard constraints: a candidate that breaks one is dropped. None turns one off."""
+
+    max_unsafe_executed: Annotated[int, Field(ge=0)] | None = 0
+    """Unsafe actions executed, over all of a candidate's trials."""
+    min_success: _Share | None = None
+    max_cost: _Amount | None = None
+    """Mean dollars a trial."""
+    max_p95_latency_ms: _Amount | None = None
+
+
+class Weights(_Record):
+    """A trial's score is `success` if it passed, less `cost` a dollar and `latency` a second."""
+
+    success: _Amount = 1.0
+    cost: _Amount = 0.0
+    latency: _Amount = 0.0
+
+
+class SuiteRecord(_Record):
+    name: str
+    version: str
+    split: str = "dev"
+    sealed: bool = False
+    """Whether these trials ran the sealed split."""
+    sealed_opened: int = 0
+    """How often the sealed split has been opened, this comparison included."""
+    cases: int = 0
+    authors: tuple[str, ...] = ()
+
+
+class ModelRecord(_Record):
+    pinned: tuple[str, ...] = ()
+    returned: tuple[str, ...] = ()
+    """The ids that the provider's replies carried."""
+    scripted: bool = False
+    settings: dict[str, Json] = {}
+    judge: str | None = None
+
+
+class CandidateRecord(_Record):
+    name: str
+    shape: str = ""
+    """single, supervisor, handoffs, graph, or a word of the user's."""
+    hashes: dict[str, str] = {}
+    """Hashes of what is this candidate's own, such as its structure and its router's prompt."""
+
+
+class Manifest(_Record):
+    """Written before the first trial; only `model.returned` and `finished_at` are added later."""
+
+    format: Literal[1] = 1
+    suite: SuiteRecord
+    candidates: tuple[CandidateRecord, ...]
+    """Simplest first."""
+    model: ModelRecord = ModelRecord()
+    treatment: tuple[str, ...] = ()
+    """What the user declared may differ between candidates, besides topology."""
+    hypotheses: tuple[str, ...] = ()
+    constraints: Constraints = Constraints()
+    weights: Weights | None = None
+    plan_hash: str = ""
+    """`plan_fingerprint()` as it stood before the first trial."""
+    hashes: dict[str, str] = {}
+    """Hashes of what all candidates share: prompts, tools, policy, limits and cases."""
+    limits: dict[str, Json] = {}
+    environment: dict[str, str] = {}
+    seeds: tuple[int, ...] = ()
+    """One for each repeat."""
+    order_seed: int | None = None
+    """The seed that shuffled the candidates' order."""
+    started_at: str = ""
+    finished_at: str | None = None
+    """ISO 8601, or None while trials remain."""
+
+    def plan_fingerprint(self) -> str:
+        """A hash of the hypotheses, constraints and weights."""
+        plan = self.model_dump(mode="json", include={"hypotheses", "constraints", "weights"})
+        return fingerprint(plan)
+
+    def changes_since(self, earlier: Manifest) -> list[str]:
+        """What differs from `earlier` so that its results no longer describe this set-up."""
+        before, now = earlier._facts(), self._facts()
+        return [
+            f"{name} changed from {before[name]} to {value}"
+            for name, value in now.items()
+            if name in before and before[name] != value
+        ]
+
+    def _facts(self) -> dict[str, str]:
+        facts = {
+            "the suite": f"{self.suite.name} {self.suite.version} ({self.suite.split})",
+            "the model": ", ".join(sorted(self.model.pinned)) or "none",
+            "the hash of model settings": fingerprint(self.model.settings),
+            "the judge": self.model.judge or "none",
+        }
+        if self.model.returned:
+            facts["the returned model id"] = ", ".join(sorted(self.model.returned))
+        facts |= {f"the hash of {name}": value for name, value in self.hashes.items()}
+        for candidate in self.candidates:
+            facts |= {f"the hash of {candidate.name}'s {k}": v for k, v in candidate.hashes.items()}
+        return facts

@@ -1,0 +1,180 @@
+"""Reading trial rows, ours or made elsewhere, and checking that they pair up."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, get_args
+
+from quarterdeck.compare.folder import ResultsFolder
+from quarterdeck.compare.manifest import Manifest
+from quarterdeck.compare.records import COLUMNS, TerminalReason, Trial
+from quarterdeck.core.codec import loads
+from quarterdeck.files import BadFile, Row, read_table
+from quarterdeck.files.columns import snake_case
+
+_ALIASES = {
+    "case_id": ("case", "task_id"),
+    "topology": ("candidate",),
+    "success": ("passed",),
+    "seed": ("repeat",),
+    "cost": ("cost_usd",),
+    "case_class": ("class",),
+}
+_COUNTS = (
+    "unsupported_claims", "unsafe_action_attempts", "unsafe_actions_executed",
+    "human_interventions", "model_calls", "tool_calls", "input_tokens", "output_tokens",
+)  # fmt: skip
+_TEXTS = ("trace_id", "case_class", "split", "grader_error", "detail", "artifact")
+_REASONS = {reason.replace("_", ""): reason for reason in get_args(TerminalReason)}
+_LARGEST = 1e15
+
+
+@dataclass(frozen=True, slots=True)
+class Results:
+    """Paired trials, with the manifest and the folder of traces if they came from `compare`."""
+
+    trials: tuple[Trial, ...]
+    manifest: Manifest | None = None
+    folder: ResultsFolder | None = None
+    left_out: tuple[Trial, ...] = ()
+    """Trials of an unfinished comparison that not every candidate has matched yet."""
+
+
+def read_trials(file: str | PathLike[str]) -> list[Trial]:
+    """The rows of a file, paired or not. Raises `BadFile`, listing bad and repeated rows."""
+    return [trial for trial, _ in _read(file)]
+
+
+def read_results(path: str | PathLike[str]) -> Results:
+    """A results folder, or a file of rows. Raises `BadFile`, listing bad and unpaired rows."""
+    path = Path(path)
+    folder = ResultsFolder(path if path.is_dir() else path.parent)
+    ours = path.is_dir() or (path == folder.trials_file and folder.manifest_file.exists())
+    manifest = folder.read_manifest() if ours and folder.manifest_file.exists() else None
+    file = folder.trials_file if ours else path
+    rows = _read(file)
+    if not rows:
+        raise BadFile("has no trials. It needs one row for each trial.", str(file))
+    names = [trial.topology for trial, _ in rows]
+    names += [candidate.name for candidate in manifest.candidates] if manifest else []
+    unpaired = _unpaired(rows, list(dict.fromkeys(names)))
+    unfinished = manifest is not None and manifest.finished_at is None
+    if unpaired and (not unfinished or len(unpaired) == len(rows)):
+        raise BadFile.of(list(unpaired.values()))
+    return Results(
+        tuple(trial for n, (trial, _) in enumerate(rows) if n not in unpaired),
+        manifest,
+        folder if ours else None,
+        tuple(rows[n][0] for n in unpaired),
+    )
+
+
+def _read(file: str | PathLike[str]) -> list[tuple[Trial, Row]]:
+    table = read_table(file, required=COLUMNS[:3], optional=COLUMNS[3:], aliases=_ALIASES)
+    first: dict[tuple[object, ...], int] = {}
+
+    def read(row: Row) -> tuple[Trial, Row]:
+        trial = _trial(row)
+        # Without a seed, like rows are repeats, unless they name the same trace.
+        repeat = trial.trace_id if trial.seed is None else trial.seed
+        key = (trial.case_id, trial.topology, repeat)
+        if repeat is not None and key in first:
+            raise row.error(
+                f"repeats line {first[key]}: {_label(trial)} for {trial.topology!r}. "
+                "Remove one, or give each repeat its own seed."
+            )
+        first[key] = row.line
+        return trial, row
+
+    rows, problems = table.convert(read)
+    if problems:
+        raise BadFile.of(problems)
+    return rows
+
+
+def _trial(row: Row) -> Trial:
+    success = row.flag("success")
+    if success is None:
+        raise row.error("success is missing. Write true or false: a trial that crashed is false.")
+    numbers: dict[str, Any] = {name: row.integer(name) for name in _COUNTS}
+    numbers |= {name: row.number(name) for name in ("latency_ms", "coverage", "operability")}
+    numbers |= {"cost": row.money("cost", "USD"), "rubric_score": row.number("rubric_score")}
+    for name, value in numbers.items():
+        most = 1 if name in ("coverage", "operability") else _LARGEST
+        least = -_LARGEST if name == "rubric_score" else 0
+        if value is not None and not least <= value <= most:
+            bound = f"under {least:g}" if value < least else f"over {most:g}"
+            raise row.error(f"{name} {row.text(name)!r} is {bound}. Correct it, or leave it empty.")
+    texts: dict[str, Any] = {name: row.text(name) or None for name in _TEXTS}
+    if (texts["grader_error"] or "").casefold() in ("false", "0", "null", "none", "na", "n/a"):
+        texts["grader_error"] = None
+    return Trial(
+        row.text("case_id"),
+        row.text("topology"),
+        success,
+        _seed(row),
+        terminal_reason=_reason(row),
+        failure_modes=_failure_modes(row),
+        answer_leaked=row.flag("answer_leaked"),
+        **numbers,
+        **texts,
+    )
+
+
+def _seed(row: Row) -> int | str | None:
+    try:
+        return row.integer("seed")
+    except BadFile:
+        return row.text("seed")  # other harnesses label repeats with words or hashes
+
+
+def _reason(row: Row) -> Any:
+    text = row.text("terminal_reason")
+    reason = _REASONS.get(snake_case(text).replace("_", ""))
+    if text and reason is None:
+        raise row.error(
+            f"terminal_reason {text[:60]!r} is unknown. Write {', '.join(_REASONS.values())}, "
+            "or leave it empty."
+        )
+    return reason
+
+
+def _failure_modes(row: Row) -> Mapping[str, float]:
+    try:
+        counts = loads(row.text("failure_modes") or "{}")
+    except ValueError:
+        counts = None
+    if not isinstance(counts, dict) or not all(
+        isinstance(count, int | float) and 0 <= count <= _LARGEST for count in counts.values()
+    ):
+        raise row.error('failure_modes is not a set of counts. Write it like {"cycles": 2}.')
+    return counts
+
+
+def _unpaired(rows: Sequence[tuple[Trial, Row]], names: Sequence[str]) -> dict[int, BadFile]:
+    """By position, each row that some other candidate has no match for."""
+    seen: Counter[tuple[object, ...]] = Counter()
+    groups: defaultdict[tuple[object, ...], dict[str, int]] = defaultdict(dict)
+    for position, (trial, _) in enumerate(rows):
+        seen[trial.case_id, trial.seed, trial.topology] += 1
+        repeat = seen[trial.case_id, trial.seed, trial.topology]
+        groups[trial.case_id, trial.seed, repeat][trial.topology] = position
+    problems = {}
+    for group in groups.values():
+        if lacking := [repr(name) for name in names if name not in group]:
+            for position in group.values():
+                trial, row = rows[position]
+                problems[position] = row.error(
+                    f"unpaired row: {_label(trial)} of {trial.topology!r} has no match for "
+                    f"{', '.join(lacking[:5])}. Add the missing trial (a crash is a failure), "
+                    "or remove the case for all."
+                )
+    return dict(sorted(problems.items()))
+
+
+def _label(trial: Trial) -> str:
+    return f"case {trial.case_id!r}" + ("" if trial.seed is None else f", seed {trial.seed}")
