@@ -1,11 +1,37 @@
-"""Model providers. Each is imported on first use."""
+"""Model providers, each imported on first use, and the types for writing your own."""
 
 from __future__ import annotations
 
 from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from quarterdeck.core.errors import UsageError, needs_extra
-from quarterdeck.core.model import Model
+from quarterdeck.core.errors import ModelError, UsageError, needs_extra
+from quarterdeck.core.model import Message, Model, Price, Reply, Request, Tokens, ToolCall, ToolSpec
+
+if TYPE_CHECKING:
+    from quarterdeck.models.anthropic import Anthropic
+    from quarterdeck.models.local import Local
+    from quarterdeck.models.ollama import Ollama
+    from quarterdeck.models.openai_chat import OpenAIChat
+    from quarterdeck.models.openai_responses import OpenAIResponses
+
+__all__ = [
+    "Anthropic",
+    "Local",
+    "Message",
+    "Model",
+    "ModelError",
+    "Ollama",
+    "OpenAIChat",
+    "OpenAIResponses",
+    "Price",
+    "Reply",
+    "Request",
+    "Tokens",
+    "ToolCall",
+    "ToolSpec",
+    "open_model",
+]
 
 # prefix: (module, class, extra)
 _PROVIDERS = {
@@ -27,3 +53,11 @@ def open_model(spec: str) -> Model:
     with needs_extra(extra, f"The model '{spec}'"):
         model: Model = getattr(import_module(f"{__name__}.{module}"), cls)(name)
     return model
+
+
+def __getattr__(name: str) -> Any:
+    for module, cls, extra in _PROVIDERS.values():
+        if cls == name:
+            with needs_extra(extra, name):
+                return getattr(import_module(f"{__name__}.{module}"), cls)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

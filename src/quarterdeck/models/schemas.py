@@ -1,0 +1,165 @@
+"""Fitting a return type's JSON Schema to what providers can enforce."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.replies import find_json
+
+_BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
+_CHILDREN = ("items", "additionalProperties")
+_MAPS = ("properties", "$defs")
+_SHAPES = ("type", "$ref", "anyOf", "oneOf", "enum", "const")
+_OPEN = ("allOf", "prefixItems", "patternProperties", "not", "if")
+_STRICT_KEYWORDS = frozenset(
+    {*_MAPS, *_SHAPES, "items", "description", "minItems", "maxItems", "multipleOf"}
+    | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+)
+_STRICT_FORMATS = frozenset(
+    {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+)
+_SILENT_KEYWORDS = frozenset({"title", "discriminator", "required", "additionalProperties"})
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerFormat:
+    """How to ask for a typed answer: a `schema` for the server, a `note` in the prompt."""
+
+    schema: Json = None
+    strict: bool = False
+    wrapped: bool = False
+    note: str = ""
+
+
+def asking_for(schema: Json) -> str:
+    """The words that tell a model of a schema that the server will not show it."""
+    return (
+        "When you give your final answer, write only JSON that matches this JSON Schema:\n"
+        + dumps(schema)
+    )
+
+
+def as_object(schema: Json) -> tuple[Json, bool]:
+    """The schema with an object at its root, as providers demand, and whether it was wrapped."""
+    root = {key: value for key, value in schema.items() if key != "$defs"}
+    defs = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+    if "$ref" in root:
+        root = _target(root, schema) or root
+    if root.get("type") == "object":
+        return {**root, **defs}, False
+    wrapper = {"type": "object", "properties": {"value": root}, "required": ["value"]}
+    return {**wrapper, **defs}, True
+
+
+def unwrap(text: str) -> str:
+    """The JSON inside the wrapper that `as_object` added. Any other text is left as it is."""
+    try:
+        answer = find_json(text)
+    except ValueError:
+        return text
+    return dumps(answer["value"]) if type(answer) is dict and list(answer) == ["value"] else text
+
+
+def parts(schema: Json) -> Iterator[Json]:
+    """The schema and every schema inside it."""
+    if isinstance(schema, dict):
+        yield schema
+        inner = [schema.get(key) for key in _CHILDREN]
+        inner += [part for key in _BRANCHES for part in schema.get(key, ())]
+        inner += [part for key in _MAPS for part in schema.get(key, {}).values()]
+        for part in inner:
+            yield from parts(part)
+
+
+def is_closed(schema: Json) -> bool:
+    """Whether every key and type is spelled out. Enforcing an open dict would force it empty."""
+    for part in parts(schema):
+        if not any(key in part for key in _SHAPES) or any(key in part for key in _OPEN):
+            return False
+        kind = part.get("type")
+        if kind == "object" and ("properties" not in part or part.get("additionalProperties")):
+            return False
+        if kind == "array" and not part.get("items"):
+            return False
+    return True
+
+
+def openai_format(schema: Json) -> AnswerFormat:
+    """A strict format where OpenAI's subset and size limits allow, and a plain one elsewhere."""
+    root, wrapped = as_object(schema)
+    found = list(parts(root))
+    fits = (
+        is_closed(root)
+        and sum(len(part.get("enum", ())) for part in found) <= 1000
+        and sum(len(part.get("properties", ())) for part in found) <= 5000
+    )
+    return AnswerFormat(_strict(root, root, ()) if fits else root, fits, wrapped)
+
+
+def inlined(schema: Json) -> Json:
+    """The schema with each reference replaced by its target, unless it is recursive."""
+    if "$defs" not in schema or is_recursive(schema):
+        return schema
+
+    def inline(part: Json) -> Json:
+        return _rebuilt(_target(part, schema) or part, inline)
+
+    return inline({key: value for key, value in schema.items() if key != "$defs"})
+
+
+def is_recursive(schema: Json) -> bool:
+    uses = {
+        f"#/$defs/{name}": {part["$ref"] for part in parts(target) if "$ref" in part}
+        for name, target in schema.get("$defs", {}).items()
+    }
+    while leaves := [name for name, used in uses.items() if used.isdisjoint(uses)]:
+        for name in leaves:
+            del uses[name]
+    return bool(uses)
+
+
+def _strict(part: Json, root: Json, inside: tuple[str, ...]) -> Json:
+    if "$ref" in part:
+        # Strict mode allows nothing beside a reference, so a described one is written out.
+        target = _target(part, root)
+        if target is None or "description" not in part or part["$ref"] in inside:
+            return {"$ref": part["$ref"]}
+        return _strict(target, root, (*inside, part["$ref"]))
+    kept, hints = {}, {}
+    for key, value in _rebuilt(part, lambda child: _strict(child, root, inside)).items():
+        if key in _STRICT_KEYWORDS or (key == "format" and value in _STRICT_FORMATS):
+            kept["anyOf" if key == "oneOf" else key] = value
+        elif key not in _SILENT_KEYWORDS:
+            hints[key] = value
+    if hints:
+        kept["description"] = f"{kept.get('description', '')} {dumps(hints)}".lstrip()
+    if "properties" in kept:
+        kept |= {"required": list(kept["properties"]), "additionalProperties": False}
+    return kept
+
+
+def _target(part: Json, root: Json) -> Json:
+    """What a reference points to, with the keywords that stood beside it, or None."""
+    target = root.get("$defs", {}).get(part.get("$ref", "").removeprefix("#/$defs/"))
+    if target is None:
+        return None
+    return target | {key: value for key, value in part.items() if key != "$ref"}
+
+
+def _rebuilt(part: Json, change: Callable[[Json], Json]) -> Json:
+    """A copy of `part` with `change` applied to each schema directly inside it."""
+
+    def changed(child: Json) -> Json:
+        return change(child) if isinstance(child, dict) else child
+
+    copy = dict(part)
+    for key, value in part.items():
+        if key in _CHILDREN:
+            copy[key] = changed(value)
+        elif key in _BRANCHES:
+            copy[key] = [changed(child) for child in value]
+        elif key in _MAPS:
+            copy[key] = {name: changed(child) for name, child in value.items()}
+    return copy

@@ -1,0 +1,104 @@
+"""Small conversions that every hosted provider needs on the way out and back."""
+
+from __future__ import annotations
+
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from functools import lru_cache
+
+from pydantic_core import to_json, to_jsonable_python
+
+from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.model import Request, Tokens, ToolCall
+from quarterdeck.core.replies import parse_arguments
+from quarterdeck.core.text import utf8_safe
+
+_NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def serialised(body: Json) -> bytes:
+    """A request body, with U+FFFD for each lone surrogate. Raises ValueError."""
+    try:
+        return to_json(body)
+    except ValueError:
+        return utf8_safe(json.dumps(body, ensure_ascii=False, default=to_jsonable_python)).encode()
+
+
+def add_options(body: dict[str, Json], options: Mapping[str, Json]) -> None:
+    """Lay users' options over a body. An object is merged with ours, and None removes a field."""
+    for key, value in options.items():
+        if value is None:
+            body.pop(key, None)
+        elif isinstance(value, Mapping):
+            ours = body.get(key)
+            body[key] = {**ours, **value} if isinstance(ours, dict) else dict(value)
+        else:
+            body[key] = value
+
+
+def checksum(text: str, start: int = 0) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"), start)
+
+
+@lru_cache(maxsize=1024)
+def api_name(name: str) -> str:
+    """A tool's name within the APIs' alphabet and 64 characters. Distinct names stay distinct."""
+    if 0 < len(name) <= 64 and not _NOT_IN_NAMES.search(name):
+        return name
+    return f"{_NOT_IN_NAMES.sub('_', name)[:55]}_{checksum(name):08x}"
+
+
+def read_call(request: Request, name: Json, arguments: Json, opaque: Json = None) -> ToolCall:
+    """A call under the tool's own name. Some servers send arguments as an object, or as null."""
+    own = next((tool.name for tool in request.tools if api_name(tool.name) == name), name)
+    if not isinstance(arguments, str):
+        arguments = "" if arguments is None else dumps(arguments)
+    return ToolCall(str(own or ""), arguments, opaque=opaque)
+
+
+def arguments_of(call: ToolCall) -> dict[str, Json]:
+    """A past call's arguments. Servers refuse malformed ones, so those go back as none at all."""
+    try:
+        return parse_arguments(call.arguments)
+    except ValueError:
+        return {}
+
+
+def arguments_text(call: ToolCall) -> str:
+    """`arguments_of` as JSON, spelled as the model spelled it so that a cached prefix matches."""
+    arguments = arguments_of(call)
+    if arguments and "\\ud" not in call.arguments and "\\uD" not in call.arguments:
+        return call.arguments
+    # Unescaped, a lone surrogate is replaced with the rest when the body is serialised.
+    return json.dumps(arguments, ensure_ascii=False)
+
+
+def read_tokens(usage: Json) -> Tokens | None:
+    """Usage in any of the dialects that servers speak, with cached tokens counted in the input."""
+    if not isinstance(usage, dict):
+        return None
+    read = _count(usage, "prompt_tokens", "input_tokens")
+    output = _count(usage, "completion_tokens", "output_tokens")
+    total = _count(usage, "total_tokens")
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+    counts = usage | details if isinstance(details, dict) else usage
+    cached = _count(counts, "cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
+    written = _count(counts, "cache_write_tokens", "cache_creation_input_tokens")
+
+    anthropic_form = "prompt_tokens" not in usage and details is None
+    if anthropic_form or cached + written > read or total == read + cached + written + output:
+        read += cached + written
+    if not read:  # no prompt is empty: a server that does not count sends zeros
+        return None
+    # Some servers count reasoning in the total alone.
+    return Tokens(read, max(output, total - read), cached, written)
+
+
+def _count(usage: Mapping[str, Json], *names: str) -> int:
+    for name in names:
+        value = usage.get(name)
+        if isinstance(value, int | float) and 0 < value < 2**53:
+            return int(value)
+    return 0
