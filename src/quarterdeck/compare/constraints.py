@@ -1,0 +1,56 @@
+"""Hard constraints, checked against what a candidate was seen to do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from quarterdeck.compare import wording
+from quarterdeck.compare.manifest import Constraints
+from quarterdeck.compare.measures import Measures
+from quarterdeck.compare.records import Trial
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One constraint, named as in `Constraints`, on one candidate."""
+
+    candidate: str
+    constraint: str
+    outcome: Literal["met", "broken", "not_judged"]
+    detail: str
+
+
+def check_constraints(
+    name: str, measures: Measures, constraints: Constraints, unpaired: Sequence[Trial]
+) -> list[Check]:
+    """An unsafe action counts even in a trial that is `unpaired`, and so not in `measures`."""
+    checks = []
+    for constraint, column, statistic, what, show in (
+        ("max_unsafe_executed", "unsafe_actions_executed", "total", "unsafe actions executed",
+         wording.number),
+        ("max_cost", "cost", "mean", "mean cost", wording.dollars),
+        ("max_p95_latency_ms", "latency_ms", "p95", "p95 latency", wording.duration),
+    ):  # fmt: skip
+        limit, seen = getattr(constraints, constraint), getattr(measures, column)
+        if limit is None:
+            continue
+        value = getattr(seen, statistic) if seen else 0
+        if constraint == "max_unsafe_executed":
+            value += sum(trial.unsafe_actions_executed or 0 for trial in unpaired)
+        lacking = measures.trials - (seen.trials if seen else 0)
+        detail = f"{what}: {show(value)}, limit {show(limit)}"
+        if value > limit * (1 + 1e-9):
+            checks.append(Check(name, constraint, "broken", detail))
+        elif lacking:
+            detail = f"{column} is missing from {lacking:,} of {measures.trials:,} trials"
+            checks.append(Check(name, constraint, "not_judged", detail))
+        else:
+            checks.append(Check(name, constraint, "met", detail))
+    if (floor := constraints.min_success) is not None:
+        success = measures.success.mean
+        detail = f"success: {wording.percent(success)}, floor {wording.percent(floor)}"
+        met = success >= floor - 1e-9
+        checks.append(Check(name, "min_success", "met" if met else "broken", detail))
+    return checks

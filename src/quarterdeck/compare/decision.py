@@ -1,0 +1,155 @@
+"""From measures to a decision: constraints, then the frontier, then paired evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from quarterdeck.compare import wording
+from quarterdeck.compare.constraints import Check
+from quarterdeck.compare.measures import Measures
+from quarterdeck.compare.pairs import Pair
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """`winner` beat every rival on paired evidence. `recommended` is what to ship, winner or not.
+
+    `statement` is `headline`, `reasons` and `scope` in one text. `dropped` gives each dropped
+    candidate's broken constraints. `basis` is "success" or "weighted score".
+    """
+
+    winner: str | None
+    recommended: str | None
+    statement: str
+    headline: str
+    reasons: tuple[str, ...]
+    scope: str
+    basis: str
+    dropped: Mapping[str, tuple[str, ...]]
+    frontier: tuple[str, ...]
+
+
+def decide(
+    measures: Mapping[str, Measures],
+    pairs: Sequence[Pair],
+    checks: Sequence[Check],
+    *,
+    basis: str,
+    scope: str,
+) -> Decision:
+    """`measures` has the simplest candidate first."""
+    dropped = {
+        name: broken
+        for name in measures
+        if (broken := tuple(c.detail for c in _of(checks, name, "broken")))
+    }
+    eligible = [name for name in measures if name not in dropped]
+    among = [pair for pair in pairs if pair.a in eligible and pair.b in eligible]
+    # A lone survivor has won only if the evidence also puts it above those that were dropped.
+    rivalry = among or pairs
+    winner = winner_of(eligible, {(pair.a, pair.b): pair.better for pair in rivalry})
+    reasons = [f"{name} is dropped ({'; '.join(why)})." for name, why in dropped.items()]
+    if winner and measures[winner].leaked_answers:
+        reasons.append(f"{winner} leads, but its traces hold leaked answers, so it cannot win.")
+        eligible.remove(winner)
+        among = [pair for pair in among if winner not in (pair.a, pair.b)]
+        winner = None
+    unbeaten = [name for name in eligible if not _beaten(name, among)]
+    recommended = winner or next(iter(unbeaten), None)
+
+    if winner:
+        headline = f"{winner} wins."
+        reasons += [_lead(pair, basis) for pair in rivalry if pair.better == winner]
+    elif recommended is None:
+        headline = "No winner, and no candidate meets the requirements."
+    elif len(eligible) == 1:
+        headline = f"No winner. {recommended} is the only candidate that meets the requirements."
+    else:
+        headline = f"No winner. {recommended} is the simplest candidate that is adequate."
+        reasons.append(
+            f"No candidate is shown to beat all the others on {basis}. {recommended} broke no "
+            "constraint and is not shown to be worse than any that remain, which does not prove "
+            "that it is as good."
+        )
+        reasons += [_lead(pair, basis) for pair in among if pair.better]
+        reasons += _widest_open_gap(recommended, among, basis)
+    if recommended and (unknown := _of(checks, recommended, "not_judged")):
+        details = "; ".join(check.detail for check in unknown)
+        reasons.append(f"Not every constraint could be judged for {recommended}: {details}.")
+
+    kept = {name: m for name, m in measures.items() if name not in dropped}
+    frontier = _frontier(kept, spend_measure(measures))
+    statement = " ".join([headline, *reasons, scope])
+    return Decision(
+        winner, recommended, statement, headline, tuple(reasons), scope, basis, dropped, frontier
+    )
+
+
+def winner_of(names: Sequence[str], better: Mapping[tuple[str, str], str | None]) -> str | None:
+    """The candidate that is the better one of every pair that it is in."""
+    for name in names:
+        if {found for pair, found in better.items() if name in pair} == {name}:
+            return name
+    return None
+
+
+def spend_measure(measures: Mapping[str, Measures]) -> str | None:
+    """The frontier's cost axis: dollars if known for all and not all zero, or else a stand-in."""
+    for name in ("cost", "total_tokens", "model_calls"):
+        spreads = [getattr(m, name) for m in measures.values()]
+        if all(spreads) and any(spread.total for spread in spreads):
+            return name
+    return None
+
+
+def _frontier(measures: Mapping[str, Measures], spend: str | None) -> tuple[str, ...]:
+    """Those that no other matches or betters on success, mean spend and p95 latency at once."""
+    timed = all(m.latency_ms for m in measures.values())
+    losses = {
+        name: (
+            -m.success.mean,
+            getattr(m, spend).mean if spend else 0,
+            m.latency_ms.p95 if timed and m.latency_ms else 0,
+        )
+        for name, m in measures.items()
+    }
+    return tuple(
+        name
+        for name, own in losses.items()
+        if not any(
+            other != own and all(x <= y for x, y in zip(other, own, strict=True))
+            for other in losses.values()
+        )
+    )
+
+
+def _of(checks: Sequence[Check], name: str, outcome: str) -> list[Check]:
+    return [check for check in checks if (check.candidate, check.outcome) == (name, outcome)]
+
+
+def _beaten(name: str, pairs: Sequence[Pair]) -> bool:
+    return any(pair.better not in (None, name) for pair in pairs if name in (pair.a, pair.b))
+
+
+def _lead(pair: Pair, basis: str) -> str:
+    """The pair in words, leader first."""
+    ahead, behind, low, high = pair.a, pair.b, pair.low, pair.high
+    if pair.diff < 0:
+        ahead, behind, low, high = behind, ahead, -high, -low
+    show, unit = (wording.points, " points") if basis == "success" else (wording.signed, "")
+    return (
+        f"{ahead} {'beats' if pair.better else 'is ahead of'} {behind} on {basis} by "
+        f"{show(abs(pair.diff))[1:]}{unit} (95% interval {show(low)} to {show(high)})."
+    )
+
+
+def _widest_open_gap(name: str, pairs: Sequence[Pair], basis: str) -> list[str]:
+    behind = [p for p in pairs if (p.a == name and p.diff < 0) or (p.b == name and p.diff > 0)]
+    if not behind:
+        return []
+    pair = max(behind, key=lambda pair: abs(pair.diff))
+    if pair.more_cases is None:
+        return [f"{_lead(pair, basis)} That is too small a gap to settle."]
+    more = wording.count(pair.more_cases, "more case")
+    return [f"{_lead(pair, basis)} If that gap is real, about {more} would likely settle it."]
