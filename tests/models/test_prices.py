@@ -1,10 +1,30 @@
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import genai_prices
 import pytest
+from genai_prices.data import providers
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.models import Anthropic, Ollama, OpenAIChat, OpenAIResponses, Price, Tokens
+from quarterdeck.models.prices import cost
+
+
+def usage_of(tokens):
+    return genai_prices.Usage(
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cached,
+        cache_write_tokens=tokens.cache_written,
+    )
+
+
+def test_our_sum_is_the_librarys_for_every_listed_model():
+    now = datetime.now(UTC)
+    for listing in (model for vendor in providers for model in vendor.models):
+        rates = listing.get_prices(now)
+        for tokens in (Tokens(200_000, 50, 900, 40), Tokens(300_000, 1000, 100)):
+            assert cost(rates, tokens) == rates.calc_price(usage_of(tokens))["total_price"], listing
 
 
 @pytest.mark.parametrize(
@@ -17,13 +37,7 @@ from quarterdeck.models import Anthropic, Ollama, OpenAIChat, OpenAIResponses, P
 )
 @pytest.mark.parametrize("tokens", [Tokens(1000, 50, 900, 40), Tokens(300_000, 1000, 100)])
 def test_a_makers_model_costs_its_list_price(kind, vendor, name, tokens):
-    usage = genai_prices.Usage(
-        input_tokens=tokens.input,
-        output_tokens=tokens.output,
-        cache_read_tokens=tokens.cached,
-        cache_write_tokens=tokens.cache_written,
-    )
-    listed = genai_prices.calc_price(usage, name, provider_id=vendor).total_price
+    listed = genai_prices.calc_price(usage_of(tokens), name, provider_id=vendor).total_price
     assert kind(name, api_key="synthetic").price(tokens) == listed > 0
 
 

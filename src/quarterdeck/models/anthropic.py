@@ -55,14 +55,13 @@ class Anthropic(Hosted):
         price: Pricing | None = None,
         cache: bool = True,
     ) -> None:
-        has_key = api_key or setting("ANTHROPIC_API_KEY")
-        self._bearer = not has_key and bool(setting("ANTHROPIC_AUTH_TOKEN"))
+        by_token = setting("ANTHROPIC_AUTH_TOKEN") and not setting("ANTHROPIC_API_KEY")
         endpoint = find_endpoint(
             base_url=base_url,
             api_key=api_key,
             usual_url=setting("ANTHROPIC_BASE_URL") or "https://api.anthropic.com",
             url_variable="ANTHROPIC_BASE_URL",
-            key_variable="ANTHROPIC_AUTH_TOKEN" if self._bearer else "ANTHROPIC_API_KEY",
+            key_variable="ANTHROPIC_AUTH_TOKEN" if by_token else "ANTHROPIC_API_KEY",
             official_host="api.anthropic.com",
         )
         super().__init__(model, endpoint, price)
@@ -70,11 +69,9 @@ class Anthropic(Hosted):
         self._can_force = _NEVER_FORCED.search(model) is None
 
     def _connect(self) -> anthropic.AsyncAnthropic:
-        key = self._endpoint.key or "none"
         return anthropic.AsyncAnthropic(
             base_url=self._endpoint.url.removesuffix("/v1"),
-            api_key=None if self._bearer else key,
-            auth_token=key if self._bearer else None,
+            api_key=self._endpoint.key or "none",
             max_retries=0,
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
+from typing import Any
 
 from quarterdeck.core.model import Tokens
 
@@ -21,21 +22,31 @@ def list_price(model: str, url: str) -> Pricing | None:
     from genai_prices import Usage, calc_price
 
     try:
-        found = calc_price(
-            Usage(input_tokens=1000, output_tokens=1000), model, provider_api_url=url
-        )
+        listing = calc_price(Usage(input_tokens=1), model, provider_api_url=url).model
     except LookupError:
         return None
-    listing = found.model
+    # Some rates depend on the date or the hour.
+    return lambda tokens: cost(listing.get_prices(datetime.now(UTC)), tokens)
 
-    def price(tokens: Tokens) -> Decimal:
-        usage = Usage(
-            input_tokens=tokens.input,
-            output_tokens=tokens.output,
-            cache_read_tokens=tokens.cached,
-            cache_write_tokens=tokens.cache_written,
-        )
-        # Some rates depend on the date or the hour.
-        return listing.get_prices(datetime.now(UTC)).calc_price(usage)["total_price"]
 
-    return price
+def cost(listed: Any, tokens: Tokens) -> Decimal:
+    """The sum that genai-prices gives, without the validation that it repeats on every call."""
+    rates = vars(listed)
+
+    def rate(name: str, otherwise: Decimal = Decimal(0)) -> Decimal:
+        found = rates.get(name)
+        if found is None or isinstance(found, Decimal):
+            return otherwise if found is None else found
+        # Past a tier's start, its rate applies to every token of the call.
+        passed = [tier.price for tier in found.tiers if tokens.input > tier.start]
+        return Decimal(passed[-1] if passed else found.base)
+
+    fresh = rate("input_mtok")
+    millionths = (
+        (tokens.input - tokens.cached - tokens.cache_written) * fresh
+        + tokens.cached * rate("cache_read_mtok", fresh)
+        + tokens.cache_written * rate("cache_write_mtok", fresh)
+        + tokens.output * rate("output_mtok")
+        + 1000 * rate("requests_kcount")
+    )
+    return millionths / 1_000_000
