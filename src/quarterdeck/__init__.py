@@ -1,1 +1,63 @@
 """Teams of LLM agents that can be trusted with money and customer data."""
+
+from quarterdeck import errors
+from quarterdeck.core.errors import NotDone, QuarterdeckError, StepFailed, ToolFailed
+from quarterdeck.core.events import Event
+from quarterdeck.core.limits import Limits
+from quarterdeck.core.model import Message, Model, ModelSettings, call
+from quarterdeck.core.results import Pending, Report, Result, Status, Usage
+from quarterdeck.core.tools import (
+    Context,
+    Proposal,
+    Tool,
+    Verdict,
+    allow,
+    ask,
+    deny,
+    read_tool,
+    write_tool,
+)
+from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.run import Run
+from quarterdeck.kernel.thinking import Prompt
+from quarterdeck.runtime import Runtime
+from quarterdeck.teams.agent import Agent
+from quarterdeck.teams.routing import Delegation, Finish, Progress
+from quarterdeck.teams.supervisor import Supervisor
+
+__all__ = [
+    "Agent",
+    "Context",
+    "Delegation",
+    "Event",
+    "Finish",
+    "Limits",
+    "Message",
+    "Model",
+    "ModelSettings",
+    "NotDone",
+    "Pending",
+    "Progress",
+    "Prompt",
+    "Proposal",
+    "QuarterdeckError",
+    "Report",
+    "Result",
+    "Run",
+    "Runtime",
+    "Status",
+    "StepFailed",
+    "Supervisor",
+    "Team",
+    "Tool",
+    "ToolFailed",
+    "Usage",
+    "Verdict",
+    "allow",
+    "ask",
+    "call",
+    "deny",
+    "errors",
+    "read_tool",
+    "write_tool",
+]

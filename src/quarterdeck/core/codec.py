@@ -229,8 +229,8 @@ class _Encoder:
                 return sorted(members, key=dumps)  # as dicts they could not go back in a set
             tag = "set" if isinstance(value, set) else "frozenset"
             return {"$": tag, "v": sorted(members, key=dumps)}
-        for base in (str, int, float, list):
-            if isinstance(value, base):
+        for base in type(value).__mro__:
+            if base in (str, int, float, list):
                 return self.encode(base(value), depth)
         if isinstance(value, PurePath):
             return self.encode(str(value), depth)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from quarterdeck.core.codec import Json, dumps, loads, plain
@@ -25,6 +25,7 @@ Kind = Literal[
     "pending",
     "decision",
     "intent",
+    "intent_withdrawn",
     "tool_result",
     "late_result",
     "delegation",
@@ -95,6 +96,9 @@ class Event:
                 f"Event {seq} of run '{run_id}' is corrupt: {error}. Nothing was changed. "
                 "Restore the store from a backup."
             ) from error
+
+    def carrying(self, result: Result) -> Event:
+        return replace(self, result=result)
 
     def to_json(self) -> Json:
         """The event as plain JSON data, with Decimals, dates and the like as strings."""

@@ -110,6 +110,25 @@ class Request:
     on_text: Callable[[str], None] | None = None
 
 
+def prompt_size(
+    instructions: str,
+    messages: Sequence[Message],
+    examples: Sequence[Message],
+    tools: Sequence[ToolSpec],
+    output: ToolSpec | None,
+) -> int:
+    """About how many characters a request holds."""
+    size = len(instructions) + (output.size if output else 0)
+    for tool in tools:
+        size += tool.size
+    for turns in (examples, messages):
+        for message in turns:
+            size += len(message.text) + 12
+            for made in message.calls:
+                size += len(made.name) + len(made.arguments)
+    return size
+
+
 @dataclass(frozen=True, slots=True)
 class Tokens:
     """Usage of one call. `input` includes the `cached` and `cache_written` tokens."""
@@ -135,6 +154,12 @@ class Reply:
     truncated: bool = False
     opaque: Json = None
     provider: str = ""
+
+    @property
+    def size(self) -> int:
+        """About how many characters the model wrote."""
+        calls = sum(len(made.name) + len(made.arguments) for made in self.calls)
+        return len(self.text) + len(self.refusal or "") + calls
 
 
 @dataclass(frozen=True, slots=True)

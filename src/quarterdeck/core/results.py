@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from quarterdeck.core.codec import Json, decode, encode, plain
+from quarterdeck.core.model import Message
 from quarterdeck.core.tools import Arguments, Write
 
 
@@ -23,6 +24,11 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
     QUEUED = "queued"
     RUNNING = "running"
+
+    @property
+    def final(self) -> bool:
+        """Whether resuming has nothing left to do."""
+        return self in (Status.COMPLETED, Status.CANCELLED)
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -115,6 +121,20 @@ class Report:
 
 
 @dataclass(frozen=True, slots=True)
+class Exchange:
+    """An earlier message of a conversation, and what came of it.
+
+    `work` holds each agent's tool calls, every one followed by its result.
+    """
+
+    input: Any
+    output: Any
+    status: Status
+    owner: str
+    work: Mapping[str, tuple[Message, ...]]
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """How a run stands. A stopped run's `output` is what it had so far.
 
@@ -135,4 +155,11 @@ class Result:
 
     def to_json(self) -> Json:
         """The result as plain JSON data."""
-        return {f.name: plain(encode(getattr(self, f.name), f.name)) for f in fields(self)}
+        data = {}
+        for name in (f.name for f in fields(self)):
+            value = getattr(self, name)
+            if type(value) is tuple:  # one at a time: together they may pass the size limit
+                data[name] = [plain(encode(part, name)) for part in value]
+            else:
+                data[name] = plain(encode(value, name))
+        return data

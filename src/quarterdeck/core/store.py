@@ -115,6 +115,9 @@ class Store(Protocol):
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
         """Add events or raise `LeaseLost`. They survive `kill -9`; if `durable`, a power cut."""
 
+    def append_now(self, lease: Lease, entries: Sequence[Entry]) -> Appended | None:
+        """`append`, not durably, if that takes no waiting. Otherwise do nothing and return None."""
+
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         """Add events, update the row and pending items, and give up the lease, durably."""
 
@@ -151,6 +154,13 @@ class Store(Protocol):
         self, run_id: str | None = None, after: str | None = None, limit: int = 100
     ) -> Sequence[Pending]:
         """Open items, oldest first. `after` is the id of the last item of the page before."""
+
+
+def wake_time(closing: Closing, decided_at: float | None) -> float | None:
+    """A released run's `wake_at`, given the one that a decision set while it was held."""
+    if closing.status is not Status.PAUSED or decided_at is None:
+        return closing.wake_at
+    return min(decided_at, closing.wake_at or decided_at)
 
 
 def no_run(run_id: str) -> NotFound:

@@ -8,6 +8,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Annotated, Any, Literal, NotRequired, overload
 
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
@@ -56,6 +57,17 @@ class Write:
     result: Any
     agent: str
     approved_by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A write that waits for a supervisor's sign-off, with the policy's verdict on it."""
+
+    agent: str
+    tool: str
+    args: Arguments
+    verdict: Verdict
+    task: Any = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,7 +267,7 @@ def _build(
     return Tool(
         spec=ToolSpec(str(name), description, json_schema(arguments)),
         body=body,
-        validate=arguments.validate_python,
+        validate=partial(arguments.validate_python, by_alias=True, by_name=True),
         returns=return_adapter(fn),
         policy=bound_policy,
         key=bound_key,

@@ -1,0 +1,41 @@
+"""The errors that Quarterdeck raises. `quarterdeck.core.errors` draws their tree."""
+
+from quarterdeck.core.errors import (
+    AlreadyDecided,
+    BadTeam,
+    BadValue,
+    Conflict,
+    CorruptJournal,
+    LeaseLost,
+    MissingExtra,
+    ModelError,
+    NotDone,
+    NotFound,
+    QuarterdeckError,
+    RunBusy,
+    StepFailed,
+    StoreError,
+    TeamChanged,
+    ToolFailed,
+    UsageError,
+)
+
+__all__ = [
+    "AlreadyDecided",
+    "BadTeam",
+    "BadValue",
+    "Conflict",
+    "CorruptJournal",
+    "LeaseLost",
+    "MissingExtra",
+    "ModelError",
+    "NotDone",
+    "NotFound",
+    "QuarterdeckError",
+    "RunBusy",
+    "StepFailed",
+    "StoreError",
+    "TeamChanged",
+    "ToolFailed",
+    "UsageError",
+]

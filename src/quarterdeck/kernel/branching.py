@@ -1,0 +1,77 @@
+"""Parallel branches. Each has its own positions, so they replay in any order."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Sequence
+from typing import Any
+
+from quarterdeck.core.errors import StepFailed
+from quarterdeck.kernel.execution import Branch, Execution
+from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
+
+
+async def gather(ex: Execution, work: Sequence[Awaitable[Any]], in_order: bool) -> list[Any]:
+    """Run every branch as far as it can go, then return all results or raise the gravest stop.
+
+    One branch's pause or failure does not cancel the rest: a write cut short would be in doubt,
+    and what finished first would differ between a live run and its replay.
+    """
+    parent = ex.branch()
+    key = parent.next_key()
+    results: list[Any] = [None] * len(work)
+    errors: dict[int, BaseException] = {}
+    parallel = len(work) > 1 and not in_order
+    unfinished = len(work)
+
+    async def follow(number: int) -> None:
+        nonlocal unfinished
+        try:
+            branch = Branch(f"{key}.{number}", parent.frame)
+            results[number] = await ex.within(branch, _identity, work[number])
+            if parallel and not ex.replaying and ex.stop is None:
+                await ex.journal.commit()
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and not parallel:
+                raise
+            errors[number] = error
+        finally:
+            unfinished -= 1
+            # The last branch to end passes its place in the replay on to the parent.
+            if parallel and unfinished and ex.replaying:
+                ex.branch_caught_up()
+
+    try:
+        if parallel:
+            if ex.replaying:
+                ex.replaying += len(work) - 1
+            async with asyncio.TaskGroup() as group:
+                for number in range(len(work)):
+                    group.create_task(follow(number))
+        else:
+            for number in range(len(work)):
+                await follow(number)
+                if errors and not isinstance(errors.get(number, Paused()), Paused):
+                    break
+    finally:
+        for awaitable in work:
+            if inspect.iscoroutine(awaitable) and not awaitable.cr_suspended:
+                awaitable.close()
+    if not errors:
+        return results
+    gravest = errors[min(errors, key=lambda number: (_rank(errors[number]), number))]
+    if isinstance(gravest, StepFailed):
+        gravest.positions = [at for error in errors.values() for at in failed_positions(error)]
+    raise gravest
+
+
+def _identity(awaitable: Awaitable[Any]) -> Awaitable[Any]:
+    return awaitable
+
+
+def _rank(error: BaseException) -> int:
+    for rank, kind in enumerate((Aborted, Halted, Paused, Exception)):
+        if isinstance(error, kind):
+            return rank
+    return -1

@@ -1,0 +1,327 @@
+"""Starting, resuming, continuing and cancelling runs: from a lease to a result."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
+from quarterdeck.core.errors import Conflict, QuarterdeckError, RunBusy, StoreError, TeamChanged
+from quarterdeck.core.events import JOURNAL_FORMAT, Event
+from quarterdeck.core.limits import Limits
+from quarterdeck.core.results import Result, Status
+from quarterdeck.core.store import Closing, Lease, RunInfo, Store
+from quarterdeck.core.text import one_line
+from quarterdeck.kernel import roster
+from quarterdeck.kernel.budget import Budget, Median
+from quarterdeck.kernel.driver import drive
+from quarterdeck.kernel.ending import Ending, end
+from quarterdeck.kernel.execution import Execution
+from quarterdeck.kernel.journal import Author, Journal, Listener, tell
+from quarterdeck.kernel.leases import Leases
+from quarterdeck.kernel.record import Record
+from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.services import Services
+from quarterdeck.kernel.signals import Aborted
+from quarterdeck.kernel.thinking import check_price
+
+_MEDIAN_OF, _MEDIAN_NEEDS, _MEDIAN_KEEPS = 100, 10, 5.0  # runs, runs, seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """What the caller asked for. With `queue`, the message is stored for someone else to run."""
+
+    team: Team
+    run_id: str
+    limits: Limits | None = None
+    on_event: Listener | None = None
+    queue: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _Known:
+    team: Team  # held, so that its id is not reused
+    shape: dict[str, str]
+    writers: tuple[str, ...]
+    thinkers: tuple[Team, ...]
+
+
+class Host:
+    def __init__(
+        self, store: Store, services: Services, limits: Limits, lease: float,
+        observers: Sequence[Listener],
+    ) -> None:  # fmt: skip
+        self.store, self.services, self.limits = store, services, limits
+        self.observers = list(observers)
+        self.leases = Leases(store, lease)
+        self._teams: dict[int, _Known] = {}
+        self._medians: dict[str, tuple[float, Median]] = {}
+
+    async def start(self, order: Order, input: Any, caller: Any, origin: str) -> Result:
+        team, run_id, known = order.team, order.run_id, self._know(order.team)
+        limits = self._limits({}, order.limits)
+        message = _message(known, input, limits) | {"caller": encode(caller, "caller")}
+        if not order.queue:
+            await self._prepare_models(known, limits)
+        author, now = Author((team.name,), team.name, known.writers), time.time()
+        first = author.entry("message", "", message)
+        info = RunInfo(
+            run_id,
+            team.name,
+            Status.QUEUED if order.queue else Status.RUNNING,
+            identity=fingerprint([team.name, message["caller"], message["input"]]),
+            caller="" if caller is None else fingerprint(message["caller"]),
+            origin=origin,
+            preview=one_line(to_text(message["input"]), 200),
+            created_at=now,
+            updated_at=now,
+            holder=None if order.queue else self.leases.holder,
+            wake_at=now if order.queue else None,
+        )
+        with contextlib.nullcontext() if order.queue else self.leases.claim(run_id):
+            if lease := await self.store.create(info, first, self.leases.seconds):
+                record = Record(run_id)
+                record.apply("message", "", author.path, message)
+                journal = self._journal(lease, record, order.on_event)
+                if journal.listeners:
+                    tell(journal.listeners, Event.of(run_id, 1, first))
+                if order.queue:
+                    return record.result(None, Status.QUEUED)
+                self.leases.keep(lease)
+                return await self._drive(order, journal, limits, info)
+        existing = await self.store.run(run_id)
+        if existing.identity != info.identity or existing.origin != origin:
+            raise Conflict(
+                f"The run id '{run_id}' was already used with another team, caller or input. "
+                "Choose a new id, or continue that run with follow_up."
+            )
+        return await (self.result(run_id, team) if order.queue else self.resume(order))
+
+    async def resume(self, order: Order) -> Result:
+        team, run_id, known = order.team, order.run_id, self._know(order.team)
+        info = await self.store.run(run_id)
+        _check_same_team(info, team)
+        if info.status.final:
+            return await self.result(run_id, team)
+        with self.leases.claim(run_id):
+            journal, before = await self._take(order)
+            record = journal.record
+            if before.cancel_requested and not record.status.final:
+                return await self._end_cancelled(journal)
+            async with self._undone_on_error(journal, before):
+                _check_same_shape(record, known)
+                limits = self._limits(record.limits, order.limits)
+                idle = record.status.final or _still_waits(record)
+                if not idle:
+                    await self._prepare_models(known, limits)
+            if idle:
+                await journal.release(_as_it_was(before, record))
+                return await self._settled(journal, record.result(roster.returns_adapter(team)))
+            author = Author((record.team,), record.owner, record.writers)
+            journal.add("resumed", "", author, {"limits": encode(limits.chosen())})
+            return await self._drive(order, journal, limits, before)
+
+    async def follow_up(self, order: Order, input: Any) -> Result:
+        known = self._know(order.team)
+        _check_same_team(await self.store.run(order.run_id), order.team)
+        with self.leases.claim(order.run_id):
+            journal, before = await self._take(order)
+            record = journal.record
+            async with self._undone_on_error(journal, before):
+                if record.status in (Status.PAUSED, Status.QUEUED, Status.RUNNING):
+                    raise Conflict(
+                        f"Run '{order.run_id}' has not finished its last message "
+                        f"(it is {before.status}). Resume or cancel it first."
+                    )
+                limits = self._limits(record.limits, order.limits)
+                message = _message(known, input, limits)
+                if not order.queue:
+                    await self._prepare_models(known, limits)
+            journal.add("message", "", Author((record.team,), record.owner, known.writers), message)
+            if order.queue:
+                await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
+                return record.result(None, Status.QUEUED)
+            return await self._drive(order, journal, limits, before)
+
+    async def cancel(self, run_id: str, by: str) -> None:
+        info = await self.store.run(run_id)
+        if info.status.final:
+            return
+        entry = Author((by,), info.team, ()).entry("cancel", "", {"by": by})
+        await self.store.request_cancel(run_id, entry)
+        if ex := self.leases.running.get(run_id):
+            ex.loop.call_soon_threadsafe(ex.cancel)
+            return
+        # If another process holds the run, that one will see the request.
+        with contextlib.suppress(RunBusy), self.leases.claim(run_id):
+            await self._cancel_idle(run_id, self.observers)
+
+    async def result(self, run_id: str, team: Team | None) -> Result:
+        record = Record.load(run_id, await self.store.events(run_id))
+        status = record.status
+        if status is Status.RUNNING and (await self.store.run(run_id)).status is Status.QUEUED:
+            status = Status.QUEUED
+        return record.result(roster.returns_adapter(team), status)
+
+    async def _take(self, order: Order) -> tuple[Journal, RunInfo]:
+        return await self._load(order.run_id, self._listeners(order.on_event))
+
+    async def _load(self, run_id: str, listeners: Sequence[Listener]) -> tuple[Journal, RunInfo]:
+        lease, before = await self.leases.acquire(run_id)
+        journal = Journal(self.store, lease, Record(run_id), listeners)
+        async with self._undone_on_error(journal, before):
+            journal.record = Record.load(run_id, await self.store.events(run_id))
+        return journal, before
+
+    @contextlib.asynccontextmanager
+    async def _undone_on_error(self, journal: Journal, before: RunInfo) -> AsyncIterator[None]:
+        """Put a run back as it was found, if it turns out that this process cannot take it on."""
+        try:
+            yield
+        except (Exception, asyncio.CancelledError):
+            await self._put_back(journal, _as_it_was(before))
+            raise
+
+    async def _put_back(self, journal: Journal, closing: Closing) -> None:
+        with contextlib.suppress(QuarterdeckError):  # then the lease just runs out
+            await self.store.release(journal.lease, (), closing)
+
+    async def _drive(
+        self, order: Order, journal: Journal, limits: Limits, before: RunInfo
+    ) -> Result:
+        record = journal.record
+        median = Median() if limits.cost_guard is None else await self._median(record.team)
+        budget = Budget(limits, record.spend, median)
+        ex = Execution(order.team, journal, budget, self.services, order.on_event)
+        self.leases.running[record.run_id] = ex
+        try:
+            result = await drive(ex)
+        except Aborted as aborted:
+            error = aborted.error
+            if journal.untouched and not isinstance(error, StoreError):
+                await self._put_back(journal, _as_it_was(before))
+            elif isinstance(error, StoreError | RunBusy):
+                await self._put_back(journal, Closing(Status.QUEUED, wake_at=time.time()))
+            else:
+                await end(journal, Ending(Status.FAILED, str(error), None, ex.worked()), None)
+            raise error from error.__cause__
+        return await self._settled(journal, result)
+
+    async def _settled(self, journal: Journal, result: Result) -> Result:
+        """A cancel that came while the lease was being given up has no one else to act on it."""
+        if journal.cancel_requested:
+            with contextlib.suppress(RunBusy):
+                return await self._cancel_idle(result.run_id, journal.listeners)
+        return result
+
+    async def _cancel_idle(self, run_id: str, listeners: Sequence[Listener]) -> Result:
+        journal, before = await self._load(run_id, listeners)
+        if before.cancel_requested and not journal.record.status.final:
+            return await self._end_cancelled(journal)
+        await journal.release(_as_it_was(before, journal.record))
+        return journal.record.result(None)
+
+    async def _end_cancelled(self, journal: Journal) -> Result:
+        record = journal.record
+        output = record.ending and record.ending["output"]
+        ending = Ending(Status.CANCELLED, "The run was cancelled.", output, record.seconds)
+        return await end(journal, ending, None)
+
+    def _listeners(self, on_event: Listener | None) -> Sequence[Listener]:
+        return self.observers if on_event is None else [*self.observers, on_event]
+
+    def _journal(self, lease: Lease, record: Record, on_event: Listener | None) -> Journal:
+        return Journal(self.store, lease, record, self._listeners(on_event))
+
+    def _limits(self, stored: Json, given: Limits | None) -> Limits:
+        """The runtime's limits, under those that the run was started with, under the new ones."""
+        limits = Limits(**decode(stored)).over(self.limits) if stored else self.limits
+        return limits if given is None else given.over(limits)
+
+    def _know(self, team: Team) -> _Known:
+        known = self._teams.get(id(team))
+        if known is None:
+            roster.check_team(team)
+            if len(self._teams) >= 256:
+                self._teams.clear()
+            thinkers = tuple(each for each in roster.walk(team) if getattr(each, "thinks", False))
+            known = _Known(team, roster.shape_of(team), roster.writers(team), thinkers)
+            self._teams[id(team)] = known
+        return known
+
+    async def _prepare_models(self, known: _Known, limits: Limits) -> None:
+        """Find a missing model, key or price before the run starts, and load outside its time."""
+        for each in known.thinkers:
+            chain = self.services.chain(getattr(each, "model", None), each.name)
+            for model in chain:
+                check_price(model, limits.max_cost)
+            await self.services.prepare(chain[0])
+
+    async def _median(self, team: str) -> Median:
+        until, median = self._medians.get(team, (0.0, Median()))
+        if time.monotonic() >= until:
+            recent = await self.store.recent_spend(team, _MEDIAN_OF)
+            if len(recent) >= _MEDIAN_NEEDS:
+                tokens = sorted(tokens for tokens, _ in recent)
+                costs = sorted(cost for _, cost in recent if cost is not None)
+                cost = costs[len(costs) // 2] if len(costs) >= _MEDIAN_NEEDS else Decimal(0)
+                median = Median(tokens[len(tokens) // 2], cost)
+                self._medians[team] = (time.monotonic() + _MEDIAN_KEEPS, median)
+        return median
+
+
+def _message(known: _Known, input: Any, limits: Limits) -> dict[str, Json]:
+    return {
+        "format": JOURNAL_FORMAT,
+        "team": known.team.name,
+        "input": encode(input, "input"),
+        "limits": encode(limits.chosen()),
+        "writers": known.writers,
+        "shape": known.shape,
+    }
+
+
+def _as_it_was(before: RunInfo, record: Record | None = None) -> Closing:
+    """The closing that leaves a run unchanged. One whose holder died is queued."""
+    if before.status is not Status.RUNNING:
+        return Closing(
+            before.status, before.reason, before.tokens, before.cost, (), (), before.wake_at
+        )
+    if record is not None and record.ending is not None:
+        expiries = [item.expires_at for item in record.items.values() if item.expires_at]
+        wake_at = min(expiries, default=None) if record.status is Status.PAUSED else None
+        return Closing(record.status, before.reason, before.tokens, before.cost, (), (), wake_at)
+    return Closing(Status.QUEUED, wake_at=time.time())
+
+
+def _still_waits(record: Record) -> bool:
+    """Whether a paused run would only replay up to the same pause."""
+    if record.status is not Status.PAUSED or record.news or not record.items:
+        return False
+    now = time.time()
+    return all(
+        item.kind != "in_doubt" and (item.expires_at is None or item.expires_at > now)
+        for item in record.items.values()
+    )
+
+
+def _check_same_team(info: RunInfo, team: Team) -> None:
+    if info.team != team.name:
+        raise TeamChanged(
+            f"Run '{info.run_id}' belongs to the team '{info.team}', not '{team.name}'. "
+            "Give the team that started it."
+        )
+
+
+def _check_same_shape(record: Record, known: _Known) -> None:
+    if changes := roster.shape_changes(record.message["shape"], known.shape):
+        raise TeamChanged(
+            f"The team has changed since run '{record.run_id}' started: {'; '.join(changes[:8])}. "
+            "Nothing was run. Resume it with the code that started it, or cancel it."
+        )

@@ -1,0 +1,109 @@
+"""Taking runs, keeping their leases alive, and hearing of cancels from other processes."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+import platform
+import secrets
+from collections.abc import Iterator
+
+from quarterdeck.core.errors import RunBusy, StoreError
+from quarterdeck.core.store import Lease, RunInfo, Store, busy, lease_lost
+from quarterdeck.kernel.execution import Execution
+from quarterdeck.kernel.signals import Aborted
+
+_log = logging.getLogger("quarterdeck")
+
+
+class Leases:
+    def __init__(self, store: Store, seconds: float) -> None:
+        self.store, self.seconds = store, seconds
+        self.running: dict[str, Execution] = {}
+        self._claimed: set[str] = set()
+        self._held: dict[str, Lease] = {}
+        self._machine, self._nonce = _machine(), secrets.token_hex(4)
+        self._heartbeat: asyncio.Task[None] | None = None
+
+    @property
+    def holder(self) -> str:
+        return f"{self._machine}/{os.getpid()}/{self._nonce}"
+
+    @contextlib.contextmanager
+    def claim(self, run_id: str) -> Iterator[None]:
+        """Keep this runtime's other tasks off a run."""
+        if run_id in self._claimed:
+            raise busy(run_id, self.seconds)
+        self._claimed.add(run_id)
+        try:
+            yield
+        finally:
+            self._claimed.remove(run_id)
+            self._held.pop(run_id, None)
+            self.running.pop(run_id, None)
+
+    async def acquire(self, run_id: str) -> tuple[Lease, RunInfo]:
+        """Take a claimed run. A holder that is known to be gone is not waited for."""
+        try:
+            lease, before = await self.store.acquire(run_id, self.holder, self.seconds)
+        except RunBusy:
+            holder = (await self.store.run(run_id)).holder
+            if holder is not None and holder != self.holder and not self._has_died(holder):
+                raise
+            lease, before = await self.store.acquire(run_id, self.holder, self.seconds, holder)
+        self.keep(lease)
+        return lease, before
+
+    def keep(self, lease: Lease) -> None:
+        """Renew this lease until its claim ends."""
+        self._held[lease.run_id] = lease
+        beat = self._heartbeat
+        if beat is None or beat.done() or beat.get_loop() is not asyncio.get_running_loop():
+            self._heartbeat = asyncio.create_task(self._beat())
+
+    async def close(self) -> None:
+        beat, self._heartbeat = self._heartbeat, None
+        if beat is not None and beat.get_loop() is asyncio.get_running_loop():
+            beat.cancel()
+            await asyncio.wait([beat])
+
+    async def _beat(self) -> None:
+        loop = asyncio.get_running_loop()
+        renewed = loop.time()
+        while self._held:
+            await asyncio.sleep(min(0.25, self.seconds / 4))
+            try:
+                if (now := loop.time()) - renewed >= self.seconds / 4:
+                    for lost in await self.store.renew(list(self._held.values()), self.seconds):
+                        ex = self.running.get(lost.run_id)
+                        if ex is not None and ex.journal.lease == lost:
+                            # Not interrupted: a write in flight can still leave its evidence.
+                            ex.halt(Aborted(lease_lost(lost.run_id)))
+                    renewed = now
+                for run_id in await self.store.cancel_requests(self.holder):
+                    if run_id in self.running:
+                        self.running[run_id].cancel()
+            except StoreError as error:
+                # The fence keeps the runs safe if their leases lapse meanwhile.
+                _log.warning("Could not renew leases: %s", error)
+
+    def _has_died(self, holder: str) -> bool:
+        machine, _, pid = holder.rpartition("/")[0].rpartition("/")
+        if os.name != "posix" or machine != self._machine or not pid.isdigit():
+            return False
+        try:
+            os.kill(int(pid), 0)
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+        return False
+
+
+def _machine() -> str:
+    """A name shared only by processes that can see each other's process ids."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as boot:
+            return f"{platform.node()}:{boot.read(8)}:{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return platform.node()

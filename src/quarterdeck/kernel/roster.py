@@ -1,0 +1,153 @@
+"""What a team is made of: its members, its writer, and the shape that a journal depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Protocol
+
+from pydantic import TypeAdapter
+
+from quarterdeck.core.codec import Json, fingerprint
+from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.schema import adapter_for, json_schema
+from quarterdeck.core.text import check_name
+from quarterdeck.core.tools import Tool
+
+if TYPE_CHECKING:
+    from quarterdeck.kernel.run import Run
+
+
+class Team(Protocol):
+    """Anything that can lead a run: an agent, one of the topologies, or your own.
+
+    `agents` are its direct members. These attributes are optional: `returns` (the output's type),
+    `timeout` (seconds for one task), `tools` (those it calls itself), `many_writers`, `thinks`
+    (it calls `model`, or else the runtime's, which is then checked before a run starts), and
+    `shape` (a mapping of names to text: anything else that must not change under a paused run).
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def agents(self) -> Sequence[Any]: ...
+
+    async def lead(self, run: Run, input: Any) -> Any: ...
+
+
+def members(team: Team) -> list[Team]:
+    return [member for member in team.agents if member is not team]
+
+
+def walk(team: Team) -> Iterator[Team]:
+    """The team and everyone in it, at any depth."""
+    yield team
+    for member in members(team):
+        yield from walk(member)
+
+
+def tools_of(team: Team) -> Sequence[Tool]:
+    return getattr(team, "tools", ())
+
+
+def writers(team: Team) -> tuple[str, ...]:
+    """The names of all who hold a write tool."""
+    found = (each.name for each in walk(team) if any(tool.writes for tool in tools_of(each)))
+    return tuple(dict.fromkeys(found))
+
+
+def check_team(team: Any, _above: tuple[object, ...] = ()) -> None:
+    """Refuse a team that is malformed, or in which two agents may write."""
+    missing = [name for name in ("name", "agents", "lead") if not hasattr(team, name)]
+    if missing:
+        raise BadTeam(
+            f"{team!r:.80} is not an agent or a team: it has no {', '.join(missing)}. "
+            "A team has a name, agents, and `async def lead(run, input)`."
+        )
+    check_name(team.name, "An agent's or team's name", BadTeam)
+    if any(team is outer for outer in _above):
+        raise BadTeam(f"The team '{team.name}' is a member of itself. Take it out.")
+    named: dict[str, Team] = {}
+    for member in members(team):
+        check_team(member, (*_above, team))
+        if named.setdefault(member.name, member) is not member:
+            raise BadTeam(
+                f"The team '{team.name}' has two members named '{member.name}'. "
+                "Give each its own name=."
+            )
+    holders = list({id(holder): holder for holder in _holders(team)}.values())
+    if len(holders) > 1 and not getattr(team, "many_writers", False):
+        raise two_writers(*holders[:2])
+
+
+def two_writers(first: Team, second: Team) -> BadTeam:
+    held = (tool for team in (first, second) for each in walk(team) for tool in tools_of(each))
+    names = ", ".join(dict.fromkeys(tool.name for tool in held if tool.writes))
+    return BadTeam(
+        f"Agents '{first.name}' and '{second.name}' both hold write tools ({names}). "
+        "Give them to one agent, or pass many_writers=True."
+    )
+
+
+def _holders(team: Team) -> Iterator[Team]:
+    if any(tool.writes for tool in tools_of(team)):
+        yield team
+    for member in members(team):
+        if not getattr(member, "many_writers", False):
+            yield from _holders(member)
+        elif writers(member):
+            yield member  # it has answered for its own members
+
+
+def returns_adapter(team: object) -> TypeAdapter[Any] | None:
+    kind = getattr(team, "returns", None)
+    if kind is None:
+        return None
+    try:
+        return _adapter(kind)
+    except TypeError:
+        return _adapter.__wrapped__(kind)
+
+
+@lru_cache(maxsize=512)
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return adapter_for(kind, f"The return type {getattr(kind, '__name__', kind)}")
+
+
+def shape_of(team: Team, prefix: str = "") -> dict[str, str]:
+    """Each part of a team that replay depends on, by name. Prompts are not among them."""
+    where = f"{prefix}'{team.name}'"
+    shape = {where: ""}
+    if adapter := returns_adapter(team):
+        shape[f"{where} return type"] = _digest(json_schema(adapter))
+    for tool in tools_of(team):
+        kind = "write" if tool.writes else "read"
+        shape[f"{where} {kind} tool '{tool.name}'"] = _digest(tool.spec.parameters)
+    for name, value in getattr(team, "shape", {}).items():
+        shape[f"{where} {name}"] = str(value)
+    for member in members(team):
+        shape |= shape_of(member, f"{where} > ")
+    return shape
+
+
+def shape_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    changes = [f"{part} is gone" for part in old if part not in new]
+    changes += [f"{part} is new" for part in new if part not in old]
+    return changes + [f"{part} changed" for part in old if new.get(part, old[part]) != old[part]]
+
+
+def _digest(schema: Json) -> str:
+    return fingerprint(_without_prose(schema))[:8]
+
+
+def _without_prose(schema: Json) -> Json:
+    if isinstance(schema, list):
+        return [_without_prose(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _without_prose(part)
+        for key, part in schema.items()
+        if not (key in ("description", "title") and isinstance(part, str))
+    }

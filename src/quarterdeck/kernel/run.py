@@ -1,0 +1,222 @@
+"""`Run`: all that a topology or a node may touch."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+from quarterdeck.core.codec import decode, encode
+from quarterdeck.core.errors import ToolFailed, UsageError
+from quarterdeck.core.model import Message, ToolCall
+from quarterdeck.core.results import Exchange, Report, Status
+from quarterdeck.core.schema import is_async, restore
+from quarterdeck.core.tools import Context, Tool
+from quarterdeck.kernel import branching, delegation, gate, thinking
+from quarterdeck.kernel.execution import Branch, Execution, Frame, SignOff
+from quarterdeck.kernel.journal import Author
+from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.signals import Halted, Paused
+from quarterdeck.kernel.thinking import Prompt
+from quarterdeck.kernel.transcript import result_message
+
+T = TypeVar("T")
+
+
+class Run:
+    """Performs effects for a team's code. Each is budgeted, journaled and replayed on resume.
+
+    The code between effects runs again on every resume, so it must make the same choices from the
+    same results.
+    """
+
+    __slots__ = ("_ex",)
+
+    def __init__(self, execution: Execution) -> None:
+        self._ex = execution
+
+    @property
+    def context(self) -> Context:
+        """The run's id, caller and deps."""
+        return self._ex.context(self._ex.branch().frame.author)
+
+    @property
+    def history(self) -> Sequence[Exchange]:
+        """The conversation before this message. A worker sees it only if it was passed on."""
+        history = self._ex.record.history
+        return tuple(history) if history and self._ex.branch().frame.sees_history else ()
+
+    async def call(self, tool: Tool, /, **args: Any) -> Any:
+        """Call a tool through the gate. Raises `ToolFailed` if it is refused or fails."""
+        if not isinstance(tool, Tool):
+            raise UsageError(f"{tool!r:.80} is not a tool. Add @qd.read_tool or @qd.write_tool.")
+        ex, branch, name = self._ex, self._ex.branch(), tool.name
+        key = branch.next_key()
+        data = await gate.call_tool(ex, key, branch.frame, name, {name: tool}, args, f"at_{key}")
+        await self._store()
+        if "error" not in data:
+            return restore(data["result"], tool.returns)
+        outcome = data["outcome"]
+        failure = ToolFailed(f"{name} ({outcome}): {data['error']}", tool=name, outcome=outcome)
+        # A person's no is final, and so is a write that happened.
+        if outcome != "rejected" and ex.record.slots[key].write is None:
+            failure.positions = [key]
+        raise failure
+
+    async def delegate(
+        self,
+        worker: Team,
+        task: Any,
+        *,
+        reason: str = "",
+        sign_off: SignOff | None = None,
+        with_history: bool = False,
+    ) -> Any:
+        """Give an agent or team a task, and return its output. Raises `StepFailed` if it fails.
+
+        `sign_off` is asked about each write that the worker proposes, in place of the nearest
+        supervisor above. `with_history` lets the worker see the conversation so far.
+        """
+        ex = self._ex
+        key, report = await delegation.assign(
+            ex, self, worker, task, reason, sign_off, with_history
+        )
+        await self._store()
+        if not report.ok:
+            message = f"'{worker.name}' failed: {report.error}"
+            raise delegation.failure(key, ex.record.slots[key].result, message)
+        return report.output
+
+    async def assign(
+        self,
+        worker: Team,
+        task: Any,
+        *,
+        reason: str = "",
+        sign_off: SignOff | None = None,
+        with_history: bool = False,
+    ) -> Report:
+        """`delegate`, but the outcome, good or bad, comes back as a `Report`."""
+        ex = self._ex
+        return (await delegation.assign(ex, self, worker, task, reason, sign_off, with_history))[1]
+
+    async def gather(self, *work: Awaitable[Any], in_order: bool = False) -> list[Any]:
+        """Await coroutines as parallel branches, and return their results in order.
+
+        If one pauses or fails, the others still run as far as they can. `in_order` starts each
+        only when the one before has ended or paused.
+        """
+        return await branching.gather(self._ex, work, in_order)
+
+    async def ask(self, question: str) -> str:
+        """Pause the run until the user answers."""
+        ex, branch = self._ex, self._ex.branch()
+        key = branch.next_key()
+        slot = ex.recorded(key, "question", "")
+        if slot is None:
+            ex.wait_for_person(key, branch.frame.author, "question", str(question))
+        if slot.decision is None:
+            raise Paused
+        return str(decode(slot.decision["text"]))
+
+    async def step(self, fn: Callable[..., Any], /, *args: Any, name: str | None = None) -> Any:
+        """Call `fn(*args)`, sync or async, and journal what it returns.
+
+        A finished step does not run again, and one cut short does. The value comes back as the
+        function's declared return type, or else as plain data. Raises `StepFailed` if `fn` raises.
+        """
+        ex, branch = self._ex, self._ex.branch()
+        key, frame = branch.next_key(), branch.frame
+        name = name or getattr(fn, "__name__", type(fn).__name__)
+        slot, cause = ex.recorded(key, "step", name), None
+        if slot is None or slot.result is None:
+            if key not in ex.entered:
+                await ex.ready()
+            try:
+                value = await ex.within(Branch(key, frame), ex.invoke, fn, is_async(fn), *args)
+                data = {"name": name, "result": encode(value, f"the result of '{name}'")}
+            except Exception as error:
+                data, cause = {"name": name, **delegation.failure_data(error)}, error
+            ex.journal.add("step", key, frame.author, data)
+            await self._store()
+        else:
+            data = slot.result
+        if "error" in data:
+            raise delegation.failure(key, data, f"'{name}' failed: {data['error']}") from cause
+        return restore(data["result"], ex.services.adapter_of(fn))
+
+    async def now(self) -> datetime:
+        """The time in UTC, the same on every replay."""
+        moment: datetime = await self.step(_now, name="now")
+        return moment
+
+    async def think(
+        self, prompt: Prompt, messages: Sequence[Message], parse: Callable[[Message], T]
+    ) -> T:
+        """Call a model, and return what `parse` makes of its reply.
+
+        If `parse` raises ValueError, the model is asked once to repair the reply. A second bad
+        reply, or a refusal, raises `StepFailed`.
+        """
+        branch = self._ex.branch()
+        key, author = branch.next_key(), branch.frame.author
+        return await thinking.think(self._ex, key, author, prompt, messages, parse)
+
+    async def carry_out(self, calls: Sequence[ToolCall], held: Mapping[str, Tool]) -> list[Message]:
+        """Take a model's calls through the gate, and return one result message for each.
+
+        Reads overlap. If any call writes, all run in the order given.
+        """
+        if len(calls) == 1:
+            return [await self._carry_out(calls[0], held)]
+        writes = any(made.name in held and held[made.name].writes for made in calls)
+        return await self.gather(*(self._carry_out(made, held) for made in calls), in_order=writes)
+
+    def hand_over(self, to: str, reason: str = "") -> None:
+        """Put the member named `to` in charge, from here on."""
+        ex, branch = self._ex, self._ex.branch()
+        key, frame = branch.next_key(), branch.frame
+        before = frame.author
+        author = Author(before.path, to, before.writers)
+        branch.frame = Frame(frame.team, author, frame.signer, frame.sees_history)
+        if ex.recorded(key, "handoff", to) is None:
+            data = {"from": before.owner, "to": to, "reason": reason}
+            ex.journal.add("handoff", key, author, data)
+
+    def not_done(self, subject: str, detail: str) -> None:
+        """Put work that was never done among the result's `problems`."""
+        branch = self._ex.branch()
+        key = branch.next_key()
+        if self._ex.recorded(key, "note", "") is None:
+            data = {"subject": subject, "detail": detail}
+            self._ex.journal.add("not_done", key, branch.frame.author, data)
+
+    def escalate(self, reason: str) -> None:
+        """End the whole run as `blocked`. When someone resumes it, this returns."""
+        ex, branch = self._ex, self._ex.branch()
+        key = branch.next_key()
+        if ex.recorded(key, "escalation", "") is None:
+            if ex.stop is None:
+                ex.journal.add("escalation", key, branch.frame.author, {"reason": reason})
+            raise ex.halt(Halted(Status.BLOCKED, reason))
+
+    def so_far(self, output: Any) -> None:
+        """Set the output that the run gives if it stops early. Only the top team's counts."""
+        if len(self._ex.branch().frame.author.path) == 1:
+            self._ex.so_far = output
+
+    async def _carry_out(self, made: ToolCall, held: Mapping[str, Tool]) -> Message:
+        branch = self._ex.branch()
+        key, frame = branch.next_key(), branch.frame
+        return result_message(
+            await gate.call_tool(self._ex, key, frame, made.name, held, made.arguments, made.id)
+        )
+
+    async def _store(self) -> None:
+        """The caller's code runs next, so what has finished must already survive a crash."""
+        if not self._ex.replaying and self._ex.stop is None:
+            await self._ex.journal.commit()
+
+
+async def _now() -> datetime:
+    return datetime.now(UTC)

@@ -1,0 +1,97 @@
+"""What all the runs of one runtime share."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.core.schema import return_adapter
+from quarterdeck.kernel.threads import Threads
+
+_MAX_THREADS = 64
+
+
+@dataclass(slots=True)
+class Services:
+    open_model: Callable[[str], Model]
+    model: Model | str | None
+    fallbacks: Sequence[Model | str]
+    settings: ModelSettings
+    retries: int
+    max_concurrent_requests: int | None
+    deps: Any
+    threads: Threads = field(default_factory=Threads)
+    writing: set[str] = field(default_factory=set)  # idempotency keys whose thread still lives
+    background: set[asyncio.Task[None]] = field(default_factory=set)
+    request_turns: asyncio.Semaphore | None = None
+    thread_turns: asyncio.Semaphore = field(init=False)
+    _loop: asyncio.AbstractEventLoop | None = None
+    _preparing: asyncio.Lock = field(init=False)
+    _opened: dict[str, Model] = field(default_factory=dict)
+    _prepared: dict[int, Model] = field(default_factory=dict)
+    _adapters: dict[object, TypeAdapter[Any] | None] = field(default_factory=dict)
+
+    def enter_loop(self) -> None:
+        """A runtime may be used from one event loop after another."""
+        if self._loop is not (loop := asyncio.get_running_loop()):
+            self._loop = loop
+            cap = self.max_concurrent_requests
+            self.request_turns = None if cap is None else asyncio.Semaphore(cap)
+            self.thread_turns = asyncio.Semaphore(_MAX_THREADS)
+            self._preparing = asyncio.Lock()
+
+    def chain(self, model: Model | str | None, agent: str) -> list[Model]:
+        """The agent's model, then the fallbacks."""
+        first = self.model if model is None else model
+        if first is None:
+            raise UsageError(
+                f"'{agent}' needs a model and has none. Pass model= to it or to the Runtime "
+                '(such as "openai:NAME"), or --model on the command line.'
+            )
+        return [self.resolve(each) for each in (first, *self.fallbacks)]
+
+    def resolve(self, model: Model | str) -> Model:
+        if not isinstance(model, str):
+            return model
+        if model not in self._opened:
+            self._opened[model] = self.open_model(model)
+        return self._opened[model]
+
+    async def prepare(self, model: Model) -> None:
+        if id(model) not in self._prepared and hasattr(model, "prepare"):
+            async with self._preparing:
+                if id(model) not in self._prepared:
+                    await model.prepare()
+                    self._prepared[id(model)] = model
+
+    def adapter_of(self, fn: Callable[..., object]) -> TypeAdapter[Any] | None:
+        """The validator for what a step's function returns."""
+        hint = getattr(fn, "__annotations__", {}).get("return")
+        if hint is None:
+            return None
+        # Closures come and go, but share their code.
+        key = (getattr(fn, "__code__", None), id(hint))
+        if key not in self._adapters:
+            self._adapters[key] = return_adapter(fn)
+        return self._adapters[key]
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self.background.add(task)
+        task.add_done_callback(self.background.discard)
+
+    async def close(self) -> None:
+        loop = asyncio.get_running_loop()
+        if mine := [task for task in self.background if task.get_loop() is loop]:
+            await asyncio.wait(mine)
+        opened, self._opened = self._opened, {}
+        for model in opened.values():
+            self._prepared.pop(id(model), None)
+            if hasattr(model, "aclose"):
+                await model.aclose()

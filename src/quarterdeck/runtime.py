@@ -1,0 +1,303 @@
+"""The front door: joins a team, a model, a store and the kernel."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from typing import Any, Self
+
+from quarterdeck.core.codec import Json, encode
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.events import Event
+from quarterdeck.core.limits import Limits
+from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.core.results import Pending, Result, Status
+from quarterdeck.core.store import RunInfo, RunQuery, Store
+from quarterdeck.core.text import check_name
+from quarterdeck.kernel.blocking import BlockingLoop
+from quarterdeck.kernel.host import Host, Order
+from quarterdeck.kernel.journal import Author, Listener
+from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.services import Services
+from quarterdeck.models import open_model
+from quarterdeck.stores import open_store
+
+_SETTLED_BY = {"approval": "approve or reject", "in_doubt": "resolve", "question": "answer"}
+
+
+class Runtime:
+    """Runs teams, and keeps their journals in a store.
+
+    Args:
+        store: `memory://`, `sqlite:///runs.db` or `postgresql://…`.
+        model: For agents that have none of their own.
+        deps: Reaches tools and policies as `ctx.deps`. It is not journaled.
+        limits: The defaults for every run.
+        retries: Further attempts after a failed model call.
+        fallbacks: Models to try, in order, when an agent's own has failed.
+        max_concurrent_requests: The most model calls in flight at once, over all runs.
+        lease: Seconds for which a run stays with a process that has gone silent.
+        observers: Functions that are given each event of this runtime's runs once it is stored.
+    """
+
+    def __init__(
+        self,
+        store: str | Store = "memory://",
+        *,
+        model: Model | str | None = None,
+        deps: Any = None,
+        limits: Limits | None = None,
+        settings: ModelSettings | None = None,
+        retries: int = 2,
+        fallbacks: Sequence[Model | str] = (),
+        max_concurrent_requests: int | None = None,
+        lease: float = 30.0,
+        observers: Sequence[Listener] = (),
+    ) -> None:
+        fallbacks = [fallbacks] if isinstance(fallbacks, str) else fallbacks
+        _check_options(store, [model, *fallbacks], retries, max_concurrent_requests, lease)
+        self._store = open_store(store) if isinstance(store, str) else store
+        self._services = Services(
+            open_model, model, fallbacks, settings or ModelSettings(), retries,
+            max_concurrent_requests, deps,
+        )  # fmt: skip
+        limits = _checked_limits(limits) or Limits()
+        self._host = Host(self._store, self._services, limits, lease, observers)
+        self._blocking = BlockingLoop()
+        self._is_open = False
+
+    async def __aenter__(self) -> Self:
+        await self._open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Close the store, and the models that were given by name."""
+        await self._host.leases.close()
+        await self._services.close()
+        self._is_open = False
+        await self._store.close()
+
+    async def run(
+        self,
+        team: Team,
+        input: Any,
+        *,
+        caller: Any = None,
+        run_id: str | None = None,
+        limits: Limits | None = None,
+        origin: str = "",
+        on_event: Listener | None = None,
+    ) -> Result:
+        """Run a team until it ends or pauses. An existing `run_id` is resumed.
+
+        `caller` is whom the run acts for. `origin` is who submitted it, for `runs(origin=)`.
+        `on_event` is given each event, and the models' text as it arrives.
+        """
+        order = await self._order(team, run_id, limits, on_event)
+        return await self._host.start(order, input, caller, _checked_origin(origin))
+
+    def run_sync(self, team: Team, input: Any, **options: Any) -> Result:
+        """`run`, for scripts and notebooks."""
+        if self._blocking.is_current():
+            raise UsageError("run_sync would wait for itself here. Use `await runtime.run(...)`.")
+        return self._blocking.run(self.run(team, input, **options))
+
+    async def stream(self, team: Team, input: Any, **options: Any) -> AsyncGenerator[Event, None]:
+        """`run`, as its events. The last one carries the `Result`.
+
+        Leaving the loop early interrupts the run, which can be resumed.
+        """
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        task = asyncio.create_task(self.run(team, input, on_event=events.put_nowait, **options))
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            last = None
+            while (event := await events.get()) is not None:
+                yield (last := event)
+            result = task.result()
+            if last is None or last.result is None:  # it had ended before: repeat its ending
+                stored = await self.events(result.run_id)
+                yield next(e for e in reversed(stored) if e.kind == "ending").carrying(result)
+        finally:
+            if task.cancel():
+                await asyncio.wait([task])
+
+    async def resume(
+        self,
+        team: Team,
+        run_id: str,
+        *,
+        limits: Limits | None = None,
+        on_event: Listener | None = None,
+    ) -> Result:
+        """Go on with a run. `limits` replace those of the run that they set."""
+        return await self._host.resume(await self._order(team, run_id or "", limits, on_event))
+
+    async def follow_up(
+        self,
+        team: Team,
+        run_id: str,
+        input: Any,
+        *,
+        limits: Limits | None = None,
+        on_event: Listener | None = None,
+    ) -> Result:
+        """Continue a finished run's conversation, with a fresh budget."""
+        order = await self._order(team, run_id or "", limits, on_event)
+        return await self._host.follow_up(order, input)
+
+    async def submit(
+        self,
+        team: Team,
+        input: Any,
+        *,
+        caller: Any = None,
+        run_id: str | None = None,
+        limits: Limits | None = None,
+        origin: str = "",
+        follow_up: bool = False,
+    ) -> Result:
+        """Store a run, or a follow-up to one, as `queued`. Any process can then `resume` it."""
+        if follow_up:
+            order = await self._order(team, run_id or "", limits, None, queue=True)
+            return await self._host.follow_up(order, input)
+        order = await self._order(team, run_id, limits, None, queue=True)
+        return await self._host.start(order, input, caller, _checked_origin(origin))
+
+    async def approve(
+        self, item_id: str, *, by: str, args: Mapping[str, Any] | None = None
+    ) -> Pending:
+        """Approve one call. `args` replace those of its arguments that they name."""
+        if args is not None and not isinstance(args, Mapping):
+            raise UsageError(f"args must map argument names to new values, not {args!r:.80}.")
+        edit = {"args": encode(args, "args")} if args else {}
+        return await self._decide(item_id, "approval", by, {"action": "approve", **edit})
+
+    async def reject(self, item_id: str, *, by: str, reason: str = "") -> Pending:
+        """Refuse one call. The model is given the reason."""
+        decision = {"action": "reject", "reason": str(reason)[:2000]}
+        return await self._decide(item_id, "approval", by, decision)
+
+    async def resolve(
+        self, item_id: str, *, happened: bool, by: str, result: Any = None, retry: bool = True
+    ) -> Pending:
+        """Say whether a write in doubt happened, and if so what it would have returned.
+
+        One that did not happen goes through the gate again on resume, unless `retry` is False.
+        """
+        if not isinstance(happened, bool):
+            raise UsageError(f"happened must be True or False, not {happened!r:.80}.")
+        action = "happened" if happened else "not_happened"
+        decision = {"action": action, "result": encode(result, "result"), "retry": bool(retry)}
+        return await self._decide(item_id, "in_doubt", by, decision)
+
+    async def answer(self, item_id: str, text: str, *, by: str) -> Pending:
+        """Answer a question."""
+        decision = {"action": "answer", "text": encode(str(text), "text")}
+        return await self._decide(item_id, "question", by, decision)
+
+    async def cancel(self, run_id: str, *, by: str = "application") -> None:
+        """Stop a run for good, in whichever process it is running."""
+        await self._open()
+        await self._host.cancel(run_id, check_name(by, "by"))
+
+    async def result(self, run_id: str, team: Team | None = None) -> Result:
+        """How a run stands, without advancing it. With `team`, the output has its return type."""
+        await self._open()
+        return await self._host.result(run_id, team)
+
+    async def events(self, run_id: str, *, after: int = 0) -> Sequence[Event]:
+        """A run's journal, from the event after `seq` number `after`."""
+        await self._open()
+        return await self._store.events(run_id, after)
+
+    async def runs(
+        self,
+        *,
+        team: str | None = None,
+        status: str | None = None,
+        origin: str | None = None,
+        search: str | None = None,
+        after: str | None = None,
+        limit: int = 50,
+    ) -> Sequence[RunInfo]:
+        """Runs, newest first. For the next page, pass the last run's id as `after`."""
+        if status is not None and status not in list(Status):
+            raise UsageError(f"Unknown status {status!r:.40}. Use one of: {', '.join(Status)}.")
+        await self._open()
+        wanted = None if status is None else Status(status)
+        return await self._store.runs(RunQuery(team, wanted, origin, search, after, max(limit, 0)))
+
+    async def pending(
+        self, run_id: str | None = None, *, after: str | None = None, limit: int = 100
+    ) -> Sequence[Pending]:
+        """What waits for a person, oldest first. For the next page, pass the last id as `after`."""
+        await self._open()
+        return await self._store.pending(run_id, after, max(limit, 0))
+
+    async def _open(self) -> None:
+        self._services.enter_loop()
+        if not self._is_open:
+            await self._store.open()
+            self._is_open = True
+
+    async def _order(
+        self,
+        team: Team,
+        run_id: str | None,
+        limits: Limits | None,
+        on_event: Listener | None,
+        queue: bool = False,
+    ) -> Order:
+        run_id = f"r{secrets.token_hex(8)}" if run_id is None else check_name(run_id, "A run id")
+        await self._open()
+        return Order(team, run_id, _checked_limits(limits), on_event, queue)
+
+    async def _decide(self, item_id: str, kind: str, by: str, decision: Json) -> Pending:
+        check_name(by, "by (the name of the person who decides)")
+        await self._open()
+        item = await self._store.item(item_id)
+        if item.kind != kind:
+            raise UsageError(f"'{item_id}' is of kind {item.kind}. Use {_SETTLED_BY[item.kind]}.")
+        asked = next(
+            event
+            for event in reversed(await self._store.events(item.run_id))
+            if event.kind == "pending" and event.data["id"] == item_id
+        )
+        data = {"item": item_id, "tool": item.tool, "by": by, **decision}
+        author = Author((by,), asked.owner, asked.writers)
+        await self._store.decide(item_id, author.entry("decision", item.key, data))
+        return item
+
+
+def _check_options(
+    store: object, models: Sequence[object], retries: int, requests: int | None, lease: float
+) -> None:
+    if not isinstance(store, str) and not hasattr(store, "append"):
+        raise UsageError(f"The store must be a URL such as sqlite:///runs.db, not {store!r:.80}.")
+    for model in models:
+        if not isinstance(model, str | Model | None):
+            raise UsageError(
+                f"{model!r:.80} is not a model. Give a string such as 'openai:NAME', or an object "
+                "with `name` and `async def complete(request)`."
+            )
+    if retries < 0:
+        raise UsageError(f"retries must be 0 or more, not {retries}.")
+    if requests is not None and requests < 1:
+        raise UsageError(f"max_concurrent_requests must be 1 or more, not {requests}.")
+    if not lease > 0:
+        raise UsageError(f"lease must be a positive number of seconds, not {lease}.")
+
+
+def _checked_limits(limits: object) -> Limits | None:
+    if not isinstance(limits, Limits | None):
+        raise UsageError(f"limits must be a qd.Limits(...), not {limits!r:.80}.")
+    return limits
+
+
+def _checked_origin(origin: str) -> str:
+    return origin and check_name(origin, "origin")

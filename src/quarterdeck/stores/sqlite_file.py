@@ -1,0 +1,198 @@
+"""One SQLite file: opening, migrating, transactions and syncing.
+
+A commit that is not synced takes microseconds, so it runs on the event loop, and never waits
+there for a lock. Syncing takes far longer: it runs on a thread, once for all who are waiting.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import random
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from quarterdeck.core.errors import CorruptJournal, StoreError
+
+T = TypeVar("T")
+
+_APPLICATION_ID = 0x5144434B  # "QDCK"
+_LOCK_PATIENCE = 30.0
+
+
+class Locked(Exception):
+    """Another connection is writing."""
+
+
+class SQLiteFile:
+    def __init__(self, path: str, migrations: Sequence[Sequence[str]]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self._migrations = migrations
+        self._db: sqlite3.Connection | None = None
+        self._latest_sync: asyncio.Task[None] | None = None
+        self._sync_is_waiting = False
+
+    async def open(self) -> None:
+        if self._db is not None:
+            return
+        try:
+            # A journal holds customers' text, so only its owner may read a new one. An existing
+            # file is not opened here: closing it would drop this process's SQLite locks on it.
+            if not self.path.exists():
+                self.path.touch(mode=0o600)
+            db = sqlite3.connect(self.path, 0, isolation_level=None, check_same_thread=False)
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(
+                f"Cannot open the store {self.path}: {getattr(error, 'strerror', None) or error}. "
+                "Check that its folder exists and that you may write to it."
+            ) from error
+        try:
+            await self._patiently(db, False, self._prepare)
+        except BaseException:
+            db.close()
+            raise
+        if self._db is None:
+            self._db = db
+        else:
+            db.close()
+
+    def close(self) -> None:
+        if self._db is not None:
+            self._db.close()
+            self._db = None
+
+    async def read(self, sql: str, *values: object) -> list[Any]:
+        def fetch(db: sqlite3.Connection) -> list[Any]:
+            return db.execute(sql, values).fetchall()
+
+        return await self._patiently(self._open_db(), False, fetch)
+
+    async def write(self, work: Callable[..., T], *args: object, durable: bool = False) -> T:
+        """Run `work(connection, *args)` as one transaction."""
+        result = await self._patiently(self._open_db(), True, work, *args)
+        if durable:
+            await self._sync()
+        return result
+
+    def write_now(self, work: Callable[..., T], *args: object) -> T:
+        """`write`, without syncing. Raises `Locked` in place of waiting."""
+        return self._attempt(self._open_db(), True, work, args)
+
+    def _open_db(self) -> sqlite3.Connection:
+        if self._db is None:
+            raise StoreError(f"The store {self.path} is closed. Use it inside `async with`.")
+        return self._db
+
+    async def _patiently(
+        self, db: sqlite3.Connection, writing: bool, work: Callable[..., T], *args: object
+    ) -> T:
+        started = time.monotonic()
+        while True:
+            try:
+                return self._attempt(db, writing, work, args)
+            except Locked:
+                waited = time.monotonic() - started
+                if waited > _LOCK_PATIENCE:
+                    raise StoreError(
+                        f"Another process has kept the store {self.path} locked for "
+                        f"{_LOCK_PATIENCE:.0f} s. End or wake that process, then resume."
+                    ) from None
+                await asyncio.sleep(random.uniform(0, min(0.001 + waited / 4, 0.05)))
+
+    def _attempt(
+        self, db: sqlite3.Connection, writing: bool, work: Callable[..., T], args: Sequence[object]
+    ) -> T:
+        try:
+            try:
+                if writing:
+                    db.execute("BEGIN IMMEDIATE")
+                result = work(db, *args)
+                if writing:
+                    db.execute("COMMIT")
+                return result
+            finally:
+                if db.in_transaction:
+                    db.rollback()
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: sqlite3.Error) -> Exception:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            return Locked()
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return CorruptJournal(
+                f"{self.path} is damaged, or is not a Quarterdeck store ({error}). "
+                "Check the path, or restore the file from a backup."
+            )
+        return self._unwritable(error)
+
+    def _unwritable(self, error: Exception) -> StoreError:
+        return StoreError(
+            f"Cannot use the store {self.path}: {error}. What it holds is intact. "
+            "Free some disk space or fix the file's permissions, then resume."
+        )
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        version = self._version(db)
+        db.create_function("casefold", 1, str.casefold, deterministic=True)
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = NORMAL")
+        if version < len(self._migrations):
+            db.execute("BEGIN IMMEDIATE")
+            # Read again: another process may have migrated it meanwhile.
+            for statements in self._migrations[self._version(db) :]:
+                for statement in statements:
+                    db.execute(statement)
+            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {len(self._migrations)}")
+            db.execute("COMMIT")
+
+    def _version(self, db: sqlite3.Connection) -> int:
+        application, version, tables = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master)"
+            " FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and application != _APPLICATION_ID:
+            raise StoreError(
+                f"{self.path} is some other program's database. Give the store a file of its own."
+            )
+        if version > len(self._migrations):
+            raise StoreError(
+                f"{self.path} has schema version {version}, and this Quarterdeck reads up to "
+                f"{len(self._migrations)}. Upgrade Quarterdeck; the file was not changed."
+            )
+        return int(version)
+
+    async def _sync(self) -> None:
+        latest = self._latest_sync
+        if latest is not None and (
+            latest.done() or latest.get_loop() is not asyncio.get_running_loop()
+        ):
+            latest = None
+        # A sync that has already begun may have missed this commit.
+        if latest is None or not self._sync_is_waiting:
+            self._sync_is_waiting = True
+            latest = self._latest_sync = asyncio.create_task(self._sync_after(latest))
+        await asyncio.shield(latest)
+
+    async def _sync_after(self, previous: asyncio.Task[None] | None) -> None:
+        if previous is not None:
+            await asyncio.wait([previous])
+        self._sync_is_waiting = False
+        try:
+            await asyncio.to_thread(self._sync_log)
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def _sync_log(self) -> None:
+        # Syncing the write-ahead log is all that `synchronous = FULL` adds to a commit.
+        # SQLite holds no lock on that file, so opening and closing it here is safe.
+        descriptor = os.open(f"{self.path}-wal", os.O_RDWR)
+        try:
+            getattr(os, "fdatasync", os.fsync)(descriptor)
+        finally:
+            os.close(descriptor)
