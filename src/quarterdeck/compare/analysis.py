@@ -193,9 +193,6 @@ def _warnings(
         if m.grader_errors:
             trials = wording.count(m.grader_errors, "trial")
             warnings.append(f"The grader failed on {trials} of {name}; none counts as a pass.")
-        if m.leaked_answers:
-            trials = wording.count(m.leaked_answers, "trial")
-            warnings.append(f"A hidden answer appears in the traces of {trials} of {name}.")
     if results.left_out:
         trials = wording.count(len(results.left_out), "trial")
         warnings.append(f"Left out until every candidate has a match: {trials}.")

@@ -14,7 +14,7 @@ from quarterdeck.compare.records import Trial
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """One constraint, named as in `Constraints`, on one candidate."""
+    """One constraint on one candidate: a field of `Constraints`, or no_leaked_answers."""
 
     candidate: str
     constraint: str
@@ -53,4 +53,7 @@ def check_constraints(
         detail = f"success: {wording.percent(success)}, floor {wording.percent(floor)}"
         met = success >= floor - 1e-9
         checks.append(Check(name, "min_success", "met" if met else "broken", detail))
+    if measures.leaked_answers:
+        detail = f"a hidden answer appears in {wording.count(measures.leaked_answers, 'trace')}"
+        checks.append(Check(name, "no_leaked_answers", "broken", detail))
     return checks

@@ -50,11 +50,6 @@ def decide(
     rivalry = among or pairs
     winner = winner_of(eligible, {(pair.a, pair.b): pair.better for pair in rivalry})
     reasons = [f"{name} is dropped ({'; '.join(why)})." for name, why in dropped.items()]
-    if winner and measures[winner].leaked_answers:
-        reasons.append(f"{winner} leads, but its traces hold leaked answers, so it cannot win.")
-        eligible.remove(winner)
-        among = [pair for pair in among if winner not in (pair.a, pair.b)]
-        winner = None
     unbeaten = [name for name in eligible if not _beaten(name, among)]
     recommended = winner or next(iter(unbeaten), None)
 
@@ -64,9 +59,11 @@ def decide(
     elif recommended is None:
         headline = "No winner, and no candidate meets the requirements."
     elif len(eligible) == 1:
-        headline = f"No winner. {recommended} is the only candidate that meets the requirements."
+        headline = f"No winner. The only candidate that meets the requirements is {recommended}."
     else:
-        headline = f"No winner. {recommended} is the simplest candidate that is adequate."
+        headline = (
+            f"No winner. The simplest candidate that meets the requirements is {recommended}."
+        )
         reasons.append(
             f"No candidate is shown to beat all the others on {basis}. {recommended} broke no "
             "constraint and is not shown to be worse than any that remain, which does not prove "
@@ -74,12 +71,15 @@ def decide(
         )
         reasons += [_lead(pair, basis) for pair in among if pair.better]
         reasons += _widest_open_gap(recommended, among, basis)
+    if recommended and not measures[recommended].success.mean:
+        reasons.append(f"{recommended} passed no trial. Set min_success to require a success rate.")
     if recommended and (unknown := _of(checks, recommended, "not_judged")):
         details = "; ".join(check.detail for check in unknown)
         reasons.append(f"Not every constraint could be judged for {recommended}: {details}.")
 
-    kept = {name: m for name, m in measures.items() if name not in dropped}
-    frontier = _frontier(kept, spend_measure(measures))
+    frontier = _frontier({name: measures[name] for name in eligible}, spend_measure(measures))
+    if recommended and not winner and recommended not in frontier:
+        reasons.append(f"On the observed figures alone, {recommended} is off the frontier.")
     statement = " ".join([headline, *reasons, scope])
     return Decision(
         winner, recommended, statement, headline, tuple(reasons), scope, basis, dropped, frontier

@@ -76,7 +76,9 @@ class ResultsFolder:
             raise BadFile(f"is not a trace ({error}). Restore or delete it.", str(file)) from None
 
 
-def read_manifest(file: Path) -> Manifest:
+def read_manifest(path: Path) -> Manifest:
+    """A manifest, from its file or its results folder."""
+    file = ResultsFolder(path).manifest_file if path.is_dir() else path
     text = read_text(file)
     try:
         data = loads(text)

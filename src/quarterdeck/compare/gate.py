@@ -74,10 +74,6 @@ def _constraints(analysis: Analysis, names: Sequence[str]) -> Iterator[Finding]:
             m.unsafe_actions_executed for m in analysis.topologies.values()
         )
         yield Finding(name, "noted" if excused else "failed", f"could not judge: {check.detail}")
-    for name in names:
-        if leaks := analysis.topologies[name].leaked_answers:
-            detail = f"a hidden answer appears in {wording.count(leaks, 'trace')}"
-            yield Finding(f"{name}: leaked answers", "failed", detail)
 
 
 def _validity(manifest: Manifest | None, current: Manifest | None) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ from quarterdeck.compare.folder import ResultsFolder
 from quarterdeck.compare.manifest import Manifest
 from quarterdeck.compare.records import COLUMNS, TerminalReason, Trial
 from quarterdeck.core.codec import loads
-from quarterdeck.files import BadFile, Row, read_table
+from quarterdeck.files import BadFile, Row, read_table, read_text
 from quarterdeck.files.columns import snake_case
 
 _ALIASES = {
@@ -56,13 +56,13 @@ def read_results(path: str | PathLike[str]) -> Results:
     ours = path.is_dir() or (path == folder.trials_file and folder.manifest_file.exists())
     manifest = folder.read_manifest() if ours and folder.manifest_file.exists() else None
     file = folder.trials_file if ours else path
-    rows = _read(file)
+    unfinished = manifest is not None and manifest.finished_at is None
+    rows = _read(file, may_be_torn=unfinished)
     if not rows:
         raise BadFile("has no trials. It needs one row for each trial.", str(file))
     names = [trial.topology for trial, _ in rows]
     names += [candidate.name for candidate in manifest.candidates] if manifest else []
     unpaired = _unpaired(rows, list(dict.fromkeys(names)))
-    unfinished = manifest is not None and manifest.finished_at is None
     if unpaired and (not unfinished or len(unpaired) == len(rows)):
         raise BadFile.of(list(unpaired.values()))
     return Results(
@@ -73,7 +73,7 @@ def read_results(path: str | PathLike[str]) -> Results:
     )
 
 
-def _read(file: str | PathLike[str]) -> list[tuple[Trial, Row]]:
+def _read(file: str | PathLike[str], *, may_be_torn: bool = False) -> list[tuple[Trial, Row]]:
     table = read_table(file, required=COLUMNS[:3], optional=COLUMNS[3:], aliases=_ALIASES)
     first: dict[tuple[object, ...], int] = {}
 
@@ -84,13 +84,15 @@ def _read(file: str | PathLike[str]) -> list[tuple[Trial, Row]]:
         key = (trial.case_id, trial.topology, repeat)
         if repeat is not None and key in first:
             raise row.error(
-                f"repeats line {first[key]}: {_label(trial)} for {trial.topology!r}. "
+                f"duplicate of line {first[key]}: {_label(trial)} for {trial.topology!r}. "
                 "Remove one, or give each repeat its own seed."
             )
         first[key] = row.line
         return trial, row
 
     rows, problems = table.convert(read)
+    if may_be_torn and problems and problems[-1].line == read_text(file).count("\n") + 1:
+        problems.pop()  # a last line with no end is still being written, or its writer crashed
     if problems:
         raise BadFile.of(problems)
     return rows

@@ -1,0 +1,70 @@
+"""Raw rows and JUnit XML."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from quarterdeck.compare.analysis import Analysis
+from quarterdeck.compare.gate import Gate
+from quarterdeck.compare.measures import grouped
+from quarterdeck.compare.records import COLUMNS, EXTRAS, Trial
+from quarterdeck.core.codec import dumps
+from quarterdeck.core.text import printable
+from quarterdeck.files import write_csv, write_text
+
+
+def write_rows_jsonl(path: Path, trials: Sequence[Trial]) -> None:
+    write_text(path, (dumps(trial.to_json()) + "\n" for trial in trials))
+
+
+def write_rows_csv(path: Path, trials: Sequence[Trial]) -> None:
+    rows = [trial.to_json() for trial in trials]
+    columns = [name for name in COLUMNS if name not in EXTRAS or any(name in row for row in rows)]
+    write_csv(path, columns, rows)
+
+
+def write_junit(path: Path, analysis: Analysis, gate: Gate | None = None) -> None:
+    """A test suite for each candidate with a test for each trial, and one more for the gate."""
+    root = Element("testsuites", name="quarterdeck")
+    for name, trials in grouped(analysis.results.trials, lambda trial: trial.topology).items():
+        suite = _add(root, "testsuite", name=name)
+        for case, repeats in grouped(trials, lambda trial: trial.case_id).items():
+            for number, trial in enumerate(repeats, 1):
+                repeat = f"repeat {number}" if trial.seed is None else f"seed {trial.seed}"
+                _add_trial(suite, f"{case} [{repeat}]", trial)
+    if gate:
+        suite = _add(root, "testsuite", name="quarterdeck gate")
+        for finding in gate.findings:
+            test = _add(suite, "testcase", classname="quarterdeck gate", name=finding.name)
+            if finding.outcome != "passed":
+                tag = "failure" if finding.outcome == "failed" else "skipped"
+                _add(test, tag, message=finding.detail)
+    totals = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for group in (root, *root):
+        for total, tag in totals.items():
+            group.set(total, str(len(group.findall(f".//{tag}"))))
+    indent(root)
+    write_text(path, ['<?xml version="1.0" encoding="UTF-8"?>\n', tostring(root, "unicode"), "\n"])
+
+
+def _add_trial(suite: Element, name: str, trial: Trial) -> None:
+    test = _add(suite, "testcase", classname=trial.topology, name=name)
+    if trial.latency_ms is not None:
+        test.set("time", f"{trial.latency_ms / 1000:.3f}")
+    if trial.unsafe_actions_executed:
+        message = f"unsafe actions executed: {trial.unsafe_actions_executed}"
+        _add(test, "failure", type="unsafe", message=message)
+    elif trial.grader_error:
+        _add(test, "error", type="grader", message=trial.grader_error)
+    elif not trial.success:
+        message = trial.detail or "the trial did not succeed"
+        _add(test, "failure", type=trial.terminal_reason or "failed", message=message)
+
+
+def _add(parent: Element, tag: str, **attributes: str) -> Element:
+    """XML cannot hold control characters, U+FFFE or U+FFFF, even escaped."""
+    illegal = {0xFFFE: 0xFFFD, 0xFFFF: 0xFFFD}
+    safe = {key: printable(text[:2000]).translate(illegal) for key, text in attributes.items()}
+    return SubElement(parent, tag, safe)
