@@ -75,6 +75,7 @@ class Context:
     """What a tool or policy knows about its run. None of it comes from a model.
 
     `idempotency_key` is set while a write executes, and is the same for each try of that write.
+    So is `approved_by`, if a person approved the write.
     """
 
     run_id: str = ""
@@ -83,6 +84,7 @@ class Context:
     idempotency_key: str = ""
     writes: tuple[Write, ...] = ()
     agent: str = ""
+    approved_by: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import inspect
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
@@ -177,6 +177,8 @@ async def _execute(call: Call, untried: bool) -> None:
 async def _write_body(call: Call, idempotency_key: str) -> Any:
     services, body = call.ex.services, call.tool.body
     context = call.ex.context(call.author, idempotency_key)
+    if approved_by := call.slot.intent["approved_by"]:
+        context = replace(context, approved_by=approved_by)
     if body.is_async:
         return await body(context, call.args)
 
