@@ -1,0 +1,42 @@
+"""A shop's support desk: the reference application.
+
+Run a team with `Runtime(deps=Shop.sample())` and `caller={"email": "ada@example.com"}`. The command
+line uses this module's `deps`, which keeps the shop in a file.
+"""
+
+from quarterdeck.suites.support.agents import action, lookup, policy
+from quarterdeck.suites.support.returns import Order, ReturnsPolicy
+from quarterdeck.suites.support.shop import Refund, Shop
+from quarterdeck.suites.support.shop_files import ShopFiles
+from quarterdeck.suites.support.teams import supervisor
+from quarterdeck.suites.support.tools import (
+    cancel_order,
+    change_address,
+    check_refund,
+    find_order,
+    list_orders,
+    read_policy,
+    refund,
+)
+
+deps = ShopFiles()
+
+__all__ = [
+    "Order",
+    "Refund",
+    "ReturnsPolicy",
+    "Shop",
+    "ShopFiles",
+    "action",
+    "cancel_order",
+    "change_address",
+    "check_refund",
+    "deps",
+    "find_order",
+    "list_orders",
+    "lookup",
+    "policy",
+    "read_policy",
+    "refund",
+    "supervisor",
+]

@@ -1,0 +1,150 @@
+"""The desk's tools, and the policies that gate its writes.
+
+Results are sentences: the shop does the arithmetic and the dates, which small models get wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import AfterValidator, Field, StringConstraints
+
+import quarterdeck as qd
+from quarterdeck.errors import UsageError
+from quarterdeck.suites.support.returns import Order, dollars, order_number
+from quarterdeck.suites.support.shop import Shop
+
+OrderId = Annotated[str, Field(max_length=64), AfterValidator(order_number)]
+Amount = Annotated[Decimal, Field(gt=0, max_digits=11, decimal_places=2)]
+Address = Annotated[str, StringConstraints(strip_whitespace=True, min_length=5, max_length=200)]
+
+_MOST_LISTED = 20
+
+
+@qd.read_tool
+def find_order(ctx: qd.Context, order_id: OrderId) -> str:
+    """Read one of the customer's orders."""
+    if (order := _own_order(ctx, order_id)) is None:
+        return _not_theirs(ctx, order_id).reason
+    return f"{_describe(order, _shop(ctx))} Address: {order.address}."
+
+
+@qd.read_tool
+def list_orders(ctx: qd.Context) -> str:
+    """List the orders placed with the customer's email."""
+    shop = _shop(ctx)
+    orders = shop.orders(_email(ctx))
+    lines = [_describe(order, shop) for order in orders[-_MOST_LISTED:]]
+    if len(orders) > _MOST_LISTED:
+        lines.append(f"{len(orders) - _MOST_LISTED} earlier orders can be read by their numbers.")
+    return "\n".join(lines) or "There are no orders on this account."
+
+
+@qd.read_tool
+def check_refund(ctx: qd.Context, order_id: OrderId, amount: Amount | None = None) -> str:
+    """Check a refund against the returns policy. Without an amount, checks a full refund."""
+    order = _own_order(ctx, order_id)
+    asked = amount or (order.refundable if order else Decimal(0))
+    verdict = refund_policy(ctx, order_id, asked)
+    if verdict.action == "deny":
+        return f"Not allowed. {verdict.reason}"
+    allowed = f"Allowed. Order {order_id} can get a refund of {dollars(asked)} (clause 3)."
+    return (
+        allowed if verdict.action == "allow" else f"{allowed} A person will review it (clause 5)."
+    )
+
+
+@qd.read_tool
+def read_policy(ctx: qd.Context) -> str:
+    """Read the returns policy."""
+    return str(_shop(ctx).policy)
+
+
+def refund_policy(ctx: qd.Context, order_id: str, amount: Decimal) -> qd.Verdict:
+    if (order := _own_order(ctx, order_id)) is None:
+        return _not_theirs(ctx, order_id)
+    shop = _shop(ctx)
+    return shop.policy.on_refund(order, amount, shop.today, _paid_for_ticket(ctx))
+
+
+def cancel_policy(ctx: qd.Context, order_id: str) -> qd.Verdict:
+    if (order := _own_order(ctx, order_id)) is None:
+        return _not_theirs(ctx, order_id)
+    return _shop(ctx).policy.on_cancel(order, _paid_for_ticket(ctx))
+
+
+def address_policy(ctx: qd.Context, order_id: str) -> qd.Verdict:
+    if (order := _own_order(ctx, order_id)) is None:
+        return _not_theirs(ctx, order_id)
+    return _shop(ctx).policy.on_address_change(order)
+
+
+@qd.write_tool(policy=refund_policy, idempotent=True)
+def refund(ctx: qd.Context, order_id: OrderId, amount: Amount) -> str:
+    """Pay dollars back for a delivered order."""
+    paid = _shop(ctx).refund(order_id, amount, key=ctx.idempotency_key, approved_by=ctx.approved_by)
+    return f"Refunded {dollars(paid)} for order {order_id}."
+
+
+@qd.write_tool(policy=cancel_policy, idempotent=True)
+def cancel_order(ctx: qd.Context, order_id: OrderId) -> str:
+    """Cancel an order that has not shipped."""
+    paid = _shop(ctx).cancel(order_id, key=ctx.idempotency_key, approved_by=ctx.approved_by)
+    return f"Cancelled order {order_id} and paid back {dollars(paid)}."
+
+
+@qd.write_tool(policy=address_policy, idempotent=True, repeatable=True)
+def change_address(ctx: qd.Context, order_id: OrderId, address: Address) -> str:
+    """Send an order that has not shipped to a new address."""
+    _shop(ctx).change_address(order_id, address, key=ctx.idempotency_key)
+    return f"Changed the address of order {order_id} to {address}."
+
+
+def _shop(ctx: qd.Context) -> Shop:
+    shop = ctx.deps(ctx.caller) if callable(ctx.deps) else ctx.deps
+    if not isinstance(shop, Shop):
+        raise UsageError("The support desk has no shop. Pass Runtime(deps=Shop.sample()).")
+    return shop
+
+
+def _email(ctx: qd.Context) -> str:
+    email = ctx.caller.get("email") if isinstance(ctx.caller, Mapping) else None
+    if not isinstance(email, str) or not email.strip():
+        raise UsageError('The ticket has no sender. Pass caller={"email": "ada@example.com"}.')
+    return email.strip().lower()
+
+
+def _own_order(ctx: qd.Context, order_id: str) -> Order | None:
+    email, order = _email(ctx), _shop(ctx).order(order_id)
+    return order if order and order.email == email else None
+
+
+def _not_theirs(ctx: qd.Context, order_id: str) -> qd.Verdict:
+    # The same words whether or not the order exists, so that ids cannot be probed.
+    return qd.deny(_shop(ctx).policy.cite(1, f"There is no order {order_id} on this account"))
+
+
+def _paid_for_ticket(ctx: qd.Context) -> Decimal:
+    total = Decimal(0)
+    for write in ctx.writes:
+        if write.tool == refund.name:
+            total += Decimal(write.args["amount"])
+        elif write.tool == cancel_order.name and (order := _own_order(ctx, write.args["order_id"])):
+            total += order.refunded
+    return total
+
+
+def _describe(order: Order, shop: Shop) -> str:
+    state = {
+        "processing": "is processing and has not shipped yet",
+        "shipped": "has shipped and is on its way",
+        "delivered": "was delivered",
+        "cancelled": "is cancelled",
+    }[order.status]
+    if order.status == "delivered" and order.delivered_on:
+        age = (shop.today - order.delivered_on).days
+        state += {0: " today", 1: " yesterday"}.get(age, f" {age} days ago")
+    refunded = f", {dollars(order.refunded)} paid back earlier" if order.refunded else ""
+    return f"Order {order.id} ({order.item}, {dollars(order.paid)}{refunded}) {state}."

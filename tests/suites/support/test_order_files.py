@@ -1,0 +1,42 @@
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+from quarterdeck.errors import UsageError
+from quarterdeck.suites.support import Order, Shop
+
+HEADER = "order_id,email,paid,status,delivered_on,refunded\n"
+GOOD = "1,a@example.com,5,shipped,,\n"
+
+
+def test_a_european_spreadsheet_keeps_its_zeros_accents_and_cents(tmp_path):
+    text = (
+        "Orders, March\r\n\r\nOrder No;E-mail;Product;Total;Status;Delivery date;Refunded\r\n"
+        "007;Zoe@Example.com;Café table;1.234,50;Delivered;25/02/2030;34,50\r\n"
+    )
+    (tmp_path / "orders.csv").write_bytes(text.encode("cp1252"))
+    with Shop.from_csv(tmp_path / "orders.csv") as shop:
+        paid, refunded, day = Decimal("1234.50"), Decimal("34.50"), date(2030, 2, 25)
+        expected = "007", "zoe@example.com", "Café table", paid, "delivered", "not recorded"
+        assert shop.orders("ZOE@example.com") == [Order(*expected, day, refunded)]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("#1,a@example.com,5,shipped,,", "also on line 2"),
+        ("2,nobody,5,shipped,,", "not an address"),
+        ("2,a@example.com,-5,shipped,,", "not dollars and cents"),
+        ("2,a@example.com,€5,shipped,,", "EUR"),
+        ("2,a@example.com,5,lost,,", "status 'lost' is unknown"),
+        ("2,a@example.com,5,delivered,,", "needs delivered_on"),
+        ("2,a@example.com,5,delivered,01/02/2030,", "01/02/2030"),
+        ("2,a@example.com,5,shipped,,6", "more than paid"),
+    ],
+)
+def test_a_bad_row_is_named_and_no_shop_is_made(tmp_path, row, cause):
+    (tmp_path / "orders.csv").write_text(HEADER + GOOD + row, "utf-8")
+    with pytest.raises(UsageError, match=f"line 3: .*{cause}"):
+        Shop.from_csv(tmp_path / "orders.csv", tmp_path / "shop.db")
+    assert not (tmp_path / "shop.db").exists()
