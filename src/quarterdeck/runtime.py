@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from quarterdeck.core.codec import Json, encode
@@ -133,9 +134,24 @@ class Runtime:
         *,
         limits: Limits | None = None,
         on_event: Listener | None = None,
+        retry: bool = True,
     ) -> Result:
-        """Go on with a run. `limits` replace those of the run that they set."""
-        return await self._host.resume(await self._order(team, run_id or "", limits, on_event))
+        """Go on with a run. `limits` replace those of the run that they set.
+
+        Without `retry`, a failed, blocked or exhausted run is left as it is: a scheduler must
+        not undo an escalation.
+        """
+        order = await self._order(team, run_id or "", limits, on_event)
+        return await self._host.resume(replace(order, retry=retry))
+
+    async def requeue(self, team: Team, run_id: str, *, limits: Limits | None = None) -> Result:
+        """`resume`, but only store the run as `queued`, for any process to take up."""
+        return await self._host.resume(await self._order(team, run_id or "", limits, None, True))
+
+    async def prepare(self, team: Team) -> None:
+        """Check a team and load its models now, so that a mistake shows before any run does."""
+        await self._open()
+        await self._host.prepare(team)
 
     async def follow_up(
         self,
@@ -160,11 +176,15 @@ class Runtime:
         limits: Limits | None = None,
         origin: str = "",
         follow_up: bool = False,
+        key: str = "",
     ) -> Result:
-        """Store a run, or a follow-up to one, as `queued`. Any process can then `resume` it."""
+        """Store a run, or a follow-up to one, as `queued`. Any process can then `resume` it.
+
+        A follow-up is refused if the run already has one with the same `key`.
+        """
         if follow_up:
             order = await self._order(team, run_id or "", limits, None, queue=True)
-            return await self._host.follow_up(order, input)
+            return await self._host.follow_up(replace(order, key=key), input)
         order = await self._order(team, run_id, limits, None, queue=True)
         return await self._host.start(order, input, caller, _checked_origin(origin))
 

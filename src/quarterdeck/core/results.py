@@ -30,6 +30,11 @@ class Status(StrEnum):
         """Whether resuming has nothing left to do."""
         return self in (Status.COMPLETED, Status.CANCELLED)
 
+    @property
+    def stopped(self) -> bool:
+        """Whether the run ended early, and goes on only if someone chooses to resume it."""
+        return self in (Status.FAILED, Status.BLOCKED, Status.BUDGET_EXHAUSTED)
+
     def __repr__(self) -> str:
         return repr(self.value)
 

@@ -42,6 +42,8 @@ class Order:
     limits: Limits | None = None
     on_event: Listener | None = None
     queue: bool = False
+    retry: bool = True
+    key: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,13 +120,17 @@ class Host:
                 _check_same_shape(record, known)
                 limits = self._limits(record.limits, order.limits)
                 idle = record.status.final or _still_waits(record)
-                if not idle:
+                idle = idle or (record.status.stopped and not order.retry)
+                if not idle and not order.queue:
                     await self._prepare_models(known, limits)
             if idle:
                 await journal.release(_as_it_was(before, record))
                 return await self._settled(journal, record.result(roster.returns_adapter(team)))
             author = Author((record.team,), record.owner, record.writers)
             journal.add("resumed", "", author, {"limits": encode(limits.chosen())})
+            if order.queue:
+                await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
+                return record.result(None, Status.QUEUED)
             return await self._drive(order, journal, limits, before)
 
     async def follow_up(self, order: Order, input: Any) -> Result:
@@ -139,8 +145,10 @@ class Host:
                         f"Run '{order.run_id}' has not finished its last message "
                         f"(it is {before.status}). Resume or cancel it first."
                     )
+                if order.key in record.message_keys:
+                    raise Conflict(f"Run '{order.run_id}' already has a message with this key.")
                 limits = self._limits(record.limits, order.limits)
-                message = _message(known, input, limits)
+                message = _message(known, input, limits) | ({"key": order.key} if order.key else {})
                 if not order.queue:
                     await self._prepare_models(known, limits)
             journal.add("message", "", Author((record.team,), record.owner, known.writers), message)
@@ -148,6 +156,9 @@ class Host:
                 await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
                 return record.result(None, Status.QUEUED)
             return await self._drive(order, journal, limits, before)
+
+    async def prepare(self, team: Team) -> None:
+        await self._prepare_models(self._know(team), self.limits)
 
     async def cancel(self, run_id: str, by: str) -> None:
         info = await self.store.run(run_id)

@@ -54,6 +54,7 @@ class Record:
         self.owner = ""
         self.turn = -1
         self.history: list[Exchange] = []
+        self.message_keys: set[str] = set()
         self.slots: dict[str, Slot] = {}
         self.items: dict[str, Pending] = {}  # the open ones
         self.unsettled: dict[str, Slot] = {}  # writes with an intent and no outcome
@@ -138,6 +139,8 @@ class Record:
         else:
             self.team, self.caller, self.owner = data["team"], data["caller"], data["team"]
         self.turn += 1
+        if "key" in data:
+            self.message_keys.add(data["key"])
         self.writers = tuple(data["writers"])
         self._begin(data)
 
