@@ -1,0 +1,70 @@
+"""The list of commands, and how their errors become exit codes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from quarterdeck.cli import decisions, inspection, report, running
+from quarterdeck.cli.output import progress, say
+from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
+
+app = typer.Typer(
+    name="quarterdeck",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    epilog="Exit codes: 0 done, 1 failed, 2 misuse, 3 paused, 4 stopped.",
+)
+
+# Each module imports what is slow or optional inside its command, so that --help stays quick.
+_COMMANDS = {
+    "Run": [running.run, running.resume, running.cancel],
+    "Decide": [
+        decisions.approvals,
+        decisions.approve,
+        decisions.reject,
+        decisions.resolve,
+        decisions.answer,
+    ],
+    "Inspect": [inspection.runs, inspection.show],
+    "Evaluate": [report.report],
+    "Operate": [],
+}
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"quarterdeck {version('quarterdeck')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run teams of LLM agents safely, and find out which topology to ship."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        app(prog_name="quarterdeck")
+    except QuarterdeckError as error:
+        say(progress, ("Error: ", "bold red"), str(error))
+        sys.exit(2 if isinstance(error, UsageError | NotFound | Conflict) else 1)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -1,0 +1,130 @@
+"""`quarterdeck approvals`, `approve`, `reject`, `resolve` and `answer`."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from quarterdeck.cli.loading import open_runtime
+from quarterdeck.cli.options import (
+    DEFAULT_STORE,
+    ByOption,
+    JsonOption,
+    StoreOption,
+    json_or_text,
+    pairs,
+    person,
+)
+from quarterdeck.cli.output import command, print_json, print_pending, progress, results, say
+from quarterdeck.core.codec import encode, plain
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.results import Pending
+from quarterdeck.runtime import Runtime
+
+ItemArgument = Annotated[str, typer.Argument(metavar="ID", help="From `quarterdeck approvals`.")]
+
+
+def approvals(
+    run_id: Annotated[str | None, typer.Option("--run", help="Only this run's.")] = None,
+    after: Annotated[str | None, typer.Option(help="Start after this item.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 50,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """List what waits for a person: approvals, writes in doubt and questions."""
+
+    async def read() -> Sequence[Pending]:
+        async with open_runtime(store) as runtime:
+            return await runtime.pending(run_id, after=after, limit=limit)
+
+    items = asyncio.run(read())
+    if as_json:
+        print_json([plain(encode(item)) for item in items])
+    elif not items:
+        say(results, "Nothing is waiting.")
+    else:
+        for item in items:
+            print_pending(results, item, store)
+    if len(items) == limit:
+        say(progress, f"There may be more: add --after {items[-1].id}")
+
+
+def approve(
+    item: ItemArgument,
+    args: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Change an argument. Repeatable, or JSON."),
+    ] = None,
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Approve one call, as it is or with changed arguments."""
+    edit = pairs(args, "--args")
+    _decide("Approved", lambda r: r.approve(item, by=person(by), args=edit), store, as_json)
+
+
+def reject(
+    item: ItemArgument,
+    reason: Annotated[str, typer.Option(help="The model is told this.")] = "",
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Refuse one call."""
+    _decide("Rejected", lambda r: r.reject(item, by=person(by), reason=reason), store, as_json)
+
+
+def resolve(
+    item: ItemArgument,
+    happened: Annotated[
+        bool | None,
+        typer.Option("--happened/--not-happened", help="What the receiving system shows."),
+    ] = None,
+    result: Annotated[
+        str | None, typer.Option(help="What the tool would have returned: text or JSON.")
+    ] = None,
+    retry: Annotated[bool, typer.Option(help="Try again, if it did not happen.")] = True,
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Say whether a write in doubt happened."""
+    if happened is None:
+        raise UsageError("Check the receiving system, then pass --happened or --not-happened.")
+    value = None if result is None else json_or_text(result)
+
+    def decide(runtime: Runtime) -> Awaitable[Pending]:
+        return runtime.resolve(item, happened=happened, result=value, retry=retry, by=person(by))
+
+    _decide("Resolved", decide, store, as_json)
+
+
+def answer(
+    item: ItemArgument,
+    text: Annotated[str, typer.Argument(help="The answer.")],
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Answer a question that a run asked."""
+    _decide("Answered", lambda r: r.answer(item, text, by=person(by)), store, as_json)
+
+
+def _decide(
+    done: str, decide: Callable[[Runtime], Awaitable[Pending]], store: str, as_json: bool
+) -> None:
+    async def main() -> Pending:
+        async with open_runtime(store) as runtime:
+            return await decide(runtime)
+
+    item = asyncio.run(main())
+    if as_json:
+        print_json(plain(encode(item)))
+        return
+    say(results, f"{done} {item.id} of run {item.run_id}.")
+    resume = command(store, "resume", "MODULE:TEAM", item.run_id)
+    say(progress, "A server or worker now goes on with it. Without one: ", (resume, "cyan"))

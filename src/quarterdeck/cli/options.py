@@ -1,0 +1,78 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import getpass
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from quarterdeck.core.codec import Json, loads
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.limits import Limits
+
+DEFAULT_STORE = "sqlite:///quarterdeck.db"
+
+TeamArgument = Annotated[
+    str, typer.Argument(metavar="MODULE:TEAM", help="A team, as app:team or path/app.py:team.")
+]
+StoreOption = Annotated[
+    str,
+    typer.Option("--store", envvar="QUARTERDECK_STORE", metavar="URL", help="Where runs are kept."),
+]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        envvar="QUARTERDECK_MODEL",
+        metavar="PROVIDER:NAME",
+        help="The model for agents that have none of their own.",
+    ),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+LimitOption = Annotated[
+    list[str] | None,
+    typer.Option("--limit", metavar="NAME=VALUE", help="A limit, as max_cost=0.5. Repeatable."),
+]
+ByOption = Annotated[
+    str | None, typer.Option("--by", metavar="NAME", help="Who decides. By default, your login.")
+]
+
+
+def person(by: str | None) -> str:
+    try:
+        return by or getpass.getuser()
+    except (KeyError, OSError):
+        raise UsageError("Your login name is not known. Pass --by NAME.") from None
+
+
+def pairs(given: Sequence[str] | None, flag: str) -> dict[str, Json]:
+    """NAME=VALUE options, whose values stay text, and JSON objects, merged in order."""
+    merged: dict[str, Json] = {}
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if text.lstrip().startswith("{"):
+            try:
+                merged |= loads(text)
+            except ValueError as error:
+                raise UsageError(f"{flag} {text!r:.80} is not valid JSON: {error}.") from None
+        elif equals and name.strip():
+            merged[name.strip()] = value
+        else:
+            raise UsageError(f"{flag} takes NAME=VALUE or a JSON object, not {text!r:.80}.")
+    return merged
+
+
+def json_or_text(text: str) -> Json:
+    """A JSON object or array as data, and anything else as the text that it is."""
+    try:
+        return loads(text) if text.lstrip().startswith(("{", "[")) else text
+    except ValueError:
+        return text
+
+
+def limits_from(given: Sequence[str] | None) -> Limits | None:
+    chosen = {name.replace("-", "_"): value for name, value in pairs(given, "--limit").items()}
+    lifted = {name: None for name, value in chosen.items() if str(value).lower() == "none"}
+    return Limits(**(chosen | lifted)) if chosen else None

@@ -1,0 +1,142 @@
+"""Printing. Results go to stdout and progress to stderr, and text is never read as markup."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from quarterdeck.cli.options import DEFAULT_STORE
+from quarterdeck.core.codec import Json, encode, plain, to_text
+from quarterdeck.core.results import Pending, Result, Status, Usage
+from quarterdeck.core.text import one_line, printable
+
+results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+progress = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+Part = str | tuple[str, str]
+"""Text, or text and its style."""
+
+STATUS_STYLES = {
+    Status.COMPLETED: "green",
+    Status.PAUSED: "yellow",
+    Status.QUEUED: "cyan",
+    Status.RUNNING: "cyan",
+}
+
+
+def styled(*parts: Part) -> Text:
+    return Text.assemble(
+        *(printable(p) if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts)
+    )
+
+
+def say(console: Console, *parts: Part) -> None:
+    console.print(styled(*parts))
+
+
+def print_json(data: Json, indent: int | None = 2) -> None:
+    print(json.dumps(data, indent=indent), flush=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Part]], whole: int = 1) -> None:
+    """The first `whole` columns are never wrapped or cut, so that ids can be copied."""
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for number, heading in enumerate(headings):
+        table.add_column(heading, no_wrap=number < whole, overflow="fold")
+    for row in rows:
+        table.add_row(*map(styled, row))
+    width = None if results.is_terminal else 200
+    Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+
+
+def exit_code(status: Status) -> int:
+    return {Status.COMPLETED: 0, Status.FAILED: 1, Status.PAUSED: 3}.get(status, 4)
+
+
+def status_part(status: Status) -> Part:
+    return status.value, f"bold {STATUS_STYLES.get(status, 'red')}"
+
+
+def when(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M")
+
+
+def as_text(value: object) -> str:
+    return to_text(encode(value))
+
+
+def call_text(tool: str | None, args: Mapping[str, object]) -> str:
+    shown = (f"{k}={json.dumps(plain(encode(v)), ensure_ascii=False)}" for k, v in args.items())
+    return f"{tool}({', '.join(shown)})"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def usage_text(usage: Usage) -> str:
+    parts = [
+        count(usage.model_calls, "model call"),
+        count(usage.tool_calls, "tool call"),
+        count(usage.total_tokens, "token") + (" (partly estimated)" if usage.estimated else ""),
+        *([f"${usage.cost:.4f}"] if usage.cost else []),
+        f"{usage.seconds:.1f} s",
+    ]
+    return ", ".join(parts)
+
+
+def command(store: str, *words: str) -> str:
+    """A command line to copy. A Postgres URL may hold a password, so it is not repeated."""
+    if store.startswith("postgres"):
+        return f'quarterdeck {shlex.join(words)} --store "$QUARTERDECK_STORE"'
+    flags = () if store == DEFAULT_STORE else ("--store", store)
+    return f"quarterdeck {shlex.join((*words, *flags))}"
+
+
+def print_pending(console: Console, item: Pending, store: str) -> None:
+    """What waits for a person, and the commands that settle it."""
+    title = {"approval": "Approval", "in_doubt": "Write in doubt", "question": "Question"}
+    say(console, (f"{title[item.kind]} {item.id}", "bold yellow"), f"  run {item.run_id}")
+    details = {
+        "call": item.tool and call_text(item.tool, item.args),
+        "from": " > ".join(item.path),
+        "asks" if item.kind == "question" else "why": item.reason,
+        "supervisor": item.sign_off,
+        "idempotency key": item.idempotency_key,
+        "expires": item.expires_at and when(item.expires_at),
+    }
+    for label, value in details.items():
+        if value:  # on one line, so that a model's text cannot pose as another field
+            say(console, (f"  {label}: ", "dim"), " ".join(str(value).split()))
+    commands = {
+        "approval": [("approve", item.id), ("reject", item.id, "--reason", "WHY")],
+        "in_doubt": [("resolve", item.id, "--happened"), ("resolve", item.id, "--not-happened")],
+        "question": [("answer", item.id, "TEXT")],
+    }
+    for words in commands[item.kind]:
+        say(console, ("  $ ", "dim"), (command(store, *words), "cyan"))
+
+
+def print_outcome(console: Console, result: Result, store: str) -> None:
+    """Everything about a result but its output."""
+    say(
+        console,
+        status_part(result.status),
+        f"  {result.run_id}  ",
+        (usage_text(result.usage), "dim"),
+    )
+    if result.reason and result.status is not Status.PAUSED:
+        say(console, f"  {one_line(result.reason, 2000)}")
+    for write in result.writes:
+        by = f", approved by {write.approved_by}" if write.approved_by else ""
+        say(console, ("  wrote: ", "green"), one_line(call_text(write.tool, write.args), 400), by)
+    for problem in result.problems:
+        say(console, ("  not done: ", "red"), one_line(str(problem), 400))
+    for item in result.pending:
+        print_pending(console, item, store)

@@ -1,0 +1,198 @@
+"""`quarterdeck run`, `resume` and `cancel`."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from quarterdeck.cli.loading import load_team, open_runtime
+from quarterdeck.cli.options import (
+    DEFAULT_STORE,
+    ByOption,
+    JsonOption,
+    LimitOption,
+    ModelOption,
+    StoreOption,
+    TeamArgument,
+    json_or_text,
+    limits_from,
+    pairs,
+    person,
+)
+from quarterdeck.cli.output import (
+    as_text,
+    command,
+    exit_code,
+    print_json,
+    print_outcome,
+    progress,
+    results,
+    say,
+)
+from quarterdeck.cli.timeline import Timeline
+from quarterdeck.core.codec import MAX_SIZE
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.events import Event
+from quarterdeck.core.results import Result, Status
+from quarterdeck.runtime import Runtime
+
+BATCH = "A batch of tickets"
+
+
+def run(
+    target: TeamArgument,
+    text: Annotated[
+        str | None,
+        typer.Argument(metavar="[INPUT]", help="The request: text, a JSON object, or - for stdin."),
+    ] = None,
+    caller: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Whom the run acts for. Repeatable, or JSON."),
+    ] = None,
+    run_id: Annotated[
+        str | None, typer.Option(help="Running the same id again resumes that run.")
+    ] = None,
+    follow_up: Annotated[
+        bool, typer.Option("--follow-up", help="Continue the conversation of --run-id.")
+    ] = False,
+    source: Annotated[
+        Path | None,
+        typer.Option("--from", help="CSV, JSON Lines or a folder of .eml.", rich_help_panel=BATCH),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Write one result a ticket, as .csv or .jsonl.", rich_help_panel=BATCH),
+    ] = None,
+    concurrency: Annotated[
+        int, typer.Option(min=1, help="Tickets at once.", rich_help_panel=BATCH)
+    ] = 4,
+    prefix: Annotated[
+        str, typer.Option(help="A ticket's run id is this and its id.", rich_help_panel=BATCH)
+    ] = "ticket-",
+    encoding: Annotated[
+        str | None, typer.Option(help="The file's, if it is not detected.", rich_help_panel=BATCH)
+    ] = None,
+    limit: LimitOption = None,
+    model: ModelOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a team on one request, or on each ticket of a file."""
+    if (text is None) == (source is None):
+        raise UsageError("Give either the request, in quotes, or --from FILE.")
+    if follow_up and (run_id is None or caller):
+        raise UsageError("--follow-up needs --run-id, and keeps that run's caller.")
+    if source is None and out is not None:
+        raise UsageError("--out goes with --from. For one run, use --json.")
+    if source is not None and run_id is not None:
+        raise UsageError("--from takes each run's id from its ticket. Use --prefix, not --run-id.")
+    who, limits, loaded = pairs(caller, "--caller"), limits_from(limit), load_team(target)
+    runtime, team = loaded.runtime(store, model), loaded.team
+    if source is not None:
+        from quarterdeck.batch import Batch
+        from quarterdeck.cli.batch import run_batch
+
+        batch = Batch(runtime, team, prefix, who, limits, concurrency)
+        raise typer.Exit(run_batch(batch, source, encoding, out, store, as_json))
+    request = json_or_text(_from_stdin() if text == "-" else text or "")
+    if isinstance(request, str) and not request.strip():
+        raise UsageError("The request is empty. Give its text in quotes.")
+
+    async def start(on_event: Callable[[Event], None]) -> Result:
+        if follow_up:
+            return await runtime.follow_up(
+                team, run_id or "", request, limits=limits, on_event=on_event
+            )
+        return await runtime.run(
+            team, request, caller=who or None, run_id=run_id, limits=limits, on_event=on_event
+        )
+
+    _watch(runtime, start, target, model, store, as_json)
+
+
+def resume(
+    target: TeamArgument,
+    run_id: Annotated[str, typer.Argument(help="The run to go on with.")],
+    limit: LimitOption = None,
+    model: ModelOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Go on with a run that paused, stopped or lost its process."""
+    open_runtime(store)
+    limits, loaded = limits_from(limit), load_team(target)
+    runtime = loaded.runtime(store, model)
+
+    def start(on_event: Callable[[Event], None]) -> Awaitable[Result]:
+        return runtime.resume(loaded.team, run_id, limits=limits, on_event=on_event)
+
+    _watch(runtime, start, target, model, store, as_json)
+
+
+def cancel(
+    run_id: Annotated[str, typer.Argument(help="The run to stop.")],
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop a run for good, wherever it is running."""
+
+    async def stop() -> Result:
+        async with open_runtime(store) as runtime:
+            await runtime.cancel(run_id, by=person(by))
+            return await runtime.result(run_id)
+
+    result = asyncio.run(stop())
+    if as_json:
+        print_json(result.to_json())
+    elif result.status is Status.RUNNING:
+        say(results, f"Asked the process that runs {run_id} to stop it.")
+    else:
+        print_outcome(results, result, store)
+
+
+def _watch(
+    runtime: Runtime,
+    start: Callable[[Callable[[Event], None]], Awaitable[Result]],
+    target: str,
+    model: str | None,
+    store: str,
+    as_json: bool,
+) -> NoReturn:
+    timeline, seen = Timeline(progress), set()
+
+    def on_event(event: Event) -> None:
+        seen.add(event.run_id)
+        timeline(event)
+
+    def print_next(run_id: str) -> None:
+        words = ("resume", target, run_id, *(("--model", model) if model else ()))
+        say(progress, "To go on: ", (command(store, *words), "cyan"))
+
+    async def main() -> Result:
+        async with runtime:
+            return await start(on_event)
+
+    try:
+        result = asyncio.run(main())
+    except BaseException:
+        for run_id in seen:
+            print_next(run_id)
+        raise
+    print_outcome(progress, result, store)
+    if not result.status.final:
+        print_next(result.run_id)
+    if as_json:
+        print_json(result.to_json())
+    elif result.status is Status.COMPLETED:
+        say(results, as_text(result.output))
+    raise typer.Exit(exit_code(result.status))
+
+
+def _from_stdin() -> str:
+    return sys.stdin.buffer.read(4 * MAX_SIZE + 1).decode("utf-8-sig", "replace")

@@ -1,0 +1,170 @@
+"""Tickets from a helpdesk's export: a table, or a folder of e-mails."""
+
+from __future__ import annotations
+
+import email
+import email.policy
+import html.parser
+import re
+from dataclasses import dataclass
+from email.message import EmailMessage
+from email.utils import getaddresses
+from pathlib import Path
+
+from quarterdeck.core.codec import fingerprint
+from quarterdeck.files.rows import Row
+from quarterdeck.files.table import read_table
+from quarterdeck.files.text import BadFile
+
+_MAX_MAIL_BYTES = 64 * 1024 * 1024
+_ALIASES = {
+    "id": ("ticket_id", "ticket_number", "ticket_no", "case_id", "case_number", "conversation_id"),
+    "text": ("body", "description", "message", "ticket_description", "content", "input", "ticket"),
+    "subject": ("ticket_subject", "title", "summary"),
+    "email": ("requester_email", "customer_email", "contact_email", "email_address", "from"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """`id` is the export's own, or else a hash of the sender and the text."""
+
+    id: str
+    text: str
+    email: str | None
+    where: str
+
+
+def read_tickets(path: Path, encoding: str | None = None) -> list[Ticket | BadFile]:
+    """Each ticket, or what is wrong with it, in the order of the export."""
+    found: list[Ticket | BadFile] = []
+    if path.is_dir() or path.suffix.lower() == ".eml":
+        for file in _mail_files(path) if path.is_dir() else [path]:
+            try:
+                found.append(_from_mail(file))
+            except BadFile as problem:
+                found.append(problem)
+    else:
+        optional = ("id", "subject", "email")
+        table = read_table(
+            path, required=("text",), optional=optional, aliases=_ALIASES, encoding=encoding
+        )
+        by_line = [(row.line, _from_row(row)) for row in table.rows]
+        problems = [(problem.line or 0, problem) for problem in table.problems]
+        found = [item for _, item in sorted([*by_line, *problems], key=lambda pair: pair[0])]
+    first: dict[str, Ticket] = {}
+    for number, item in enumerate(found):
+        if isinstance(item, Ticket) and (other := first.setdefault(item.id, item)) is not item:
+            why = f"repeats the ticket {item.id!r:.80} of {other.where}. Remove one of the two."
+            found[number] = BadFile(why, item.where)
+    return found
+
+
+def _from_row(row: Row) -> Ticket:
+    sender = _address(row.text("email"))
+    return _ticket(row.text("id"), row.text("subject"), row.text("text"), sender, row.where)
+
+
+def _ticket(given_id: str, subject: str, body: str, sender: str | None, where: str) -> Ticket:
+    text = "\n\n".join(part for part in (subject.strip(), body.strip()) if part)
+    text = re.sub(r"\r\n?", "\n", text)
+    return Ticket(given_id or fingerprint([sender, text])[:16], text, sender, where)
+
+
+def _address(text: str) -> str | None:
+    """The one address in `a@b` or `Name <a@b>`. With none or several, no one is identified."""
+    addresses = [address for _, address in getaddresses([text]) if "@" in address]
+    return addresses[0].lower() if len(addresses) == 1 else None
+
+
+def _mail_files(folder: Path) -> list[Path]:
+    files = sorted(
+        file
+        for file in folder.rglob("*")
+        if file.suffix.lower() == ".eml" and file.is_file() and not file.name.startswith(".")
+    )
+    if not files:
+        raise BadFile("has no .eml files. Give a folder of them, or a table.", str(folder))
+    return files
+
+
+def _from_mail(file: Path) -> Ticket:
+    try:
+        if file.stat().st_size > _MAX_MAIL_BYTES:
+            raise BadFile("is over 64 MiB. Remove its attachments.", str(file))
+        raw = file.read_bytes()
+        if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raw = raw.decode("utf-16").encode()
+        mail = email.message_from_bytes(
+            raw.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default
+        )
+        if "from" not in mail and "subject" not in mail:
+            raise BadFile(
+                "is not an e-mail: it has no From or Subject. Export it again.", str(file)
+            )
+        senders = [
+            each.addr_spec for header in mail.get_all("from", []) for each in header.addresses
+        ]
+        sender = _address(senders[0]) if len(senders) == 1 else None
+        message_id = str(mail.get("message-id", "")).strip("<> \t")
+        subject, body = str(mail.get("subject", "")), _body(mail)
+    except BadFile:
+        raise
+    except Exception as error:  # the mail parser raises many kinds on malformed headers
+        raise BadFile(f"cannot be read ({error}). Export it again.", str(file)) from error
+    if not (subject + body).strip():
+        raise BadFile("has no subject and no text. Remove it.", str(file))
+    return _ticket(message_id if len(message_id) < 120 else "", subject, body, sender, str(file))
+
+
+def _body(mail: EmailMessage) -> str:
+    for kind in ("plain", "html"):
+        part = mail.get_body((kind,))
+        data = part.get_payload(decode=True) if part is not None else None
+        if part is not None and isinstance(data, bytes) and data.strip():
+            text = _decoded(data, part.get_content_charset())
+            return _visible_text(text) if kind == "html" else text
+    return ""
+
+
+def _decoded(data: bytes, declared: str | None) -> str:
+    # Mail that says Latin-1 is in practice Windows-1252, and much mail says nothing or is wrong.
+    for charset in ("cp1252" if declared == "iso-8859-1" else declared, "utf-8"):
+        try:
+            return data.decode(charset or "utf-8")
+        except (UnicodeError, LookupError):
+            continue
+    return data.decode("cp1252", "replace")
+
+
+def _visible_text(markup: str) -> str:
+    parser = _TextOfHtml()
+    parser.feed(markup)
+    parser.close()
+    lines = (" ".join(line.split()) for line in "".join(parser.parts).splitlines())
+    return "\n".join(line for line in lines if line)
+
+
+class _TextOfHtml(html.parser.HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.parts: list[str] = []
+        self._inside_hidden = False
+
+    def handle_starttag(self, tag: str, attrs: object) -> None:
+        self._inside_hidden = tag in ("script", "style", "title")
+        self._break_at(tag)
+
+    def handle_endtag(self, tag: str) -> None:
+        self._inside_hidden = False
+        self._break_at(tag)
+
+    def handle_data(self, data: str) -> None:
+        if not self._inside_hidden:
+            self.parts.append(re.sub(r"\s+", " ", data))
+
+    def _break_at(self, tag: str) -> None:
+        if tag in ("br", "p", "div", "li", "tr", "blockquote", "h1", "h2", "h3"):
+            self.parts.append("\n")
+        elif tag in ("td", "th"):
+            self.parts.append(" ")
