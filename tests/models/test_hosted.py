@@ -239,3 +239,8 @@ async def test_a_closed_model_drops_its_connections_and_can_be_used_again(server
     await model.aclose()
     assert _all_closed(server)
     assert (await model.complete(ask())).text == "ok"
+
+
+async def test_a_model_that_is_dropped_closes_its_connections(server, provider):
+    await server.model(provider).complete(ask())
+    assert await asyncio.to_thread(_all_closed, server)

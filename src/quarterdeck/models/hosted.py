@@ -73,7 +73,7 @@ class Hosted(ABC):
 
     async def aclose(self) -> None:
         """Close this event loop's connections. A later call opens new ones."""
-        if held := self._clients.get(asyncio.get_running_loop()):
+        if held := self._clients.pop(asyncio.get_running_loop(), None):
             await held[1].aclose()
 
     async def complete(self, request: Request) -> Reply:
@@ -203,22 +203,21 @@ class Hosted(ABC):
         """This event loop's client: a connection cannot be used from another loop."""
         loop = asyncio.get_running_loop()
         held = self._clients.get(loop)
-        if held is None:
+        if held is None or held[0].is_closed():
             for other in list(self._clients):
                 if other.is_closed():
                     self._clients.pop(other, None)
-            lifetime = self._lifetime(loop)
+            lifetime = _lifetime(self._connect())
             held = self._clients[loop] = await anext(lifetime), lifetime
         return held[0]
 
-    async def _lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[Any, None]:
-        # A loop closes its async generators as it shuts down, and so closes the client in time.
-        client = self._connect()
-        try:
-            yield client
-        finally:
-            self._clients.pop(loop, None)
-            await client.close()
+
+async def _lifetime(client: Any) -> AsyncGenerator[Any, None]:
+    """A loop closes an async generator when it is dropped or at shutdown, and so this client."""
+    try:
+        yield client
+    finally:
+        await client.close()
 
 
 def instructions_of(request: Request, *notes: str) -> str:
