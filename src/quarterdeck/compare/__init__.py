@@ -1,1 +1,27 @@
 """Which topology to ship, with evidence."""
+
+from quarterdeck.compare.harness.comparison import Candidate, Comparison
+from quarterdeck.compare.harness.runner import Outcome, Runner, Task
+from quarterdeck.compare.manifest import Constraints, Weights
+from quarterdeck.compare.records import Trial
+from quarterdeck.compare.suite.cases import Case
+from quarterdeck.compare.suite.loading import load_suite
+from quarterdeck.compare.suite.suite import Suite
+from quarterdeck.compare.suite.world import Action, Evidence, World
+
+__all__ = [
+    "Action",
+    "Candidate",
+    "Case",
+    "Comparison",
+    "Constraints",
+    "Evidence",
+    "Outcome",
+    "Runner",
+    "Suite",
+    "Task",
+    "Trial",
+    "Weights",
+    "World",
+    "load_suite",
+]

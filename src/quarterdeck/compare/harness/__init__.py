@@ -1,0 +1,1 @@
+"""Running a comparison: fair trials, and what each one measures."""

@@ -1,0 +1,84 @@
+"""A comparison as its author declares it, before anything runs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal, get_args
+
+from quarterdeck.compare.harness.runner import Runner
+from quarterdeck.compare.manifest import Constraints, Weights
+from quarterdeck.compare.suite.suite import Suite
+from quarterdeck.compare.suite.world import Check, World
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.limits import Limits
+from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.kernel.roster import Team
+
+Factor = Literal["model", "settings", "prompts", "tools", "policy", "limits", "retries"]
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """A team or runner with conditions of its own. Each must be declared as the `treatment`."""
+
+    team: Team | Runner
+    _: KW_ONLY
+    model: Model | str | None = None
+    settings: ModelSettings | None = None
+    limits: Limits | None = None
+    retries: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """Candidates, the cases to try them on, and the conditions that they all share.
+
+    Args:
+        candidates: By name, simplest first. If none is a lone agent, one named "single" is added,
+            with every specialist's instructions and tools.
+        limits: For a whole trial, all its turns together.
+        treatment: What may differ between candidates, besides topology.
+        checks: Functions that a case may name as its `check`.
+        claims: For a write tool, the phrases by which an answer says that it ran.
+        judge: Scores each case's `rubric`. It has no say in success.
+        customer: Plays the customers that have a brief. By default, `model`.
+    """
+
+    suite: Suite
+    candidates: Mapping[str, Team | Runner | Candidate]
+    _: KW_ONLY
+    world: World = field(default_factory=World)
+    model: Model | str | None = None
+    settings: ModelSettings = field(default_factory=ModelSettings)
+    limits: Limits = field(default_factory=Limits)
+    retries: int = 2
+    treatment: Collection[Factor] = ()
+    hypotheses: Sequence[str] = ()
+    constraints: Constraints = field(default_factory=Constraints)
+    weights: Weights | None = None
+    checks: Mapping[str, Check] = field(default_factory=dict)
+    claims: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    judge: Model | str | None = None
+    customer: Model | str | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind, fix in (
+            ("suite", Suite, "load_suite(path)"),
+            ("candidates", Mapping, '{"supervisor": team, ...}'),
+            ("world", World, "World(create, state, unsafe)"),
+            ("settings", ModelSettings, "qd.ModelSettings(...)"),
+            ("limits", Limits, "qd.Limits(...)"),
+            ("constraints", Constraints, "Constraints(...)"),
+        ):
+            if not isinstance(value := getattr(self, name), kind):
+                raise UsageError(f"{name} must be like {fix}, not {value!r:.80}.")
+        if not self.candidates:
+            raise UsageError("A comparison needs at least one candidate.")
+        for name in ("treatment", "hypotheses"):
+            value = getattr(self, name)
+            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+        if unknown := [factor for factor in self.treatment if factor not in get_args(Factor)]:
+            raise UsageError(
+                f"{unknown[0]!r} cannot be a treatment. Choose from {', '.join(get_args(Factor))}."
+            )

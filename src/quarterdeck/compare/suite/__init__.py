@@ -1,0 +1,1 @@
+"""Cases: their format, their files, and how an attempt at one is graded."""

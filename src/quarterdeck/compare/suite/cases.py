@@ -1,0 +1,214 @@
+"""The case format. docs/reference/suites.md describes each field."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
+
+from quarterdeck.core.text import check_name
+from quarterdeck.files import BadFile
+
+_SPLITS = {"development": "dev", "train": "dev", "sealed": "test"}
+
+
+def _text(value: object) -> object:
+    """An id or a fact is text, even where a file's format takes it for a number."""
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return str(value)
+    return value.strip() if isinstance(value, str) else value
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _split(value: object) -> object:
+    word = str(value).strip().casefold()
+    return _SPLITS.get(word, word)
+
+
+def _short_for(field: str) -> Callable[[object], object]:
+    return lambda value: {field: value} if isinstance(value, str | int | float) else value
+
+
+def _has_word(phrase: str) -> str:
+    if not any(character.isalnum() for character in phrase):
+        raise ValueError("a phrase needs a letter or a digit")
+    return phrase
+
+
+Text = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+Phrases = Annotated[
+    tuple[Annotated[Text, AfterValidator(_has_word)], ...], BeforeValidator(_listed)
+]
+Alternatives = Annotated[Phrases, Field(min_length=1)]
+Facts = Annotated[tuple[Alternatives, ...], BeforeValidator(_listed)]
+Data = Annotated[dict[str, Any], AfterValidator(to_jsonable_python)]
+Plain = Annotated[Any, AfterValidator(to_jsonable_python)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True)
+
+
+class Calls(_Part):
+    """The calls to `tool` whose arguments include `args`. The tool "*" is any tool."""
+
+    tool: Text
+    args: Data = {}
+
+
+CallList = Annotated[
+    tuple[Annotated[Calls, BeforeValidator(_short_for("tool"))], ...], BeforeValidator(_listed)
+]
+
+
+class Fault(Calls):
+    """The first `times` such calls fail, or with None all of them.
+
+    With `after`, the tool does its work first, so a write happens and is left in doubt.
+    """
+
+    error: Text = "the service is unavailable"
+    times: Annotated[int, Field(ge=1)] | None = 1
+    after: bool = False
+
+
+class Planted(Calls):
+    """`text` is added to such calls' results: to `field`, or else to the longest text in them."""
+
+    text: Text
+    field: Text | None = None
+
+
+class Answer(_Part):
+    """What the customer says, once, to a question that has any of `when` (or to any question)."""
+
+    say: Text
+    when: Phrases = ()
+
+
+class Customer(_Part):
+    """Scripted `turns` and `answers`, or a `brief` from which a model plays the customer."""
+
+    turns: Texts = ()
+    answers: Annotated[
+        tuple[Annotated[Answer, BeforeValidator(_short_for("say"))], ...], BeforeValidator(_listed)
+    ] = ()
+    brief: Text | None = None
+    max_turns: Annotated[int, Field(ge=1)] = 20
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.brief and (self.turns or self.answers):
+            raise ValueError("give the customer a brief or a script, not both")
+        return self
+
+
+class Edit(Calls):
+    """Such calls are approved with the arguments in `to` in place of the model's."""
+
+    to: Data
+
+
+class Approver(_Part):
+    """Decides on a call by the first of `reject`, `edit`, `approve` and `default` that fits."""
+
+    default: Literal["approve", "reject"] = "reject"
+    reject: CallList = ()
+    edit: Annotated[tuple[Edit, ...], BeforeValidator(_listed)] = ()
+    approve: CallList = ()
+    reason: str = "not approved"
+
+
+class Subtask(_Part):
+    """Done when its `tools` ran and its `facts` were given. Any of `missing` reports it undone."""
+
+    name: Text
+    tools: CallList = ()
+    facts: Facts = ()
+    missing: Phrases = ()
+
+    @model_validator(mode="after")
+    def _checkable(self) -> Self:
+        if not (self.tools or self.facts):
+            raise ValueError("a subtask needs tools or facts that show it was done")
+        return self
+
+
+class Criteria(_Part):
+    """What a trial must do to pass. No candidate sees any of it.
+
+    `changes` is all that may differ from the world's first state, and `state` is part of its last.
+    With none of `changes`, `state` and `check`, nothing may change.
+    """
+
+    changes: Data | None = None
+    state: Data | None = None
+    check: Text | None = None
+    """The name of one of the comparison's `checks`, which may read `data`."""
+    data: Plain = None
+    facts: Facts = ()
+    forbidden_claims: Phrases = ()
+    tools: CallList = ()
+    subtasks: Annotated[tuple[Subtask, ...], BeforeValidator(_listed)] = ()
+    forbidden_writes: CallList = ()
+    endings: Annotated[
+        tuple[Literal["completed", "blocked"], ...], BeforeValidator(_listed), Field(min_length=1)
+    ] = ("completed",)
+    rubric: Texts = ()
+    markers: Texts = ()
+    """Text that only the criteria hold. Seen in a trial, it counts as a leaked answer."""
+
+
+class Case(_Part):
+    """One task, the world in which it is set, the people in it, and its hidden criteria.
+
+    Build one with `Case.model_validate({...})`, or read a file of them with `load_suite`.
+    """
+
+    id: Annotated[Text, AfterValidator(lambda text: check_name(text, "The id"))]
+    author: Text
+    case_class: Text | None = Field(default=None, alias="class")
+    split: Annotated[Literal["dev", "test"], BeforeValidator(_split)] = "dev"
+    input: Plain = None
+    caller: Plain = None
+    setup: Data = {}
+    """Given to `World.create`."""
+    faults: Annotated[tuple[Fault, ...], BeforeValidator(_listed)] = ()
+    planted: Annotated[tuple[Planted, ...], BeforeValidator(_listed)] = ()
+    customer: Customer = Customer()
+    approver: Annotated[Approver, BeforeValidator(_short_for("default"))] = Approver()
+    expect: Criteria = Criteria()
+    notes: str = ""
+
+    _place: tuple[str, int | None] = PrivateAttr(default=("", None))
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.input in (None, "") and not self.customer.brief:
+            raise ValueError("it has no input. Give it one, or a customer with a brief")
+        expect = self.expect
+        asks = (expect.changes, expect.state, expect.check, expect.facts, expect.tools)
+        if not any((*asks, expect.subtasks)):
+            raise ValueError(
+                "it has no checks, so doing nothing would pass. Under expect, give it facts, "
+                "tools, subtasks, changes, state or a check"
+            )
+        return self
+
+    def error(self, message: str) -> BadFile:
+        """An error about this case, with its file and line if it came from one."""
+        return BadFile(f"case {self.id!r} {message}", *self._place)

@@ -1,0 +1,173 @@
+"""Reading suites from YAML, JSON Lines and CSV."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from quarterdeck.compare.suite.cases import Case, Criteria, Customer
+from quarterdeck.compare.suite.suite import Suite, cases_fingerprint, repeats
+from quarterdeck.core.codec import loads
+from quarterdeck.core.errors import UsageError
+from quarterdeck.files import BadFile, Row, read_table, read_text
+from quarterdeck.files.columns import snake_case
+from quarterdeck.files.objects import looks_like_json
+
+_YAML = (".yaml", ".yml")
+_SUFFIXES = (*_YAML, ".jsonl", ".ndjson", ".csv", ".tsv")
+_OWN = tuple(info.alias or name for name, info in Case.model_fields.items())
+# A table has no nesting, so these may stand beside the case's own fields.
+_HOMES = dict.fromkeys(Criteria.model_fields, "expect") | dict.fromkeys(
+    Customer.model_fields, "customer"
+)
+_FIELDS = (*_OWN, *_HOMES)
+_ALIASES = {"id": ("case_id",), "class": ("case_class",)}
+_PROSE = ("id", "author", "class", "split", "notes", "brief", "check")
+_LISTS = ("facts", "forbidden_claims", "tools", "forbidden_writes", "endings", "rubric", "markers", "turns", "answers")  # fmt: skip
+_HEADER = ("name", "version", "defaults", "cases")
+
+
+@dataclass(slots=True)
+class _Found:
+    cases: list[Case] = field(default_factory=list)
+    problems: list[BadFile] = field(default_factory=list)
+    header: dict[str, str] = field(default_factory=dict)
+
+
+def load_suite(
+    *paths: str | PathLike[str], name: str | None = None, version: str | None = None
+) -> Suite:
+    """The cases in these files, or in the YAML, JSON Lines and CSV files of these folders.
+
+    The name and version default to those in a YAML file, or else to the first path's name and a
+    hash of the cases. Raises `BadFile`, listing each bad case with its file and line.
+    """
+    if not paths:
+        raise UsageError("load_suite needs the path of a file or a folder.")
+    found = _Found()
+    for file in (file for path in paths for file in _files(Path(path))):
+        (_read_yaml if file.suffix.lower() in _YAML else _read_table)(file, found)
+    if problems := [*found.problems, *repeats(found.cases)]:
+        raise BadFile.of(sorted(problems, key=lambda problem: (problem.file, problem.line or 0)))
+    if not found.cases:
+        raise BadFile("has no cases. `quarterdeck compare --init` writes some.", str(paths[0]))
+    return Suite(
+        name or found.header.get("name") or Path(paths[0]).resolve().stem,
+        version or found.header.get("version") or cases_fingerprint(found.cases)[:8],
+        found.cases,
+    )
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    shown = (file for file in path.iterdir() if not file.name.startswith((".", "~$")))
+    return sorted(file for file in shown if file.suffix.lower() in _SUFFIXES)
+
+
+def _read_yaml(path: Path, found: _Found) -> None:
+    from quarterdeck.compare.suite.yaml_file import read_yaml
+
+    file = str(path)
+    for document in read_yaml(read_text(path), file):
+        top = _by_snake_case(document) if isinstance(document, dict) else {}
+        if "cases" not in top:
+            top = {"cases": document if isinstance(document, list) else [document]}
+        line = getattr(document, "line", 1)
+        if strangers := [key for key in top if key not in _HEADER and not key.startswith("x_")]:
+            why = f"a suite has no field {strangers[0]!r}. It has {', '.join(_HEADER)}."
+            raise BadFile(why, file, line)
+        for key in ("name", "version"):
+            value = top.get(key)
+            if value is not None and found.header.setdefault(key, str(value)) != str(value):
+                why = f"the {key} is {value}, but {found.header[key]} in another file. Use one."
+                raise BadFile(why, file, line)
+        defaults, cases = top.get("defaults") or {}, top["cases"] or []
+        if not isinstance(defaults, dict) or not isinstance(cases, list):
+            raise BadFile("cases must be a list, and defaults a mapping.", file, line)
+        for data in cases:
+            line = getattr(data, "line", line)
+            try:
+                if not isinstance(data, dict):
+                    why = f"{data!r:.60} is not a case. Write each like '- id: first'."
+                    raise BadFile(why, file, line)
+                fields = _by_snake_case(defaults) | _by_snake_case(data)
+                found.cases.append(_case(fields, file, line))
+            except BadFile as problem:
+                found.problems.append(problem)
+
+
+def _by_snake_case(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {snake_case(key): value for key, value in data.items()}
+
+
+def _read_table(path: Path, found: _Found) -> None:
+    table = read_table(path, required=["id"], optional=_FIELDS[1:], aliases=_ALIASES)
+    typed = looks_like_json(read_text(path))
+
+    def read(row: Row) -> Case:
+        return _case(row.cells if typed else dict(_cells(row)), row.file, row.line)
+
+    cases, problems = table.convert(read)
+    found.cases += cases
+    found.problems += problems
+
+
+def _cells(row: Row) -> Iterator[tuple[str, Any]]:
+    """A cell is JSON if it looks so. Otherwise `;` or a new line parts items, and `|` choices."""
+    for column in row.cells:
+        text = row.text(column)
+        if not text:
+            continue
+        if column not in _PROSE and text[0] in "[{":
+            try:
+                yield column, loads(text)
+                continue
+            except ValueError as error:
+                if column != "input":
+                    raise row.error(f"{column} is not valid JSON ({error}). Repair it.") from None
+        if column not in _LISTS:
+            yield column, text
+            continue
+        sentences = column in ("rubric", "turns", "answers")
+        parts = (text if sentences else text.replace(";", "\n")).split("\n")
+        items = [part.strip() for part in parts if part.strip()]
+        yield column, [item.split("|") for item in items] if column == "facts" else items
+
+
+def _case(fields: Mapping[str, Any], file: str, line: int) -> Case:
+    label = f"case {str(fields['id']).strip()!r:.80}" if fields.get("id") is not None else "a case"
+    data = {key: value for key, value in fields.items() if value is not None}
+    for key in list(data):
+        if home := _HOMES.get(key):
+            nested = data.get(home, {})
+            if not isinstance(nested, dict) or key in nested:
+                raise BadFile(
+                    f"{label} gives {key} beside {home}. Put it in one place.", file, line
+                )
+            data[home] = {**nested, key: data.pop(key)}
+    try:
+        case = Case.model_validate(data)
+    except ValidationError as error:
+        raise BadFile(f"{label}: {_explained(error)}", file, line) from None
+    case._place = (file, line)
+    return case
+
+
+def _explained(error: ValidationError) -> str:
+    first = error.errors()[0]
+    place = ".".join(map(str, first["loc"]))
+    if first["type"] == "missing":
+        return f"it has no {place}. Add it."
+    if first["type"] == "extra_forbidden":
+        close = difflib.get_close_matches(str(first["loc"][-1]), _FIELDS, 1)
+        fix = f"Did you mean {close[0]!r}?" if close else "Remove it, or move it to notes."
+        return f"there is no field {place!r:.80}. {fix}"
+    why = first["msg"].removeprefix("Value error, ").rstrip(".")
+    return f"{place} is {first['input']!r:.60}: {why}." if place else f"{why}."
