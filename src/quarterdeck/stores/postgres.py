@@ -1,0 +1,290 @@
+"""A store in Postgres, shared by any number of machines.
+
+Whatever gives or ends ownership, and whatever is `durable`, waits for the disk. Other appends do
+not, so a database crash can lose the last few. The holder keeps those until its next synced commit,
+and every append says how many came before it. If the database has fewer, the holder sends the rest
+again. If it has more, an answer was lost on the way, and nothing is added twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from quarterdeck.core.codec import dumps
+from quarterdeck.core.errors import StoreError, UsageError
+from quarterdeck.core.events import Entry, Event
+from quarterdeck.core.results import Pending
+from quarterdeck.core.store import (
+    Appended,
+    Closing,
+    Lease,
+    RunInfo,
+    RunQuery,
+    already_decided,
+    busy,
+    lease_lost,
+    no_item,
+    no_run,
+)
+from quarterdeck.core.text import printable
+from quarterdeck.stores import postgres_sql as sql
+from quarterdeck.stores.postgres_database import Database
+from quarterdeck.stores.rows import (
+    COLUMNS,
+    ItemRow,
+    cost_text,
+    read_item,
+    read_run,
+    removed,
+    run_values,
+    tombstone,
+)
+
+_MAX_INT = 2**31 - 1
+
+
+@dataclass(slots=True)
+class _Written:
+    """What was appended under one lease. It is `unsure` once an append has gone unanswered."""
+
+    synced: int = 0
+    unsynced: list[Entry] = field(default_factory=list)
+    unsure: bool = False
+
+
+class PostgresStore:
+    """Keeps its tables in the schema `quarterdeck`, which it creates.
+
+    Args:
+        connections: The most that this process opens.
+        patience: Seconds for which an outage is waited out, before it is a `StoreError`.
+    """
+
+    def __init__(self, url: str, *, connections: int = 10, patience: float = 20.0) -> None:
+        if connections < 1 or not patience >= 0:
+            raise UsageError(
+                f"connections must be 1 or more and patience 0 or more, not {connections} "
+                f"and {patience}."
+            )
+        self._db = Database(url, sql.MIGRATIONS, connections, patience)
+        self._written: dict[Lease, _Written] = {}
+
+    async def open(self) -> None:
+        await self._db.open()
+
+    async def close(self) -> None:
+        self._db.close()
+
+    async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
+        if not await self._insert(run, [first], [], seconds if run.holder else None):
+            return None
+        lease = Lease(run.run_id, 1)
+        if run.holder:
+            self._written[lease] = _Written()
+        return lease
+
+    async def acquire(
+        self, run_id: str, holder: str, seconds: float, evict: str | None = None
+    ) -> tuple[Lease, RunInfo]:
+        values = {"run_id": printable(run_id), "holder": holder, "seconds": seconds, "evict": evict}
+        for _, token, seconds_left, *before in await self._db.rows(sql.ACQUIRE, values):
+            if token is None:
+                raise busy(run_id, seconds_left)
+            self._written[Lease(run_id, token)] = _Written()
+            return Lease(run_id, token), read_run(before)
+        raise no_run(run_id)
+
+    async def renew(self, leases: Sequence[Lease], seconds: float) -> Sequence[Lease]:
+        held = {"run_ids": [run_id for run_id, _ in leases], "tokens": [t for _, t in leases]}
+        kept = {row[:2] for row in await self._db.rows(sql.RENEW, {**held, "seconds": seconds})}
+        return [lease for lease in leases if lease not in kept]
+
+    async def cancel_requests(self, holder: str) -> Sequence[str]:
+        query = "SELECT run_id FROM quarterdeck.runs WHERE cancel_requested AND holder = %(holder)s"
+        return [run_id for (run_id,) in await self._db.rows(query, {"holder": holder})]
+
+    async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
+        return await self._write(sql.APPEND, lease, entries, {"durable": durable})
+
+    def append_now(self, lease: Lease, entries: Sequence[Entry]) -> None:
+        return None
+
+    async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
+        items = [
+            ItemRow.of(item, "withdrawn" if item.id in closing.withdrawn else "open")
+            for item in closing.opened
+        ]
+        values = {
+            "durable": True,
+            "status": closing.status.value,
+            "final": closing.status.final,
+            "reason": closing.reason,
+            "tokens": closing.tokens,
+            "cost": cost_text(closing.cost),
+            "wake_at": closing.wake_at,
+            "items": dumps(items),
+            "withdrawn": list(closing.withdrawn),
+        }
+        try:
+            return await self._write(sql.RELEASE, lease, entries, values)
+        finally:
+            self._written.pop(lease, None)
+
+    async def annotate(self, run_id: str, entry: Entry) -> None:
+        await self._annotate(run_id, entry, cancel=False)
+
+    async def decide(self, item_id: str, entry: Entry) -> None:
+        values = {"item_id": printable(item_id), **_entries([entry])}
+        [(decided, repeated, _)] = await self._db.rows(sql.DECIDE, values)
+        if decided:
+            return
+        for state, ours in await self._db.rows(sql.WHY_UNDECIDED, {**values, "repeated": repeated}):
+            if ours:
+                return
+            raise already_decided(item_id, state)
+        raise no_item(item_id)
+
+    async def request_cancel(self, run_id: str, entry: Entry) -> None:
+        await self._annotate(run_id, entry, cancel=True)
+
+    async def run(self, run_id: str) -> RunInfo:
+        query = f"SELECT {COLUMNS} FROM quarterdeck.runs WHERE run_id = %(run_id)s"
+        for row in await self._db.rows(query, {"run_id": printable(run_id)}):
+            return read_run(row)
+        raise no_run(run_id)
+
+    async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
+        where, values = _where(
+            team=("team = %(team)s", query.team),
+            status=("status = %(status)s", query.status),
+            origin=("origin = %(origin)s" + " AND origin != ''" * bool(query.origin), query.origin),
+            search=("strpos(folded, %(search)s) > 0", query.search and query.search.casefold()),
+            after=("id < (SELECT id FROM quarterdeck.runs WHERE run_id = %(after)s)", query.after),
+        )
+        rows = await self._db.rows(
+            f"SELECT {COLUMNS} FROM quarterdeck.runs WHERE {where} ORDER BY id DESC LIMIT %(n)s",
+            {**values, "n": min(query.limit, _MAX_INT)},
+        )
+        return [read_run(row) for row in rows]
+
+    async def due(self, team: str, limit: int) -> Sequence[str]:
+        mine = "SELECT run_id FROM quarterdeck.runs WHERE team = %(team)s"
+        rows = await self._db.rows(
+            f"({mine} AND status = 'running' AND lease_until <= {sql.NOW}) UNION ALL"
+            f" ({mine} AND holder IS NULL AND wake_at <= {sql.NOW} ORDER BY wake_at) LIMIT %(n)s",
+            {"team": team, "n": limit},
+        )
+        return [run_id for (run_id,) in rows]
+
+    async def recent_spend(self, team: str, limit: int) -> Sequence[tuple[int, Decimal | None]]:
+        rows = await self._db.rows(
+            "SELECT tokens, cost FROM quarterdeck.runs"
+            " WHERE status = 'completed' AND team = %(team)s ORDER BY id DESC LIMIT %(n)s",
+            {"team": team, "n": limit},
+        )
+        return [(tokens, cost and Decimal(cost)) for tokens, cost in rows]
+
+    async def events(self, run_id: str, after: int = 0) -> Sequence[Event]:
+        rows = await self._db.rows(
+            "SELECT seq, kind, key, who, time, data FROM quarterdeck.events WHERE seq > %(after)s"
+            " AND run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s) ORDER BY seq",
+            {"run_id": printable(run_id), "after": min(max(after, 0), _MAX_INT)},
+        )
+        if not rows:
+            await self.run(run_id)
+        return [Event.of(run_id, row[0], Entry._make(row[1:])) for row in rows]
+
+    async def item(self, item_id: str) -> Pending:
+        query = "SELECT item_id, data FROM quarterdeck.items WHERE item_id = %(item_id)s"
+        for row in await self._db.rows(query, {"item_id": printable(item_id)}):
+            return read_item(*row)
+        raise no_item(item_id)
+
+    async def pending(
+        self, run_id: str | None = None, after: str | None = None, limit: int = 100
+    ) -> Sequence[Pending]:
+        where, values = _where(
+            run_id=("run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s)", run_id),
+            after=("id > (SELECT id FROM quarterdeck.items WHERE item_id = %(after)s)", after),
+        )
+        rows = await self._db.rows(
+            "SELECT item_id, data FROM quarterdeck.items"
+            f" WHERE state = 'open' AND {where} ORDER BY id LIMIT %(n)s",
+            {**values, "n": min(limit, _MAX_INT)},
+        )
+        return [read_item(*row) for row in rows]
+
+    async def _insert(
+        self,
+        run: RunInfo,
+        entries: Sequence[Entry],
+        items: Sequence[ItemRow],
+        seconds: float | None,
+    ) -> bool:
+        values = run_values(run) | _entries(entries) | {"items": dumps(items), "seconds": seconds}
+        values["hash"] = tombstone(run.run_id)
+        values["folded"] = f"{run.run_id}\n{run.preview}".casefold()
+        if await self._db.rows(sql.CREATE, values):
+            return True
+        if await self._db.rows("SELECT 1 FROM quarterdeck.runs WHERE run_id = %(run_id)s", values):
+            return False
+        raise removed(run.run_id)
+
+    async def _write(
+        self, statement: str, lease: Lease, entries: Sequence[Entry], values: Mapping[str, object]
+    ) -> Appended:
+        """Add events behind the fence, once each, and after any that a crash has lost."""
+        mine = self._written.get(lease)
+        if mine is None:
+            raise lease_lost(lease.run_id)
+        if mine.unsure and entries:
+            raise StoreError(f"An earlier write to run '{lease.run_id}' failed. Resume the run.")
+        mine.unsure = True
+        written, missing = mine.synced + len(mine.unsynced), entries
+        values = {**values, "run_id": lease.run_id, "token": lease.token}
+        while True:
+            rows = await self._db.rows(
+                statement, {**values, **_entries(missing), "written": written}
+            )
+            if rows:
+                break
+            rows = await self._db.rows(
+                "SELECT seq, cancel_requested, holder, written FROM quarterdeck.runs"
+                " WHERE run_id = %(run_id)s AND token = %(token)s",
+                values,
+            )
+            if not rows:
+                raise lease_lost(lease.run_id)
+            _, _, holder, written = rows[0]
+            if holder is None:  # only this release can have done that, and its answer was lost
+                break
+            if written < mine.synced:
+                raise StoreError(
+                    f"The database lost events of run '{lease.run_id}' that it had confirmed as "
+                    "safe, as a restore or a failover to a lagging standby can. Check the run's "
+                    "writes against the systems that they went to before you resume it."
+                )
+            missing = [*mine.unsynced, *entries][written - mine.synced :]
+        mine.unsure = False
+        mine.unsynced += entries
+        if values["durable"]:
+            mine.synced += len(mine.unsynced)
+            mine.unsynced.clear()
+        return Appended(*rows[0][:2])
+
+    async def _annotate(self, run_id: str, entry: Entry, cancel: bool) -> None:
+        values = {"run_id": printable(run_id), "cancel": cancel, **_entries([entry])}
+        if not await self._db.rows(sql.ANNOTATE, values):
+            await self.run(run_id)
+
+
+def _entries(entries: Sequence[Entry]) -> dict[str, object]:
+    return {"entries": dumps(entries), "count": len(entries)}
+
+
+def _where(**filters: tuple[str, str | None]) -> tuple[str, dict[str, str]]:
+    used = {name: pair for name, pair in filters.items() if pair[1] is not None}
+    values = {name: printable(str(value)) for name, (_, value) in used.items()}
+    return " AND ".join(test for test, _ in used.values()) or "true", values

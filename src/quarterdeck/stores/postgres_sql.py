@@ -1,0 +1,145 @@
+"""The Postgres store's schema, and its statements that change anything."""
+
+from quarterdeck.stores.rows import COLUMNS, NAMES
+
+# One script a schema version. A released one is never edited.
+MIGRATIONS = (
+    """
+    CREATE TABLE quarterdeck.schema_version AS SELECT 0 AS version;
+    -- The hash of every id that was ever used. It stays, as a tombstone, when its run is removed.
+    CREATE TABLE quarterdeck.used_ids (hash uuid PRIMARY KEY);
+    -- seq counts the run's events, and written counts those added under the current token.
+    -- No index has them or lease_until, so an append or a renewal touches no index of this table.
+    CREATE TABLE quarterdeck.runs (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        run_id text COLLATE "C" NOT NULL UNIQUE, team text COLLATE "C" NOT NULL,
+        status text COLLATE "C" NOT NULL, identity text NOT NULL, caller text COLLATE "C" NOT NULL,
+        origin text COLLATE "C" NOT NULL, preview text NOT NULL, folded text NOT NULL,
+        created_at float8 NOT NULL, updated_at float8 NOT NULL, reason text NOT NULL,
+        tokens bigint NOT NULL, cost text, holder text, lease_until float8, wake_at float8,
+        cancel_requested boolean NOT NULL, token bigint NOT NULL DEFAULT 1, seq integer NOT NULL,
+        written integer NOT NULL DEFAULT 0
+    ) WITH (fillfactor = 85);
+    CREATE INDEX runs_by_status ON quarterdeck.runs (status, id);
+    CREATE INDEX runs_by_team ON quarterdeck.runs (team, id);
+    CREATE INDEX runs_by_origin ON quarterdeck.runs (origin, id) WHERE origin != '';
+    CREATE INDEX runs_by_caller ON quarterdeck.runs (caller) WHERE caller != '';
+    CREATE INDEX runs_waking ON quarterdeck.runs (team, wake_at) WHERE wake_at IS NOT NULL;
+    CREATE INDEX runs_cancelling ON quarterdeck.runs (holder) WHERE cancel_requested;
+    -- data is text, since jsonb would reorder its keys and refuse some of its strings.
+    CREATE TABLE quarterdeck.events (
+        run bigint, time float8 NOT NULL, seq integer, kind text NOT NULL, key text NOT NULL,
+        who text NOT NULL, data text NOT NULL, PRIMARY KEY (run, seq));
+    CREATE TABLE quarterdeck.items (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run bigint NOT NULL,
+        item_id text COLLATE "C" NOT NULL UNIQUE, state text NOT NULL, expires_at float8,
+        data text NOT NULL);
+    CREATE INDEX items_by_run ON quarterdeck.items (run);
+    CREATE INDEX items_open ON quarterdeck.items (id) WHERE state = 'open';
+    """,
+)
+
+NOW = "date_part('epoch', statement_timestamp())"
+
+# Selected by a statement, these set whether its commit waits for the disk. A server that asks
+# for more, such as a standby's confirmation, keeps its setting.
+SYNCED = """set_config('synchronous_commit',
+    replace(current_setting('synchronous_commit'), 'off', 'on'), true)"""
+UNSYNCED = "set_config('synchronous_commit', 'off', true)"
+
+# These two follow a query named `run`, which gives the run's id and its new last seq.
+_ADD_EVENTS = """new_events AS (
+    INSERT INTO quarterdeck.events (run, seq, kind, key, who, time, data)
+    SELECT id, seq - %(count)s::int + n, e->>0, e->>1, e->>2, (e->>3)::float8, e->>4
+    FROM run, jsonb_array_elements(%(entries)s::jsonb) WITH ORDINALITY AS entries (e, n))"""
+_ADD_ITEMS = """new_items AS (
+    INSERT INTO quarterdeck.items (run, item_id, state, expires_at, data)
+    SELECT id, i->>0, i->>1, (i->>2)::float8, i->>3
+    FROM run, jsonb_array_elements(%(items)s::jsonb) AS items (i))"""
+
+_VALUES = {name: f"%({name})s" for name in NAMES} | {"lease_until": f"{NOW} + %(seconds)s::float8"}
+CREATE = f"""
+    WITH unused AS (
+        INSERT INTO quarterdeck.used_ids VALUES (%(hash)s::uuid) ON CONFLICT DO NOTHING RETURNING 1
+    ), run AS (
+        INSERT INTO quarterdeck.runs ({COLUMNS}, folded, seq)
+        SELECT {", ".join(_VALUES.values())}, %(folded)s, %(count)s::int FROM unused
+        RETURNING id, seq
+    ), {_ADD_EVENTS}, {_ADD_ITEMS}
+    SELECT {SYNCED} FROM run"""
+
+ACQUIRE = f"""
+    WITH before AS (
+        SELECT * FROM quarterdeck.runs WHERE run_id = %(run_id)s FOR UPDATE
+    ), taken AS (
+        UPDATE quarterdeck.runs SET status = 'running', holder = %(holder)s, wake_at = NULL,
+            lease_until = {NOW} + %(seconds)s::float8, token = before.token + 1, written = 0
+        FROM before WHERE runs.id = before.id
+            AND (before.holder IS NULL OR before.holder = %(evict)s OR before.lease_until <= {NOW})
+        RETURNING runs.token)
+    SELECT {SYNCED}, (SELECT token FROM taken), lease_until - {NOW}, {COLUMNS} FROM before"""
+
+RENEW = f"""
+    UPDATE quarterdeck.runs SET lease_until = {NOW} + %(seconds)s::float8
+    FROM unnest(%(run_ids)s::text[], %(tokens)s::bigint[]) AS held (run_id, token)
+    WHERE runs.run_id = held.run_id AND runs.token = held.token AND holder IS NOT NULL
+    RETURNING runs.run_id, runs.token, {UNSYNCED}"""
+
+_ADVANCE = "seq = seq + %(count)s::int, written = written + %(count)s::int"
+_FENCE = """run_id = %(run_id)s AND token = %(token)s::bigint AND holder IS NOT NULL
+    AND written = %(written)s::int"""
+
+APPEND = f"""
+    WITH run AS (
+        UPDATE quarterdeck.runs SET {_ADVANCE} WHERE {_FENCE} RETURNING id, seq, cancel_requested
+    ), {_ADD_EVENTS}
+    SELECT seq, cancel_requested, CASE WHEN %(durable)s THEN {SYNCED} ELSE {UNSYNCED} END
+    FROM run"""
+
+RELEASE = f"""
+    WITH run AS (
+        UPDATE quarterdeck.runs SET {_ADVANCE}, status = %(status)s::text, reason = %(reason)s,
+            tokens = %(tokens)s::bigint, cost = %(cost)s, updated_at = {NOW}, holder = NULL,
+            lease_until = NULL, cancel_requested = cancel_requested AND NOT %(final)s,
+            wake_at = least(%(wake_at)s::float8, CASE %(status)s WHEN 'paused' THEN wake_at END)
+        WHERE {_FENCE} RETURNING id, seq, cancel_requested
+    ), withdrawn AS (
+        UPDATE quarterdeck.items SET state = 'withdrawn' FROM run
+        WHERE items.run = run.id AND item_id = ANY(%(withdrawn)s::text[]) AND state = 'open'
+    ), {_ADD_EVENTS}, {_ADD_ITEMS}
+    SELECT seq, cancel_requested, {SYNCED} FROM run"""
+
+# Whether an earlier try of this very statement was committed.
+_STORED_BEFORE = """(%(again)s AND EXISTS (
+    SELECT FROM quarterdeck.events WHERE events.run = runs.id
+    AND time = (%(entries)s::jsonb->0->>3)::float8 AND data = %(entries)s::jsonb->0->>4))"""
+
+ANNOTATE = f"""
+    WITH run AS (
+        UPDATE quarterdeck.runs SET seq = seq + 1, cancel_requested = cancel_requested OR %(cancel)s
+        WHERE run_id = %(run_id)s AND NOT {_STORED_BEFORE}
+            AND NOT (%(cancel)s AND status IN ('completed', 'cancelled'))
+        RETURNING id, seq
+    ), {_ADD_EVENTS}
+    SELECT {SYNCED} FROM run"""
+
+# Locks the run before the item, as RELEASE does.
+DECIDE = f"""
+    WITH locked AS (
+        SELECT id FROM quarterdeck.runs
+        WHERE id = (SELECT run FROM quarterdeck.items WHERE item_id = %(item_id)s) FOR UPDATE
+    ), closed AS (
+        UPDATE quarterdeck.items SET state = 'decided' FROM locked
+        WHERE item_id = %(item_id)s AND run = locked.id AND state = 'open'
+            AND coalesce(expires_at > {NOW}, true)
+        RETURNING run
+    ), run AS (
+        UPDATE quarterdeck.runs SET seq = seq + 1,
+            wake_at = CASE WHEN status IN ('paused', 'running') THEN {NOW} ELSE wake_at END
+        FROM closed WHERE id = closed.run RETURNING id, seq
+    ), {_ADD_EVENTS}
+    SELECT EXISTS (SELECT FROM run), %(again)s, {SYNCED}"""
+
+WHY_UNDECIDED = f"""
+    SELECT state, {_STORED_BEFORE.replace("%(again)s", "%(repeated)s")}
+    FROM quarterdeck.items JOIN quarterdeck.runs ON runs.id = run WHERE item_id = %(item_id)s"""

@@ -1,0 +1,175 @@
+"""Real servers for tests and scripts, on loopback, from the system's or conda-forge's binaries.
+
+`postgres_url()` gives an empty database and `temporal_address()` a Temporal server. Each server
+starts on first use and stops when the process exits. A test that stops or crashes Postgres takes
+one of its own: `with Postgres() as server`.
+"""
+
+import atexit
+import functools
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+import pytest
+
+
+def postgres_url():
+    return _shared(Postgres).new_database()
+
+
+def temporal_address():
+    return _shared(Temporal).address
+
+
+def store_url(kind, folder):
+    """An empty store: `kind` is "memory", "sqlite" or "postgres"."""
+    if kind == "postgres":
+        return postgres_url()
+    return {"memory": "memory://", "sqlite": f"sqlite:///{folder}/{secrets.token_hex(4)}.db"}[kind]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@functools.cache
+def _shared(kind):
+    server, owner = kind().__enter__(), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and server.__exit__())
+    return server
+
+
+def _missing(program, package):
+    message = f"{program} is not installed. Install it, such as with: micromamba install {package}"
+    if os.environ.get("CI", "").lower() == "true" or "PYTEST_CURRENT_TEST" not in os.environ:
+        raise RuntimeError(message)
+    pytest.skip(message)
+
+
+class _Server:
+    stop_signal = signal.SIGKILL
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="quarterdeck-"))
+        self.port = free_port()
+        self.process = None
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def stop(self, how=None):
+        if self.process is not None:
+            self.process.send_signal(how or self.stop_signal)
+            self.process.wait()
+            self.process = None
+
+    def _launch(self, command, **options):
+        log = self.folder / "log"
+        with log.open("a") as output:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=self.folder,
+                **options,
+            )  # fmt: skip
+        deadline = time.monotonic() + 120
+        while not self._is_ready():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()[-2000:]}")
+            time.sleep(0.05)
+
+
+class Postgres(_Server):
+    """`settings` are the server's. `stop()` is a crash, and `stop(signal.SIGINT)` a shutdown."""
+
+    stop_signal = signal.SIGQUIT
+
+    def __init__(self, **settings):
+        self.binaries = _postgres_binaries()
+        super().__init__()
+        self.settings = {"fsync": "off", "max_connections": 300, **settings}
+        self._password = secrets.token_hex(8)
+
+    def url(self, database="postgres"):
+        return f"postgresql://tests:{self._password}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self, options=""):
+        name = f"test_{secrets.token_hex(6)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def start(self):
+        account, data = {}, self.folder / "data"
+        if os.geteuid() == 0:  # Postgres refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        if not data.exists():
+            password = self.folder / "password"
+            password.write_text(self._password)
+            password.chmod(0o644)
+            options = ["-U", "tests", "-A", "password", f"--pwfile={password}", "-E", "UTF8"]
+            subprocess.run(
+                [self.binaries / "initdb", "-D", data, "--no-sync", "--no-locale", *options],
+                check=True, stdout=subprocess.DEVNULL, cwd=self.folder, **account,
+            )  # fmt: skip
+        place = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
+        flags = [f"--{name}={value}" for name, value in (self.settings | place).items()]
+        self._launch([self.binaries / "postgres", "-D", data, *flags], **account)
+
+    def _is_ready(self):
+        try:
+            psycopg.connect(self.url(), connect_timeout=5).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+
+def _postgres_binaries():
+    on_path = [Path(found).resolve()] if (found := shutil.which("initdb")) else []
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)
+    for initdb in (*debian, *on_path, Path(sys.prefix, "bin", "initdb")):
+        if initdb.with_name("postgres").exists():
+            return initdb.parent
+    return _missing("Postgres", "postgresql")
+
+
+class Temporal(_Server):
+    """Temporal's development server. With `on_disk`, its state outlasts `stop()`."""
+
+    def __init__(self, on_disk=False):
+        self.program = shutil.which("temporal") or _missing("Temporal", "temporalio-cli")
+        super().__init__()
+        self.address = f"127.0.0.1:{self.port}"
+        self._options = ["--db-filename", self.folder / "temporal.db"] if on_disk else []
+
+    def start(self):
+        place = ["--ip", "127.0.0.1", "--port", str(self.port), "--headless"]
+        self._launch([self.program, "server", "start-dev", *place, *self._options])
+
+    def _is_ready(self):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", self.port)):
+                return False
+        check = ["operator", "namespace", "describe", "-n", "default", "--address", self.address]
+        return subprocess.run([self.program, *check], capture_output=True).returncode == 0
