@@ -68,6 +68,11 @@ class Runtime:
         self._blocking = BlockingLoop()
         self._is_open = False
 
+    @property
+    def store(self) -> Store:
+        """The store, for reading what the methods here do not give. It opens on first use."""
+        return self._store
+
     async def __aenter__(self) -> Self:
         await self._open()
         return self
