@@ -1,0 +1,114 @@
+"""The application: one team's API and console."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Response
+
+from quarterdeck.core.errors import UsageError
+from quarterdeck.kernel.roster import Team, check_team
+from quarterdeck.runtime import Runtime
+from quarterdeck.serve import shapes
+from quarterdeck.serve.access import Guard
+from quarterdeck.serve.decisions import decision_routes
+from quarterdeck.serve.pages import page_routes
+from quarterdeck.serve.refusals import JsonResponse, explain_errors
+from quarterdeck.serve.reports import Reports
+from quarterdeck.serve.runs import run_routes
+from quarterdeck.serve.scheduler import HandOver, Scheduler
+from quarterdeck.serve.service import Service
+from quarterdeck.serve.tickets import TicketBox
+from quarterdeck.serve.tokens import Tokens
+from quarterdeck.serve.webhook import Notifier, Webhook
+
+
+def create_app(
+    team: Team,
+    runtime: Runtime,
+    tokens: Tokens,
+    *,
+    max_running: int = 100,
+    max_queued: int = 1000,
+    max_body: int = 1024 * 1024,
+    grace: float = 10.0,
+    webhook: Webhook | None = None,
+    reports: str | os.PathLike[str] | None = None,
+    ticket_box: TicketBox | None = None,
+    hand_over: HandOver | None = None,
+) -> FastAPI:
+    """An ASGI application that serves a team. The runtime and the tokens stay yours to close.
+
+    Args:
+        max_running: The most runs that execute at once.
+        max_queued: The most that wait for their turn. One more is refused with 429.
+        max_body: The most bytes in a request. More is refused with 413.
+        grace: Seconds that runs are given at shutdown, before they are put back in the queue.
+        reports: A folder of comparison results for the console.
+        hand_over: Is given the id of each run that can go on, to have it run elsewhere.
+    """
+    check_team(team)
+    if not isinstance(tokens, Tokens):
+        raise UsageError("A server always needs tokens. Pass Tokens('tokens.db').")
+    scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
+    service = Service(team, runtime, tokens, scheduler, ticket_box or TicketBox())
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await scheduler.start()
+        notifier = webhook and asyncio.create_task(Notifier(service, webhook).run())
+        try:
+            yield
+        finally:
+            if notifier and notifier.cancel():
+                await asyncio.wait([notifier])
+            await scheduler.stop(grace)
+
+    app = FastAPI(
+        title="Quarterdeck",
+        version=version("quarterdeck"),
+        lifespan=lifespan,
+        openapi_url="/api/openapi.json",
+        docs_url=None,  # FastAPI's own pages load their scripts from another host
+        redoc_url=None,
+        responses={"4XX": {"model": shapes.Refusal, "description": "Refused"}},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    app.add_middleware(
+        Guard, tokens=tokens, max_body=max_body, is_started=lambda: scheduler.is_started
+    )
+    explain_errors(app)
+    app.include_router(run_routes(service))
+    app.include_router(decision_routes(service))
+    app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
+
+    @app.get("/healthz", tags=["health"])
+    async def alive() -> Response:
+        """The process answers."""
+        return JsonResponse({"status": "ok"})
+
+    @app.get("/readyz", tags=["health"])
+    async def ready() -> Response:
+        """Runs are being taken, and the store answers."""
+        await runtime.runs(limit=1)
+        return JsonResponse({"status": "ok"})
+
+    return app
+
+
+def mount(parent: FastAPI, path: str, app: FastAPI) -> None:
+    """Serve `app` under `path`. Unlike `parent.mount`, this starts and stops it with its parent."""
+    outer = parent.router.lifespan_context
+
+    @asynccontextmanager
+    async def both(running: Any) -> AsyncIterator[Any]:
+        async with outer(running) as state, app.router.lifespan_context(app):
+            yield state
+
+    parent.router.lifespan_context = both
+    parent.mount(path, app)

@@ -1,0 +1,103 @@
+"""The routes of what waits for a person. Who decided is always the token's name."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from quarterdeck.core.errors import NotFound
+from quarterdeck.core.results import Pending
+from quarterdeck.serve import shapes
+from quarterdeck.serve.access import needs
+from quarterdeck.serve.cases import case_json, check_edit
+from quarterdeck.serve.refusals import JsonResponse
+from quarterdeck.serve.service import Service
+from quarterdeck.serve.tokens import Token
+
+Reader = Annotated[Token, needs("view", "approve")]
+Approver = Annotated[Token, needs("approve")]
+
+_PAGE = 200
+
+
+async def waiting(service: Service, after: str | None, limit: int) -> list[Pending]:
+    """The served team's items that can still be decided. The store may hold other teams' too."""
+    found: list[Pending] = []
+    while len(found) < limit:
+        page, now = await service.runtime.pending(after=after, limit=_PAGE), time.time()
+        found += [
+            item
+            for item in page
+            if item.path[0] == service.team.name and (item.expires_at or now) >= now
+        ]
+        if len(page) < _PAGE:
+            break
+        after = page[-1].id
+    return found[:limit]
+
+
+def decision_routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/api/pending", tags=["decisions"])
+    runtime, team = service.runtime, service.team
+
+    async def find(item_id: str) -> Pending:
+        item = await runtime.store.item(item_id)
+        if item.path[0] != team.name:
+            raise NotFound(f"'{item_id}' belongs to a team that this server does not serve.")
+        return item
+
+    def decided(item: Pending) -> Response:
+        service.scheduler.wake(item.run_id)
+        return JsonResponse(shapes.pending_json(item))
+
+    @router.get("", response_model=shapes.PendingPage)
+    async def list_pending(
+        _: Reader, after: str | None = None, limit: Annotated[int, Query(ge=1, le=200)] = 50
+    ) -> Response:
+        """Approvals, writes in doubt and questions, oldest first."""
+        found = await waiting(service, after, limit + 1)
+        last = found[limit - 1].id if len(found) > limit else None
+        page = list(map(shapes.pending_json, found[:limit]))
+        return JsonResponse({"pending": page, "next": last})
+
+    @router.get("/{item_id}", response_model=shapes.Case)
+    async def read_pending(token: Reader, item_id: str) -> Response:
+        """One item, with the request and the evidence that led to it."""
+        item = await find(item_id)
+        is_open = any(each.id == item_id for each in await runtime.pending(item.run_id, limit=9999))
+        is_open = is_open and (item.expires_at is None or item.expires_at > time.time())
+        case = case_json(team, item, await runtime.events(item.run_id), is_open)
+        return JsonResponse(case | {"origin": (await service.find(token, item.run_id)).origin})
+
+    @router.post("/{item_id}/approve", response_model=Pending)
+    async def approve(
+        token: Approver, item_id: str, body: shapes.Approval | None = None
+    ) -> Response:
+        """Approve one call, as it is or edited. An edit meets the policy again when it runs."""
+        item, edit = await find(item_id), body.args if body else None
+        if edit and item.kind == "approval":
+            check_edit(team, item, edit)
+        return decided(await runtime.approve(item_id, by=token.name, args=edit))
+
+    @router.post("/{item_id}/reject", response_model=Pending)
+    async def reject(
+        token: Approver, item_id: str, body: shapes.Rejection | None = None
+    ) -> Response:
+        """Refuse one call."""
+        await find(item_id)
+        reason = body.reason if body else ""
+        return decided(await runtime.reject(item_id, by=token.name, reason=reason))
+
+    @router.post("/{item_id}/resolve", response_model=Pending)
+    async def resolve(token: Approver, item_id: str, body: shapes.Resolution) -> Response:
+        """Say whether a write in doubt happened."""
+        await find(item_id)
+        return decided(await runtime.resolve(item_id, by=token.name, **dict(body)))
+
+    @router.post("/{item_id}/answer", response_model=Pending)
+    async def answer(token: Approver, item_id: str, body: shapes.Answer) -> Response:
+        """Answer a question."""
+        await find(item_id)
+        return decided(await runtime.answer(item_id, body.text, by=token.name))
+
+    return router

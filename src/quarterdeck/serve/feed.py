@@ -1,0 +1,60 @@
+"""Passing the events of this process's runs to those who follow them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from quarterdeck.core.events import Event
+
+_BUFFERED = 256
+
+
+class Follower:
+    """A slow one loses its oldest events, and reads the stored ones back from the journal."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque(maxlen=_BUFFERED)
+        self.news = asyncio.Event()
+
+    async def wait(self, seconds: float) -> None:
+        timer = asyncio.get_running_loop().call_later(seconds, self.news.set)
+        try:
+            await self.news.wait()
+        finally:
+            timer.cancel()
+        self.news.clear()
+
+
+class Feed:
+    def __init__(self) -> None:
+        self.closed = False
+        self._followers: dict[str, set[Follower]] = {}
+
+    @contextmanager
+    def following(self, run_id: str) -> Iterator[Follower]:
+        follower, followers = Follower(), self._followers.setdefault(run_id, set())
+        followers.add(follower)
+        try:
+            yield follower
+        finally:
+            followers.remove(follower)
+            if not followers:
+                del self._followers[run_id]
+
+    def publish(self, event: Event) -> None:
+        for follower in self._followers.get(event.run_id, ()):
+            follower.events.append(event)
+            follower.news.set()
+
+    def nudge(self, run_id: str) -> None:
+        """Have a run's followers look at the store now."""
+        for follower in self._followers.get(run_id, ()):
+            follower.news.set()
+
+    def close(self) -> None:
+        self.closed = True
+        for run_id in self._followers:
+            self.nudge(run_id)

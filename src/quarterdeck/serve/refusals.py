@@ -1,0 +1,84 @@
+"""Errors as HTTP responses. Each has the body `{"error": NAME, "detail": SENTENCE}`."""
+
+from __future__ import annotations
+
+import logging
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
+
+_log = logging.getLogger("quarterdeck")
+
+
+class Unauthorized(QuarterdeckError):
+    """The request has no valid token."""
+
+
+class Forbidden(QuarterdeckError):
+    """The token may not do this."""
+
+
+class TooLarge(QuarterdeckError):
+    """The request's body is over the limit."""
+
+
+class QueueFull(QuarterdeckError):
+    """Too many runs wait for their turn."""
+
+
+class NotStarted(QuarterdeckError):
+    """The application's lifespan has not begun, or is over."""
+
+
+_STATUSES = (
+    (Unauthorized, 401), (Forbidden, 403), (NotFound, 404), (Conflict, 409), (TooLarge, 413),
+    (UsageError, 422), (QueueFull, 429),
+)  # fmt: skip
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+class JsonResponse(JSONResponse):
+    """Can send every string that the journal can hold."""
+
+    def render(self, content: Json) -> bytes:
+        return dumps(content).encode()
+
+
+def refusal(error: Exception) -> JsonResponse:
+    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 503)
+    detail = str(error)
+    if status == 503 and not isinstance(error, NotStarted):
+        # Its message names files and hosts, which are for the operator to know.
+        _log.error("%s", error)
+        detail = "The server cannot use its store. Its log says why. Try again later."
+    body = {"error": type(error).__name__, "detail": detail}
+    return JsonResponse(body, status, _HEADERS.get(status))
+
+
+def explain_errors(app: FastAPI) -> None:
+    @app.exception_handler(QuarterdeckError)
+    async def ours(_: Request, error: QuarterdeckError) -> JsonResponse:
+        return refusal(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> JsonResponse:
+        return refusal(UsageError("; ".join(map(_describe, error.errors()[:5])) + "."))
+
+    @app.exception_handler(HTTPException)
+    async def other(_: Request, error: HTTPException) -> JsonResponse:
+        name = HTTPStatus(error.status_code).phrase.replace(" ", "")
+        body = {"error": name, "detail": error.detail}
+        return JsonResponse(body, error.status_code, error.headers)
+
+
+def _describe(problem: Json) -> str:
+    """Without the value, which may be a secret."""
+    if problem["type"] == "json_invalid" or tuple(problem["loc"]) == ("body",):
+        return "The body must be a JSON object, sent with Content-Type: application/json"
+    return f"{'.'.join(map(str, problem['loc'][1:]))[:80]}: {problem['msg']}"

@@ -1,0 +1,178 @@
+"""Advancing a team's runs when they can go on. The store is the queue; this only drains it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple
+
+from quarterdeck.core.errors import NotFound, QuarterdeckError, RunBusy, UsageError, describe
+from quarterdeck.core.text import printable
+from quarterdeck.kernel.roster import Team
+from quarterdeck.runtime import Runtime
+from quarterdeck.serve.feed import Feed
+from quarterdeck.serve.refusals import QueueFull
+
+HandOver = Callable[[str], Awaitable[object]]
+
+_log = logging.getLogger("quarterdeck")
+_SWEEP_EVERY, _HAND_OVER_AGAIN, _LONGEST_SETBACK = 0.5, 30.0, 300.0  # seconds
+
+
+class _Setback(NamedTuple):
+    why: str
+    wait: float
+    until: float
+
+
+class Scheduler:
+    """Runs up to `max_running` runs here, or gives their ids to `hand_over` to run elsewhere."""
+
+    def __init__(
+        self,
+        team: Team,
+        runtime: Runtime,
+        max_running: int,
+        max_queued: int,
+        hand_over: HandOver | None,
+    ) -> None:
+        if min(max_running, max_queued) < 1:
+            raise UsageError("max_running and max_queued must each be 1 or more.")
+        self.team, self.runtime, self.feed = team, runtime, Feed()
+        self.max_running, self.max_queued, self.hand_over = max_running, max_queued, hand_over
+        self._waiting: dict[str, None] = {}  # in order of arrival
+        self._active: dict[str, asyncio.Task[None]] = {}
+        self._handed: dict[str, float] = {}  # given away, and not yet taken up
+        self._setbacks: dict[str, _Setback] = {}
+        self._arriving = 0
+        self._sweeper: asyncio.Task[None] | None = None
+
+    @property
+    def is_started(self) -> bool:
+        return self._sweeper is not None
+
+    async def start(self) -> None:
+        """Find a bad team, store or model now, then take up whatever was left unfinished."""
+        if self.hand_over is None:
+            await self.runtime.prepare(self.team)
+        held = await self.runtime.runs(team=self.team.name, status="running", limit=10_000)
+        self.feed.closed = False
+        self._sweeper = asyncio.create_task(self._sweep_forever())
+        # A run whose holder is known to be dead is taken at once. The others refuse.
+        for info in reversed(held) if self.hand_over is None else ():
+            self.wake(info.run_id)
+
+    async def stop(self, grace: float) -> None:
+        """Give runs `grace` seconds to end or pause. The rest are left queued."""
+        sweeper, self._sweeper = self._sweeper, None
+        if sweeper is None:
+            return
+        sweeper.cancel()
+        self.feed.close()
+        await asyncio.wait([sweeper, *self._active.values()], timeout=grace)
+        if left := [task for task in self._active.values() if task.cancel()]:
+            await asyncio.wait(left)
+        self._waiting.clear()
+
+    @contextlib.contextmanager
+    def admitting(self) -> Iterator[None]:
+        """Hold a place in the queue while a run is stored, or raise `QueueFull`."""
+        queued = len(self._waiting) + len(self._handed) + len(self._setbacks) + self._arriving
+        free = 0 if self.hand_over else self.max_running - len(self._active)
+        if queued >= self.max_queued + free:
+            raise QueueFull(
+                f"The queue is at its limit of {self.max_queued} runs. Nothing was stored; "
+                "send this again shortly."
+            )
+        self._arriving += 1
+        try:
+            yield
+        finally:
+            self._arriving -= 1
+
+    def wake(self, run_id: str) -> None:
+        """Look at a run now, and not at the next sweep. This is never wrong, only wasteful."""
+        self._waiting[run_id] = None
+        self.feed.nudge(run_id)
+        self._fill()
+
+    def runs_here(self, run_id: str) -> bool:
+        return self.hand_over is None and run_id in self._active
+
+    def setback(self, run_id: str) -> str | None:
+        """Why this server could not advance a run that it will try again."""
+        setback = self._setbacks.get(run_id)
+        return setback.why if setback else None
+
+    def _fill(self) -> None:
+        while self.is_started and len(self._active) < self.max_running:
+            # One that is woken while it runs waits here, and is looked at again afterwards.
+            run_id = next((each for each in self._waiting if each not in self._active), None)
+            if run_id is None:
+                return
+            del self._waiting[run_id]
+            self._active[run_id] = asyncio.create_task(self._advance(run_id))
+
+    async def _advance(self, run_id: str) -> None:
+        try:
+            if self.hand_over is None:
+                await self.runtime.resume(
+                    self.team, run_id, on_event=self.feed.publish, retry=False
+                )
+            else:
+                self._handed[run_id] = time.monotonic()
+                await self.hand_over(run_id)
+            self._setbacks.pop(run_id, None)
+        except (RunBusy, NotFound):
+            self._setbacks.pop(run_id, None)  # it is another's, or was pruned
+        except (Exception, SystemExit) as error:
+            self._set_back(run_id, error)
+        finally:
+            del self._active[run_id]
+            self.feed.nudge(run_id)
+            self._fill()
+
+    def _set_back(self, run_id: str, error: BaseException) -> None:
+        last = self._setbacks.get(run_id)
+        wait = min(last.wait * 2, _LONGEST_SETBACK) if last else 1.0
+        self._setbacks[run_id] = _Setback(describe(error), wait, time.monotonic() + wait)
+        self._handed.pop(run_id, None)
+        _log.error(
+            "Run '%s' could not go on, and is tried again in %.0f s. %s",
+            run_id, wait, printable(describe(error)),
+            exc_info=None if isinstance(error, QuarterdeckError) else error,
+        )  # fmt: skip
+
+    async def _sweep_forever(self) -> None:
+        while True:
+            try:
+                await self._sweep()
+            except Exception as error:
+                _log.error("Could not look for runs that can go on. %s", describe(error))
+                await asyncio.sleep(5 * _SWEEP_EVERY)
+            await asyncio.sleep(_SWEEP_EVERY)
+
+    async def _sweep(self) -> None:
+        """Find what others made due: a decision, an expiry, a submission, or a dead holder."""
+        limit = self.max_queued + self.max_running + len(self._setbacks)
+        began = time.monotonic()
+        due = dict.fromkeys(await self.runtime.store.due(self.team.name, limit))
+        self._setbacks = {
+            run_id: setback
+            for run_id, setback in self._setbacks.items()
+            if run_id in due or run_id in self._active or setback.until > began
+        }
+        self._handed = {
+            run_id: at
+            for run_id, at in self._handed.items()
+            if at > began or (run_id in due and began - at < _HAND_OVER_AGAIN)
+        }
+        for run_id in due:
+            setback = self._setbacks.get(run_id)
+            is_early = setback is not None and setback.until > began
+            if not (is_early or run_id in self._active or run_id in self._handed):
+                self._waiting[run_id] = None
+        self._fill()

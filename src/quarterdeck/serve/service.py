@@ -1,0 +1,198 @@
+"""What a token can do with a team's runs, whichever protocol it comes by."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import AsyncGenerator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from quarterdeck.core.codec import encode, fingerprint
+from quarterdeck.core.errors import Conflict, NotFound, UsageError
+from quarterdeck.core.events import Event
+from quarterdeck.core.limits import Limits
+from quarterdeck.core.results import Result, Status
+from quarterdeck.core.store import RunInfo
+from quarterdeck.core.text import check_name
+from quarterdeck.kernel.roster import Team
+from quarterdeck.runtime import Runtime
+from quarterdeck.serve.refusals import Forbidden, QueueFull
+from quarterdeck.serve.scheduler import Scheduler
+from quarterdeck.serve.tickets import TicketBox
+from quarterdeck.serve.tokens import Token, Tokens
+
+_GOING = (Status.QUEUED, Status.RUNNING)
+_FASTEST_POLL, _SLOWEST_POLL = 0.1, 1.0  # seconds
+
+
+class Accepted(NamedTuple):
+    run_id: str
+    is_new: bool  # False if its key had been used for the same request
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """Roles are for the routes to check. Whose run it is, is checked by `find`."""
+
+    team: Team
+    runtime: Runtime
+    tokens: Tokens
+    scheduler: Scheduler
+    ticket_box: TicketBox
+
+    async def submit(
+        self, token: Token, input: Any, *, caller: Any = None, key: str | None = None
+    ) -> Accepted:
+        """Store a run durably and queue it. A token's `key` always names the same run."""
+        if token.caller is not None:
+            if caller not in (None, token.caller):
+                raise Forbidden(f"The token '{token.name}' acts for one caller. Leave caller out.")
+            caller = token.caller
+        self._check_input(input, caller)
+        if key is None:
+            run_id = f"r{secrets.token_hex(8)}"
+        else:
+            run_id = f"r{fingerprint([token.name, check_name(key, 'An idempotency key')])[:24]}"
+        is_new = key is None or await self._info(run_id) is None
+
+        async def store() -> None:
+            try:
+                await self.runtime.submit(
+                    self.team, input, caller=caller, run_id=run_id, origin=token.name
+                )
+            except Conflict:
+                raise _key_reused() from None
+
+        if is_new:
+            with self.scheduler.admitting():
+                await store()
+                self.scheduler.wake(run_id)
+        else:
+            await store()  # changes nothing, but refuses another input or caller
+        return Accepted(run_id, is_new)
+
+    async def follow_up(
+        self, token: Token, run_id: str, input: Any, *, key: str | None = None
+    ) -> Accepted:
+        """Queue a further message. It acts for the run's caller, so only its submitter may."""
+        info = await self.find(token, run_id)
+        if info.origin != token.name:
+            raise Forbidden("Only the token that submitted a run may continue its conversation.")
+        if self.ticket_box.samples_only:
+            raise UsageError("This server takes only its sample tickets, and no further messages.")
+        key = "" if key is None else fingerprint(check_name(key, "An idempotency key"))
+        if await self._was_sent(run_id, key, input):
+            return Accepted(run_id, False)
+        try:
+            if info.status in (*_GOING, Status.PAUSED):
+                raise Conflict(
+                    f"Run '{run_id}' is {status_of(info)}. Wait until it has finished its last "
+                    "message, or cancel it."
+                )
+            with self.scheduler.admitting():
+                await self.runtime.submit(self.team, input, run_id=run_id, follow_up=True, key=key)
+                self.scheduler.wake(run_id)
+        except (Conflict, QueueFull):
+            if await self._was_sent(run_id, key, input):  # its twin came at the same moment
+                return Accepted(run_id, False)
+            raise
+        return Accepted(run_id, True)
+
+    async def cancel(self, token: Token, run_id: str) -> None:
+        info = await self.find(token, run_id)
+        if info.origin != token.name and "approve" not in token.roles:
+            raise Forbidden("Cancelling another token's run needs the role approve.")
+        await self.runtime.cancel(run_id, by=token.name)
+        self.scheduler.feed.nudge(run_id)
+
+    async def resume(self, token: Token, run_id: str, limits: Limits | None) -> None:
+        """Try a failed, blocked or exhausted run again."""
+        info = await self.find(token, run_id)
+        if not info.status.stopped:
+            raise Conflict(
+                f"Run '{run_id}' is {status_of(info)}. Only a failed, blocked or exhausted run "
+                "needs resuming: a decision resumes a paused one."
+            )
+        await self.runtime.requeue(self.team, run_id, limits=limits)
+        self.scheduler.wake(run_id)
+
+    async def find(self, token: Token, run_id: str) -> RunInfo:
+        """A run's row. One that the token may not read is `NotFound`, like one that is not."""
+        info = await self._info(run_id)
+        is_ours = info is not None and info.team == self.team.name
+        if info is None or not is_ours or not (token.reads_all_runs or info.origin == token.name):
+            raise NotFound(f"There is no run {run_id!r:.220} that this token can read.")
+        return info
+
+    async def result(self, info: RunInfo) -> Result:
+        """How a run stands. One that is about to go on is queued, whatever its last ending."""
+        result = await self.runtime.result(info.run_id)
+        if result.status is Status.PAUSED or result.status.stopped:
+            now = status_of(await self.runtime.store.run(info.run_id))
+            if now in _GOING:
+                return replace(result, status=now, reason="")
+            if now is not result.status:  # it moved on between the two readings
+                return await self.runtime.result(info.run_id)
+        return result
+
+    async def follow(
+        self, run_id: str, after: int = 0, *, stay: bool = False
+    ) -> AsyncGenerator[Event | None, None]:
+        """A run's events past `after`, in order and once each, until it ends or pauses.
+
+        With `stay` it goes on for as long as it is read. It also stops when the server does.
+        Live text (`seq` 0) comes only from runs in this process. None says that nothing is new.
+        """
+        scheduler, wait, is_behind = self.scheduler, _FASTEST_POLL, True
+        with scheduler.feed.following(run_id) as follower:
+            while not scheduler.feed.closed:
+                seen, at_rest = after, False
+                while follower.events:
+                    event = follower.events.popleft()
+                    is_behind = is_behind or event.seq > after + 1
+                    if not is_behind and event.seq in (0, after + 1):
+                        after = event.seq or after
+                        yield event
+                if is_behind or not scheduler.runs_here(run_id):
+                    # The row first: if it is at rest, its events are all there.
+                    at_rest = status_of(await self.runtime.store.run(run_id)) not in _GOING
+                    for event in await self.runtime.events(run_id, after=after):
+                        after = event.seq
+                        yield event
+                if at_rest and not stay:
+                    return
+                if after == seen:
+                    yield None
+                is_behind = False
+                wait = min(wait * 1.5, _SLOWEST_POLL) if after == seen else _FASTEST_POLL
+                await follower.wait(_SLOWEST_POLL if scheduler.runs_here(run_id) else wait)
+
+    def _check_input(self, input: Any, caller: Any) -> None:
+        if not self.ticket_box.accepts(input, caller):
+            raise UsageError("This server takes only its sample tickets. Choose one of them.")
+
+    async def _info(self, run_id: str) -> RunInfo | None:
+        try:
+            return await self.runtime.store.run(run_id)
+        except NotFound:
+            return None
+
+    async def _was_sent(self, run_id: str, key: str, input: Any) -> bool:
+        events: Sequence[Event] = await self.runtime.events(run_id) if key else ()
+        for event in events:
+            if event.kind == "message" and event.data.get("key") == key:
+                if fingerprint(event.data["input"]) != fingerprint(encode(input, "input")):
+                    raise _key_reused()
+                return True
+        return False
+
+
+def status_of(info: RunInfo) -> Status:
+    """A paused run that has had its decision only waits for its turn."""
+    is_due = info.wake_at is not None and info.wake_at <= time.time()
+    return Status.QUEUED if info.status is Status.PAUSED and is_due else info.status
+
+
+def _key_reused() -> Conflict:
+    return Conflict("This idempotency key was used with another input or caller. Use a new key.")

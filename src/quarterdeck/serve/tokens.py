@@ -1,0 +1,141 @@
+"""Named tokens with roles, and the sign-in links and browser sessions made from them.
+
+Every secret is 256 random bits, so a plain SHA-256 is all that needs to be stored.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import secrets
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from quarterdeck.core.codec import decode, dumps, encode, loads
+from quarterdeck.core.errors import Conflict, NotFound, UsageError
+from quarterdeck.core.text import check_name
+from quarterdeck.serve.server_file import ServerFile
+
+ROLES = ("submit", "view", "approve")
+LINK_SECONDS = 15 * 60
+SESSION_SECONDS = 12 * 3600
+
+_COLUMNS = "name, roles, caller, created_at"
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """Who is asking. If `caller` is set, all this token's runs act for it."""
+
+    name: str
+    roles: tuple[str, ...]
+    caller: Any = None
+    created_at: float = 0.0
+
+    @property
+    def reads_all_runs(self) -> bool:
+        return "view" in self.roles or "approve" in self.roles
+
+
+class Session(NamedTuple):
+    """A browser's two secrets: the cookie reads, and a change needs both."""
+
+    cookie: str
+    csrf: str
+
+
+class Tokens:
+    """The tokens in a file, or in memory if there is no path. Changes apply at once."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.file = ServerFile(path)
+
+    def create(self, name: str, roles: Iterable[str], *, caller: Any = None) -> str:
+        """Make a token and return its secret, which cannot be read again."""
+        check_name(name, "A token's name")
+        given = {roles} if isinstance(roles, str) else set(roles)
+        if not given or not given <= set(ROLES):
+            raise UsageError(
+                f"A token needs one or more of the roles {', '.join(ROLES)}, "
+                f"not {sorted(given)!r:.80}."
+            )
+        secret = f"qd_{secrets.token_urlsafe(32)}"
+        held = " ".join(role for role in ROLES if role in given)
+        row = (name, _hash(secret), held, dumps(encode(caller, "caller")), time.time())
+        insert = "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?) RETURNING 1"
+        if not self.file.execute(insert, *row):
+            raise Conflict(f"There is a token named '{name}'. Revoke it, or choose another name.")
+        return secret
+
+    def all(self) -> list[Token]:
+        rows = self.file.execute(f"SELECT {_COLUMNS} FROM tokens ORDER BY created_at")
+        return [_token(*row) for row in rows]
+
+    def revoke(self, name: str) -> None:
+        """End a token, with its links and sessions."""
+        check_name(name, "A token's name")
+        if not self.file.execute("DELETE FROM tokens WHERE name = ? RETURNING 1", name):
+            raise _no_token(name)
+
+    def link(self, name: str, url: str) -> str:
+        """A link to the console at `url` that signs in as `name`, once, within 15 minutes.
+
+        It holds a code and not the token, after a '#', which browsers send to no server.
+        """
+        return f"{url.rstrip('/')}/#code={self._issue(name, 'link', LINK_SECONDS)}"
+
+    def close(self) -> None:
+        self.file.close()
+
+    def by_secret(self, secret: str) -> Token | None:
+        return self._find("FROM tokens WHERE hash = ?", _hash(secret))
+
+    def by_session(self, cookie: str, csrf: str | None = None) -> Token | None:
+        """The session's token. If `csrf` is given, it must be the session's too."""
+        return self._find(
+            "FROM tokens JOIN passes USING (name) WHERE kind = 'session' AND passes.hash = ?"
+            " AND expires_at > ? AND csrf = coalesce(?, csrf)",
+            _hash(cookie),
+            time.time(),
+            None if csrf is None else _hash(csrf),
+        )
+
+    def spend_link(self, code: str) -> Token | None:
+        spend = "DELETE FROM passes WHERE kind = 'link' AND hash = ? AND expires_at > ?"
+        for (name,) in self.file.execute(f"{spend} RETURNING name", _hash(code), time.time()):
+            return self._find("FROM tokens WHERE name = ?", name)
+        return None
+
+    def open_session(self, name: str) -> Session:
+        csrf = secrets.token_urlsafe(32)
+        return Session(self._issue(name, "session", SESSION_SECONDS, csrf), csrf)
+
+    def close_session(self, cookie: str) -> None:
+        self.file.execute("DELETE FROM passes WHERE hash = ?", _hash(cookie))
+
+    def _find(self, where: str, *values: object) -> Token | None:
+        rows = self.file.execute(f"SELECT {_COLUMNS} {where}", *values)
+        return _token(*rows[0]) if rows else None
+
+    def _issue(self, name: str, kind: str, seconds: float, csrf: str = "") -> str:
+        check_name(name, "A token's name")
+        secret, now = secrets.token_urlsafe(32), time.time()
+        self.file.execute("DELETE FROM passes WHERE expires_at <= ?", now)
+        insert = "INSERT INTO passes SELECT ?, ?, ?, name, ? FROM tokens WHERE name = ? RETURNING 1"
+        if not self.file.execute(insert, _hash(secret), kind, _hash(csrf), now + seconds, name):
+            raise _no_token(name)
+        return secret
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
+
+
+def _token(name: str, roles: str, caller: str, created_at: float) -> Token:
+    return Token(name, tuple(roles.split()), decode(loads(caller)), created_at)
+
+
+def _no_token(name: str) -> NotFound:
+    return NotFound(f"There is no token named '{name}'. `quarterdeck tokens list` lists them.")
