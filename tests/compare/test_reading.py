@@ -88,3 +88,16 @@ def test_a_newer_or_damaged_manifest_is_refused(tmp_path, text, message):
     saved(tmp_path, trials("a", 1, 1), manifest("a")).manifest_file.write_text(text)
     with pytest.raises(BadFile, match=message):
         read_results(tmp_path)
+
+
+def test_names_match_whatever_their_letter_case_spacing_or_accents(tmp_path):
+    found = read(
+        tmp_path,
+        "case_id,topology,success,class\n1,équipe,1,a b\n2,e\u0301quipe,1,a\xa0b\n3,Équipe,1,A B\n",
+    )
+    assert {(trial.topology, trial.case_class) for trial in found} == {("équipe", "a b")}
+
+
+def test_candidates_that_pair_up_may_differ_in_letter_case_alone(tmp_path):
+    found = read(tmp_path, "case_id,topology,success\n1,a,1\n1,A,0\n")
+    assert [trial.topology for trial in found] == ["a", "A"]

@@ -28,6 +28,7 @@ FORMS = {
     "blank rows": CLEAN.replace("19.90\n", "19.90\n\n,,\n  \n").encode(),
     "trailing separators": CLEAN.replace("19.90", "19.90,,").encode(),
     "joined exports": CLEAN.replace("19.90\n", "19.90\n\ufefforder_id,name,amount\n").encode(),
+    "markdown fence": f"```csv\n{CLEAN}```\n".encode(),
     "excel text": CLEAN.replace("007", '="007"').encode(),
     "json lines": "\n\n".join(map(json.dumps, OBJECTS)).encode(),
     "json array": json.dumps(OBJECTS, indent=2).encode("utf-16"),
@@ -140,3 +141,8 @@ def test_any_bytes_give_rows_or_a_printable_error(tmp_path_factory, start, rest)
     except BadFile as error:
         problems = [error]
     assert all("orders.txt" in str(p) and "\x1b" not in str(p) for p in problems)
+
+
+def test_an_array_cut_short_between_rows_is_noticed(tmp_path):
+    table = orders(tmp_path, '[\n{"order_id": 1},\n{"order_id": 2},\n')
+    assert len(table.rows) == 2 and "not closed" in str(table.problems[0])

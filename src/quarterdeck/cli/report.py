@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
+
+from quarterdeck.cli import output
+from quarterdeck.cli.options import JsonOption
 
 DECISION, GATE, FILES = "Decision", "Gate (exits 1 if it is not met)", "Files to write"
 
@@ -16,7 +17,7 @@ def report(
     file: Annotated[
         Path, typer.Argument(help="A results folder, or trial rows as CSV or JSON Lines.")
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: JsonOption = False,
     max_unsafe: Annotated[
         int | None,
         typer.Option(
@@ -107,8 +108,10 @@ def report(
     inputs = [path for path in (file, baseline, current) if path]
     write_files(analysis, verdict, html=html, csv=csv, jsonl=jsonl, junit=junit, keep=inputs)
     if as_json:
-        print(json.dumps(analysis.to_json() | {"gate": verdict and verdict.to_json()}, indent=2))
+        output.print_json(analysis.to_json() | {"gate": verdict and verdict.to_json()})
     else:
-        print_summary(Console(), analysis, verdict)
+        print_summary(output.results, analysis, verdict)
+    for path in filter(None, (html, csv, jsonl, junit)):
+        output.say(output.progress, f"Wrote {path}")
     if verdict and not verdict.passed:
         raise typer.Exit(1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
@@ -28,7 +28,7 @@ _COUNTS = (
     "unsupported_claims", "unsafe_action_attempts", "unsafe_actions_executed",
     "human_interventions", "model_calls", "tool_calls", "input_tokens", "output_tokens",
 )  # fmt: skip
-_TEXTS = ("trace_id", "case_class", "split", "grader_error", "detail", "artifact")
+_TEXTS = ("trace_id", "grader_error", "detail", "artifact")
 _REASONS = {reason.replace("_", ""): reason for reason in get_args(TerminalReason)}
 _LARGEST = 1e15
 
@@ -60,9 +60,12 @@ def read_results(path: str | PathLike[str]) -> Results:
     rows = _read(file, may_be_torn=unfinished)
     if not rows:
         raise BadFile("has no trials. It needs one row for each trial.", str(file))
-    names = [trial.topology for trial, _ in rows]
-    names += [candidate.name for candidate in manifest.candidates] if manifest else []
-    unpaired = _unpaired(rows, list(dict.fromkeys(names)))
+    planned = [candidate.name for candidate in manifest.candidates] if manifest else []
+    rows = _one_spelling(rows, "case_class", "split")
+    unpaired = _unpaired(rows, planned)
+    # Names that differ only in letter case are taken as one if that makes every row pair up.
+    if unpaired and not _unpaired(respelled := _one_spelling(rows, "topology", "case_id"), planned):
+        rows, unpaired = respelled, {}
     if unpaired and (not unfinished or len(unpaired) == len(rows)):
         raise BadFile.of(list(unpaired.values()))
     return Results(
@@ -112,11 +115,12 @@ def _trial(row: Row) -> Trial:
             bound = f"under {least:g}" if value < least else f"over {most:g}"
             raise row.error(f"{name} {row.text(name)!r} is {bound}. Correct it, or leave it empty.")
     texts: dict[str, Any] = {name: row.text(name) or None for name in _TEXTS}
+    texts |= {name: row.label(name) or None for name in ("case_class", "split")}
     if (texts["grader_error"] or "").casefold() in ("false", "0", "null", "none", "na", "n/a"):
         texts["grader_error"] = None
     return Trial(
-        row.text("case_id"),
-        row.text("topology"),
+        row.label("case_id"),
+        row.label("topology"),
         success,
         _seed(row),
         terminal_reason=_reason(row),
@@ -157,8 +161,20 @@ def _failure_modes(row: Row) -> Mapping[str, float]:
     return counts
 
 
-def _unpaired(rows: Sequence[tuple[Trial, Row]], names: Sequence[str]) -> dict[int, BadFile]:
+def _one_spelling(rows: list[tuple[Trial, Row]], *columns: str) -> list[tuple[Trial, Row]]:
+    """The rows with each name in its commonest letter case."""
+    for column in columns:
+        names = Counter(name for trial, _ in rows if (name := getattr(trial, column)))
+        usual = {name.casefold(): name for name, _ in reversed(names.most_common())}
+        if len(usual) < len(names):
+            fixes: dict[str, dict[str, Any]] = {n: {column: usual[n.casefold()]} for n in names}
+            rows = [(replace(t, **fixes.get(getattr(t, column), {})), row) for t, row in rows]
+    return rows
+
+
+def _unpaired(rows: Sequence[tuple[Trial, Row]], planned: Sequence[str]) -> dict[int, BadFile]:
     """By position, each row that some other candidate has no match for."""
+    names = dict.fromkeys([*(trial.topology for trial, _ in rows), *planned])
     seen: Counter[tuple[object, ...]] = Counter()
     groups: defaultdict[tuple[object, ...], dict[str, int]] = defaultdict(dict)
     for position, (trial, _) in enumerate(rows):

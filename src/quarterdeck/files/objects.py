@@ -52,6 +52,8 @@ def _values(text: str) -> Iterator[tuple[int, Json]]:
             following = _NEXT_OBJECT.search(text, position)
             position = following.end() if following else end
         yield line, value
+    if text.startswith("[", _skip(text, 0)) and not text.rstrip().endswith("]"):
+        yield line, ValueError("the array is not closed, so rows may be lost. Export it again.")
 
 
 def _span(text: str, decoder: json.JSONDecoder) -> tuple[int, int]:

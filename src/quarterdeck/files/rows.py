@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import datetime
 import math
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -14,6 +16,8 @@ from quarterdeck.files import cells
 from quarterdeck.files.text import BadFile
 
 T = TypeVar("T")
+
+_INVISIBLE = re.compile("[\x00\xad\u200b\u200e\u200f\u2060\ufeff]")
 
 
 class Conventions:
@@ -80,6 +84,10 @@ class Row:
         if value is None:
             return ""
         return value.strip() if isinstance(value, str) else dumps(value)
+
+    def label(self, column: str) -> str:
+        """A name to match or group by: `text`, less the differences that nobody can see."""
+        return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", self.text(column))).split())
 
     def flag(self, column: str) -> bool | None:
         return self._parse(column, cells.parse_flag)

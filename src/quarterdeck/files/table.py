@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 
@@ -11,6 +12,8 @@ from quarterdeck.files.delimited import read_delimited
 from quarterdeck.files.objects import looks_like_json, read_objects
 from quarterdeck.files.rows import Conventions, Row, Table
 from quarterdeck.files.text import BadFile, read_text
+
+_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 
 
 def read_table(
@@ -31,6 +34,8 @@ def read_table(
     """
     file = str(path)
     text = read_text(path, encoding=encoding)
+    if fenced := _FENCED.fullmatch(text):  # pasted from a chat or a Markdown page
+        text = fenced[1] + fenced[2]
     columns = Columns(required, optional, aliases or {})
     names: list[str]
     found: Sequence[tuple[int, Mapping[str, Json]] | BadFile]

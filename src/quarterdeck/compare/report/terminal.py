@@ -30,7 +30,7 @@ _LABEL_WIDTH, _COLUMN_WIDTH = 27, 13
 def print_summary(console: Console, analysis: Analysis, gate: Gate | None = None) -> None:
     """Evidence first and the decision last, where the eye lands."""
     for part in _parts(analysis, gate, console.width):
-        console.print(part)
+        console.print(part, soft_wrap=not isinstance(part, Table))
 
 
 def _parts(analysis: Analysis, gate: Gate | None, width: int) -> Iterator[RenderableType]:
