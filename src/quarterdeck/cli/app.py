@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -21,7 +22,7 @@ app = typer.Typer(
 )
 
 # Each module imports what is slow or optional inside its command, so that --help stays quick.
-_COMMANDS = {
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Run": [running.run, running.resume, running.cancel],
     "Decide": [
         decisions.approvals,

@@ -39,8 +39,12 @@ class Loaded:
         return {name: value for name, value in found.items() if isinstance(value, kinds[name])}
 
     def runtime(self, store: str, model: Model | str | None = None, **options: Any) -> Runtime:
-        chosen = self.options() | ({"model": model} if model else {}) | options
-        return Runtime(store, **chosen if "deps" in chosen else chosen | {"deps": self.deps()})
+        chosen = self.options()
+        if model:
+            chosen["model"] = model
+        if "deps" not in options:
+            chosen["deps"] = self.deps()
+        return Runtime(store, **chosen | options)
 
 
 def load_team(target: str) -> Loaded:

@@ -114,7 +114,7 @@ def print_pending(console: Console, item: Pending, store: str) -> None:
     for label, value in details.items():
         if value:  # on one line, so that a model's text cannot pose as another field
             say(console, (f"  {label}: ", "dim"), " ".join(str(value).split()))
-    commands = {
+    commands: dict[str, list[tuple[str, ...]]] = {
         "approval": [("approve", item.id), ("reject", item.id, "--reason", "WHY")],
         "in_doubt": [("resolve", item.id, "--happened"), ("resolve", item.id, "--not-happened")],
         "question": [("answer", item.id, "TEXT")],

@@ -49,9 +49,9 @@ def read_tickets(path: Path, encoding: str | None = None) -> list[Ticket | BadFi
         table = read_table(
             path, required=("text",), optional=optional, aliases=_ALIASES, encoding=encoding
         )
-        by_line = [(row.line, _from_row(row)) for row in table.rows]
-        problems = [(problem.line or 0, problem) for problem in table.problems]
-        found = [item for _, item in sorted([*by_line, *problems], key=lambda pair: pair[0])]
+        by_line: list[tuple[int, Ticket | BadFile]] = [(r.line, _from_row(r)) for r in table.rows]
+        by_line += [(problem.line or 0, problem) for problem in table.problems]
+        found = [item for _, item in sorted(by_line, key=lambda pair: pair[0])]
     first: dict[str, Ticket] = {}
     for number, item in enumerate(found):
         if isinstance(item, Ticket) and (other := first.setdefault(item.id, item)) is not item:
