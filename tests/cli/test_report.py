@@ -78,6 +78,7 @@ def test_stale_results_fail(report, tmp_path):
         ("rows.csv --min-success 90", "less than or equal to 1"),
         ("rows.csv --weights speed=1", "Write them like"),
         ("rows.csv --candidate nobody", "no candidate 'nobody'"),
+        ("rows.csv --baseline rows.csv --max-drop 5", "5 points as 0.05"),
         ("rows.csv --max-drop 0.1", "needs a baseline"),
     ],
 )

@@ -54,6 +54,8 @@ def check_gate(
         raise UsageError(f"There is no candidate {unknown[0]!r}. Use {known}.")
     if max_drop is not None and baseline is None:
         raise UsageError("A largest drop needs a baseline to drop from. Give one.")
+    if max_drop is not None and not 0 <= max_drop < 1:
+        raise UsageError(f"The largest drop is a share, not {max_drop:g}. Write 5 points as 0.05.")
     findings = [*_constraints(analysis, names), *_validity(analysis.results.manifest, current)]
     if baseline:
         findings += _regressions(analysis.results, baseline, names, max_drop)
