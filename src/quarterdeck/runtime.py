@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import secrets
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self
 
 from quarterdeck.core.codec import Json, encode
 from quarterdeck.core.errors import UsageError
@@ -19,10 +21,14 @@ from quarterdeck.core.text import check_name
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.kernel.host import Host, Order
 from quarterdeck.kernel.journal import Author, Listener
+from quarterdeck.kernel.record import Record
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.models import open_model
-from quarterdeck.stores import open_store
+from quarterdeck.stores import archive, open_store
+
+if TYPE_CHECKING:
+    from quarterdeck.stores.transfer import Transferred
 
 _SETTLED_BY = {"approval": "approve or reject", "in_doubt": "resolve", "question": "answer"}
 
@@ -72,6 +78,14 @@ class Runtime:
     def store(self) -> Store:
         """The store, for reading what the methods here do not give. It opens on first use."""
         return self._store
+
+    @property
+    def store(self) -> Store:
+        return self._store
+
+    @property
+    def lease(self) -> float:
+        return self._host.leases.seconds
 
     async def __aenter__(self) -> Self:
         await self._open()
@@ -263,6 +277,53 @@ class Runtime:
         """What waits for a person, oldest first. For the next page, pass the last id as `after`."""
         await self._open()
         return await self._store.pending(run_id, after, max(limit, 0))
+
+    async def due(self, team: Team) -> Sequence[str]:
+        """The runs that need only a `resume`: queued, decided, expired, or whose process died."""
+        await self._open()
+        held = archive.every_run(self._store, RunQuery(team.name, Status.RUNNING))
+        dead = [run.run_id async for run in held if self._host.leases.has_died(run.holder or "")]
+        return list(dict.fromkeys([*dead, *await self._store.due(team.name, 2**31 - 1)]))
+
+    def hand_back(self) -> None:
+        """Have the runs in this runtime finish their calls in flight, and then end as `queued`."""
+        self._host.leases.hand_back()
+
+    async def prune(
+        self,
+        older_than: timedelta | float,
+        *,
+        team: str | None = None,
+        stopped: bool = False,
+        dry_run: bool = False,
+    ) -> int:
+        """Remove the runs that completed or were cancelled this long ago, and say how many.
+
+        `stopped` adds failed, blocked and exhausted runs. One with anything pending always stays.
+        """
+        await self._open()
+        return await archive.prune(self._store, older_than, team, stopped, dry_run)
+
+    async def erase(self, caller: Any, *, by: str = "application") -> archive.Erased:
+        """Cancel and remove the runs whose `caller` equals this one."""
+        await self._open()
+        return await archive.erase(self._store, caller, lambda run_id: self.cancel(run_id, by=by))
+
+    async def export_runs(
+        self, path: str | os.PathLike[str], run_ids: Sequence[str] | None = None
+    ) -> Transferred:
+        """Write these runs, or else all runs and tombstones, to a new JSON Lines file."""
+        from quarterdeck.stores.transfer import export_runs
+
+        await self._open()
+        return await export_runs(self._store, path, run_ids)
+
+    async def import_runs(self, path: str | os.PathLike[str]) -> Transferred:
+        """Add the runs of an export. One that the store already has is left as it is."""
+        from quarterdeck.stores.transfer import import_runs
+
+        await self._open()
+        return await import_runs(self._store, path, Record.load)
 
     async def _open(self) -> None:
         self._services.enter_loop()

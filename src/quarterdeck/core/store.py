@@ -73,7 +73,7 @@ class Closing:
 class RunQuery:
     """Runs, newest first. `after` is the id of the last run of the page before.
 
-    `search` matches part of the run id or the preview, ignoring case.
+    `search` matches part of the run id or the preview, ignoring case. `caller` is the row's hash.
     """
 
     team: str | None = None
@@ -82,6 +82,7 @@ class RunQuery:
     search: str | None = None
     after: str | None = None
     limit: int = 50
+    caller: str | None = None
 
 
 class Store(Protocol):
@@ -93,7 +94,7 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
-        """Add a run, or return None if its id is taken.
+        """Add a run, or return None if its id is taken. Raises `Conflict` if that run was removed.
 
         With a `holder` it is leased for `seconds`. Without one it is queued, durably.
         """
@@ -131,7 +132,7 @@ class Store(Protocol):
         """
 
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
-        """Flag the run and add this event, durably, unless it is completed or cancelled."""
+        """Flag the run, make it due and add this event, durably, unless its status is final."""
 
     async def run(self, run_id: str) -> RunInfo:
         """The run's row, or raise `NotFound`."""

@@ -11,9 +11,10 @@ import secrets
 from collections.abc import Iterator
 
 from quarterdeck.core.errors import RunBusy, StoreError
+from quarterdeck.core.results import Status
 from quarterdeck.core.store import Lease, RunInfo, Store, busy, lease_lost
 from quarterdeck.kernel.execution import Execution
-from quarterdeck.kernel.signals import Aborted
+from quarterdeck.kernel.signals import Aborted, Halted
 
 _log = logging.getLogger("quarterdeck")
 
@@ -50,7 +51,7 @@ class Leases:
             lease, before = await self.store.acquire(run_id, self.holder, self.seconds)
         except RunBusy:
             holder = (await self.store.run(run_id)).holder
-            if holder is not None and holder != self.holder and not self._has_died(holder):
+            if holder is not None and holder != self.holder and not self.has_died(holder):
                 raise
             lease, before = await self.store.acquire(run_id, self.holder, self.seconds, holder)
         self.keep(lease)
@@ -62,6 +63,10 @@ class Leases:
         beat = self._heartbeat
         if beat is None or beat.done() or beat.get_loop() is not asyncio.get_running_loop():
             self._heartbeat = asyncio.create_task(self._beat())
+
+    def hand_back(self) -> None:
+        for ex in self.running.values():
+            ex.halt(Halted(Status.QUEUED, "Its process was shut down. Resume it to go on."))
 
     async def close(self) -> None:
         beat, self._heartbeat = self._heartbeat, None
@@ -89,7 +94,8 @@ class Leases:
                 # The fence keeps the runs safe if their leases lapse meanwhile.
                 _log.warning("Could not renew leases: %s", error)
 
-    def _has_died(self, holder: str) -> bool:
+    def has_died(self, holder: str) -> bool:
+        """Whether a holder is a process of this machine that no longer exists."""
         machine, _, pid = holder.rpartition("/")[0].rpartition("/")
         if os.name != "posix" or machine != self._machine or not pid.isdigit():
             return False

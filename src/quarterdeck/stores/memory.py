@@ -26,6 +26,8 @@ from quarterdeck.core.store import (
     no_run,
     wake_time,
 )
+from quarterdeck.stores.archive import Removal
+from quarterdeck.stores.rows import ItemRow, removed, tombstone
 
 T = TypeVar("T")
 
@@ -53,6 +55,7 @@ class MemoryStore:
         self._runs: dict[str, _Run] = {}
         self._items: dict[str, _Item] = {}
         self._cancelling: set[str] = set()
+        self._tombstones: set[str] = set()
         self._spend: defaultdict[str, deque[tuple[int, Decimal | None]]] = defaultdict(
             lambda: deque(maxlen=1000)
         )
@@ -66,6 +69,8 @@ class MemoryStore:
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
         if run.run_id in self._runs:
             return None
+        if self._tombstones and tombstone(run.run_id) in self._tombstones:
+            raise removed(run.run_id)
         if run.holder:
             run = replace(run, lease_until=time.time() + seconds)
         self._runs[run.run_id] = _Run(run, 1, [first])
@@ -150,7 +155,7 @@ class MemoryStore:
         run = self._get(run_id)
         if not run.info.status.final:
             run.entries.append(entry)
-            run.info = replace(run.info, cancel_requested=True)
+            run.info = replace(run.info, cancel_requested=True, wake_at=time.time())
             self._cancelling.add(run_id)
 
     async def run(self, run_id: str) -> RunInfo:
@@ -164,6 +169,7 @@ class MemoryStore:
             if query.team in (None, info.team)
             and query.status in (None, info.status)
             and query.origin in (None, info.origin)
+            and query.caller in (None, info.caller)
             and (search in info.run_id.casefold() or search in info.preview.casefold())
         )
         return list(islice(found, query.limit))
@@ -198,6 +204,48 @@ class MemoryStore:
             if item.state == "open" and run_id in (None, item.run_id)
         )
         return list(islice(found, limit))
+
+    async def count(self, which: Removal) -> int:
+        return sum(1 for _ in self._removable(which))
+
+    async def remove(self, which: Removal, limit: int) -> int:
+        gone = set(islice(self._removable(which), limit))
+        for run_id in gone:
+            del self._runs[run_id]
+        self._items = {key: item for key, item in self._items.items() if item.run_id not in gone}
+        self._cancelling -= gone
+        self._tombstones.update(map(tombstone, gone))
+        return len(gone)
+
+    async def restore(
+        self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
+    ) -> bool:
+        if not await self.create(run, entries[0], 0):
+            return False
+        self._runs[run.run_id].entries += entries[1:]
+        for item in items:
+            self._items[item.item_id] = _Item(run.run_id, item.expires_at, item.data, item.state)
+        return True
+
+    async def tombstones(self, after: str, limit: int) -> Sequence[str]:
+        return sorted(each for each in self._tombstones if each > after)[:limit]
+
+    async def add_tombstones(self, tombstones: Sequence[str]) -> None:
+        self._tombstones.update(tombstones)
+
+    def _removable(self, which: Removal) -> Iterable[str]:
+        waiting = {item.run_id for item in self._items.values() if item.state == "open"}
+        before = time.time() - which.age
+        return (
+            info.run_id
+            for info in (run.info for run in self._runs.values())
+            if info.status in which.statuses
+            and info.updated_at <= before
+            and info.wake_at is None
+            and which.team in (None, info.team)
+            and which.caller in (None, info.caller)
+            and info.run_id not in waiting
+        )
 
     def _get(self, run_id: str) -> _Run:
         if run_id not in self._runs:

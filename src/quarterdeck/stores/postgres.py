@@ -30,6 +30,7 @@ from quarterdeck.core.store import (
 )
 from quarterdeck.core.text import printable
 from quarterdeck.stores import postgres_sql as sql
+from quarterdeck.stores.archive import Removal
 from quarterdeck.stores.postgres_database import Database
 from quarterdeck.stores.rows import (
     COLUMNS,
@@ -43,6 +44,7 @@ from quarterdeck.stores.rows import (
 )
 
 _MAX_INT = 2**31 - 1
+_BY_CALLER = "caller = %(caller)s AND caller != ''"
 
 
 @dataclass(slots=True)
@@ -160,6 +162,7 @@ class PostgresStore:
             team=("team = %(team)s", query.team),
             status=("status = %(status)s", query.status),
             origin=("origin = %(origin)s" + " AND origin != ''" * bool(query.origin), query.origin),
+            caller=(_BY_CALLER if query.caller else "caller = %(caller)s", query.caller),
             search=("strpos(folded, %(search)s) > 0", query.search and query.search.casefold()),
             after=("id < (SELECT id FROM quarterdeck.runs WHERE run_id = %(after)s)", query.after),
         )
@@ -215,6 +218,31 @@ class PostgresStore:
             {**values, "n": min(limit, _MAX_INT)},
         )
         return [read_item(*row) for row in rows]
+
+    async def count(self, which: Removal) -> int:
+        return await self._removal(f"SELECT count(*) {sql.REMOVABLE}", which, 0)
+
+    async def remove(self, which: Removal, limit: int) -> int:
+        return await self._removal(sql.REMOVE, which, limit)
+
+    async def restore(
+        self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
+    ) -> bool:
+        return await self._insert(run, entries, items, None)
+
+    async def tombstones(self, after: str, limit: int) -> Sequence[str]:
+        values = {"after": after or "0" * 32, "n": limit}
+        return [found.hex for (found,) in await self._db.rows(sql.TOMBSTONES, values)]
+
+    async def add_tombstones(self, tombstones: Sequence[str]) -> None:
+        await self._db.rows(sql.ADD_TOMBSTONES, {"hashes": list(tombstones)})
+
+    async def _removal(self, statement: str, which: Removal, limit: int) -> int:
+        where, used = _where(
+            team=("team = %(team)s", which.team), caller=(_BY_CALLER, which.caller)
+        )
+        values = {"statuses": list(map(str, which.statuses)), "age": which.age, "n": limit, **used}
+        return int((await self._db.rows(statement.format(where=where), values))[0][0])
 
     async def _insert(
         self,

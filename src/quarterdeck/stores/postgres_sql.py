@@ -7,7 +7,7 @@ MIGRATIONS = (
     """
     CREATE TABLE quarterdeck.schema_version AS SELECT 0 AS version;
     -- The hash of every id that was ever used. It stays, as a tombstone, when its run is removed.
-    CREATE TABLE quarterdeck.used_ids (hash uuid PRIMARY KEY);
+    CREATE TABLE quarterdeck.used_ids (hash uuid PRIMARY KEY, removed boolean NOT NULL);
     -- seq counts the run's events, and written counts those added under the current token.
     -- No index has them or lease_until, so an append or a renewal touches no index of this table.
     CREATE TABLE quarterdeck.runs (
@@ -24,6 +24,7 @@ MIGRATIONS = (
     CREATE INDEX runs_by_team ON quarterdeck.runs (team, id);
     CREATE INDEX runs_by_origin ON quarterdeck.runs (origin, id) WHERE origin != '';
     CREATE INDEX runs_by_caller ON quarterdeck.runs (caller) WHERE caller != '';
+    CREATE INDEX runs_by_age ON quarterdeck.runs (updated_at);
     CREATE INDEX runs_waking ON quarterdeck.runs (team, wake_at) WHERE wake_at IS NOT NULL;
     CREATE INDEX runs_cancelling ON quarterdeck.runs (holder) WHERE cancel_requested;
     -- data is text, since jsonb would reorder its keys and refuse some of its strings.
@@ -60,7 +61,8 @@ _ADD_ITEMS = """new_items AS (
 _VALUES = {name: f"%({name})s" for name in NAMES} | {"lease_until": f"{NOW} + %(seconds)s::float8"}
 CREATE = f"""
     WITH unused AS (
-        INSERT INTO quarterdeck.used_ids VALUES (%(hash)s::uuid) ON CONFLICT DO NOTHING RETURNING 1
+        INSERT INTO quarterdeck.used_ids VALUES (%(hash)s::uuid, false)
+        ON CONFLICT DO NOTHING RETURNING 1
     ), run AS (
         INSERT INTO quarterdeck.runs ({COLUMNS}, folded, seq)
         SELECT {", ".join(_VALUES.values())}, %(folded)s, %(count)s::int FROM unused
@@ -116,7 +118,8 @@ _STORED_BEFORE = """(%(again)s AND EXISTS (
 
 ANNOTATE = f"""
     WITH run AS (
-        UPDATE quarterdeck.runs SET seq = seq + 1, cancel_requested = cancel_requested OR %(cancel)s
+        UPDATE quarterdeck.runs SET seq = seq + 1, cancel_requested = cancel_requested OR %(cancel)s,
+            wake_at = CASE WHEN %(cancel)s THEN {NOW} ELSE wake_at END
         WHERE run_id = %(run_id)s AND NOT {_STORED_BEFORE}
             AND NOT (%(cancel)s AND status IN ('completed', 'cancelled'))
         RETURNING id, seq
@@ -143,3 +146,32 @@ DECIDE = f"""
 WHY_UNDECIDED = f"""
     SELECT state, {_STORED_BEFORE.replace("%(again)s", "%(repeated)s")}
     FROM quarterdeck.items JOIN quarterdeck.runs ON runs.id = run WHERE item_id = %(item_id)s"""
+
+REMOVABLE = f"""
+    FROM quarterdeck.runs WHERE status = ANY(%(statuses)s::text[]) AND wake_at IS NULL
+        AND updated_at <= {NOW} - %(age)s::float8 AND {{where}}
+        AND NOT EXISTS (SELECT FROM quarterdeck.items WHERE run = runs.id AND state = 'open')"""
+
+# A run that was taken or written to since it was chosen has another token or seq, and stays.
+REMOVE = f"""
+    WITH gone AS (
+        DELETE FROM quarterdeck.runs
+        USING (SELECT id, token, seq {REMOVABLE} ORDER BY updated_at LIMIT %(n)s) AS chosen
+        WHERE runs.id = chosen.id AND runs.token = chosen.token AND runs.seq = chosen.seq
+        RETURNING runs.id, run_id
+    ), tombstones AS (
+        UPDATE quarterdeck.used_ids SET removed = true FROM gone
+        WHERE hash = left(encode(sha256(convert_to(run_id, 'UTF8')), 'hex'), 32)::uuid
+    ), events AS (DELETE FROM quarterdeck.events WHERE run = ANY(ARRAY(SELECT id FROM gone))
+    ), items AS (DELETE FROM quarterdeck.items WHERE run = ANY(ARRAY(SELECT id FROM gone)))
+    SELECT count(*), {SYNCED} FROM gone"""
+
+ADD_TOMBSTONES = f"""
+    WITH added AS (
+        INSERT INTO quarterdeck.used_ids SELECT unnest(%(hashes)s::uuid[]), true
+        ON CONFLICT DO NOTHING)
+    SELECT {SYNCED}"""
+
+TOMBSTONES = """
+    SELECT hash FROM quarterdeck.used_ids WHERE removed AND hash > %(after)s::uuid
+    ORDER BY hash LIMIT %(n)s"""

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from dataclasses import fields
 from decimal import Decimal
 from operator import attrgetter
 from sqlite3 import Connection
-from typing import Any
 
-from quarterdeck.core.codec import dumps, loads
-from quarterdeck.core.errors import CorruptJournal
+from quarterdeck.core.codec import dumps
 from quarterdeck.core.events import Entry, Event
-from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.results import Pending
 from quarterdeck.core.store import (
     Appended,
     Closing,
@@ -28,6 +25,17 @@ from quarterdeck.core.store import (
     wake_time,
 )
 from quarterdeck.core.text import printable
+from quarterdeck.stores.archive import Removal
+from quarterdeck.stores.rows import (
+    COLUMNS,
+    NAMES,
+    ItemRow,
+    cost_text,
+    read_item,
+    read_run,
+    removed,
+    tombstone,
+)
 from quarterdeck.stores.sqlite_file import Locked, SQLiteFile
 
 # One tuple of statements a schema version. A released one is never edited.
@@ -55,13 +63,13 @@ MIGRATIONS = (
         "CREATE INDEX items_by_run ON items (run_id)",
         "CREATE INDEX items_open ON items (id) WHERE state = 'open'",
     ),
+    ("CREATE TABLE tombstones (hash TEXT PRIMARY KEY) WITHOUT ROWID",),
 )
 
-_NAMES = [f.name for f in fields(RunInfo)]
-_COLUMNS = ", ".join(_NAMES)
-_ROW_OF = attrgetter(*_NAMES)
-_COST, _LEASE_UNTIL = _NAMES.index("cost"), _NAMES.index("lease_until")
-_INSERT_RUN = f"INSERT OR IGNORE INTO runs ({_COLUMNS}) VALUES ({', '.join('?' * len(_NAMES))})"
+_ROW_OF = attrgetter(*NAMES)
+_COST, _LEASE_UNTIL = NAMES.index("cost"), NAMES.index("lease_until")
+_INSERT_RUN = f"INSERT OR IGNORE INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(NAMES))})"
+_INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
 _SEQ_MASK = 0xFFFFFFFF
 _TAIL = f"""
     SELECT token, holder, cancel_requested, wake_at, coalesce((SELECT max(id) FROM events
@@ -81,14 +89,7 @@ class SQLiteStore:
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
         def work(db: Connection) -> Lease | None:
-            row = list(_ROW_OF(run))
-            row[_COST] = _text(run.cost)
-            row[_LEASE_UNTIL] = time.time() + seconds if run.holder else None
-            cursor = db.execute(_INSERT_RUN, row)
-            if not cursor.rowcount:
-                return None
-            _insert(db, (cursor.lastrowid or 0) << 32, [first])
-            return Lease(run.run_id, 1)
+            return Lease(run.run_id, 1) if _create(db, run, [first], seconds) else None
 
         return await self._file.write(work, durable=not run.holder)
 
@@ -96,11 +97,11 @@ class SQLiteStore:
         self, run_id: str, holder: str, seconds: float, evict: str | None = None
     ) -> tuple[Lease, RunInfo]:
         def work(db: Connection) -> tuple[Lease, RunInfo]:
-            query = f"SELECT token, {_COLUMNS} FROM runs WHERE run_id = ?"
+            query = f"SELECT token, {COLUMNS} FROM runs WHERE run_id = ?"
             row = db.execute(query, (printable(run_id),)).fetchone()
             if row is None:
                 raise no_run(run_id)
-            token, before, now = row[0] + 1, _info(row[1:]), time.time()
+            token, before, now = row[0] + 1, read_run(row[1:]), time.time()
             if before.holder not in (None, evict) and (before.lease_until or 0) > now:
                 raise busy(run_id, (before.lease_until or 0) - now)
             db.execute(
@@ -145,7 +146,12 @@ class SQLiteStore:
             for item_id in closing.withdrawn:
                 query = "UPDATE items SET state = 'withdrawn' WHERE item_id = ? AND state = 'open'"
                 db.execute(query, (item_id,))
-            summary = (closing.status.value, closing.reason, closing.tokens, _text(closing.cost))
+            summary = (
+                closing.status.value,
+                closing.reason,
+                closing.tokens,
+                cost_text(closing.cost),
+            )
             db.execute(
                 "UPDATE runs SET status = ?, reason = ?, tokens = ?, cost = ?, updated_at = ?,"
                 " wake_at = ?, cancel_requested = ?, holder = NULL, lease_until = NULL"
@@ -180,9 +186,9 @@ class SQLiteStore:
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         def work(db: Connection) -> None:
             flagged = db.execute(
-                "UPDATE runs SET cancel_requested = 1"
+                "UPDATE runs SET cancel_requested = 1, wake_at = ?"
                 " WHERE run_id = ? AND status NOT IN ('completed', 'cancelled')",
-                (run_id,),
+                (time.time(), run_id),
             )
             if flagged.rowcount:
                 _annotate(db, run_id, entry)
@@ -191,9 +197,9 @@ class SQLiteStore:
         await self._file.write(work, durable=True)
 
     async def run(self, run_id: str) -> RunInfo:
-        query = f"SELECT {_COLUMNS} FROM runs WHERE run_id = ?"
+        query = f"SELECT {COLUMNS} FROM runs WHERE run_id = ?"
         for row in await self._file.read(query, printable(run_id)):
-            return _info(row)
+            return read_run(row)
         raise no_run(run_id)
 
     async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
@@ -201,16 +207,17 @@ class SQLiteStore:
             "team = ?": query.team,
             "status = ?": query.status,
             "origin = ? AND origin != ''" if query.origin else "origin = ?": query.origin,
+            "caller = ? AND caller != ''" if query.caller else "caller = ?": query.caller,
             "instr(casefold(run_id || char(10) || preview), casefold(?))": query.search,
             "id < (SELECT id FROM runs WHERE run_id = ?)": query.after,
         }
         used = {test: printable(str(value)) for test, value in filters.items() if value is not None}
         rows = await self._file.read(
-            f"SELECT {_COLUMNS} FROM runs WHERE {' AND '.join(used) or 1} ORDER BY id DESC LIMIT ?",
+            f"SELECT {COLUMNS} FROM runs WHERE {' AND '.join(used) or 1} ORDER BY id DESC LIMIT ?",
             *used.values(),
             query.limit,
         )
-        return [_info(row) for row in rows]
+        return [read_run(row) for row in rows]
 
     async def due(self, team: str, limit: int) -> Sequence[str]:
         rows = await self._file.read(
@@ -247,7 +254,7 @@ class SQLiteStore:
     async def item(self, item_id: str) -> Pending:
         query = "SELECT item_id, data FROM items WHERE item_id = ?"
         for row in await self._file.read(query, printable(item_id)):
-            return _pending(*row)
+            return read_item(*row)
         raise no_item(item_id)
 
     async def pending(
@@ -261,7 +268,75 @@ class SQLiteStore:
             *used.values(),
             limit,
         )
-        return [_pending(*row) for row in rows]
+        return [read_item(*row) for row in rows]
+
+    async def count(self, which: Removal) -> int:
+        [(found,)] = await self._file.read(*_removable("count(*)", which))
+        return int(found)
+
+    async def remove(self, which: Removal, limit: int) -> int:
+        query, *values = _removable("id, run_id", which)
+
+        def work(db: Connection, ids: Sequence[int]) -> int:
+            gone = db.execute(f"{query} AND id IN ({', '.join(map(str, ids))})", values).fetchall()
+            for row, run_id in gone:
+                db.execute("DELETE FROM runs WHERE id = ?", (row,))
+                span = (row << 32, row << 32 | _SEQ_MASK)
+                db.execute("DELETE FROM events WHERE id BETWEEN ? AND ?", span)
+                db.execute("DELETE FROM items WHERE run_id = ?", (run_id,))
+                db.execute(_INSERT_TOMBSTONE, (tombstone(run_id),))
+            return len(gone)
+
+        # The search may be long, so it is made without the write lock and checked under it.
+        if found := await self._file.read(f"{query} LIMIT ?", *values, limit):
+            return await self._file.write(work, [row for row, _ in found], durable=True)
+        await self._file.empty_log()
+        return 0
+
+    async def restore(
+        self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
+    ) -> bool:
+        def work(db: Connection) -> bool:
+            if created := _create(db, run, entries, 0):
+                query = "INSERT INTO items VALUES (NULL, ?2, ?1, ?3, ?4, ?5)"
+                db.executemany(query, [(run.run_id, *item) for item in items])
+            return created
+
+        return await self._file.write(work, durable=True)
+
+    async def tombstones(self, after: str, limit: int) -> Sequence[str]:
+        query = "SELECT hash FROM tombstones WHERE hash > ? ORDER BY hash LIMIT ?"
+        return [found for (found,) in await self._file.read(query, after, limit)]
+
+    async def add_tombstones(self, tombstones: Sequence[str]) -> None:
+        rows = [(each,) for each in tombstones]
+        await self._file.write(Connection.executemany, _INSERT_TOMBSTONE, rows, durable=True)
+
+
+def _create(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: float) -> bool:
+    row = list(_ROW_OF(run))
+    row[_COST] = cost_text(run.cost)
+    row[_LEASE_UNTIL] = time.time() + seconds if run.holder else None
+    cursor = db.execute(_INSERT_RUN, row)
+    if not cursor.rowcount:
+        return False
+    if db.execute("SELECT 1 FROM tombstones WHERE hash = ?", (tombstone(run.run_id),)).fetchone():
+        raise removed(run.run_id)
+    _insert(db, (cursor.lastrowid or 0) << 32, entries)
+    return True
+
+
+def _removable(columns: str, which: Removal) -> tuple[str, *tuple[object, ...]]:
+    filters = {"team = ?": which.team, "caller = ? AND caller != ''": which.caller}
+    used = {test: printable(value) for test, value in filters.items() if value is not None}
+    tests = [
+        f"+status IN ({', '.join('?' * len(which.statuses))})",  # in id order, not by this index
+        "updated_at <= ? AND wake_at IS NULL",
+        "NOT EXISTS (SELECT 1 FROM items WHERE items.run_id = runs.run_id AND state = 'open')",
+        *used,
+    ]
+    values = (*map(str, which.statuses), time.time() - which.age, *used.values())
+    return f"SELECT {columns} FROM runs WHERE {' AND '.join(tests)}", *values
 
 
 def _append(
@@ -286,24 +361,3 @@ def _annotate(db: Connection, run_id: str, entry: Entry) -> None:
 def _insert(db: Connection, last_id: int, entries: Sequence[Entry]) -> None:
     rows = [(number, *entry) for number, entry in enumerate(entries, last_id + 1)]
     db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
-
-
-def _text(cost: Decimal | None) -> str | None:
-    return None if cost is None else str(cost)
-
-
-def _info(row: Sequence[Any]) -> RunInfo:
-    values = dict(zip(_NAMES, row, strict=True))
-    values["status"] = Status(values["status"])
-    values["cost"] = values["cost"] and Decimal(values["cost"])
-    values["cancel_requested"] = bool(values["cancel_requested"])
-    return RunInfo(**values)
-
-
-def _pending(item_id: str, text: str) -> Pending:
-    try:
-        return Pending.from_stored(loads(text))
-    except (ValueError, TypeError, KeyError) as error:
-        raise CorruptJournal(
-            f"The pending item '{item_id}' is corrupt. Restore the store from a backup."
-        ) from error

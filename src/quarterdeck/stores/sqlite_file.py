@@ -81,6 +81,13 @@ class SQLiteFile:
         """`write`, without syncing. Raises `Locked` in place of waiting."""
         return self._attempt(self._open_db(), True, work, args)
 
+    async def empty_log(self) -> None:
+        """Leave no copy of deleted rows in the write-ahead log, unless a reader holds on to it."""
+        for _ in range(20):
+            if not (await self.read("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
+                break
+            await asyncio.sleep(0.05)
+
     def _open_db(self) -> sqlite3.Connection:
         if self._db is None:
             raise StoreError(f"The store {self.path} is closed. Use it inside `async with`.")
@@ -141,6 +148,7 @@ class SQLiteFile:
         db.create_function("casefold", 1, str.casefold, deterministic=True)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA secure_delete = ON")
         if version < len(self._migrations):
             db.execute("BEGIN IMMEDIATE")
             # Read again: another process may have migrated it meanwhile.

@@ -1,0 +1,111 @@
+"""What a store offers beyond running: removing runs, and taking them in from another store."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Protocol, runtime_checkable
+
+from quarterdeck.core.codec import encode, fingerprint
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.events import Entry
+from quarterdeck.core.results import Status
+from quarterdeck.core.store import RunInfo, RunQuery, Store
+from quarterdeck.stores.rows import ItemRow
+
+FINAL = tuple(status for status in Status if status.final)
+_STOPPED = tuple(status for status in Status if status.stopped)
+_BATCH = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """Runs that ended with one of `statuses` at least `age` seconds ago, on the store's clock.
+
+    A run that has a holder, is due, or has an open item is never among them.
+    """
+
+    statuses: Sequence[Status] = FINAL
+    age: float = 0.0
+    team: str | None = None
+    caller: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    """How many runs are gone. Those `kept` are still stopping, or have a write in doubt."""
+
+    removed: int
+    kept: tuple[str, ...]
+
+
+@runtime_checkable
+class Archive(Store, Protocol):
+    async def count(self, which: Removal) -> int: ...
+
+    async def remove(self, which: Removal, limit: int) -> int:
+        """Replace up to `limit` runs with tombstones, durably, and say how many."""
+
+    async def restore(
+        self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
+    ) -> bool:
+        """Add a whole run, durably. False if its id is taken; `Conflict` if that was removed."""
+
+    async def tombstones(self, after: str, limit: int) -> Sequence[str]:
+        """The tombstones above `after`, in order."""
+
+    async def add_tombstones(self, tombstones: Sequence[str]) -> None: ...
+
+
+def archive_of(store: Store) -> Archive:
+    if not isinstance(store, Archive):
+        raise UsageError(
+            f"{type(store).__name__} cannot prune, erase, export or import. "
+            "Give it the methods of quarterdeck.stores.archive.Archive."
+        )
+    return store
+
+
+async def prune(
+    store: Store, older_than: timedelta | float, team: str | None, stopped: bool, dry_run: bool
+) -> int:
+    age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+    if type(age) not in (int, float) or not 0 <= age < math.inf:
+        raise UsageError(f"older_than must be a timedelta or seconds, 0 or more, not {age!r:.80}.")
+    which = Removal(FINAL + _STOPPED if stopped else FINAL, age, team)
+    archive = archive_of(store)
+    return await (archive.count(which) if dry_run else _remove_all(archive, which))
+
+
+async def erase(store: Store, caller: object, cancel: Callable[[str], Awaitable[None]]) -> Erased:
+    if caller is None:
+        raise UsageError("Give the caller whose runs to erase, as it was given to them.")
+    archive, query = archive_of(store), RunQuery(caller=fingerprint(encode(caller, "caller")))
+    async for run in every_run(store, query):
+        if not run.status.final:
+            await cancel(run.run_id)
+    for _ in range(20):  # a holder hears of a cancel in a quarter of a second
+        if not await store.runs(replace(query, status=Status.RUNNING)):
+            break
+        await asyncio.sleep(0.1)
+    removed = await _remove_all(archive, Removal(caller=query.caller))
+    return Erased(removed, tuple([run.run_id async for run in every_run(store, query)]))
+
+
+async def every_run(store: Store, query: RunQuery) -> AsyncIterator[RunInfo]:
+    query = replace(query, limit=_BATCH)
+    while page := await store.runs(query):
+        for run in page:
+            yield run
+        query = replace(query, after=page[-1].run_id)
+
+
+async def _remove_all(archive: Archive, which: Removal) -> int:
+    total = 0
+    while removed := await archive.remove(which, _BATCH):
+        total += removed
+        await asyncio.sleep(0.005)  # lets other processes at a SQLite file
+    return total

@@ -1,0 +1,222 @@
+"""Runs as JSON Lines, for moving them between stores.
+
+A header names the version. Each run is one line, with its row and its events. Then come the
+tombstones, and a last line that counts both, so that a file which was cut short is refused.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from quarterdeck.core.codec import Json, dumps, loads
+from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
+from quarterdeck.core.events import Entry, Event, who_text
+from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.schema import explain
+from quarterdeck.core.store import RunInfo, RunQuery, Store
+from quarterdeck.core.text import check_name, one_line, printable
+from quarterdeck.stores.archive import Archive, archive_of, every_run
+from quarterdeck.stores.rows import ItemRow, run_values
+
+_FORMAT, _VERSION = "quarterdeck-runs", 1
+_ROW = TypeAdapter(RunInfo)
+_BATCH = 1000
+
+Check = Callable[[str, Sequence[Event]], object]
+"""Raises `StoreError` if a run's events are not a journal that this code can resume."""
+
+
+@dataclass(frozen=True, slots=True)
+class Transferred:
+    """How many runs were copied, and why each of the others was not."""
+
+    copied: int
+    skipped: Mapping[str, str]
+
+
+class _Run(NamedTuple):
+    info: RunInfo
+    entries: Sequence[Entry]
+    items: Sequence[ItemRow]
+
+
+async def export_runs(
+    store: Store, path: str | os.PathLike[str], run_ids: Sequence[str] | None
+) -> Transferred:
+    archive, whole = archive_of(store), run_ids is None
+    if run_ids is None:
+        run_ids = [run.run_id async for run in every_run(store, RunQuery())][::-1]
+    wanted = dict.fromkeys([run_ids] if isinstance(run_ids, str) else run_ids)
+    skipped: dict[str, str] = {}
+
+    async def lines() -> AsyncIterator[Json]:
+        for run_id in wanted:
+            try:
+                if line := await _run_line(store, run_id):
+                    yield line
+                else:
+                    skipped[run_id] = "a process is running it"
+            except NotFound:
+                if not whole:
+                    raise
+                skipped[run_id] = "it was removed meanwhile"
+        after = ""
+        while whole and (tombstones := await archive.tombstones(after, _BATCH)):
+            yield {"tombstones": tombstones}
+            after = tombstones[-1]
+
+    await _write(Path(path), lines())
+    return Transferred(len(wanted) - len(skipped), skipped)
+
+
+async def import_runs(store: Store, path: str | os.PathLike[str], check: Check) -> Transferred:
+    archive, copied, skipped = archive_of(store), 0, {}
+    for _ in _read(Path(path), check):  # all of it first, so that a bad file changes nothing
+        pass
+    for found in _read(Path(path), check):
+        if not isinstance(found, _Run):
+            await archive.add_tombstones(found)
+        elif why := await _restore(archive, found):
+            skipped[found.info.run_id] = why
+        else:
+            copied += 1
+    return Transferred(copied, skipped)
+
+
+async def _run_line(store: Store, run_id: str) -> Json:
+    while True:
+        run = await store.run(run_id)
+        if run.holder is not None and (run.lease_until or 0) > time.time():
+            return None
+        events = await store.events(run_id)
+        if run == await store.run(run_id):
+            break
+    if run.holder is not None:  # its process died
+        run = replace(run, status=Status.QUEUED, wake_at=run.lease_until)
+    row = run_values(run)
+    del row["holder"], row["lease_until"]
+    names = ("seq", "kind", "key", "time", "path", "owner", "writers", "data")
+    return {"run": row, "events": [{name: getattr(e, name) for name in names} for e in events]}
+
+
+async def _write(path: Path, lines: AsyncIterator[Json]) -> None:
+    try:
+        # A journal holds customers' text, so only its owner may read the file.
+        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            with open(descriptor, "w", encoding="utf-8", newline="\n") as file:
+                count = 0
+                print(dumps({"format": _FORMAT, "version": _VERSION}), file=file)
+                async for line in lines:
+                    print(dumps(line), file=file)
+                    count += 1
+                print(dumps({"end": count}), file=file, flush=True)
+                os.fsync(descriptor)
+        except BaseException:
+            path.unlink()
+            raise
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
+
+
+async def _restore(archive: Archive, run: _Run) -> str | None:
+    """Why the run was not added, if it was not."""
+    try:
+        if await archive.restore(*run):
+            return None
+    except Conflict:
+        return "it was pruned or erased from this store"
+    if (await archive.run(run.info.run_id)).identity == run.info.identity:
+        return "it is already in this store"
+    return "another run in this store has its id"
+
+
+def _read(path: Path, check: Check) -> Iterator[_Run | list[str]]:
+    number, count, has_ended = 1, 0, False
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = ((at, line) for at, line in enumerate(file, 1) if line.strip())
+            _check_header(next(lines, (0, ""))[1])
+            for number, text in lines:  # noqa: B007
+                line = loads(text)
+                if has_ended:
+                    raise ValueError("this follows the last line; import each export by itself")
+                if has_ended := "end" in line:
+                    if line["end"] != count:
+                        raise ValueError(f"it should have {line['end']} records, and has {count}")
+                else:
+                    count += 1
+                    yield _tombstones(line) if "tombstones" in line else _run(line, check)
+            if not has_ended:
+                raise ValueError("the file was cut short here")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (ValueError, TypeError, KeyError, RecursionError, OverflowError, StoreError) as error:
+        why = explain(error) if isinstance(error, ValueError) else str(error)
+        why = f"{error} is missing" if isinstance(error, KeyError) else why
+        if isinstance(error, UnicodeError):
+            why = "it is not UTF-8 text"
+        raise UsageError(
+            f"{path}, line {number}: {one_line(why, 400).rstrip('.')}. Nothing was imported. "
+            "Give a file as `quarterdeck export` wrote it."
+        ) from error
+
+
+def _check_header(text: str) -> None:
+    header = loads(text) if text.lstrip().startswith("{") else {}
+    if header.get("format") != _FORMAT:
+        raise ValueError("this is not an export of runs")
+    if header["version"] != _VERSION:
+        raise ValueError(
+            f"it has version {header['version']!r:.20}, and this Quarterdeck reads {_VERSION}; "
+            "upgrade Quarterdeck"
+        )
+
+
+def _tombstones(line: Json) -> list[str]:
+    if not all(re.fullmatch("[0-9a-f]{32}", tombstone) for tombstone in line["tombstones"]):
+        raise ValueError("a tombstone is not 32 hexadecimal digits")
+    return list(line["tombstones"])
+
+
+def _run(line: Json, check: Check) -> _Run:
+    info = _ROW.validate_python({**line["run"], "holder": None, "lease_until": None})
+    run_id = check_name(info.run_id, "A run id")
+    entries, events = [], []
+    for e in line["events"]:
+        who = who_text(tuple(e["path"]), e["owner"], tuple(e["writers"]))
+        entries.append(Entry(e["kind"], e["key"], who, float(e["time"]), dumps(e["data"])))
+        events.append(Event.of(run_id, e["seq"], entries[-1]))
+    labels = [info.team, info.identity, info.caller, info.origin, info.preview, info.reason]
+    text = "".join([*labels, *(entry.key for entry in entries)])
+    if printable(text) != text or not 0 <= info.tokens < 2**63 or info.status is Status.RUNNING:
+        raise ValueError(f"the row of run '{run_id}' was altered")
+    check(run_id, events)
+    return _Run(info, entries, _items(events))
+
+
+def _items(events: Sequence[Event]) -> list[ItemRow]:
+    """A run's pending items follow from its events."""
+    items: dict[str, ItemRow] = {}
+    for event in events:
+        closed = []
+        if event.kind == "pending":
+            item = Pending.from_stored(event.data)
+            items[check_name(item.id, "An item id")] = ItemRow.of(item)
+        elif event.kind == "decision":
+            closed = [event.data["item"]]
+        elif event.kind == "ending":
+            closed = event.data["withdrawn"]
+        for item_id in closed:
+            if items[item_id].state == "open":
+                state = "decided" if event.kind == "decision" else "withdrawn"
+                items[item_id] = items[item_id]._replace(state=state)
+    return list(items.values())
