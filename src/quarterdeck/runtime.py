@@ -80,11 +80,8 @@ class Runtime:
         return self._store
 
     @property
-    def store(self) -> Store:
-        return self._store
-
-    @property
     def lease(self) -> float:
+        """Seconds for which a run stays with a process that has gone silent."""
         return self._host.leases.seconds
 
     async def __aenter__(self) -> Self:

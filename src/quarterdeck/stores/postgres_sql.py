@@ -118,7 +118,8 @@ _STORED_BEFORE = """(%(again)s AND EXISTS (
 
 ANNOTATE = f"""
     WITH run AS (
-        UPDATE quarterdeck.runs SET seq = seq + 1, cancel_requested = cancel_requested OR %(cancel)s,
+        UPDATE quarterdeck.runs SET seq = seq + 1,
+            cancel_requested = cancel_requested OR %(cancel)s,
             wake_at = CASE WHEN %(cancel)s THEN {NOW} ELSE wake_at END
         WHERE run_id = %(run_id)s AND NOT {_STORED_BEFORE}
             AND NOT (%(cancel)s AND status IN ('completed', 'cancelled'))
