@@ -82,7 +82,11 @@ class CorruptJournal(StoreError):
 
 
 class ModelError(QuarterdeckError):
-    """A provider call failed. The kernel tries again if it is `retryable`."""
+    """A provider call failed. The kernel tries again if it is `retryable`.
+
+    `tokens` is any usage that was reported. Without it, an estimate is charged if part of an
+    answer, `received` characters long, had arrived.
+    """
 
     def __init__(
         self,
@@ -91,11 +95,13 @@ class ModelError(QuarterdeckError):
         retryable: bool = False,
         retry_after: float | None = None,
         tokens: Tokens | None = None,
+        received: int = 0,
     ) -> None:
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
         self.tokens = tokens
+        self.received = received
 
 
 class StepFailed(QuarterdeckError):

@@ -173,8 +173,7 @@ async def _attempt(
         data = _reply_data(ex, await model.complete(request), model, estimate, price)
     except Exception as error:
         failure = error if isinstance(error, ModelError) else _as_model_error(error)
-        charge = _charge(failure.tokens or Tokens(0, 0), price)
-        charge.setdefault("cost", None if failure.tokens else "0")
+        charge = _failure_charge(failure, estimate, price)
         journal.add(
             "model_error", key, author, {"error": describe(error), "index": index, **charge}
         )
@@ -236,6 +235,15 @@ def _charge(tokens: Tokens, price: Pricing | None) -> dict[str, Json]:
     if price is not None:
         charge["cost"] = str(price(tokens))
     return charge
+
+
+def _failure_charge(failure: ModelError, estimate: int, price: Pricing | None) -> dict[str, Json]:
+    if failure.tokens is not None:
+        return _charge(failure.tokens, price)
+    if failure.received:
+        guess = Tokens(estimate, failure.received // _CHARACTERS_A_TOKEN + 1)
+        return {**_charge(guess, price), "estimated": True}
+    return {"input_tokens": 0, "output_tokens": 0, "cost": "0"}  # it was turned away unread
 
 
 def _reply_data(

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import httpx2
 
-from quarterdeck.core.codec import Json
+from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.errors import ModelError, UsageError, describe
 from quarterdeck.core.model import Reply, Request
 from quarterdeck.core.text import check_name, one_line
@@ -129,7 +129,9 @@ class Hosted(ABC):
         body = parsed(response)
         failure = read_failure(status, response.headers, body)
         advice = self._advice(status, failure.reason)
-        return self._error(failure, f"answered HTTP {status}", body, advice)
+        error = self._error(failure, f"answered HTTP {status}", body, advice)
+        error.received = 0
+        return error
 
     def _error(self, failure: Failure, what: str, data: Json, advice: str = "") -> ModelError:
         reason = one_line(self._endpoint.scrub(failure.reason), 500).rstrip(".")
@@ -138,6 +140,7 @@ class Hosted(ABC):
             retryable=failure.retryable,
             retry_after=failure.retry_after,
             tokens=read_tokens(data.get("usage")) if isinstance(data, dict) else None,
+            received=len(dumps(data)) if data else 0,
         )
 
     async def _exchange(self, request: Request, answer: AnswerFormat) -> Json:
