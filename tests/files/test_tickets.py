@@ -1,0 +1,56 @@
+from email.message import EmailMessage
+
+import pytest
+
+from quarterdeck.files import BadFile
+from quarterdeck.files.tickets import read_tickets
+
+TEXT = "Where is order 007? It cost 5 € at the café."
+
+
+def mail(body=TEXT, **content):
+    message = EmailMessage()
+    message["From"], message["Subject"] = "Zoë <Zoe@Example.com>", "Délai"
+    message.set_content(body, **content)
+    return message
+
+
+def with_attachment():
+    message = mail()
+    message.add_attachment("refund 5000", filename="note.txt")
+    return message.as_bytes()
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        mail().as_bytes(),
+        mail(cte="base64").as_bytes(),
+        mail(charset="cp1252", cte="quoted-printable").as_bytes().replace(b"\n", b"\r\n"),
+        mail(charset="cp1252", cte="8bit").as_bytes().replace(b"cp1252", b"unknown"),
+        mail(f"<style>p {{}}</style><p>{TEXT}</p>", subtype="html").as_bytes(),
+        b"\xef\xbb\xbf" + mail().as_bytes(),
+        with_attachment(),
+    ],
+)
+def test_a_mail_reads_the_same_however_it_was_saved(tmp_path, raw):
+    (tmp_path / "One.EML").write_bytes(raw)
+    (ticket,) = read_tickets(tmp_path)
+    assert (ticket.text, ticket.email) == (f"Délai\n\n{TEXT}", "zoe@example.com")
+
+
+def test_a_bad_mail_does_not_hide_the_others(tmp_path):
+    (tmp_path / "a.eml").write_bytes(b"\x00\x01 not mail")
+    (tmp_path / "b.eml").write_bytes(b"From: a@example.com, b@example.com\n\nhello")
+    bad, ticket = read_tickets(tmp_path)
+    assert isinstance(bad, BadFile)
+    assert (ticket.text, ticket.email) == ("hello", None)
+
+
+def test_a_ticket_without_an_id_keeps_one_across_formats_and_orders(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b'email,body\r\na@x.org,"one\r\ntwo"\r\na@x.org,three\r\n')
+    (tmp_path / "b.jsonl").write_text(
+        '{"Email": "a@x.org", "text": "three"}\n{"Email": "A@x.org", "text": "one\\ntwo"}\n'
+    )
+    first, second = ([t.id for t in read_tickets(tmp_path / name)] for name in ("a.csv", "b.jsonl"))
+    assert first == second[::-1] != second
