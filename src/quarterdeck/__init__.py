@@ -22,15 +22,22 @@ from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.thinking import Prompt
 from quarterdeck.runtime import Runtime
 from quarterdeck.teams.agent import Agent
+from quarterdeck.teams.builder import build_custom_multi_agent, build_team
+from quarterdeck.teams.edges import END
+from quarterdeck.teams.graph import Graph
+from quarterdeck.teams.handoffs import Handoffs
 from quarterdeck.teams.routing import Delegation, Finish, Progress
 from quarterdeck.teams.supervisor import Supervisor
 
 __all__ = [
+    "END",
     "Agent",
     "Context",
     "Delegation",
     "Event",
     "Finish",
+    "Graph",
+    "Handoffs",
     "Limits",
     "Message",
     "Model",
@@ -55,6 +62,8 @@ __all__ = [
     "Verdict",
     "allow",
     "ask",
+    "build_custom_multi_agent",
+    "build_team",
     "call",
     "deny",
     "errors",

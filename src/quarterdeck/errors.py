@@ -18,6 +18,7 @@ from quarterdeck.core.errors import (
     TeamChanged,
     ToolFailed,
     UsageError,
+    WorkerFailed,
 )
 
 __all__ = [
@@ -38,4 +39,5 @@ __all__ = [
     "TeamChanged",
     "ToolFailed",
     "UsageError",
+    "WorkerFailed",
 ]

@@ -15,7 +15,8 @@ QuarterdeckError
 │   └── CorruptJournal
 ├── ModelError          a provider call failed
 ├── StepFailed          a step, delegation or reply failed; seen by nodes and topologies
-│   └── ToolFailed
+│   ├── ToolFailed
+│   └── WorkerFailed    a worker of `build_team` failed, and its policy is to stop
 └── NotDone             raised by a write tool to say that nothing happened
 """
 
@@ -23,7 +24,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from quarterdeck.core.model import Tokens
@@ -124,6 +125,15 @@ class ToolFailed(StepFailed):
         super().__init__(message, status="blocked" if refused else "failed")
         self.tool = tool
         self.outcome = outcome
+
+
+class WorkerFailed(StepFailed):
+    """A worker of `build_team` failed. `state` is the state before its turn."""
+
+    def __init__(self, message: str, *, worker: str = "", state: Any = None) -> None:
+        super().__init__(message)
+        self.worker = worker
+        self.state = state
 
 
 class NotDone(QuarterdeckError):

@@ -76,7 +76,7 @@ def _ending(ex: Execution, outputs: list[Json], error: BaseException | None) -> 
     if isinstance(ex.stop, Halted):
         status, reason = ex.stop.status, ex.stop.reason
     elif outputs:
-        return Ending(Status.COMPLETED, "", outputs[0], ex.worked(), doubts=ex.doubts)
+        return Ending(Status.COMPLETED, ex.conclusion, outputs[0], ex.worked(), doubts=ex.doubts)
     elif isinstance(error, Paused):
         status, reason = Status.PAUSED, ""
     else:

@@ -75,6 +75,7 @@ class Execution:
         self.doubts: dict[str, str] = {}
         self.held_back = False
         self.so_far: Json = None
+        self.conclusion = ""
         self.outside_writer: Team | None = None
         self.write_lock = asyncio.Lock()
         self.call_settled = asyncio.Event()

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import ToolFailed, UsageError
 from quarterdeck.core.model import Message, ToolCall
+from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.results import Exchange, Report, Status
 from quarterdeck.core.schema import is_async, restore
 from quarterdeck.core.tools import Context, Tool
@@ -172,6 +173,22 @@ class Run:
         writes = any(made.name in held and held[made.name].writes for made in calls)
         return await self.gather(*(self._carry_out(made, held) for made in calls), in_order=writes)
 
+    def reply(self, made: ToolCall, text: str) -> Message:
+        """Give its one result to a model's call that the topology handles itself, not a tool."""
+        ex, branch = self._ex, self._ex.branch()
+        key, author = branch.next_key(), branch.frame.author
+        slot, call = (
+            ex.recorded(key, "tool call", made.name),
+            {"call_id": made.id, "tool": made.name},
+        )
+        if slot is None:
+            request = {"args": _shown(made.arguments), "writes": False, "charged": False}
+            ex.journal.add("tool_request", key, author, call | request)
+            ex.journal.add(
+                "tool_result", key, author, call | {"outcome": "ok", "result": encode(text)}
+            )
+        return result_message(ex.record.slots[key].result)
+
     def hand_over(self, to: str, reason: str = "") -> None:
         """Put the member named `to` in charge, from here on."""
         ex, branch = self._ex, self._ex.branch()
@@ -205,6 +222,11 @@ class Run:
         if len(self._ex.branch().frame.author.path) == 1:
             self._ex.so_far = output
 
+    def conclude(self, reason: str) -> None:
+        """Set the reason that the run gives if it completes. Only the top team's counts."""
+        if len(self._ex.branch().frame.author.path) == 1:
+            self._ex.conclusion = reason
+
     async def _carry_out(self, made: ToolCall, held: Mapping[str, Tool]) -> Message:
         branch = self._ex.branch()
         key, frame = branch.next_key(), branch.frame
@@ -216,6 +238,13 @@ class Run:
         """The caller's code runs next, so what has finished must already survive a crash."""
         if not self._ex.replaying and self._ex.stop is None:
             await self._ex.journal.commit()
+
+
+def _shown(arguments: str) -> Any:
+    try:
+        return encode(parse_arguments(arguments))
+    except ValueError:
+        return arguments[:2000]
 
 
 async def _now() -> datetime:

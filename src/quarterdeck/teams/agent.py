@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.model import Message, Model, ModelSettings
+from quarterdeck.core.model import Model, ModelSettings
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
-from quarterdeck.kernel.thinking import Prompt
-from quarterdeck.teams.prompting import Answer, Example, as_text, conversation, example_turns
+from quarterdeck.teams.agent_loop import AgentLoop
+from quarterdeck.teams.diagram import Drawn
+from quarterdeck.teams.history import History
+from quarterdeck.teams.prompting import Example
 
 
-class Agent:
+class Agent(Drawn):
     """A model that works on a task with its tools until it has an answer.
 
     Args:
@@ -24,6 +26,9 @@ class Agent:
             first sentence of the instructions.
         examples: Each is (task, answer), or (task, call, result, ..., answer).
         timeout: Seconds for one task. It is tried once more, and then the run is blocked.
+        ask_user: Whether it may ask the user a question, which pauses the run.
+        history: What it sees of earlier messages: the last so many, or a `History`. By default
+            it sees all of them, except as a supervisor's worker, when it sees none.
     """
 
     agents: Sequence[Team] = ()
@@ -41,6 +46,8 @@ class Agent:
         examples: Sequence[Example] = (),
         description: str | None = None,
         timeout: float | None = 300.0,
+        ask_user: bool = False,
+        history: History | int | None = None,
     ) -> None:
         self.name = check_name(name, "An agent's name", BadTeam)
         if not isinstance(instructions, str):
@@ -52,22 +59,21 @@ class Agent:
         self.tools = tuple(tools)
         self.returns, self.model, self.settings = returns, model, settings
         self.examples, self.timeout = tuple(examples), timeout
+        if not isinstance(history, History | int | None):
+            raise BadTeam(
+                f"The history of '{name}' must be a number of exchanges or a History, "
+                f"not {history!r:.80}."
+            )
+        self.history = History(history) if isinstance(history, int) else history
+        self.ask_user = ask_user
+        self.shape = {"asks the user": ""} if ask_user else {}
+        if self.history is not None and self.history.summarise:
+            self.shape["summarises history before"] = str(self.history.last)
         self._held = _by_name(self.tools, name)
-        self._answer = Answer(returns, name)
-        specs = tuple(tool.spec for tool in self.tools)
-        turns = example_turns(examples, name)
-        self._prompt = Prompt(instructions, specs, self._answer.spec, turns, False, model, settings)
+        self._loop = AgentLoop(self)
 
     async def lead(self, run: Run, input: Any) -> Any:
-        messages = [*conversation(run.history, self.name), Message("user", as_text(input))]
-        while True:
-            reply, answer = await run.think(self._prompt, messages, self._parse)
-            if not reply.calls:
-                return answer
-            messages += [reply, *await run.carry_out(reply.calls, self._held)]
-
-    def _parse(self, reply: Message) -> tuple[Message, Any]:
-        return reply, None if reply.calls else self._answer.parse(reply.text)
+        return (await self._loop.work(run, input)).answer
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r}, tools=[{', '.join(self._held)}])"

@@ -15,6 +15,7 @@ from quarterdeck.kernel.roster import Team, check_team, writers
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.thinking import Prompt
 from quarterdeck.teams import sign_off as signing
+from quarterdeck.teams.diagram import Drawn
 from quarterdeck.teams.prompting import Answer, Example, as_text, conversation, example_turns
 from quarterdeck.teams.routing import (
     MAX_TASK,
@@ -34,7 +35,7 @@ _EVERYTHING = ("request", "reports")
 _REPORTS_SHARED = 8
 
 
-class Supervisor:
+class Supervisor(Drawn):
     """Plans, delegates, reads the reports and plans again, for at most `max_turns` turns.
 
     Args:
@@ -154,7 +155,8 @@ class Supervisor:
             return await signing.by_model(run, self._signing, evidence, proposal)
 
         worker, reason = self._workers[delegation.worker], delegation.reason or "chosen by route"
-        return await run.assign(worker, task, reason=reason, sign_off=sign)
+        history = getattr(worker, "history", None) is not None
+        return await run.assign(worker, task, reason=reason, sign_off=sign, with_history=history)
 
     def _evidence(
         self, run: Run, input: Any, reports: Sequence[Report], parts: Collection[str]

@@ -1,0 +1,81 @@
+"""Members of a team: checking their options, and standing in for them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.text import one_line
+from quarterdeck.core.tools import Tool
+from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.run import Run
+from quarterdeck.teams.prompting import as_text
+
+_LONG_TASK = 2000
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StandIn:
+    """Runs `lead` as a delegation to the member called `name`."""
+
+    name: str
+    lead: Callable[[Run, Any], Awaitable[Any]]
+    timeout: float | None = None
+    returns: Any = None
+    agents: Sequence[Team] = ()
+
+
+async def delegate_state(run: Run, member: Team, task: Any, reason: str, history: bool) -> Any:
+    """Delegate a task that is made from the state, which the journal need not hold again."""
+    text = as_text(task)
+    if len(text) <= _LONG_TASK:
+        return await run.delegate(member, task, reason=reason, with_history=history)
+    stand_in = StandIn(
+        member.name,
+        lambda run, _: member.lead(run, task),
+        getattr(member, "timeout", None),
+        getattr(member, "returns", None),
+    )
+    return await run.delegate(stand_in, one_line(text, 500), reason=reason, with_history=history)
+
+
+def teams_among(workers: Mapping[str, Any]) -> dict[str, Any]:
+    """The agents and teams, by key. Two teams that share a name are renamed for their keys."""
+    teams = {key: worker for key, worker in workers.items() if hasattr(worker, "lead")}
+    found = dict(teams)
+    for key, team in teams.items():
+        twins = (each for each in teams.values() if each is not team and each.name == team.name)
+        if hasattr(team, "outline") and any(twins):
+            found[key] = copy.copy(team)
+            found[key].name = key
+    return found
+
+
+def distinct(teams: Iterable[Team]) -> tuple[Team, ...]:
+    return tuple({id(team): team for team in teams}.values())
+
+
+def checked_tools(tools: Sequence[Tool], team: str) -> tuple[Tool, ...]:
+    if not isinstance(tools, Sequence) or not all(isinstance(tool, Tool) for tool in tools):
+        raise BadTeam(
+            f"The tools of '{team}' must be a list of functions marked @qd.read_tool or "
+            f"@qd.write_tool, not {tools!r:.80}."
+        )
+    return tuple(tools)
+
+
+def checked_count(value: object, option: str, least: int = 1) -> int:
+    if type(value) is not int or value < least:
+        raise BadTeam(f"{option} must be a whole number from {least} up, not {value!r:.80}.")
+    return value
+
+
+def cycle_in(route: Sequence[str]) -> str:
+    """The loop that the last name of a route closes, as `a → b → a`, or else nothing."""
+    for at in range(len(route) - 2, -1, -1):
+        if route[at] == route[-1]:
+            return " → ".join(route[at:])
+    return ""

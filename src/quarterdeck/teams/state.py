@@ -1,0 +1,147 @@
+"""The state of a graph or a built team, and the deltas of it that the journal holds.
+
+A delta has up to three parts, each by key: `set` replaces a value, `extend` adds to the end of a
+list, tuple or string, and `within` is a delta of a dict.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections import deque
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel
+
+Delta: TypeAlias = dict[str, Any]
+
+_ATOMS = frozenset({str, int, float, bool, type(None), bytes, Decimal, datetime})
+_MISSING: Any = object()
+_SHORT = 32  # a value up to this long is just written again
+
+
+class State:
+    """Values that only `apply` changes, whatever functions do to the copy that they are lent.
+
+    The copy is kept from one function to the next, and made again only where it was changed:
+    comparing costs far less than copying. With `records`, models and dataclasses are copied too.
+    """
+
+    __slots__ = ("_lent", "_records", "values")
+
+    def __init__(self, values: Mapping[Any, Any], records: bool = False) -> None:
+        self._records = records
+        self.values = {key: self.copy_of(value) for key, value in values.items()}
+        self._lent: dict[Any, Any] = {}
+
+    def lend(self) -> dict[Any, Any]:
+        lent, out = self._lent, dict(self.values)
+        for key, value in out.items():
+            if type(value) not in _ATOMS:
+                if key not in lent or not _equal(lent[key], value):
+                    lent[key] = self.copy_of(value)
+                out[key] = lent[key]
+        return out
+
+    def changes(self, updates: Mapping[Any, Any]) -> Delta:
+        return _changes(self.values, updates, self._lent)
+
+    def apply(self, delta: Delta) -> None:
+        if "set" in delta:
+            for key, value in delta["set"].items():
+                self.values[key] = self.copy_of(value)
+                self._lent.pop(key, None)
+        for part in ("extend", "within"):
+            for key, change in delta[part].items() if part in delta else ():
+                for side in (self.values, self._lent):
+                    if key in side:
+                        self._change(side, key, part, change)
+
+    def copy_of(self, value: Any) -> Any:
+        try:
+            return _copy(value, self._records)
+        except RecursionError:  # it contains itself
+            return value
+
+    def _change(self, side: dict[Any, Any], key: Any, part: str, change: Any) -> None:
+        try:
+            side[key] = _changed(side[key], part, self.copy_of(change))
+        except (KeyError, TypeError):
+            if side is self.values:
+                raise
+            del side[key]  # a function has altered its copy beyond what the delta fits
+
+
+def updated(values: Mapping[Any, Any], delta: Delta) -> dict[Any, Any]:
+    """The new value of each key that the delta changes."""
+    new = dict(delta.get("set", ()))
+    for part in ("extend", "within"):
+        for key, change in delta.get(part, {}).items():
+            new[key] = _changed(values[key], part, change)
+    return new
+
+
+def _changed(value: Any, part: str, change: Any) -> Any:
+    return value + change if part == "extend" else {**value, **updated(value, change)}
+
+
+def _changes(old: Mapping[Any, Any], updates: Mapping[Any, Any], lent: Mapping[Any, Any]) -> Delta:
+    delta: Delta = {}
+    for key, new in updates.items():
+        was, kind = old.get(key, _MISSING), type(new)
+        if new is was or (new is lent.get(key, _MISSING) and _equal(new, was)):
+            continue
+        part, change = "set", new
+        if kind is type(was):
+            if kind is str and len(was) > _SHORT and new.startswith(was):
+                part, change = "extend", new[len(was) :]
+            elif kind in (list, tuple) and was and _starts_with(new, was):
+                part, change = "extend", new[len(was) :]
+            elif kind is dict and was and list(new)[: len(was)] == list(was):
+                part, change = "within", _changes(was, new, {})
+        if change if part != "set" else True:
+            delta.setdefault(part, {})[key] = change
+    return delta
+
+
+def _starts_with(new: Any, old: Any) -> bool:
+    head = new[: len(old)]
+    if not _equal(head, old):
+        return False
+    # 1, 1.0 and True are equal, but a short list that swaps them is no extension.
+    return len(old) > _SHORT or list(map(type, head)) == list(map(type, old))
+
+
+def _equal(one: Any, other: Any) -> bool:
+    try:
+        return one is other or (one == other) is True
+    except Exception:  # arrays and the like have no one answer
+        return False
+
+
+def _copy(value: Any, records: bool) -> Any:
+    """A copy of the containers. Any other object is shared."""
+    kind = type(value)
+    if kind in _ATOMS:
+        return value
+    if kind is list:
+        return [item if type(item) in _ATOMS else _copy(item, records) for item in value]
+    if kind is dict:
+        return {k: v if type(v) in _ATOMS else _copy(v, records) for k, v in value.items()}
+    if kind is tuple:
+        return tuple([_copy(item, records) for item in value])
+    if kind in (set, bytearray):
+        return value.copy()
+    if kind is deque:
+        return deque(_copy(list(value), records), value.maxlen)
+    if kind.__module__ == "collections" and isinstance(value, dict):
+        made = copy.copy(value)
+        for key, item in value.items():
+            made[key] = _copy(item, records)
+        return made
+    if records and (isinstance(value, BaseModel) or dataclasses.is_dataclass(value)):
+        return copy.deepcopy(value)
+    return value
