@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from quarterdeck.cli import decisions, inspection, report, running
+from quarterdeck.cli import decisions, inspection, report, running, upkeep, worker
 from quarterdeck.cli.output import progress, say
 from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
 
@@ -33,11 +33,13 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
     ],
     "Inspect": [inspection.runs, inspection.show],
     "Evaluate": [report.report],
-    "Operate": [],
+    "Operate": [worker.worker, upkeep.prune, upkeep.erase, upkeep.export, upkeep.import_],
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command(_command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=_panel)(
+            _command
+        )
 
 
 def _print_version(wanted: bool) -> None:

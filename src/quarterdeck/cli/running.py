@@ -35,6 +35,7 @@ from quarterdeck.cli.output import (
     say,
 )
 from quarterdeck.cli.timeline import Timeline
+from quarterdeck.cli.upkeep import resume_all
 from quarterdeck.core.codec import MAX_SIZE
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
@@ -117,16 +118,23 @@ def run(
 
 def resume(
     target: TeamArgument,
-    run_id: Annotated[str, typer.Argument(help="The run to go on with.")],
+    run_id: Annotated[str, typer.Argument(help="The run to go on with.")] = "",
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every run that is queued, decided, or whose owner died.")
+    ] = False,
     limit: LimitOption = None,
     model: ModelOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Go on with a run that paused, stopped or lost its process."""
+    if everything == bool(run_id):
+        raise UsageError("Give either a run's id or --all.")
     open_runtime(store)
     limits, loaded = limits_from(limit), load_team(target)
     runtime = loaded.runtime(store, model)
+    if everything:
+        raise typer.Exit(resume_all(runtime, loaded.team, limits, store, as_json))
 
     def start(on_event: Callable[[Event], None]) -> Awaitable[Result]:
         return runtime.resume(loaded.team, run_id, limits=limits, on_event=on_event)

@@ -1,0 +1,157 @@
+"""`quarterdeck prune`, `erase`, `export` and `import`, and `resume --all`."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from quarterdeck.cli.loading import open_runtime
+from quarterdeck.cli.options import DEFAULT_STORE, ByOption, JsonOption, StoreOption, pairs, person
+from quarterdeck.cli.output import count, print_json, print_outcome, progress, results, say
+from quarterdeck.core.codec import Json
+from quarterdeck.core.errors import QuarterdeckError, RunBusy, UsageError
+from quarterdeck.core.limits import Limits
+from quarterdeck.core.results import Status
+from quarterdeck.kernel.roster import Team
+from quarterdeck.runtime import Runtime
+
+if TYPE_CHECKING:
+    from quarterdeck.stores.transfer import Transferred
+
+T = TypeVar("T")
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_RESUMED_AT_ONCE = 8
+
+
+def prune(
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="Time since a run ended, as 30d, 12h or 2w.")
+    ],
+    team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team's runs.")] = None,
+    stopped: Annotated[
+        bool, typer.Option("--stopped", help="Also failed, blocked and exhausted runs.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove old completed and cancelled runs. Their ids can never run again."""
+    age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", older_than.strip())
+    if age is None:
+        raise UsageError(
+            f"--older-than takes a number and s, m, h, d or w, such as 30d, not {older_than!r:.40}."
+        )
+    seconds = float(age[1]) * _UNITS[age[2]]
+    removed = _in(
+        open_runtime(store), lambda r: r.prune(seconds, team=team, stopped=stopped, dry_run=dry_run)
+    )
+    if as_json:
+        print_json({"removed": removed, "dry_run": dry_run})
+    else:
+        say(results, f"{'Would remove' if dry_run else 'Removed'} {count(removed, 'run')}.")
+
+
+def erase(
+    caller: Annotated[
+        list[str],
+        typer.Option(metavar="NAME=VALUE", help="The whole caller, as given to its runs. Or JSON."),
+    ],
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Cancel and remove all of one caller's runs."""
+    who = pairs(caller, "--caller")
+    erased = _in(open_runtime(store), lambda runtime: runtime.erase(who, by=person(by)))
+    if as_json:
+        print_json(asdict(erased))
+    else:
+        say(results, f"Erased {count(erased.removed, 'run')}.")
+    if not erased.removed and not erased.kept:
+        say(progress, "No run has exactly this caller. Give all its fields; use JSON for numbers.")
+    for run_id in erased.kept:
+        say(progress, f"Kept {run_id}: it has a write in doubt, or is still stopping.")
+    if erased.kept:
+        say(progress, "Resolve what `quarterdeck approvals` lists for them, then erase again.")
+        raise typer.Exit(1)
+
+
+def export(
+    file: Annotated[Path, typer.Argument(help="A new JSON Lines file.")],
+    run_ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="By default, all of them.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Write runs to a file, for another store to import."""
+    done = _in(open_runtime(store), lambda runtime: runtime.export_runs(file, run_ids or None))
+    _report("Exported", done, as_json)
+
+
+def import_(
+    file: Annotated[Path, typer.Argument(help="What `quarterdeck export` wrote.")],
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Add the runs of an export to this store."""
+    _report("Imported", _in(Runtime(store), lambda runtime: runtime.import_runs(file)), as_json)
+
+
+def resume_all(
+    runtime: Runtime, team: Team, limits: Limits | None, store: str, as_json: bool
+) -> int:
+    """Resume each run that is due, and give the exit code. One that cannot go on stops no other."""
+    outcomes: list[Json] = []
+
+    async def resume_each(run_ids: list[str]) -> None:
+        while run_ids:
+            run_id = run_ids.pop()
+            try:
+                result = await runtime.resume(team, run_id, limits=limits, retry=False)
+            except RunBusy:
+                say(progress, f"Another process has taken {run_id}.")
+            except QuarterdeckError as error:
+                say(progress, ("Error: ", "bold red"), str(error))
+                outcomes.append({"run_id": run_id, "status": "error", "reason": str(error)})
+            else:
+                print_outcome(progress, result, store)
+                outcomes.append(result.to_json())
+
+    async def resume_due(runtime: Runtime) -> None:
+        run_ids = list(reversed(await runtime.due(team)))
+        await asyncio.gather(*(resume_each(run_ids) for _ in range(_RESUMED_AT_ONCE)))
+
+    _in(runtime, resume_due)
+    statuses = [outcome["status"] for outcome in outcomes]
+    if as_json:
+        print_json(outcomes)
+    else:
+        say(results, f"Resumed {count(len(statuses) - statuses.count('error'), 'run')}.")
+    return int("error" in statuses or Status.FAILED in statuses)
+
+
+def _in(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with runtime:
+            return await work(runtime)
+
+    return asyncio.run(main())
+
+
+def _report(verb: str, done: Transferred, as_json: bool) -> None:
+    if as_json:
+        print_json(asdict(done))
+    else:
+        say(results, f"{verb} {count(done.copied, 'run')}.")
+    for run_id, why in done.skipped.items():
+        say(progress, f"Skipped {run_id}: {why}.")
+    if done.skipped:
+        raise typer.Exit(1)
