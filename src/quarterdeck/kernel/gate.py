@@ -62,6 +62,8 @@ async def call_tool(
 
     if tool is None or problem is not None:
         return Call.finish_slot(ex, key, frame.author, problem or Finished("unknown_tool"))
+    if ex.services.instruments is not None:
+        tool = ex.services.instruments.tool(tool, key, ex.context(frame.author), args)
     call = Call(ex, key, frame.author, slot, tool, args, stored, write_key)
     if not tool.writes and tool.policy is None:
         return call.finish(await run_read(call))

@@ -5,16 +5,27 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import TypeAdapter
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, ModelSettings
 from quarterdeck.core.schema import return_adapter
+from quarterdeck.core.tools import Arguments, Context, Tool
 from quarterdeck.kernel.threads import Threads
 
 _MAX_THREADS = 64
+
+
+class Instruments(Protocol):
+    """Stands between the kernel and every model and tool, in a trial or a drill."""
+
+    def model(self, model: Model | str) -> Model:
+        """The model to use in place of this one, which has not been opened."""
+
+    def tool(self, tool: Tool, key: str, context: Context, args: Arguments) -> Tool:
+        """The tool to use for the valid call at position `key`, before it meets its policy."""
 
 
 @dataclass(slots=True)
@@ -26,6 +37,7 @@ class Services:
     retries: int
     max_concurrent_requests: int | None
     deps: Any
+    instruments: Instruments | None = None
     threads: Threads = field(default_factory=Threads)
     writing: set[str] = field(default_factory=set)  # idempotency keys whose thread still lives
     background: set[asyncio.Task[None]] = field(default_factory=set)
@@ -57,6 +69,8 @@ class Services:
         return [self.resolve(each) for each in (first, *self.fallbacks)]
 
     def resolve(self, model: Model | str) -> Model:
+        if self.instruments is not None:
+            return self.instruments.model(model)
         if not isinstance(model, str):
             return model
         if model not in self._opened:
