@@ -1,0 +1,199 @@
+"""`quarterdeck serve` and `quarterdeck tokens`."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from contextlib import AsyncExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from quarterdeck.cli.loading import load_team
+from quarterdeck.cli.options import (
+    DEFAULT_STORE,
+    JsonOption,
+    LimitOption,
+    ModelOption,
+    StoreOption,
+    TeamArgument,
+    limits_from,
+    pairs,
+)
+from quarterdeck.cli.output import as_text, print_json, print_table, progress, results, say, when
+from quarterdeck.core.codec import encode, plain
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.limits import Limits
+from quarterdeck.kernel.roster import Team
+from quarterdeck.runtime import Runtime
+
+if TYPE_CHECKING:
+    from quarterdeck.serve import Tokens
+
+DEFAULT_TOKENS = Path("quarterdeck-tokens.db")
+DEFAULT_PORT = 8000
+FIRST_TOKEN = "owner"
+LOAD, LINKS = "Limits", "Other systems"
+
+TokensOption = Annotated[
+    Path,
+    typer.Option("--tokens", envvar="QUARTERDECK_TOKENS", help="The file of token hashes."),
+]
+PortOption = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+NameArgument = Annotated[str, typer.Argument(help="The journal records decisions under it.")]
+
+
+def serve(
+    target: TeamArgument,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: PortOption = DEFAULT_PORT,
+    store: StoreOption = DEFAULT_STORE,
+    model: ModelOption = None,
+    token_file: TokensOption = DEFAULT_TOKENS,
+    reports: Annotated[
+        Path | None, typer.Option(help="A folder of comparison results, for the console.")
+    ] = None,
+    limit: LimitOption = None,
+    max_running: Annotated[
+        int, typer.Option(min=1, help="Runs at once.", rich_help_panel=LOAD)
+    ] = 100,
+    max_queued: Annotated[
+        int, typer.Option(min=1, help="Runs that may wait; then 429.", rich_help_panel=LOAD)
+    ] = 1000,
+    max_body: Annotated[
+        int, typer.Option(min=1, help="Bytes in a request; then 413.", rich_help_panel=LOAD)
+    ] = 1024 * 1024,
+    webhook: Annotated[
+        str | None,
+        typer.Option(
+            envvar="QUARTERDECK_WEBHOOK",
+            metavar="URL",
+            help="Post here when a run needs a person, signed with QUARTERDECK_WEBHOOK_SECRET.",
+            rich_help_panel=LINKS,
+        ),
+    ] = None,
+    public_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where others reach this server.", rich_help_panel=LINKS),
+    ] = None,
+) -> None:
+    """Serve a team's HTTP API and its approval console."""
+    from quarterdeck.serve import Tokens, Webhook
+    from quarterdeck.serve.hosting import listen, url_of
+
+    loaded, options = load_team(target), {}
+    if limits := limits_from(limit):
+        options["limits"] = limits.over(loaded.options().get("limits", Limits()))
+    runtime = loaded.runtime(store, model, **options)
+    secret = os.environ.get("QUARTERDECK_WEBHOOK_SECRET", "")
+    with listen(host, port) as listener, closing(Tokens(token_file)) as tokens:
+        url = public_url or url_of(listener)
+        if host not in ("127.0.0.1", "::1", "localhost") and not url.startswith("https://"):
+            say(progress, ("Warning: ", "yellow"), "tokens cross the network in clear. Add TLS.")
+        run_server(
+            loaded.team, runtime, tokens, listener, url,
+            max_running=max_running, max_queued=max_queued, max_body=max_body, reports=reports,
+            webhook=Webhook(webhook, secret, url) if webhook else None,
+        )  # fmt: skip
+
+
+def run_server(
+    team: Team, runtime: Runtime, tokens: Tokens, listener: Any, url: str, **options: Any
+) -> None:
+    """Serve until stopped. `options` are those of `create_app`."""
+    from quarterdeck.serve import create_app
+    from quarterdeck.serve.hosting import host
+
+    async def main() -> None:
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(runtime)
+            app = create_app(team, runtime, tokens, **options)
+            await host(app, listener, lambda: _announce(team, tokens, url))
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    asyncio.run(main())
+
+
+def _announce(team: Team, tokens: Tokens, url: str) -> None:
+    from quarterdeck.serve.tokens import ROLES
+
+    say(results, f"Serving '{team.name}' at ", (url, "cyan"), "  (Ctrl-C stops it)")
+    if tokens.all():
+        say(progress, "Sign in with a token, or get a link: quarterdeck tokens link NAME")
+        return
+    secret = tokens.create(FIRST_TOKEN, ROLES)
+    say(results, f"Made the token '{FIRST_TOKEN}', with every role. It is not shown again:")
+    say(results, "  ", (secret, "bold"))
+    say(results, "Open the console with this link, which works once, within 15 minutes:")
+    say(results, "  ", (tokens.link(FIRST_TOKEN, url), "bold cyan"))
+
+
+tokens_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke the server's tokens.")
+
+
+@tokens_app.command("create")
+def create_token(
+    name: NameArgument,
+    role: Annotated[list[str], typer.Option(help="submit, view or approve. Repeatable.")],
+    caller: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUE", help="Fix whom its runs act for. Repeatable, or JSON."),
+    ] = None,
+    token_file: TokensOption = DEFAULT_TOKENS,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a token and print it. Only its hash is kept."""
+    from quarterdeck.serve import Tokens
+
+    roles = [each.strip() for given in role for each in given.split(",")]
+    with closing(Tokens(token_file)) as tokens:
+        secret = tokens.create(name, roles, caller=pairs(caller, "--caller") or None)
+    if as_json:
+        print_json({"name": name, "roles": roles, "token": secret})
+    else:
+        say(progress, f"Made '{name}' in {token_file}. The token is not shown again.")
+        print(secret)
+
+
+@tokens_app.command("list")
+def list_tokens(token_file: TokensOption = DEFAULT_TOKENS, as_json: JsonOption = False) -> None:
+    """List the tokens' names and roles."""
+    with closing(_existing(token_file)) as tokens:
+        found = tokens.all()
+    if as_json:
+        print_json([plain(encode(asdict(token))) for token in found])
+        return
+    rows = [
+        (t.name, ", ".join(t.roles), when(t.created_at), as_text(t.caller or "")) for t in found
+    ]
+    print_table(("name", "roles", "made", "fixed caller"), rows)
+
+
+@tokens_app.command("revoke")
+def revoke_token(name: NameArgument, token_file: TokensOption = DEFAULT_TOKENS) -> None:
+    """End a token, its console sessions and its open streams."""
+    with closing(_existing(token_file)) as tokens:
+        tokens.revoke(name)
+    say(progress, f"Revoked '{name}'.")
+
+
+@tokens_app.command("link")
+def link_token(
+    name: NameArgument,
+    url: Annotated[str, typer.Option(help="The server's.")] = f"http://127.0.0.1:{DEFAULT_PORT}",
+    token_file: TokensOption = DEFAULT_TOKENS,
+) -> None:
+    """Print a link that signs in to the console once, within 15 minutes."""
+    with closing(_existing(token_file)) as tokens:
+        print(tokens.link(name, url))
+
+
+def _existing(path: Path) -> Tokens:
+    from quarterdeck.serve import Tokens
+
+    if not path.expanduser().exists():
+        raise UsageError(f"There is no token file at {path}. Pass --tokens, or create a token.")
+    return Tokens(path)

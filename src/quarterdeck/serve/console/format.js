@@ -1,0 +1,73 @@
+// Numbers, times and values, as people read them.
+
+import { h } from "./dom.js";
+
+export const STATUSES = {
+  queued: "Queued", running: "Running", paused: "Needs a person", completed: "Completed",
+  blocked: "Escalated", budget_exhausted: "Out of budget", failed: "Failed", cancelled: "Cancelled",
+};
+export const KINDS = { approval: "Approval", in_doubt: "Write in doubt", question: "Question" };
+
+export const badge = (status) => h(`span.badge.${status}`, STATUSES[status] ?? KINDS[status] ?? status);
+export const number = (n) => Math.round(n).toLocaleString("en");
+export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const words = (name) => name.replaceAll("_", " ");
+
+export function dollars(cost) {
+  if (cost == null) return "–";
+  const n = Number(cost);
+  return n > 0 && n < 0.0001 ? "<$0.0001" : `$${n.toFixed(n > 0 && n < 1 ? 4 : 2)}`;
+}
+
+export function duration(seconds) {
+  if (seconds < 1) return `${Math.round(Math.max(seconds, 0) * 1000)} ms`;
+  if (seconds < 60) return `${seconds.toFixed(1)} s`;
+  return roughly(seconds);
+}
+
+function roughly(seconds) {
+  if (seconds < 3570) return `${Math.max(1, Math.round(seconds / 60))} min`;
+  return seconds < 86400 ? `${Math.round(seconds / 3600)} h` : count(Math.round(seconds / 86400), "day");
+}
+
+function relative(at) {
+  const past = Date.now() / 1000 - at;
+  if (Math.abs(past) < 45) return past > -5 ? "just now" : "in under a minute";
+  return past > 0 ? `${roughly(past)} ago` : `in ${roughly(-past)}`;
+}
+
+export function when(at) {
+  const date = new Date(at * 1000);
+  return h("time", { title: date.toLocaleString(), "data-at": at }, relative(at));
+}
+
+setInterval(() => {
+  for (const time of document.querySelectorAll("time[data-at]")) time.textContent = relative(time.dataset.at);
+}, 20_000);
+
+export const isRecord = (value) => value?.constructor === Object;
+export const text = (value, indent) => (typeof value === "string" ? value : JSON.stringify(value, null, indent));
+
+export const callText = (tool, args) =>
+  `${tool}(${isRecord(args) ? Object.entries(args).map(([name, v]) => `${name}=${JSON.stringify(v)}`).join(", ") : args ?? ""})`;
+
+export const callerText = (caller) =>
+  isRecord(caller) ? Object.entries(caller).map(([name, v]) => `${name}: ${text(v)}`).join(" · ") : text(caller);
+
+/** Any value. A long one is cut short, with a button that says how much more there is. */
+export function value(data, limit = 500) {
+  if (data == null || data === "") return null;
+  if (isRecord(data) && Object.keys(data).length && text(data).length <= limit) {
+    const rows = Object.entries(data).map(([name, v]) => [h("dt", name), h("dd", text(v))]);
+    return h("dl.record", rows);
+  }
+  const whole = text(data, 2), kind = typeof data === "string" ? ".text" : ".text.code";
+  const start = whole.slice(0, limit).split("\n", 12).join("\n");
+  if (start.length === whole.length) return h(kind, { dir: "auto" }, whole);
+  const rest = `Show ${count(whole.length - start.length, "more character")}`;
+  const shown = h(kind, { dir: "auto" }, start, "… ",
+    h("button.link", { type: "button", onclick: () => shown.replaceWith(h(kind, { dir: "auto" }, whole)) }, rest));
+  return shown;
+}
+
+export const tile = (label, figure, note) => h(".tile", h("dt", label), h("dd", figure, note && h("small", note)));
