@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from quarterdeck.cli import decisions, inspection, report, running, upkeep, worker
+from quarterdeck.cli import decisions, diagram, inspection, report, running, serve, upkeep, worker
 from quarterdeck.cli.output import progress, say
 from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
 
@@ -31,9 +31,16 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         decisions.resolve,
         decisions.answer,
     ],
-    "Inspect": [inspection.runs, inspection.show],
+    "Inspect": [inspection.runs, inspection.show, diagram.diagram],
     "Evaluate": [report.report],
-    "Operate": [worker.worker, upkeep.prune, upkeep.erase, upkeep.export, upkeep.import_],
+    "Operate": [
+        serve.serve,
+        worker.worker,
+        upkeep.prune,
+        upkeep.erase,
+        upkeep.export,
+        upkeep.import_,
+    ],
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:

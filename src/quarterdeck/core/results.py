@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from enum import StrEnum
+from html import escape
 from typing import Any, Literal
 
-from quarterdeck.core.codec import Json, decode, encode, plain
+from quarterdeck.core.codec import Json, decode, encode, plain, to_text
 from quarterdeck.core.model import Message
+from quarterdeck.core.text import printable
 from quarterdeck.core.tools import Arguments, Write
 
 
@@ -158,6 +160,29 @@ class Result:
     owner: str = ""
     writers: tuple[str, ...] = ()
 
+    def _repr_html_(self) -> str:
+        """A table for notebooks."""
+        used = self.usage
+        spent = f"{used.model_calls} model calls, {used.tool_calls} tool calls"
+        spent += f", {used.total_tokens:,} tokens" + (f", ${used.cost:.4f}" if used.cost else "")
+        rows = [
+            ("run", self.run_id),
+            ("status", f"{self.status}: {self.reason}" if self.reason else self.status),
+            ("in charge", self.owner),
+            *([] if self.output is None else [("output", to_text(encode(self.output)))]),
+            *(("wrote", f"{w.tool}({to_text(encode(w.args))})") for w in self.writes),
+            *(("not done", str(problem)) for problem in self.problems),
+            *((item.kind, f"{item.id} {_asked(item)}") for item in self.pending),
+            ("usage", spent),
+        ]
+        style = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
+        cells = (
+            f"<tr><th {style}>{label}</th><td {style}>{escape(printable(text[:4000]))}</td></tr>"
+            for label, text in rows
+        )
+        # Jupyter would set the text between two dollar signs as mathematics.
+        return f'<table class="tex2jax_ignore mathjax_ignore">{"".join(cells)}</table>'
+
     def to_json(self) -> Json:
         """The result as plain JSON data."""
         data = {}
@@ -168,3 +193,7 @@ class Result:
             else:
                 data[name] = plain(encode(value, name))
         return data
+
+
+def _asked(item: Pending) -> str:
+    return f"{item.tool}({to_text(encode(item.args))}): {item.reason}" if item.tool else item.reason
