@@ -40,7 +40,7 @@ _OWN_KEYS = ("next", "finish_reason")
 
 @dataclass(slots=True)
 class _Steps:
-    """Runs the nodes. In a direct call their results go round the journal, so any object will do."""
+    """Runs the nodes. A direct call keeps results out of the journal, so any object will do."""
 
     run: Run
     direct: bool = False
@@ -176,7 +176,7 @@ class BuiltTeam(Drawn):
         if isinstance(team, BuiltTeam):
             deltas = []
 
-            async def lead(run: Run, _: Any) -> Delta | None:
+            async def lead(_: Run) -> Delta | None:
                 final = await team._advance(step, State({**team._defaults, **task}))
                 deltas.append(state.changes({k: final[k] for k in final if k not in _OWN_KEYS}))
                 return None if step.direct else deltas[0]
@@ -193,7 +193,9 @@ class BuiltTeam(Drawn):
             return state.changes(decode(encode(output)))
         return state.changes({worker: output})
 
-    async def _call(self, given: Any, model: Model | str | None, on_caller: OnCaller) -> Any:
+    async def _call(
+        self, given: Any, model: Model | str | None, on_caller: OnCaller
+    ) -> dict[str, Any]:
         if not isinstance(given, Mapping | None):
             raise UsageError(f"The state must be a dict, not {given!r:.80}.")
         call = _Call(self, State({**self._defaults, **(given or {})}), on_caller)

@@ -75,9 +75,9 @@ class Graph(Drawn):
         self.wiring = Wiring(self.nodes, self.start, self.edges, self.on_error, self.stops)
         self.max_visits = _checked_visits(max_visits, list(self.nodes))
         self.merges = {**self.state.merges(), **_mapping(merge or {}, "merge")}
-        for field, combine in self.merges.items():
+        for merged, combine in self.merges.items():
             if not callable(combine):
-                raise BadTeam(f"The merge of '{field}' must be a function of (current, update).")
+                raise BadTeam(f"The merge of '{merged}' must be a function of (current, update).")
         self.input = input or self.state.first_field
         if output is None and returns not in (None, state):
             output = self.state.field_of_type(returns)

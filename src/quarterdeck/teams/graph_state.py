@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from quarterdeck.core.codec import decode, encode
-from quarterdeck.core.errors import StepFailed
+from quarterdeck.core.errors import StepFailed, describe
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.nodes import Snapshot
 from quarterdeck.teams.state import Delta, State, updated
@@ -54,10 +54,13 @@ class GraphState:
         if not isinstance(updates, Mapping | None):
             raise StepFailed(f"a node returns a dict of updates or None, not {updates!r:.80}.")
         if isinstance(updates, Snapshot):
-            differ = {
-                k: v for k, v in updates.items() if k not in self.values or self.values[k] != v
-            }
-            delta = self._state.changes(differ)
+            delta = self._state.changes(updates)
+            for field, added in list(delta.get("extend", {}).items()):
+                if (
+                    field in self._merges
+                    and self._merged(self.values, field, added) == updates[field]
+                ):
+                    delta.setdefault("merge", {})[field] = delta["extend"].pop(field)
         else:
             plain = {k: v for k, v in (updates or {}).items() if k not in self._merges}
             delta = self._state.changes(plain)
@@ -104,12 +107,15 @@ class GraphState:
             self._applied(values, part)
         values |= updated(values, delta)
         for field, update in delta.get("merge", {}).items():
-            if field in values:
-                # Copies, since a merge function may change its arguments.
-                copy_of = self._state.copy_of
-                update = self._merges[field](copy_of(values[field]), copy_of(update))
-            values[field] = update
+            values[field] = self._merged(values, field, update) if field in values else update
         return values
+
+    def _merged(self, values: Mapping[str, Any], field: str, update: Any) -> Any:
+        copy_of = self._state.copy_of  # a merge function may change its arguments
+        try:
+            return self._merges[field](copy_of(values[field]), copy_of(update))
+        except Exception as error:
+            raise StepFailed(f"the merge of '{field}' failed: {describe(error)}") from error
 
 
 def _fields(delta: Delta, parts: Iterable[str]) -> list[str]:

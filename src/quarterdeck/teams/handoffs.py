@@ -138,14 +138,14 @@ class Handoffs(Drawn):
         return f"Handoffs({self.name!r}, agents=[{', '.join(self._members)}])"
 
 
-async def _stint(loop: AgentLoop, agent: str, task: Any, run: Run, _: Any) -> dict[str, Any]:
+async def _stint(loop: AgentLoop, agent: str, task: Any, run: Run) -> dict[str, Any]:
     stint = await loop.work(run, task)
     if stint.transfer is None:
         return {"answer": stint.answer}
     args = parse_arguments(stint.transfer.arguments)
     to, reason = args.pop("agent"), args.pop("reason")
     said = "\n".join(turn.text for turn in stint.turns if turn.role == "assistant" and turn.text)
-    note = "\n".join(filter(None, [said, reason, args and as_text(args)]))
+    note = "\n".join(filter(None, [said, reason, as_text(args) if args else ""]))
     notes = [*_results(stint, agent), (agent, "notes", labelled(agent, note))]
     return {"to": to, "reason": reason, "said": said, "notes": notes}
 

@@ -19,13 +19,16 @@ _LONG_TASK = 2000
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StandIn:
-    """Runs `lead` as a delegation to the member called `name`."""
+    """Runs `work` as a delegation to the member called `name`."""
 
     name: str
-    lead: Callable[[Run, Any], Awaitable[Any]]
+    work: Callable[[Run], Awaitable[Any]]
     timeout: float | None = None
     returns: Any = None
     agents: Sequence[Team] = ()
+
+    async def lead(self, run: Run, input: Any) -> Any:
+        return await self.work(run)
 
 
 async def delegate_state(run: Run, member: Team, task: Any, reason: str, history: bool) -> Any:
@@ -35,7 +38,7 @@ async def delegate_state(run: Run, member: Team, task: Any, reason: str, history
         return await run.delegate(member, task, reason=reason, with_history=history)
     stand_in = StandIn(
         member.name,
-        lambda run, _: member.lead(run, task),
+        lambda run: member.lead(run, task),
         getattr(member, "timeout", None),
         getattr(member, "returns", None),
     )

@@ -115,8 +115,8 @@ class BoundNode:
                 return str(name)
         if returns not in (None, str, state.kind) and (name := state.field_of_type(returns)):
             return name
-        is_model = isinstance(returns, type) and issubclass(returns, BaseModel)
-        if gives_state or (is_model and all(map(state.has, returns.model_fields))):
+        fields = getattr(returns, "model_fields", None)
+        if gives_state or (fields and all(map(state.has, fields))):
             return self._shared_fields
         return next(filter(state.has, _ANSWER_FIELDS), self._shared_fields)
 
@@ -128,4 +128,4 @@ class BoundNode:
 
 
 class Snapshot(dict[str, Any]):
-    """Whole values, as from a returned state: only those that differ are written, and not merged."""
+    """Whole values, as in a returned state. Only what differs counts as written."""

@@ -20,7 +20,7 @@ Delta: TypeAlias = dict[str, Any]
 
 _ATOMS = frozenset({str, int, float, bool, type(None), bytes, Decimal, datetime})
 _MISSING: Any = object()
-_SHORT = 32  # a value up to this long is just written again
+_SHORT = 32  # items or characters
 
 
 class State:
@@ -41,13 +41,13 @@ class State:
         lent, out = self._lent, dict(self.values)
         for key, value in out.items():
             if type(value) not in _ATOMS:
-                if key not in lent or not _equal(lent[key], value):
+                if key not in lent or not same(lent[key], value):
                     lent[key] = self.copy_of(value)
                 out[key] = lent[key]
         return out
 
     def changes(self, updates: Mapping[Any, Any]) -> Delta:
-        return _changes(self.values, updates, self._lent)
+        return _changes(self.values, updates)
 
     def apply(self, delta: Delta) -> None:
         if "set" in delta:
@@ -88,37 +88,38 @@ def _changed(value: Any, part: str, change: Any) -> Any:
     return value + change if part == "extend" else {**value, **updated(value, change)}
 
 
-def _changes(old: Mapping[Any, Any], updates: Mapping[Any, Any], lent: Mapping[Any, Any]) -> Delta:
+def _changes(old: Mapping[Any, Any], updates: Mapping[Any, Any]) -> Delta:
     delta: Delta = {}
     for key, new in updates.items():
         was, kind = old.get(key, _MISSING), type(new)
-        if new is was or (new is lent.get(key, _MISSING) and _equal(new, was)):
+        if new is was or same(new, was):
             continue
         part, change = "set", new
-        if kind is type(was):
-            if kind is str and len(was) > _SHORT and new.startswith(was):
+        if kind is type(was) and kind in (str, list, tuple, dict) and 0 < len(was) <= len(new):
+            if kind is dict:
+                if same(list(new)[: len(was)], list(was)):
+                    part, change = "within", _changes(was, new)
+            elif (kind is not str or len(was) > _SHORT) and same(new[: len(was)], was):
                 part, change = "extend", new[len(was) :]
-            elif kind in (list, tuple) and was and _starts_with(new, was):
-                part, change = "extend", new[len(was) :]
-            elif kind is dict and was and list(new)[: len(was)] == list(was):
-                part, change = "within", _changes(was, new, {})
-        if change if part != "set" else True:
-            delta.setdefault(part, {})[key] = change
+        delta.setdefault(part, {})[key] = change
     return delta
 
 
-def _starts_with(new: Any, old: Any) -> bool:
-    head = new[: len(old)]
-    if not _equal(head, old):
+def same(one: Any, other: Any) -> bool:
+    """Equality that tells 1 from True and 1.0 from 1.00, except inside long containers."""
+    kind = type(one)
+    if one is other or kind is not type(other):
+        return one is other
+    if kind in (list, tuple, dict) and len(one) != len(other):
         return False
-    # 1, 1.0 and True are equal, but a short list that swaps them is no extension.
-    return len(old) > _SHORT or list(map(type, head)) == list(map(type, old))
-
-
-def _equal(one: Any, other: Any) -> bool:
     try:
-        return one is other or (one == other) is True
-    except Exception:  # arrays and the like have no one answer
+        if kind in (list, tuple, dict) and len(one) <= _SHORT:
+            values = kind is not dict or all(map(same, one.values(), other.values()))
+            return values and all(map(same, one, other))
+        return (one == other) is True and (
+            kind not in (Decimal, datetime) or str(one) == str(other)
+        )
+    except Exception:  # arrays have no one answer, and a container may hold itself
         return False
 
 

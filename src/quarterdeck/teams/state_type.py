@@ -43,7 +43,7 @@ class StateType:
             kind = typing.cast(Any, TypedDict)(kind.__name__, self.hints, total=False)
         elif kind is not dict:
             raise BadTeam(
-                f"A graph's state is a pydantic model, a dataclass or a TypedDict, not {kind!r:.80}."
+                f"A graph's state is a pydantic model, dataclass or TypedDict, not {kind!r:.80}."
             )
         self.kind = kind
         self.first_field = next(iter(required), next(iter(self.hints), "input"))
