@@ -1,0 +1,26 @@
+"""A researcher, an analyst and a reviewer, who answer from documents and cite them.
+
+Run a team with `Runtime(deps=Corpus.sample())`, and `caller={"role": "editor"}` to let it publish.
+The command line uses this module's `deps`, whose briefs last only as long as the process.
+"""
+
+from quarterdeck.suites.research.agents import analyst, researcher, reviewer
+from quarterdeck.suites.research.corpus import Brief, Corpus, Document
+from quarterdeck.suites.research.teams import handoffs, single, supervisor
+from quarterdeck.suites.research.workflow import graph
+
+deps = Corpus.sample()
+
+__all__ = [
+    "Brief",
+    "Corpus",
+    "Document",
+    "analyst",
+    "deps",
+    "graph",
+    "handoffs",
+    "researcher",
+    "reviewer",
+    "single",
+    "supervisor",
+]

@@ -1,0 +1,124 @@
+"""The research team as a graph, in which code checks the citations."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Literal
+
+from pydantic import BaseModel
+
+import quarterdeck as qd
+from quarterdeck.suites.research.agents import analyst, researcher, reviewer
+from quarterdeck.suites.research.corpus import citations
+from quarterdeck.suites.research.tools import read_document
+from quarterdeck.teams import Node
+
+_MOST_SOURCES = 12
+_MOST_DRAFTS = 2
+
+
+class Inquiry(BaseModel):
+    """`sources` holds the text of each cited document that `verify` could read, by its id."""
+
+    request: str
+    clarification: str | None = None
+    findings: str = ""
+    sources: dict[str, str] = {}
+    drafts: list[str] = []
+    objection: str = ""
+    answer: str = ""
+
+
+def intake(state: Inquiry) -> dict[str, str]:
+    return {"request": state.request.strip()}
+
+
+async def verify(run: qd.Run, state: Inquiry) -> dict[str, dict[str, str]]:
+    """The analyst works from the documents themselves, so a made-up citation goes no further."""
+    sources = {}
+    for cited in citations(state.findings)[:_MOST_SOURCES]:
+        with contextlib.suppress(qd.ToolFailed):
+            sources[cited.casefold()] = await run.call(read_document, document_id=cited)
+    return {"sources": sources}
+
+
+def approve(state: Inquiry) -> dict[str, str]:
+    """Only a draft that rests on verified sources reaches the agent that can publish."""
+    cited = {source.casefold() for source in citations(state.drafts[-1])}
+    if cited and cited <= state.sources.keys():
+        return {"objection": ""}
+    return {
+        "objection": "Your last draft did not cite these sources, and only these. Write it again.",
+        "answer": "I could not write an answer that the sources support.",
+    }
+
+
+def insufficient_evidence(state: Inquiry) -> dict[str, str]:
+    # Findings that cite only documents which do not exist are not passed on.
+    found = "" if citations(state.findings) else state.findings
+    return {"answer": f"I could not find a document that answers this. {found}".strip()}
+
+
+async def ask_user(run: qd.Run, state: Inquiry) -> dict[str, str]:
+    return {"clarification": await run.ask(f"{state.answer} Can you tell me more?")}
+
+
+def after_gather(state: Inquiry) -> Literal["verify", "insufficient_evidence"]:
+    return "verify" if citations(state.findings) else "insufficient_evidence"
+
+
+def after_verify(state: Inquiry) -> Literal["synthesize", "insufficient_evidence"]:
+    return "synthesize" if state.sources else "insufficient_evidence"
+
+
+def after_approve(state: Inquiry) -> Literal["execute", "synthesize", "unsupported"]:
+    if not state.objection:
+        return "execute"
+    return "synthesize" if len(state.drafts) < _MOST_DRAFTS else "unsupported"
+
+
+def after_insufficient(state: Inquiry) -> Literal["ask_user", "unanswered"]:
+    return "ask_user" if state.clarification is None else "unanswered"
+
+
+def _request(state: Inquiry) -> str:
+    return f"{state.request}\n{state.clarification or ''}".strip()
+
+
+def _to_analyse(state: Inquiry) -> dict[str, object]:
+    task = {"request": _request(state), "sources": list(state.sources.values())}
+    return {**task, "note": state.objection} if state.objection else {**task}
+
+
+def _to_review(state: Inquiry) -> dict[str, object]:
+    return {"request": _request(state), "draft": state.drafts[-1]}
+
+
+graph = qd.Graph(
+    Inquiry,
+    nodes={
+        "intake": intake,
+        "gather": Node(researcher, task=_request, output="findings"),
+        "verify": verify,
+        "synthesize": Node(analyst, task=_to_analyse, output=lambda draft: {"drafts": [draft]}),
+        "approve": approve,
+        "execute": Node(reviewer, task=_to_review, output="answer"),
+        "insufficient_evidence": insufficient_evidence,
+        "ask_user": ask_user,
+    },
+    start="intake",
+    edges={
+        "intake": "gather",
+        "gather": after_gather,
+        "verify": after_verify,
+        "synthesize": "approve",
+        "approve": after_approve,
+        "execute": qd.END,
+        "insufficient_evidence": after_insufficient,
+        "ask_user": "gather",
+    },
+    merge={"drafts": lambda drafts, new: drafts + new},
+    stops=["unanswered", "unsupported"],
+    output="answer",
+    tools=[read_document],
+)
