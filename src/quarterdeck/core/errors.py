@@ -22,9 +22,12 @@ QuarterdeckError
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
+
+from quarterdeck.core.keys import without_keys
 
 if TYPE_CHECKING:
     from quarterdeck.core.model import Tokens
@@ -152,9 +155,14 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         ) from error
 
 
-def describe(error: BaseException) -> str:
-    """One short line for an exception, fit for a journal or a model."""
-    text = str(error)[:2000]
+def traceback_of(error: BaseException) -> str:
+    """An exception's traceback, fit for a log: it quotes no key."""
+    return without_keys("".join(traceback.format_exception(error)).rstrip())
+
+
+def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
+    """One short line for an exception, fit for a journal or a model: it quotes no key."""
+    text = without_keys(str(error)[:20_000], secrets)[:2000]
     if isinstance(error, QuarterdeckError):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -13,6 +13,7 @@ from pydantic_core import core_schema
 
 from quarterdeck.core.codec import Json, decode
 from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.keys import without_keys
 
 
 class _LeanSchema(GenerateJsonSchema):
@@ -74,10 +75,11 @@ def restore(data: Json, adapter: TypeAdapter[Any] | None) -> Any:
 def explain(error: ValueError) -> str:
     """A validation error in one short line."""
     if not isinstance(error, ValidationError):
-        return str(error)[:500]
+        return without_keys(str(error)[:20_000])[:500]
     found = error.errors(include_url=False, include_input=False)
     lines = [f"{'.'.join(map(str, e['loc']))[:80] or 'value'}: {e['msg']}" for e in found[:5]]
-    return "; ".join(lines) + (f"; and {len(found) - 5} more" if len(found) > 5 else "")
+    more = f"; and {len(found) - 5} more" if len(found) > 5 else ""
+    return without_keys("; ".join(lines)) + more
 
 
 def is_async(fn: object) -> bool:

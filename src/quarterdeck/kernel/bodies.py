@@ -9,8 +9,9 @@ import uuid
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
+from quarterdeck.core.codec import Json, decode, dumps, encode, fingerprint, loads, to_text
 from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe
+from quarterdeck.core.keys import HIDDEN, provider_keys
 from quarterdeck.core.tools import Arguments, Tool
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.journal import Author
@@ -217,7 +218,11 @@ def _in_doubt(call: Call, why: str) -> NoReturn:
 
 def _returned(tool: Tool, value: object) -> Finished:
     try:
-        return Finished("ok", encode(value, "result"))
+        result = encode(value, "result")
+        for key in provider_keys():  # as when a tool returns the text of an error that it caught
+            if key in (text := dumps(result)):
+                result = loads(text.replace(key, HIDDEN))
+        return Finished("ok", result)
     except BadValue as error:
         ran = f"'{tool.name}' ran{' and its write happened' if tool.writes else ''}"
         return Finished("unreadable", error=f"{ran}, but its {error}")

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
 from quarterdeck.core.errors import describe
+from quarterdeck.core.keys import without_keys
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.schema import explain
 from quarterdeck.core.tools import Arguments, Proposal, Tool, Verdict, ask, deny
@@ -259,5 +260,6 @@ def _write_key(ex: Execution, frame: Frame, tool: Tool, args: Arguments) -> str 
 
 def _checked(verdict: object, source: str) -> Verdict:
     if isinstance(verdict, Verdict) and verdict.action in ("allow", "ask", "deny"):
-        return Verdict(verdict.action, str(verdict.reason))
+        reason = str(verdict.reason)
+        return Verdict(verdict.action, reason and without_keys(reason))
     return deny(f"the {source} returned {type(verdict).__name__}, not allow(), ask() or deny()")

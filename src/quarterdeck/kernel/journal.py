@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from quarterdeck.core.codec import Json, dumps
-from quarterdeck.core.errors import QuarterdeckError
+from quarterdeck.core.errors import QuarterdeckError, traceback_of
 from quarterdeck.core.events import Entry, Event, Kind, who_text
 from quarterdeck.core.results import Result
 from quarterdeck.core.store import Appended, Closing, Lease, Store
@@ -37,8 +37,8 @@ def tell(listeners: Sequence[Listener], event: Event) -> None:
     for listener in listeners:
         try:
             listener(event)
-        except Exception:
-            _log.exception("An event listener failed. The run goes on.")
+        except Exception as error:
+            _log.error("An event listener failed. The run goes on.\n%s", traceback_of(error))
 
 
 class Journal:

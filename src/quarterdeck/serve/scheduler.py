@@ -9,7 +9,14 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
-from quarterdeck.core.errors import NotFound, QuarterdeckError, RunBusy, UsageError, describe
+from quarterdeck.core.errors import (
+    NotFound,
+    QuarterdeckError,
+    RunBusy,
+    UsageError,
+    describe,
+    traceback_of,
+)
 from quarterdeck.core.text import printable
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
@@ -140,10 +147,10 @@ class Scheduler:
         wait = min(last.wait * 2, _LONGEST_SETBACK) if last else 1.0
         self._setbacks[run_id] = _Setback(describe(error), wait, time.monotonic() + wait)
         self._handed.pop(run_id, None)
+        why = describe(error) if isinstance(error, QuarterdeckError) else traceback_of(error)
         _log.error(
             "Run '%s' could not go on, and is tried again in %.0f s. %s",
-            run_id, wait, printable(describe(error)),
-            exc_info=None if isinstance(error, QuarterdeckError) else error,
+            run_id, wait, printable(why),
         )  # fmt: skip
 
     async def _sweep_forever(self) -> None:
