@@ -249,7 +249,22 @@ def _build(
     body = Bound.of(fn)
     description, notes = _read_docstring(inspect.getdoc(fn) or "")
     arguments = _arguments_adapter(body, str(name), notes)
-    names = body.names or ()
+    bound_policy, bound_key = bind_rules(str(name), body.names or (), policy, key)
+    return Tool(
+        spec=ToolSpec(str(name), description, json_schema(arguments)),
+        body=body,
+        validate=partial(arguments.validate_python, by_alias=True, by_name=True),
+        returns=return_adapter(fn),
+        policy=bound_policy,
+        key=bound_key,
+        **options,
+    )
+
+
+def bind_rules(
+    name: str, names: Sequence[str], policy: Function | None, key: Function | Sequence[str] | None
+) -> tuple[Bound | None, Bound | None]:
+    """A tool's policy and key, checked against the names of its arguments."""
     if key is not None and not callable(key):
         chosen = (key,) if isinstance(key, str) else tuple(key)
         bound_key: Bound | None = Bound(dict, False, chosen, False)
@@ -266,15 +281,7 @@ def _build(
             )
     if bound_key and bound_key.is_async:
         raise BadTeam(f"The key of '{name}' must be a plain function, not an async one.")
-    return Tool(
-        spec=ToolSpec(str(name), description, json_schema(arguments)),
-        body=body,
-        validate=partial(arguments.validate_python, by_alias=True, by_name=True),
-        returns=return_adapter(fn),
-        policy=bound_policy,
-        key=bound_key,
-        **options,
-    )
+    return bound_policy, bound_key
 
 
 def _unfilled(bound: Bound, available: Sequence[str]) -> list[str]:

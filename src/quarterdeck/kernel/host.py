@@ -127,7 +127,8 @@ class Host:
                 await journal.release(_as_it_was(before, record))
                 return await self._settled(journal, record.result(roster.returns_adapter(team)))
             author = Author((record.team,), record.owner, record.writers)
-            journal.add("resumed", "", author, {"limits": encode(limits.chosen())})
+            resumed = {"limits": encode(limits.chosen()), "continues": record.last_stretch}
+            journal.add("resumed", "", author, resumed)
             if order.queue:
                 await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
                 return record.result(None, Status.QUEUED)

@@ -61,6 +61,7 @@ class Record:
         self.writes: list[tuple[str, Write]] = []
         self.model_calls: defaultdict[str, set[int]] = defaultdict(set)
         self.call_count = 0
+        self.last_stretch = 0  # the `seq` that began the last stretch of work to reach an ending
         self._begin({})
 
     def _begin(self, message: Json) -> None:
@@ -79,6 +80,7 @@ class Record:
     def load(cls, run_id: str, events: Sequence[Event]) -> Record:
         record = cls(run_id)
         since = last = 0.0
+        began = 0
         for number, event in enumerate(events, 1):
             try:
                 if event.seq != number or (number == 1 and event.kind != "message"):
@@ -86,7 +88,9 @@ class Record:
                 if event.kind == "resumed" and record.ending is None:
                     record.seconds += max(last - since, 0)  # the stretch before a crash
                 if event.kind in ("message", "resumed"):
-                    since = event.time
+                    since, began = event.time, event.seq
+                elif event.kind == "ending":
+                    record.last_stretch = began
                 if event.kind not in ("decision", "cancel", "late_result"):
                     last = event.time
                 record.apply(event.kind, event.key, event.path, event.data)
