@@ -47,6 +47,7 @@ for _panel, _commands in _COMMANDS.items():
         app.command(_command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=_panel)(
             _command
         )
+app.add_typer(serve.tokens_app, name="tokens", rich_help_panel="Operate")
 
 
 def _print_version(wanted: bool) -> None:
