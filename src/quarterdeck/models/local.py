@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import importlib.util
 import json
+import os
 import sys
 import threading
 import time
@@ -129,6 +130,8 @@ class Local:
         if self._engine is None:
             started = time.monotonic()
             _say(f"Loading {self._source} ...")
+            # torch's threads spin by default, which is several times slower on a busy machine.
+            os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
             try:
                 with needs_extra("local", "A local model"):
                     from quarterdeck.models.local_engine import Engine

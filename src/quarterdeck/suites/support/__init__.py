@@ -8,7 +8,8 @@ from quarterdeck.suites.support.agents import action, lookup, policy
 from quarterdeck.suites.support.returns import Order, ReturnsPolicy
 from quarterdeck.suites.support.shop import Refund, Shop
 from quarterdeck.suites.support.shop_files import ShopFiles
-from quarterdeck.suites.support.teams import supervisor
+from quarterdeck.suites.support.teams import handoffs, single, supervisor
+from quarterdeck.suites.support.workflow import graph
 from quarterdeck.suites.support.tools import (
     cancel_order,
     change_address,
@@ -33,10 +34,13 @@ __all__ = [
     "check_refund",
     "deps",
     "find_order",
+    "graph",
+    "handoffs",
     "list_orders",
     "lookup",
     "policy",
     "read_policy",
     "refund",
+    "single",
     "supervisor",
 ]

@@ -1,4 +1,4 @@
-"""The same specialists in each shape of team."""
+"""The desk under a supervisor, as handoffs, and as one agent. `workflow` has it as a graph."""
 
 from __future__ import annotations
 
@@ -6,10 +6,48 @@ import quarterdeck as qd
 from quarterdeck.suites.support import examples
 from quarterdeck.suites.support.agents import action, lookup, policy
 
+_DESK = "This is a shop's help desk. A refund goes to policy, then to action if allowed."
+
 supervisor = qd.Supervisor(
     [lookup, policy, action],
-    instructions="This is a shop's support desk. A refund goes to policy, then to action if allowed.",
+    instructions=_DESK,
     share=["request", "reports"],
     examples=list(examples.for_supervisor()),
     sign_off_examples=list(examples.for_sign_off()),
+)
+
+
+def _handing_on(specialist: qd.Agent) -> qd.Agent:
+    """The same specialist, whose examples end in a handoff where the ticket is not yet settled."""
+    return qd.Agent(
+        specialist.name,
+        f"{specialist.instructions} If the customer's request needs another step, hand off.",
+        description=specialist.description,
+        tools=specialist.tools,
+        examples=list(examples.for_handoffs(specialist.name)),
+    )
+
+
+_triage = qd.Agent(
+    "triage",
+    f"Hand each ticket to the right specialist. {_DESK}",
+    examples=list(examples.for_handoffs("triage")),
+)
+
+handoffs = qd.Handoffs(
+    [_triage, _handing_on(lookup), _handing_on(policy), action],
+    edges={
+        "triage": ["lookup", "policy", "action"],
+        "lookup": ["policy", "action"],
+        "policy": ["action"],
+    },
+)
+
+single = qd.Agent(
+    "single",
+    "You are a shop's help desk. Use the tools, then answer with what they said. Check a refund "
+    "before you pay it, with a null amount unless the customer names one. If a change is denied, "
+    "say so and do not try again.",
+    tools=[*lookup.tools, *policy.tools, *action.tools],
+    examples=list(examples.for_single()),
 )

@@ -1,0 +1,171 @@
+"""`quarterdeck demo`: the support desk at work on a fresh sample shop."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from quarterdeck.cli.loading import load_team
+from quarterdeck.cli.options import DEFAULT_STORE, JsonOption, ModelOption, StoreOption, person
+from quarterdeck.cli.output import (
+    as_text,
+    call_text,
+    command,
+    count,
+    print_json,
+    print_outcome,
+    print_table,
+    progress,
+    results,
+    say,
+)
+from quarterdeck.cli.timeline import Timeline
+from quarterdeck.core.codec import encode, plain
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.results import Pending, Result, Status
+from quarterdeck.core.text import one_line
+from quarterdeck.kernel.roster import Team
+from quarterdeck.runtime import Runtime
+
+if TYPE_CHECKING:
+    from quarterdeck.suites.support import Refund
+
+_LIVE = "quarterdeck.suites.support:supervisor"
+_RECORDED = "quarterdeck.suites.support.replay:supervisor"
+
+
+def demo(
+    ticket: Annotated[
+        str | None, typer.Argument(help="Your own ticket, in place of the four samples.")
+    ] = None,
+    email: Annotated[str, typer.Option(help="Who sends your own ticket.")] = "ada@example.com",
+    recorded: Annotated[
+        bool, typer.Option("--recorded", help="Replay a real model's replies, with no download.")
+    ] = False,
+    model: ModelOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Watch a support desk settle tickets, on a local model unless you name another."""
+    from quarterdeck.models.local import DEFAULT_MODEL
+    from quarterdeck.suites.support import deps, replay
+
+    if ticket is not None and recorded:
+        raise UsageError("Only the sample tickets are recorded. Drop --recorded to send your own.")
+    if ticket is not None and not ticket.strip():
+        raise UsageError("The ticket is empty. Give its text in quotes.")
+    tickets = replay.TICKETS if ticket is None else {"own": (email, ticket)}
+    target, model = (_RECORDED, None) if recorded else (_LIVE, model or f"local:{DEFAULT_MODEL}")
+    loaded = load_team(target)
+    runtime = loaded.runtime(store, model)
+    if recorded:
+        say(progress, ("Recorded: ", "bold yellow"), f"replaying the replies of {DEFAULT_MODEL}.")
+        say(progress, "No model is running. The kernel, policies and database are live.")
+
+    with closing(deps), asyncio.Runner() as loop:
+        name = deps.new_sample("demo")
+        shop = deps({"shop": name})
+        earlier, started = len(shop.ledger()), time.monotonic()
+        if ticket is not None:
+            owned = [f"{o.id} {o.item} (${o.paid}, {o.status})" for o in shop.orders(email)]
+            say(progress, f"Synthetic orders of {email}: {'; '.join(owned) or 'none'}.")
+        interactive = sys.stdin.isatty() and not as_json
+        desk = _Desk(loop, runtime, loaded.team, name, target, model, store, interactive)
+        try:
+            settled = [desk.settle(label, *sent) for label, sent in tickets.items()]
+        finally:
+            loop.run(runtime.aclose())
+        ledger, seconds = shop.ledger()[earlier:], time.monotonic() - started
+
+    if as_json:
+        runs = [
+            {"email": sender, "ticket": text, **result.to_json()}
+            for (sender, text), result in zip(tickets.values(), settled, strict=True)
+        ]
+        about = {"recorded": recorded, "model": model or DEFAULT_MODEL, "shop": shop.path}
+        print_json({**about, "runs": runs, "ledger": plain(encode(ledger)), "seconds": seconds})
+    else:
+        _print_summary(settled, ledger, shop.path, seconds, recorded)
+    for result in settled:
+        desk.print_next(result)
+
+
+@dataclass(frozen=True, slots=True)
+class _Desk:
+    """The loop stops between steps, so that Ctrl-C at a question works as at any prompt."""
+
+    loop: asyncio.Runner
+    runtime: Runtime
+    team: Team
+    shop: str
+    target: str
+    model: str | None
+    store: str
+    interactive: bool
+
+    def settle(self, label: str, email: str, text: str) -> Result:
+        run_id, caller = f"{self.shop}-{label}", {"email": email, "shop": self.shop}
+        runtime, timeline = self.runtime, Timeline(progress)
+        say(progress, "\n", (f"Ticket from {email}", "bold underline"))
+        try:
+            result = self.loop.run(
+                runtime.run(self.team, text, caller=caller, run_id=run_id, on_event=timeline)
+            )
+            while self.interactive and (items := _approvals(result)):
+                for item in items:
+                    self._decide(item)
+                result = self.loop.run(runtime.resume(self.team, run_id, on_event=timeline))
+        except (KeyboardInterrupt, typer.Abort):
+            say(progress, "\nIf the run had begun, go on with: ", (self._resume(run_id), "cyan"))
+            raise
+        print_outcome(progress, result, self.store)
+        if result.status is Status.COMPLETED:
+            say(progress, ("  answer: ", "bold"), one_line(as_text(result.output), 2000))
+        return result
+
+    def print_next(self, result: Result) -> None:
+        if not result.status.final:
+            say(progress, f"\n{result.run_id} is {result.status}. To go on:")
+            for item in _approvals(result):
+                say(progress, "  ", (command(self.store, "approve", item.id), "cyan"))
+            say(progress, "  ", (self._resume(result.run_id), "cyan"))
+
+    def _decide(self, item: Pending) -> None:
+        say(progress, (one_line(call_text(item.tool, item.args), 400), "bold yellow"))
+        if typer.confirm("Approve this call?", default=False, err=True):
+            self.loop.run(self.runtime.approve(item.id, by=person(None)))
+        else:
+            self.loop.run(self.runtime.reject(item.id, by=person(None)))
+
+    def _resume(self, run_id: str) -> str:
+        flags = ("--model", self.model) if self.model else ()
+        return command(self.store, "resume", self.target, run_id, *flags)
+
+
+def _approvals(result: Result) -> list[Pending]:
+    return [item for item in result.pending if item.kind == "approval"]
+
+
+def _print_summary(
+    settled: Sequence[Result], ledger: Sequence[Refund], path: str, seconds: float, recorded: bool
+) -> None:
+    say(results, "\n", ("Answers", "bold"))
+    rows = [(r.run_id, r.status.value, one_line(as_text(r.output or ""), 400)) for r in settled]
+    print_table(("run", "status", "answer"), rows, whole=2)
+    say(results, "\n", ("New in the refund ledger", "bold"), (f"  {path}", "dim"))
+    if ledger:
+        entries = [(e.order_id, f"${e.amount}", e.kind, e.approved_by or "policy") for e in ledger]
+        print_table(("order", "amount", "kind", "allowed by"), entries)
+    else:
+        say(results, "Nothing was paid.")
+    calls = count(sum(result.usage.model_calls for result in settled), "model call")
+    tokens = count(sum(result.usage.total_tokens for result in settled), "token")
+    timing = f"as recorded; replayed in {seconds:.1f} s" if recorded else f"{seconds:.1f} s"
+    say(results, f"\n{count(len(settled), 'ticket')}: {calls}, {tokens}, {timing}.")
