@@ -1,0 +1,1 @@
+"""Quarterdeck beside its peers, on the same work. Run `python -m benchmarks`."""

@@ -1,0 +1,1 @@
+"""One module a framework. Each builds the same teams, as its own docs advise."""

@@ -1,0 +1,112 @@
+"""Quarterdeck, with every guarantee on and its default settings."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import quarterdeck as qd
+from benchmarks import work
+from benchmarks.work import Job, Setup
+from quarterdeck.models import Reply, Request, Tokens, ToolCall
+
+_USAGE = Tokens(100, 10)
+_UNLIMITED = qd.Limits(
+    max_model_calls=None, max_tool_calls=None, max_input_tokens=None, max_total_tokens=None,
+    max_output_tokens=None,
+)  # fmt: skip
+
+
+def runtime_for(setup: Setup, model: Any = None) -> qd.Runtime:
+    store = {"memory": "memory://"}.get(setup.store, setup.store)
+    limits = _UNLIMITED if setup.hops > work.HOPS else None
+    return qd.Runtime(store if "://" in store else f"sqlite:///{store}", model=model, limits=limits)
+
+
+def build(hops: int = work.HOPS, tool: qd.Tool | None = None) -> qd.Supervisor:
+    tools = [tool or qd.read_tool(work.lookup)]
+    workers = [
+        qd.Agent(name, work.WORKER_PROMPT, tools=tools, description=description)
+        for name, description in work.WORKERS.items()
+    ]
+    return qd.Supervisor(workers, max_turns=hops, many_writers=tool is not None)
+
+
+class Scripted:
+    """Like the peers' scripted models, it reports a fixed usage and does not estimate one."""
+
+    name = "scripted"
+
+    def __init__(self, setup: Setup, signs_off: bool = False) -> None:
+        self._setup, self._calls_a_hop = setup, 2 if signs_off else 1
+
+    async def complete(self, request: Request) -> Reply:
+        if self._setup.delay:
+            await asyncio.sleep(self._setup.delay)
+        if request.agent != "supervisor":
+            work.worker_step()
+            if request.messages[-1].role == "tool":
+                return Reply(work.WORKER_ANSWER, tokens=_USAGE)
+            return _calling("lookup", order_id="1000")
+        if request.must_call:
+            return _calling("sign_off", reason=work.REASON, approve=True)
+        done = request.index // self._calls_a_hop
+        if worker := work.next_worker(done, self._setup.hops):
+            return _calling("delegate", reason=work.REASON, worker=worker, task=work.task(done))
+        return Reply(work.FINAL_ANSWER, tokens=_USAGE)
+
+
+def _calling(name: str, **args: object) -> Reply:
+    return Reply(calls=(ToolCall(name, json.dumps(args)),), tokens=_USAGE)
+
+
+@asynccontextmanager
+async def _jobs(team: qd.Team, runtime: qd.Runtime, request: Any) -> AsyncIterator[Job]:
+    async def job() -> object:
+        return (await runtime.run(team, request)).output
+
+    async with runtime:
+        yield job
+
+
+def agents(setup: Setup) -> Any:
+    model: Any = Scripted(setup)
+    if setup.server:
+        from quarterdeck.models import OpenAIChat
+
+        model = OpenAIChat("bench", base_url=setup.server, api_key="none")
+    return _jobs(build(setup.hops), runtime_for(setup, model), work.TICKET)
+
+
+def gated_writes(setup: Setup) -> Any:
+    """The same hops, but each tool call is a write: policy twice, sign-off, and a synced intent."""
+
+    async def policy() -> qd.Verdict:
+        return qd.allow()
+
+    tool = qd.write_tool(work.lookup, policy=policy, repeatable=True)
+    return _jobs(build(setup.hops, tool), runtime_for(setup, Scripted(setup, True)), work.TICKET)
+
+
+def _team_of_functions(hops: int, grow: bool) -> Any:
+    async def supervisor(state: dict[str, Any]) -> str:
+        return work.next_worker(state["done"], hops) or "FINISH"
+
+    async def worker(state: dict[str, Any]) -> dict[str, Any]:
+        work.worker_step()
+        if grow:
+            return {"done": state["done"] + 1, "items": [*state["items"], work.item(state["done"])]}
+        return {"done": state["done"] + 1}
+
+    return qd.build_team(supervisor, dict.fromkeys(work.NAMES, worker), max_turns=hops + 1)
+
+
+def functions(setup: Setup) -> Any:
+    return _jobs(_team_of_functions(setup.hops, False), runtime_for(setup), {"done": 0})
+
+
+def growing(setup: Setup) -> Any:
+    return _jobs(_team_of_functions(setup.hops, True), runtime_for(setup), {"done": 0, "items": []})
