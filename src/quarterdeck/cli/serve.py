@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import socket
 from contextlib import AsyncExitStack, closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -79,6 +81,14 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="Where others reach this server.", rich_help_panel=LINKS),
     ] = None,
+    temporal: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT",
+            help="Leave runs to `quarterdeck worker`, through Temporal.",
+            rich_help_panel=LINKS,
+        ),
+    ] = None,
 ) -> None:
     """Serve a team's HTTP API and its approval console."""
     from quarterdeck.serve import Tokens, Webhook
@@ -96,12 +106,19 @@ def serve(
         run_server(
             loaded.team, runtime, tokens, listener, url,
             max_running=max_running, max_queued=max_queued, max_body=max_body, reports=reports,
-            webhook=Webhook(webhook, secret, url) if webhook else None,
+            webhook=Webhook(webhook, secret, url) if webhook else None, temporal=temporal,
         )  # fmt: skip
 
 
 def run_server(
-    team: Team, runtime: Runtime, tokens: Tokens, listener: Any, url: str, **options: Any
+    team: Team,
+    runtime: Runtime,
+    tokens: Tokens,
+    listener: socket.socket,
+    url: str,
+    *,
+    temporal: str | None = None,
+    **options: Any,
 ) -> None:
     """Serve until stopped. `options` are those of `create_app`."""
     from quarterdeck.serve import create_app
@@ -110,6 +127,11 @@ def run_server(
     async def main() -> None:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(runtime)
+            if temporal:
+                from quarterdeck.integrations.temporal import TemporalClient
+
+                client = await stack.enter_async_context(TemporalClient(runtime, temporal))
+                options["hand_over"] = partial(client.wake, team.name)
             app = create_app(team, runtime, tokens, **options)
             await host(app, listener, lambda: _announce(team, tokens, url))
 

@@ -4,8 +4,7 @@ from quarterdeck.core.errors import needs_extra
 
 with needs_extra("serve", "Serving a team"):
     from quarterdeck.serve.app import create_app, mount
-    from quarterdeck.serve.tickets import Ticket, TicketBox
     from quarterdeck.serve.tokens import Tokens
     from quarterdeck.serve.webhook import Webhook
 
-__all__ = ["Ticket", "TicketBox", "Tokens", "Webhook", "create_app", "mount"]
+__all__ = ["Tokens", "Webhook", "create_app", "mount"]

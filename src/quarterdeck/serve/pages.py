@@ -60,8 +60,9 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
         )
         return response
 
-    @router.delete("/api/session", status_code=204, include_in_schema=False)
+    @router.delete("/api/session", status_code=204)
     async def sign_out(_: Anyone, request: Request) -> Response:
+        """End the console session that this request carries."""
         tokens.close_session(request.cookies.get(cookie_name(request), ""))
         response = Response(status_code=204)
         response.delete_cookie(cookie_name(request), _cookie_path(request))

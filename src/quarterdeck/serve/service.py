@@ -49,12 +49,8 @@ class Service:
             if caller not in (None, token.caller):
                 raise Forbidden(f"The token '{token.name}' acts for one caller. Leave caller out.")
             caller = token.caller
-        self._check_input(input, caller)
-        if key is None:
-            run_id = f"r{secrets.token_hex(8)}"
-        else:
-            run_id = f"r{fingerprint([token.name, check_name(key, 'An idempotency key')])[:24]}"
-        is_new = key is None or await self._info(run_id) is None
+        run_id = self._run_id(token, input, caller, key)
+        is_new = await self._info(run_id) is None
 
         async def store() -> None:
             try:
@@ -168,9 +164,15 @@ class Service:
                 wait = min(wait * 1.5, _SLOWEST_POLL) if after == seen else _FASTEST_POLL
                 await follower.wait(_SLOWEST_POLL if scheduler.runs_here(run_id) else wait)
 
-    def _check_input(self, input: Any, caller: Any) -> None:
-        if not self.ticket_box.accepts(input, caller):
+    def _run_id(self, token: Token, input: Any, caller: Any, key: str | None) -> str:
+        sample = self.ticket_box.sample(input, caller)
+        if sample is None and self.ticket_box.samples_only:
             raise UsageError("This server takes only its sample tickets. Choose one of them.")
+        if sample is not None and sample.run_id:
+            return sample.run_id
+        if key is None:
+            return f"r{secrets.token_hex(8)}"
+        return f"r{fingerprint([token.name, check_name(key, 'An idempotency key')])[:24]}"
 
     async def _info(self, run_id: str) -> RunInfo | None:
         try:

@@ -1,4 +1,4 @@
-"""What the console's ticket box offers."""
+"""What the demo offers in the console's ticket box."""
 
 from __future__ import annotations
 
@@ -9,11 +9,19 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Ticket:
-    """A sample input, and whom it is from."""
+    """A sample. With a `run_id` it runs once, and sending it again gives that run."""
 
-    title: str
     text: str
     caller: Any = None
+    run_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    """A caller to choose from, and what someone writing as them needs to know."""
+
+    caller: Any
+    about: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +29,9 @@ class TicketBox:
     """`note` is shown on every page. With `samples_only`, the server takes no other input."""
 
     samples: Sequence[Ticket] = ()
+    senders: Sequence[Sender] = ()
     note: str = ""
     samples_only: bool = False
 
-    def accepts(self, input: Any, caller: Any) -> bool:
-        known = ((sample.text, sample.caller) for sample in self.samples)
-        return not self.samples_only or (input, caller) in known
+    def sample(self, input: Any, caller: Any) -> Ticket | None:
+        return next((s for s in self.samples if (s.text, s.caller) == (input, caller)), None)

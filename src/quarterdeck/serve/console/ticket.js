@@ -1,11 +1,11 @@
 // The box to type a ticket in, and the samples that the server offers.
 
 import { jsonOrText, newKey, parse, post, runPath } from "./api.js";
-import { button, field, form, h } from "./dom.js";
+import { button, field, fill, form, h } from "./dom.js";
 import { callerText, isRecord, text } from "./format.js";
 
 export function ticketPage({ me }) {
-  const { samples, samples_only } = me.ticket_box;
+  const { samples, senders, samples_only } = me.ticket_box;
 
   // The same ticket from the same visit keeps its key, so sending it twice starts one run.
   const keys = new Map();
@@ -16,10 +16,10 @@ export function ticketPage({ me }) {
   }
 
   const offer = (sample, n) =>
-    h("button.card.sample", { value: n }, h("b", sample.title), h("span", sample.text), sample.caller != null && h("small", sender(sample.caller)));
+    h("button.card.sample", { value: n }, h("span", sample.text), sample.caller != null && h("small", `From ${sender(sample.caller)}`));
   return h(".ticket",
     h("h1", "New ticket"),
-    !samples_only && box(me, samples, send),
+    !samples_only && box(me, senders, send),
     samples.length > 0 && [
       h("p.muted", samples_only ? "Choose a ticket to send." : "Or send one of these."),
       form("", ({ value: n }) => send(samples[n].text, samples[n].caller), h(".samples", samples.map(offer))),
@@ -28,17 +28,18 @@ export function ticketPage({ me }) {
 
 const sender = (caller) => (isRecord(caller) ? text(Object.values(caller)[0] ?? "") : text(caller));
 
-function box(me, samples, send) {
+function box(me, senders, send) {
   const input = h("textarea", { required: true, rows: 4, autofocus: true });
-  const callers = [...new Map(samples.filter((s) => s.caller != null).map((s) => [text(s.caller), s.caller])).values()];
-  const from = callers.length ? h("select", callers.map((caller) => h("option", sender(caller))))
+  const callers = senders.map((each) => each.caller), about = h("small", senders[0]?.about);
+  const onchange = () => fill(about, senders[from.selectedIndex].about);
+  const from = callers.length ? h("select", { onchange }, callers.map((caller) => h("option", sender(caller))))
     : h("input.code", { placeholder: '{"email": "ada@example.com"}', autocomplete: "off", spellcheck: "false" });
   const caller = () => (callers.length ? callers[from.selectedIndex] : from.value.trim() ? readCaller(from.value) : null);
   const request = () => (input.value.trim().startsWith("{") ? jsonOrText(input.value) : input.value);
   return form(".card", async () => send(request(), caller()),
     field("Ticket", input),
     me.caller != null ? h("p.muted", `It acts for ${callerText(me.caller)}.`)
-      : callers.length ? field("From", from) : field("Caller", from, "optional JSON: whom the run acts for"),
+      : callers.length ? [field("From", from), about] : field("Caller", from, "optional JSON: whom the run acts for"),
     h(".buttons", button(".primary", "Send the ticket")));
 }
 

@@ -1,0 +1,90 @@
+import asyncio
+
+import quarterdeck as qd
+from tests.serve import desk
+from tests.serve.serving import serving
+
+
+async def collect(frames):
+    return [frame async for frame in frames]
+
+
+def ids(frames):
+    return [int(frame["id"]) for frame in frames if "id" in frame]
+
+
+async def test_a_stream_gives_each_event_once_with_live_text_and_then_the_run(served):
+    run_id, frames = await served["shop"].submit("slow"), []
+    async for frame in served["shop"].events(run_id):
+        frames.append(frame)
+        served.shop.opened.set()
+    stored = await served.runtime.events(run_id)
+    assert [f["data"] for f in frames if "id" in f] == [event.to_json() for event in stored]
+    live = [f["data"] for f in frames[:-1] if "id" not in f]
+    assert [(e["seq"], e["data"]["text"]) for e in live][-1] == (0, "All done.")
+    assert (frames[-1]["event"], frames[-1]["data"]["output"]) == ("end", "All done.")
+
+
+async def test_last_event_id_goes_on_from_there(served):
+    shop = served["shop"]
+    run_id = await shop.submit("refund 500")
+    first = await collect(shop.events(run_id))
+    assert first[-1]["data"]["status"] == "paused"
+    seen = {"Last-Event-ID": str(ids(first)[-1])}
+    assert (await shop.get(f"/api/runs/{run_id}/events", headers=seen)).status_code == 204
+    await served["maria"].post(f"/api/pending/{first[-1]['data']['pending'][0]['id']}/approve")
+    rest = await collect(shop.events(run_id, seen))
+    assert ids(first + rest) == [event.seq for event in await served.runtime.events(run_id)]
+    assert rest[-1]["data"]["status"] == "completed"
+    bad = await shop.get(f"/api/runs/{run_id}/events", headers={"Last-Event-ID": "x"})
+    assert bad.status_code == 422
+
+
+async def test_a_stream_can_stay_open_through_a_pause(served):
+    run_id, endings = await served["shop"].submit("refund 500"), []
+    async for frame in served["shop"].events(run_id, stay=True):
+        if frame["data"]["kind"] == "ending":
+            endings.append(frame["data"]["data"]["status"])
+            if not (waiting := await served.runtime.pending()):
+                break
+            await served["maria"].post(f"/api/pending/{waiting[0].id}/approve")
+    assert endings == ["paused", "completed"]
+
+
+async def test_a_stream_follows_a_run_that_another_runtime_holds(tmp_path):
+    store, shop = f"sqlite:///{tmp_path}/runs.db", desk.Shop()
+    async with serving(store) as served, qd.Runtime(store, model=desk.model, deps=shop) as other:
+        began, frames = asyncio.Event(), []
+        running = other.run(desk.team, "slow", run_id="far", on_event=lambda _: began.set())
+        task = asyncio.create_task(running)
+        await began.wait()
+        async for frame in served["auditor"].events("far"):
+            frames.append(frame)
+            shop.opened.set()
+        assert (await task).status == frames[-1]["data"]["status"] == "completed"
+        assert ids(frames) == [event.seq for event in await other.events("far")]
+
+
+async def test_a_burst_larger_than_the_buffer_loses_no_event():
+    class Busy:
+        name, agents, tools = "busy", (), (desk.find_order,)
+
+        async def lead(self, run, input):
+            await run.call(desk.find_order, order_id="slow")
+            for n in range(600):
+                run.not_done(str(n), "skipped")
+
+    async with serving(team=Busy()) as served:
+        run_id, frames = await served["shop"].submit("go"), []
+        async for frame in served["shop"].events(run_id):
+            frames.append(frame)
+            served.shop.opened.set()
+        assert ids(frames) == list(range(1, len(await served.runtime.events(run_id)) + 1))
+        assert len(frames) > 600
+
+
+async def test_revoking_a_token_ends_its_open_stream(served):
+    frames = served["auditor"].events(await served["shop"].submit("slow"))
+    await anext(frames)
+    served.tokens.revoke("auditor")
+    assert "end" not in [frame.get("event") for frame in await collect(frames)]
