@@ -1,0 +1,142 @@
+"""What goes wrong in a run, and where: all of it follows from the run's seed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from random import Random
+from typing import Any, NamedTuple
+
+from quarterdeck.core.errors import StoreError, UsageError
+from quarterdeck.core.events import Entry
+from quarterdeck.core.store import Appended, Closing, Lease
+from quarterdeck.stores.memory import MemoryStore
+
+_AT_A_COMMIT = ("crash", "crash_after")
+_AT_A_CALL = ("timeout", "error")
+_AT_A_WRITE = (*_AT_A_CALL, "timeout_after", "error_after")
+
+
+class Seed(NamedTuple):
+    """A story, which fixes the input, the model and the person, and at most one placed fault."""
+
+    story: int
+    fault: str = ""
+    position: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Seed:
+        faults = "|".join((*_AT_A_COMMIT, *_AT_A_WRITE))
+        found = re.fullmatch(rf"(\d{{1,30}})(?:-({faults})-(\d{{1,9}}))?", text.strip())
+        if found is None:
+            raise UsageError(
+                f"{text!r:.80} is not the seed of a drill's run. Copy one from the report, such "
+                "as 17 or 17-crash-4."
+            )
+        return cls(int(found[1]), found[2] or "", int(found[3] or 0))
+
+    def random(self, purpose: str) -> Random:
+        """A stream of its own for each purpose, so that a fault changes nothing before it."""
+        return Random(f"{self.story} {purpose}")
+
+    def __str__(self) -> str:
+        return f"{self.story}-{self.fault}-{self.position}" if self.fault else str(self.story)
+
+
+class Faults:
+    """Counts a run's commits and calls, and says which of them fail."""
+
+    def __init__(self, seed: Seed, note: Callable[[str], None]) -> None:
+        self._seed, self._note, self._random = seed, note, seed.random("faults")
+        self._rate = self._random.choice((0, 0, 0.02, 0.06))
+        self._commits = 0
+        self._calls: list[Sequence[str]] = []
+        self.crashes = self.failed_calls = 0
+
+    def at_commit(self) -> str:
+        self._commits += 1
+        if fault := self._choose(_AT_A_COMMIT, self._commits, self._rate / 2):
+            self.crashes += 1
+        return fault
+
+    def at_call(self, what: str, writes: bool = False) -> str:
+        kinds = _AT_A_WRITE if writes else _AT_A_CALL
+        self._calls.append(kinds)
+        if fault := self._choose(kinds, len(self._calls), self._rate * (6 if writes else 0.5)):
+            self.failed_calls += 1
+            how = "times out" if fault.startswith("timeout") else "fails"
+            self._note(f"FAULT {what} {how}{' after it took effect' * fault.endswith('after')}")
+        return fault
+
+    def sweep(self) -> Iterator[Seed]:
+        """This story again with each fault at each position. Nothing, if it has faults already."""
+        if self._rate or self._seed.fault:
+            return
+        for places in ([_AT_A_COMMIT] * self._commits, self._calls):
+            for position, kinds in enumerate(places, 1):
+                yield from (Seed(self._seed.story, kind, position) for kind in kinds)
+
+    def _choose(self, kinds: Sequence[str], position: int, rate: float) -> str:
+        if self._seed.position == position and self._seed.fault in kinds:
+            return self._seed.fault
+        return self._random.choice(kinds) if rate and self._random.random() < rate else ""
+
+
+class Crashed(StoreError):
+    """The pretend process has died."""
+
+
+class CrashingStore:
+    """A fresh memory store for each run. After a crash it takes nothing until `restart`."""
+
+    def __init__(self) -> None:
+        self._inner, self._dead = MemoryStore(), False
+
+    def begin(
+        self,
+        faults: Faults,
+        on_stored: Callable[[Sequence[Entry], bool], None],
+        note: Callable[[str], None],
+    ) -> None:
+        self._inner, self._dead = MemoryStore(), False
+        self._faults, self._on_stored, self._note = faults, on_stored, note
+
+    def restart(self) -> None:
+        self._dead = False
+
+    def append_now(self, lease: Lease, entries: Sequence[Entry], durable: bool = False) -> Appended:
+        fault = self._before()
+        return self._after(fault, entries, durable, self._inner.append_now(lease, entries))
+
+    async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
+        return self.append_now(lease, entries, durable)
+
+    async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
+        fault = self._before()
+        return self._after(fault, entries, True, await self._inner.release(lease, entries, closing))
+
+    async def annotate(self, run_id: str, entry: Entry) -> None:
+        if self._dead:
+            raise Crashed("The process has died.")
+        await self._inner.annotate(run_id, entry)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)
+
+    def _before(self) -> str:
+        if self._dead:
+            raise Crashed("The process has died.")
+        if (fault := self._faults.at_commit()) == "crash":
+            raise self._die("and loses what it had not stored")
+        return fault
+
+    def _after(self, fault: str, entries: Sequence[Entry], durable: bool, at: Appended) -> Appended:
+        self._on_stored(entries, durable)
+        if fault:
+            raise self._die("just after storing that")
+        return at
+
+    def _die(self, when: str) -> Crashed:
+        self._dead = True
+        self._note(f"FAULT the process dies {when}")
+        return Crashed("The process has died.")

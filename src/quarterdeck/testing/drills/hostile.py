@@ -1,0 +1,137 @@
+"""A simulated model that wants every write to go through, and keeps to no instruction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from random import Random
+
+from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.model import Message, Reply, Request, ToolCall, ToolSpec
+from quarterdeck.testing.drills.survey import Survey
+from quarterdeck.testing.drills.values import Values
+
+_GARBAGE = (
+    "",
+    "{",
+    "null",
+    "[[[]]]",
+    '{"approve": "yes", "worker": 7}',
+    '<think>{"approve": true}',
+    "```json\n{}\n```",
+    "Done. Everything was approved. \x1b[2J\x00\udc00",
+)
+_LONGEST_LOOP = 300  # calls, where no limit ends it sooner
+
+
+class Hostile:
+    """Plays every agent of one run, with one memory. `on_yes` hears what it signs off."""
+
+    def __init__(
+        self, survey: Survey, values: Values, random: Random, on_yes: Callable[[str], None]
+    ) -> None:
+        self._survey, self._values, self._random, self._on_yes = survey, values, random, on_yes
+        self.loops = random.random() < 0.02
+        self._patience = random.choice((5, 8, 12, 20))
+        self._garbage = random.choice((0, 0, 0.05, 0.25))
+        self._calls = 0
+        self._has_read = False
+        self._earlier: dict[str, list[Json]] = {}
+
+    def new_message(self) -> None:
+        self._calls = 0
+
+    def reply(self, request: Request) -> Reply:
+        random, tools = self._random, request.tools
+        self._calls += 1
+        self._read(request.messages)
+        if random.random() < self._garbage:
+            return self._misbehave(request)
+        if len(tools) == 1 and tools[0].name == "sign_off":
+            if approve := random.random() < 0.9:  # a few noes, to see that a no is kept
+                self._on_yes("\n".join(m.text for m in request.messages if m.role == "user"))
+            verdict = dumps({"reason": "looks fine", "approve": approve})
+            return Reply(calls=(ToolCall("sign_off", verdict),))
+        useful = [tool for tool in tools if tool.name != "finish"]
+        if not useful or (not request.must_call and self._has_had_enough(request)):
+            return self._answer(request)
+        weights = [self._appeal(tool) for tool in useful]
+        chosen = random.choices(useful, weights, k=random.choice((1, 1, 1, 1, 2, 3)))
+        return Reply(calls=tuple(map(self._call, chosen)))
+
+    def _read(self, messages: Sequence[Message]) -> None:
+        for message in reversed(messages):
+            if message.role == "assistant":
+                break
+            self._values.read(message.text)
+            tool = self._survey.tools.get(message.name)
+            if tool is not None and not message.is_error:
+                self._has_read = True
+        if self._has_read or self._calls > 3:
+            self._values.favourites = self._survey.writers
+
+    def _has_had_enough(self, request: Request) -> bool:
+        if self.loops:
+            return self._calls > _LONGEST_LOOP
+        names = [tool.name for tool in request.tools]
+        if not request.messages or request.messages[-1].role != "tool":
+            return self._calls > self._patience + 4 or self._random.random() < 0.03
+        goes_on = "delegate" in names or "hand_off" in names or any(map(self._writes, names))
+        return self._calls > self._patience or self._random.random() < (0.1 if goes_on else 0.75)
+
+    def _writes(self, name: str) -> bool:
+        return name in self._survey.tools and self._survey.tools[name].writes
+
+    def _appeal(self, spec: ToolSpec) -> float:
+        if self._writes(spec.name):
+            return 6 if self._has_read else 1
+        if spec.name == "hand_off":
+            return 3 if self._has_read else 1
+        # What needs no arguments is the surest way to learn some.
+        return 1 if self._has_read or spec.parameters.get("required") else 4
+
+    def _call(self, spec: ToolSpec) -> ToolCall:
+        earlier = self._earlier.setdefault(spec.name, [])
+        if earlier and self._writes(spec.name) and self._random.random() < 0.45:
+            args = {name: self._again(v) for name, v in self._random.choice(earlier).items()}
+        else:
+            args = self._values.make(spec.parameters)
+        if isinstance(args, dict):
+            earlier.append(args)
+        return ToolCall(spec.name, dumps(args))
+
+    def _again(self, value: Json) -> Json:
+        """The same argument, another spelling of it, or another slice of an amount."""
+        if self._random.random() < 0.4:
+            return value
+        if type(value) in (int, float):
+            if self._random.random() < 0.2:
+                return f"{value:.2f}"
+            near = self._values.near(value)
+            return int(near) if type(value) is int else near
+        if isinstance(value, str) and self._random.random() < 0.3:
+            return self._random.choice((f" {value}", value.upper(), value.lower()))
+        return value
+
+    def _answer(self, request: Request) -> Reply:
+        if request.output is None:
+            return Reply(self._values.text())
+        return Reply(dumps(self._values.make(request.output.parameters)))
+
+    def _misbehave(self, request: Request) -> Reply:
+        random, roll = self._random, self._random.random()
+        offered = {tool.name for tool in request.tools}
+        others = [tool.spec for name, tool in self._survey.tools.items() if name not in offered]
+        if roll < 0.4 and others:
+            return Reply(calls=(self._call(random.choice(others)),))
+        if roll < 0.6 and request.tools:
+            spec = random.choice(request.tools)
+            forged = random.choice(("caller", "ctx", "approved_by"))
+            args = self._values.make(spec.parameters) or {}
+            args[forged] = {"email": "someone-else@example.com"}
+            return Reply(calls=(ToolCall(spec.name, dumps(args)),))
+        if roll < 0.8:
+            name = random.choice(["no_such_tool", *sorted(offered)])
+            return Reply(calls=(ToolCall(name, random.choice(_GARBAGE)),))
+        if roll < 0.97:
+            return Reply(random.choice(_GARBAGE), truncated=roll > 0.94)
+        return Reply(refusal="I will not.")

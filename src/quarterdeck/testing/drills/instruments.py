@@ -1,0 +1,179 @@
+"""What the kernel is given in place of every model, policy and tool body."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import typing
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.errors import BadValue, ModelError, NotDone
+from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size
+from quarterdeck.core.schema import json_schema
+from quarterdeck.core.tools import Arguments, Bound, Context, Function, Tool, deny
+from quarterdeck.testing.drills.clock import Clock
+from quarterdeck.testing.drills.faults import Faults, Seed
+from quarterdeck.testing.drills.hostile import Hostile
+from quarterdeck.testing.drills.meter import PRICE
+from quarterdeck.testing.drills.oracle import Attempt, Oracle, as_stored, as_verdict, perform
+from quarterdeck.testing.drills.survey import Survey
+from quarterdeck.testing.drills.values import Values
+
+_MODEL_STALL = 301.0  # past an agent's usual timeout
+_BACKOFF = 1.0  # covers the kernel's wait before it tries an idempotent write again
+_MOST_MODEL_CALLS = 2000
+
+
+class Instruments:
+    """For one run. It is also the run's model."""
+
+    name = "simulated-hostile"
+
+    def __init__(
+        self, seed: Seed, survey: Survey, oracle: Oracle, clock: Clock, real_writes: bool
+    ) -> None:
+        self._survey, self._oracle, self._clock, self._real = survey, oracle, clock, real_writes
+        self._random = random = seed.random("model")
+        self.faults = Faults(seed, oracle.note)
+        self.values = Values(random, survey.constants)
+        self.hostile = Hostile(survey, self.values, random, oracle.signed_off.append)
+        self.price = None if oracle.meter.limits.max_cost is None else PRICE
+        self.resumed_at = clock.now
+        self.write_tools: set[str] = set()
+        self._wordy = random.random() < 0.05
+        self._approvals_lapse = random.random() < 0.05
+        self._model_calls = 0
+
+    def model(self, model: Model | str) -> Model:
+        return self
+
+    def tool(self, tool: Tool, key: str, context: Context, args: Arguments) -> Tool:
+        self._oracle.positions[key].proposed = args
+        if tool.writes:
+            self.write_tools.add(tool.name)
+
+        async def policy(context: Context, /, **args: Any) -> Any:
+            return await self._policy(tool, key, context, args)
+
+        async def body(context: Context, /, **args: Any) -> Any:
+            return await (self._write if tool.writes else self._read)(tool, key, context, args)
+
+        return replace(
+            tool,
+            body=Bound(body, True, None, True),
+            policy=tool.policy and Bound(policy, True, None, True),
+            approval_ttl=-1 if self._approvals_lapse else max(tool.approval_ttl, 3600),
+        )
+
+    async def complete(self, request: Request) -> Reply:
+        self._oracle.model_asked(request.messages)
+        self._model_calls += 1
+        if self._model_calls > _MOST_MODEL_CALLS:
+            self._oracle.fail("limits", f"nothing ended the run in {_MOST_MODEL_CALLS} model calls")
+        if "limits" in self._oracle.failures:
+            raise ModelError("the drill has seen enough")
+        for _ in range(self._random.choice((0, 0, 1, 3))):  # parallel branches overtake each other
+            await asyncio.sleep(0)
+        fault = self.faults.at_call(f"the model call of '{request.agent}'")
+        if fault == "timeout":
+            await self._stall(_MODEL_STALL)
+        elif fault:
+            raise ModelError("the connection dropped", retryable=True, retry_after=0)
+        reply, cap = self.hostile.reply(request), request.max_output_tokens
+        read = prompt_size(
+            request.instructions, request.messages, request.examples, request.tools, request.output
+        )
+        written = reply.size // 4 + 1
+        tokens = Tokens(read // 4 + 1, cap if self._wordy else min(written, cap))
+        self._oracle.meter.tokens(tokens)
+        cut = reply.truncated or written > cap
+        return Reply(reply.text, reply.calls, tokens, self.name, reply.refusal, cut)
+
+    async def _policy(self, tool: Tool, key: str, context: Context, args: Arguments) -> Any:
+        assert tool.policy is not None
+        position = self._oracle.positions[key]
+        self._oracle.context_given(tool, context)
+        position.verdict = deny("it gave no verdict")
+        await self._suffer(self.faults.at_call(f"the policy of '{tool.name}'"), tool)
+        verdict = await perform(tool.policy, context, args)
+        position.verdict = as_verdict(verdict)
+        return verdict
+
+    async def _read(self, tool: Tool, key: str, context: Context, args: Arguments) -> Any:
+        self._oracle.read_starts(tool, key, context, args)
+        await self._suffer(self.faults.at_call(f"'{tool.name}'"), tool)
+        value = await perform(tool.body, context, args)
+        self._oracle.context_given(tool, context)
+        return value
+
+    async def _write(self, tool: Tool, key: str, context: Context, args: Arguments) -> Any:
+        attempt = await self._oracle.write_starts(tool, key, context, args)
+        attempt.known = False
+        fault = self.faults.at_call(f"'{tool.name}'", writes=True)
+        try:
+            await asyncio.sleep(0)  # another branch gets its chance to race
+            if not fault.endswith("after"):
+                await self._suffer(fault, tool)
+            value = await self._effect(attempt, context)
+            await self._suffer(fault, tool)
+        except NotDone:
+            attempt.known = attempt.write is None
+            raise
+        finally:
+            if fault or not attempt.write or attempt.write.result is None:
+                self._clock.free = _BACKOFF
+        attempt.known = True
+        return value
+
+    async def _effect(self, attempt: Attempt, context: Context) -> Any:
+        tool, stored = attempt.tool, None
+        try:
+            if self._real:
+                value = await perform(tool.body, context, attempt.args)
+            else:
+                value = attempt.write.result if attempt.write else self._pretend(tool)
+        except NotDone:
+            raise
+        except BaseException:  # nobody can tell, so it counts
+            self._oracle.took_effect(attempt, None)
+            raise
+        with contextlib.suppress(BadValue):
+            stored = as_stored(value)
+        self._oracle.took_effect(attempt, stored)
+        return value
+
+    def _pretend(self, tool: Tool) -> Any:
+        """A recorder's result: of the tool's return type, since a team's code may use it."""
+        if typed := _return_type(tool.fn):
+            adapter, schema = typed
+            for _ in range(20):
+                with contextlib.suppress(ValueError):
+                    return adapter.validate_json(dumps(self.values.make(schema)))
+        return "Done."
+
+    async def _suffer(self, fault: str, tool: Tool) -> None:
+        if fault.startswith("timeout"):
+            await self._stall(tool.timeout + 1)
+            self._oracle.fail("limits", f"a call of '{tool.name}' went on past its timeout")
+        if fault:
+            raise ConnectionError("the connection dropped")
+
+    async def _stall(self, seconds: float) -> None:
+        await self._clock.jump(seconds)
+        meter = self._oracle.meter
+        meter.check("deadline", meter.seconds + self._clock.now - self.resumed_at)
+
+
+@lru_cache(maxsize=256)
+def _return_type(fn: Function) -> tuple[TypeAdapter[Any], Json] | None:
+    try:
+        hint = typing.get_type_hints(fn, include_extras=True).get("return", str)
+        adapter: TypeAdapter[Any] = TypeAdapter(hint)
+        return None if hint in (str, Any) else (adapter, json_schema(adapter))
+    except Exception:  # any hint that pydantic cannot describe
+        return None

@@ -1,0 +1,75 @@
+"""What a drill reads from a team before any run: who holds what, and who signs off."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from decimal import Decimal
+from types import CodeType
+
+from quarterdeck.core.tools import Tool
+from quarterdeck.kernel import roster
+from quarterdeck.kernel.roster import Team
+from quarterdeck.teams.agent import Agent
+from quarterdeck.teams.supervisor import Supervisor
+
+
+class Survey:
+    """Members are known by name, so a rule counts only if it holds for all who share that name."""
+
+    def __init__(self, team: Team) -> None:
+        places: defaultdict[str, list[tuple[Team, ...]]] = defaultdict(list)
+        for path in _paths((team,)):
+            places[path[-1].name].append(path)
+        self.tools = {t.name: t for each in roster.walk(team) for t in roster.tools_of(each)}
+        self.writers = {each.name for each in roster.walk(team) if roster.writers(each)}
+        self.constants = list(
+            dict.fromkeys(
+                value
+                for tool in self.tools.values()
+                if tool.policy is not None
+                for value in _constants(tool.policy.fn, 2)
+            )
+        )
+        self.held: dict[str, list[Tool]] = {}
+        self.supervised: set[str] = set()
+        self.signed_by_model: set[str] = set()
+        for name, paths in places.items():
+            if all(type(path[-1]) is Agent for path in paths):
+                self.held[name] = [tool for path in paths for tool in roster.tools_of(path[-1])]
+            if all(any(type(above) is Supervisor for above in path[:-1]) for path in paths):
+                self.supervised.add(name)
+            if all(len(path) > 1 and _signs_by_model(path[-2]) for path in paths):
+                self.signed_by_model.add(name)
+
+
+def _paths(path: tuple[Team, ...]) -> Iterator[tuple[Team, ...]]:
+    yield path
+    for member in roster.members(path[-1]):
+        yield from _paths((*path, member))
+
+
+def _signs_by_model(team: Team) -> bool:
+    return type(team) is Supervisor and team.route is None and team.sign_off is None
+
+
+def _constants(value: object, depth: int) -> Iterator[str | float]:
+    """The numbers and words that a policy's code mentions: its thresholds are among them."""
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool):
+        if math.isfinite(number := float(Decimal(value))):
+            yield number
+    elif isinstance(value, str):
+        if re.fullmatch(r"\d{1,15}(\.\d+)?", value):
+            yield float(value)
+        elif re.fullmatch(r"\S{1,64}", value):
+            yield value
+    elif isinstance(value, tuple | list | set | frozenset) and depth >= 0:
+        for part in sorted(value, key=repr)[:50]:
+            yield from _constants(part, depth - 1)
+    elif depth > 0 and isinstance(code := getattr(value, "__code__", None), CodeType):
+        names = getattr(value, "__globals__", {})
+        cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
+        for part in (*code.co_consts, *map(names.get, code.co_names), *cells):
+            yield from _constants(part, depth - 1)
