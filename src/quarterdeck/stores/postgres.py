@@ -62,15 +62,18 @@ class PostgresStore:
     Args:
         connections: The most that this process opens.
         patience: Seconds for which an outage is waited out, before it is a `StoreError`.
+        timeout: Seconds without an answer, after which a connection counts as lost.
     """
 
-    def __init__(self, url: str, *, connections: int = 10, patience: float = 20.0) -> None:
-        if connections < 1 or not patience >= 0:
+    def __init__(
+        self, url: str, *, connections: int = 10, patience: float = 20.0, timeout: float = 30.0
+    ) -> None:
+        if connections < 1 or not patience >= 0 or not timeout > 0:
             raise UsageError(
-                f"connections must be 1 or more and patience 0 or more, not {connections} "
-                f"and {patience}."
+                f"connections must be 1 or more, patience 0 or more and timeout above 0, "
+                f"not {connections}, {patience} and {timeout}."
             )
-        self._db = Database(url, sql.MIGRATIONS, connections, patience)
+        self._db = Database(url, sql.MIGRATIONS, connections, patience, timeout)
         self._written: dict[Lease, _Written] = {}
 
     async def open(self) -> None:

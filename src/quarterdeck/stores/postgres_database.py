@@ -32,17 +32,17 @@ _MIGRATION_LOCK = 0x5144434B  # "QDCK"
 # Lost connection, shutdown, deadlock, too many clients, and a primary that became a standby.
 _PASSING = ("08", "57P", "40", "53300", "25006")
 _DISK_FULL = "53100"
-_SILENCE = 30.0  # seconds without an answer, after which a connection counts as lost
 
 
 class Database:
     def __init__(
-        self, url: str, migrations: Sequence[str], connections: int, patience: float
+        self, url: str, migrations: Sequence[str], connections: int, patience: float, timeout: float
     ) -> None:
         self._settings: dict[str, Any] = {**_DEFAULTS, **_parse(url), "client_encoding": "utf8"}
         host, name = self._settings.get("host", "localhost"), self._settings.get("dbname", "")
         self.name = f"{host}:{self._settings.get('port', 5432)}/{name}"
         self._migrations, self._size, self._patience = migrations, connections, patience
+        self._timeout = timeout
         self._is_open = False
         self._gave_up_at = -math.inf
         self._idle: dict[int, list[AsyncConnection]] = {}  # by process: a fork must not share them
@@ -99,7 +99,7 @@ class Database:
             if not self._is_open:
                 raise StoreError(f"The store {self.name} is closed. Use it inside `async with`.")
             connection = await self._connection()
-            watchdog = asyncio.get_running_loop().call_later(_SILENCE, _cut, connection)
+            watchdog = asyncio.get_running_loop().call_later(self._timeout, _cut, connection)
             try:
                 return await (await connection.execute(sql, values)).fetchall()
             except psycopg.Error:

@@ -6,6 +6,7 @@ tombstones, and a last line that counts both, so that a file which was cut short
 
 from __future__ import annotations
 
+import codecs
 import os
 import re
 import time
@@ -142,7 +143,7 @@ async def _restore(archive: Archive, run: _Run) -> str | None:
 def _read(path: Path, check: Check) -> Iterator[_Run | list[str]]:
     number, count, has_ended = 1, 0, False
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding=_encoding(path)) as file:
             lines = ((at, line) for at, line in enumerate(file, 1) if line.strip())
             _check_header(next(lines, (0, ""))[1])
             for number, text in lines:  # noqa: B007
@@ -168,6 +169,14 @@ def _read(path: Path, check: Check) -> Iterator[_Run | list[str]]:
             f"{path}, line {number}: {one_line(why, 400).rstrip('.')}. Nothing was imported. "
             "Give a file as `quarterdeck export` wrote it."
         ) from error
+
+
+def _encoding(path: Path) -> str:
+    if path.exists() and not path.is_file():
+        raise ValueError("it is a folder or a pipe, and an import reads its file twice")
+    with path.open("rb") as file:
+        mark = file.read(2)
+    return "utf-16" if mark in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
 
 
 def _check_header(text: str) -> None:

@@ -6,7 +6,6 @@ import asyncio
 import logging
 import re
 import time
-from datetime import timedelta
 from typing import Any, Self
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -23,7 +22,7 @@ from quarterdeck.runtime import Runtime
 from quarterdeck.stores.memory import MemoryStore
 
 _log = logging.getLogger("quarterdeck")
-_TIMEOUT = timedelta(seconds=5)
+_WAKE_SECONDS = 5.0
 
 
 class TemporalError(QuarterdeckError):
@@ -95,16 +94,17 @@ class TemporalClient:
         False says that Temporal did not answer, so the run waits for a worker's next sweep.
         """
         try:
-            await self.temporal.start_workflow(
-                RunWorkflow.run,
-                Job(run_id, self.runtime.lease),
-                id=f"{task_queue(team_name)}/{run_id}",
-                task_queue=task_queue(team_name),
-                start_signal="wake",
-                rpc_timeout=_TIMEOUT,
-            )
-        except RPCError as error:
-            _log.warning("Could not tell Temporal of run '%s', which is stored: %s", run_id, error)
+            async with asyncio.timeout(_WAKE_SECONDS):
+                await self.temporal.start_workflow(
+                    RunWorkflow.run,
+                    Job(run_id, self.runtime.lease),
+                    id=f"{task_queue(team_name)}/{run_id}",
+                    task_queue=task_queue(team_name),
+                    start_signal="wake",
+                )
+        except (RPCError, TimeoutError) as error:
+            why = str(error) or "no answer"
+            _log.warning("Could not tell Temporal of run '%s', which is stored: %s", run_id, why)
             return False
         return True
 

@@ -1,0 +1,193 @@
+"""What is particular to Postgres: opening, the clock, crashes and lost answers."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+import traceback
+
+import psycopg
+import pytest
+
+import quarterdeck as qd
+from quarterdeck.core.results import Status
+from quarterdeck.core.store import Closing
+from quarterdeck.errors import LeaseLost, RunBusy, StoreError, UsageError
+from quarterdeck.stores.postgres import PostgresStore
+from tests import services
+from tests.stores.relay import Relay
+from tests.stores.samples import entry, held, item, numbers, paused
+from tests.till import Till, pay, script
+
+
+@pytest.fixture
+def url():
+    return services.postgres_url()
+
+
+@pytest.fixture(scope="module")
+def own_server():
+    with services.Postgres(synchronous_commit="off", autovacuum="off") as server:
+        yield server
+
+
+@contextlib.asynccontextmanager
+async def opened(url, **options):
+    store = PostgresStore(url, **options)
+    await store.open()
+    try:
+        yield store
+    finally:
+        await store.close()
+
+
+def sql(url, statement):
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+@contextlib.contextmanager
+def crash_afterwards(url):
+    """Crash the server after the block, losing every commit that did not wait for the disk."""
+    [(pid,)] = sql(url, "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+    with psycopg.connect(url, autocommit=True) as witness:
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(pid, signal.SIGKILL)
+        with pytest.raises(psycopg.OperationalError):
+            witness.execute("SELECT pg_sleep(60)")
+
+
+async def test_many_can_migrate_an_empty_database_at_once(url):
+    stores = [PostgresStore(url) for _ in range(12)]
+    await asyncio.gather(*(store.open() for store in stores))
+    await asyncio.gather(*(held(store, f"r{n}") for n, store in enumerate(stores)))
+    assert sql(url, "SELECT count(*) FROM quarterdeck.runs") == [(12,)]
+    assert sql(url, "SELECT version FROM quarterdeck.schema_version") == [(1,)]
+
+
+async def test_a_newer_schema_is_refused(url):
+    async with opened(url):
+        sql(url, "UPDATE quarterdeck.schema_version SET version = 99")
+    with pytest.raises(StoreError, match="schema version 99.*Upgrade"):
+        await PostgresStore(url).open()
+
+
+async def test_a_database_that_cannot_hold_all_text_is_refused(own_server):
+    url = own_server.new_database("ENCODING LATIN1 TEMPLATE template0")
+    with pytest.raises(StoreError, match="LATIN1.*createdb"):
+        await PostgresStore(url).open()
+
+
+async def test_a_role_that_owns_only_the_schema_can_migrate_it(url):
+    sql(url, "CREATE ROLE app LOGIN PASSWORD 'app'; CREATE SCHEMA quarterdeck AUTHORIZATION app")
+    async with opened(f"postgresql://app:app@{url.partition('@')[2]}") as store:
+        assert await held(store)
+
+
+@pytest.mark.parametrize(
+    ("password", "error"),
+    [("hunter2", StoreError), *((f"hun{c}ter2", UsageError) for c in ("@", "/", "%zz", "/?"))],
+)
+async def test_no_error_shows_the_password(url, password, error):
+    with pytest.raises(error, match="authentication failed|Percent-encode") as raised:
+        await PostgresStore(f"postgresql://tests:{password}@{url.partition('@')[2]}").open()
+    assert "ter2" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_runtime_serves_one_event_loop_after_another(url):
+    till = Till()
+    runtime = qd.Runtime(PostgresStore(url, connections=2), model=script(pay(5), "Done."))
+
+    async def several():
+        return await asyncio.gather(*(runtime.run(till.agent, "go") for _ in range(4)))
+
+    results = [*asyncio.run(several()), *asyncio.run(several()), runtime.run_sync(till.agent, "go")]
+    asyncio.run(runtime.aclose())
+    assert ([result.status for result in results], till.paid) == (["completed"] * 9, [5] * 9)
+
+
+async def test_leases_and_expiry_go_by_the_databases_clock(url, monkeypatch):
+    async with opened(url) as store:
+        await held(store, "held")
+        await paused(store, item("p", expires_at=time.time() + 600))
+        later = time.time() + 3600
+        monkeypatch.setattr(time, "time", lambda: later)
+        with pytest.raises(RunBusy):
+            await store.acquire("held", "b", 60)
+        await store.decide("p", entry(9))
+        assert await store.due("team", 10) == ["r"]
+
+
+async def test_an_append_is_one_round_trip(url):
+    async with Relay(url) as relay, opened(relay.url) as store:
+        lease, before = await held(store), relay.statements
+        for n in range(4):
+            await store.append(lease, [entry(n), entry(n)], durable=n % 2 == 0)
+        assert relay.statements - before == 4
+
+
+async def test_events_lost_in_a_crash_are_sent_again_before_the_next(own_server):
+    async with opened(url := own_server.new_database()) as store:
+        lease = await held(store)
+        with crash_afterwards(url):
+            await store.append(lease, [entry(1)], durable=True)
+            await store.append(lease, [entry(2), entry(3)], durable=False)
+        assert await numbers(store) == [0, 1]
+        assert await store.append(lease, [entry(4)], durable=True) == (5, False)
+        assert await numbers(store) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("last", ["create", "acquire", "decide", "release"])
+async def test_a_crash_undoes_no_change_of_owner_and_no_decision(own_server, last):
+    async with opened(url := own_server.new_database()) as store:
+        await paused(store, item("p"))
+        old, _ = await store.acquire("r", "a", -1)
+        with crash_afterwards(url):
+            await {
+                "create": lambda: held(store, "new"),
+                "acquire": lambda: store.acquire("r", "b", 60),
+                "decide": lambda: store.decide("p", entry(9)),
+                "release": lambda: store.release(old, [], Closing(Status.COMPLETED)),
+            }[last]()
+        if last == "create":
+            assert (await store.run("new")).holder == "a"
+        elif last == "acquire":
+            with pytest.raises(LeaseLost):
+                await store.append(old, [entry(2)], durable=True)
+        elif last == "decide":
+            assert await store.pending() == []
+        else:
+            assert (await store.run("r")).status == "completed"
+
+
+async def test_a_database_that_went_back_in_time_is_not_written_to(url):
+    async with opened(url) as store:
+        lease = await held(store)
+        await store.append(lease, [entry(1)], durable=True)
+        sql(url, "DELETE FROM quarterdeck.events WHERE seq = 2")
+        sql(url, "UPDATE quarterdeck.runs SET seq = 1, written = 0")
+        with pytest.raises(StoreError, match="lagging standby"):
+            await store.append(lease, [entry(2)], durable=True)
+        assert await numbers(store) == [0]
+
+
+async def test_a_server_that_goes_silent_is_given_up_on_and_tried_again(url):
+    async with Relay(url) as relay, opened(relay.url, timeout=1) as store:
+        lease = await held(store)
+        relay.lose_at, relay.silently = relay.statements + 1, True
+        await store.append(lease, [entry(1)], durable=True)
+        assert await numbers(store) == [0, 1]
+        assert relay.statements > relay.lose_at + 1
+
+
+async def test_a_cancel_whose_answer_is_lost_is_recorded_once(url):
+    async with Relay(url) as relay, opened(relay.url) as store:
+        await held(store)
+        relay.lose_at = relay.statements + 1
+        await store.request_cancel("r", entry(1))
+        assert (await numbers(store), await store.cancel_requests("a")) == ([0, 1], ["r"])
