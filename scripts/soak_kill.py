@@ -22,7 +22,7 @@ from pathlib import Path
 
 import quarterdeck as qd
 import quarterdeck.stores.postgres  # loaded once, not by every fork
-import quarterdeck.stores.sqlite  # noqa: F401
+import quarterdeck.stores.sqlite
 from scripts import soak_desk as desk
 from tests import services
 

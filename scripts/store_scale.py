@@ -43,7 +43,8 @@ def fill_statements(runs, postgres):
             CASE WHEN {running} THEN 'holder' END, CASE WHEN {running} THEN 9e9 END,
             CASE WHEN {queued} THEN {at} WHEN n % 100 = 0 THEN 9e9 END, false
             {f", lower({text}), 1" * postgres} FROM s""",
-        f"INSERT INTO quarterdeck.events (run, seq, kind, key, who, time, data) SELECT id, 1, {event}"
+        "INSERT INTO quarterdeck.events (run, seq, kind, key, who, time, data)"
+        f" SELECT id, 1, {event}"
         if postgres
         else f"INSERT INTO events SELECT (id << 32) + 1, {event}",
         f"""INSERT INTO {schema}items ({"run" if postgres else "run_id"}, item_id, state, data)

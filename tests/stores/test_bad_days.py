@@ -85,8 +85,8 @@ async def test_losing_the_answer_to_any_statement_changes_nothing():
         qd.Runtime(relay.url, model=model) as runtime,
     ):
         calm = await ticket("calm")
-        assert (statements := relay.statements) > 15
-        for n in range(1, statements + 1):
+        assert relay.statements > 15
+        for n in range(1, relay.statements + 1):
             relay.lose_at = relay.statements + n
             assert await ticket(f"r{n}") == calm
 

@@ -172,6 +172,7 @@ class PostgresStore:
         rows = await self._db.rows(
             f"SELECT {COLUMNS} FROM quarterdeck.runs WHERE {where} ORDER BY id DESC LIMIT %(n)s",
             {**values, "n": min(query.limit, _MAX_INT)},
+            replan=True,
         )
         return [read_run(row) for row in rows]
 
@@ -189,6 +190,7 @@ class PostgresStore:
             "SELECT tokens, cost FROM quarterdeck.runs"
             " WHERE status = 'completed' AND team = %(team)s ORDER BY id DESC LIMIT %(n)s",
             {"team": team, "n": limit},
+            replan=True,
         )
         return [(tokens, cost and Decimal(cost)) for tokens, cost in rows]
 
@@ -245,7 +247,8 @@ class PostgresStore:
             team=("team = %(team)s", which.team), caller=(_BY_CALLER, which.caller)
         )
         values = {"statuses": list(map(str, which.statuses)), "age": which.age, "n": limit, **used}
-        return int((await self._db.rows(statement.format(where=where), values))[0][0])
+        rows = await self._db.rows(statement.format(where=where), values, replan=True)
+        return int(rows[0][0])
 
     async def _insert(
         self,

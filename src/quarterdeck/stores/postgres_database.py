@@ -71,15 +71,16 @@ class Database:
         self._is_open = False
         _hang_up(self._idle)
 
-    async def rows(self, sql: str, values: Mapping[str, object]) -> list[Any]:
+    async def rows(self, sql: str, values: Mapping[str, object], replan: bool = False) -> list[Any]:
         """Run one statement, and again if the connection is lost, so it must be safe to repeat.
 
         On a repeat, which may follow a commit whose answer was lost, `%(again)s` is true.
+        `replan` is for a query whose best plan depends on its values, such as how rare a team is.
         """
         failed_at: float | None = None
         while True:
             try:
-                return await self._attempt(sql, {**values, "again": failed_at is not None})
+                return await self._attempt(sql, {**values, "again": failed_at is not None}, replan)
             except psycopg.Error as error:
                 if not _may_pass(error):
                     raise self._explain(error) from None
@@ -94,14 +95,15 @@ class Database:
                     raise self._explain(error) from None
                 await asyncio.sleep(random.uniform(0, min(0.01 + now - failed_at, 0.5)))
 
-    async def _attempt(self, sql: str, values: Mapping[str, object]) -> list[Any]:
+    async def _attempt(self, sql: str, values: Mapping[str, object], replan: bool) -> list[Any]:
         async with self._turn():
             if not self._is_open:
                 raise StoreError(f"The store {self.name} is closed. Use it inside `async with`.")
             connection = await self._connection()
             watchdog = asyncio.get_running_loop().call_later(self._timeout, _cut, connection)
             try:
-                return await (await connection.execute(sql, values)).fetchall()
+                cursor = await connection.execute(sql, values, prepare=False if replan else None)
+                return await cursor.fetchall()
             except psycopg.Error:
                 await connection.close()
                 raise

@@ -10,7 +10,7 @@ from sqlite3 import Connection
 
 from quarterdeck.core.codec import dumps
 from quarterdeck.core.events import Entry, Event
-from quarterdeck.core.results import Pending
+from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     Appended,
     Closing,
@@ -203,9 +203,11 @@ class SQLiteStore:
         raise no_run(run_id)
 
     async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
+        # Most runs are completed: walking back from the newest beats sorting them all.
+        walk = query.status is Status.COMPLETED and query.team is None
         filters = {
             "team = ?": query.team,
-            "status = ?": query.status,
+            "+status = ?" if walk else "status = ?": query.status,
             "origin = ? AND origin != ''" if query.origin else "origin = ?": query.origin,
             "caller = ? AND caller != ''" if query.caller else "caller = ?": query.caller,
             "instr(casefold(run_id || char(10) || preview), casefold(?))": query.search,
