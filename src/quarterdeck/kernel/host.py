@@ -119,7 +119,7 @@ class Host:
             async with self._undone_on_error(journal, before):
                 _check_same_shape(record, known)
                 limits = self._limits(record.limits, order.limits)
-                idle = record.status.final or _still_waits(record)
+                idle = record.status.final or _still_waits(before, record)
                 idle = idle or (record.status.stopped and not order.retry)
                 if not idle and not order.queue:
                     await self._prepare_models(known, limits)
@@ -301,22 +301,24 @@ def _message(known: _Known, input: Any, limits: Limits) -> dict[str, Json]:
 
 def _as_it_was(before: RunInfo, record: Record | None = None) -> Closing:
     """The closing that leaves a run unchanged. One whose holder died is queued."""
-    if before.status is not Status.RUNNING:
+    if before.status not in (Status.RUNNING, Status.QUEUED):
         return Closing(
             before.status, before.reason, before.tokens, before.cost, (), (), before.wake_at
         )
-    if record is not None and record.ending is not None:
-        expiries = [item.expires_at for item in record.items.values() if item.expires_at]
-        wake_at = min(expiries, default=None) if record.status is Status.PAUSED else None
-        return Closing(record.status, before.reason, before.tokens, before.cost, (), (), wake_at)
+    if record is not None and (record.status.final or record.status.stopped):
+        usage, reason = record.spend.usage(record.seconds), one_line(record.ending["reason"], 300)
+        return Closing(record.status, reason, usage.total_tokens, usage.cost)
     return Closing(Status.QUEUED, wake_at=time.time())
 
 
-def _still_waits(record: Record) -> bool:
+def _still_waits(row: RunInfo, record: Record) -> bool:
     """Whether a paused run would only replay up to the same pause."""
     if record.status is not Status.PAUSED or record.news or not record.items:
         return False
     now = time.time()
+    # Only the row knows of a decision that came just as the last holder read the journal.
+    if row.status is not Status.PAUSED or (row.wake_at is not None and row.wake_at <= now):
+        return False
     return all(
         item.kind != "in_doubt" and (item.expires_at is None or item.expires_at > now)
         for item in record.items.values()
