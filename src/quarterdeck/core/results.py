@@ -121,6 +121,8 @@ class Report:
     error: str | None = None
     writes: tuple[Write, ...] = ()
     problems: tuple[Problem, ...] = ()
+    # For the `StepFailed` of a topology that gives up on this failure: what a resume tries again.
+    positions: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def ok(self) -> bool:

@@ -164,20 +164,23 @@ class CodeRouter:
             return [Delegation(**each) for each in choice]
         if choice is not None:
             return Finish(**choice)
-        if reports and not reports[-1].ok:
-            raise StepFailed(f"'{reports[-1].worker}' failed: {reports[-1].error}")
         return Finish(reports[-1].output if reports else None)
 
     def observe(self, reports: Sequence[Report], texts: Sequence[str]) -> None:
         pass
 
     def _ask(self, progress: Progress) -> Any:
-        return self._checked(self._route(progress))
+        return self._checked(self._route(progress), progress)
 
     async def _ask_async(self, progress: Progress) -> Any:
-        return self._checked(await self._route(progress))
+        return self._checked(await self._route(progress), progress)
 
-    def _checked(self, choice: Any) -> Finish | list[Delegation] | None:
+    def _checked(self, choice: Any, progress: Progress) -> Finish | list[Delegation] | None:
+        if choice in (None, []) and progress.reports and not (last := progress.reports[-1]).ok:
+            # Raised inside the step, so that a resume tries the worker and then routes again.
+            failure = StepFailed(f"'{last.worker}' failed: {last.error}")
+            failure.positions = list(last.positions)
+            raise failure
         if choice is None or isinstance(choice, Finish):
             return choice
         chosen = []
