@@ -59,10 +59,11 @@ class Spend:
                 tally.cost += Decimal(cost)
 
     def abandon(self) -> None:
-        """Charge the calls that a crash cut short: their prompts were probably paid for."""
+        """Charge the calls that a crash cut short: all that they reserved may have been spent."""
         for key, (_, request) in list(self.reserved.items()):
             cost = request.get("max_cost", "0")
-            charge = {"input_tokens": request["input_estimate"], "output_tokens": 0}
+            read, written = request["input_estimate"], request["max_output_tokens"]
+            charge = {"input_tokens": read, "output_tokens": written}
             self.settle(key, {**charge, "cost": cost, "estimated": True})
 
     def usage(self, seconds: float) -> Usage:

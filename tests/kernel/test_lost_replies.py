@@ -1,0 +1,27 @@
+import pytest
+
+import quarterdeck as qd
+from quarterdeck.errors import StoreError
+from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.testing import ScriptedModel
+
+
+class LosesOneReply(MemoryStore):
+    lost = False
+
+    def append_now(self, lease, entries):
+        if not self.lost and any(entry.kind == "model_reply" for entry in entries):
+            self.lost = True
+            raise StoreError("the process died")
+        return super().append_now(lease, entries)
+
+
+async def test_a_reply_lost_in_a_crash_still_counts_against_the_output_limit():
+    agent, model = qd.Agent("a", "Answer."), ScriptedModel({"a": ["word " * 30]})
+    runtime = qd.Runtime(LosesOneReply(), model=model, limits=qd.Limits(max_output_tokens=50))
+    async with runtime:
+        with pytest.raises(StoreError):
+            await runtime.run(agent, "go", run_id="r")
+        result = await runtime.resume(agent, "r")
+    assert (result.status, len(model.requests)) == ("budget_exhausted", 1)
+    assert (result.usage.output_tokens, result.usage.estimated) == (50, True)
