@@ -26,6 +26,8 @@ from quarterdeck.cli.output import (
     results,
     say,
 )
+from quarterdeck.cli.serve import DEFAULT_PORT, PortOption
+from quarterdeck.cli.serve_demo import serve_demo
 from quarterdeck.cli.timeline import Timeline
 from quarterdeck.core.codec import encode, plain
 from quarterdeck.core.errors import UsageError
@@ -49,6 +51,10 @@ def demo(
     recorded: Annotated[
         bool, typer.Option("--recorded", help="Replay a real model's replies, with no download.")
     ] = False,
+    serve: Annotated[
+        bool, typer.Option("--serve", help="Open the desk in the web console.")
+    ] = False,
+    port: PortOption = DEFAULT_PORT,
     model: ModelOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
@@ -57,6 +63,8 @@ def demo(
     from quarterdeck.models.local import DEFAULT_MODEL
     from quarterdeck.suites.support import deps, replay
 
+    if serve and (ticket is not None or as_json):
+        raise UsageError("--serve takes no ticket and no --json. Type the ticket in the console.")
     if ticket is not None and recorded:
         raise UsageError("Only the sample tickets are recorded. Drop --recorded to send your own.")
     if ticket is not None and not ticket.strip():
@@ -68,6 +76,8 @@ def demo(
     if recorded:
         say(progress, ("Recorded: ", "bold yellow"), f"replaying the replies of {DEFAULT_MODEL}.")
         say(progress, "No model is running. The kernel, policies and database are live.")
+    if serve:
+        return serve_demo(loaded.team, runtime, model or DEFAULT_MODEL, recorded, port)
 
     with closing(deps), asyncio.Runner() as loop:
         name = deps.new_sample("demo")
