@@ -1,6 +1,7 @@
 """What the soaks run: one scripted ticket in every topology, a bank's ledger, and its audit.
 
 The ledger is a file outside the store. Each ticket must leave exactly the payments in `OWED` there.
+The journal fixtures hold paused runs of these teams, so their shapes and script must not change.
 """
 
 import asyncio
@@ -19,6 +20,7 @@ from quarterdeck.testing import ScriptedModel, call, delegate, hand_off, sign_of
 OWED = {"small", "voucher", "large"}  # "huge" is asked for too, and a person rejects it
 NEEDS_APPROVAL = {"large", "huge"}
 _BANK_SECONDS = 0.002
+_CENTURY = 3.2e9
 
 
 class Ledger:
@@ -46,7 +48,7 @@ async def find_order(order: str) -> str:
     return f"Order {order} was delivered."
 
 
-@qd.write_tool(policy=over_100)
+@qd.write_tool(policy=over_100, approval_ttl=_CENTURY)
 def refund(ctx: qd.Context, order: str, amount: Decimal) -> str:
     """Refund an order. The bank pays each time that it is asked."""
     ctx.deps.add("asking", ctx.run_id, order=order)

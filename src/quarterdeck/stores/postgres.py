@@ -43,6 +43,8 @@ from quarterdeck.stores.rows import (
     tombstone,
 )
 
+__all__ = ["PostgresStore"]
+
 _MAX_INT = 2**31 - 1
 _BY_CALLER = "caller = %(caller)s AND caller != ''"
 

@@ -187,7 +187,8 @@ def _parse(url: str) -> Mapping[str, Any]:
             return settings
     raise UsageError(
         "Bad Postgres URL. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE. Percent-encode any "
-        "@ / % or space in the password, or leave it out and set PGPASSWORD."
+        "@ / % or space in the password, or leave it out and set PGPASSWORD. Options after a ? "
+        "must be those of libpq, such as sslmode."
     )
 
 
