@@ -1,4 +1,4 @@
-"""A run that one process starts and another finishes, nested teams and parallel branches included."""
+"""A run that one process starts and another finishes, also in nested teams and branches."""
 
 import signal
 import subprocess

@@ -31,9 +31,9 @@ def boom(state):
 
 def test_workers_run_in_the_order_chosen_and_the_state_says_why_it_ended():
     team = qd.build_team(in_turn("a", "b"), {"a": adds("a"), "b": adds("b")})
-    final = team({"topic": "tides"})
+    final = team({"topic": "sea"})
     assert final == {
-        "topic": "tides", "turn": 3, "log": ["a", "b"], "next": "FINISH", "finish_reason": "finished"
+        "topic": "sea", "turn": 3, "log": ["a", "b"], "next": "FINISH", "finish_reason": "finished"
     }  # fmt: skip
     assert qd.build_custom_multi_agent is qd.build_team
 
@@ -209,6 +209,12 @@ async def test_whatever_workers_do_to_the_state_a_replay_sees_what_a_live_run_sa
     assert paused.status == "paused", paused.reason
     await runtime.answer(paused.pending[0].id, "yes", by="ann")
     assert (await runtime.resume(team, paused.run_id)).status == "completed"
+
+
+async def test_a_worker_that_runs_out_of_an_iterator_fails_like_any_other():
+    team = qd.build_team(in_turn("a"), {"a": lambda state: next(iter(()))})
+    for final in (team({}), await team.run_async({}), (await qd.Runtime().run(team, {})).output):
+        assert "StopIteration" in final["error"]
 
 
 def test_both_gives_the_team_and_its_diagram():

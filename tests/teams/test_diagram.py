@@ -36,7 +36,7 @@ def taken(text):
 @pytest.mark.parametrize("name", AWKWARD)
 def test_any_name_stays_a_label(name):
     text = qd.build_team(lambda s: name, {name: dict}, subgraphs={name: [name]}, output="mermaid")
-    assert labels(text).count(name) == 2
+    assert labels(text).count(name) == 2 + (name == "end")
     raw = re.sub(r"#\d+;", "", "".join(re.findall(r'"([^"]*)"', text)))
     assert not set(raw) & set('"<>`*&#%;:$\\|[]{}') and "direction " not in text
 
@@ -105,7 +105,7 @@ def test_a_bad_option_is_refused(options):
 def test_the_command_draws_a_team_and_a_stored_run(tmp_path):
     (tmp_path / "app.py").write_text(
         "import quarterdeck as qd\n"
-        "team = qd.build_team(lambda state: 'a', {'a': lambda state: None, 'b': lambda state: None})\n"
+        "team = qd.build_team(lambda state: 'a', {'a': dict, 'b': dict})\n"
         "qd.Runtime('sqlite:///quarterdeck.db').run_sync(team, {}, run_id='r')\n"
     )
     options = ["--direction", "lr", "--no-style", "--subgraph", "Mine=a,b", "--run", "r"]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram import Drawn
-from quarterdeck.teams.direct import OnCaller, output_of, run_alone, wait_for
+from quarterdeck.teams.direct import OnCaller, on_thread, output_of, run_alone, wait_for
 from quarterdeck.teams.functions import Function
 from quarterdeck.teams.graph import Graph
 from quarterdeck.teams.members import (
@@ -44,7 +43,7 @@ class _Steps:
 
     run: Run
     direct: bool = False
-    on_caller: OnCaller | None = None
+    on_caller: OnCaller = on_thread
 
     async def __call__(self, name: str, fn: Callable[[], Any]) -> Any:
         if not self.direct:
@@ -52,7 +51,7 @@ class _Steps:
         results = []
 
         async def keep():  # type: ignore[no-untyped-def]
-            value = fn() if self.on_caller is None or is_async(fn) else await self.on_caller(fn)
+            value = fn() if is_async(fn) else await self.on_caller(fn)
             results.append(await value if inspect.isawaitable(value) else value)
 
         await self.run.step(keep, name=name)
@@ -103,7 +102,7 @@ class BuiltTeam(Drawn):
         self, state: Mapping[str, Any] | None = None, *, model: Model | str | None = None
     ) -> dict[str, Any]:
         """`run`, with the async functions on the caller's event loop."""
-        return await self._call(state, model, asyncio.to_thread)
+        return await self._call(state, model, on_thread)
 
     async def lead(self, run: Run, input: Any) -> Any:
         given = input if isinstance(input, Mapping) or input is None else {"input": input}

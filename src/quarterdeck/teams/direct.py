@@ -15,6 +15,7 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model
 from quarterdeck.core.results import Result, Status
 from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.threads import Returned
 
 T = TypeVar("T")
 
@@ -36,9 +37,21 @@ def output_of(result: Result, team: str) -> Any:
             f" {result.reason}"
         )
     if result.status is not Status.COMPLETED:
-        stopped = result.status in (Status.BLOCKED, Status.BUDGET_EXHAUSTED)
-        raise StepFailed(result.reason, status=result.status.value if stopped else "failed")  # type: ignore[arg-type]
+        status: Any = "failed" if result.status is Status.CANCELLED else result.status.value
+        raise StepFailed(result.reason, status=status)
     return result.output
+
+
+async def on_thread(fn: Callable[[], Any]) -> Any:
+    return (await asyncio.to_thread(_caught, fn)).unwrap()
+
+
+def _caught(fn: Callable[[], Any]) -> Returned:
+    """A future cannot carry every exception: one that is given StopIteration never ends."""
+    try:
+        return Returned(fn(), None)
+    except Exception as error:
+        return Returned(None, error)
 
 
 def wait_for(work: Callable[[OnCaller], Awaitable[T]]) -> T:
@@ -47,23 +60,19 @@ def wait_for(work: Callable[[OnCaller], Awaitable[T]]) -> T:
     So a call works inside a running loop, and objects that belong to the caller's thread, such
     as a SQLite connection, can be in the state.
     """
-    jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+    jobs: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
     outcome: Future[T] = Future()
     loop = asyncio.new_event_loop()
 
-    def on_caller(fn: Callable[[], Any]) -> Awaitable[Any]:
-        done: Future[Any] = Future()
+    async def on_caller(fn: Callable[[], Any]) -> Any:
+        done: asyncio.Future[Returned] = loop.create_future()
 
-        def job() -> None:
-            try:
-                if done.set_running_or_notify_cancel():
-                    done.set_result(fn())
-            except Exception as error:
-                done.set_exception(error)
+        def settle(returned: Returned) -> None:
+            if not done.cancelled():
+                done.set_result(returned)
 
-        waiting = asyncio.wrap_future(done)
-        jobs.put(job)
-        return waiting
+        jobs.put(lambda: loop.call_soon_threadsafe(settle, _caught(fn)))
+        return (await done).unwrap()
 
     async def main() -> T:
         return await work(on_caller)

@@ -32,7 +32,7 @@ class Function:
         except ValueError:  # some built-in functions have none
             return cls(fn, False, False)
         run_first = next(iter(signature.parameters), "") == "run"
-        for takes_run in (run_first, not run_first):
+        for takes_run in (True,) if run_first else (False, True):
             try:
                 signature.bind(*[None] * (len(takes) + takes_run))
             except TypeError:
