@@ -9,7 +9,17 @@ from typing import Annotated
 
 import typer
 
-from quarterdeck.cli import decisions, diagram, inspection, report, running, serve, upkeep, worker
+from quarterdeck.cli import (
+    decisions,
+    diagram,
+    drill,
+    inspection,
+    report,
+    running,
+    serve,
+    upkeep,
+    worker,
+)
 from quarterdeck.cli.output import progress, say
 from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
 
@@ -32,7 +42,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         decisions.answer,
     ],
     "Inspect": [inspection.runs, inspection.show, diagram.diagram],
-    "Evaluate": [report.report],
+    "Evaluate": [report.report, drill.drill],
     "Operate": [
         serve.serve,
         worker.worker,

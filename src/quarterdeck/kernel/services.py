@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -16,6 +17,8 @@ from quarterdeck.core.tools import Arguments, Context, Tool
 from quarterdeck.kernel.threads import Threads
 
 _MAX_THREADS = 64
+
+IN_A_DRILL = ContextVar("quarterdeck_in_a_drill", default=False)
 
 
 class Instruments(Protocol):
@@ -51,6 +54,11 @@ class Services:
 
     def enter_loop(self) -> None:
         """A runtime may be used from one event loop after another."""
+        if IN_A_DRILL.get() and self.instruments is None:
+            raise UsageError(
+                "The team's code started a runtime of its own, whose models and writes a drill "
+                "cannot replace. Use `await run.delegate(team, task)` instead."
+            )
         if self._loop is not (loop := asyncio.get_running_loop()):
             self._loop = loop
             cap = self.max_concurrent_requests
