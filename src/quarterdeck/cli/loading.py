@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from quarterdeck.cli.observers import observers_of
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings
@@ -23,7 +24,7 @@ from quarterdeck.runtime import Runtime
 class Loaded:
     """A team, and its module, whose `deps`, `model`, `limits` and `settings` go to the runtime.
 
-    `deps` may be a function of no arguments that makes them.
+    So do its `observers`. `deps` may be a function of no arguments that makes them.
     """
 
     team: Team
@@ -44,6 +45,7 @@ class Loaded:
             chosen["model"] = model
         if "deps" not in options:
             chosen["deps"] = self.deps()
+        options["observers"] = [*observers_of(self.module), *options.get("observers", ())]
         return Runtime(store, **chosen | options)
 
 
