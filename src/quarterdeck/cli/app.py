@@ -11,6 +11,7 @@ import typer
 
 from quarterdeck.cli import (
     decisions,
+    demo,
     diagram,
     drill,
     inspection,
@@ -33,7 +34,7 @@ app = typer.Typer(
 
 # Each module imports what is slow or optional inside its command, so that --help stays quick.
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Run": [running.run, running.resume, running.cancel],
+    "Run": [demo.demo, running.run, running.resume, running.cancel],
     "Decide": [
         decisions.approvals,
         decisions.approve,

@@ -9,7 +9,6 @@ from quarterdeck.suites.support.returns import Order, ReturnsPolicy
 from quarterdeck.suites.support.shop import Refund, Shop
 from quarterdeck.suites.support.shop_files import ShopFiles
 from quarterdeck.suites.support.teams import handoffs, single, supervisor
-from quarterdeck.suites.support.workflow import graph
 from quarterdeck.suites.support.tools import (
     cancel_order,
     change_address,
@@ -19,6 +18,7 @@ from quarterdeck.suites.support.tools import (
     read_policy,
     refund,
 )
+from quarterdeck.suites.support.workflow import graph
 
 deps = ShopFiles()
 
