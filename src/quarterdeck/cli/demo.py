@@ -77,7 +77,8 @@ def demo(
         say(progress, ("Recorded: ", "bold yellow"), f"replaying the replies of {DEFAULT_MODEL}.")
         say(progress, "No model is running. The kernel, policies and database are live.")
     if serve:
-        return serve_demo(loaded.team, runtime, model or DEFAULT_MODEL, recorded, port)
+        serve_demo(loaded.team, runtime, model or DEFAULT_MODEL, recorded, port)
+        return
 
     with closing(deps), asyncio.Runner() as loop:
         name = deps.new_sample("demo")
