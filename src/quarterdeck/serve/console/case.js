@@ -4,7 +4,7 @@ import { get, jsonOrText, post, runPath, tell } from "./api.js";
 import { button, field, fill, form, h, toast } from "./dom.js";
 import { badge, callText, callerText, text, value, when, words } from "./format.js";
 
-// A card's buttons wake a moment after it appears, so a double click cannot decide the next item.
+// A card's buttons wake a moment after it appears or moves, so a double click cannot decide the next item.
 const WAKES_AFTER_MS = 500;
 const DECIDED = {
   approve: "Approved", reject: "Rejected", answer: "Answered",
@@ -12,8 +12,7 @@ const DECIDED = {
 };
 
 export function caseCard(found, me, { withRun }) {
-  const { item } = found, actions = h("fieldset.actions", { disabled: true });
-  setTimeout(() => (actions.disabled = false), WAKES_AFTER_MS);
+  const { item } = found, actions = h("fieldset.actions");
   let isSettling = false;
 
   async function decide(verb, body, said) {
@@ -46,12 +45,18 @@ export function caseCard(found, me, { withRun }) {
       item.tool ? call(found) : h("h2.question", item.reason),
       item.tool && h(".reasons",
         reason(".why", item.kind === "in_doubt" ? "Why it is in doubt" : "Why you are asked", item.reason),
-        item.sign_off && reason("", "The supervisor's reason", item.sign_off),
-        item.idempotency_key && reason("", "Look for this idempotency key", h("code", item.idempotency_key))),
+        item.idempotency_key && reason("", "Look for this idempotency key", h("code", item.idempotency_key)),
+        item.sign_off && reason("", "The supervisor's reason", item.sign_off)),
       withRun && request(found),
       withRun && found.evidence.length > 0 && h("section", h("h3", "Evidence"), h("ol.evidence", found.evidence.map(finding))),
       !withRun && found.evidence.filter((each) => each.kind === "late_result").map((each) => h("ol.evidence", finding(each)))),
     actions);
+
+  card.doze = () => {
+    actions.disabled = true;
+    setTimeout(() => (actions.disabled = false), WAKES_AFTER_MS);
+  };
+  card.doze();
 
   let isOpen = found.open;
   card.recheck = async () => {
@@ -73,7 +78,7 @@ const reason = (kind, title, body) => h(`.reason${kind}`, h("h3", title), body i
 
 const request = ({ item, input, caller }) =>
   h("section",
-    h(".line", h("h3", "The request"), caller != null && h("span.muted", callerText(caller)),
+    h(".line", h("h3", "The request"), caller != null && h("span.muted.caller", callerText(caller)),
       h("a.end", { href: `#/${runPath(item.run_id)}` }, "Open the run")),
     h("blockquote", value(input)));
 

@@ -3,13 +3,13 @@
 import { get, keepFresh, news } from "./api.js";
 import { caseCard } from "./case.js";
 import { empty, fill, h, redraw } from "./dom.js";
-import { KINDS, badge, isRecord, text, when } from "./format.js";
+import { KINDS, badge, count, isRecord, text, when } from "./format.js";
 
 const SHOWN = 200;
 
 export async function inboxPage({ me, id, signal, showWaiting }) {
   const list = h("nav.queue", { "aria-label": "Waiting" }), pane = h(".pane"), page = h(".inbox");
-  let items = [], more = false, chosen = null, card = null;
+  let items = [], more = false, escalated = "", chosen = null, card = null;
 
   // The item in view never changes by itself, or a click meant for one could land on another.
   async function choose(itemId, isPicked) {
@@ -31,19 +31,22 @@ export async function inboxPage({ me, id, signal, showWaiting }) {
 
   function drawList() {
     page.classList.toggle("clear", !items.length);
-    redraw(list, [items, chosen], () => [
+    redraw(list, [items, chosen, escalated], () => [
       h("h1", "Inbox"),
       items.map((item) => row(item, item.id === chosen, (event) => {
         if (event.ctrlKey || event.metaKey) return;
         event.preventDefault();
+        if (!page.classList.contains("picked")) history.pushState(null, "", event.currentTarget.href); // so Back shows the list
         choose(item.id, true).then(() => scrollTo(0, 0), () => {});
       })),
       more && h("p.muted", `These are the oldest ${SHOWN}. More follow as you decide.`),
+      escalated && h("a.escalated", { href: "#/runs?status=blocked" }, `${escalated} to look at`),
     ]);
   }
 
   async function look() {
-    const found = await get("pending", { limit: SHOWN });
+    const [found, blocked] = await Promise.all([get("pending", { limit: SHOWN }), get("runs", { status: "blocked", limit: 20 })]);
+    escalated = blocked.runs.length ? `${blocked.next ? "Over " : ""}${count(blocked.runs.length, "escalated run")}` : "";
     showWaiting(found);
     [items, more] = [found.pending, Boolean(found.next)];
     drawList();

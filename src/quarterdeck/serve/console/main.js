@@ -46,7 +46,7 @@ function askForToken(problem) {
   session.abort();
   byId("bar").hidden = byId("note").hidden = true;
   document.title = "Sign in · Quarterdeck";
-  const token = h("input", { type: "password", required: true, autocomplete: "current-password" });
+  const token = h("input", { type: "password", required: true, autocomplete: "off" });
   const send = () => signIn({ token: token.value }).then(start);
   fill(main, form(".card.sign-in", send,
     h("img", { src: "console/icon.svg", alt: "", width: 40, height: 40 }),
@@ -102,7 +102,7 @@ async function route() {
   if (signal.aborted) return;
   fill(main, content);
   scrollTo(0, 0);
-  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+  (main.querySelector("[data-first]") ?? main).focus({ preventScroll: true });
 }
 
 function onKey(event) {

@@ -35,7 +35,7 @@ function overview(data) {
     median > 0 && h(".median", { "--share": median / top }, h("span", `median ${shown(median)}`)));
 
   return [
-    h("p.muted", `The latest ${count(data.runs, "run")}, the first of them `, when(data.since), "."),
+    h("p.muted", `The latest ${count(data.runs, "run")}, since ${new Date(data.since * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" })}.`),
     h("dl.tiles.card",
       tile("Completed", `${Math.floor((100 * n("completed")) / data.runs)}%`, count(n("completed"), "run")),
       tile("Need a person", number(n("paused", "blocked")), `${number(n("blocked"))} escalated`),
@@ -66,5 +66,6 @@ function report({ name, updated_at, problem, statement, suite, candidates, model
   if (problem) return h(".card", title, h("p.problem", problem));
   const href = `api/reports/${name.split("/").map(encodeURIComponent).join("/")}`;
   return h("a.row.card", { href, target: "_blank", rel: "noopener" }, title, h("p", statement),
-    h("small", [suite, candidates.join(", "), count(trials, "trial"), ...models].filter(Boolean).join(" · ")));
+    h(".line", h("small", [suite, candidates.join(", "), count(trials, "trial"), ...models].filter(Boolean).join(" · ")),
+      h("span.end.open", "Open the report")));
 }

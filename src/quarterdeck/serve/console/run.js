@@ -39,7 +39,11 @@ export async function runPage({ me, id, signal }) {
 
   async function showWaits(pending) {
     if (!me.can("view") && !me.can("approve")) return;
-    for (const [itemId, place] of cards) if (!pending.some((item) => item.id === itemId)) place.remove();
+    for (const [itemId, place] of cards) {
+      if (!place.isConnected || pending.some((item) => item.id === itemId)) continue;
+      place.remove();
+      for (const card of waits.querySelectorAll(".case")) card.doze();
+    }
     for (const item of pending) {
       if (cards.has(item.id)) continue;
       const place = waits.appendChild(h("div"));

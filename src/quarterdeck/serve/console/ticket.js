@@ -29,7 +29,7 @@ export function ticketPage({ me }) {
 const sender = (caller) => (isRecord(caller) ? text(Object.values(caller)[0] ?? "") : text(caller));
 
 function box(me, senders, send) {
-  const input = h("textarea", { required: true, rows: 4, autofocus: true });
+  const input = h("textarea", { required: true, rows: 4, "data-first": true });
   const callers = senders.map((each) => each.caller), about = h("small", senders[0]?.about);
   const onchange = () => fill(about, senders[from.selectedIndex].about);
   const from = callers.length ? h("select", { onchange }, callers.map((caller) => h("option", sender(caller))))
