@@ -42,7 +42,7 @@ def with_path(shape, folder):
 
 def wrong_names(page):
     def squeezed(text):  # a label may be wrapped
-        return "".join(text.split())
+        return "".join(text.replace("\u2060", "").split())
 
     for name in AWKWARD:
         for text, times in with_name(name):

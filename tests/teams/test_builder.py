@@ -217,6 +217,13 @@ async def test_a_worker_that_runs_out_of_an_iterator_fails_like_any_other():
         assert "StopIteration" in final["error"]
 
 
+def test_sorting_a_long_dict_is_a_change():
+    team = qd.build_team(
+        in_turn("a"), {"a": lambda s: {"scores": dict(sorted(s["scores"].items()))}}
+    )
+    assert list(team({"scores": dict.fromkeys(range(99, -1, -1))})["scores"]) == list(range(100))
+
+
 def test_both_gives_the_team_and_its_diagram():
     options = {"supervisor": in_turn("a"), "workers": {"a": adds("a")}, "direction": "LR"}
     both = qd.build_team(**options, output="both")

@@ -25,7 +25,9 @@ AWKWARD = [
 
 def labels(text):
     found = re.findall(r'[\[{]"([^"]*)"[\]}]', text)
-    return [re.sub(r"#(\d+);", lambda m: chr(int(m[1])), label) for label in found]
+    return [
+        re.sub(r"#(\d+);", lambda m: chr(int(m[1])), label).replace("\u2060", "") for label in found
+    ]
 
 
 def taken(text):

@@ -173,6 +173,11 @@ async def test_fan_out_merges_or_collects_in_the_order_of_the_items():
     assert "'a[0]' and 'a[1]' both wrote 'x'" in clash.reason
 
 
+async def test_a_merge_may_change_its_arguments():
+    team = graph({"a": ["b", "c"], "b": qd.END, "c": qd.END}, merge={"log": operator.iadd})
+    assert (await run(team)).output.log == ["a", "b", "c"]
+
+
 async def test_a_merge_that_fails_is_a_failure_of_its_node():
     result = await run(single(lambda state: {"log": "not a list"}))
     assert result.status == "failed" and "the merge of 'log' failed" in result.reason

@@ -50,7 +50,7 @@ class _Steps:
             return await self.run.step(fn, name=name)
         results = []
 
-        async def keep():  # type: ignore[no-untyped-def]
+        async def keep() -> Any:
             value = fn() if is_async(fn) else await self.on_caller(fn)
             results.append(await value if inspect.isawaitable(value) else value)
 
@@ -70,7 +70,7 @@ class BuiltTeam(Drawn):
         _check_options(workers, finish_token, allow_repeat, worker_error_policy, default_state)
         self.name, self.returns, self.description = name, returns, description
         self.tools, self.many_writers = checked_tools(tools, name), many_writers
-        self.finish_token, self.max_turns = finish_token, checked_count(max_turns, "max_turns", 0)
+        self.finish_token, self.max_turns = finish_token, checked_count(max_turns, "max_turns")
         self.allow_repeat, self.worker_error_policy = allow_repeat, worker_error_policy
         self._defaults = State(default_state or {}).values
         self._supervisor = Function.of(supervisor, "The supervisor")
@@ -110,7 +110,7 @@ class BuiltTeam(Drawn):
         run.so_far(state.values)
         return await self._advance(_Steps(run), state)
 
-    def outline(self) -> Outline:
+    def diagram_outline(self) -> Outline:
         workers = {key: self._teams.get(key) for key in self._names}
         return hub_and_spokes("supervisor", workers, self.finish_token)
 

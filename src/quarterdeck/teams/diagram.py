@@ -23,7 +23,7 @@ _CLASSES = {
 }
 _ARROWS = {"always": "-->", "both ways": "<-->"}
 # Mermaid reads Markdown, HTML, maths and icons in a label, and "direction TB" anywhere in a line.
-_NOT_PLAIN = re.compile(r"(?<=direction)\s|[^\w -]|(?<![^\W_])[_-]|[_-](?![^\W_])|^ |ﬂ")
+_NOT_PLAIN = re.compile(r"(?<=direction)\s|[^\w -]|(?<![^\W_])[_-]|[_-](?![^\W_])|^ ")
 
 
 class Options(TypedDict, total=False):
@@ -59,7 +59,7 @@ def mermaid(team: Team, **options: Unpack[Options]) -> str:
     chosen: dict[str, Any] = {"direction": "TD", "subgraphs": None, "style": True, "path": None}
     if unknown := options.keys() - chosen.keys():
         raise UsageError(f"There is no option '{min(unknown)}'. Use: {', '.join(chosen)}.")
-    chosen |= {**getattr(team, "drawing", {}), **options}
+    chosen |= {**(team.drawing if isinstance(team, Drawn) else {}), **options}
     direction, style, path = chosen["direction"], chosen["style"], chosen["path"] or ()
     if direction not in ("TD", "LR"):
         raise UsageError(f"direction must be 'TD' or 'LR', not {direction!r:.80}.")
@@ -198,12 +198,11 @@ class _Page:
 
 def _label(text: str) -> str:
     def escape(found: re.Match[str]) -> str:
-        plain = found[0] in "(),·" or (
-            ord(found[0]) > 0x2FF and found[0] != "ﬂ" and found[0].isprintable()
-        )
+        plain = found[0] in "(),·" or (found[0] > "\u02ff" and found[0].isprintable())
         return found[0] if plain else f"#{ord(found[0])};"
 
-    return _NOT_PLAIN.sub(escape, text)
+    # Mermaid 11 uses these two pairs in place of & and ; so a word joiner has to part them.
+    return _NOT_PLAIN.sub(escape, text.replace("ﬂ°", "ﬂ\u2060°").replace("¶ß", "¶\u2060ß"))
 
 
 def _checked_groups(given: Any, outline: Outline) -> Mapping[str, Sequence[str]]:

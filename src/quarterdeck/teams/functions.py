@@ -47,12 +47,12 @@ class Function:
             args = (run if self.is_async else _OffLoop(run), *args)
         if self.is_async:
 
-            async def on_loop():  # type: ignore[no-untyped-def]
+            async def on_loop() -> Any:
                 return then(await fn(*args))
 
             return on_loop
 
-        def on_thread():  # type: ignore[no-untyped-def]
+        def on_thread() -> Any:
             value = fn(*args)
             return _later(value, then) if inspect.isawaitable(value) else then(value)
 

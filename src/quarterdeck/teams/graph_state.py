@@ -6,6 +6,8 @@ Its deltas have two more parts. `merge` holds updates for the fields that have a
 
 from __future__ import annotations
 
+import copy
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +15,13 @@ from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import StepFailed, describe
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.nodes import Snapshot
-from quarterdeck.teams.state import Delta, State, updated
+from quarterdeck.teams.state import Delta, State, same, updated
 from quarterdeck.teams.state_type import StateType
 
 _Writes = Sequence[tuple[str, Delta]]
 """Deltas in order, each with the node that made it."""
+
+_PURE = (operator.add, operator.or_, max, min)
 
 
 async def starting_values(run: Run, kind: StateType, field: str, input: Any) -> dict[str, Any]:
@@ -41,10 +45,17 @@ class GraphState:
         self._kind, self._merges, self._state = kind, merges, State(values, records=True)
         self.values = self._state.values
         self._writes: list[tuple[str, Delta]] | None = None  # only a fork keeps them
+        self._checked: tuple[Delta, dict[str, Any]] | None = None  # saves validating twice
 
     def view(self) -> Any:
         """The state as its type, for a user's function."""
         return self._kind.make(self._state.lend())
+
+    def views(self, count: int) -> list[Any]:
+        """One for each item of a fan-out. Each has its own containers; their items are shared."""
+        lent = self._state.lend()
+        copies = ({name: copy.copy(value) for name, value in lent.items()} for _ in range(count))
+        return [self._kind.make(values) for values in copies]
 
     def delta(self, updates: Any) -> Delta:
         """What to journal for a node's updates. Raises `StepFailed` if they are not valid."""
@@ -64,11 +75,12 @@ class GraphState:
         else:
             plain = {k: v for k, v in (updates or {}).items() if k not in self._merges}
             delta = self._state.changes(plain)
-            if same := [k for k in plain if not any(k in part for part in delta.values())]:
-                delta["same"] = same
+            if unchanged := [k for k in plain if not any(k in part for part in delta.values())]:
+                delta["same"] = unchanged
             if merged := {k: v for k, v in (updates or {}).items() if k in self._merges}:
                 delta["merge"] = merged
-        self._after(self.values, decode(encode(delta, "the update")))
+        stored = decode(encode(delta, "the update"))
+        self._checked = stored, self._after(self.values, stored)
         return delta
 
     def combined(self, deltas: Mapping[str, Delta]) -> Delta:
@@ -79,7 +91,8 @@ class GraphState:
         return together
 
     def take(self, node: str, delta: Delta) -> None:
-        new = self._after(self.values, delta)
+        checked, self._checked = self._checked, None
+        new = checked[1] if checked and same(checked[0], delta) else self._after(self.values, delta)
         self._state.apply(self._state.changes(new))
         if self._writes is not None:
             self._writes.append((node, delta))
@@ -91,7 +104,7 @@ class GraphState:
 
     def join(self, forks: Sequence[GraphState]) -> None:
         """Take the branches' writes in the order of the branches, whichever finished first."""
-        branches = [fork._writes or [] for fork in forks]
+        branches, self._checked = [fork._writes or [] for fork in forks], None
         _refuse_conflicts(branches)
         writes = [write for branch in branches for write in branch]
         new = self._after(self.values, {"each": [delta for _, delta in writes]})
@@ -111,9 +124,11 @@ class GraphState:
         return values
 
     def _merged(self, values: Mapping[str, Any], field: str, update: Any) -> Any:
-        copy_of = self._state.copy_of  # a merge function may change its arguments
+        merge, current = self._merges[field], values[field]
+        if merge not in _PURE:  # it may change its arguments
+            current, update = self._state.copy_of(current), self._state.copy_of(update)
         try:
-            return self._merges[field](copy_of(values[field]), copy_of(update))
+            return merge(current, update)
         except Exception as error:
             raise StepFailed(f"the merge of '{field}' failed: {describe(error)}") from error
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -105,7 +106,7 @@ class Handoffs(Drawn):
         task = f"{self._always}{as_text(task)}" if self._always else task
         return await run.delegate(self._members[owner], task, reason=reason, with_history=True)
 
-    def outline(self) -> Outline:
+    def diagram_outline(self) -> Outline:
         links = [Link(Mark.START, self.agents[0].name)]
         for agent, targets in self.edges.items():
             links += [Link(agent, target, kind="choice") for target in targets]
@@ -146,6 +147,8 @@ async def _stint(loop: AgentLoop, agent: str, task: Any, run: Run) -> dict[str, 
     to, reason = args.pop("agent"), args.pop("reason")
     said = "\n".join(turn.text for turn in stint.turns if turn.role == "assistant" and turn.text)
     note = "\n".join(filter(None, [said, reason, as_text(args) if args else ""]))
+    if re.match(r"\W*[\w-]+\s*\(", note):  # only a real result may start as a call does
+        note = f"Says: {note}"
     notes = [*_results(stint, agent), (agent, "notes", labelled(agent, note))]
     return {"to": to, "reason": reason, "said": said, "notes": notes}
 

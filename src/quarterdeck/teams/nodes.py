@@ -81,7 +81,7 @@ class BoundNode:
         if self.function is not None:
             return self.function.step(run, then, state, *item)
 
-        async def delegate():  # type: ignore[no-untyped-def]
+        async def delegate() -> Any:
             task, reason = self._task(state, *item), f"node '{self.name}'"
             return then(await delegate_state(run, self.team, task, reason, True))
 

@@ -116,6 +116,8 @@ def same(one: Any, other: Any) -> bool:
         if kind in (list, tuple, dict) and len(one) <= _SHORT:
             values = kind is not dict or all(map(same, one.values(), other.values()))
             return values and all(map(same, one, other))
+        if kind is dict and list(one) != list(other):
+            return False
         return (one == other) is True and (
             kind not in (Decimal, datetime) or str(one) == str(other)
         )
@@ -143,6 +145,10 @@ def _copy(value: Any, records: bool) -> Any:
         for key, item in value.items():
             made[key] = _copy(item, records)
         return made
-    if records and (isinstance(value, BaseModel) or dataclasses.is_dataclass(value)):
+    if records and isinstance(value, BaseModel):
+        model = copy.copy(value)
+        vars(model).update(_copy(vars(value), records))
+        return model
+    if records and dataclasses.is_dataclass(value):
         return copy.deepcopy(value)
     return value

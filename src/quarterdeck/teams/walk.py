@@ -94,10 +94,10 @@ class Walk:
         def outcome(output: Any) -> Any:
             return output if collects else state.delta(node.updates(output))
 
-        async def one(name: str, item: Any) -> Any:
-            return await run.step(node.work(run, outcome, state.fork().view(), item), name=name)
+        async def one(name: str, view: Any, item: Any) -> Any:
+            return await run.step(node.work(run, outcome, view, item), name=name)
 
-        outcomes = await run.gather(*map(one, names, items))
+        outcomes = await run.gather(*map(one, names, state.views(len(items)), items))
         if collects:
             return state.delta(node.updates(outcomes))
         deltas: Mapping[str, Delta] = dict(zip(names, outcomes, strict=True))
