@@ -22,7 +22,13 @@ from typing import Any, TypeAlias
 from uuid import UUID
 
 from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
+from pydantic_core import (
+    PydanticSerializationError,
+    SchemaSerializer,
+    core_schema,
+    from_json,
+    to_jsonable_python,
+)
 
 from quarterdeck.core.errors import BadValue, CorruptJournal
 
@@ -34,10 +40,14 @@ MAX_SIZE = 4 * 1024 * 1024
 MAX_DEPTH = 64
 
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_to_json = SchemaSerializer(core_schema.any_schema()).to_json
+_to_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def encode(value: object, name: str = "value") -> Json:
     """The JSON form of a value. `name` starts the path that an error gives."""
+    if type(value) is str and len(value) < MAX_SIZE // 2 and value.isascii():
+        return value
     try:
         return _Encoder().encode(value, 0)
     except _Refused as refused:
@@ -92,7 +102,7 @@ def to_text(data: Json) -> str:
 def dumps(data: Json) -> str:
     """Compact JSON that is always valid UTF-8: a lone surrogate is written as an escape."""
     try:
-        return to_json(data).decode()
+        return _to_json(data).decode()
     except (PydanticSerializationError, ValueError):
         return json.dumps(data, separators=(",", ":"))
 
@@ -110,8 +120,7 @@ def loads(text: str) -> Json:
 
 def fingerprint(data: Json) -> str:
     """A hash of encoded data that ignores key order and how a number is spelled."""
-    text = json.dumps(_canonical(data), sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return hashlib.sha256(_to_sorted_json(_canonical(data)).encode()).hexdigest()[:32]
 
 
 def _no_constant(name: str) -> None:
@@ -191,7 +200,7 @@ class _Encoder:
         try:
             out = {}
             for key in mapping:
-                if type(key) is not str or key == "$" or _has_pair(key):
+                if type(key) is not str or key == "$" or (not key.isascii() and _has_pair(key)):
                     break
                 self.room -= len(key)
             else:
@@ -243,7 +252,7 @@ class _Encoder:
 
 
 def _has_pair(text: str) -> bool:
-    return not text.isascii() and _SURROGATE_PAIR.search(text) is not None
+    return _SURROGATE_PAIR.search(text) is not None
 
 
 def _duration(value: timedelta) -> str:

@@ -14,7 +14,7 @@ _FENCE = re.compile(r"^[ \t]*```[A-Za-z]*[ \t]*\r?\n?", re.MULTILINE)
 def visible(text: str) -> str:
     """The text after any leading think blocks. An unclosed block leaves no answer."""
     text = text.removeprefix("\ufeff")
-    while opening := _THINKING.match(text):
+    while "<" in text and (opening := _THINKING.match(text)):
         _, closed, text = text.partition(f"</{opening[1]}>")
         if not closed:
             return ""

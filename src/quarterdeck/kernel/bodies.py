@@ -18,6 +18,7 @@ from quarterdeck.kernel.journal import Author
 from quarterdeck.kernel.record import Slot
 from quarterdeck.kernel.signals import Aborted, Paused
 from quarterdeck.kernel.threads import Returned
+from quarterdeck.kernel.timeouts import Timeout
 
 _IDEMPOTENT_TRIES = 3
 
@@ -71,13 +72,13 @@ class Call:
 async def run_read(call: Call) -> Finished:
     ex, tool = call.ex, call.tool
     await ex.ready()
-    clock = asyncio.timeout(tool.timeout)
+    clock = Timeout(ex.timeouts, tool.timeout)
     try:
-        async with clock:
+        with clock:
             context = ex.context(call.author)
             value = await ex.invoke(tool.body, tool.body.is_async, context, call.args)
     except Exception as error:
-        if clock.expired():
+        if clock.expired:
             return Finished("timeout", error=f"no result in {tool.timeout:g} s")
         return Finished("error", error=describe(error))
     return _returned(tool, value)
@@ -145,9 +146,9 @@ async def _execute(call: Call, untried: bool) -> None:
             await asyncio.sleep(0.05 * 4**attempt)
             await ex.ready()
         ex.doubts[call.key] = "it was cut short"
-        clock = asyncio.timeout(tool.timeout)
+        clock = Timeout(ex.timeouts, tool.timeout)
         try:
-            async with clock:
+            with clock:
                 finished = _returned(tool, await _write_body(call, idempotency_key))
             break
         except NotDone as error:
@@ -158,7 +159,7 @@ async def _execute(call: Call, untried: bool) -> None:
                 break
         except Exception as error:
             timed_out = f"it gave no result in {tool.timeout:g} s"
-            why = timed_out if clock.expired() else f"it raised {describe(error)}"
+            why = timed_out if clock.expired else f"it raised {describe(error)}"
         untried = False
         if idempotency_key in ex.services.writing:
             _in_doubt(call, why)

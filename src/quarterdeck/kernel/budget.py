@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ class Median(NamedTuple):
     cost: Decimal = Decimal(0)
 
 
-class Room(NamedTuple):
+@dataclass(slots=True)
+class Room:
     """What a model call may spend. `bound_by` names the limit that lowered its output cap."""
 
     output: int
@@ -88,14 +90,14 @@ class Budget:
         """A reply can cost more than was reserved for it. Nothing may follow such a reply."""
         limits, total, median = self.limits, self.spend.total, self.median
         tokens = total.input + total.output
-        for name, limit, spent in (
-            ("max_input_tokens", limits.max_input_tokens, total.input),
-            ("max_output_tokens", limits.max_output_tokens, total.output),
-            ("max_total_tokens", limits.max_total_tokens, tokens),
-            ("max_cost", limits.max_cost, total.cost),
-        ):
-            if limit is not None and spent > limit:
-                raise self.exhausted(name, self._spent())
+        if limits.max_input_tokens is not None and total.input > limits.max_input_tokens:
+            raise self.exhausted("max_input_tokens", self._spent())
+        if limits.max_output_tokens is not None and total.output > limits.max_output_tokens:
+            raise self.exhausted("max_output_tokens", self._spent())
+        if limits.max_total_tokens is not None and tokens > limits.max_total_tokens:
+            raise self.exhausted("max_total_tokens", self._spent())
+        if limits.max_cost is not None and total.cost > limits.max_cost:
+            raise self.exhausted("max_cost", self._spent())
         if (multiple := limits.cost_guard) is not None:
             if median.tokens and tokens > median.tokens * multiple:
                 usual = f"{median.tokens:.0f} tokens"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import TYPE_CHECKING, Any
 
 from quarterdeck.core.codec import Json, encode
@@ -14,6 +13,7 @@ from quarterdeck.kernel.execution import Branch, Execution, Frame, SignOff
 from quarterdeck.kernel.journal import Author
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, failed_positions
+from quarterdeck.kernel.timeouts import Timeout
 
 if TYPE_CHECKING:
     from quarterdeck.kernel.run import Run
@@ -65,13 +65,13 @@ async def lead(ex: Execution, run: Run, key: str, frame: Frame, task: Any) -> Js
     timeout = getattr(team, "timeout", None)
     for attempt in (1, 2):
         # The second try replays the first from the journal, so it knows what it has written.
-        clock = asyncio.timeout(timeout)
+        clock = Timeout(ex.timeouts, timeout)
         try:
-            async with clock:
+            with clock:
                 output = await ex.within(Branch(key, frame), team.lead, run, task)
             break
         except TimeoutError:
-            if not clock.expired():
+            if not clock.expired:
                 raise
             ex.journal.add("timeout", key, frame.author, {"seconds": timeout, "attempt": attempt})
     else:

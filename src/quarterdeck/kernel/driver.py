@@ -40,6 +40,7 @@ async def drive(ex: Execution) -> Result:
         except asyncio.CancelledError as cancel:  # Ctrl-C, or the caller gave up
             outer_cancel = cancel
             ex.interrupt(Halted(Status.QUEUED, _INTERRUPTED))
+    ex.timeouts.close()
     if timer is not None:
         timer.cancel()
 

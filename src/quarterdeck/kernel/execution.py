@@ -20,6 +20,7 @@ from quarterdeck.kernel.record import Slot
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.signals import Aborted, Halted, Paused
+from quarterdeck.kernel.timeouts import Timeouts
 
 SignOff = Callable[[Proposal], Awaitable[Verdict]]
 
@@ -66,6 +67,7 @@ class Execution:
         self.started = self._yielded = self.loop.time()
         deadline = budget.limits.deadline
         self.ends_at = None if deadline is None else self.started + deadline - self.record.seconds
+        self.timeouts = Timeouts(self.loop)
         self.task: asyncio.Task[None] | None = None
         self.over: asyncio.Future[None] = self.loop.create_future()
         self.stop: Halted | Aborted | None = None
@@ -91,8 +93,8 @@ class Execution:
 
     def branch(self) -> Branch:
         try:
-            return self.branches[asyncio.current_task()]
-        except (KeyError, RuntimeError):
+            return self.branches[asyncio.current_task(self.loop)]
+        except KeyError:
             raise UsageError(
                 "`run` was used from a task or thread that the run did not start, where its steps "
                 "could not be replayed in order. Use an async function and `run.gather(...)`."
@@ -100,7 +102,7 @@ class Execution:
 
     async def within(self, branch: Branch, fn: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         """Await `fn(*args)` with its effects keyed under `branch`."""
-        task = asyncio.current_task()
+        task = asyncio.current_task(self.loop)
         outer = self.branches.get(task)
         self.branches[task] = branch
         try:
@@ -127,8 +129,11 @@ class Execution:
         self.interrupt(Aborted(error))
         raise Aborted(error)
 
-    async def ready(self) -> None:
-        """Wait until something new may run, with all that came before it stored."""
+    async def ready(self, commit: bool = True) -> None:
+        """Wait until something new may run, with all that came before it stored.
+
+        Without `commit`, the caller does the storing, to share a commit with events of its own.
+        """
         if self.replaying:
             self.branch_caught_up()
             await self._caught_up.wait()
@@ -136,7 +141,7 @@ class Execution:
         if now - self._yielded > _TIME_SLICE:
             await asyncio.sleep(0)
             now = self._yielded = self.loop.time()
-        if self.stop is None:
+        if commit and self.stop is None and self.journal.behind:
             await self.journal.commit()
         if self.journal.cancel_requested:
             self.cancel()

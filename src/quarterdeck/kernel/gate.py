@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 import time
 from collections.abc import Mapping
@@ -18,6 +17,7 @@ from quarterdeck.core.tools import Arguments, Proposal, Tool, Verdict, ask, deny
 from quarterdeck.kernel.bodies import Call, Finished, run_read, run_write, settle_earlier_try
 from quarterdeck.kernel.execution import Branch, Execution, Frame
 from quarterdeck.kernel.signals import Halted, Paused
+from quarterdeck.kernel.timeouts import Timeout
 
 _POLICY_TIMEOUT = 30.0
 
@@ -148,7 +148,7 @@ class Gate:
         else:
             timeout = min(_POLICY_TIMEOUT, call.tool.timeout)
             try:
-                async with asyncio.timeout(timeout):
+                with Timeout(ex.timeouts, timeout):
                     context = ex.context(call.author)
                     verdict = await ex.invoke(policy, policy.is_async, context, call.args)
             except TimeoutError:

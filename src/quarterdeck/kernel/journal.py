@@ -6,6 +6,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.errors import QuarterdeckError, traceback_of
@@ -18,6 +19,7 @@ from quarterdeck.kernel.signals import Aborted
 Listener = Callable[[Event], object]
 
 _log = logging.getLogger("quarterdeck")
+_as_entry = partial(tuple.__new__, Entry)  # skips a named tuple's constructor, written in Python
 
 
 class Author:
@@ -30,7 +32,7 @@ class Author:
         self.text = who_text(path, owner, writers)
 
     def entry(self, kind: Kind, key: str, data: Json) -> Entry:
-        return Entry(kind, key, self.text, time.time(), dumps(data))
+        return _as_entry((kind, key, self.text, time.time(), dumps(data)))
 
 
 def tell(listeners: Sequence[Listener], event: Event) -> None:
@@ -56,8 +58,10 @@ class Journal:
         self._unstored.append(author.entry(kind, key, data))
         self.record.apply(kind, key, author.path, data)
 
-    def discard(self) -> None:
-        self._unstored.clear()
+    @property
+    def behind(self) -> bool:
+        """Whether `commit` has anything to store, wait for or raise."""
+        return bool(self._unstored or self._storing or self._broken)
 
     async def commit(self, durable: bool = False) -> None:
         """Store what has been added. Once this has failed, it always fails."""

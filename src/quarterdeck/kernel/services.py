@@ -74,7 +74,9 @@ class Services:
                 f"'{agent}' needs a model and has none. Pass model= to it or to the Runtime "
                 '(such as "openai:NAME"), or --model on the command line.'
             )
-        return [self.resolve(each) for each in (first, *self.fallbacks)]
+        chain = [self.resolve(first)]
+        chain += map(self.resolve, self.fallbacks)
+        return chain
 
     def resolve(self, model: Model | str) -> Model:
         if self.instruments is not None:

@@ -101,15 +101,16 @@ async def _complete(
     services = ex.services
     try:
         models = services.chain(prompt.model, author.path[-1])
-        for model in models:
-            check_price(model, ex.budget.limits.max_cost)
+        if (max_cost := ex.budget.limits.max_cost) is not None:
+            for model in models:
+                check_price(model, max_cost)
     except UsageError as error:
         raise ex.halt(Aborted(error)) from None
     failures, too_late = [], False
     for model in models:
         for attempt in range(services.retries + 1):
             try:
-                await ex.ready()
+                await ex.ready(commit=services.request_turns is not None)
                 if services.request_turns is None:
                     return await _attempt(ex, key, author, prompt, messages, model)
                 async with services.request_turns:
@@ -156,7 +157,11 @@ async def _attempt(
     price: Pricing | None = getattr(model, "price", None)
     size = prompt_size(prompt.instructions, messages, prompt.examples, prompt.tools, prompt.output)
     estimate = size // _CHARACTERS_A_TOKEN + 1
-    room = await _reserve(ex, estimate, settings.max_output_tokens or DEFAULT_OUTPUT_CAP, price)
+    wanted = settings.max_output_tokens or DEFAULT_OUTPUT_CAP
+    while (room := _room(ex, estimate, wanted, price)) is None:
+        ex.call_settled.clear()
+        await journal.commit()
+        await ex.call_settled.wait()
     reserved = {"model": model.name, "input_estimate": estimate, "max_output_tokens": room.output}
     if room.cost is not None:
         reserved["max_cost"] = str(room.cost)
@@ -169,7 +174,10 @@ async def _attempt(
     )  # fmt: skip
     try:
         await journal.commit()
-        await ex.services.prepare(model)
+        if journal.cancel_requested:
+            await ex.ready()
+        if hasattr(model, "prepare"):
+            await ex.services.prepare(model)
         data = _reply_data(ex, await model.complete(request), model, estimate, price)
     except Exception as error:
         failure = error if isinstance(error, ModelError) else _as_model_error(error)
@@ -191,18 +199,13 @@ async def _attempt(
     return data, room
 
 
-async def _reserve(ex: Execution, estimate: int, wanted: int, price: Pricing | None) -> Room:
-    while True:
-        if ex.stop is not None:
-            raise ex.stop
-        try:
-            room = ex.budget.room_for_call(estimate, wanted, price)
-        except Halted as stop:
-            raise ex.halt(stop) from None
-        if room is not None:
-            return room
-        ex.call_settled.clear()
-        await ex.call_settled.wait()
+def _room(ex: Execution, estimate: int, wanted: int, price: Pricing | None) -> Room | None:
+    if ex.stop is not None:
+        raise ex.stop
+    try:
+        return ex.budget.room_for_call(estimate, wanted, price)
+    except Halted as stop:
+        raise ex.halt(stop) from None
 
 
 def _take_index(ex: Execution, agent: str) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import cache
 from operator import attrgetter
 from sqlite3 import Connection
 
@@ -70,6 +71,7 @@ _ROW_OF = attrgetter(*NAMES)
 _COST, _LEASE_UNTIL = NAMES.index("cost"), NAMES.index("lease_until")
 _INSERT_RUN = f"INSERT OR IGNORE INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(NAMES))})"
 _INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
+_ROWS_A_STATEMENT = 16
 _SEQ_MASK = 0xFFFFFFFF
 _TAIL = f"""
     SELECT token, holder, cancel_requested, wake_at, coalesce((SELECT max(id) FROM events
@@ -80,6 +82,7 @@ _TAIL = f"""
 class SQLiteStore:
     def __init__(self, path: str) -> None:
         self._file = SQLiteFile(path, MIGRATIONS)
+        self._last_ids: dict[Lease, int] = {}
 
     async def open(self) -> None:
         await self._file.open()
@@ -126,17 +129,33 @@ class SQLiteStore:
         return [run_id for (run_id,) in await self._file.read(query, holder)]
 
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
+        self._last_ids.pop(lease, None)
         return (await self._file.write(_append, lease, entries, durable=durable))[0]
 
     def append_now(self, lease: Lease, entries: Sequence[Entry]) -> Appended | None:
+        # The usual case is one statement. If someone else has added an event, such as a cancel,
+        # its id is taken, and the full transaction finds out how the run stands.
+        last_id = self._last_ids.pop(lease, None)
+        if last_id is not None and len(entries) <= _ROWS_A_STATEMENT:
+            values: list[object] = []
+            for entry in entries:
+                last_id += 1
+                values += (last_id, *entry)
+            values += (last_id >> 32, *lease)
+            if self._file.insert_now(_fenced_insert(len(entries)), values):
+                self._last_ids[lease] = last_id
+                return Appended(last_id & _SEQ_MASK, False)
         try:
-            return self._file.write_now(_append, lease, entries)[0]
+            appended, _, last_id = self._file.write_now(_append, lease, entries)
         except Locked:
             return None
+        if not appended.cancel_requested:
+            self._last_ids[lease] = last_id
+        return appended
 
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         def work(db: Connection) -> Appended:
-            appended, decided_at = _append(db, lease, entries)
+            appended, decided_at, _ = _append(db, lease, entries)
             cancelling = appended.cancel_requested and not closing.status.final
             for item in closing.opened:
                 db.execute(
@@ -160,6 +179,7 @@ class SQLiteStore:
             )
             return Appended(appended.last_seq, cancelling)
 
+        self._last_ids.pop(lease, None)
         return await self._file.write(work, durable=True)
 
     async def annotate(self, run_id: str, entry: Entry) -> None:
@@ -343,14 +363,24 @@ def _removable(columns: str, which: Removal) -> tuple[str, *tuple[object, ...]]:
 
 def _append(
     db: Connection, lease: Lease, entries: Sequence[Entry]
-) -> tuple[Appended, float | None]:
-    """Add events behind the fence. Also gives the run's `wake_at`."""
+) -> tuple[Appended, float | None, int]:
+    """Add events behind the fence. Also gives the run's `wake_at`, and its last event's id."""
     row = db.execute(_TAIL, (lease.run_id,)).fetchone()
     if row is None or row[0] != lease.token or row[1] is None:
         raise lease_lost(lease.run_id)
     _, _, cancelling, wake_at, last_id = row
     _insert(db, last_id, entries)
-    return Appended((last_id & _SEQ_MASK) + len(entries), bool(cancelling)), wake_at
+    last_id += len(entries)
+    return Appended(last_id & _SEQ_MASK, bool(cancelling)), wake_at, last_id
+
+
+@cache
+def _fenced_insert(count: int) -> str:
+    rows = ", ".join(["(?, ?, ?, ?, ?, ?)"] * count)
+    return (
+        f"INSERT INTO events SELECT * FROM (VALUES {rows}) WHERE EXISTS"
+        " (SELECT 1 FROM runs WHERE id = ? AND run_id = ? AND token = ? AND holder IS NOT NULL)"
+    )
 
 
 def _annotate(db: Connection, run_id: str, entry: Entry) -> None:

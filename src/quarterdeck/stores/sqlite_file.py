@@ -81,6 +81,13 @@ class SQLiteFile:
         """`write`, without syncing. Raises `Locked` in place of waiting."""
         return self._attempt(self._open_db(), True, work, args)
 
+    def insert_now(self, sql: str, values: Sequence[object]) -> bool:
+        """One statement as its own transaction. False if it added nothing, for any reason."""
+        try:
+            return self._open_db().execute(sql, values).rowcount > 0
+        except sqlite3.Error:
+            return False
+
     async def empty_log(self) -> None:
         """Leave no copy of deleted rows in the write-ahead log, unless a reader holds on to it."""
         for _ in range(20):
