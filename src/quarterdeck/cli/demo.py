@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import sys
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -30,7 +29,7 @@ from quarterdeck.cli.serve import DEFAULT_PORT, PortOption
 from quarterdeck.cli.serve_demo import serve_demo
 from quarterdeck.cli.timeline import Timeline
 from quarterdeck.core.codec import encode, plain
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import MissingExtra, UsageError
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.text import one_line
 from quarterdeck.kernel.roster import Team
@@ -83,7 +82,7 @@ def demo(
     with closing(deps), asyncio.Runner() as loop:
         name = deps.new_sample("demo")
         shop = deps({"shop": name})
-        earlier, started = len(shop.ledger()), time.monotonic()
+        earlier = len(shop.ledger())
         if ticket is not None:
             owned = [f"{o.id} {o.item} (${o.paid}, {o.status})" for o in shop.orders(email)]
             say(progress, f"Synthetic orders of {email}: {'; '.join(owned) or 'none'}.")
@@ -91,9 +90,11 @@ def demo(
         desk = _Desk(loop, runtime, loaded.team, name, target, model, store, interactive)
         try:
             settled = [desk.settle(label, *sent) for label, sent in tickets.items()]
+        except MissingExtra as error:
+            raise MissingExtra(f"{error}\nOr, with nothing to install: demo --recorded") from error
         finally:
             loop.run(runtime.aclose())
-        ledger, seconds = shop.ledger()[earlier:], time.monotonic() - started
+        ledger, seconds = shop.ledger()[earlier:], sum(r.usage.seconds for r in settled)
 
     if as_json:
         runs = [

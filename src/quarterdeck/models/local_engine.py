@@ -104,7 +104,8 @@ class Engine:
     """A loaded model and its cached prefixes. Use it from one thread."""
 
     def __init__(self, folder: Path, device: str, cache_bytes: int) -> None:
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+        tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+        self._tokenizer = tokenizer
         if not self._tokenizer.chat_template:
             raise UsageError("it has no chat template. Choose an instruction-tuned model")
         model: Any = AutoModelForCausalLM.from_pretrained(

@@ -97,8 +97,9 @@ class Shop:
     ) -> Self:
         """A shop at `path` with the orders in `file` added: all of them, or none."""
         orders = read_orders(file, encoding)
+        shop = cls(path, today=today, policy=policy)
         with ExitStack() as on_failure:
-            shop = on_failure.enter_context(cls(path, today=today, policy=policy))
+            on_failure.callback(shop.close)
             shop.add(orders)
             on_failure.pop_all()
         return shop
