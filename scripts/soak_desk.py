@@ -68,11 +68,18 @@ async def credit(ctx: qd.Context, order: str, amount: Decimal) -> str:
     return "Credited."
 
 
-def scripted(delay=0.0, gated=True):
-    """Without `gated`, the ticket is one small refund, and no person is asked."""
+def is_plain(run_id):
+    """A plain ticket is one small refund, and no person is asked."""
+    return run_id.endswith("-plain")
+
+
+def scripted(delay=0.0):
     small = call("refund", order="small", amount=40)
     big = [call("refund", order="large", amount=500), call("refund", order="huge", amount=900)]
-    writes = [small, call("credit", order="voucher", amount=10), big, small] if gated else [small]
+    writes = [small, call("credit", order="voucher", amount=10), big, small]
+
+    def act(request):
+        return [*([small] if is_plain(request.run_id) else writes), "Settled."][request.index]
 
     def supervise(request):
         if any(tool.name == "sign_off" for tool in request.tools):
@@ -84,7 +91,7 @@ def scripted(delay=0.0, gated=True):
         "supervisor": supervise,
         "triage": [call("find_order", order="small"), hand_off("action")],
         "lookup": [call("find_order", order="small"), "It was delivered."],
-        "action": [*writes, "Settled."],
+        "action": act,
     }
     return ScriptedModel(script, delay=delay, keep_requests=False)
 
@@ -146,7 +153,7 @@ TEAMS = {
 TICKET = {"ticket": "Please settle my orders."}
 
 # What `quarterdeck worker scripts.soak_desk:supervisor` runs with.
-model = scripted(float(os.environ.get("SOAK_DELAY", 0)), gated="SOAK_UNGATED" not in os.environ)
+model = scripted(float(os.environ.get("SOAK_DELAY", 0)))
 
 
 def deps():
@@ -166,7 +173,7 @@ async def decide(runtime, ledger, item, careless=False):
         await runtime.reject(item.id, by="operator", reason="too much")
 
 
-def audit(ledger, statuses, owed=OWED):
+def audit(ledger, statuses):
     """What went wrong, given each submitted run's final status, or None if it is not stored."""
     faults, approved, keys, paid = [], set(), set(), defaultdict(Counter)
     for line in ledger.lines():
@@ -179,6 +186,7 @@ def audit(ledger, statuses, owed=OWED):
             if order in NEEDS_APPROVAL and (run_id, order) not in approved:
                 faults.append(f"{run_id}: '{order}' was paid without approval")
     for run_id, status in statuses.items():
+        owed = {"small"} if is_plain(run_id) else OWED
         if status != "completed":
             faults.append(f"{run_id}: the run is {status or 'lost'}")
         faults += [f"{run_id}: '{o}' was paid {n} times" for o, n in paid[run_id].items() if n > 1]

@@ -4,7 +4,8 @@
     python -m scripts.soak_fleet throughput --runs 300 --delay 0.5 --concurrency 16
 
 `chaos` kills workers and crashes Postgres along the way, then audits the outside ledger. Half of
-its runs and decisions are never signalled, as if their process had died just before.
+its runs and decisions are never signalled, as if their process had died just before. One ticket
+in four needs a person.
 """
 
 import argparse
@@ -126,7 +127,7 @@ async def chaos(postgres, address, folder, runs, workers=3, kills=12, drains=3, 
     blows = ["workers_killed"] * kills + ["workers_drained"] * drains
     blows += ["postgres_crashes"] * crashes
     rng.shuffle(blows)
-    run_ids = [f"chaos-{os.getpid()}-{number}" for number in range(runs)]
+    run_ids = [f"chaos-{n}{'-plain' if n % 4 else ''}" for n in range(runs)]
     async with qd.Runtime(url, lease=5) as runtime, TemporalClient(runtime, address) as client:
         with Fleet(url, address, folder, ["--lease", 5], SOAK_DELAY="0.01") as fleet:
             await asyncio.gather(*(fleet.add() for _ in range(workers)))
@@ -159,8 +160,8 @@ async def chaos(postgres, address, folder, runs, workers=3, kills=12, drains=3, 
 async def throughput(postgres, address, folder, runs, workers, delay, concurrency):
     """From the first submission to the last ending, for a ticket that needs no person."""
     url, turns = postgres.new_database(), asyncio.Semaphore(8)
-    run_ids = [f"speed-{workers}-{number}" for number in range(runs)]
-    script = {"SOAK_DELAY": str(delay), "SOAK_UNGATED": "1"}
+    run_ids = [f"speed-{workers}-{number}-plain" for number in range(runs)]
+    script = {"SOAK_DELAY": str(delay)}
 
     async def submit(run_id):
         async with turns:
@@ -175,7 +176,7 @@ async def throughput(postgres, address, folder, runs, workers, delay, concurrenc
                 await client.wait(TEAM, run_id)
             await asyncio.gather(*(fleet.end(w, signal.SIGTERM) for w in list(fleet.workers)))
         seconds = max(run.updated_at for run in await runtime.runs(limit=runs)) - started
-        faults = desk.audit(fleet.ledger, await desk.statuses_of(runtime, run_ids), {"small"})
+        faults = desk.audit(fleet.ledger, await desk.statuses_of(runtime, run_ids))
     speed = {"runs_a_second": round(runs / seconds, 1), "load": round(os.getloadavg()[0], 1)}
     return {"workers": workers, "runs": runs, **speed, "faults": faults}
 
