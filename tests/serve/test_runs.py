@@ -122,7 +122,7 @@ async def test_an_approver_raises_a_limit():
         run = await served["shop"].run("hello")
         assert run["status"] == "budget_exhausted"
         path = f"/api/runs/{run['run_id']}/resume"
-        assert (await served["maria"].post(path, json={"limits": {"fuel": 1}})).status_code == 422
+        assert (await served["maria"].post(path, json={"limits": {"self": 1}})).status_code == 422
         await served["maria"].post(path, json={"limits": {"max_model_calls": 20}})
         assert (await served["shop"].settled(run["run_id"]))["status"] == "completed"
 
@@ -188,6 +188,30 @@ async def test_a_full_queue_gets_429_and_drains():
         for run_id in taken.values():
             assert (await shop.settled(run_id))["status"] == "completed"
         assert (await send("z")).status_code == 202
+
+
+async def test_shutdown_lets_a_call_in_flight_finish_and_a_restart_goes_on(tmp_path):
+    store = f"sqlite:///{tmp_path}/runs.db"
+    async with serving(store, grace=60) as served:
+        run_id = await served["shop"].submit("slow refund 5")
+        async for frame in served["shop"].events(run_id):
+            if frame["data"]["kind"] == "tool_request":
+                break
+        asyncio.get_running_loop().call_soon(served.shop.opened.set)
+        await served.app.state.service.scheduler.stop(60)
+        assert (await served.runtime.result(run_id)).status == "queued"
+    async with serving(store) as restarted:  # where the slow look-up would never return
+        assert (await restarted["shop"].settled(run_id))["status"] == "completed"
+    assert len(served.shop.ledger + restarted.shop.ledger) == 1
+
+
+async def test_the_key_of_a_pruned_run_does_not_run_again(served):
+    request = {"json": {"input": "refund 5"}, "headers": {"Idempotency-Key": "ticket-1"}}
+    await served["shop"].settled(
+        (await served["shop"].post("/api/runs", **request)).json()["run_id"]
+    )
+    assert await served.runtime.prune(0) == 1
+    assert (await served["shop"].post("/api/runs", **request)).status_code == 409
 
 
 async def test_the_overview_counts_endings_and_finds_the_median(served):

@@ -47,7 +47,7 @@ def create_app(
         max_running: The most runs that execute at once.
         max_queued: The most that wait for their turn. One more is refused with 429.
         max_body: The most bytes in a request. More is refused with 413.
-        grace: Seconds that runs are given at shutdown, before they are put back in the queue.
+        grace: Seconds that calls in flight get at shutdown. Their runs go back in the queue.
         reports: A folder of comparison results for the console.
         hand_over: Is given the id of each run that can go on, to have it run elsewhere.
     """

@@ -18,6 +18,7 @@ class Follower:
     def __init__(self) -> None:
         self.events: deque[Event] = deque(maxlen=_BUFFERED)
         self.news = asyncio.Event()
+        self.is_behind = True  # the store may have events that were not published
 
     async def wait(self, seconds: float) -> None:
         timer = asyncio.get_running_loop().call_later(seconds, self.news.set)
@@ -52,6 +53,7 @@ class Feed:
     def nudge(self, run_id: str) -> None:
         """Have a run's followers look at the store now."""
         for follower in self._followers.get(run_id, ()):
+            follower.is_behind = True
             follower.news.set()
 
     def close(self) -> None:

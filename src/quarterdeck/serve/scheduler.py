@@ -65,20 +65,20 @@ class Scheduler:
         """Find a bad team, store or model now, then take up whatever was left unfinished."""
         if self.hand_over is None:
             await self.runtime.prepare(self.team)
-        held = await self.runtime.runs(team=self.team.name, status="running", limit=10_000)
+        left = await self.runtime.due(self.team)  # unlike a sweep, it waits for no dead lease
         self.feed.closed = False
         self._sweeper = asyncio.create_task(self._sweep_forever())
-        # A run whose holder is known to be dead is taken at once. The others refuse.
-        for info in reversed(held) if self.hand_over is None else ():
-            self.wake(info.run_id)
+        for run_id in left:
+            self.wake(run_id)
 
     async def stop(self, grace: float) -> None:
-        """Give runs `grace` seconds to end or pause. The rest are left queued."""
+        """Give calls in flight `grace` seconds to finish, and leave their runs queued."""
         sweeper, self._sweeper = self._sweeper, None
         if sweeper is None:
             return
         sweeper.cancel()
         self.feed.close()
+        self.runtime.hand_back()
         await asyncio.wait([sweeper, *self._active.values()], timeout=grace)
         if left := [task for task in self._active.values() if task.cancel()]:
             await asyncio.wait(left)

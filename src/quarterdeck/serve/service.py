@@ -140,17 +140,18 @@ class Service:
         With `stay` it goes on for as long as it is read. It also stops when the server does.
         Live text (`seq` 0) comes only from runs in this process. None says that nothing is new.
         """
-        scheduler, wait, is_behind = self.scheduler, _FASTEST_POLL, True
+        scheduler, wait = self.scheduler, _FASTEST_POLL
         with scheduler.feed.following(run_id) as follower:
             while not scheduler.feed.closed:
                 seen, at_rest = after, False
                 while follower.events:
                     event = follower.events.popleft()
-                    is_behind = is_behind or event.seq > after + 1
-                    if not is_behind and event.seq in (0, after + 1):
+                    follower.is_behind |= event.seq > after + 1
+                    if not follower.is_behind and event.seq in (0, after + 1):
                         after = event.seq or after
                         yield event
-                if is_behind or not scheduler.runs_here(run_id):
+                if follower.is_behind or not scheduler.runs_here(run_id):
+                    follower.is_behind = False
                     # The row first: if it is at rest, its events are all there.
                     at_rest = status_of(await self.runtime.store.run(run_id)) not in _GOING
                     for event in await self.runtime.events(run_id, after=after):
@@ -160,7 +161,6 @@ class Service:
                     return
                 if after == seen:
                     yield None
-                is_behind = False
                 wait = min(wait * 1.5, _SLOWEST_POLL) if after == seen else _FASTEST_POLL
                 await follower.wait(_SLOWEST_POLL if scheduler.runs_here(run_id) else wait)
 
@@ -172,7 +172,8 @@ class Service:
             return sample.run_id
         if key is None:
             return f"r{secrets.token_hex(8)}"
-        return f"r{fingerprint([token.name, check_name(key, 'An idempotency key')])[:24]}"
+        scope = [self.team.name, token.name, check_name(key, "An idempotency key")]
+        return f"r{fingerprint(scope)[:24]}"
 
     async def _info(self, run_id: str) -> RunInfo | None:
         try:
@@ -197,4 +198,7 @@ def status_of(info: RunInfo) -> Status:
 
 
 def _key_reused() -> Conflict:
-    return Conflict("This idempotency key was used with another input or caller. Use a new key.")
+    return Conflict(
+        "This idempotency key was used with another input or caller, or its run has been removed. "
+        "Use a new key."
+    )

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
 from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Problem, Status, Usage
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.tools import Write
@@ -34,6 +35,13 @@ class NewRun(NewMessage):
 
 class Resumption(_Body):
     limits: dict[str, Any] = Field({}, description="Limits to raise, such as max_model_calls.")
+
+    @field_validator("limits")
+    @classmethod
+    def _are_limits(cls, limits: dict[str, Any]) -> dict[str, Any]:
+        if not limits.keys() <= Limits.model_fields.keys():
+            raise ValueError(f"the limits are {', '.join(Limits.model_fields)}")
+        return limits
 
 
 class Approval(_Body):

@@ -56,7 +56,9 @@ export async function signIn(proof) {
 }
 
 export async function signOut() {
-  await request("DELETE", "api/session");
+  await request("DELETE", "api/session").catch((error) => {
+    if (error.status !== 403) throw error; // with a stale CSRF token, signing in again is the cure
+  });
   localStorage.removeItem(CSRF);
 }
 
