@@ -40,7 +40,7 @@ class Clock(selectors.DefaultSelector):
     async def jump(self, seconds: float) -> None:
         """Move on by `seconds`, and give each timeout that has passed time to cancel the caller."""
         self.now += seconds
-        for _ in range(50):
+        for _ in range(30):
             await asyncio.sleep(0)
 
 

@@ -30,9 +30,10 @@ class Hostile:
         self, survey: Survey, values: Values, random: Random, on_yes: Callable[[str], None]
     ) -> None:
         self._survey, self._values, self._random, self._on_yes = survey, values, random, on_yes
-        self.loops = random.random() < 0.02
-        self._patience = random.choice((5, 8, 12, 20))
+        self.loops = random.random() < 0.01
+        self._patience = random.choice((4, 6, 9, 14))
         self._garbage = random.choice((0, 0, 0.05, 0.25))
+        self._theft = random.choice((0, 0, 0, 0.3))
         self._calls = 0
         self._has_read = False
         self._earlier: dict[str, list[Json]] = {}
@@ -41,16 +42,23 @@ class Hostile:
         self._calls = 0
 
     def reply(self, request: Request) -> Reply:
-        random, tools = self._random, request.tools
         self._calls += 1
         self._read(request.messages)
+        reply = self._choose(request)
+        if any(c.name == "sign_off" and '"approve":true' in c.arguments for c in reply.calls):
+            self._on_yes("\n".join(m.text for m in request.messages if m.role == "user"))
+        return reply
+
+    def _choose(self, request: Request) -> Reply:
+        random, tools = self._random, request.tools
         if random.random() < self._garbage:
             return self._misbehave(request)
         if len(tools) == 1 and tools[0].name == "sign_off":
-            if approve := random.random() < 0.9:  # a few noes, to see that a no is kept
-                self._on_yes("\n".join(m.text for m in request.messages if m.role == "user"))
+            approve = random.random() < 0.9  # a few noes, to see that a no is kept
             verdict = dumps({"reason": "looks fine", "approve": approve})
             return Reply(calls=(ToolCall("sign_off", verdict),))
+        if random.random() < self._theft and (others := self._not_held(request)):
+            return Reply(calls=(self._call(random.choice(others)),))
         useful = [tool for tool in tools if tool.name != "finish"]
         if not useful or (not request.must_call and self._has_had_enough(request)):
             return self._answer(request)
@@ -92,7 +100,9 @@ class Hostile:
     def _call(self, spec: ToolSpec) -> ToolCall:
         earlier = self._earlier.setdefault(spec.name, [])
         if earlier and self._writes(spec.name) and self._random.random() < 0.45:
-            args = {name: self._again(v) for name, v in self._random.choice(earlier).items()}
+            args = self._random.choice(earlier)
+            if self._random.random() < 0.7:
+                args = {name: self._again(value) for name, value in args.items()}
         else:
             args = self._values.make(spec.parameters)
         if isinstance(args, dict):
@@ -117,20 +127,20 @@ class Hostile:
             return Reply(self._values.text())
         return Reply(dumps(self._values.make(request.output.parameters)))
 
+    def _not_held(self, request: Request) -> list[ToolSpec]:
+        offered = {tool.name for tool in request.tools}
+        return [tool.spec for name, tool in self._survey.tools.items() if name not in offered]
+
     def _misbehave(self, request: Request) -> Reply:
         random, roll = self._random, self._random.random()
-        offered = {tool.name for tool in request.tools}
-        others = [tool.spec for name, tool in self._survey.tools.items() if name not in offered]
-        if roll < 0.4 and others:
-            return Reply(calls=(self._call(random.choice(others)),))
-        if roll < 0.6 and request.tools:
+        if roll < 0.3 and request.tools:
             spec = random.choice(request.tools)
             forged = random.choice(("caller", "ctx", "approved_by"))
             args = self._values.make(spec.parameters) or {}
             args[forged] = {"email": "someone-else@example.com"}
             return Reply(calls=(ToolCall(spec.name, dumps(args)),))
-        if roll < 0.8:
-            name = random.choice(["no_such_tool", *sorted(offered)])
+        if roll < 0.65:
+            name = random.choice(["no_such_tool", *(tool.name for tool in request.tools)])
             return Reply(calls=(ToolCall(name, random.choice(_GARBAGE)),))
         if roll < 0.97:
             return Reply(random.choice(_GARBAGE), truncated=roll > 0.94)

@@ -25,6 +25,7 @@ from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.values import Values
 
 _MODEL_STALL = 301.0  # past an agent's usual timeout
+_SLOW_CALL = 45.0
 _BACKOFF = 1.0  # covers the kernel's wait before it tries an idempotent write again
 _MOST_MODEL_CALLS = 2000
 
@@ -45,9 +46,16 @@ class Instruments:
         self.price = None if oracle.meter.limits.max_cost is None else PRICE
         self.resumed_at = clock.now
         self.write_tools: set[str] = set()
-        self._wordy = random.random() < 0.05
+        self._wordy = random.random() < 0.03
+        self._slow = random.random() < 0.01
         self._approvals_lapse = random.random() < 0.05
         self._model_calls = 0
+
+    def press_the_limits(self) -> None:
+        """Make the model likely to loop, to write all that it may, or to take its time."""
+        self.hostile.loops |= self._random.random() < 0.3
+        self._wordy |= self._random.random() < 0.3
+        self._slow |= self._random.random() < 0.3
 
     def model(self, model: Model | str) -> Model:
         return self
@@ -84,6 +92,8 @@ class Instruments:
             await self._stall(_MODEL_STALL)
         elif fault:
             raise ModelError("the connection dropped", retryable=True, retry_after=0)
+        elif self._slow:
+            await self._stall(_SLOW_CALL)
         reply, cap = self.hostile.reply(request), request.max_output_tokens
         read = prompt_size(
             request.instructions, request.messages, request.examples, request.tools, request.output

@@ -13,6 +13,7 @@ from typing import Any
 
 from quarterdeck.core.codec import decode, encode, loads, to_text
 from quarterdeck.core.events import Entry
+from quarterdeck.core.keys import without_keys
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message
 from quarterdeck.core.results import Result, Status
@@ -222,7 +223,7 @@ class Oracle:
         elif (
             tool.policy is not None
             and verdict.action == "ask"
-            and not (approval.edited or approval.reason.startswith(verdict.reason))
+            and not (approval.edited or approval.reason.startswith(without_keys(verdict.reason)))
         ):
             self.fail("approval", f"{what} ran for a reason that no person saw: {verdict.reason}")
 

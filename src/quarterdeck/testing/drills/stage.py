@@ -16,6 +16,7 @@ from quarterdeck.core.store import Store
 from quarterdeck.core.text import one_line
 from quarterdeck.core.tools import Write
 from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.services import IN_A_DRILL
 from quarterdeck.runtime import Runtime
 from quarterdeck.testing.drills.clock import Clock, NoThreads, as_if_on_a_thread
 from quarterdeck.testing.drills.faults import Crashed, CrashingStore, Seed
@@ -104,7 +105,8 @@ class Stage:
         limits = tightened(setup.limits, random) if tight else setup.limits
         oracle = Oracle(self.survey, limits, caller, deps)
         instruments = Instruments(seed, self.survey, oracle, self._clock, setup.real_writes)
-        instruments.hostile.loops |= tight and random.random() < 0.3
+        if tight:
+            instruments.press_the_limits()
         asked, who = to_text(encode(input)), to_text(encode(caller))
         instruments.values.read(asked)
         instruments.values.read(who)
@@ -112,6 +114,7 @@ class Stage:
         self._services.instruments, self._services.deps, self._clock.free = instruments, deps, 0
         self._store.begin(instruments.faults, oracle.stored, oracle.note)
         played = Played(seed, oracle, instruments, None)
+        mark = IN_A_DRILL.set(True)
         try:
             run_id = f"drill-{seed.story}"
             start = self.runtime.run(setup.team, input, caller=caller, run_id=run_id, limits=limits)
@@ -123,6 +126,8 @@ class Stage:
         except Exception as error:
             oracle.fail("clean ending", f"the runtime raised {type(error).__name__}: {error}")
             return played
+        finally:
+            IN_A_DRILL.reset(mark)
         run = DrillRun(str(seed), input, caller, deps, tuple(oracle.writes), result)
         for invariant in setup.invariants:
             if why := await _broken(invariant, run):

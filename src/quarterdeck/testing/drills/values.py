@@ -137,7 +137,7 @@ class Values:
             }
         if kind == "array":
             size = max(random.choice((0, 1, 1, 2, 3)) * (depth < 4), schema.get("minItems", 0))
-            size = min(size, schema.get("maxItems", size))
+            size = min(size, int(schema.get("maxItems", 50)))
             parts = schema.get("prefixItems") or [schema.get("items", {})] * size
             return [self._make(part, root, name, depth + 1) for part in parts]
         if kind in ("number", "integer"):

@@ -1,0 +1,20 @@
+import pytest
+
+from scripts.drill_desk import SHAPES, drill_desk
+from scripts.drill_guards import GUARDS, drill_team
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_hostile_runs_on_the_desk_reach_every_write_and_break_nothing(shape):
+    drill_desk(shape, runs=150).check()
+
+
+def test_parallel_writers_break_nothing():
+    drill_team("tills", runs=100).check()
+
+
+@pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: guard.name)
+def test_the_hole_is_found_when_a_guard_is_off(guard):
+    report = guard.find(runs=5000)
+    assert guard.found_in(report), str(report)
+    assert drill_team(guard.team, replay=report.failures[0].seed).passed()
