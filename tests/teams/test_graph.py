@@ -73,6 +73,22 @@ async def test_every_kind_of_state_is_validated_after_a_node(kind):
         assert bad.output.get("x", 0) == 0
 
 
+async def test_a_strict_state_with_aliases_stays_strict():
+    class Strict(BaseModel, strict=True):
+        order_id: int = Field(alias="orderId")
+        order: Order | None = None
+
+    good = await run(single(lambda state: {"order": Order(total=1)}, Strict), {"orderId": 7})
+    assert (good.output.order_id, good.output.order) == (7, Order(total=1))
+    assert (await run(single(lambda state: {"order_id": "8"}, Strict), 7)).status == "failed"
+
+
+async def test_returns_picks_its_field_and_never_echoes_the_input():
+    assert (await run(single(lambda state: {"answer": "hi"}, returns=str))).output == "hi"
+    with pytest.raises(BadTeam, match="Name it in output="):
+        single(dict, Fields, returns=str)
+
+
 async def test_nodes_may_be_sync_or_async_and_take_the_run_or_not():
     async def d(run, state):
         return {"log": [type(await run.now()).__name__]}

@@ -17,7 +17,7 @@ from quarterdeck.teams.edges import END, Edge, Wiring
 from quarterdeck.teams.members import checked_count, checked_tools, distinct, teams_among
 from quarterdeck.teams.nodes import BoundNode, Node
 from quarterdeck.teams.outline import Link, Mark, Outline
-from quarterdeck.teams.state_type import StateType
+from quarterdeck.teams.state_type import ANSWER_FIELDS, StateType, is_record
 from quarterdeck.teams.walk import Walk
 
 _STATUSES = ("completed", "blocked", "failed")
@@ -80,7 +80,7 @@ class Graph(Drawn):
                 raise BadTeam(f"The merge of '{merged}' must be a function of (current, update).")
         self.input = input or self.state.first_field
         if output is None and returns not in (None, state):
-            output = self.state.field_of_type(returns)
+            output = self._field_for(returns)
         self.output = output
         for field in (*self.merges, self.input, *([] if callable(output) else [output])):
             if field is not None and not self.state.has(field):
@@ -118,6 +118,17 @@ class Graph(Drawn):
         given = {name: n if isinstance(n, Node) else Node(n) for name, n in nodes.items()}
         teams = teams_among({name: node.worker for name, node in given.items()})
         return {name: BoundNode(name, n, teams.get(name), self.state) for name, n in given.items()}
+
+    def _field_for(self, returns: Any) -> str | None:
+        """The field that holds the output, or None if the output is made of several."""
+        typed = self.state.fields_of_type(returns)
+        typed = [name for name in typed if name != self.input or is_record(returns)]
+        found = [name for name in typed if name in ANSWER_FIELDS] or typed
+        if len(found) == 1:
+            return found[0]
+        if is_record(returns) or returns is dict:
+            return None
+        raise BadTeam(f"No one field of '{self.name}' has its returns type. Name it in output=.")
 
     def _shape(self) -> dict[str, str]:
         shape = {f"merge of '{field}'": "" for field in self.merges}

@@ -28,11 +28,14 @@ async def starting_values(run: Run, kind: StateType, field: str, input: Any) -> 
     """The input as a state. Its defaults are journaled, since one may be a clock or a new id."""
     given = input if input is None or isinstance(input, str) else decode(encode(input, "input"))
     given = given if isinstance(given, dict) else {} if given is None else {field: given}
+    given = {n if kind.has(n) else kind.aliases.get(n, n): value for n, value in given.items()}
 
     async def defaults() -> Any:
-        return {name: value for name, value in kind.validate(given).items() if name not in given}
+        return {
+            name: value for name, value in kind.validate(given, False).items() if name not in given
+        }
 
-    return kind.validate({**await run.step(defaults, name="(input)"), **given})
+    return kind.validate({**await run.step(defaults, name="(input)"), **given}, False)
 
 
 class GraphState:
@@ -80,7 +83,11 @@ class GraphState:
             if merged := {k: v for k, v in (updates or {}).items() if k in self._merges}:
                 delta["merge"] = merged
         stored = decode(encode(delta, "the update"))
-        self._checked = stored, self._after(self.values, stored)
+        try:
+            self._checked = stored, self._after(self.values, stored, strict=None)
+        except StepFailed:  # a strict type refuses the stored form of a value that it accepts
+            self._after(self.values, delta, strict=None)
+            self._checked = stored, self._after(self.values, stored)
         return delta
 
     def combined(self, deltas: Mapping[str, Delta]) -> Delta:
@@ -112,8 +119,10 @@ class GraphState:
         if self._writes is not None:
             self._writes += writes
 
-    def _after(self, values: Mapping[str, Any], delta: Delta) -> dict[str, Any]:
-        return self._kind.validate(self._applied(dict(values), delta))
+    def _after(
+        self, values: Mapping[str, Any], delta: Delta, strict: bool | None = False
+    ) -> dict[str, Any]:
+        return self._kind.validate(self._applied(dict(values), delta), strict)
 
     def _applied(self, values: dict[str, Any], delta: Delta) -> dict[str, Any]:
         for part in delta.get("each", ()):

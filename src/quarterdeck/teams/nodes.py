@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from enum import EnumType
+from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel
 
@@ -13,9 +14,7 @@ from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.functions import Function
 from quarterdeck.teams.members import delegate_state
-from quarterdeck.teams.state_type import StateType
-
-_ANSWER_FIELDS = ("answer", "output", "result")
+from quarterdeck.teams.state_type import ANSWER_FIELDS, StateType, is_record
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,12 +112,16 @@ class BoundNode:
         for name in (self.name, self.team.name):
             if state.has(name) and not (gives_state and state.kind is dict):
                 return str(name)
-        if returns not in (None, str, state.kind) and (name := state.field_of_type(returns)):
-            return name
+        # Not for an int or the like: a field could have that type by chance.
+        is_own = (
+            is_record(returns) or isinstance(returns, EnumType) or get_origin(returns) is Literal
+        )
+        if is_own and len(typed := state.fields_of_type(returns)) == 1:
+            return typed[0]
         fields = getattr(returns, "model_fields", None)
         if gives_state or (fields and all(map(state.has, fields))):
             return self._shared_fields
-        return next(filter(state.has, _ANSWER_FIELDS), self._shared_fields)
+        return next(filter(state.has, ANSWER_FIELDS), self._shared_fields)
 
     def _shared_fields(self, output: Any) -> Mapping[str, Any]:
         if isinstance(inner := getattr(self.team, "state", None), StateType):

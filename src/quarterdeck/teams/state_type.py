@@ -14,6 +14,8 @@ from typing_extensions import TypedDict, is_typeddict
 from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.core.schema import adapter_for, explain
 
+ANSWER_FIELDS = ("answer", "output", "result")
+
 
 class StateType:
     """Validates a state, and turns it from a dict of its fields into its type and back."""
@@ -22,10 +24,12 @@ class StateType:
         self.is_model = isinstance(kind, type) and issubclass(kind, BaseModel)
         self.is_dataclass = isinstance(kind, type) and dataclasses.is_dataclass(kind)
         self.hints: dict[str, Any] = {}
+        self.aliases: dict[str, str] = {}
         required: typing.Collection[str] = ()
         if self.is_model:
             self.hints = {n: f.rebuild_annotation() for n, f in kind.model_fields.items()}
             required = [name for name, field in kind.model_fields.items() if field.is_required()]
+            self.aliases = {f.alias: name for name, f in kind.model_fields.items() if f.alias}
         elif self.is_dataclass:
             hints, fields = _hints(kind), dataclasses.fields(kind)
             self.hints = {field.name: hints[field.name] for field in fields}
@@ -52,7 +56,7 @@ class StateType:
     def has(self, field: object) -> bool:
         return self.kind is dict or field in self.hints
 
-    def validate(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def validate(self, values: Mapping[str, Any], strict: bool | None = None) -> dict[str, Any]:
         """The fields of a valid state. Raises `StepFailed`."""
         if strangers := [repr(field) for field in values if not self.has(field)]:
             raise StepFailed(
@@ -60,9 +64,12 @@ class StateType:
                 f"Its fields are: {', '.join(self.hints)}."
             )
         try:
-            return self.fields(self._adapter.validate_python(values, by_alias=True, by_name=True))
+            state = self._adapter.validate_python(
+                values, strict=strict, by_alias=True, by_name=True
+            )
         except ValueError as error:
             raise StepFailed(f"not a valid {self.kind.__name__}: {explain(error)}") from None
+        return self.fields(state)
 
     def fields(self, state: Any) -> dict[str, Any]:
         if isinstance(state, Mapping):
@@ -90,10 +97,9 @@ class StateType:
             if isinstance(note, types.FunctionType | types.BuiltinFunctionType)
         }
 
-    def field_of_type(self, kind: Any) -> str | None:
-        """The one field that holds this type, or this type or None."""
-        found = [name for name, hint in self.hints.items() if kind in _choices(hint)]
-        return found[0] if len(found) == 1 else None
+    def fields_of_type(self, kind: Any) -> list[str]:
+        """The fields that hold this type, or this type or None."""
+        return [name for name, hint in self.hints.items() if kind in _choices(hint)]
 
 
 def _hints(kind: type) -> dict[str, Any]:
@@ -112,3 +118,7 @@ def _unwrapped(hint: Any) -> Any:
 def _choices(hint: Any) -> tuple[Any, ...]:
     hint = get_args(hint)[0] if get_origin(hint) is Annotated else hint
     return get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
+
+
+def is_record(kind: Any) -> bool:
+    return hasattr(kind, "model_fields") or dataclasses.is_dataclass(kind) or is_typeddict(kind)
