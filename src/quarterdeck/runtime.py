@@ -231,9 +231,10 @@ class Runtime:
         decision = {"action": action, "result": encode(result, "result"), "retry": bool(retry)}
         return await self._decide(item_id, "in_doubt", by, decision)
 
-    async def answer(self, item_id: str, text: str, *, by: str) -> Pending:
-        """Answer a question."""
+    async def answer(self, item_id: str, text: str, *, by: str, key: str = "") -> Pending:
+        """Answer a question. `key` is journaled, so that a resent answer can be recognised."""
         decision = {"action": "answer", "text": encode(str(text), "text")}
+        decision |= {"key": check_name(key, "key")} if key else {}
         return await self._decide(item_id, "question", by, decision)
 
     async def cancel(self, run_id: str, *, by: str = "application") -> None:

@@ -14,6 +14,7 @@ from quarterdeck.core.errors import UsageError
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve import shapes
+from quarterdeck.serve.a2a import a2a_routes
 from quarterdeck.serve.access import Guard
 from quarterdeck.serve.decisions import decision_routes
 from quarterdeck.serve.pages import page_routes
@@ -85,6 +86,7 @@ def create_app(
     explain_errors(app)
     app.include_router(run_routes(service))
     app.include_router(decision_routes(service))
+    app.include_router(a2a_routes(service))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 
     @app.get("/healthz", tags=["health"])
