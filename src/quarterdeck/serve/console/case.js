@@ -71,7 +71,8 @@ export function caseCard(found, me, { withRun }) {
 const call = ({ item, description }) => [
   h("h2.tool", item.tool, description && h("small", description.split("\n")[0])),
   h("dl.arguments", Object.entries(item.args).map(([name, v]) =>
-    h(text(v).length > 40 ? ".long" : "div", h("dt", name), h("dd", v === "" ? '""' : text(v, 2))))),
+    text(v).length > 40 ? h(".long", h("dt", name), h("dd", value(v, Infinity)))
+      : h("div", h("dt", name), h("dd", text(v) || '""')))),
 ];
 
 const reason = (kind, title, body) => h(`.reason${kind}`, h("h3", title), body instanceof Node ? body : value(body));
@@ -138,6 +139,7 @@ function editor(name, was, parameters) {
   const control = options ? h("select", options.map((option) => h("option", text(option))))
     : h(start.length > 60 || start.includes("\n") ? "textarea" : "input", { autocomplete: "off", spellcheck: "false" });
   control.value = start;
+  control.rows = Math.min(start.split("\n").length + 1, 6);
   const untouched = control.value; // as the control holds it, which may differ in its line ends
   const takesText = [schema, ...(schema.anyOf ?? [])].some((each) => each.type === "string");
   const read = () => (typeof was === "string" || (takesText && control.value !== "null") ? control.value : jsonOrText(control.value));

@@ -57,12 +57,12 @@ export const callerText = (caller) =>
 /** Any value. A long one is cut short, with a button that says how much more there is. */
 export function value(data, limit = 500) {
   if (data == null || data === "") return null;
-  if (isRecord(data) && Object.keys(data).length && text(data).length <= limit) {
-    const rows = Object.entries(data).map(([name, v]) => [h("dt", name), h("dd", text(v))]);
-    return h("dl.record", rows);
+  const entries = isRecord(data) ? Object.entries(data) : [];
+  if (entries.length && entries.length <= 12) {
+    return h("dl.record", entries.map(([name, v]) => [h("dt", name), h("dd", value(text(v), limit / 2))]));
   }
-  const whole = text(data, 2), kind = typeof data === "string" ? ".text" : ".text.code";
-  const start = whole.slice(0, limit).split("\n", 12).join("\n");
+  const whole = text(data), kind = typeof data === "string" ? ".text" : ".text.code";
+  const start = limit === Infinity ? whole : whole.slice(0, limit).split("\n", 12).join("\n");
   if (start.length === whole.length) return h(kind, { dir: "auto" }, whole);
   const rest = `Show ${count(whole.length - start.length, "more character")}`;
   const shown = h(kind, { dir: "auto" }, start, "… ",

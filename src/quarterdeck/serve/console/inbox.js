@@ -80,5 +80,5 @@ function row(item, isChosen, onclick) {
 }
 
 const allClear = (me) =>
-  empty("Nothing is waiting", "Approvals, writes in doubt and questions appear here as they arise. ",
+  empty("Nothing to decide", "Approvals, writes in doubt and questions appear here as they arise. ",
     me.can("submit") && h("a", { href: "#/new" }, "Send a ticket"));

@@ -19,17 +19,12 @@ export async function runPage({ me, id, signal }) {
     if (turn !== latest) return;
     redraw(head, [run.status, run.setback], () => heading(run, me, look));
     redraw(side, [run.usage, run.writes, run.problems], () => summary(run, events.route));
-    redraw(next, run.status, () => [
+    redraw(next, [run.status, run.updated_at], () => [
       STOPPED.includes(run.status) && me.can("approve") && resumption(run, look),
-      [...STOPPED, ...FINAL].includes(run.status) && run.origin === me.name && !me.ticket_box.samples_only && followUp(run, redrawNext),
+      [...STOPPED, ...FINAL].includes(run.status) && run.origin === me.name && !me.ticket_box.samples_only && followUp(run, look),
     ]);
     await showWaits(run.pending);
     if (run.status === "queued") lookSoon(2000); // a setback leaves no event
-  }
-
-  function redrawNext() {
-    next.drawn = null; // even if the run has already ended as it did before
-    return look();
   }
 
   function lookSoon(ms) {
