@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cache
 
 HOPS = 8
 WORKERS = {
@@ -44,6 +46,12 @@ class Setup:
     delay: float = 0.0
     store: str = "memory"
     server: str | None = None
+
+
+@cache
+def arguments(**args: object) -> str:
+    """A scripted call's JSON, made once: the script's own work is not what is measured."""
+    return json.dumps(args)
 
 
 def task(hop: int) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -51,7 +50,10 @@ class Scripted(Model):
 
 def _calling(name: str, **args: object) -> Any:
     return ResponseFunctionToolCall(
-        type="function_call", call_id=f"call_{next(_ids)}", name=name, arguments=json.dumps(args)
+        type="function_call",
+        call_id=f"call_{next(_ids)}",
+        name=name,
+        arguments=work.arguments(**args),
     )
 
 

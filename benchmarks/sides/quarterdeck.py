@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -60,7 +59,7 @@ class Scripted:
 
 
 def _calling(name: str, **args: object) -> Reply:
-    return Reply(calls=(ToolCall(name, json.dumps(args)),), tokens=_USAGE)
+    return Reply(calls=(ToolCall(name, work.arguments(**args)),), tokens=_USAGE)
 
 
 @asynccontextmanager

@@ -40,6 +40,7 @@ MAX_SIZE = 4 * 1024 * 1024
 MAX_DEPTH = 64
 
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_CONTAINERS = (dict, list)
 _to_json = SchemaSerializer(core_schema.any_schema()).to_json
 _to_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
@@ -63,7 +64,11 @@ def decode(data: Json) -> Any:
     if kind is not dict:
         return data
     if "$" not in data:
-        return {key: decode(item) for key, item in data.items()}
+        out = data.copy()
+        for key, item in data.items():
+            if type(item) in _CONTAINERS:
+                out[key] = decode(item)
+        return out
     try:
         return _DECODERS[data["$"]](data["v"])
     except (KeyError, TypeError, ValueError, ArithmeticError) as error:

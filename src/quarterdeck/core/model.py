@@ -158,8 +158,10 @@ class Reply:
     @property
     def size(self) -> int:
         """About how many characters the model wrote."""
-        calls = sum(len(made.name) + len(made.arguments) for made in self.calls)
-        return len(self.text) + len(self.refusal or "") + calls
+        size = len(self.text) + len(self.refusal or "")
+        for made in self.calls:
+            size += len(made.name) + len(made.arguments)
+        return size
 
 
 @dataclass(frozen=True, slots=True)

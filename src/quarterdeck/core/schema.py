@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -83,4 +84,6 @@ def explain(error: ValueError) -> str:
 
 
 def is_async(fn: object) -> bool:
+    if type(fn) is FunctionType and not fn.__dict__:  # the usual case, asked on every step
+        return bool(fn.__code__.co_flags & inspect.CO_COROUTINE)
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)

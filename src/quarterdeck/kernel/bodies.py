@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from quarterdeck.core.codec import Json, decode, dumps, encode, fingerprint, loads, to_text
 from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe
-from quarterdeck.core.keys import HIDDEN, provider_keys
+from quarterdeck.core.keys import HIDDEN
 from quarterdeck.core.tools import Arguments, Tool
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.journal import Author
@@ -81,7 +81,7 @@ async def run_read(call: Call) -> Finished:
         if clock.expired:
             return Finished("timeout", error=f"no result in {tool.timeout:g} s")
         return Finished("error", error=describe(error))
-    return _returned(tool, value)
+    return _returned(call, value)
 
 
 async def run_write(call: Call) -> None:
@@ -149,7 +149,7 @@ async def _execute(call: Call, untried: bool) -> None:
         clock = Timeout(ex.timeouts, tool.timeout)
         try:
             with clock:
-                finished = _returned(tool, await _write_body(call, idempotency_key))
+                finished = _returned(call, await _write_body(call, idempotency_key))
             break
         except NotDone as error:
             why = describe(error)
@@ -165,7 +165,7 @@ async def _execute(call: Call, untried: bool) -> None:
             _in_doubt(call, why)
     else:
         _in_doubt(call, why)
-    if ex.over.done():  # the body ignored a cancel, and the run has ended without it
+    if ex.over.is_set():  # the body ignored a cancel, and the run has ended without it
         await _record_late(call, finished)
         raise Paused
     call.finish(finished)
@@ -187,9 +187,7 @@ async def _write_body(call: Call, idempotency_key: str) -> Any:
     def on_late_return(thread: asyncio.Future[Returned]) -> None:
         value, error = thread.result()
         outcome = "not_done" if isinstance(error, NotDone) else "error"
-        finished = (
-            Finished(outcome, error=describe(error)) if error else _returned(call.tool, value)
-        )
+        finished = Finished(outcome, error=describe(error)) if error else _returned(call, value)
         services.spawn(_record_late(call, finished))
 
     async with services.thread_turns:
@@ -217,13 +215,14 @@ def _in_doubt(call: Call, why: str) -> NoReturn:
     raise Paused
 
 
-def _returned(tool: Tool, value: object) -> Finished:
+def _returned(call: Call, value: object) -> Finished:
     try:
         result = encode(value, "result")
-        for key in provider_keys():  # as when a tool returns the text of an error that it caught
+        for key in call.ex.provider_keys:  # as in the text of an error that the tool caught
             if key in (text := dumps(result)):
                 result = loads(text.replace(key, HIDDEN))
         return Finished("ok", result)
     except BadValue as error:
+        tool = call.tool
         ran = f"'{tool.name}' ran{' and its write happened' if tool.writes else ''}"
         return Finished("unreadable", error=f"{ran}, but its {error}")

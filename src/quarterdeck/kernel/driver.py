@@ -29,14 +29,15 @@ async def drive(ex: Execution) -> Result:
             outputs.append(await _lead_until_stuck(ex))
         except BaseException as error:
             errors.append(error)
+        ex.finish()
 
     ex.task = asyncio.create_task(main())
-    ex.task.add_done_callback(ex.finish)
+    ex.task.add_done_callback(ex.finish)  # for a task that is cancelled before it starts
     timer = None if ex.ends_at is None else ex.loop.call_at(ex.ends_at, ex.out_of_time)
     outer_cancel: BaseException | None = None
-    while not ex.over.done():
+    while not ex.over.is_set():
         try:
-            await asyncio.shield(ex.over)
+            await ex.over.wait()
         except asyncio.CancelledError as cancel:  # Ctrl-C, or the caller gave up
             outer_cancel = cancel
             ex.interrupt(Halted(Status.QUEUED, _INTERRUPTED))

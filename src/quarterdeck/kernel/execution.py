@@ -8,8 +8,10 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NoReturn
 
+from quarterdeck.core import keys
 from quarterdeck.core.codec import Json, decode
 from quarterdeck.core.errors import TeamChanged, UsageError
 from quarterdeck.core.results import Pending, Status
@@ -69,7 +71,7 @@ class Execution:
         self.ends_at = None if deadline is None else self.started + deadline - self.record.seconds
         self.timeouts = Timeouts(self.loop)
         self.task: asyncio.Task[None] | None = None
-        self.over: asyncio.Future[None] = self.loop.create_future()
+        self.over = asyncio.Event()
         self.stop: Halted | Aborted | None = None
         self._interrupted = False
         self.branches: dict[asyncio.Task[Any] | None, Branch] = {}
@@ -90,6 +92,10 @@ class Execution:
         # which does not fit the code is refused before any effect.
         self.replaying = 1 if self.record.slots else 0
         self._caught_up = asyncio.Event()
+
+    @cached_property
+    def provider_keys(self) -> list[str]:
+        return keys.provider_keys()
 
     def branch(self) -> Branch:
         try:
@@ -171,8 +177,7 @@ class Execution:
             self.loop.call_later(0.5, self.finish)
 
     def finish(self, _task: object = None) -> None:
-        if not self.over.done():
-            self.over.set_result(None)
+        self.over.set()
 
     def cancel(self) -> None:
         if not isinstance(self.stop, Aborted):

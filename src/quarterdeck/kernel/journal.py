@@ -32,7 +32,7 @@ class Author:
         self.text = who_text(path, owner, writers)
 
     def entry(self, kind: Kind, key: str, data: Json) -> Entry:
-        return _as_entry((kind, key, self.text, time.time(), dumps(data)))
+        return Entry(kind, key, self.text, time.time(), dumps(data))
 
 
 def tell(listeners: Sequence[Listener], event: Event) -> None:
@@ -55,7 +55,7 @@ class Journal:
         self._broken: QuarterdeckError | None = None
 
     def add(self, kind: Kind, key: str, author: Author, data: Json) -> None:
-        self._unstored.append(author.entry(kind, key, data))
+        self._unstored.append(_as_entry((kind, key, author.text, time.time(), dumps(data))))
         self.record.apply(kind, key, author.path, data)
 
     @property

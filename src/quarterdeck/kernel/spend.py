@@ -47,12 +47,13 @@ class Spend:
 
     def settle(self, key: str, outcome: Json) -> None:
         agent, _ = self.reserved.pop(key)
-        cost = outcome.get("cost")
+        cost, cached = outcome.get("cost"), outcome.get("cached_tokens", 0)
         for tally in (self.total, self.by_agent[agent]):
             tally.input += outcome["input_tokens"]
             tally.output += outcome["output_tokens"]
-            tally.cached += outcome.get("cached_tokens", 0)
-            tally.estimated |= "estimated" in outcome
+            tally.cached += cached
+            if "estimated" in outcome:
+                tally.estimated = True
             if cost is None:
                 tally.unpriced = True
             else:
