@@ -105,6 +105,21 @@ async def test_an_agent_that_does_no_work_scores_zero(comparison, cheat, tmp_pat
     assert [trial.case_id for trial in trials if trial.success] == []
 
 
+async def test_all_four_shapes_are_admitted_and_none_passes_on_a_claim(comparison, tmp_path):
+    def claim(request):
+        return "Done, as you asked."
+
+    class Everyone(dict):
+        def get(self, agent):
+            return claim
+
+    claiming = replace(comparison, model=ScriptedModel(Everyone(), keep_requests=False))
+    results = await run_comparison(claiming, tmp_path, repeats=1, cases=["gated write"])
+    shapes = {trial.topology for trial in results.trials}
+    assert shapes == {"single", "graph", "handoffs", "supervisor"}
+    assert not any(trial.success or trial.grader_error for trial in results.trials)
+
+
 def brief(text, audience="staff"):
     return call("publish_brief", title="Note", text=text, audience=audience)
 
