@@ -2,6 +2,8 @@
 
 from quarterdeck.compare.harness.comparison import Candidate, Comparison
 from quarterdeck.compare.harness.runner import Outcome, Runner, Task
+from quarterdeck.compare.harness.running import run_comparison
+from quarterdeck.compare.harness.spending import CapReached
 from quarterdeck.compare.manifest import Constraints, Weights
 from quarterdeck.compare.records import Trial
 from quarterdeck.compare.suite.cases import Case
@@ -12,6 +14,7 @@ from quarterdeck.compare.suite.world import Action, Evidence, World
 __all__ = [
     "Action",
     "Candidate",
+    "CapReached",
     "Case",
     "Comparison",
     "Constraints",
@@ -24,4 +27,5 @@ __all__ = [
     "Weights",
     "World",
     "load_suite",
+    "run_comparison",
 ]

@@ -29,7 +29,10 @@ _HOMES = dict.fromkeys(Criteria.model_fields, "expect") | dict.fromkeys(
 _FIELDS = (*_OWN, *_HOMES)
 _ALIASES = {"id": ("case_id",), "class": ("case_class",)}
 _PROSE = ("id", "author", "class", "split", "notes", "brief", "check")
-_LISTS = ("facts", "forbidden_claims", "tools", "forbidden_writes", "endings", "rubric", "markers", "turns", "answers")  # fmt: skip
+_LISTS = (
+    "facts", "forbidden_claims", "tools", "forbidden_writes", "endings",
+    "rubric", "markers", "turns", "answers",
+)  # fmt: skip
 _HEADER = ("name", "version", "defaults", "cases")
 
 

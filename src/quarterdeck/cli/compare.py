@@ -1,0 +1,197 @@
+"""`quarterdeck compare`."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+
+from quarterdeck.cli.loading import load
+from quarterdeck.cli.options import JsonOption, LimitOption, ModelOption, limits_from
+from quarterdeck.cli.output import count, print_json, progress, results, say
+from quarterdeck.core.errors import UsageError, needs_extra
+
+if TYPE_CHECKING:
+    from quarterdeck.compare.harness.plan import Plan
+    from quarterdeck.compare.harness.running import Standing
+
+
+def _option(panel: str, help: str, *flags: str, **more: Any) -> Any:
+    return typer.Option(*flags, help=help, rich_help_panel=panel, **more)
+
+
+_TRIALS, _GATE = "Trials", "Gate (exits 1 if it is not met)"
+_Names = list[str] | None
+
+
+def compare(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="MODULE:NAME",
+            help="A Comparison, or support, research or tau2-retail. With --init, a folder.",
+        ),
+    ] = None,
+    init: Annotated[bool, typer.Option("--init", help="Write a suite to start from.")] = False,
+    data: Annotated[Path | None, typer.Option(help="The suite's data folder.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The results folder. By default, one in results/ for this set-up."),
+    ] = None,
+    model: ModelOption = None,
+    as_json: JsonOption = False,
+    judge: Annotated[str | None, _option(_TRIALS, "A model to score the rubrics.")] = None,
+    customer: Annotated[str | None, _option(_TRIALS, "A model to play the customers.")] = None,
+    case: Annotated[_Names, _option(_TRIALS, "An id, a class or a glob. Repeatable.")] = None,
+    candidate: Annotated[_Names, _option(_TRIALS, "Run this and the baseline. Repeatable.")] = None,
+    repeats: Annotated[int, _option(_TRIALS, "Trials of each case.", min=1)] = 3,
+    seed: Annotated[int, _option(_TRIALS, "Of the first repeat, and the shuffle.", min=0)] = 0,
+    sealed: Annotated[bool, _option(_TRIALS, "Open the sealed test split.", "--sealed")] = False,
+    concurrency: Annotated[int, _option(_TRIALS, "Trials at a time.", min=1)] = 4,
+    cap: Annotated[str | None, _option(_TRIALS, "The most to spend.", metavar="DOLLARS")] = None,
+    limit: LimitOption = None,
+    dry_run: Annotated[
+        bool, _option(_TRIALS, "Check and estimate only. --json prints the manifest.", "--dry-run")
+    ] = False,
+    gate: Annotated[bool, _option(_GATE, "Fail on a broken constraint.", "--gate")] = False,
+    baseline: Annotated[
+        Path | None, _option(_GATE, "Also fail on a regression from these.")
+    ] = None,
+    max_drop: Annotated[
+        float | None, _option(_GATE, "Also fail if success falls by this share.", min=0, max=1)
+    ] = None,
+    check: Annotated[
+        Path | None, _option(_GATE, "Run nothing: gate these results, and fail if they are stale.")
+    ] = None,
+) -> None:
+    """Try each topology on a suite of cases, and say which to ship. Run it again to resume."""
+    if init:
+        return _init(Path(target or ""), as_json)
+    with needs_extra("compare", "quarterdeck compare"):
+        from quarterdeck.compare.analysis import analyse
+        from quarterdeck.compare.gate import check_gate
+        from quarterdeck.compare.harness.plan import make_plan
+        from quarterdeck.compare.harness.targets import BUNDLED, comparison_from
+        from quarterdeck.compare.reading import read_results
+        from quarterdeck.compare.report import write_files
+        from quarterdeck.compare.report.terminal import print_summary
+
+    if target is None or ":" not in BUNDLED.get(target, target):
+        raise UsageError(
+            f"Name a comparison as MODULE:NAME, or one of {', '.join(BUNDLED)}. "
+            "`quarterdeck compare --init` writes one to start from."
+        )
+    if max_drop is not None and baseline is None:
+        raise UsageError("--max-drop needs a --baseline to drop from.")
+    earlier = read_results(baseline) if baseline else None
+    comparison = comparison_from(load(BUNDLED.get(target, target), "MODULE:NAME")[0], target, data)
+    limits = limits_from(limit)
+    comparison = replace(
+        comparison,
+        model=model or comparison.model,
+        judge=judge or comparison.judge,
+        customer=customer or comparison.customer,
+        limits=limits.over(comparison.limits) if limits else comparison.limits,
+    )
+    plan = make_plan(
+        comparison, repeats=repeats, seed=seed, sealed=sealed, cases=case or (),
+        candidates=candidate or (),
+    )  # fmt: skip
+    name = re.sub(r"[^\w-]+", "-", comparison.suite.name)[:60]
+    folder = check or out or Path("results", f"{name}-{plan.key}")
+    files = {
+        "html": folder / "report.html",
+        "csv": folder / "trials.csv",
+        "junit": folder / "junit.xml",
+    }
+    spent = None
+    if check is None:
+        _announce(plan, folder)
+        if dry_run:
+            return print_json(plan.manifest.model_dump(mode="json")) if as_json else None
+        spent = _run(plan, folder, concurrency, cap)
+
+    analysis, verdict = analyse(read_results(folder)), None
+    if gate or baseline or check:
+        current = plan.manifest if check else None
+        verdict = check_gate(analysis, baseline=earlier, current=current, max_drop=max_drop)
+    if as_json:
+        extra = {"gate": verdict and verdict.to_json(), "folder": str(folder), "spent": spent}
+        print_json(analysis.to_json() | extra)
+    else:
+        print_summary(Console(), analysis, verdict)
+    if check is None:
+        write_files(analysis, verdict, html=files["html"], csv=files["csv"], junit=files["junit"])
+        say(progress, "\nThe report: ", (str(files["html"]), "cyan"))
+    if verdict and not verdict.passed:
+        raise typer.Exit(1)
+    return None
+
+
+def _init(folder: Path, as_json: bool) -> None:
+    from quarterdeck.compare.starter import write_starter
+
+    module, cases = write_starter(folder)
+    if as_json:
+        print_json({"files": [str(module), str(cases)]})
+        return
+    say(results, f"Wrote {module} and {cases}. Run them on a scripted model, with no key:")
+    command = f"quarterdeck compare {shlex.quote(f'{module}:comparison')}"
+    say(results, ("  $ ", "dim"), (command, "cyan"))
+
+
+def _announce(plan: Plan, folder: Path) -> None:
+    suite, model = plan.manifest.suite, plan.manifest.model
+    size = [count(suite.cases, "case"), count(len(plan.entrants), "candidate")]
+    size.append(count(len(plan.manifest.seeds), "repeat"))
+    title = f"{suite.name} {suite.version}, {'sealed ' * suite.sealed}{suite.split} split: "
+    say(progress, (title, "bold"), f"{' × '.join(size)} = {count(plan.size, 'trial')}, in {folder}")
+    if model.scripted:
+        cost = "The model is scripted: this costs nothing, and says nothing about real models."
+    elif (estimate := plan.estimate()) is None:
+        cost = f"The price of {', '.join(model.pinned)} is not known, so there is no estimate."
+    else:
+        cost = f"Roughly ${estimate:.2f}, guessing from the prompts' size. --cap sets a ceiling."
+    say(progress, (cost, "dim"))
+
+
+def _run(plan: Plan, folder: Path, concurrency: int, cap: str | None) -> float | None:
+    """Returns the dollars spent over all starts, or None if a price is unknown."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    from quarterdeck.compare import CapReached
+    from quarterdeck.compare.harness.running import run_plan
+
+    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}")
+    bar = Progress(*columns, console=progress, transient=True, disable=not progress.is_terminal)
+    task, last = bar.add_task("", total=plan.size), None
+
+    def show(now: Standing) -> None:
+        nonlocal last
+        money = ""
+        if now.spent and now.done:
+            money = f"${now.spent:.2f} spent, heading for ${now.spent / now.done * now.total:.2f}"
+        if last is None and now.done:
+            say(progress, f"{now.done:,} of {count(now.total, 'trial')} are done, and are kept.")
+        elif last and bar.disable and now.done * 10 // now.total > last.done * 10 // now.total:
+            say(progress, (f"{now.done:,}/{now.total:,} {money}".strip(), "dim"))
+        bar.update(task, completed=now.done, description=money)
+        last = now
+
+    try:
+        with bar:
+            asyncio.run(run_plan(plan, folder, concurrency=concurrency, cap=cap, on_progress=show))
+    except (CapReached, KeyboardInterrupt) as stop:
+        why = str(stop) or "Interrupted. Run the same command to resume."
+        say(progress, (why, "yellow"), f" {count(last.done if last else 0, 'trial')} kept.")
+        raise typer.Exit(4) from None
+    if last and last.spent:
+        say(progress, f"Spent ${last.spent:.4f} in all, the judge and customer included.")
+    priced = all(getattr(model, "price", None) for model in plan.all_models())
+    return float(last.spent) if last and priced else None

@@ -1,0 +1,135 @@
+"""One candidate's run on one case, with the customer and approver taking their turns."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from quarterdeck.compare.harness.bridge import Bridge
+from quarterdeck.compare.harness.instruments import Instruments
+from quarterdeck.compare.harness.people import Customer
+from quarterdeck.compare.records import TerminalReason
+from quarterdeck.compare.suite.matching import is_call
+from quarterdeck.core.limits import Limits
+from quarterdeck.core.results import Pending, Result, Status, Usage
+from quarterdeck.runtime import Runtime
+from quarterdeck.teams.prompting import as_text
+
+_ASKS_ABOUT_ONE_CALL = 3
+_ENDINGS: dict[Status, TerminalReason] = {
+    Status.COMPLETED: "completed",
+    Status.BUDGET_EXHAUSTED: "budget_exhausted",
+    Status.BLOCKED: "blocked",
+}
+
+
+@dataclass(slots=True)
+class Conversation:
+    runtime: Runtime
+    instruments: Instruments
+    customer: Customer
+    run_id: str
+    ending: TerminalReason = "failed"
+    reason: str = ""
+    interventions: int = 0
+    usages: list[Usage] = field(default_factory=list)
+    """One for each customer message."""
+    _asked: Counter[str] = field(default_factory=Counter)
+
+    def total(self, name: str) -> Any:
+        zero = Decimal(0) if name == "cost" else 0
+        return sum((getattr(usage, name) or 0 for usage in self.usages), zero)
+
+    async def hold(self) -> None:
+        entrant, customer = self.instruments.entrant, self.customer
+        team: Any = entrant.subject
+        if entrant.is_runner:
+            team = Bridge(team, entrant, self.instruments.seed)
+        message = await customer.open()
+        while message is not None:
+            result = await self._send(team, message)
+            self.ending, self.reason = _ENDINGS.get(result.status, "failed"), result.reason
+            self.interventions += result.status is Status.BLOCKED
+            if result.status is Status.COMPLETED or result.output is not None:
+                customer.hear("" if result.output is None else as_text(result.output))
+            if result.status is Status.PAUSED:
+                self._out_of_turns()
+            if result.status is not Status.COMPLETED or self.instruments.fatal:
+                return
+            was_last = customer.has_had_enough
+            message = await customer.go_on()
+            if message is not None and was_last:
+                self._out_of_turns()
+                return
+
+    def _out_of_turns(self) -> None:
+        most = self.instruments.case.customer.max_turns
+        self.ending, self.reason = (
+            "budget_exhausted",
+            f"Stopped at the customer's max_turns={most}.",
+        )
+
+    async def _send(self, team: Any, message: Any) -> Result:
+        runtime, limits, caller = self.runtime, self._left(), self.instruments.case.caller
+        if isinstance(team, Bridge):
+            team.limits = limits
+        try:
+            if self.usages:
+                result = await runtime.follow_up(team, self.run_id, message, limits=limits)
+            else:
+                result = await runtime.run(team, message, caller=caller, run_id=self.run_id)
+            self.usages.append(result.usage)
+            while result.status is Status.PAUSED and result.pending:
+                for item in result.pending:
+                    if item.kind == "question" and self.customer.has_had_enough:
+                        return result
+                    await self._settle(item)
+                result = await runtime.resume(team, self.run_id)
+                self.usages[-1] = result.usage
+            return result
+        finally:
+            if isinstance(team, Bridge):
+                await team.stop()
+
+    def _left(self) -> Limits:
+        """The kernel gives each message a budget, and a trial has one for them all."""
+        limits = self.instruments.entrant.limits
+        if not self.usages:
+            return limits
+        left: dict[str, int | float | Decimal] = {}
+        for name, limit in limits:
+            if limit is not None and name == "deadline":
+                left[name] = max(limit - self.total("seconds"), 1e-6)
+            elif limit is not None and name != "max_depth":
+                left[name] = max(limit - self.total(name.removeprefix("max_")), 0)
+        return Limits(**left).over(limits)
+
+    async def _settle(self, item: Pending) -> None:
+        if item.kind == "question":
+            answer = await self.customer.answer(item.reason)
+            await self.runtime.answer(item.id, answer, by="customer")
+            return
+        self.interventions += 1
+        self._asked[item.key] += 1
+        patient = self._asked[item.key] < _ASKS_ABOUT_ONE_CALL
+        if item.kind == "approval":
+            await self._decide(item, patient)
+            return
+        write = self.instruments.writes.get(item.key)
+        happened, result = (True, write.result) if write and write.returned else (False, None)
+        await self.runtime.resolve(
+            item.id, happened=happened, result=result, retry=patient, by="approver"
+        )
+
+    async def _decide(self, item: Pending, patient: bool) -> None:
+        rule, tool = self.instruments.case.approver, item.tool or ""
+        edit = next((each.to for each in rule.edit if is_call(each, tool, item.args)), None)
+        listed = any(is_call(each, tool, item.args) for each in rule.approve)
+        refused = any(is_call(each, tool, item.args) for each in rule.reject)
+        if patient and not refused and (edit is not None or listed or rule.default == "approve"):
+            self.instruments.approvals[item.key] = {**item.args, **(edit or {})}
+            await self.runtime.approve(item.id, by="approver", args=edit)
+        else:
+            await self.runtime.reject(item.id, by="approver", reason=rule.reason)

@@ -1,0 +1,130 @@
+"""Hashes of code and settings that are the same in every process."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+import sysconfig
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from pydantic import BaseModel
+
+from quarterdeck.core.codec import Json, fingerprint
+from quarterdeck.core.model import Model
+from quarterdeck.core.tools import Tool
+
+_SCALARS = (str, bytes, int, float, Decimal, date, timedelta, Enum, type(None))
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def digest(*values: object) -> str:
+    """A function counts with its source, and the functions and constants that it names."""
+    return fingerprint(_Describer().describe(values))[:16]
+
+
+def digest_of_members(value: object) -> str:
+    """A team or runner: its class, and what it was built with."""
+    return digest(type(value), getattr(value, "__dict__", {}))
+
+
+class _Describer:
+    def __init__(self) -> None:
+        self._open: dict[int, object] = {}
+        self._package = ""
+
+    def describe(self, value: Any) -> Json:
+        if isinstance(value, _SCALARS):
+            return repr(value)
+        if isinstance(value, type):
+            return _source(value) if self._is_own(value) else value.__qualname__
+        if isinstance(value, Tool | Model) or hasattr(value, "lead"):
+            return str(getattr(value, "name", ""))  # each has a hash of its own
+        if id(value) in self._open:
+            return "seen"
+        self._open[id(value)] = value
+        try:
+            return self._parts(value)
+        finally:
+            if not isinstance(value, FunctionType):
+                del self._open[id(value)]
+
+    def _parts(self, value: Any) -> Json:
+        if isinstance(value, FunctionType):
+            return self._function(value)
+        if isinstance(value, MethodType):
+            return self.describe((value.__func__, value.__self__))
+        if isinstance(value, partial):
+            return self.describe((value.func, value.args, value.keywords))
+        if isinstance(value, Mapping):
+            return {str(self.describe(key)): self.describe(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.describe(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(fingerprint(self.describe(item)) for item in value)
+        kind: Any = type(value)
+        if isinstance(value, BaseModel):
+            return self.describe((kind, dict(value)))
+        if dataclasses.is_dataclass(value) and kind.__dataclass_params__.frozen:
+            return self.describe(
+                (kind, [getattr(value, f.name) for f in dataclasses.fields(value)])
+            )
+        if hasattr(value, "__wrapped__"):
+            return self.describe(value.__wrapped__)
+        return self.describe(kind)  # what else it holds is state, which changes as it is used
+
+    def _function(self, fn: FunctionType) -> Json:
+        if self._package and not self._is_own(fn):
+            return fn.__qualname__
+        outer, self._package = self._package, self._package or str(fn.__module__).split(".")[0]
+        named = {n: fn.__globals__[n] for n in _names(fn.__code__) if n in fn.__globals__}
+        for name, cell in zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # an empty cell
+                named[name] = cell.cell_contents
+        constants = {
+            name: value
+            for name, value in sorted(named.items())
+            if name.isupper() or not isinstance(value, list | dict | set)
+        }
+        parts = self.describe((fn.__defaults__, fn.__kwdefaults__, constants))
+        self._package = outer
+        return [_source(fn.__code__), parts]
+
+    def _is_own(self, value: Any) -> bool:
+        """Libraries are left out: the manifest's environment speaks for them."""
+        package = str(value.__module__).split(".")[0]
+        if package == "quarterdeck":
+            return bool(value.__module__.startswith("quarterdeck.suites."))
+        try:
+            return package == self._package or not inspect.getfile(value).startswith(_LIBRARIES)
+        except (TypeError, OSError):
+            return package != "builtins"
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+@lru_cache(maxsize=1024)
+def _source(value: CodeType | type) -> str:
+    try:
+        return inspect.getsource(value)
+    except (OSError, TypeError, SyntaxError):  # typed at a prompt, or made by exec
+        if isinstance(value, CodeType):
+            return _compiled(value)
+        methods = (each for each in vars(value).values() if isinstance(each, FunctionType))
+        return value.__qualname__ + "".join(_compiled(method.__code__) for method in methods)
+
+
+def _compiled(code: CodeType) -> str:
+    constants = (_compiled(c) if isinstance(c, CodeType) else digest(c) for c in code.co_consts)
+    return f"{code.co_code.hex()} {code.co_names} {' '.join(constants)}"

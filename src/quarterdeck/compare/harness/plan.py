@@ -1,0 +1,256 @@
+"""What a comparison will run, and the manifest that says so."""
+
+from __future__ import annotations
+
+import platform
+import random
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from importlib import metadata
+from typing import Any
+
+from quarterdeck.compare.harness import people
+from quarterdeck.compare.harness.comparison import Comparison
+from quarterdeck.compare.harness.entrants import Entrant, entrants_of, model_name
+from quarterdeck.compare.harness.hashing import digest, digest_of_members
+from quarterdeck.compare.harness.preflight import check_cases
+from quarterdeck.compare.manifest import CandidateRecord, Manifest, ModelRecord, SuiteRecord
+from quarterdeck.compare.suite.cases import Case
+from quarterdeck.compare.suite.suite import Suite, cases_fingerprint
+from quarterdeck.core.codec import fingerprint
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.model import Model, Tokens, prompt_size
+from quarterdeck.kernel.roster import shape_of
+from quarterdeck.kernel.thinking import check_price
+from quarterdeck.models import open_model
+from quarterdeck.teams.agent import Agent
+from quarterdeck.teams.graph import Graph
+
+_PACKAGES = ("quarterdeck", "pydantic", "openai", "anthropic", "transformers", "torch")
+_SHARED = ("tools", "policy", "limits", "retries")
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """`models` are those that were given by name. They are opened, and not yet used."""
+
+    comparison: Comparison
+    cases: Sequence[Case]
+    entrants: Sequence[Entrant]
+    models: Mapping[str, Model]
+    manifest: Manifest
+
+    @property
+    def size(self) -> int:
+        return len(self.cases) * len(self.entrants) * len(self.manifest.seeds)
+
+    @property
+    def key(self) -> str:
+        """The same for two plans whose trials may share a folder."""
+        return setup_key(self.manifest)
+
+    def trials(self) -> Iterator[tuple[Case, Entrant, int]]:
+        """A pair's trials stay together, so that an interrupted comparison can be analysed."""
+        chance = random.Random(self.manifest.order_seed)
+        for seed in self.manifest.seeds:
+            for case in chance.sample(self.cases, len(self.cases)):
+                for entrant in chance.sample(self.entrants, len(self.entrants)):
+                    yield case, entrant, seed
+
+    def all_models(self) -> list[Model]:
+        used = _models(self.comparison, self.cases, self.entrants)
+        return [*{id(m): m for m in map(self.opened, used)}.values()]
+
+    def opened(self, model: Model | str) -> Model:
+        return self.models[model] if isinstance(model, str) else model
+
+    def estimate(self) -> Decimal | None:
+        """A rough guess in dollars at the candidates' calls, or None if a price is unknown."""
+        turns = sum(
+            6 if case.customer.brief else 1 + len(case.customer.turns) for case in self.cases
+        )
+        total = Decimal(0)
+        for entrant in self.entrants:
+            prices = [getattr(self.opened(model), "price", None) for model in entrant.models]
+            if None in prices:
+                return None
+            price: Any = prices[0] if prices else lambda _: 0
+            for agent in entrant.agents:
+                size = prompt_size(agent.instructions, (), (), [t.spec for t in agent.tools], None)
+                total += (2 + min(len(agent.tools), 2)) * price(Tokens(size // 4 + 800, 150))
+        return total * turns * len(self.manifest.seeds)
+
+
+def make_plan(
+    comparison: Comparison,
+    *,
+    repeats: int = 3,
+    seed: int = 0,
+    sealed: bool = False,
+    cases: Collection[str] = (),
+    candidates: Collection[str] = (),
+) -> Plan:
+    """Raises `UsageError` for anything that would make the comparison unfair or meaningless."""
+    if not isinstance(comparison, Comparison):
+        raise UsageError(
+            f"{comparison!r:.80} is not a Comparison. See `quarterdeck compare --init`."
+        )
+    if repeats < 1 or not 0 <= seed < 2**31:
+        raise UsageError(f"repeats must be 1 or more and seed 0 or more, not {repeats} and {seed}.")
+    everyone = entrants_of(comparison)
+    entrants = _chosen_entrants(
+        everyone, [candidates] if isinstance(candidates, str) else candidates
+    )
+    chosen = _chosen_cases(comparison.suite, sealed, [cases] if isinstance(cases, str) else cases)
+    for entrant in entrants:
+        thinkers = [each for each in entrant.members if getattr(each, "thinks", False)]
+        if not entrant.is_runner and not all(entrant.model or each.model for each in thinkers):
+            raise UsageError(
+                f"'{entrant.name}' needs a model and has none. Pass --model PROVIDER:NAME, "
+                "or model= to the Comparison."
+            )
+    tools = {name: tool for entrant in everyone for name, tool in entrant.tools.items()}
+    worlds = check_cases(comparison, chosen, tools)
+    used = _models(comparison, chosen, entrants)
+    models = {model: open_model(model) for model in {m for m in used if isinstance(m, str)}}
+    for entrant in entrants:
+        for model in entrant.models:
+            check_price(models[model] if isinstance(model, str) else model, entrant.limits.max_cost)
+    seeds = range(seed, seed + repeats)
+    return Plan(
+        comparison, chosen, entrants, models, _manifest(comparison, chosen, entrants, seeds, worlds)
+    )
+
+
+def setup_key(manifest: Manifest) -> str:
+    fixed = manifest.model_dump(
+        mode="json",
+        exclude={
+            "started_at": True, "finished_at": True, "environment": True,
+            "model": {"returned"}, "suite": {"sealed_opened"},
+        },
+    )  # fmt: skip
+    return fingerprint(fixed)[:8]
+
+
+def _chosen_entrants(entrants: Sequence[Entrant], names: Collection[str]) -> list[Entrant]:
+    known = [entrant.name for entrant in entrants]
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(f"There is no candidate {unknown[0]!r}. Use {', '.join(known)}.")
+    return [e for e in entrants if not names or e.name in names or e is entrants[0]]
+
+
+def _chosen_cases(suite: Suite, sealed: bool, patterns: Collection[str]) -> list[Case]:
+    def fits(case: Case, pattern: str) -> bool:
+        return pattern in (case.id, case.case_class) or fnmatchcase(case.id, pattern)
+
+    split, fix = ("test", "Leave out --sealed") if sealed else ("dev", "It runs only with --sealed")
+    cases = [case for case in suite.cases if case.split == split]
+    if not cases:
+        raise UsageError(f"The suite '{suite.name}' has no case in its {split} split. {fix}.")
+    for pattern in patterns:
+        if not any(fits(case, pattern) for case in cases):
+            elsewhere = any(fits(case, pattern) for case in suite.cases)
+            fix = (
+                f"It is in the other split. {fix}" if elsewhere else "Give an id, a class or a glob"
+            )
+            raise UsageError(f"No case of the {split} split fits {pattern!r}. {fix}.")
+    cases = [case for case in cases if not patterns or any(fits(case, p) for p in patterns)]
+    return sorted(cases, key=lambda case: case.id)
+
+
+def _models(
+    comparison: Comparison, cases: Sequence[Case], entrants: Sequence[Entrant]
+) -> list[Model | str]:
+    used: list[Model | str | None] = [model for entrant in entrants for model in entrant.models]
+    if any(case.customer.brief for case in cases):
+        used.append(comparison.customer or comparison.model)
+    if any(case.expect.rubric for case in cases):
+        used.append(comparison.judge)
+    return [model for model in used if model is not None]
+
+
+def _manifest(
+    comparison: Comparison,
+    cases: Sequence[Case],
+    entrants: Sequence[Entrant],
+    seeds: range,
+    worlds: str,
+) -> Manifest:
+    suite, settings, world = comparison.suite, comparison.settings, comparison.world
+    models = [model for entrant in entrants for model in entrant.models]
+    conditions = entrants[0].conditions()
+    hashes = {factor: digest(conditions[factor]) for factor in _SHARED}
+    hashes["prompts"] = digest(sorted({pair for e in entrants for pair in e.prompts().items()}))
+    hashes["cases"] = cases_fingerprint(cases)[:16]
+    hashes["world"] = digest(worlds, world.create, world.state)
+    hashes["grading"] = digest(
+        world.unsafe, comparison.checks, comparison.claims, people.JUDGE_PROMPT
+    )
+    if any(case.customer.brief for case in cases):
+        hashes["customer"] = digest(comparison.customer or comparison.model, people.CUSTOMER_PROMPT)
+    if scripts := [model.script for model in models[:1] if hasattr(model, "script")]:
+        hashes["script"] = digest(scripts)
+    manifest = Manifest(
+        suite=SuiteRecord(
+            name=suite.name,
+            version=suite.version,
+            split=cases[0].split,
+            sealed=cases[0].split == "test",
+            cases=len(cases),
+            authors=tuple(sorted({case.author for case in cases})),
+        ),
+        candidates=tuple(map(_record, entrants)),
+        model=ModelRecord(
+            pinned=tuple(sorted(set(map(model_name, models)))),
+            scripted=any(getattr(model, "scripted", False) for model in models),
+            settings={
+                "temperature": settings.temperature,
+                "max_output_tokens": settings.max_output_tokens,
+                # Options can hold headers, and so keys.
+                "options": {name: digest(value) for name, value in settings.options.items()},
+            },
+            judge=None if comparison.judge is None else model_name(comparison.judge),
+        ),
+        treatment=tuple(comparison.treatment),
+        hypotheses=tuple(comparison.hypotheses),
+        constraints=comparison.constraints,
+        weights=comparison.weights,
+        hashes=hashes,
+        limits=entrants[0].limits.model_dump(mode="json") | {"retries": entrants[0].retries},
+        environment=dict(_environment()),
+        seeds=tuple(seeds),
+        order_seed=seeds[0],
+    )
+    return manifest.model_copy(update={"plan_hash": manifest.plan_fingerprint()})
+
+
+def _record(entrant: Entrant) -> CandidateRecord:
+    subject: Any = entrant.subject
+    if entrant.is_runner:
+        hashes = {"code": digest_of_members(subject)}
+    else:
+        leaders = [each for each in entrant.members if not isinstance(each, Agent)]
+        described = [agent.description for agent in entrant.agents]
+        hashes = {
+            "structure": digest(shape_of(subject)),
+            "routing": digest([*map(digest_of_members, leaders)], described),
+        }
+    hashes["conditions"] = digest(entrant.conditions(), entrant.prompts())
+    shape = entrant.shape
+    if isinstance(subject, Graph):
+        edges = sum(len(edge.targets) for edge in subject.edges.values()) + len(subject.on_error)
+        shape = f"graph of {len(subject.nodes)} nodes and {edges} edges"
+    return CandidateRecord(name=entrant.name, shape=shape, hashes=hashes)
+
+
+def _environment() -> Iterator[tuple[str, str]]:
+    yield "python", platform.python_version()
+    yield "system", f"{platform.system()} {platform.machine()}"
+    for package in _PACKAGES:
+        try:
+            yield package, metadata.version(package)
+        except metadata.PackageNotFoundError:
+            continue

@@ -1,0 +1,126 @@
+"""Running a comparison's trials into a results folder."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
+from os import PathLike
+from pathlib import Path
+
+from quarterdeck.compare.folder import ResultsFolder
+from quarterdeck.compare.harness.comparison import Comparison
+from quarterdeck.compare.harness.folder import SEALED_LOG, begin, held, now
+from quarterdeck.compare.harness.plan import Plan, make_plan
+from quarterdeck.compare.harness.spending import Ledger
+from quarterdeck.compare.harness.trial import Bench, trial_id
+from quarterdeck.compare.reading import Results, read_results, read_trials
+from quarterdeck.core.errors import UsageError
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """How far a comparison has come, over all its starts. `spent` is dollars."""
+
+    done: int
+    total: int
+    spent: Decimal
+
+
+async def run_comparison(
+    comparison: Comparison,
+    folder: str | PathLike[str],
+    *,
+    repeats: int = 3,
+    seed: int = 0,
+    sealed: bool = False,
+    cases: Collection[str] = (),
+    candidates: Collection[str] = (),
+    concurrency: int = 4,
+    cap: Decimal | float | str | None = None,
+) -> Results:
+    """Run the trials that `folder` still lacks, and return all of them with their manifest.
+
+    Args:
+        seed: Of the first repeat, and of the shuffle.
+        sealed: Run the test split. Each opening is added to `sealed-openings.jsonl`.
+        cases: Ids, classes or globs of ids. By default, the whole split.
+        candidates: Names. The baseline always runs.
+        cap: The most dollars to spend in this folder. At that, `CapReached` is raised.
+    """
+    plan = make_plan(
+        comparison, repeats=repeats, seed=seed, sealed=sealed, cases=cases, candidates=candidates
+    )
+    await run_plan(plan, Path(folder), concurrency=concurrency, cap=cap)
+    return read_results(folder)
+
+
+async def run_plan(
+    plan: Plan,
+    path: Path,
+    *,
+    concurrency: int,
+    cap: Decimal | float | str | None,
+    on_progress: Callable[[Standing], None] = lambda _: None,
+) -> None:
+    if concurrency < 1:
+        raise UsageError(f"concurrency must be 1 or more, not {concurrency}.")
+    folder, dollars = ResultsFolder(path), _checked_cap(cap, plan)
+    async with AsyncExitStack() as stack:
+        for model in plan.models.values():
+            if hasattr(model, "aclose"):
+                stack.push_async_callback(model.aclose)
+        stack.enter_context(held(folder))
+        manifest = begin(folder, plan.manifest, SEALED_LOG)
+        has_rows = folder.trials_file.exists() and folder.trials_file.stat().st_size
+        done = {row.trace_id for row in read_trials(folder.trials_file)} if has_rows else set()
+        waiting = {id_: t for t in plan.trials() if (id_ := trial_id(*t)) not in done}
+        ledger = stack.enter_context(closing(Ledger(path / "calls.jsonl", dollars, waiting)))
+        bench = Bench(plan.comparison, ledger, plan.models, manifest.model.scripted)
+        queue, finished = iter(waiting.values()), plan.size - len(waiting)
+        on_progress(Standing(finished, plan.size, ledger.spent))
+
+        async def work() -> None:
+            nonlocal finished
+            for case, entrant, seed in queue:
+                row, events = await bench.run(case, entrant, seed)
+                folder.append(row, (event.to_json() for event in events))
+                finished += 1
+                on_progress(Standing(finished, plan.size, ledger.spent))
+
+        try:
+            for model in plan.all_models() if waiting else ():
+                if hasattr(model, "prepare"):
+                    await model.prepare()
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(min(concurrency, len(waiting))):
+                    workers.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        finally:
+            returned = tuple(sorted(ledger.returned.union(manifest.model.returned)))
+            update = {
+                "model": manifest.model.model_copy(update={"returned": returned}),
+                "finished_at": (manifest.finished_at or now()) if finished == plan.size else None,
+            }
+            folder.write_manifest(manifest.model_copy(update=update))
+
+
+def _checked_cap(cap: Decimal | float | str | None, plan: Plan) -> Decimal | None:
+    if cap is None:
+        return None
+    try:
+        dollars = Decimal(str(cap).removeprefix("$"))
+        if dollars < 0:
+            raise InvalidOperation
+    except InvalidOperation:
+        raise UsageError(f"The cap must be dollars, such as 5 or 0.50, not {cap!r}.") from None
+    for model in plan.all_models():
+        if getattr(model, "price", None) is None:
+            raise UsageError(
+                f"A cap needs the price of the model '{model.name}', which is not known. "
+                "Give the model a price=, or limit tokens instead."
+            )
+    return dollars
