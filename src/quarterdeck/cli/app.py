@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from quarterdeck.cli import (
+    compare,
     decisions,
     demo,
     diagram,
@@ -43,7 +44,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         decisions.answer,
     ],
     "Inspect": [inspection.runs, inspection.show, diagram.diagram],
-    "Evaluate": [report.report, drill.drill],
+    "Evaluate": [compare.compare, report.report, drill.drill],
     "Operate": [
         serve.serve,
         worker.worker,
