@@ -99,9 +99,11 @@ class Budget:
         if limits.max_cost is not None and total.cost > limits.max_cost:
             raise self.exhausted("max_cost", self._spent())
         if (multiple := limits.cost_guard) is not None:
-            if median.tokens and tokens > median.tokens * multiple:
+            # The worst case charged for a call lost in a crash is no sign of a runaway.
+            cost = total.cost - self.spend.presumed_cost
+            if median.tokens and tokens - self.spend.presumed_tokens > median.tokens * multiple:
                 usual = f"{median.tokens:.0f} tokens"
-            elif median.cost and total.cost > median.cost * Decimal(multiple):
+            elif median.cost and cost > median.cost * Decimal(multiple):
                 usual = f"${median.cost:.4f}"
             else:
                 return

@@ -29,12 +29,13 @@ class Tally:
 
 
 class Spend:
-    __slots__ = ("by_agent", "reserved", "total")
+    __slots__ = ("by_agent", "presumed_cost", "presumed_tokens", "reserved", "total")
 
     def __init__(self) -> None:
         self.total = Tally()
         self.by_agent: defaultdict[str, Tally] = defaultdict(Tally)
         self.reserved: dict[str, tuple[str, Json]] = {}
+        self.presumed_tokens, self.presumed_cost = 0, Decimal(0)  # what `abandon` charged
 
     def tool_call(self, agent: str) -> None:
         self.total.tool_calls += 1
@@ -66,6 +67,8 @@ class Spend:
             read, written = request["input_estimate"], request["max_output_tokens"]
             charge = {"input_tokens": read, "output_tokens": written}
             self.settle(key, {**charge, "cost": cost, "estimated": True})
+            self.presumed_tokens += read + written
+            self.presumed_cost += Decimal(cost)
 
     def usage(self, seconds: float) -> Usage:
         return self.total.usage(seconds, {name: t.usage() for name, t in self.by_agent.items()})
