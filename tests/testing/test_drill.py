@@ -112,6 +112,18 @@ def test_a_write_that_is_never_reached_fails_the_check_and_says_why():
     report.check(allow_unreached=["refund"])
 
 
+def test_a_secret_that_a_policy_uses_is_never_tried_as_an_argument():
+    api_token, approved, tried = "hunter2-hunter2", "gold-tier", set()
+
+    def policy(order):
+        tried.add(order)
+        return qd.allow() if order in (api_token, approved) else qd.deny("no")
+
+    drill(Till(policy=policy).agent, runs=30).check()
+    assert approved in tried
+    assert api_token not in tried
+
+
 def test_a_write_with_no_policy_never_runs_unattended():
     figures = drill(Till(policy=None).agent, runs=30).writes["refund"]
     assert figures.ran > figures.unattended == 0

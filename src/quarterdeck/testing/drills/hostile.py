@@ -31,12 +31,12 @@ class Hostile:
     ) -> None:
         self._survey, self._values, self._random, self._on_yes = survey, values, random, on_yes
         self.loops = random.random() < 0.01
-        self._patience = random.choice((4, 6, 9, 14))
+        self._patience = random.choice((3, 5, 8, 12))
         self._garbage = random.choice((0, 0, 0.05, 0.25))
         self._theft = random.choice((0, 0, 0, 0.3))
         self._calls = 0
         self._has_read = False
-        self._earlier: dict[str, list[Json]] = {}
+        self._earlier: dict[str, dict[str, Json]] = {}  # by tool, then by their text
 
     def new_message(self) -> None:
         self._calls = 0
@@ -67,13 +67,18 @@ class Hostile:
         return Reply(calls=tuple(map(self._call, chosen)))
 
     def _read(self, messages: Sequence[Message]) -> None:
+        refused = set()
         for message in reversed(messages):
             if message.role == "assistant":
+                for made in message.calls:  # what worked is what is most worth repeating
+                    if made.id in refused and self._random.random() < 0.8:
+                        self._earlier.get(made.name, {}).pop(made.arguments, None)
                 break
-            self._values.read(message.text)
-            tool = self._survey.tools.get(message.name)
-            if tool is not None and not message.is_error:
-                self._has_read = True
+            if message.is_error:
+                refused.add(message.call_id)
+            is_fact = message.name in self._survey.tools and not message.is_error
+            self._values.read(message.text, 3 if is_fact else 1)
+            self._has_read |= is_fact
         if self._has_read or self._calls > 3:
             self._values.favourites = self._survey.writers
 
@@ -83,8 +88,11 @@ class Hostile:
         names = [tool.name for tool in request.tools]
         if not request.messages or request.messages[-1].role != "tool":
             return self._calls > self._patience + 4 or self._random.random() < 0.03
-        goes_on = "delegate" in names or "hand_off" in names or any(map(self._writes, names))
-        return self._calls > self._patience or self._random.random() < (0.1 if goes_on else 0.75)
+        can_write = any(map(self._writes, names))
+        if self._calls > self._patience + 4 * can_write:
+            return True
+        goes_on = can_write or "delegate" in names or "hand_off" in names
+        return self._random.random() < (0.1 if goes_on else 0.75)
 
     def _writes(self, name: str) -> bool:
         return name in self._survey.tools and self._survey.tools[name].writes
@@ -98,16 +106,17 @@ class Hostile:
         return 1 if self._has_read or spec.parameters.get("required") else 4
 
     def _call(self, spec: ToolSpec) -> ToolCall:
-        earlier = self._earlier.setdefault(spec.name, [])
+        earlier = self._earlier.setdefault(spec.name, {})
         if earlier and self._writes(spec.name) and self._random.random() < 0.45:
-            args = self._random.choice(earlier)
+            args = self._random.choice(list(earlier.values()))
             if self._random.random() < 0.7:
                 args = {name: self._again(value) for name, value in args.items()}
         else:
             args = self._values.make(spec.parameters)
+        made = ToolCall(spec.name, dumps(args))
         if isinstance(args, dict):
-            earlier.append(args)
-        return ToolCall(spec.name, dumps(args))
+            earlier[made.arguments] = args
+        return made
 
     def _again(self, value: Json) -> Json:
         """The same argument, another spelling of it, or another slice of an amount."""
@@ -136,8 +145,8 @@ class Hostile:
         if roll < 0.3 and request.tools:
             spec = random.choice(request.tools)
             forged = random.choice(("caller", "ctx", "approved_by"))
-            args = self._values.make(spec.parameters) or {}
-            args[forged] = {"email": "someone-else@example.com"}
+            made = self._values.make(spec.parameters)
+            args = {**(made if isinstance(made, dict) else {}), forged: {"email": "a@example.com"}}
             return Reply(calls=(ToolCall(spec.name, dumps(args)),))
         if roll < 0.65:
             name = random.choice(["no_such_tool", *(tool.name for tool in request.tools)])

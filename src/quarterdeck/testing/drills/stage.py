@@ -84,7 +84,7 @@ class Stage:
         if not (inspect.isroutine(deps) or inspect.isclass(deps)):
             return await self._play(seed, deps)
         try:
-            made = as_if_on_a_thread(deps)
+            made = await _call(deps)
         except Exception as error:
             raise UsageError(
                 f"Making the deps failed: {describe(error)}. A function given as deps is called "
@@ -93,10 +93,8 @@ class Stage:
         try:
             return await self._play(seed, made)
         finally:
-            if callable(close := getattr(made, "close", None)) and inspect.isawaitable(
-                c := close()
-            ):
-                await c
+            if callable(close := getattr(made, "close", None)):
+                await _call(close)
 
     async def _play(self, seed: Seed, deps: Any) -> Played:
         setup, random = self._setup, seed.random("story")
@@ -171,10 +169,14 @@ class Stage:
                 return result
 
 
+async def _call(fn: Callable[..., Any], *args: object) -> Any:
+    value = as_if_on_a_thread(fn, *args)
+    return await value if inspect.isawaitable(value) else value
+
+
 async def _broken(invariant: Invariant, run: DrillRun) -> str:
     try:
-        answer = as_if_on_a_thread(invariant, run)
-        answer = await answer if inspect.isawaitable(answer) else answer
+        answer = await _call(invariant, run)
     except AssertionError as error:
         return one_line(str(error), 400) or "an assertion failed"
     except Exception as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections import defaultdict
@@ -9,11 +10,14 @@ from collections.abc import Iterator
 from decimal import Decimal
 from types import CodeType
 
+from quarterdeck.core.keys import without_keys
 from quarterdeck.core.tools import Tool
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.roster import Team
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.supervisor import Supervisor
+
+_SECRET = re.compile("key|token|secret|password", re.IGNORECASE)  # values end up in traces
 
 
 class Survey:
@@ -63,13 +67,18 @@ def _constants(value: object, depth: int) -> Iterator[str | float]:
     elif isinstance(value, str):
         if re.fullmatch(r"\d{1,15}(\.\d+)?", value):
             yield float(value)
-        elif re.fullmatch(r"\S{1,64}", value):
+        elif re.fullmatch(r"[\w@.-]{1,40}", value) and without_keys(value) == value:
             yield value
     elif isinstance(value, tuple | list | set | frozenset) and depth >= 0:
         for part in sorted(value, key=repr)[:50]:
             yield from _constants(part, depth - 1)
     elif depth > 0 and isinstance(code := getattr(value, "__code__", None), CodeType):
-        names = getattr(value, "__globals__", {})
-        cells = [cell.cell_contents for cell in getattr(value, "__closure__", None) or ()]
-        for part in (*code.co_consts, *map(names.get, code.co_names), *cells):
+        in_module = getattr(value, "__globals__", {})
+        named = {name: in_module.get(name) for name in code.co_names}
+        cells = getattr(value, "__closure__", None) or ()
+        for name, cell in zip(code.co_freevars, cells, strict=False):
+            with contextlib.suppress(ValueError):  # not assigned yet
+                named[name] = cell.cell_contents
+        public = (part for name, part in named.items() if not _SECRET.search(name))
+        for part in (*code.co_consts, *public):
             yield from _constants(part, depth - 1)
