@@ -7,6 +7,7 @@ import os
 import sys
 
 import quarterdeck as qd
+from quarterdeck.models import open_model
 from quarterdeck.suites import research
 from quarterdeck.testing import ScriptedModel, call, delegate, hand_off
 
@@ -39,8 +40,9 @@ SCRIPTS = {
 if __name__ == "__main__":
     if not set(shapes := sys.argv[1:] or SCRIPTS) <= SCRIPTS.keys():
         sys.exit(f"The shapes are: {', '.join(SCRIPTS)}.")
-    if not (model := os.environ.get("QUARTERDECK_MODEL")):
+    if not (name := os.environ.get("QUARTERDECK_MODEL")):
         print("The model is scripted. Set QUARTERDECK_MODEL to use a real one.")
+    model = name and open_model(name)  # once, for all the shapes
     corpus = research.Corpus.sample()
     for shape in shapes:
         runtime = qd.Runtime(model=model or ScriptedModel(SCRIPTS[shape]), deps=corpus)

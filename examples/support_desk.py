@@ -7,6 +7,7 @@ import os
 import sys
 
 import quarterdeck as qd
+from quarterdeck.models import open_model
 from quarterdeck.suites import support
 from quarterdeck.testing import ScriptedModel, call, delegate, hand_off, sign_off
 
@@ -40,8 +41,9 @@ SCRIPTS = {
 if __name__ == "__main__":
     if not set(shapes := sys.argv[1:] or SCRIPTS) <= SCRIPTS.keys():
         sys.exit(f"The shapes are: {', '.join(SCRIPTS)}.")
-    if not (model := os.environ.get("QUARTERDECK_MODEL")):
+    if not (name := os.environ.get("QUARTERDECK_MODEL")):
         print("The model is scripted. Set QUARTERDECK_MODEL to use a real one.")
+    model = name and open_model(name)  # once, for all the shapes
     for shape in shapes:
         with support.Shop.sample() as shop:
             runtime = qd.Runtime(model=model or ScriptedModel(SCRIPTS[shape]), deps=shop)
