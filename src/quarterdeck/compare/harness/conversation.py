@@ -52,7 +52,8 @@ class Conversation:
             result = await self._send(team, message)
             self.ending, self.reason = _ENDINGS.get(result.status, "failed"), result.reason
             self.interventions += result.status is Status.BLOCKED
-            if result.status is Status.COMPLETED or result.output is not None:
+            # A stopped run's other outputs are working state, which no customer would be shown.
+            if result.status is Status.COMPLETED or isinstance(result.output, str):
                 customer.hear("" if result.output is None else as_text(result.output))
             if result.status is Status.PAUSED:
                 self._out_of_turns()

@@ -16,6 +16,7 @@ from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team, tools_of, walk
 from quarterdeck.teams.agent import Agent
+from quarterdeck.teams.graph import Graph
 
 BASELINE = "single"
 
@@ -81,7 +82,7 @@ class Entrant:
 
     def prompts(self) -> dict[str, str]:
         return {
-            agent.name: digest(agent.instructions, agent.examples, agent.returns)
+            agent.name: digest(agent.instructions, agent.examples, agent.returns, agent.ask_user)
             for agent in self.agents
         }
 
@@ -104,14 +105,15 @@ def entrants_of(comparison: Comparison) -> list[Entrant]:
     teams: list[Any] = [each.team for each in given.values() if not _is_runner(each.team)]
     for team in teams:
         check_team(team)
+        if isinstance(team, Graph) and team.output is None:
+            raise UsageError(
+                f"The graph '{team.name}' returns its whole state, so all that it looked up would "
+                "be graded as its answer. Name the answer's field with output=."
+            )
     several = [team for team in teams if not isinstance(team, Agent)]
-    everyone = [member for team in several or teams for member in walk(team)]
-    agents = {member.name: member for member in reversed(everyone) if isinstance(member, Agent)}
-    names = dict.fromkeys(member.name for member in everyone if member.name in agents)
-    specialists = [agents[name] for name in names if agents[name].tools] or [
-        agents[n] for n in names
-    ]
-    shared = _tools(everyone)
+    everyone = [member for team in (several or teams)[:1] for member in walk(team)]
+    agents = [*dict.fromkeys(member for member in everyone if isinstance(member, Agent))]
+    specialists, shared = [agent for agent in agents if agent.tools] or agents, _tools(everyone)
     if len(several) == len(teams):
         if BASELINE in given or not specialists:
             raise UsageError(
@@ -158,13 +160,19 @@ def _baseline(
         BASELINE,
         f"You do all of these jobs yourself, and then answer the user.\n\n{duties}",
         tools=list(tools.values()),
-        returns=getattr(teams[0], "returns", None),
+        returns=_answer_type(teams[0]),
         model=first.model,
         settings=first.settings,
         # A typed specialist's examples end in an answer that is not meant for the user.
         examples=[each for agent in specialists if not agent.returns for each in agent.examples],
         timeout=first.timeout,
+        ask_user=any(agent.ask_user for agent in specialists),
     )
+
+
+def _answer_type(team: object) -> Any:
+    returns = getattr(team, "returns", None)
+    return None if returns in (str, str | None) else returns
 
 
 def _joined(values: Iterable[object]) -> str:

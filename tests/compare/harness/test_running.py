@@ -1,0 +1,165 @@
+import asyncio
+import json
+from collections import Counter
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+import quarterdeck as qd
+from quarterdeck.compare import CapReached, run_comparison
+from quarterdeck.compare.analysis import analyse
+from quarterdeck.errors import Conflict, ModelError, UsageError
+from quarterdeck.models import Price, Reply, Tokens
+from quarterdeck.testing import ScriptedModel
+
+FIND = qd.call("find_order", order_id="A1")
+
+
+def cases(shop, count):
+    return [shop.case(id=f"c{n}", input=f"Ticket {n}") for n in range(count)]
+
+
+def spent(folder):
+    lines = Path(folder, "calls.jsonl").read_text().splitlines()
+    return sum(Decimal(json.loads(line)["cost"]) for line in lines)
+
+
+class Paid:
+    """Two calls a trial, at a cent each. It hangs at call number `hang_at`."""
+
+    name, price = "paid", Price(0, 10_000)
+
+    def __init__(self):
+        self.answered, self.hang_at, self.hanging = Counter(), None, asyncio.Event()
+
+    async def complete(self, request):
+        if self.answered.total() == self.hang_at:
+            self.hanging.set()
+            await asyncio.sleep(600)
+        self.answered[request.run_id, request.index] += 1
+        calls = () if request.index else (FIND,)
+        return Reply("" if calls else "25", calls, Tokens(10, 1), "paid-2026")
+
+
+async def test_failed_runs_keep_their_traces_and_stay_in_the_denominator(shop):
+    def reply(request):
+        ticket = request.messages[0].text
+        return {"Ticket 0": RuntimeError("crash"), "Ticket 1": FIND}.get(ticket, "25")
+
+    comparison = shop.comparison(reply, cases(shop, 10), limits=qd.Limits(max_model_calls=3))
+    results = await run_comparison(comparison, "out", repeats=1)
+    measures = analyse(results).topologies["single"]
+    assert measures.success.mean == pytest.approx(0.8)
+    assert measures.endings == {"completed": 8, "failed": 1, "budget_exhausted": 1}
+    assert all(results.folder.read_trace(trial.trace_id) for trial in results.trials)
+
+
+async def test_twice_interrupted_it_pays_for_no_call_twice(shop):
+    model = Paid()
+    comparison = shop.comparison([], cases(shop, 20), model=model)
+    for model.hang_at in (11, 27):  # each in the middle of a trial
+        model.hanging.clear()
+        task = asyncio.create_task(run_comparison(comparison, "out", repeats=1, concurrency=1))
+        await model.hanging.wait()
+        with pytest.raises(Conflict, match="Another comparison"):
+            await run_comparison(comparison, "out", repeats=1)
+        task.cancel()
+        await asyncio.wait([task])
+        assert len(Path("out/trials.jsonl").read_text().splitlines()) == model.hang_at // 2
+        for name in ("trials.jsonl", "calls.jsonl"):
+            with Path("out", name).open("a") as file:
+                file.write('{"torn')
+    model.hang_at = None
+    results = await run_comparison(comparison, "out", repeats=1)
+    assert len(model.answered) == model.answered.total() == 40
+    assert sum(trial.success for trial in results.trials) == 20
+    assert sum(trial.cost for trial in results.trials) == spent("out") == Decimal("0.40")
+    assert results.manifest.finished_at and results.manifest.model.returned == ("paid-2026",)
+
+
+async def test_a_changed_setup_does_not_reuse_old_results(shop):
+    comparison = shop.comparison(["25"])
+    await run_comparison(comparison, "out", repeats=1)
+
+    @qd.read_tool
+    async def find_order(ctx: qd.Context, order_id: str) -> dict:
+        return {}
+
+    def agent(instructions=shop.single.instructions, tools=shop.single.tools):
+        return {"candidates": {"single": qd.Agent("single", instructions, tools=tools)}}
+
+    lax = qd.write_tool(policy=lambda: qd.allow())(shop.refund.fn)
+    for words, change in {
+        "hash of cases": {"suite": replace(comparison.suite, cases=[shop.case(input="Other")])},
+        "hash of prompts": agent("Be brief."),
+        "hash of tools": agent(tools=[find_order, shop.refund]),
+        "hash of policy": agent(tools=[shop.find_order, lax]),
+        "hash of limits": {"limits": qd.Limits(deadline=5)},
+        "the model changed": {"model": ScriptedModel({}, name="other")},
+        "hypotheses changed": {"hypotheses": ["Written afterwards."]},
+    }.items():
+        with pytest.raises(UsageError, match=words):
+            await run_comparison(replace(comparison, **change), "out", repeats=1)
+    assert len((await run_comparison(comparison, "out", repeats=1)).trials) == 1
+    assert len(comparison.model.requests) == 1
+
+
+async def test_the_cap_is_never_passed_and_a_higher_one_goes_on(shop):
+    model, settings = Paid(), qd.ModelSettings(max_output_tokens=2)
+    comparison = shop.comparison([], cases(shop, 10), model=model, settings=settings)
+    with pytest.raises(CapReached, match="higher cap"):
+        await run_comparison(comparison, "out", repeats=1, cap="0.10")
+    assert Decimal("0.08") <= spent("out") <= Decimal("0.10")
+    results = await run_comparison(comparison, "out", repeats=1, cap=1)
+    assert all(trial.success for trial in results.trials) and model.answered.total() == 20
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"cap": 1}, "needs the price"),
+        ({"cap": "nan"}, "must be dollars"),
+        ({"repeats": 0}, "repeats must"),
+        ({"cases": ["x*"]}, "No case"),
+        ({"candidates": ["x"]}, "no candidate 'x'"),
+        ({"sealed": True}, "no case in its test split"),
+    ],
+)
+async def test_bad_options_are_explained(shop, options, words):
+    with pytest.raises(UsageError, match=words):
+        await run_comparison(shop.comparison(["25"]), "out", **options)
+
+
+async def test_a_folder_of_other_files_is_left_alone(shop):
+    Path("notes.txt").write_text("mine")
+    with pytest.raises(UsageError, match="holds other files"):
+        await run_comparison(shop.comparison(["25"]), ".")
+
+
+async def test_a_wrong_key_is_not_recorded_as_the_candidates_failure(shop):
+    class Locked:
+        name = "locked"
+
+        async def complete(self, request):
+            raise ModelError("401: wrong key")
+
+    with pytest.raises(ModelError, match="wrong key"):
+        await run_comparison(shop.comparison([], cases(shop, 9), model=Locked()), "out")
+    assert not Path("out/trials.jsonl").exists()
+
+
+async def test_the_sealed_split_needs_its_flag_and_each_opening_is_counted(shop):
+    comparison = shop.comparison(["25"], [shop.case(), shop.case(id="s", input="?", split="test")])
+
+    async def run(folder, **options):
+        results = await run_comparison(comparison, folder, repeats=1, **options)
+        return [trial.case_id for trial in results.trials], results.manifest.suite.sealed_opened
+
+    assert await run("a") == (["one"], 0)
+    with pytest.raises(UsageError, match="only with --sealed"):
+        await run("b", cases=["s"])
+    assert await run("b", sealed=True) == await run("b", sealed=True) == (["s"], 1)
+    assert await run("c", sealed=True) == (["s"], 2)
+    assert await run("d") == (["one"], 2)

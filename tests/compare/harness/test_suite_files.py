@@ -1,0 +1,90 @@
+import json
+
+import pytest
+
+from quarterdeck.compare import load_suite
+from quarterdeck.files import BadFile
+
+ROW = {"id": "007", "author": "a model", "class": "lookup", "input": "Où est A1?"}
+EXPECT = {"facts": [["shipped", "sent"], "25.50"], "tools": ["find_order"]}
+
+
+def load(tmp_path, name, text, encoding="utf-8"):
+    (tmp_path / name).write_text(text, encoding=encoding)
+    return load_suite(tmp_path / name)
+
+
+def test_the_three_formats_give_the_same_cases(tmp_path):
+    yaml = (
+        "- id: 007\n  author: a model\n  class: lookup\n  input: Où est A1?\n"
+        "  expect: {facts: [[shipped, sent], 25.50], tools: find_order}"
+    )
+    csv = 'Case ID;Author;Class;Input;Facts;Tools\n007;a model;lookup;Où est A1?;"shipped|sent; 25.50";find_order'  # noqa: E501
+    suites = [
+        load(tmp_path, "a.yaml", yaml, "utf-16"),
+        load(tmp_path, "a.jsonl", json.dumps(ROW | {"expect": EXPECT})),
+        load(tmp_path, "a.csv", csv, "cp1252"),
+    ]
+    assert len({suite.version for suite in suites}) == 1
+    assert suites[0].cases[0].id == "007"
+    assert suites[0].cases[0].expect.facts == (("shipped", "sent"), ("25.50",))
+
+
+def test_yaml_keeps_what_was_written_and_applies_defaults(tmp_path):
+    text = """
+name: shop
+version: 1.10
+x-base: &base {input: no}
+defaults: {author: a model}
+cases:
+  - {<<: *base, id: a, setup: {1001: {zip: 01234, paid: 2.50, on: 2025-01-31}}, facts: [x]}
+"""
+    suite = load(tmp_path, "s.yaml", text)
+    assert (suite.name, suite.version, suite.cases[0].input) == ("shop", "1.10", "no")
+    assert suite.cases[0].setup == {"1001": {"zip": "01234", "paid": 2.5, "on": "2025-01-31"}}
+    assert type(suite.cases[0].setup["1001"]["paid"]) is float
+
+
+def test_every_bad_case_is_named_with_its_file_and_line(tmp_path):
+    good = ROW | {"expect": EXPECT}
+    rows = [
+        good,
+        ROW | {"id": "no-checks", "expect": {"forbidden_claims": ["refunded"]}},
+        good,
+        good | {"split": "test"},
+        good | {"id": "copy", "split": "test"},
+        good | {"id": "typo", "expcet": {}},
+        good | {"id": "anonymous", "author": None},
+    ]
+    with pytest.raises(BadFile) as raised:
+        load(tmp_path, "s.jsonl", "\n".join(map(json.dumps, rows)))
+    lines = str(raised.value).splitlines()[1:]
+    wanted = ["no checks", "same id", "both splits", "both splits", "mean 'expect'", "no author"]
+    for number, (line, words) in enumerate(zip(lines, wanted, strict=True), 2):
+        assert f"s.jsonl, line {number}:" in line and words in line
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "has no cases"),
+        ("- id: a\n  input: a: b\n", "line 2: this is not valid YAML"),
+        ("- id: a\n  id: b\n", "line 2: the key 'id' comes twice"),
+        ("&a [*a]", "refers to itself"),
+        ("just words", "is not a case"),
+        ("cases: 3", "must be a list"),
+        ("cases: []\nvesion: 2", "no field 'vesion'"),
+        ("- {id: a, author: b, input: c, facts: ['?']}", "a letter or a digit"),
+        ("- {id: a, author: b, facts: [x]}", "no input"),
+    ],
+)
+def test_bad_yaml_is_explained(tmp_path, text, words):
+    with pytest.raises(BadFile, match=words):
+        load(tmp_path, "s.yaml", text)
+
+
+def test_a_folder_is_one_suite_and_ids_are_unique_across_it(tmp_path):
+    for name in ("a.jsonl", "b.jsonl"):
+        (tmp_path / name).write_text(json.dumps(ROW | {"expect": EXPECT}))
+    with pytest.raises(BadFile, match=r"b\.jsonl, line 1.*a\.jsonl, line 1"):
+        load_suite(tmp_path)
