@@ -20,8 +20,9 @@ from tests.teams.test_diagram import AWKWARD
 
 RENDER = """async text => {
     await mermaid.parse(text)
-    document.body.innerHTML = (await mermaid.render("g" + (window.n = (window.n || 0) + 1), text)).svg
-    return [...document.querySelectorAll(".node, .cluster, .edgeLabel")].map(label => label.textContent)
+    window.count = (window.count || 0) + 1
+    document.body.innerHTML = (await mermaid.render("g" + window.count, text)).svg
+    return [...document.querySelectorAll(".node, .cluster, .edgeLabel")].map(el => el.textContent)
 }"""
 
 
