@@ -1,19 +1,12 @@
-"""A store in Postgres, shared by any number of machines.
-
-Whatever gives or ends ownership, and whatever is `durable`, waits for the disk. Other appends do
-not, so a database crash can lose the last few. The holder keeps those until its next synced commit,
-and every append says how many came before it. If the database has fewer, the holder sends the rest
-again. If it has more, an answer was lost on the way, and nothing is added twice.
-"""
+"""A store in Postgres, shared by any number of machines."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from decimal import Decimal
 
 from quarterdeck.core.codec import dumps
-from quarterdeck.core.errors import StoreError, UsageError
+from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Entry, Event
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import (
@@ -24,13 +17,13 @@ from quarterdeck.core.store import (
     RunQuery,
     already_decided,
     busy,
-    lease_lost,
     no_item,
     no_run,
 )
 from quarterdeck.core.text import printable
 from quarterdeck.stores import postgres_sql as sql
 from quarterdeck.stores.archive import Removal
+from quarterdeck.stores.postgres_appends import Appends, entry_values
 from quarterdeck.stores.postgres_database import Database
 from quarterdeck.stores.rows import (
     COLUMNS,
@@ -47,15 +40,6 @@ __all__ = ["PostgresStore"]
 
 _MAX_INT = 2**31 - 1
 _BY_CALLER = "caller = %(caller)s AND caller != ''"
-
-
-@dataclass(slots=True)
-class _Written:
-    """What was appended under one lease. It is `unsure` once an append has gone unanswered."""
-
-    synced: int = 0
-    unsynced: list[Entry] = field(default_factory=list)
-    unsure: bool = False
 
 
 class PostgresStore:
@@ -76,7 +60,7 @@ class PostgresStore:
                 f"not {connections}, {patience} and {timeout}."
             )
         self._db = Database(url, sql.MIGRATIONS, connections, patience, timeout)
-        self._written: dict[Lease, _Written] = {}
+        self._appends = Appends(self._db)
 
     async def open(self) -> None:
         await self._db.open()
@@ -89,7 +73,7 @@ class PostgresStore:
             return None
         lease = Lease(run.run_id, 1)
         if run.holder:
-            self._written[lease] = _Written()
+            self._appends.begin(lease)
         return lease
 
     async def acquire(
@@ -99,7 +83,7 @@ class PostgresStore:
         for _, token, seconds_left, *before in await self._db.rows(sql.ACQUIRE, values):
             if token is None:
                 raise busy(run_id, seconds_left)
-            self._written[Lease(run_id, token)] = _Written()
+            self._appends.begin(Lease(run_id, token))
             return Lease(run_id, token), read_run(before)
         raise no_run(run_id)
 
@@ -113,7 +97,7 @@ class PostgresStore:
         return [run_id for (run_id,) in await self._db.rows(query, {"holder": holder})]
 
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
-        return await self._write(sql.APPEND, lease, entries, {"durable": durable})
+        return await self._appends.write(sql.APPEND, lease, entries, {"durable": durable})
 
     def append_now(self, lease: Lease, entries: Sequence[Entry]) -> None:
         return None
@@ -135,15 +119,15 @@ class PostgresStore:
             "withdrawn": list(closing.withdrawn),
         }
         try:
-            return await self._write(sql.RELEASE, lease, entries, values)
+            return await self._appends.write(sql.RELEASE, lease, entries, values)
         finally:
-            self._written.pop(lease, None)
+            self._appends.end(lease)
 
     async def annotate(self, run_id: str, entry: Entry) -> None:
         await self._annotate(run_id, entry, cancel=False)
 
     async def decide(self, item_id: str, entry: Entry) -> None:
-        values = {"item_id": printable(item_id), **_entries([entry])}
+        values = {"item_id": printable(item_id), **entry_values([entry])}
         [(decided, repeated, _)] = await self._db.rows(sql.DECIDE, values)
         if decided:
             return
@@ -259,7 +243,9 @@ class PostgresStore:
         items: Sequence[ItemRow],
         seconds: float | None,
     ) -> bool:
-        values = run_values(run) | _entries(entries) | {"items": dumps(items), "seconds": seconds}
+        values = (
+            run_values(run) | entry_values(entries) | {"items": dumps(items), "seconds": seconds}
+        )
         values["hash"] = tombstone(run.run_id)
         values["folded"] = f"{run.run_id}\n{run.preview}".casefold()
         if await self._db.rows(sql.CREATE, values):
@@ -268,56 +254,10 @@ class PostgresStore:
             return False
         raise removed(run.run_id)
 
-    async def _write(
-        self, statement: str, lease: Lease, entries: Sequence[Entry], values: Mapping[str, object]
-    ) -> Appended:
-        """Add events behind the fence, once each, and after any that a crash has lost."""
-        mine = self._written.get(lease)
-        if mine is None:
-            raise lease_lost(lease.run_id)
-        if mine.unsure and entries:
-            raise StoreError(f"An earlier write to run '{lease.run_id}' failed. Resume the run.")
-        mine.unsure = True
-        written, missing = mine.synced + len(mine.unsynced), entries
-        values = {**values, "run_id": lease.run_id, "token": lease.token}
-        while True:
-            rows = await self._db.rows(
-                statement, {**values, **_entries(missing), "written": written}
-            )
-            if rows:
-                break
-            rows = await self._db.rows(
-                "SELECT seq, cancel_requested, holder, written FROM quarterdeck.runs"
-                " WHERE run_id = %(run_id)s AND token = %(token)s",
-                values,
-            )
-            if not rows:
-                raise lease_lost(lease.run_id)
-            _, _, holder, written = rows[0]
-            if holder is None:  # only this release can have done that, and its answer was lost
-                break
-            if written < mine.synced:
-                raise StoreError(
-                    f"The database lost events of run '{lease.run_id}' that it had confirmed as "
-                    "safe, as a restore or a failover to a lagging standby can. Check the run's "
-                    "writes against the systems that they went to before you resume it."
-                )
-            missing = [*mine.unsynced, *entries][written - mine.synced :]
-        mine.unsure = False
-        mine.unsynced += entries
-        if values["durable"]:
-            mine.synced += len(mine.unsynced)
-            mine.unsynced.clear()
-        return Appended(*rows[0][:2])
-
     async def _annotate(self, run_id: str, entry: Entry, cancel: bool) -> None:
-        values = {"run_id": printable(run_id), "cancel": cancel, **_entries([entry])}
+        values = {"run_id": printable(run_id), "cancel": cancel, **entry_values([entry])}
         if not await self._db.rows(sql.ANNOTATE, values):
             await self.run(run_id)
-
-
-def _entries(entries: Sequence[Entry]) -> dict[str, object]:
-    return {"entries": dumps(entries), "count": len(entries)}
 
 
 def _where(**filters: tuple[str, str | None]) -> tuple[str, dict[str, str]]:
