@@ -25,6 +25,8 @@ from quarterdeck.stores.rows import COLUMNS, ItemRow
 from tests import services
 
 _DAY = 86400
+_USED_IDS = """INSERT INTO quarterdeck.used_ids
+    SELECT left(encode(sha256(run_id::bytea), 'hex'), 32)::uuid, false FROM quarterdeck.runs"""
 
 
 def fill_statements(runs, postgres):
@@ -96,7 +98,7 @@ async def on_postgres(runs):
         store = open_store(url := server.new_database())
         await store.open()
         with psycopg.connect(url, autocommit=True) as connection:
-            for statement in [*fill_statements(runs, True), "VACUUM ANALYZE"]:
+            for statement in [*fill_statements(runs, True), _USED_IDS, "VACUUM ANALYZE"]:
                 connection.execute(statement)
         with (server.folder / "log").open() as log:
             for name, query in queries(store, runs).items():

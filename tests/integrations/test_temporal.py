@@ -66,6 +66,13 @@ def url():
     return services.postgres_url()
 
 
+@pytest.fixture
+def temporal():
+    """A server of the test's own, which it may stop."""
+    with services.Temporal() as server:
+        yield server
+
+
 def refund(amount):
     return call("refund", amount=amount)
 
@@ -189,15 +196,14 @@ async def test_a_worker_with_other_code_leaves_the_run_for_one_that_fits(url, ca
             assert (await client.wait(desk.team, "r")).status == "completed"
 
 
-async def test_a_run_submitted_while_temporal_is_down_runs_once_it_is_back(url):
+async def test_a_run_submitted_while_temporal_is_down_runs_once_it_is_back(url, temporal):
     desk = Desk(url, refund(5), "Done.")
-    with services.Temporal() as temporal:
-        async with desk.client(temporal.address) as client:
-            temporal.stop()
-            assert (await client.submit(desk.team, "Refund me", run_id="r")).status == "queued"
-            await asyncio.to_thread(temporal.start)  # with all its workflows forgotten
-            async with desk.worker(sweep=0.1, address=temporal.address):
-                assert (await client.wait(desk.team, "r")).status == "completed"
+    async with desk.client(temporal.address) as client:
+        temporal.stop()
+        assert (await client.submit(desk.team, "Refund me", run_id="r")).status == "queued"
+        await asyncio.to_thread(temporal.start)  # with all its workflows forgotten
+        async with desk.worker(sweep=0.1, address=temporal.address):
+            assert (await client.wait(desk.team, "r")).status == "completed"
 
 
 async def test_mistakes_in_connecting_say_what_to_do(url):
@@ -215,14 +221,17 @@ async def test_mistakes_in_connecting_say_what_to_do(url):
         assert await runtime.runs() == []
 
 
-async def test_the_command_hands_its_runs_back_on_sigterm(url, tmp_path):
-    address, team = services.temporal_address(), soak_desk.supervisor
+@pytest.mark.parametrize("outage", [False, True], ids=["temporal up", "temporal down"])
+async def test_the_command_hands_its_runs_back_on_sigterm(url, temporal, tmp_path, outage):
+    address, team = temporal.address, soak_desk.supervisor
     async with qd.Runtime(url) as runtime, TemporalClient(runtime, address) as client:
         with soak_fleet.Fleet(url, address, tmp_path, SOAK_DELAY="1") as fleet:
             worker = await fleet.add()
             await client.submit(team, "Settle it", run_id="r")
             while len(await runtime.events("r")) < 3:
                 await asyncio.sleep(0.05)
+            if outage:
+                temporal.stop()
             assert await fleet.end(worker, signal.SIGTERM) == 0
         [run] = await runtime.runs()
         assert (run.status, run.holder) == ("queued", None)

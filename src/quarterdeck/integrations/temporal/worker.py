@@ -23,6 +23,7 @@ _log = logging.getLogger("quarterdeck")
 
 # A paused run's workflow looks this often, in case the run was ended or erased without it.
 _LONGEST_WAIT = 6 * 3600.0
+_FAREWELL = 4.0
 
 
 class _Reminder(NamedTuple):
@@ -81,12 +82,14 @@ class TemporalWorker:
         finally:
             self.stop()
             sweeping.cancel()
-            await asyncio.gather(worker.shutdown(), self._drain(), asyncio.wait([sweeping]))
-        try:
-            await polling
-        except RuntimeError as error:
+            leaving = asyncio.create_task(worker.shutdown())
+            await self._drain()
+            # The runs are safe in the store, so a Temporal that is down is not waited for.
+            for task in (await asyncio.wait([polling, leaving, sweeping], timeout=_FAREWELL))[1]:
+                task.cancel()
+        if polling.done() and (error := polling.exception()):
             raise TemporalError(f"The worker stopped: {one_line(str(error), 300)}") from error
-        if not sweeping.cancelled():
+        if sweeping.done() and not sweeping.cancelled():
             sweeping.result()
 
     def stop(self) -> None:
