@@ -224,3 +224,20 @@ def test_two_writers_are_refused_at_any_depth():
 def test_a_bad_team_names_the_fix(build, fix):
     with pytest.raises(BadTeam, match=fix):
         build()
+
+
+async def test_an_answer_passed_on_from_before_a_refusal_is_followed_by_the_refusal():
+    @qd.write_tool(policy=lambda: qd.deny("closed"))
+    def send() -> None: ...
+
+    result, _, _ = await run(
+        qd.Supervisor([NOTES, qd.Agent("action", "Act.", tools=[send])]),
+        supervisor=[
+            delegate("notes", "May we?"),
+            delegate("action", "Send it."),
+            call("finish", reason="done", answer_from="notes"),
+        ],
+        notes=["It is allowed."],
+        action=[call("send"), "It was not sent."],
+    )
+    assert result.output == "It is allowed.\nIt was not sent."

@@ -102,7 +102,7 @@ class ModelRouter:
         turn = [self._reply]
         for number, (report, text) in enumerate(zip(reports, texts, strict=True)):
             if report.ok:
-                self._answers[report.worker] = report.output
+                self._remember(report)
             if self._reply.calls:
                 call_id = self._reply.calls[number].id
                 turn.append(Message("tool", text, (), call_id, "delegate", not report.ok))
@@ -113,6 +113,15 @@ class ModelRouter:
         if len(self._turns) > _WINDOW:
             del self._turns[: _WINDOW // 2]
             self._messages = [*self._opening, *(m for kept in self._turns for m in kept)]
+
+    def _remember(self, report: Report) -> None:
+        """An "it is allowed" from before a refusal would mislead alone, so the refusal joins it."""
+        refused = any(p.outcome in ("denied", "rejected", "expired") for p in report.problems)
+        if refused and self._answer.spec is None:
+            for worker, answer in self._answers.items():
+                if isinstance(answer, str):
+                    self._answers[worker] = f"{answer}\n{as_text(report.output)}"
+        self._answers[report.worker] = report.output
 
     def _parse(self, reply: Message) -> tuple[Message, Finish | Sequence[Delegation], str]:
         typed = self._answer.spec is not None
