@@ -1,6 +1,7 @@
 """Teams of LLM agents that can be trusted with money and customer data."""
 
 from quarterdeck import errors
+from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import NotDone, QuarterdeckError, StepFailed, ToolFailed
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
@@ -14,8 +15,6 @@ from quarterdeck.core.tools import (
     allow,
     ask,
     deny,
-    read_tool,
-    write_tool,
 )
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run

@@ -19,10 +19,11 @@ from mcp.client.stdio import stdio_client
 from mcp.shared.exceptions import MCPError
 
 from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.decorators import bind_rules, read_tool, write_tool
 from quarterdeck.core.errors import BadTeam, NotDone, UsageError
 from quarterdeck.core.keys import without_keys
 from quarterdeck.core.model import ToolSpec
-from quarterdeck.core.tools import Bound, Context, Tool, bind_rules, read_tool, write_tool
+from quarterdeck.core.tools import Bound, Context, Tool
 from quarterdeck.integrations.mcp.arguments import Parameters
 from quarterdeck.integrations.mcp.connection import Connection, over_http
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, tool_name
@@ -119,7 +120,7 @@ class MCPToolset:
             if self._running is not None:
                 (loop, thread), self._running = self._running, None
                 atexit.unregister(self.close)
-                asyncio.run_coroutine_threadsafe(self._shut_down(), loop).result()
+                asyncio.run_coroutine_threadsafe(self._connection.close(), loop).result()
                 loop.call_soon_threadsafe(loop.stop)
                 thread.join()
                 loop.close()
@@ -132,12 +133,6 @@ class MCPToolset:
 
     def __repr__(self) -> str:
         return f"<MCPToolset {self._connection.shown}>"
-
-    async def _shut_down(self) -> None:
-        await self._connection.close()
-        # Whoever still waits for a call must not wait for ever.
-        if calls := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(calls, timeout=2)
 
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         with self._lock:
