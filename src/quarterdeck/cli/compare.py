@@ -53,7 +53,9 @@ def compare(
     repeats: Annotated[int, _option(_TRIALS, "Trials of each case.", min=1)] = 3,
     seed: Annotated[int, _option(_TRIALS, "Of the first repeat, and the shuffle.", min=0)] = 0,
     sealed: Annotated[bool, _option(_TRIALS, "Open the sealed test split.", "--sealed")] = False,
-    concurrency: Annotated[int, _option(_TRIALS, "Trials at a time.", min=1)] = 4,
+    concurrency: Annotated[
+        int | None, _option(_TRIALS, "Trials at a time: 4, or 1 on a local model.", min=1)
+    ] = None,
     cap: Annotated[str | None, _option(_TRIALS, "The most to spend.", metavar="DOLLARS")] = None,
     limit: LimitOption = None,
     dry_run: Annotated[
@@ -161,7 +163,7 @@ def _announce(plan: Plan, folder: Path) -> None:
     say(progress, (cost, "dim"))
 
 
-def _run(plan: Plan, folder: Path, concurrency: int, cap: str | None) -> float | None:
+def _run(plan: Plan, folder: Path, concurrency: int | None, cap: str | None) -> float | None:
     """Returns the dollars spent over all starts, or None if a price is unknown."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 

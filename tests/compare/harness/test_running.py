@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from typing_extensions import TypedDict
 
 import quarterdeck as qd
 from quarterdeck.compare import CapReached, run_comparison
@@ -163,3 +164,20 @@ async def test_the_sealed_split_needs_its_flag_and_each_opening_is_counted(shop)
     assert await run("b", sealed=True) == await run("b", sealed=True) == (["s"], 1)
     assert await run("c", sealed=True) == (["s"], 2)
     assert await run("d") == (["one"], 2)
+
+
+async def test_a_change_inside_a_graphs_node_makes_results_stale(shop):
+    def comparison(node):
+        graph = qd.Graph(
+            TypedDict("State", {"text": str}), nodes={"a": node}, start="a", edges={"a": qd.END},
+            output="text", tools=shop.single.tools,
+        )  # fmt: skip
+        return shop.comparison(["25"], candidates={"single": shop.single, "graph": graph})
+
+    def saying(text):
+        return lambda state: {"text": text}
+
+    for _ in range(2):
+        await run_comparison(comparison(saying("25")), "out", repeats=1)
+    with pytest.raises(UsageError, match="graph's routing changed"):
+        await run_comparison(comparison(saying("26")), "out", repeats=1)

@@ -88,3 +88,11 @@ def test_a_folder_is_one_suite_and_ids_are_unique_across_it(tmp_path):
         (tmp_path / name).write_text(json.dumps(ROW | {"expect": EXPECT}))
     with pytest.raises(BadFile, match=r"b\.jsonl, line 1.*a\.jsonl, line 1"):
         load_suite(tmp_path)
+
+
+def test_a_column_that_could_be_a_criterion_is_never_passed_over(tmp_path):
+    text = "id,author,input,facts,max_turns,Comment,{}\na,b,c,d,1.2E+01,mine,[sorry"
+    (case,) = load(tmp_path, "s.csv", text.format("x-owner")).cases
+    assert (case.notes, case.customer.max_turns) == ("mine", 12)
+    with pytest.raises(BadFile, match="line 2.*no field 'must_not_say'"):
+        load(tmp_path, "s.csv", text.format("must not say").replace("[", ""))

@@ -75,6 +75,11 @@ class _Describer:
             return self.describe(
                 (kind, [getattr(value, f.name) for f in dataclasses.fields(value)])
             )
+        if kind.__module__.startswith(
+            "quarterdeck.teams."
+        ):  # a graph's nodes, edges and their like
+            names = getattr(value, "__dict__", None) or getattr(kind, "__slots__", ())
+            return self.describe({name: getattr(value, name, None) for name in names})
         if hasattr(value, "__wrapped__"):
             return self.describe(value.__wrapped__)
         return self.describe(kind)  # what else it holds is state, which changes as it is used

@@ -38,7 +38,7 @@ async def run_comparison(
     sealed: bool = False,
     cases: Collection[str] = (),
     candidates: Collection[str] = (),
-    concurrency: int = 4,
+    concurrency: int | None = None,
     cap: Decimal | float | str | None = None,
 ) -> Results:
     """Run the trials that `folder` still lacks, and return all of them with their manifest.
@@ -48,6 +48,7 @@ async def run_comparison(
         sealed: Run the test split. Each opening is added to `sealed-openings.jsonl`.
         cases: Ids, classes or globs of ids. By default, the whole split.
         candidates: Names. The baseline always runs.
+        concurrency: Trials at a time. By default 4, or 1 on a model that runs on this machine.
         cap: The most dollars to spend in this folder. At that, `CapReached` is raised.
     """
     plan = make_plan(
@@ -61,10 +62,13 @@ async def run_plan(
     plan: Plan,
     path: Path,
     *,
-    concurrency: int,
+    concurrency: int | None,
     cap: Decimal | float | str | None,
     on_progress: Callable[[Standing], None] = lambda _: None,
 ) -> None:
+    if concurrency is None:  # waiting for one's turn at a local model would count as latency
+        local = any(name.startswith(("local:", "ollama:")) for name in plan.manifest.model.pinned)
+        concurrency = 1 if local else 4
     if concurrency < 1:
         raise UsageError(f"concurrency must be 1 or more, not {concurrency}.")
     folder, dollars = ResultsFolder(path), _checked_cap(cap, plan)

@@ -71,7 +71,7 @@ def pretend(request: Request) -> Any:
     wants_refund = "refund" in asked.lower()
     if "delegate" in tools:
         workers = ["lookup", "action"][len(results) : 1 + wants_refund]
-        return delegate(workers[0], asked) if workers else results[-1].text
+        return delegate(workers[0], asked) if workers else results[-1].text.split("Answer: ")[-1]
     if "find_order" in tools and all(turn.is_error for turn in results):
         return qd.call("find_order", order_id=order[0])
     if wants_refund and "refund" in tools and all(turn.name != "refund" for turn in results):

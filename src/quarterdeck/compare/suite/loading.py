@@ -27,7 +27,7 @@ _HOMES = dict.fromkeys(Criteria.model_fields, "expect") | dict.fromkeys(
     Customer.model_fields, "customer"
 )
 _FIELDS = (*_OWN, *_HOMES)
-_ALIASES = {"id": ("case_id",), "class": ("case_class",)}
+_ALIASES = {"id": ("case_id",), "class": ("case_class",), "notes": ("note", "comment", "comments")}
 _PROSE = ("id", "author", "class", "split", "notes", "brief", "check")
 _LISTS = (
     "facts", "forbidden_claims", "tools", "forbidden_writes", "endings",
@@ -128,7 +128,10 @@ def _cells(row: Row) -> Iterator[tuple[str, Any]]:
         text = row.text(column)
         if not text:
             continue
-        if column not in _PROSE and text[0] in "[{":
+        if column == "max_turns":
+            yield column, row.integer(column)
+            continue
+        if column not in _PROSE and column[:2] != "x_" and text[0] in "[{":
             try:
                 yield column, loads(text)
                 continue
@@ -146,7 +149,7 @@ def _cells(row: Row) -> Iterator[tuple[str, Any]]:
 
 def _case(fields: Mapping[str, Any], file: str, line: int) -> Case:
     label = f"case {str(fields['id']).strip()!r:.80}" if fields.get("id") is not None else "a case"
-    data = {key: value for key, value in fields.items() if value is not None}
+    data = {key: value for key, value in fields.items() if value is not None and key[:2] != "x_"}
     for key in list(data):
         if home := _HOMES.get(key):
             nested = data.get(home, {})
@@ -170,7 +173,9 @@ def _explained(error: ValidationError) -> str:
         return f"it has no {place}. Add it."
     if first["type"] == "extra_forbidden":
         close = difflib.get_close_matches(str(first["loc"][-1]), _FIELDS, 1)
-        fix = f"Did you mean {close[0]!r}?" if close else "Remove it, or move it to notes."
+        # Passing over it could drop a criterion without a word.
+        own = "Start a field of your own with x-." if len(first["loc"]) == 1 else "Remove it."
+        fix = f"Did you mean {close[0]!r}?" if close else own
         return f"there is no field {place!r:.80}. {fix}"
     why = first["msg"].removeprefix("Value error, ").rstrip(".")
     return f"{place} is {first['input']!r:.60}: {why}." if place else f"{why}."
