@@ -1,0 +1,82 @@
+site_name: Quarterdeck
+site_description: Teams of LLM agents that can be trusted with money and customer data.
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey }
+
+markdown_extensions:
+  - attr_list
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - tables
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+            separate_signature: true
+            members_order: source
+            docstring_section_style: list
+            docstring_options: { warnings: false }
+
+validation:
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+
+nav:
+  - index.md
+  - quickstart.md
+  - Build:
+      - guides/tools.md
+      - guides/approvals.md
+      - guides/runs.md
+      - guides/conversations.md
+      - guides/models.md
+      - guides/local-model.md
+      - guides/support-desk.md
+  - Topologies:
+      - choosing.md
+      - guides/supervisor.md
+      - guides/handoffs.md
+      - guides/graphs.md
+      - guides/team-builder.md
+      - guides/custom-topologies.md
+      - guides/diagrams.md
+  - Evaluate:
+      - guides/testing.md
+      - guides/comparing.md
+      - guides/bundled-suites.md
+  - Operate:
+      - guides/serving.md
+      - guides/deploying.md
+      - guides/stores.md
+      - guides/mcp.md
+      - guides/a2a.md
+      - guides/observability.md
+  - Understand:
+      - guarantees.md
+      - architecture.md
+      - benchmarks.md
+      - coming-from.md
+  - Reference:
+      - reference/api.md
+      - reference/cli.md
+      - reference/journal.md
+      - reference/suites.md
+      - reference/statistics.md
