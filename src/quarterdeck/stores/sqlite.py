@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from decimal import Decimal
-from functools import cache
 from operator import attrgetter
 from sqlite3 import Connection
 
@@ -20,7 +19,6 @@ from quarterdeck.core.store import (
     RunQuery,
     already_decided,
     busy,
-    lease_lost,
     no_item,
     no_run,
     wake_time,
@@ -37,25 +35,26 @@ from quarterdeck.stores.rows import (
     removed,
     tombstone,
 )
-from quarterdeck.stores.sqlite_file import Locked, SQLiteFile
+from quarterdeck.stores.sqlite_appends import (
+    SEQ_MASK,
+    QuickAppends,
+    add_unfenced,
+    add_fenced,
+    insert_events,
+)
+from quarterdeck.stores.sqlite_file import SQLiteFile
 from quarterdeck.stores.sqlite_schema import MIGRATIONS
 
 _ROW_OF = attrgetter(*NAMES)
 _COST, _LEASE_UNTIL = NAMES.index("cost"), NAMES.index("lease_until")
 _INSERT_RUN = f"INSERT OR IGNORE INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(NAMES))})"
 _INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
-_ROWS_A_STATEMENT = 16
-_SEQ_MASK = 0xFFFFFFFF
-_TAIL = f"""
-    SELECT token, holder, cancel_requested, wake_at, coalesce((SELECT max(id) FROM events
-        WHERE id BETWEEN runs.id << 32 AND runs.id << 32 | {_SEQ_MASK}), runs.id << 32)
-    FROM runs WHERE run_id = ?"""
 
 
 class SQLiteStore:
     def __init__(self, path: str) -> None:
         self._file = SQLiteFile(path, MIGRATIONS)
-        self._last_ids: dict[Lease, int] = {}
+        self._quick = QuickAppends(self._file)
 
     async def open(self) -> None:
         await self._file.open()
@@ -102,33 +101,15 @@ class SQLiteStore:
         return [run_id for (run_id,) in await self._file.read(query, holder)]
 
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
-        self._last_ids.pop(lease, None)
-        return (await self._file.write(_append, lease, entries, durable=durable))[0]
+        self._quick.forget(lease)
+        return (await self._file.write(add_fenced, lease, entries, durable=durable))[0]
 
     def append_now(self, lease: Lease, entries: Sequence[Entry]) -> Appended | None:
-        # The usual case is one statement. If someone else has added an event, such as a cancel,
-        # its id is taken, and the full transaction finds out how the run stands.
-        last_id = self._last_ids.pop(lease, None)
-        if last_id is not None and len(entries) <= _ROWS_A_STATEMENT:
-            values: list[object] = []
-            for entry in entries:
-                last_id += 1
-                values += (last_id, *entry)
-            values += (last_id >> 32, *lease)
-            if self._file.insert_now(_fenced_insert(len(entries)), values):
-                self._last_ids[lease] = last_id
-                return Appended(last_id & _SEQ_MASK, False)
-        try:
-            appended, _, last_id = self._file.write_now(_append, lease, entries)
-        except Locked:
-            return None
-        if not appended.cancel_requested:
-            self._last_ids[lease] = last_id
-        return appended
+        return self._quick.add(lease, entries)
 
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         def work(db: Connection) -> Appended:
-            appended, decided_at, _ = _append(db, lease, entries)
+            appended, decided_at, _ = add_fenced(db, lease, entries)
             cancelling = appended.cancel_requested and not closing.status.final
             for item in closing.opened:
                 db.execute(
@@ -152,11 +133,11 @@ class SQLiteStore:
             )
             return Appended(appended.last_seq, cancelling)
 
-        self._last_ids.pop(lease, None)
+        self._quick.forget(lease)
         return await self._file.write(work, durable=True)
 
     async def annotate(self, run_id: str, entry: Entry) -> None:
-        await self._file.write(_annotate, run_id, entry, durable=True)
+        await self._file.write(add_unfenced, run_id, entry, durable=True)
 
     async def decide(self, item_id: str, entry: Entry) -> None:
         def work(db: Connection) -> None:
@@ -172,7 +153,7 @@ class SQLiteStore:
                 "UPDATE runs SET wake_at = ? WHERE run_id = ? AND status IN ('paused', 'running')",
                 (now, run_id),
             )
-            _annotate(db, run_id, entry)
+            add_unfenced(db, run_id, entry)
 
         await self._file.write(work, durable=True)
 
@@ -184,7 +165,7 @@ class SQLiteStore:
                 (time.time(), run_id),
             )
             if flagged.rowcount:
-                _annotate(db, run_id, entry)
+                add_unfenced(db, run_id, entry)
 
         await self.run(run_id)
         await self._file.write(work, durable=True)
@@ -237,14 +218,14 @@ class SQLiteStore:
     async def events(self, run_id: str, after: int = 0) -> Sequence[Event]:
         rows = await self._file.read(
             "SELECT events.* FROM runs JOIN events"
-            f" ON events.id > (runs.id << 32) + ? AND events.id <= runs.id << 32 | {_SEQ_MASK}"
+            f" ON events.id > (runs.id << 32) + ? AND events.id <= runs.id << 32 | {SEQ_MASK}"
             " WHERE run_id = ? ORDER BY events.id",
-            min(max(after, 0), _SEQ_MASK),
+            min(max(after, 0), SEQ_MASK),
             printable(run_id),
         )
         if not rows:
             await self.run(run_id)
-        return [Event.of(run_id, row[0] & _SEQ_MASK, Entry._make(row[1:])) for row in rows]
+        return [Event.of(run_id, row[0] & SEQ_MASK, Entry._make(row[1:])) for row in rows]
 
     async def item(self, item_id: str) -> Pending:
         query = "SELECT item_id, data FROM items WHERE item_id = ?"
@@ -276,7 +257,7 @@ class SQLiteStore:
             gone = db.execute(f"{query} AND id IN ({', '.join(map(str, ids))})", values).fetchall()
             for row, run_id in gone:
                 db.execute("DELETE FROM runs WHERE id = ?", (row,))
-                span = (row << 32, row << 32 | _SEQ_MASK)
+                span = (row << 32, row << 32 | SEQ_MASK)
                 db.execute("DELETE FROM events WHERE id BETWEEN ? AND ?", span)
                 db.execute("DELETE FROM items WHERE run_id = ?", (run_id,))
                 db.execute(_INSERT_TOMBSTONE, (tombstone(run_id),))
@@ -317,7 +298,7 @@ def _create(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: flo
         return False
     if db.execute("SELECT 1 FROM tombstones WHERE hash = ?", (tombstone(run.run_id),)).fetchone():
         raise removed(run.run_id)
-    _insert(db, (cursor.lastrowid or 0) << 32, entries)
+    insert_events(db, (cursor.lastrowid or 0) << 32, entries)
     return True
 
 
@@ -332,37 +313,3 @@ def _removable(columns: str, which: Removal) -> tuple[str, *tuple[object, ...]]:
     ]
     values = (*map(str, which.statuses), time.time() - which.age, *used.values())
     return f"SELECT {columns} FROM runs WHERE {' AND '.join(tests)}", *values
-
-
-def _append(
-    db: Connection, lease: Lease, entries: Sequence[Entry]
-) -> tuple[Appended, float | None, int]:
-    """Add events behind the fence. Also gives the run's `wake_at`, and its last event's id."""
-    row = db.execute(_TAIL, (lease.run_id,)).fetchone()
-    if row is None or row[0] != lease.token or row[1] is None:
-        raise lease_lost(lease.run_id)
-    _, _, cancelling, wake_at, last_id = row
-    _insert(db, last_id, entries)
-    last_id += len(entries)
-    return Appended(last_id & _SEQ_MASK, bool(cancelling)), wake_at, last_id
-
-
-@cache
-def _fenced_insert(count: int) -> str:
-    rows = ", ".join(["(?, ?, ?, ?, ?, ?)"] * count)
-    return (
-        f"INSERT INTO events SELECT * FROM (VALUES {rows}) WHERE EXISTS"
-        " (SELECT 1 FROM runs WHERE id = ? AND run_id = ? AND token = ? AND holder IS NOT NULL)"
-    )
-
-
-def _annotate(db: Connection, run_id: str, entry: Entry) -> None:
-    row = db.execute(_TAIL, (run_id,)).fetchone()
-    if row is None:
-        raise no_run(run_id)
-    _insert(db, row[-1], [entry])
-
-
-def _insert(db: Connection, last_id: int, entries: Sequence[Entry]) -> None:
-    rows = [(number, *entry) for number, entry in enumerate(entries, last_id + 1)]
-    db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
