@@ -196,6 +196,33 @@ async def test_a_worker_with_other_code_leaves_the_run_for_one_that_fits(url, ca
             assert (await client.wait(desk.team, "r")).status == "completed"
 
 
+async def test_runs_that_no_worker_fits_do_not_hide_a_decision_on_another(url):
+    @qd.read_tool
+    def spare() -> str:
+        return ""
+
+    desk = Desk(url, refund(500), "Done.")
+    older = qd.Agent(desk.name, "Pay.", tools=[*desk.team.tools, spare])
+    async with qd.Runtime(url, model=desk.model) as runtime:
+        for run_id, team in [*((f"old-{n}", older) for n in range(6)), ("r", desk.team)]:
+            [item] = (await runtime.run(team, "Refund me", run_id=run_id)).pending
+            await runtime.approve(item.id, by="ops")
+        async with desk.worker(sweep=1, concurrency=4), asyncio.timeout(90):
+            await until(runtime, "completed")
+    assert desk.paid == [500]
+
+
+async def test_a_worker_on_another_store_says_so(url, caplog):
+    desk = Desk(url)
+    async with desk.client() as client:
+        desk.url = services.postgres_url()
+        async with desk.worker():
+            await client.submit(desk.team, "Hello", run_id="r")
+            assert await desk.workflow(client).result() == "not_found"
+        assert await client.runtime.due(desk.team) == ["r"]
+    assert "Run 'r' is not in this worker's store" in caplog.text
+
+
 async def test_a_run_submitted_while_temporal_is_down_runs_once_it_is_back(url, temporal):
     desk = Desk(url, refund(5), "Done.")
     async with desk.client(temporal.address) as client:

@@ -116,8 +116,10 @@ class TemporalWorker:
         task.add_done_callback(self._advancing.discard)
         while not (await asyncio.wait([task], timeout=job.lease / 6))[0]:
             activity.heartbeat()
-        self._reminders.pop(job.run_id, None)
-        return Standing(Status.QUEUED, 0.1) if task.cancelled() else task.result()
+        standing = Standing(Status.QUEUED, 0.1) if task.cancelled() else task.result()
+        if not standing.failed:  # one that failed is still due, and must not look new to the sweep
+            self._reminders.pop(job.run_id, None)
+        return standing
 
     @activity.defn(name=CANCEL)
     async def _cancel(self, job: Job) -> Standing:
@@ -134,6 +136,11 @@ class TemporalWorker:
                     await self._runtime.resume(self._team, run_id, retry=False)
                 run = await store.run(run_id)
         except NotFound:
+            _log.warning(
+                "Run '%s' is not in this worker's store. Unless it was pruned or erased, check "
+                "that this namespace's workers and clients all use the same store.",
+                run_id,
+            )
             return Standing("not_found")
         except Exception as error:
             # The message may quote a customer, so Temporal is given only the error's name.
