@@ -7,7 +7,9 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.core.results import Status
+from quarterdeck.core.store import RunQuery
 from quarterdeck.errors import Conflict, NotFound, UsageError
+from quarterdeck.stores.archive import every_run
 from quarterdeck.testing import ScriptedModel
 from tests.stores.samples import ended, entry, held, item, numbers
 from tests.till import Till, pay, raising, script
@@ -56,6 +58,19 @@ async def test_a_pruned_id_never_runs_afresh_and_a_paused_run_still_resumes(stor
     await runtime.approve(waiting.id, by="ops")
     assert (await runtime.resume(till.agent, "paused")).status == "completed"
     assert (till.paid, await ids(runtime)) == ([5, 6, 500], {"paused", "next"})
+
+
+async def test_a_walk_over_all_runs_misses_none_when_its_place_is_pruned(store):
+    """As when an export and a prune overlap. A page is 500 runs."""
+    await ended(store, "oldest", Status.PAUSED)
+    for n in range(500):
+        await ended(store, f"r{n}", Status.COMPLETED if n < 2 else Status.FAILED)
+    seen = []
+    async for run in every_run(store, RunQuery()):
+        seen.append(run.run_id)
+        if run.run_id == "r0":
+            assert await qd.Runtime(store).prune(0) == 2
+    assert seen == [*(f"r{n}" for n in reversed(range(500))), "oldest"]
 
 
 async def test_erase_removes_one_callers_runs_whatever_their_state(store):

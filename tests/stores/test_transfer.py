@@ -105,6 +105,7 @@ def last(old, new):
         (last('"seq":4', '"seq":5'), "line 3.*event 4 is missing"),
         (last('"kind":"intent"', '"kind":"surprise"'), "line 3.*corrupt"),
         (last('"events"', '"evens"'), "'events' is missing"),
+        (last('{"run_id":"b"', '{"run_id":"c"'), "line 3.*belongs to the run 'b'"),
         (last('"tokens":', '"tokens":-'), "altered"),
         (last('"preview":"', '"preview":"\\u0000'), "altered"),
         (last('{"end":2}', '{"tombstones":["x"]}\n{"end":3}'), "hexadecimal"),

@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import Protocol, runtime_checkable
 
 from quarterdeck.core.codec import encode, fingerprint
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import NotFound, UsageError
 from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import RunInfo, RunQuery, Store
@@ -96,11 +96,23 @@ async def erase(store: Store, caller: object, cancel: Callable[[str], Awaitable[
 
 
 async def every_run(store: Store, query: RunQuery) -> AsyncIterator[RunInfo]:
-    query = replace(query, limit=_BATCH)
-    while page := await store.runs(query):
-        for run in page:
-            yield run
-        query = replace(query, after=page[-1].run_id)
+    """Newest first. Nothing follows a run that was removed, so the walk then steps back."""
+    places: list[str | None] = [None]
+    while True:
+        if page := await store.runs(replace(query, after=places[-1], limit=_BATCH)):
+            for run in page:
+                yield run
+            places += [run.run_id for run in page]
+        elif (place := places.pop()) is None or await _exists(store, place):
+            return
+
+
+async def _exists(store: Store, run_id: str) -> bool:
+    try:
+        await store.run(run_id)
+    except NotFound:
+        return False
+    return True
 
 
 async def _remove_all(archive: Archive, which: Removal) -> int:

@@ -38,8 +38,8 @@ from quarterdeck.stores.rows import (
 from quarterdeck.stores.sqlite_appends import (
     SEQ_MASK,
     QuickAppends,
-    add_unfenced,
     add_fenced,
+    add_unfenced,
     insert_events,
 )
 from quarterdeck.stores.sqlite_file import SQLiteFile

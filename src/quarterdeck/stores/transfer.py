@@ -219,6 +219,8 @@ def _items(events: Sequence[Event]) -> list[ItemRow]:
         closed = []
         if event.kind == "pending":
             item = Pending.from_stored(event.data)
+            if item.run_id != event.run_id:
+                raise ValueError(f"a pending item here belongs to the run {item.run_id!r:.220}")
             items[check_name(item.id, "An item id")] = ItemRow.of(item)
         elif event.kind == "decision":
             closed = [event.data["item"]]
