@@ -67,6 +67,7 @@ ODD = {
     "x" * 100: ANY,
     "picture": ANY,
     "quoting": ANY,
+    "dangling": {"type": "object", "properties": {"order": {"$ref": "#/$defs/Order"}}},
     "either": {
         "type": "object",
         "oneOf": [
@@ -79,6 +80,9 @@ ODD = {
 
 async def list_odd(ctx, params):
     """Two a page. The second page's cursor is the empty string."""
+    if os.environ.get("SHOP_PAGES") == "endless":
+        every = [types.Tool(name=n, input_schema=s) for n, s in ODD.items()]
+        return types.ListToolsResult(tools=every, next_cursor="")
     cursor = params.cursor if params else None
     start = 0 if cursor is None else int(cursor or 2)
     page = [types.Tool(name=n, input_schema=s) for n, s in list(ODD.items())[start : start + 2]]

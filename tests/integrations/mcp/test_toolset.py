@@ -197,6 +197,18 @@ async def test_a_timeout_is_in_doubt_and_cancels_the_call_on_the_server(shop):
             await asyncio.sleep(0.05)
 
 
+async def test_close_during_a_write_leaves_it_in_doubt(shop):
+    tool = shop.mcp.write_tool("refund", policy=allowed)
+    running = asyncio.create_task(once(tool, order_id="A1", amount=1, then="hang"))
+    async with asyncio.timeout(30):
+        while not shop.ledger:
+            await asyncio.sleep(0.05)
+    await asyncio.to_thread(shop.mcp.close)
+    (item,) = (await running).pending
+    assert item.kind == "in_doubt" and "closed" in item.reason.lower()  # and it did not time out
+    shop.stop()  # or the call's last line could land in another test's ledger
+
+
 @pytest.mark.parametrize("shop", ["stdio"], indirect=True)
 class TestOverStdio:
     async def test_an_idempotent_write_is_sent_again_under_its_key(self, shop):
@@ -264,10 +276,20 @@ class TestOverHttp:
 async def test_every_page_is_listed_under_names_that_providers_accept(odd):
     tools = odd.tools(reads=["orders.find", "orders_find", "billing/charge", "x" * 100])
     names = [tool.name for tool in tools]
-    assert len(set(names)) == 7 and max(map(len, names)) == 64
+    assert len(set(names)) == 8 and max(map(len, names)) == 64
     assert names[1:3] == ["orders_find", "billing_charge"]
     said = [(await once(tool)).output for tool in tools[:2]]
     assert said == ["called orders.find", "called orders_find"]
+
+
+def test_a_list_that_ends_with_an_empty_cursor_is_read_once():
+    with MCPToolset([*SERVER, "odd", "-"], env={"SHOP_PAGES": "endless"}) as toolset:
+        assert len(toolset.tools()) == 8
+
+
+async def test_a_schema_that_refers_to_nothing_stops_the_call(odd):
+    result = await once(odd.read_tool("dangling"), order={})
+    assert result.problems[0].outcome == "invalid" and "$defs/Order" in result.reason
 
 
 async def test_a_choice_of_schemas_is_shown_flat_and_enforced_whole(odd):

@@ -20,6 +20,7 @@ from quarterdeck.integrations.outside import Address, RemoteError, cause_of
 Transport = Callable[[], AbstractAsyncContextManager[Any]]
 
 _MOST_PAGES = 1000
+_TO_FAIL = 5.0  # seconds
 
 
 @contextlib.asynccontextmanager
@@ -101,17 +102,23 @@ class Connection:
         self.shown, self.secrets = shown, secrets
         self._transport, self._timeout = transport, timeout
         self._sessions: list[_Session] = []
+        self._calls: set[asyncio.Task[Any]] = set()
+        self._is_closing = False
 
     async def list_tools(self) -> list[types.Tool]:
         found: dict[str, types.Tool] = {}
-        cursor = None
+        cursor, followed = None, set()
         try:
             async with self._current().used() as client, asyncio.timeout(self._timeout):
                 for _ in range(_MOST_PAGES):
                     page = await client.list_tools(cursor=cursor)
+                    before, cursor = len(found), page.next_cursor
                     found |= {tool.name: tool for tool in page.tools}
-                    if (cursor := page.next_cursor) is None:  # an empty one is still a cursor
+                    # An empty cursor is still a cursor, but some servers end their list with one
+                    # and take it for the start.
+                    if cursor is None or (cursor in followed and len(found) == before):
                         return list(found.values())
+                    followed.add(cursor)
             raise RemoteError(f"its list of tools is over {_MOST_PAGES:,} pages long")
         except Exception as error:
             raise RemoteError(self._unreachable(error)) from None
@@ -137,14 +144,24 @@ class Connection:
             return await client.call_tool(name, args, meta=meta)
 
     async def close(self) -> None:
-        sessions, self._sessions = self._sessions, []
+        """End the sessions, and wait for the calls that this cuts short to fail."""
+        sessions, self._sessions, self._is_closing = self._sessions, [], True
         for session in sessions:
             session.over.set()
             if not session.client.done():
                 session.task.cancel()
         await asyncio.gather(*(session.task for session in sessions), return_exceptions=True)
+        if self._calls:
+            await asyncio.wait(self._calls, timeout=_TO_FAIL)
+        self._is_closing = False
 
     def _current(self) -> _Session:
+        """The session for the calling task, which `close` then waits for."""
+        if self._is_closing:
+            raise NotDone(f"The connection to the MCP server {self.shown} was closed.")
+        if (call := asyncio.current_task()) and call not in self._calls:
+            self._calls.add(call)
+            call.add_done_callback(self._calls.discard)
         if not self._sessions or self._sessions[-1].is_retired:
             self._sessions = [session for session in self._sessions if not session.task.done()]
             self._sessions.append(_Session(self._transport, self._timeout))
