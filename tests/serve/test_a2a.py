@@ -232,6 +232,19 @@ async def test_every_method_refuses_no_token_and_each_wrong_role(served):
     assert await get(await connect(served, "auditor"), task) == task
 
 
+async def test_a_client_of_version_0_3_is_served_under_the_same_roles(served):
+    card = await A2ACardResolver(served["shop"], served.url).get_agent_card()
+    del card.supported_interfaces[0]
+    assert [each.protocol_version for each in card.supported_interfaces] == ["0.3"]
+
+    def old(name):
+        return create_client(card, ClientConfig(httpx_client=served[name], streaming=False))
+
+    assert output(await send(await old("shop"), "hello")) == "All done."
+    with pytest.raises(errors.A2AError, match="403"):
+        await send(await old("auditor"), "hello")
+
+
 async def test_a_full_queue_gives_429():
     async with serving(max_running=1, max_queued=1) as served:
         client = await connect(served, polling=True)

@@ -7,7 +7,11 @@ from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.server.routes.common import DefaultServerCallContextBuilder
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
-from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, PROTOCOL_VERSION_1_0
+from a2a.utils.constants import (
+    AGENT_CARD_WELL_KNOWN_PATH,
+    PROTOCOL_VERSION_0_3,
+    PROTOCOL_VERSION_1_0,
+)
 from fastapi import APIRouter, Request, Response
 
 from quarterdeck.core.text import utf8_safe
@@ -29,7 +33,9 @@ class _WithRequest(DefaultServerCallContextBuilder):
 
 def a2a_routes(service: Service) -> APIRouter:
     router = APIRouter(include_in_schema=False)
-    dispatcher = JsonRpcDispatcher(Handler(service), context_builder=_WithRequest())
+    dispatcher = JsonRpcDispatcher(
+        Handler(service), context_builder=_WithRequest(), enable_v0_3_compat=True
+    )
 
     @router.get(AGENT_CARD_WELL_KNOWN_PATH)
     async def agent_card(request: Request) -> Response:
@@ -38,7 +44,8 @@ def a2a_routes(service: Service) -> APIRouter:
 
     @router.post(_PATH)
     async def a2a(request: Request) -> Response:
-        return await dispatcher.handle_requests(request)
+        response = await dispatcher.handle_requests(request)
+        return getattr(request.state, "refusal", response)
 
     return router
 
@@ -51,9 +58,8 @@ def _card(team: Team, url: str) -> types.AgentCard:
         description=description,
         version=version("quarterdeck"),
         supported_interfaces=[
-            types.AgentInterface(
-                url=url, protocol_binding="JSONRPC", protocol_version=PROTOCOL_VERSION_1_0
-            )
+            types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=each)
+            for each in (PROTOCOL_VERSION_1_0, PROTOCOL_VERSION_0_3)
         ],
         capabilities=types.AgentCapabilities(streaming=True, push_notifications=False),
         security_schemes={"token": types.SecurityScheme(http_auth_security_scheme=bearer)},

@@ -13,7 +13,6 @@ from a2a.server.request_handlers.request_handler import RequestHandler, validate
 from a2a.utils import errors
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
-from starlette.exceptions import HTTPException
 
 from quarterdeck.core.codec import Json, fingerprint, loads, to_text
 from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
@@ -140,10 +139,10 @@ class Handler(RequestHandler):
         except (UsageError, Conflict) as error:
             raise errors.InvalidParamsError(str(error)) from None
         except QuarterdeckError as error:
-            response = refusal(error)
-            headers = {k: v for k, v in response.headers.items() if not k.startswith("content-")}
+            # A2A leaves these to HTTP. The route sends this, unless a stream has already begun.
+            response = context.state["request"].state.refusal = refusal(error)
             detail = loads(bytes(response.body).decode())["detail"]
-            raise HTTPException(response.status_code, detail, headers) from None
+            raise errors.InvalidRequestError(detail) from None
 
     async def _accept(self, token: Token, params: types.SendMessageRequest) -> tuple[str, int]:
         """Start a run, follow one up, or answer its question. A resent message changes nothing."""

@@ -94,7 +94,7 @@ def test_it_is_a_writer_unless_declared_read_only():
 
 
 async def test_the_delegation_is_signed_off_approved_and_sent_once(served):
-    team = qd.Supervisor([remote(served)], share=())
+    team = qd.Supervisor([remote(served)])
     script = [delegate("far desk", "refund 20"), sign_off(True), "done"]
     model = ScriptedModel({"supervisor": script})
     async with qd.Runtime(model=model) as runtime:
