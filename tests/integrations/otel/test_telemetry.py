@@ -16,6 +16,7 @@ from quarterdeck.integrations.otel import Redactor, Telemetry
 from quarterdeck.testing import ScriptedModel, delegate
 from tests.integrations.otel import desk
 from tests.integrations.otel.receiver import Receiver, attributes
+from tests.serve.serving import Client, Process
 
 TREE = """\
 run desk
@@ -128,6 +129,18 @@ def test_the_standard_variables_link_a_pause_between_processes(receiver, tmp_pat
     before, after = receiver.named("invoke_workflow desk")
     assert [link.span_id for link in after.links] == [before.span_id]
     assert b"MARK" not in receiver.raw
+
+
+async def test_a_server_sends_what_it_holds_when_it_is_stopped(receiver, tmp_path):
+    words = ("serve", "tests.serve.desk:team", "--port", "0")
+    with Process(tmp_path, *words, OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url) as server:
+        url, secret = await server.printed(r"http://[\d.:]+"), await server.printed(r"qd_[\w-]{43}")
+        async with Client(url, secret) as client:
+            await client.run("ask")
+        server.process.terminate()
+        server.process.wait(60)
+    assert receiver.tree() == ["run desk", "  invoke_workflow desk: paused"]
+    assert receiver.total("quarterdeck.pending") == 1
 
 
 async def test_parallel_tasks_of_one_worker_each_keep_their_calls(receiver):
