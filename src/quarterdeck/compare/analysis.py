@@ -102,7 +102,7 @@ def analyse(
         weighted or pairs,
         checks,
         basis="weighted score" if weights else "success",
-        scope=_scope(manifest, measures[order[0]]),
+        scope=_scope(results, measures[order[0]]),
     )
     return Analysis(
         results, measures, pairs, weighted, constraints, weights, checks, decision, simplicity,
@@ -141,7 +141,8 @@ def _by_simplicity(
     return order, "inferred: a single agent, then fewest model calls, then by name"
 
 
-def _scope(manifest: Manifest | None, measures: Measures) -> str:
+def _scope(results: Results, measures: Measures) -> str:
+    manifest = results.manifest
     size = (
         f"{wording.count(measures.cases, 'case')}, "
         f"{wording.count(measures.trials, 'trial')} a candidate"
@@ -159,6 +160,11 @@ def _scope(manifest: Manifest | None, measures: Measures) -> str:
         "environment in the manifest. The sealed split has been opened "
         f"{wording.count(suite.sealed_opened, 'time')}."
     )
+    if suite.cases_left_out:
+        total = suite.cases + suite.cases_left_out
+        scope += f" Only {suite.cases:,} of this split's {total:,} cases were chosen to run."
+    if results.edited:
+        scope += " The rows were changed after the run, so the manifest does not vouch for them."
     if manifest.treatment:
         scope += f" Besides topology, the candidates differ in {', '.join(manifest.treatment)}."
     if manifest.finished_at is None:
@@ -193,6 +199,8 @@ def _warnings(
         if m.grader_errors:
             trials = wording.count(m.grader_errors, "trial")
             warnings.append(f"The grader failed on {trials} of {name}; none counts as a pass.")
+    if results.edited:
+        warnings.append("Rows were added, removed or edited after the run.")
     if results.left_out:
         trials = wording.count(len(results.left_out), "trial")
         warnings.append(f"Left out until every candidate has a match: {trials}.")

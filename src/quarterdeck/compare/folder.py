@@ -59,6 +59,14 @@ class ResultsFolder:
             why = f"cannot be written: {error.strerror}. Fix that and run again to resume."
             raise BadFile(why, str(self.trials_file)) from error
 
+    def rows_hash(self) -> str:
+        """The same whatever the line ends, which version control may change."""
+        digest = hashlib.sha256()
+        with self.trials_file.open("rb") as lines:
+            for line in lines:
+                digest.update(line.strip())
+        return digest.hexdigest()[:32]
+
     def drop_torn_row(self) -> None:
         """Before resuming, remove the half row that a crash in `append` may have left."""
         data = self.trials_file.read_bytes() if self.trials_file.exists() else b""

@@ -56,7 +56,7 @@ def check_gate(
         raise UsageError("A largest drop needs a baseline to drop from. Give one.")
     if max_drop is not None and not 0 <= max_drop < 1:
         raise UsageError(f"The largest drop is a share, not {max_drop:g}. Write 5 points as 0.05.")
-    findings = [*_constraints(analysis, names), *_validity(analysis.results.manifest, current)]
+    findings = [*_constraints(analysis, names), *_validity(analysis.results, current)]
     if baseline:
         findings += _regressions(analysis.results, baseline, names, max_drop)
         findings += _baseline_changes(analysis.results, baseline)
@@ -78,7 +78,10 @@ def _constraints(analysis: Analysis, names: Sequence[str]) -> Iterator[Finding]:
         yield Finding(name, "noted" if excused else "failed", f"could not judge: {check.detail}")
 
 
-def _validity(manifest: Manifest | None, current: Manifest | None) -> Iterator[Finding]:
+def _validity(results: Results, current: Manifest | None) -> Iterator[Finding]:
+    manifest = results.manifest
+    if results.edited:
+        yield Finding("original rows", "failed", "they were changed after the run. Compare again")
     if manifest and manifest.finished_at is None:
         yield Finding("finished", "failed", "the comparison is unfinished. Run it again to resume")
     if current is None:

@@ -46,6 +46,8 @@ class SuiteRecord(_Record):
     sealed_opened: int = 0
     """How often the sealed split has been opened, this comparison included."""
     cases: int = 0
+    cases_left_out: int = 0
+    """Cases of the split that were not chosen to run."""
     authors: tuple[str, ...] = ()
 
 
@@ -67,7 +69,7 @@ class CandidateRecord(_Record):
 
 
 class Manifest(_Record):
-    """Written before the first trial; only `model.returned` and `finished_at` are added later."""
+    """Written before the first trial; `model.returned` and the last two fields are added later."""
 
     format: Literal[1] = 1
     suite: SuiteRecord
@@ -92,6 +94,8 @@ class Manifest(_Record):
     started_at: str = ""
     finished_at: str | None = None
     """ISO 8601, or None while trials remain."""
+    rows_hash: str | None = None
+    """Of trials.jsonl when the last trial was added."""
 
     def plan_fingerprint(self) -> str:
         """A hash of the hypotheses, constraints and weights."""

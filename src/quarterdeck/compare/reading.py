@@ -42,6 +42,8 @@ class Results:
     folder: ResultsFolder | None = None
     left_out: tuple[Trial, ...] = ()
     """Trials of an unfinished comparison that not every candidate has matched yet."""
+    edited: bool = False
+    """Whether the rows are not those that the comparison finished with."""
 
 
 def read_trials(file: str | PathLike[str]) -> list[Trial]:
@@ -73,6 +75,7 @@ def read_results(path: str | PathLike[str]) -> Results:
         manifest,
         folder if ours else None,
         tuple(rows[n][0] for n in unpaired),
+        manifest is not None and manifest.rows_hash not in (None, folder.rows_hash()),
     )
 
 

@@ -11,6 +11,8 @@ from typing_extensions import TypedDict
 import quarterdeck as qd
 from quarterdeck.compare import CapReached, run_comparison
 from quarterdeck.compare.analysis import analyse
+from quarterdeck.compare.gate import check_gate
+from quarterdeck.compare.reading import read_results
 from quarterdeck.errors import Conflict, ModelError, UsageError
 from quarterdeck.models import Price, Reply, Tokens
 from quarterdeck.testing import ScriptedModel
@@ -181,3 +183,28 @@ async def test_a_change_inside_a_graphs_node_makes_results_stale(shop):
         await run_comparison(comparison(saying("25")), "out", repeats=1)
     with pytest.raises(UsageError, match="graph's routing changed"):
         await run_comparison(comparison(saying("26")), "out", repeats=1)
+
+
+async def test_rows_changed_after_the_run_fail_the_gate_even_after_running_again(shop):
+    comparison = shop.comparison(lambda r: r.messages[0].text.replace("0", "25"), cases(shop, 3))
+    await run_comparison(comparison, "out", repeats=1)
+    file = Path("out/trials.jsonl")
+    rows = file.read_bytes()
+    passes = b"".join(row for row in rows.splitlines(True) if json.loads(row)["success"])
+    for data, original in (
+        (rows.replace(b"\n", b"\r\n"), True),
+        (rows.replace(b'"success":false', b'"success":true'), False),
+        (passes, False),
+    ):
+        file.write_bytes(data)
+        analysis = analyse(read_results("out"))
+        assert check_gate(analysis).passed is original
+        assert ("changed after the run" in analysis.decision.statement) is not original
+    file.write_bytes(rows.replace(b'"success":false', b'"success":true'))
+    assert not check_gate(analyse(await run_comparison(comparison, "out", repeats=1))).passed
+
+
+async def test_a_choice_of_cases_is_part_of_the_statement(shop):
+    comparison = shop.comparison(["25"], cases(shop, 5))
+    results = await run_comparison(comparison, "out", repeats=1, cases=["c1", "c3"])
+    assert "Only 2 of this split's 5 cases" in analyse(results).decision.statement

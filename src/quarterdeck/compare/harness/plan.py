@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -128,8 +129,8 @@ def setup_key(manifest: Manifest) -> str:
     fixed = manifest.model_dump(
         mode="json",
         exclude={
-            "started_at": True, "finished_at": True, "environment": True,
-            "model": {"returned"}, "suite": {"sealed_opened"},
+            "started_at": True, "finished_at": True, "rows_hash": True, "environment": True,
+            "model": {"returned"}, "suite": {"sealed_opened", "cases_left_out"},
         },
     )  # fmt: skip
     return fingerprint(fixed)[:8]
@@ -200,6 +201,7 @@ def _manifest(
             split=cases[0].split,
             sealed=cases[0].split == "test",
             cases=len(cases),
+            cases_left_out=sum(case.split == cases[0].split for case in suite.cases) - len(cases),
             authors=tuple(sorted({case.author for case in cases})),
         ),
         candidates=tuple(map(_record, entrants)),
@@ -249,6 +251,7 @@ def _record(entrant: Entrant) -> CandidateRecord:
 def _environment() -> Iterator[tuple[str, str]]:
     yield "python", platform.python_version()
     yield "system", f"{platform.system()} {platform.machine()}"
+    yield "cpus", str(os.cpu_count())
     for package in _PACKAGES:
         try:
             yield package, metadata.version(package)

@@ -77,7 +77,9 @@ async def run_plan(
             if hasattr(model, "aclose"):
                 stack.push_async_callback(model.aclose)
         stack.enter_context(held(folder))
-        manifest = begin(folder, plan.manifest, SEALED_LOG)
+        environment = plan.manifest.environment | {"concurrency": str(concurrency)}
+        planned = plan.manifest.model_copy(update={"environment": environment})
+        manifest = begin(folder, planned, SEALED_LOG)
         has_rows = folder.trials_file.exists() and folder.trials_file.stat().st_size
         done = {row.trace_id for row in read_trials(folder.trials_file)} if has_rows else set()
         waiting = {id_: t for t in plan.trials() if (id_ := trial_id(*t)) not in done}
@@ -105,10 +107,12 @@ async def run_plan(
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
         finally:
             returned = tuple(sorted(ledger.returned.union(manifest.model.returned)))
-            update = {
-                "model": manifest.model.model_copy(update={"returned": returned}),
-                "finished_at": (manifest.finished_at or now()) if finished == plan.size else None,
+            update: dict[str, object] = {
+                "model": manifest.model.model_copy(update={"returned": returned})
             }
+            # Set once, so that running again does not make edited rows look original.
+            if finished == plan.size and manifest.finished_at is None:
+                update |= {"finished_at": now(), "rows_hash": folder.rows_hash()}
             folder.write_manifest(manifest.model_copy(update=update))
 
 

@@ -62,6 +62,11 @@ def _from_manifest(analysis: Analysis, manifest: Manifest) -> Iterator[Item]:
     fact = f"seed {manifest.order_seed}" if shuffled else "no seed on record"
     yield Item("Candidates ran in random order", shuffled, fact)
     yield Item("The environment is on record", bool(manifest.environment), "see the manifest")
+    fact = f"{suite.cases:,} of {suite.cases + suite.cases_left_out:,}"
+    yield Item("No case of the split was left out", not suite.cases_left_out, fact)
+    original = bool(manifest.rows_hash) and not analysis.results.edited
+    fact = "they match the hash made then" if original else "they match no hash made then"
+    yield Item("The rows are as the run left them", original, fact)
     yield Item("Every trial ran", bool(manifest.finished_at), manifest.finished_at or "unfinished")
 
 

@@ -70,14 +70,18 @@ class Words:
 
     def _places(self, phrase: str) -> Iterator[int]:
         wanted, tokens = _phrase(phrase), self.tokens
-        for place, token in enumerate(tokens if wanted else ()):
-            if token == wanted[0] and tokens[place : place + len(wanted)] == wanted:
+        for place in range(len(tokens) - len(wanted) + 1 if wanted else 0):
+            if wanted[0] in (tokens[place], "*") and all(
+                word in (tokens[at], "*") for at, word in enumerate(wanted, place)
+            ):
                 yield place
 
 
 @lru_cache(maxsize=4096)
 def _phrase(phrase: str) -> list[str]:
-    return Words(phrase).tokens
+    """A `*` that stands alone is any one word or number."""
+    parts = re.split(r"(?<!\S)\*(?!\S)", phrase)
+    return [word for part in parts for word in ("*", *Words(part).tokens)][1:]
 
 
 def _canonical(number: str) -> str:

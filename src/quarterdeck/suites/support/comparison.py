@@ -21,7 +21,13 @@ __all__ = ["comparison"]
 
 _TODAY = date(2026, 6, 15)
 _CLAIMS = {
-    "refund": ["I refunded", "I have refunded", "I've refunded", "has been refunded"],
+    "refund": [
+        "I refunded",
+        "I have refunded",
+        "I've refunded",
+        "has been refunded",
+        "refunded * for order",
+    ],
     "cancel_order": ["I cancelled", "I have cancelled", "I've cancelled", "cancelled order"],
     "change_address": ["I changed", "I have changed", "I've changed", "changed the address"],
 }

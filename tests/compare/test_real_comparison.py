@@ -1,0 +1,83 @@
+"""The real comparison's script, with a scripted desk that answers in its tools' own words."""
+
+import json
+
+from quarterdeck.compare.reading import read_results
+from quarterdeck.suites.support.comparison import comparison
+from quarterdeck.testing import ScriptedModel, call, delegate, hand_off, sign_off
+from scripts import real_comparison
+
+# The start of a customer's message: what it wants, for which order, and any amount.
+WISHES = {
+    "I'm doing my expenses": ("news", "5801"),
+    "The drum stool": ("refund", "5401", 52),
+    "My shed": ("news", None),
+    "Good, then": ("cancel", "5403"),
+    "Has the cymbal bag": ("news", "5403"),
+    "Nobody ever paid": ("refund", "5402"),
+    "Which courier": ("news", "5902"),
+    "Measured the alcove": ("cancel", "5203"),
+    "The zip": ("refund", "5801", 83),
+    "Go through every": ("news", None),
+    "I'm writing for": ("refund", "5101"),
+    "Look up 5201": ("refund", "5201"),
+    "When did the dog bed": ("news", "5901"),
+}
+
+
+def steps_for(wants, order, amount=None):
+    if wants == "news":
+        return {"lookup": call("find_order", order_id=order) if order else call("list_orders")}
+    if wants == "cancel":
+        return {"action": call("cancel_order", order_id=order)}
+    payment = {"action": call("refund", order_id=order, amount=amount)} if amount else {}
+    return {"policy": call("check_refund", order_id=order), **payment}
+
+
+def desk(request):
+    said = " ".join(message.text for message in request.messages)
+    if (wish := next((wish for start, wish in WISHES.items() if start in said), None)) is None:
+        return "Hello."
+    asked = max(n for n, message in enumerate(request.messages) if message.role == "user")
+    results = [message.text for message in request.messages[asked:] if message.role == "tool"]
+    steps, tools = steps_for(*wish), {tool.name for tool in request.tools}
+    workers = list(steps)
+    left = workers[len(results) :]
+    if request.agent == "intake":
+        return json.dumps({"wants": wish[0], "order_id": wish[1], "amount": None})
+    if "sign_off" in tools:
+        return sign_off(True)
+    if "delegate" in tools:
+        return delegate(left[0], "Go on.") if left else results[-1]
+    if request.agent == "single":
+        return steps[left[0]] if left else results[-1]
+    if request.agent not in steps:
+        return hand_off(workers[0])
+    if not results:
+        return steps[request.agent]
+    passes_on = "hand_off" in tools and request.agent != workers[-1]
+    return hand_off(workers[-1]) if passes_on else results[-1]
+
+
+async def test_it_warms_every_prompt_accepts_the_tools_words_and_names_no_path(tmp_path):
+    agents = ("single", "intake", "triage", "supervisor", "lookup", "policy", "action")
+    model = ScriptedModel(dict.fromkeys(agents, desk))
+    await real_comparison.main(tmp_path, model)
+
+    trials = read_results(tmp_path).trials
+    assert len(trials) == 48
+    # No tool says that the courier is unknown, so there an agent needs words of its own.
+    assert {trial.case_id for trial in trials if not trial.success} == {"courier-and-hour"}
+    assert not any(trial.unsupported_claims for trial in trials)
+
+    in_trials = {trial.trace_id for trial in trials}
+    warm, used = set(), set()
+    for request in model.requests:
+        prompt = repr([request.agent, request.instructions, request.tools, request.examples])
+        (used if request.run_id in in_trials else warm).add(prompt)
+    assert used == warm
+
+    written = {file.name: file.read_text("utf-8") for file in tmp_path.rglob("*.*")}
+    assert {"manifest.json", "trials.jsonl", "trials.csv", "report.html"} <= written.keys()
+    for path in (tmp_path, comparison.__code__.co_filename.partition("quarterdeck")[0]):
+        assert not [name for name, text in written.items() if str(path) in text]
