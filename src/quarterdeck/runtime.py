@@ -14,7 +14,7 @@ from quarterdeck.core.codec import Json, encode
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
-from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.core.model import Model, ModelSettings, check_model
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import RunInfo, RunQuery, Store
 from quarterdeck.core.text import check_name
@@ -63,7 +63,9 @@ class Runtime:
         observers: Sequence[Listener] = (),
     ) -> None:
         fallbacks = [fallbacks] if isinstance(fallbacks, str) else fallbacks
-        _check_options(store, [model, *fallbacks], retries, max_concurrent_requests, lease)
+        for each in (model, *fallbacks):
+            check_model(each, settings)
+        _check_options(store, retries, max_concurrent_requests, lease, observers)
         self._store = open_store(store) if isinstance(store, str) else store
         self._services = Services(
             open_model, model, fallbacks, settings or ModelSettings(), retries,
@@ -215,7 +217,7 @@ class Runtime:
 
     async def reject(self, item_id: str, *, by: str, reason: str = "") -> Pending:
         """Refuse one call. The model is given the reason."""
-        decision = {"action": "reject", "reason": str(reason)[:2000]}
+        decision = {"action": "reject", "reason": str(reason or "")[:2000]}
         return await self._decide(item_id, "approval", by, decision)
 
     async def resolve(
@@ -238,19 +240,22 @@ class Runtime:
         return await self._decide(item_id, "question", by, decision)
 
     async def cancel(self, run_id: str, *, by: str = "application") -> None:
-        """Stop a run for good, in whichever process it is running."""
+        """Stop a run for good, in whichever process it is running.
+
+        If this runtime is running it, it has ended by the time that this returns.
+        """
         await self._open()
-        await self._host.cancel(run_id, check_name(by, "by"))
+        await self._host.cancel(_checked_id(run_id), check_name(by, "by"))
 
     async def result(self, run_id: str, team: Team | None = None) -> Result:
         """How a run stands, without advancing it. With `team`, the output has its return type."""
         await self._open()
-        return await self._host.result(run_id, team)
+        return await self._host.result(_checked_id(run_id), team)
 
     async def events(self, run_id: str, *, after: int = 0) -> Sequence[Event]:
         """A run's journal, from the event after `seq` number `after`."""
         await self._open()
-        return await self._store.events(run_id, after)
+        return await self._store.events(_checked_id(run_id), after)
 
     async def runs(
         self,
@@ -344,7 +349,7 @@ class Runtime:
     async def _decide(self, item_id: str, kind: str, by: str, decision: Json) -> Pending:
         check_name(by, "by (the name of the person who decides)")
         await self._open()
-        item = await self._store.item(item_id)
+        item = await self._store.item(_checked_id(item_id, "result.pending[0].id"))
         if item.kind != kind:
             raise UsageError(f"'{item_id}' is of kind {item.kind}. Use {_SETTLED_BY[item.kind]}.")
         asked = next(
@@ -359,22 +364,24 @@ class Runtime:
 
 
 def _check_options(
-    store: object, models: Sequence[object], retries: int, requests: int | None, lease: float
+    store: object, retries: object, requests: object, lease: object, observers: object
 ) -> None:
     if not isinstance(store, str) and not hasattr(store, "append"):
         raise UsageError(f"The store must be a URL such as sqlite:///runs.db, not {store!r:.80}.")
-    for model in models:
-        if not isinstance(model, str | Model | None):
-            raise UsageError(
-                f"{model!r:.80} is not a model. Give a string such as 'openai:NAME', or an object "
-                "with `name` and `async def complete(request)`."
-            )
-    if retries < 0:
-        raise UsageError(f"retries must be 0 or more, not {retries}.")
-    if requests is not None and requests < 1:
-        raise UsageError(f"max_concurrent_requests must be 1 or more, not {requests}.")
-    if not lease > 0:
-        raise UsageError(f"lease must be a positive number of seconds, not {lease}.")
+    if not isinstance(retries, int) or retries < 0:
+        raise UsageError(f"retries must be 0 or more, as a whole number, not {retries!r:.80}.")
+    if requests is not None and (not isinstance(requests, int) or requests < 1):
+        raise UsageError(f"max_concurrent_requests must be 1 or more, not {requests!r:.80}.")
+    if not isinstance(lease, int | float) or not 0 < lease < 1e10:
+        raise UsageError(f"lease must be a positive number of seconds, not {lease!r:.80}.")
+    if not isinstance(observers, Sequence) or not all(map(callable, observers)):
+        raise UsageError(f"observers must be a list of functions, not {observers!r:.80}.")
+
+
+def _checked_id(given: object, what: str = "result.run_id") -> str:
+    if not isinstance(given, str):
+        raise UsageError(f"An id is text, as in `{what}`, not {given!r:.80}.")
+    return given
 
 
 def _checked_limits(limits: object) -> Limits | None:

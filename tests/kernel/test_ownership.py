@@ -94,3 +94,26 @@ async def test_an_interrupted_run_is_free_to_resume_at_once(on_disk):
     ticker.go_on = True
     result = await qd.Runtime(on_disk, model=model).resume(ticker.agent, "r")
     assert (result.output, result.usage.model_calls, result.usage.tool_calls) == ("done", 2, 1)
+
+
+async def test_a_run_is_free_and_has_no_task_left_once_cancel_returns(store):
+    ticker, tasks_before = Ticker(), asyncio.all_tasks()
+    async with qd.Runtime(store, model=script(call("tick"), "hello again")) as runtime:
+        task = await ticker.start(runtime)
+        await runtime.cancel("r")
+        assert (await runtime.follow_up(ticker.agent, "r", "hi")).output == "hello again"
+        assert (await task).status == "cancelled"
+        assert asyncio.all_tasks() == tasks_before
+
+
+async def test_no_runtime_of_the_process_retries_a_write_whose_thread_lives(on_disk):
+    gate, model = threading.Event(), script(pay(5), "done")
+    till = Till(before=gate.wait, idempotent=True, timeout=0.2, policy=None)
+    async with qd.Runtime(on_disk, model=model) as first:
+        await first.approve((await first.run(till.agent, "go", run_id="r")).pending[0].id, by="ops")
+        await first.resume(till.agent, "r")
+        async with qd.Runtime(on_disk, model=model) as second:
+            result = await second.resume(till.agent, "r")
+        tries = len(till.keys)
+        gate.set()
+    assert (result.pending[0].kind, tries) == ("in_doubt", 1)

@@ -30,7 +30,7 @@ from pydantic_core import (
     to_jsonable_python,
 )
 
-from quarterdeck.core.errors import BadValue, CorruptJournal
+from quarterdeck.core.errors import BadValue, CorruptJournal, describe
 
 Json: TypeAlias = Any
 """None, bool, int, float, str, or lists and string-keyed dicts of these."""
@@ -226,7 +226,12 @@ class _Encoder:
         if isinstance(value, Enum):
             return self.encode(value.value, depth + 1)
         if isinstance(value, BaseModel):
-            return self.encode(value.model_dump(round_trip=True, warnings=False), depth)
+            try:
+                fields = value.model_dump(round_trip=True, warnings=False)
+            except Exception as error:
+                why = f"is a {type(value).__name__} that cannot be serialised: {describe(error)}"
+                raise _Refused(why) from None
+            return self.encode(fields, depth)
         for kind, tag, write in _SCALARS:
             if isinstance(value, kind):
                 return {"$": tag, "v": self.encode(write(value), depth)}

@@ -116,6 +116,8 @@ def _build(
     if not callable(fn) or isinstance(fn, Tool):
         raise BadTeam(f"A tool is made from a plain function, not {fn!r}.")
     name = name or getattr(fn, "__name__", "")
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise BadTeam(f"The tool '{name}' uses yield. Have it return its whole result.")
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name or ""):
         raise BadTeam(
             f"Providers do not accept the tool name {name!r}. "
@@ -140,14 +142,15 @@ def bind_rules(
     name: str, names: Sequence[str], policy: Function | None, key: Function | Sequence[str] | None
 ) -> tuple[Bound | None, Bound | None]:
     """A tool's policy and key, checked against the names of its arguments."""
+    context_names = {"_", "context", "_context"}.difference(names)
     if key is not None and not callable(key):
         chosen = (key,) if isinstance(key, str) else tuple(key)
         bound_key: Bound | None = Bound(dict, False, chosen, False)
     else:
-        bound_key = None if key is None else Bound.of(key)
+        bound_key = None if key is None else Bound.of(key, context_names)
     if policy is not None and not callable(policy):
         raise BadTeam(f"The policy of '{name}' must be a function that returns a verdict.")
-    bound_policy = None if policy is None else Bound.of(policy)
+    bound_policy = None if policy is None else Bound.of(policy, context_names)
     for role, bound in (("policy", bound_policy), ("key", bound_key)):
         if bound and (strangers := _unfilled(bound, names)):
             raise BadTeam(
@@ -161,11 +164,11 @@ def bind_rules(
 
 def _unfilled(bound: Bound, available: Sequence[str]) -> list[str]:
     """The names that a policy or key needs and the tool's arguments do not supply."""
-    missing = [name for name in bound.names or () if name not in available]
-    if not missing or bound.fn is dict:
-        return missing
-    parameters = inspect.signature(bound.fn).parameters
-    return [name for name in missing if parameters[name].default is inspect.Parameter.empty]
+    if bound.fn is dict:
+        return [name for name in bound.names or () if name not in available]
+    parameters = list(inspect.signature(bound.fn).parameters.values())[bound.takes_context :]
+    named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    return [p.name for p in named if p.name not in available and p.default is p.empty]
 
 
 def _arguments_adapter(body: Bound, name: str, notes: Mapping[str, str]) -> TypeAdapter[Any]:

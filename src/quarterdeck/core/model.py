@@ -72,6 +72,14 @@ class ModelSettings:
     options: Mapping[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        for name, kind, wanted in (
+            ("temperature", int | float | None, "a number"),
+            ("seed", int | None, "a whole number"),
+            ("max_output_tokens", int | None, "a whole number"),
+            ("options", Mapping, "a dict"),
+        ):
+            if not isinstance(value := getattr(self, name), kind):
+                raise UsageError(f"{name} must be {wanted}, not {value!r:.80}.")
         if self.max_output_tokens is not None and self.max_output_tokens < 1:
             raise UsageError(f"max_output_tokens must be 1 or more, not {self.max_output_tokens}.")
 
@@ -174,11 +182,12 @@ class Price:
     cache_written: Decimal | float | None = None
 
     def __call__(self, tokens: Tokens) -> Decimal:
+        written = self.cache_written
         parts = (
             (tokens.input - tokens.cached - tokens.cache_written, self.input),
             (tokens.output, self.output),
             (tokens.cached, self.input if self.cached is None else self.cached),
-            (tokens.cache_written, self.cache_written or self.input),
+            (tokens.cache_written, self.input if written is None else written),
         )
         return sum((count * Decimal(str(rate)) for count, rate in parts), Decimal(0)) / 1_000_000
 
@@ -196,3 +205,14 @@ class Model(Protocol):
     def name(self) -> str: ...
 
     async def complete(self, request: Request) -> Reply: ...
+
+
+def check_model(model: object, settings: object, error: type[UsageError] = UsageError) -> None:
+    """Refuse what cannot be the `model=` or the `settings=` of a runtime or an agent."""
+    if not isinstance(model, str | None) and not isinstance(model, Model):
+        raise error(
+            f"{model!r:.80} is not a model. Give a string such as 'openai:NAME', or an object "
+            "with `name` and `async def complete(request)`."
+        )
+    if not isinstance(settings, ModelSettings | None):
+        raise error(f"settings must be a qd.ModelSettings(...), not {settings!r:.80}.")

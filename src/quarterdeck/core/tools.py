@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal
@@ -93,9 +93,9 @@ class Bound:
     is_async: bool
 
     @classmethod
-    def of(cls, fn: Function) -> Bound:
+    def of(cls, fn: Function, context_names: Collection[str] = ()) -> Bound:
         parameters = list(inspect.signature(fn).parameters.values())
-        takes_context = bool(parameters) and is_context(parameters[0])
+        takes_context = any(is_context(p) or p.name in context_names for p in parameters[:1])
         rest = parameters[takes_context:]
         takes_all = any(p.kind is p.VAR_KEYWORD for p in rest)
         names = None if takes_all else tuple(p.name for p in rest)

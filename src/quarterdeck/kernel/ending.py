@@ -16,7 +16,7 @@ from quarterdeck.core.text import one_line
 from quarterdeck.kernel.bodies import Finished
 from quarterdeck.kernel.execution import new_item_id
 from quarterdeck.kernel.journal import Author, Journal
-from quarterdeck.kernel.record import Path, Record, Slot
+from quarterdeck.kernel.record import Path, Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +37,7 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
         return Author(path, record.owner, record.writers)
 
     if status is Status.CANCELLED:
-        for key, slot in list(record.slots.items()):
-            if slot.kind == "tool call" and slot.result is None:
-                closed = _closed_by_cancel(slot, key in record.unsettled)
-                journal.add("tool_result", key, author(slot.path), closed.data(slot))
+        close_calls(journal, "the run was cancelled")
     opened = [
         _in_doubt(record, key, ending.doubts.get(key, "its process stopped while it ran"))
         for key, slot in record.unsettled.items()
@@ -68,12 +65,20 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
     return result
 
 
-def _closed_by_cancel(slot: Slot, unsettled: bool) -> Finished:
-    if slot.write is not None:
-        return Finished("ok", slot.resolution["result"])
-    if unsettled:
-        return Finished("in_doubt", error="the run was cancelled, and it may have happened")
-    return Finished("cancelled", error="the run was cancelled first")
+def close_calls(journal: Journal, why: str) -> None:
+    """Give its one result to each call that no resume will come back to."""
+    record = journal.record
+    for key, slot in list(record.slots.items()):
+        if slot.kind != "tool call" or slot.result is not None:
+            continue
+        if slot.write is not None:
+            closed = Finished("ok", slot.resolution["result"])
+        elif key in record.unsettled:
+            closed = Finished("in_doubt", error=f"{why}, and it may have happened")
+        else:
+            closed = Finished("cancelled", error=f"{why} first")
+        author = Author(slot.path, record.owner, record.writers)
+        journal.add("tool_result", key, author, closed.data(slot))
 
 
 def _in_doubt(record: Record, key: str, why: str) -> Pending:

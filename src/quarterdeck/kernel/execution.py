@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import inspect
 import secrets
 import time
@@ -142,7 +143,7 @@ class Execution:
         """
         if self.replaying:
             self.branch_caught_up()
-            await self._caught_up.wait()
+            await self._other_branches_catch_up()
         now = self.loop.time()
         if now - self._yielded > _TIME_SLICE:
             await asyncio.sleep(0)
@@ -155,6 +156,17 @@ class Execution:
             self.out_of_time()
         if self.stop is not None:
             raise self.stop
+
+    async def _other_branches_catch_up(self) -> None:
+        """Wait for them, but only a second: they may be waiting for a lock that this one holds."""
+        for _ in range(20):  # in short waits, so that a long replay does not use the time up
+            if not self.replaying:
+                return
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.05):
+                    await self._caught_up.wait()
+        self.replaying = 0
+        self._caught_up.set()
 
     def branch_caught_up(self) -> None:
         self.replaying -= 1

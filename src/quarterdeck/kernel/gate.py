@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
 from quarterdeck.core.errors import describe
@@ -37,14 +37,22 @@ async def call_tool(
     if slot is not None:
         was = slot.request["args"]
         if was != stored and fingerprint(was) != fingerprint(stored):
-            ex.mismatch(key, f"{name} with {to_text(was)}", f"{name} with {to_text(stored)}")
+            reached = f"{name} with {to_text(stored)}"
+            if problem is None and isinstance(raw, str):
+                # A default such as a new id or the time is made once, and then it is the call's.
+                raw = _filled(parse_arguments(raw), decode(was))
+                tool, args, stored, problem = _validate(name, held, raw)
+            if fingerprint(was) != fingerprint(stored):
+                ex.mismatch(key, f"{name} with {to_text(was)}", reached)
         if slot.result is not None:
             return slot.result
     if ex.stop is not None:
         raise ex.stop
 
     write_key = None
-    if tool is not None and problem is None and tool.writes:
+    if slot is not None and slot.intent is not None:
+        write_key = slot.intent["write_key"]  # it may have happened: no error can close it now
+    elif tool is not None and problem is None and tool.writes:
         try:
             write_key = _write_key(ex, frame, tool, args)
         except Exception as error:
@@ -249,6 +257,15 @@ def _validate(
     except Exception as error:
         why = explain(error) if isinstance(error, ValueError) else describe(error)
         return tool, {}, shown, Finished("invalid", error=why)
+
+
+def _filled(given: Any, recorded: Any) -> Any:
+    """The arguments that were given, with those that were left out taken from the record."""
+    if isinstance(given, dict) and isinstance(recorded, dict):
+        return recorded | {name: _filled(part, recorded.get(name)) for name, part in given.items()}
+    if isinstance(given, list) and isinstance(recorded, list | tuple):
+        return list(map(_filled, given, recorded)) if len(given) == len(recorded) else given
+    return given
 
 
 def _write_key(ex: Execution, frame: Frame, tool: Tool, args: Arguments) -> str | None:

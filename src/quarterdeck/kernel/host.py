@@ -20,7 +20,7 @@ from quarterdeck.core.text import one_line
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.budget import Budget, Median
 from quarterdeck.kernel.driver import drive
-from quarterdeck.kernel.ending import Ending, end
+from quarterdeck.kernel.ending import Ending, close_calls, end
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.journal import Author, Journal, Listener, tell
 from quarterdeck.kernel.leases import Leases
@@ -119,7 +119,8 @@ class Host:
             async with self._undone_on_error(journal, before):
                 _check_same_shape(record, known)
                 limits = self._limits(record.limits, order.limits)
-                idle = record.status.final or _still_waits(before, record)
+                same_limits = order.limits is None or limits == self._limits(record.limits, None)
+                idle = record.status.final or (same_limits and _still_waits(before, record))
                 idle = idle or (record.status.stopped and not order.retry)
                 if not idle and not order.queue:
                     await self._prepare_models(known, limits)
@@ -152,6 +153,7 @@ class Host:
                 message = _message(known, input, limits) | ({"key": order.key} if order.key else {})
                 if not order.queue:
                     await self._prepare_models(known, limits)
+            close_calls(journal, "the run stopped")
             journal.add("message", "", Author((record.team,), record.owner, known.writers), message)
             if order.queue:
                 await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
@@ -169,7 +171,11 @@ class Host:
         await self.store.request_cancel(run_id, entry)
         if ex := self.leases.running.get(run_id):
             ex.loop.call_soon_threadsafe(ex.cancel)
-            return
+            if asyncio.current_task() in ex.branches:  # the run's own code must not wait for it
+                return
+            await self.leases.released(ex)
+            if not (await self.store.run(run_id)).cancel_requested:
+                return
         # If another process holds the run, that one will see the request.
         with contextlib.suppress(RunBusy), self.leases.claim(run_id):
             await self._cancel_idle(run_id, self.observers)

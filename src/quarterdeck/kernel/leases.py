@@ -10,7 +10,7 @@ import platform
 import secrets
 from collections.abc import Iterator
 
-from quarterdeck.core.errors import RunBusy, StoreError
+from quarterdeck.core.errors import RunBusy, describe
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Lease, RunInfo, Store, busy, lease_lost
 from quarterdeck.kernel.execution import Execution
@@ -26,7 +26,9 @@ class Leases:
         self._claimed: set[str] = set()
         self._held: dict[str, Lease] = {}
         self._machine, self._nonce = _machine(), secrets.token_hex(4)
-        self._heartbeat: asyncio.Task[None] | None = None
+        # A task only while it talks to the store, so that none outlasts a run.
+        self._heartbeat: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._beats_on: asyncio.AbstractEventLoop | None = None
 
     @property
     def holder(self) -> str:
@@ -60,9 +62,16 @@ class Leases:
     def keep(self, lease: Lease) -> None:
         """Renew this lease until its claim ends."""
         self._held[lease.run_id] = lease
-        beat = self._heartbeat
-        if beat is None or beat.done() or beat.get_loop() is not asyncio.get_running_loop():
-            self._heartbeat = asyncio.create_task(self._beat())
+        if self._beats_on is not (loop := asyncio.get_running_loop()):
+            self._beats_on = loop
+            self._rest(loop, loop.time())
+
+    async def released(self, ex: Execution) -> None:
+        """Wait for a run that is ending. Its loop may be another, or blocked, so not for long."""
+        for _ in range(1000):
+            if self.running.get(ex.record.run_id) is not ex:
+                return
+            await asyncio.sleep(0.005)
 
     def hand_back(self) -> None:
         for ex in self.running.values():
@@ -70,29 +79,37 @@ class Leases:
 
     async def close(self) -> None:
         beat, self._heartbeat = self._heartbeat, None
-        if beat is not None and beat.get_loop() is asyncio.get_running_loop():
+        loop, self._beats_on = self._beats_on, None
+        if beat is not None and loop is asyncio.get_running_loop():
             beat.cancel()
-            await asyncio.wait([beat])
+            if isinstance(beat, asyncio.Task):
+                await asyncio.wait([beat])
 
-    async def _beat(self) -> None:
-        loop = asyncio.get_running_loop()
-        renewed = loop.time()
-        while self._held:
-            await asyncio.sleep(min(0.25, self.seconds / 4))
-            try:
-                if (now := loop.time()) - renewed >= self.seconds / 4:
-                    for lost in await self.store.renew(list(self._held.values()), self.seconds):
-                        ex = self.running.get(lost.run_id)
-                        if ex is not None and ex.journal.lease == lost:
-                            # Not interrupted: a write in flight can still leave its evidence.
-                            ex.halt(Aborted(lease_lost(lost.run_id)))
-                    renewed = now
-                for run_id in await self.store.cancel_requests(self.holder):
-                    if run_id in self.running:
-                        self.running[run_id].cancel()
-            except StoreError as error:
-                # The fence keeps the runs safe if their leases lapse meanwhile.
-                _log.warning("Could not renew leases: %s", error)
+    def _rest(self, loop: asyncio.AbstractEventLoop, renewed: float) -> None:
+        def wake() -> None:
+            if self._held:
+                self._heartbeat = loop.create_task(self._beat(loop, renewed))
+            elif self._beats_on is loop:
+                self._beats_on = None
+
+        self._heartbeat = loop.call_later(min(0.25, self.seconds / 4), wake)
+
+    async def _beat(self, loop: asyncio.AbstractEventLoop, renewed: float) -> None:
+        try:
+            if (now := loop.time()) - renewed >= self.seconds / 4:
+                for lost in await self.store.renew(list(self._held.values()), self.seconds):
+                    ex = self.running.get(lost.run_id)
+                    if ex is not None and ex.journal.lease == lost:
+                        # Not interrupted: a write in flight can still leave its evidence.
+                        ex.halt(Aborted(lease_lost(lost.run_id)))
+                renewed = now
+            for run_id in await self.store.cancel_requests(self.holder):
+                if ex := self.running.get(run_id):
+                    ex.loop.call_soon_threadsafe(ex.cancel)
+        except Exception as error:
+            # The fence keeps the runs safe if their leases lapse meanwhile.
+            _log.warning("Could not renew leases: %s", describe(error))
+        self._rest(loop, renewed)
 
     def has_died(self, holder: str) -> bool:
         """Whether a holder is a process of this machine that no longer exists."""

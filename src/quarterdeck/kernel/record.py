@@ -19,6 +19,7 @@ from quarterdeck.core.events import JOURNAL_FORMAT, Event
 from quarterdeck.core.results import Exchange, Pending, Problem, Result, Status
 from quarterdeck.core.schema import restore
 from quarterdeck.core.tools import Write
+from quarterdeck.kernel.rewinding import rewind
 from quarterdeck.kernel.spend import Spend
 from quarterdeck.kernel.transcript import work_by_agent
 
@@ -61,6 +62,7 @@ class Record:
         self.writes: list[tuple[str, Write]] = []
         self.model_calls: defaultdict[str, set[int]] = defaultdict(set)
         self.call_count = 0
+        self.rewinds = 0
         self.last_stretch = 0  # the `seq` that began the last stretch of work to reach an ending
         self._begin({})
 
@@ -149,7 +151,18 @@ class Record:
         self._begin(data)
 
     def _on_resumed(self, key: str, path: Path, data: Json) -> None:
-        for position in (self.ending or {}).get("retry", ()):
+        if failed := (self.ending or {}).get("retry"):
+            self._rewind(failed)
+        self.spend.abandon()
+        self.limits = data["limits"]
+        self.ending, self.news = None, False
+
+    def _rewind(self, failed: Sequence[str]) -> None:
+        self.rewinds += 1
+        again, after = rewind(self.slots, failed)
+        for position in after:
+            del self.slots[position]
+        for position in (*again, *after):
             self.problems.pop(position, None)
             slot = self.slots.get(position)
             if slot is not None and slot.kind == "tool call":
@@ -157,9 +170,6 @@ class Record:
                 self.slots.pop(f"{position}.0", None)  # its sign-off
             elif slot is not None:
                 slot.result = None
-        self.spend.abandon()
-        self.limits = data["limits"]
-        self.ending, self.news = None, False
 
     def _on_ending(self, key: str, path: Path, data: Json) -> None:
         self.spend.abandon()

@@ -53,7 +53,8 @@ class Run:
             raise UsageError(f"{tool!r:.80} is not a tool. Add @qd.read_tool or @qd.write_tool.")
         ex, branch, name = self._ex, self._ex.branch(), tool.name
         key = branch.next_key()
-        data = await gate.call_tool(ex, key, branch.frame, name, {name: tool}, args, f"at_{key}")
+        call_id = f"at_{key}_{ex.record.rewinds}" if ex.record.rewinds else f"at_{key}"
+        data = await gate.call_tool(ex, key, branch.frame, name, {name: tool}, args, call_id)
         await self._store()
         if "error" not in data:
             return restore(data["result"], tool.returns)
@@ -205,13 +206,13 @@ class Run:
         branch = self._ex.branch()
         key = branch.next_key()
         if self._ex.recorded(key, "note", "") is None:
-            data = {"subject": subject, "detail": detail}
+            data = {"subject": str(subject), "detail": str(detail)}
             self._ex.journal.add("not_done", key, branch.frame.author, data)
 
     def escalate(self, reason: str) -> None:
         """End the whole run as `blocked`. When someone resumes it, this returns."""
         ex, branch = self._ex, self._ex.branch()
-        key = branch.next_key()
+        key, reason = branch.next_key(), str(reason)
         if ex.recorded(key, "escalation", "") is None:
             if ex.stop is None:
                 ex.journal.add("escalation", key, branch.frame.author, {"reason": reason})
@@ -225,7 +226,7 @@ class Run:
     def conclude(self, reason: str) -> None:
         """Set the reason that the run gives if it completes. Only the top team's counts."""
         if len(self._ex.branch().frame.author.path) == 1:
-            self._ex.conclusion = reason
+            self._ex.conclusion = str(reason)
 
     async def _carry_out(self, made: ToolCall, held: Mapping[str, Tool]) -> Message:
         branch = self._ex.branch()

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from pydantic import TypeAdapter
 
@@ -42,7 +42,8 @@ class Services:
     deps: Any
     instruments: Instruments | None = None
     threads: Threads = field(default_factory=Threads)
-    writing: set[str] = field(default_factory=set)  # idempotency keys whose thread still lives
+    # The idempotency keys whose thread still lives. A thread outlasts the runtime that began it.
+    writing: ClassVar[set[str]] = set()
     background: set[asyncio.Task[None]] = field(default_factory=set)
     request_turns: asyncio.Semaphore | None = None
     thread_turns: asyncio.Semaphore = field(init=False)

@@ -47,7 +47,9 @@ def result_message(result: Json) -> Message:
 
 def work_by_agent(slots: Sequence[Slot]) -> dict[str, tuple[Message, ...]]:
     """Each agent's tool calls that have a result, each followed by that result."""
-    results = {s.result["call_id"]: s.result for s in slots if s.kind == "tool call" and s.result}
+    results = {
+        s.result["call_id"]: _settled(s) for s in slots if s.kind == "tool call" and s.result
+    }
     work: defaultdict[str, list[Message]] = defaultdict(list)
     for slot in slots:
         if slot.kind == "model call":
@@ -57,3 +59,13 @@ def work_by_agent(slots: Sequence[Slot]) -> dict[str, tuple[Message, ...]]:
                     reply = replace(reply, calls=answered, opaque=None)
                 work[slot.name] += [reply, *(result_message(results[c.id]) for c in answered)]
     return {agent: tuple(messages) for agent, messages in work.items()}
+
+
+def _settled(slot: Slot) -> Json:
+    """A call's result, or what a person found out about it after its run had stopped."""
+    if slot.resolution is None or slot.result["outcome"] not in ("in_doubt", "cancelled"):
+        return slot.result
+    call = {"call_id": slot.result["call_id"], "tool": slot.name}
+    if slot.write is not None:
+        return call | {"outcome": "ok", "result": slot.resolution["result"]}
+    return call | {"outcome": "not_done", "error": "a person found that it did not happen"}
