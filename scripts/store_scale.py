@@ -1,9 +1,10 @@
-"""Time a store's queries among a million synthetic runs, and show how the database plans them.
+"""Run a store's queries among a million synthetic runs, and show their work, time and plans.
 
     python -m scripts.store_scale --runs 1000000
 
 One run in 100 is paused on an approval, one in 20 was once, one in 1,000 failed, and the last
 1,000 are running or queued. Each has one event. A time is the median of 15 calls, warm.
+Exits 1 if a lookup or a list is not served by an index.
 """
 
 import argparse
@@ -11,9 +12,12 @@ import asyncio
 import re
 import sqlite3
 import statistics
+import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
+from typing import NamedTuple
 
 import psycopg
 
@@ -25,6 +29,8 @@ from quarterdeck.stores.rows import COLUMNS, ItemRow
 from tests import services
 
 _DAY = 86400
+_CALLS = 15
+_FULL_SCAN, _PRUNE = "search that finds nothing", "prune 500 runs"
 _USED_IDS = """INSERT INTO quarterdeck.used_ids
     SELECT left(encode(sha256(run_id::bytea), 'hex'), 32)::uuid, false FROM quarterdeck.runs"""
 
@@ -69,7 +75,11 @@ def queries(store, runs):
         "a page from the middle": page(after=middle),
         "by a common status": page(status=Status.COMPLETED),
         "by a rare status": page(status=Status.FAILED),
+        "paused runs": page(status=Status.PAUSED),
+        "by a common team": page(team="team-1"),
+        "its page from the middle": page(team="team-1", after=middle),
         "by a rare team": page(team="rare"),
+        "by a team with no runs": page(team="none"),
         "by team and status": page(team="team-1", status=Status.PAUSED),
         "by origin": page(origin="origin-7"),
         "by caller": page(caller="caller-7"),
@@ -78,23 +88,34 @@ def queries(store, runs):
         "due runs": lambda: store.due("team-1", 32),
         "cancel requests": lambda: store.cancel_requests("holder"),
         "recent spend": lambda: store.recent_spend("team-1", 100),
-        "search that finds nothing": page(search="no such text"),
-        "prune 500 runs": lambda: store.remove(Removal(age=20 * _DAY), 500),
+        _FULL_SCAN: page(search="no such text"),
+        _PRUNE: lambda: store.remove(Removal(age=20 * _DAY), 500),
     }
+
+
+class Measured(NamedTuple):
+    """`work` is pages touched in Postgres, and virtual machine steps in SQLite."""
+
+    work: int
+    milliseconds: float
+    plan: str
 
 
 async def timed(query):
     seconds = []
-    for _ in range(15):
+    for _ in range(_CALLS):
         started = time.perf_counter()
         await query()
         seconds.append(time.perf_counter() - started)
-    return f"{statistics.median(seconds) * 1000:8.2f} ms"
+    return statistics.median(seconds) * 1000
 
 
 async def on_postgres(runs):
-    explained = {"shared_preload_libraries": "auto_explain", "auto_explain.log_min_duration": 0}
-    with services.Postgres(**explained, jit="off", shared_buffers="512MB") as server:
+    logged = {"min_duration": 0, "analyze": "on", "buffers": "on", "timing": "off"}
+    settings = {f"auto_explain.log_{name}": value for name, value in logged.items()}
+    settings |= {"shared_preload_libraries": "auto_explain", "shared_buffers": "512MB"}
+    found = {}
+    with services.Postgres(**settings, jit="off") as server:
         store = open_store(url := server.new_database())
         await store.open()
         with psycopg.connect(url, autocommit=True) as connection:
@@ -104,14 +125,18 @@ async def on_postgres(runs):
             for name, query in queries(store, runs).items():
                 log.read()
                 median = await timed(query)
-                scans = re.findall(
-                    r"Seq Scan on \w+|(?<=using )\w+|(?<=Index Scan on )\w+", log.read()
+                plan = log.read().rpartition("Query Text:")[2]  # the last call's, once prepared
+                pages = re.search(r"Buffers: shared(?: hit=(\d+))?(?: read=(\d+))?", plan).groups(0)
+                scans = re.findall(r"Seq Scan on \w+|(?<=using )\w+|(?<=Index Scan on )\w+", plan)
+                found[name] = Measured(
+                    sum(map(int, pages)), median, ", ".join(dict.fromkeys(scans))
                 )
-                print(f"postgres  {name:28}{median}  {', '.join(dict.fromkeys(scans))}", flush=True)
         await store.close()
+    return found
 
 
 async def on_sqlite(runs):
+    found = {}
     with tempfile.TemporaryDirectory() as folder:
         store = open_store(f"sqlite:///{folder}/runs.db")
         await store.open()
@@ -123,22 +148,38 @@ async def on_sqlite(runs):
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         own = store._file._db  # the plans are those of the store's own connection
         for name, query in queries(store, runs).items():
-            seen = []
+            seen, steps = [], []
             own.set_trace_callback(seen.append)
+            own.set_progress_handler(partial(steps.append, None), 10)
             await query()
             own.set_trace_callback(None)
+            own.set_progress_handler(None, 0)
             plan = "; ".join(row[3] for row in own.execute(f"EXPLAIN QUERY PLAN {seen[0]}"))
-            print(f"sqlite    {name:28}{await timed(query)}  {plan}", flush=True)
+            found[name] = Measured(len(steps) * 10, await timed(query), plan)
         await store.close()
+    return found
+
+
+STORES = {"postgres": on_postgres, "sqlite": on_sqlite}
+
+
+def unindexed(found):
+    """The lookups and lists that did over a fifth of the work of reading every run."""
+    most = found[_FULL_SCAN].work / 5
+    return [name for name in found if name not in (_FULL_SCAN, _PRUNE) and found[name].work > most]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--runs", type=int, default=1_000_000)
-    parser.add_argument("--stores", nargs="+", default=["postgres", "sqlite"])
-    options = parser.parse_args()
+    parser.add_argument("--stores", nargs="+", choices=STORES, default=list(STORES))
+    options, faults = parser.parse_args(), []
     for store in options.stores:
-        asyncio.run({"postgres": on_postgres, "sqlite": on_sqlite}[store](options.runs))
+        found = asyncio.run(STORES[store](options.runs))
+        for name, (work, milliseconds, plan) in found.items():
+            print(f"{store:10}{name:28}{work:12,}{milliseconds:10.2f} ms  {plan}", flush=True)
+        faults += [f"{store}: {name}" for name in unindexed(found)]
+    sys.exit(f"Not served by an index: {'; '.join(faults)}" if faults else 0)
 
 
 if __name__ == "__main__":

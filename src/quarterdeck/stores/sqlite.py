@@ -48,6 +48,7 @@ from quarterdeck.stores.sqlite_schema import MIGRATIONS
 _ROW_OF = attrgetter(*NAMES)
 _COST, _LEASE_UNTIL = NAMES.index("cost"), NAMES.index("lease_until")
 _INSERT_RUN = f"INSERT OR IGNORE INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(NAMES))})"
+_ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
 _INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
 
 
@@ -179,8 +180,10 @@ class SQLiteStore:
     async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
         # Most runs are completed: walking back from the newest beats sorting them all.
         walk = query.status is Status.COMPLETED and query.team is None
+        # An index by team would slow every new run. The one by status and team serves as well.
+        only_team = query.status is None and not (query.origin or query.caller)
         filters = {
-            "team = ?": query.team,
+            f"{_ANY_STATUS} AND team = ?" if only_team else "team = ?": query.team,
             "+status = ?" if walk else "status = ?": query.status,
             "origin = ? AND origin != ''" if query.origin else "origin = ?": query.origin,
             "caller = ? AND caller != ''" if query.caller else "caller = ?": query.caller,
