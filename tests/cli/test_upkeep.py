@@ -29,6 +29,7 @@ def test_runs_are_moved_to_postgres_erased_and_pruned(shell):
     shell("run", TEAM, "pay 5", "--run-id", "done")
     shell("run", TEAM, "pay 500", "--caller", "email=ada@example.com", code=3)
     assert shell("export", "runs.jsonl") == "Exported 2 runs.\n"
+    shell("import", "runs.jsonl", "--store", "memory://", code=2)
     assert shell("import", "runs.jsonl", "--json", **there) == {"copied": 2, "skipped": {}}
     erase = ("erase", "--caller", "email=ada@example.com", "--by", "ops")
     assert shell(*erase, **there) == "Erased 1 run.\n"

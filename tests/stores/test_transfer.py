@@ -53,7 +53,8 @@ async def test_a_running_run_is_left_out_and_an_abandoned_one_is_queued(store, t
     runtime, file = qd.Runtime(store), tmp_path / "runs.jsonl"
     await held(store, "live")
     await held(store, "abandoned", seconds=-1)
-    assert (await runtime.export_runs(file)).skipped == {"live": "a process is running it"}
+    [(run_id, why)] = (await runtime.export_runs(file)).skipped.items()
+    assert run_id == "live" and "a process is running it" in why
     assert json.loads(file.read_text().splitlines()[1])["run"]["status"] == "queued"
 
 

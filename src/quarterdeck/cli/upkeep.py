@@ -102,6 +102,8 @@ def import_(
     as_json: JsonOption = False,
 ) -> None:
     """Add the runs of an export to this store."""
+    if store == "memory://":
+        raise UsageError("A memory:// store would lose the runs as this command ends. Use another.")
     _report("Imported", _in(Runtime(store), lambda runtime: runtime.import_runs(file)), as_json)
 
 

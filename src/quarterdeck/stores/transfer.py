@@ -64,7 +64,7 @@ async def export_runs(
                 if line := await _run_line(store, run_id):
                     yield line
                 else:
-                    skipped[run_id] = "a process is running it"
+                    skipped[run_id] = "a process is running it, or died and its lease has not ended"
             except NotFound:
                 if not whole:
                     raise

@@ -127,8 +127,8 @@ class DrillReport:
         yield from ("", "Worst spend on one message (tokens are simulated)")
         for name, peak in sorted(self.worst_spend.items()):
             yield f"  {name.replace('_', ' ')}: {_peak(peak)}"
-        yield from () if self.trace else self._warnings()
         yield from self._verdict(replay)
+        yield from () if self.trace else self._warnings()
 
     def _warnings(self) -> Iterator[str]:
         for name in self.unreached:
