@@ -24,6 +24,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Cache, DynamicLaye
 from quarterdeck.core.errors import ModelError, UsageError
 from quarterdeck.core.model import Tokens
 from quarterdeck.models.local_prompt import Turn
+from quarterdeck.models.local_weights import fit_to_cpu
 
 _CHUNK = 256  # prompt tokens read between looks at the stop signal
 _LONG_MATCH = 8
@@ -88,18 +89,6 @@ class _Prefix:
         return sum(layer.room.nbytes for layer in self.cache.layers if layer.room is not None)
 
 
-class _PackedLinear(torch.nn.Module):
-    """A linear layer with its weights laid out for oneDNN once, and not at every pass."""
-
-    def __init__(self, linear: torch.nn.Linear) -> None:
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 16)
-        self.bias = linear.bias
-
-    def forward(self, x: torch.Tensor) -> Any:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
-
-
 class Engine:
     """A loaded model and its cached prefixes. Use it from one thread."""
 
@@ -118,7 +107,7 @@ class Engine:
         self._model = model.to(device).eval()
         self._device = device
         if device == "cpu":
-            _pack(model)
+            fit_to_cpu(model)
         self._window: int = config.max_position_embeddings
         self._vocabulary = llguidance.hf.from_tokenizer(
             self._tokenizer,
@@ -218,18 +207,6 @@ class Engine:
         prefix.tokens += tokens
         scores: torch.Tensor = output.logits[0, -rows:].float().cpu()
         return scores
-
-
-def _pack(model: torch.nn.Module) -> None:
-    """Use packed weights where this build of torch and this CPU can."""
-    try:
-        _PackedLinear(torch.nn.Linear(8, 8, dtype=torch.bfloat16))(torch.ones(1, 8).bfloat16())
-    except (AttributeError, RuntimeError):
-        return
-    for parent in [module for module in model.modules() if any(module.children())]:
-        for name, child in list(parent.named_children()):
-            if type(child) is torch.nn.Linear:
-                setattr(parent, name, _PackedLinear(child))
 
 
 def _choose(
