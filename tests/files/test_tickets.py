@@ -54,3 +54,10 @@ def test_a_ticket_without_an_id_keeps_one_across_formats_and_orders(tmp_path):
     )
     first, second = ([t.id for t in read_tickets(tmp_path / name)] for name in ("a.csv", "b.jsonl"))
     assert first == second[::-1] != second
+
+
+def test_a_subject_alone_is_a_ticket_and_a_ticket_number_is_its_id(tmp_path):
+    (tmp_path / "a.csv").write_text("Ticket #,Subject,Description\n007,Cancel 1007,\n008,,\n")
+    ticket, empty = read_tickets(tmp_path / "a.csv")
+    assert (ticket.id, ticket.text) == ("007", "Cancel 1007")
+    assert "line 3: no text" in str(empty)

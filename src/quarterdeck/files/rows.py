@@ -83,6 +83,8 @@ class Row:
         value = self.cells.get(column)
         if value is None:
             return ""
+        if isinstance(value, float) and not math.isfinite(value):
+            return repr(value)  # as JSON it would be null, and so read as missing
         return value.strip() if isinstance(value, str) else dumps(value)
 
     def label(self, column: str) -> str:
@@ -128,7 +130,7 @@ class Row:
         return self._parse(column, parse)
 
     def _decimal(self, column: str, text: str, *, whole: bool = False) -> Decimal:
-        if type(self.cells[column]) in (int, float):
+        if type(self.cells[column]) in (int, float) and "inf" not in text:
             return Decimal(repr(self.cells[column]))
         if text.isascii() and text.isdigit():
             return Decimal(text)

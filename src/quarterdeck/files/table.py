@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from os import PathLike
 
 from quarterdeck.core.codec import Json
@@ -11,9 +10,7 @@ from quarterdeck.files.columns import Columns
 from quarterdeck.files.delimited import read_delimited
 from quarterdeck.files.objects import looks_like_json, read_objects
 from quarterdeck.files.rows import Conventions, Row, Table
-from quarterdeck.files.text import BadFile, read_text
-
-_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
+from quarterdeck.files.text import BadFile, read_text, unfenced
 
 
 def read_table(
@@ -21,6 +18,7 @@ def read_table(
     *,
     required: Iterable[str] = (),
     optional: Iterable[str] = (),
+    may_be_empty: Collection[str] = (),
     aliases: Mapping[str, Sequence[str]] | None = None,
     encoding: str | None = None,
 ) -> Table:
@@ -29,13 +27,12 @@ def read_table(
     Name columns in snake_case: headings match whatever their case, spacing and punctuation, and
     `aliases` gives a column's other headings, best first. Columns not named are kept too.
 
-    A row that is malformed, or leaves a `required` column empty, goes into `Table.problems` and
-    the rest are read. `BadFile` is raised only when the file as a whole cannot be read.
+    A row that is malformed, or leaves empty a `required` column that is not in `may_be_empty`,
+    goes into `Table.problems` and the rest are read. `BadFile` is raised only when the file as a
+    whole cannot be read.
     """
     file = str(path)
-    text = read_text(path, encoding=encoding)
-    if fenced := _FENCED.fullmatch(text):  # pasted from a chat or a Markdown page
-        text = fenced[1] + fenced[2]
+    text = unfenced(read_text(path, encoding=encoding))
     columns = Columns(required, optional, aliases or {})
     names: list[str]
     found: Sequence[tuple[int, Mapping[str, Json]] | BadFile]
@@ -46,13 +43,14 @@ def read_table(
 
     records = [item[1] for item in found if not isinstance(item, BadFile)]
     conventions = Conventions(records, point_by_default=separator != ";")
+    filled = [name for name in columns.required if name not in may_be_empty]
     rows, problems = [], []
     for item in found:
         if isinstance(item, BadFile):
             problems.append(item)
             continue
         row = Row(file, item[0], item[1], conventions)
-        if empty := [name for name in columns.required if not row.text(name)]:
+        if empty := [name for name in filled if not row.text(name)]:
             problems.append(row.error(f"no {' or '.join(empty)}. Fill it in, or remove the row."))
         else:
             rows.append(row)

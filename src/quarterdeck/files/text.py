@@ -25,6 +25,7 @@ _NOT_TEXT = (
 )
 # Western text has accents among plain letters; other scripts' code pages give long runs.
 _OTHER_SCRIPT = re.compile(rb"[\x80-\x9f\xa1-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
+_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _MOST_LISTED = 20
 
 
@@ -73,6 +74,12 @@ def read_text(path: str | PathLike[str], *, encoding: str | None = None) -> str:
     # A mark also starts a line where two files were joined; Ctrl-Z ends a DOS file.
     text = re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
     return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
+
+
+def unfenced(text: str) -> str:
+    """Text pasted from a chat or a Markdown page, less its fence. Lines keep their numbers."""
+    fenced = _FENCED.fullmatch(text)
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def _wide_encoding(data: bytes) -> str | None:

@@ -18,11 +18,15 @@ from quarterdeck.files.text import BadFile
 
 _MAX_MAIL_BYTES = 64 * 1024 * 1024
 _ALIASES = {
-    "id": ("ticket_id", "ticket_number", "ticket_no", "case_id", "case_number", "conversation_id"),
+    # A column headed "Ticket" or "Ticket #" is the text only if no other is, and else the id.
     "text": ("body", "description", "message", "ticket_description", "content", "input", "ticket"),
+    "id": (
+        "ticket_id", "ticket_number", "ticket_no", "case_id", "case_number", "conversation_id",
+        "issue_key", "ticket",
+    ),
     "subject": ("ticket_subject", "title", "summary"),
     "email": ("requester_email", "customer_email", "contact_email", "email_address", "from"),
-}
+}  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +49,8 @@ def read_tickets(path: Path, encoding: str | None = None) -> list[Ticket | BadFi
             except BadFile as problem:
                 found.append(problem)
     else:
-        optional = ("id", "subject", "email")
         table = read_table(
-            path, required=("text",), optional=optional, aliases=_ALIASES, encoding=encoding
+            path, required=("text",), may_be_empty=("text",), aliases=_ALIASES, encoding=encoding
         )
         by_line: list[tuple[int, Ticket | BadFile]] = [(r.line, _from_row(r)) for r in table.rows]
         by_line += [(problem.line or 0, problem) for problem in table.problems]
@@ -60,7 +63,9 @@ def read_tickets(path: Path, encoding: str | None = None) -> list[Ticket | BadFi
     return found
 
 
-def _from_row(row: Row) -> Ticket:
+def _from_row(row: Row) -> Ticket | BadFile:
+    if not (row.text("text") or row.text("subject")):
+        return row.error("no text. Fill it in, or remove the row.")
     sender = _address(row.text("email"))
     return _ticket(row.text("id"), row.text("subject"), row.text("text"), sender, row.where)
 
