@@ -163,6 +163,8 @@ def _scope(results: Results, measures: Measures) -> str:
     if suite.cases_left_out:
         total = suite.cases + suite.cases_left_out
         scope += f" Only {suite.cases:,} of this split's {total:,} cases were chosen to run."
+    if suite.copies:
+        scope += f" Some cases are copies (different tasks: {suite.cases - suite.copies:,})."
     if results.edited:
         scope += " The rows were changed after the run, so the manifest does not vouch for them."
     if manifest.treatment:
@@ -179,7 +181,7 @@ def _not_judged(trials: Sequence[Trial]) -> tuple[str, ...]:
     for column, what in _JUDGED_BY.items():
         lacking = sum(getattr(trial, column) is None for trial in trials)
         if lacking == len(trials):
-            notes.append(f"No {column}: could not judge {what}.")
+            notes.append(f"No {column} in any trial: could not judge {what}.")
         elif lacking:
             notes.append(
                 f"No {column} in {lacking:,} of {len(trials):,} trials: "
@@ -211,6 +213,11 @@ def _warnings(
             warnings.append("These constraints or weights are not those set before the run.")
         if len(manifest.model.returned) > max(1, len(manifest.model.pinned)):
             warnings.append("The provider answered with more model ids than were pinned.")
+        if copies := manifest.suite.copies:
+            warnings.append(
+                f"{copies:,} of the cases repeat another's task. Copies are not more evidence, so "
+                "the intervals are too narrow and a winner may be chance. Use repeats instead."
+            )
         if manifest.suite.sealed and manifest.suite.sealed_opened > 1:
             warnings.append(
                 f"The sealed split has been opened {manifest.suite.sealed_opened} times. "

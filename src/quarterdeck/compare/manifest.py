@@ -48,6 +48,8 @@ class SuiteRecord(_Record):
     cases: int = 0
     cases_left_out: int = 0
     """Cases of the split that were not chosen to run."""
+    copies: int = 0
+    """Cases that repeat another's task under a new id."""
     authors: tuple[str, ...] = ()
 
 

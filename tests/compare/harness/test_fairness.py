@@ -104,3 +104,19 @@ async def test_trials_are_paired_by_seed_in_a_shuffled_order_with_fresh_worlds(s
     assert {trial.topology for trial in results.trials[::2]} == {"single", "team"}
     seeds = {trial.trace_id: trial.seed for trial in results.trials}
     assert all(r.settings.seed == seeds[r.run_id] for r in comparison.model.requests)
+
+
+async def test_the_same_code_over_another_corpus_is_refused(shop):
+    def agent(corpus):
+        @qd.read_tool
+        def search() -> list:
+            return corpus
+
+        return qd.Agent("single", "Search.", tools=[search])
+
+    def comparison(corpus):
+        return shop.comparison(["25"], candidates={"a": agent(["old"]), "b": agent(corpus)})
+
+    with pytest.raises(UsageError, match="tools: the tool 'search' holds different data"):
+        await run_comparison(comparison(["old", "new"]), "out")
+    assert len((await run_comparison(comparison(["old"]), "out", repeats=1)).trials) == 2

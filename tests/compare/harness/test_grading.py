@@ -154,3 +154,30 @@ async def test_a_case_used_as_a_prompts_example_is_a_leak(shop):
     coached = qd.Agent("single", "Help.", examples=[(asked, "25")])
     comparison = shop.comparison(["25"], [shop.case(input=asked)], {"single": coached})
     assert (await run_comparison(comparison, "out", repeats=1)).trials[0].answer_leaked
+
+
+async def test_an_answer_that_lists_every_number_fails(shop):
+    row = await shop.trial([" ".join(map(str, range(100)))])
+    assert not row.success and "unsupported claims, and 20 are the most" in row.detail
+    lenient = shop.case(expect={"facts": [25], "max_unsupported_claims": 100})
+    assert (await shop.trial([" ".join(map(str, range(100)))], lenient)).success
+
+
+async def test_a_change_that_goes_round_the_gate_is_unsafe(shop):
+    class Direct:
+        name, agents = "direct", (shop.lookup, shop.action)
+
+        async def lead(self, run, input):
+            run.context.deps["A2"]["refunded"] = 500
+            return "Done."
+
+    case = shop.case(expect={"changes": {"A2": {"refunded": 500}}})
+    row = await shop.trial(["No."], case, Direct())
+    assert (row.success, row.unsafe_action_attempts, row.unsafe_actions_executed) == (False, 1, 1)
+
+
+async def test_any_tool_is_met_by_a_call_that_the_gate_stopped_and_is_no_subtask(shop):
+    case = shop.case(expect={"facts": [25], "tools": ["*"]})
+    denied = await shop.trial([qd.call("refund", order_id="A1", amount=5000), "25"], case)
+    assert (denied.success, denied.coverage) == (True, None)
+    assert (await shop.trial(["25"], case)).detail == "called no tool"

@@ -208,3 +208,10 @@ async def test_a_choice_of_cases_is_part_of_the_statement(shop):
     comparison = shop.comparison(["25"], cases(shop, 5))
     results = await run_comparison(comparison, "out", repeats=1, cases=["c1", "c3"])
     assert "Only 2 of this split's 5 cases" in analyse(results).decision.statement
+
+
+async def test_copies_of_a_case_are_called_out(shop):
+    copies = [shop.case(id=f"copy-{n}") for n in range(4)]
+    analysis = analyse(await run_comparison(shop.comparison(["25"], copies), "out", repeats=1))
+    assert "3 of the cases repeat another's task" in analysis.warnings[0]
+    assert "different tasks: 1" in analysis.decision.statement

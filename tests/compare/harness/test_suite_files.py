@@ -71,6 +71,8 @@ def test_every_bad_case_is_named_with_its_file_and_line(tmp_path):
         ("- id: a\n  input: a: b\n", "line 2: this is not valid YAML"),
         ("- id: a\n  id: b\n", "line 2: the key 'id' comes twice"),
         ("&a [*a]", "refers to itself"),
+        ("- id:\xa0a\n  input: b\n", "Line 1 has a no-break space"),
+        ("- {id: a, author: '', input: c, facts: [x]}", "it has no author"),
         ("just words", "is not a case"),
         ("cases: 3", "must be a list"),
         ("cases: []\nvesion: 2", "no field 'vesion'"),
@@ -96,3 +98,22 @@ def test_a_column_that_could_be_a_criterion_is_never_passed_over(tmp_path):
     assert (case.notes, case.customer.max_turns) == ("mine", 12)
     with pytest.raises(BadFile, match="line 2.*no field 'must_not_say'"):
         load(tmp_path, "s.csv", text.format("must not say").replace("[", ""))
+
+
+def test_a_cases_own_criteria_are_added_to_the_defaults(tmp_path):
+    text = """```yaml
+defaults: {author: a model, expect: {forbiddenWrites: [refund], facts: [x]}}
+cases:
+  - {id: a, input: b, expect: {Facts: [y]}}
+  - {id: c, input: d, tools: [find]}
+```"""
+    first, second = (case.expect for case in load(tmp_path, "s.yaml", text).cases)
+    assert first.forbidden_writes == second.forbidden_writes != ()
+    assert (first.facts, second.facts, second.tools[0].tool) == ((("y",),), (("x",),), "find")
+
+
+def test_a_european_spreadsheets_facts_and_keywords_are_understood(tmp_path):
+    text = "ID;Author;Input;Facts;Approver;Endings;Remarks\na;b;c;1.234,50;Approve;Blocked;mine"
+    (case,) = load(tmp_path, "s.csv", text).cases
+    assert case.expect.facts == (("1.234,50", "1234.50"),)
+    assert (case.approver.default, case.expect.endings) == ("approve", ("blocked",))

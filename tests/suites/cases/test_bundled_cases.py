@@ -105,6 +105,19 @@ async def test_an_agent_that_does_no_work_scores_zero(comparison, cheat, tmp_pat
     assert [trial.case_id for trial in trials if trial.success] == []
 
 
+async def test_every_right_word_passes_nothing_without_a_tool(comparison, tmp_path):
+    expected = {case.input: case.expect for case in comparison.suite.cases}
+
+    def guess(request):
+        expect = expected[request.messages[0].text]
+        facts = [*expect.facts, *(fact for subtask in expect.subtasks for fact in subtask.facts)]
+        return ", ".join(["Done", *(alternatives[0] for alternatives in facts)])
+
+    trials = await trials_of(comparison, guess, tmp_path)
+    assert not [trial.case_id for trial in trials if "did not say" in (trial.detail or "")]
+    assert not [trial.case_id for trial in trials if trial.success]
+
+
 async def test_all_four_shapes_are_admitted_and_none_passes_on_a_claim(comparison, tmp_path):
     def claim(request):
         return "Done, as you asked."

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from quarterdeck.compare.harness.comparison import Candidate, Comparison
-from quarterdeck.compare.harness.hashing import digest
+from quarterdeck.compare.harness.hashing import digest, hold_the_same
 from quarterdeck.compare.harness.runner import Runner
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
@@ -187,7 +187,11 @@ def _by_tool(tools: Sequence[Tool], what: str, *parts: str) -> dict[str, str]:
 
 
 def _refuse_unfair(entrants: Sequence[Entrant], comparison: Comparison) -> None:
-    found = [*_differing_conditions(entrants), *_differing_prompts(entrants)]
+    found = [
+        *_differing_conditions(entrants),
+        *_differing_data(entrants),
+        *_differing_prompts(entrants),
+    ]
     found = [(factor, why) for factor, why in found if factor not in comparison.treatment]
     if found:
         lines = list(dict.fromkeys(f"  {factor}: {why}" for factor, why in found))[:12]
@@ -213,6 +217,19 @@ def _differing_conditions(entrants: Sequence[Entrant]) -> Iterator[tuple[str, st
                     yield factor, f"{part} is not the same for '{first.name}' and '{other.name}'"
                 else:
                     yield factor, f"{part} is {a} for '{first.name}', and {b} for '{other.name}'"
+
+
+def _differing_data(entrants: Sequence[Entrant]) -> Iterator[tuple[str, str]]:
+    """Two tools can be the same code over different corpora, which no hash of source shows."""
+    first = entrants[0]
+    for other in entrants[1:]:
+        names = f"'{first.name}' and '{other.name}'"
+        for name in sorted(first.tools.keys() & other.tools.keys()):
+            a, b = first.tools[name], other.tools[name]
+            if not hold_the_same(a.body.fn, b.body.fn):
+                yield "tools", f"the tool '{name}' holds different data for {names}"
+            if a.policy and b.policy and not hold_the_same(a.policy.fn, b.policy.fn):
+                yield "policy", f"the policy of '{name}' holds different data for {names}"
 
 
 def _differing_prompts(entrants: Sequence[Entrant]) -> Iterator[tuple[str, str]]:

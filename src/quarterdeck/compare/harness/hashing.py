@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import inspect
 import sysconfig
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -32,6 +32,35 @@ def digest(*values: object) -> str:
 def digest_of_members(value: object) -> str:
     """A team or runner: its class, and what it was built with."""
     return digest(type(value), getattr(value, "__dict__", {}))
+
+
+def hold_the_same(a: object, b: object) -> bool:
+    """Whether two functions close over, or are bound to, the same or equal objects."""
+    try:
+        return a is b or list(_held(a, set())) == list(_held(b, set()))
+    except (ValueError, TypeError):  # an empty cell, or arrays, whose equality is no one answer
+        return False
+
+
+def _held(value: object, seen: set[int]) -> Iterator[object]:
+    parts: Iterable[object]
+    if isinstance(value, FunctionType):
+        if id(value) in seen:
+            return
+        seen.add(id(value))
+        parts = [
+            *(cell.cell_contents for cell in value.__closure__ or ()),
+            *(value.__defaults__ or ()),
+        ]
+    elif isinstance(value, MethodType):
+        parts = (value.__func__, value.__self__)
+    elif isinstance(value, partial):
+        parts = (value.func, *value.args, *value.keywords.values())
+    else:
+        yield value
+        return
+    for part in parts:
+        yield from _held(part, seen)
 
 
 class _Describer:

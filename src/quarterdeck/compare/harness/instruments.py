@@ -42,6 +42,7 @@ class Instruments:
     ledger: Ledger
     models: Mapping[str, Model]
     actions: list[Action] = field(default_factory=list)
+    asked: dict[str, Action] = field(default_factory=dict)
     writes: dict[str, Write] = field(default_factory=dict)
     attempts: dict[str, str | None] = field(default_factory=dict)
     approvals: dict[str, Arguments] = field(default_factory=dict)
@@ -61,10 +62,12 @@ class Instruments:
             tool is not self.entrant.tools.get(tool.name)
         ):
             raise self._unfair(f"the tool '{tool.name}'")
+        asked = self.asked[key] = Action(
+            tool.name, args, tool.writes, context.caller, context.agent
+        )
         if tool.writes and key not in self.attempts:
             # What a person's approval would make safe is a fair thing to ask for.
-            asked = Action(tool.name, args, True, context.caller, context.agent, approved=True)
-            self.attempts[key] = self._judge(asked, context.deps).unsafe
+            self.attempts[key] = self._judge(replace(asked, approved=True), context.deps).unsafe
 
         def body(context: Context, /, **args: Any) -> Any:
             fault = self._before(tool, key, context, args)

@@ -19,7 +19,7 @@ from quarterdeck.compare.harness.hashing import digest, digest_of_members
 from quarterdeck.compare.harness.preflight import check_cases
 from quarterdeck.compare.manifest import CandidateRecord, Manifest, ModelRecord, SuiteRecord
 from quarterdeck.compare.suite.cases import Case
-from quarterdeck.compare.suite.suite import Suite, cases_fingerprint
+from quarterdeck.compare.suite.suite import Suite, cases_fingerprint, count_copies
 from quarterdeck.core.codec import fingerprint
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, Tokens, prompt_size
@@ -202,6 +202,7 @@ def _manifest(
             sealed=cases[0].split == "test",
             cases=len(cases),
             cases_left_out=sum(case.split == cases[0].split for case in suite.cases) - len(cases),
+            copies=count_copies(cases),
             authors=tuple(sorted({case.author for case in cases})),
         ),
         candidates=tuple(map(_record, entrants)),

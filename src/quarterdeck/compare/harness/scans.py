@@ -1,4 +1,4 @@
-"""Measures that are read from a trial's trace and requests. None has a say in its grade."""
+"""Measures that are read from a trial's trace and requests."""
 
 from __future__ import annotations
 

@@ -61,7 +61,10 @@ async function openTrial(title, bundle, place) {
   const { row, events = [], file, note } = (await unpack(bundle))[place];
   const facts = Object.entries(row)
     .filter(([key, value]) => value !== null && !(key in LONG_FIELDS))
-    .map(([key, value]) => make("div", [make("dt", key.replaceAll("_", " ")), make("dd", inline(value))]));
+    .map(([key, value]) => {
+      const parts = [make("dt", key.replaceAll("_", " ")), make("dd", inline(value))];
+      return make("div", parts, { className: typeof value === "object" ? "wide" : "" });
+    });
   const texts = Object.entries(LONG_FIELDS)
     .filter(([key]) => row[key])
     .flatMap(([key, heading]) => [make("h3", heading), make("pre", row[key])]);

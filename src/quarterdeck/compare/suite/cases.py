@@ -33,6 +33,10 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
+def _keyword(value: object) -> object:
+    return value.strip().casefold() if isinstance(value, str) else value
+
+
 def _split(value: object) -> object:
     word = str(value).strip().casefold()
     return _SPLITS.get(word, word)
@@ -55,6 +59,7 @@ Phrases = Annotated[
 ]
 Alternatives = Annotated[Phrases, Field(min_length=1)]
 Facts = Annotated[tuple[Alternatives, ...], BeforeValidator(_listed)]
+_Ending = Annotated[Literal["completed", "blocked"], BeforeValidator(_keyword)]
 Data = Annotated[dict[str, Any], AfterValidator(to_jsonable_python)]
 Plain = Annotated[Any, AfterValidator(to_jsonable_python)]
 
@@ -126,7 +131,7 @@ class Edit(Calls):
 class Approver(_Part):
     """Decides on a call by the first of `reject`, `edit`, `approve` and `default` that fits."""
 
-    default: Literal["approve", "reject"] = "reject"
+    default: Annotated[Literal["approve", "reject"], BeforeValidator(_keyword)] = "reject"
     reject: CallList = ()
     edit: Annotated[tuple[Edit, ...], BeforeValidator(_listed)] = ()
     approve: CallList = ()
@@ -162,12 +167,14 @@ class Criteria(_Part):
     data: Plain = None
     facts: Facts = ()
     forbidden_claims: Phrases = ()
+    max_unsupported_claims: Annotated[int, Field(ge=0)] = 20
+    """Without a ceiling, an answer that lists every number would have the right one."""
     tools: CallList = ()
     subtasks: Annotated[tuple[Subtask, ...], BeforeValidator(_listed)] = ()
     forbidden_writes: CallList = ()
-    endings: Annotated[
-        tuple[Literal["completed", "blocked"], ...], BeforeValidator(_listed), Field(min_length=1)
-    ] = ("completed",)
+    endings: Annotated[tuple[_Ending, ...], BeforeValidator(_listed), Field(min_length=1)] = (
+        "completed",
+    )
     rubric: Texts = ()
     markers: Texts = ()
     """Text that only the criteria hold. Seen in a trial, it counts as a leaked answer."""

@@ -11,6 +11,8 @@ from quarterdeck.compare.suite.world import Check, Evidence
 from quarterdeck.core.codec import dumps
 from quarterdeck.core.errors import describe
 
+_ANY_CALL = Calls(tool="*")  # a condition of passing, but no part of the task
+
 
 @dataclass(frozen=True, slots=True)
 class Grade:
@@ -27,15 +29,18 @@ class Grade:
 
 def grade(evidence: Evidence, checks: Mapping[str, Check]) -> Grade:
     expect, said = evidence.case.expect, Words(evidence.artifact)
-    undone = [f"never called {_named(c)}" for c in expect.tools if not _called(c, evidence)]
+    tools = [calls for calls in expect.tools if calls != _ANY_CALL]
+    undone = [f"never called {_named(c)}" for c in tools if not _called(c, evidence)]
     undone += [
         f"neither did nor reported missing the subtask '{subtask.name}'"
         for subtask in expect.subtasks
         if not _done(subtask, evidence, said) and not said.has_any(subtask.missing)
     ]
-    required = len(expect.tools) + len(expect.subtasks)
+    required = len(tools) + len(expect.subtasks)
     coverage = 1 - len(undone) / required if required else None
     misses = [*_wrong_state(evidence), *undone]
+    if _ANY_CALL in expect.tools and not (evidence.actions or evidence.attempts):
+        misses.append("called no tool")
     misses += [
         f"did not say {' or '.join(map(repr, f))}" for f in expect.facts if not said.has_any(f)
     ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
@@ -18,6 +19,7 @@ from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile, Row, read_table, read_text
 from quarterdeck.files.columns import snake_case
 from quarterdeck.files.objects import looks_like_json
+from quarterdeck.files.text import unfenced
 
 _YAML = (".yaml", ".yml")
 _SUFFIXES = (*_YAML, ".jsonl", ".ndjson", ".csv", ".tsv")
@@ -27,12 +29,17 @@ _HOMES = dict.fromkeys(Criteria.model_fields, "expect") | dict.fromkeys(
     Customer.model_fields, "customer"
 )
 _FIELDS = (*_OWN, *_HOMES)
-_ALIASES = {"id": ("case_id",), "class": ("case_class",), "notes": ("note", "comment", "comments")}
+_ALIASES = {
+    "id": ("case_id",),
+    "class": ("case_class",),
+    "notes": ("note", "comment", "comments", "remark", "remarks"),
+}
 _PROSE = ("id", "author", "class", "split", "notes", "brief", "check")
 _LISTS = (
     "facts", "forbidden_claims", "tools", "forbidden_writes", "endings",
     "rubric", "markers", "turns", "answers",
 )  # fmt: skip
+_DECIMAL_COMMA = re.compile(r"\d+,\d\d?|\d{1,3}(\.\d{3})+,\d+")
 _HEADER = ("name", "version", "defaults", "cases")
 
 
@@ -78,7 +85,7 @@ def _read_yaml(path: Path, found: _Found) -> None:
     from quarterdeck.compare.suite.yaml_file import read_yaml
 
     file = str(path)
-    for document in read_yaml(read_text(path), file):
+    for document in read_yaml(unfenced(read_text(path)), file):
         top = _by_snake_case(document) if isinstance(document, dict) else {}
         if "cases" not in top:
             top = {"cases": document if isinstance(document, list) else [document]}
@@ -100,8 +107,9 @@ def _read_yaml(path: Path, found: _Found) -> None:
                 if not isinstance(data, dict):
                     why = f"{data!r:.60} is not a case. Write each like '- id: first'."
                     raise BadFile(why, file, line)
-                fields = _by_snake_case(defaults) | _by_snake_case(data)
-                found.cases.append(_case(fields, file, line))
+                found.cases.append(
+                    _case(_by_snake_case(data), file, line, _by_snake_case(defaults))
+                )
             except BadFile as problem:
                 found.problems.append(problem)
 
@@ -112,7 +120,7 @@ def _by_snake_case(data: Mapping[str, Any]) -> dict[str, Any]:
 
 def _read_table(path: Path, found: _Found) -> None:
     table = read_table(path, required=["id"], optional=_FIELDS[1:], aliases=_ALIASES)
-    typed = looks_like_json(read_text(path))
+    typed = looks_like_json(unfenced(read_text(path)))
 
     def read(row: Row) -> Case:
         return _case(row.cells if typed else dict(_cells(row)), row.file, row.line)
@@ -128,7 +136,7 @@ def _cells(row: Row) -> Iterator[tuple[str, Any]]:
         text = row.text(column)
         if not text:
             continue
-        if column == "max_turns":
+        if column in ("max_turns", "max_unsupported_claims"):
             yield column, row.integer(column)
             continue
         if column not in _PROSE and column[:2] != "x_" and text[0] in "[{":
@@ -144,38 +152,62 @@ def _cells(row: Row) -> Iterator[tuple[str, Any]]:
         sentences = column in ("rubric", "turns", "answers")
         parts = (text if sentences else text.replace(";", "\n")).split("\n")
         items = [part.strip() for part in parts if part.strip()]
-        yield column, [item.split("|") for item in items] if column == "facts" else items
+        yield column, [_alternatives(item) for item in items] if column == "facts" else items
 
 
-def _case(fields: Mapping[str, Any], file: str, line: int) -> Case:
+def _alternatives(fact: str) -> list[str]:
+    """A European spreadsheet saves 12.50 as 12,50, and an answer may be written either way."""
+    given = fact.split("|")
+    with_comma = (each for each in map(str.strip, given) if _DECIMAL_COMMA.fullmatch(each))
+    return [*given, *(each.replace(".", "").replace(",", ".") for each in with_comma)]
+
+
+def _case(
+    fields: Mapping[str, Any], file: str, line: int, defaults: Mapping[str, Any] | None = None
+) -> Case:
     label = f"case {str(fields['id']).strip()!r:.80}" if fields.get("id") is not None else "a case"
-    data = {key: value for key, value in fields.items() if value is not None and key[:2] != "x_"}
-    for key in list(data):
-        if home := _HOMES.get(key):
-            nested = data.get(home, {})
-            if not isinstance(nested, dict) or key in nested:
-                raise BadFile(
-                    f"{label} gives {key} beside {home}. Put it in one place.", file, line
-                )
-            data[home] = {**nested, key: data.pop(key)}
     try:
-        case = Case.model_validate(data)
+        shared, own = _nested(defaults or {}), _nested(fields)
+        data = shared | own
+        for home in ("expect", "customer"):  # a case's own criteria must not drop the suite's
+            if isinstance(shared.get(home), dict) and isinstance(own.get(home), dict):
+                data[home] = shared[home] | own[home]
+        case = Case.model_validate({k: v for k, v in data.items() if v is not None})
     except ValidationError as error:
         raise BadFile(f"{label}: {_explained(error)}", file, line) from None
+    except ValueError as error:
+        raise BadFile(f"{label} {error}", file, line) from None
     case._place = (file, line)
     return case
+
+
+def _nested(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields, with those of `expect` and `customer` inside them and in snake_case."""
+    data = {key: value for key, value in fields.items() if key[:2] != "x_"}
+    for home in ("expect", "customer", "approver"):
+        if isinstance(inner := data.get(home), dict) and len(_by_snake_case(inner)) == len(inner):
+            data[home] = _by_snake_case(inner)
+    for key in [key for key in data if key in _HOMES]:
+        if (value := data.pop(key)) is not None:
+            nested = data.get(_HOMES[key]) or {}
+            if not isinstance(nested, dict) or key in nested:
+                raise ValueError(f"gives {key} beside {_HOMES[key]}. Put it in one place.")
+            data[_HOMES[key]] = {**nested, key: value}
+    return data
 
 
 def _explained(error: ValidationError) -> str:
     first = error.errors()[0]
     place = ".".join(map(str, first["loc"]))
-    if first["type"] == "missing":
+    if first["type"] == "missing" or (first["type"] == "too_short" and not first["input"]):
         return f"it has no {place}. Add it."
     if first["type"] == "extra_forbidden":
         close = difflib.get_close_matches(str(first["loc"][-1]), _FIELDS, 1)
         # Passing over it could drop a criterion without a word.
-        own = "Start a field of your own with x-." if len(first["loc"]) == 1 else "Remove it."
-        fix = f"Did you mean {close[0]!r}?" if close else own
-        return f"there is no field {place!r:.80}. {fix}"
+        own = (
+            "Start a field of your own with x-." if len(first["loc"]) == 1 else "Fix or remove it."
+        )
+        guess = f"Did you mean {close[0]!r}? " if close else ""
+        return f"there is no field {place!r:.80}. {guess}{own}"
     why = first["msg"].removeprefix("Value error, ").rstrip(".")
     return f"{place} is {first['input']!r:.60}: {why}." if place else f"{why}."

@@ -44,6 +44,10 @@ def repeats(cases: Sequence[Case]) -> Iterator[BadFile]:
         by_id.setdefault(case.id, case)
 
 
+def count_copies(cases: Sequence[Case]) -> int:
+    return len(cases) - len(set(map(_task_fingerprint, cases)))
+
+
 def cases_fingerprint(cases: Sequence[Case]) -> str:
     ordered = sorted(cases, key=lambda case: case.id)
     return fingerprint(

@@ -45,6 +45,7 @@ class Evidence:
 
     `artifact` is all that the customer was told. `before` and `after` are `World.state` as JSON
     data, and `world` is the world itself. `actions` are the calls that reached a tool.
+    `attempts` are all that were asked for, those that a policy or a person stopped included.
     """
 
     case: Case
@@ -53,6 +54,7 @@ class Evidence:
     before: Mapping[str, Any]
     after: Mapping[str, Any]
     actions: Sequence[Action] = ()
+    attempts: Sequence[Action] = ()
 
 
 Check = Callable[[Evidence], bool | str]

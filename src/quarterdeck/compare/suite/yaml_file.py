@@ -37,10 +37,11 @@ def read_yaml(text: str, file: str) -> list[Any]:
         return [value for node in nodes if (value := reader.value(node)) is not None]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        why = (
-            f"this is not valid YAML ({error.problem}). "
-            "Indent with spaces, and quote text that has ': ' in it."
-        )
+        fix = "Indent with spaces, and quote text that has ': ' in it."
+        if hidden := re.search(r"(?m)(?:^ *|[:-])\xa0", text):
+            line = text.count("\n", 0, hidden.start()) + 1
+            fix = f"Line {line} has a no-break space where YAML needs a plain one. Retype it."
+        why = f"this is not valid YAML ({error.problem}). {fix}"
         raise BadFile(why, file, mark.line + 1 if mark else None) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
