@@ -2,6 +2,8 @@ import asyncio
 import copy
 import random
 import sqlite3
+from collections import deque
+from decimal import Decimal
 from typing import TypedDict
 
 import pytest
@@ -256,3 +258,32 @@ def test_an_unknown_choice_lists_the_valid_ones(choice):
 def test_a_bad_option_says_what_is_valid(options, message):
     with pytest.raises(UsageError, match=message):
         qd.build_team(**{"supervisor": in_turn(), "workers": {"a": adds("a")}, **options})
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(0, False), (1, 1.0), (0.0, -0.0), (Decimal("1.0"), Decimal("1.00"))], ids=str
+)
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda value: [*range(2, 50), value],
+        lambda value: [*["text"] * 50, value],
+        lambda value: [{"n": value} for _ in range(50)],
+        lambda value: {**dict.fromkeys(range(50)), "n": (value,)},
+        lambda value: {value},
+        lambda value: deque([value]),
+    ],
+)
+def test_an_equal_value_of_another_type_or_spelling_is_a_change(holding, old, new):
+    team = qd.build_team(in_turn("a"), {"a": lambda state: {"held": holding(new)}})
+    assert repr(team({"held": holding(old)})["held"]) == repr(holding(new))
+
+
+def test_a_list_of_text_that_gains_a_number_is_compared_exactly():
+    workers = {
+        "a": lambda state: {"held": [*state["held"], 0]},
+        "b": lambda state: state["held"].__setitem__(-1, 0.0),  # not returned, so it does not count
+        "c": lambda state: {"saw": repr(state["held"][-1]), "held": [*state["held"][:-1], False]},
+    }
+    final = qd.build_team(in_turn("a", "b", "c"), workers)({"held": ["text"] * 50})
+    assert final["saw"] == "0" and final["held"][-1] is False

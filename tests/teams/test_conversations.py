@@ -1,4 +1,5 @@
 import pytest
+from pydantic import BaseModel
 
 import quarterdeck as qd
 from quarterdeck.errors import BadTeam
@@ -99,3 +100,41 @@ async def test_an_agent_that_has_not_opted_in_cannot_ask():
 def test_a_bad_history_is_refused(options):
     with pytest.raises(BadTeam):
         History(**options)
+
+
+class Chat(BaseModel):
+    message: str
+    customer: str
+    answer: str = ""
+
+
+def chat_graph():
+    def reply(chat):
+        return {"answer": f"{chat.answer}{chat.customer}: {chat.message}"}
+
+    return qd.Graph(Chat, nodes={"reply": reply}, start="reply", edges={"reply": qd.END})
+
+
+def chat_team():
+    def reply(state):
+        return {"answer": f"{state['customer']}: {state.get('input', state['message'])}"}
+
+    return qd.build_team(lambda state: "FINISH" if "answer" in state else "reply", {"reply": reply})
+
+
+@pytest.mark.parametrize("build", [chat_graph, chat_team])
+async def test_a_follow_up_keeps_what_was_given_and_works_the_rest_out_afresh(build):
+    team, runtime = build(), qd.Runtime()
+    await runtime.run(team, {"message": "Hello", "customer": "Ann"}, run_id="r")
+    for message, answer in [
+        ("And this?", "Ann: And this?"),
+        ({"customer": "Bo"}, "Bo: And this?"),
+        ("Bye", "Bo: Bye"),
+    ]:
+        assert dict((await runtime.follow_up(team, "r", message)).output)["answer"] == answer
+
+
+async def test_a_field_that_the_state_refused_does_not_spoil_the_next_message():
+    team, runtime = chat_graph(), qd.Runtime()
+    assert (await runtime.run(team, {"customer": "Ann", "typo": 1}, run_id="r")).status == "failed"
+    assert (await runtime.follow_up(team, "r", "Hello")).output.answer == "Ann: Hello"

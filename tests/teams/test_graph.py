@@ -307,3 +307,42 @@ def test_a_graph_can_be_called_directly():
 def test_a_bad_graph_is_refused_when_built(edges, options, message):
     with pytest.raises(BadTeam, match=message):
         graph(edges, **options)
+
+
+async def test_a_change_of_spelling_inside_a_model_is_a_change():
+    team = single(lambda state: {"order": Order(total=Decimal("19.90"))})
+    result = await qd.Runtime().run(team, {"ticket": "help", "order": {"total": "19.9"}})
+    assert str(result.output.order.total) == "19.90"
+
+
+@pytest.mark.parametrize("status", ["blocked", "failed"])
+@pytest.mark.parametrize("start", ["a", ["a", "b"]], ids=["alone", "in a branch"])
+async def test_resuming_tries_again_the_node_whose_failure_led_to_a_stop(status, start):
+    outages = [OSError("down")]
+
+    def flaky(state):
+        if outages:
+            raise outages.pop()
+        return {"x": 1}
+
+    edges = dict.fromkeys(start, qd.END)
+    team = graph(edges, start, {"a": flaky}, on_error={"a": "gave_up"}, stops={"gave_up": status})
+    runtime = qd.Runtime()
+    stopped = await runtime.run(team, "help", run_id="r")
+    assert (stopped.status, stopped.reason) == (status, "gave_up")
+    result = await runtime.resume(team, "r")
+    assert (result.output.x, result.output.error, result.problems) == (1, "", ())
+    assert result.output.log == list(start[1:])
+
+
+async def test_a_stop_that_an_edge_chose_stands_and_a_follow_up_starts_again():
+    visits = []
+    edges = {"a": (lambda state: qd.END if state.x else "no_x", [qd.END, "no_x"])}
+    team, runtime = (
+        graph(edges, nodes={"a": visits.append}, stops={"no_x": "blocked"}),
+        qd.Runtime(),
+    )
+    await runtime.run(team, "help", run_id="r")
+    assert ((await runtime.resume(team, "r")).reason, len(visits)) == ("no_x", 1)
+    result = await runtime.follow_up(team, "r", {"x": 1})
+    assert (result.status, result.output.ticket) == ("completed", "help")

@@ -45,7 +45,9 @@ def read_tool(
     _refuse_unknown("read_tool", unknown, "policy, timeout and name")
 
     def build(fn: Function) -> Tool:
-        return _build(fn, name, policy, None, writes=False, timeout=_seconds(timeout, "timeout"))
+        return _build(
+            fn, name, policy, None, writes=False, timeout=checked_seconds(timeout, "timeout")
+        )
 
     return build if fn is None else build(fn)
 
@@ -99,8 +101,8 @@ def write_tool(
             writes=True,
             idempotent=idempotent,
             repeatable=repeatable,
-            timeout=_seconds(timeout, "timeout"),
-            approval_ttl=_seconds(approval_ttl, "approval_ttl"),
+            timeout=checked_seconds(timeout, "timeout"),
+            approval_ttl=checked_seconds(approval_ttl, "approval_ttl"),
         )
 
     return build if fn is None else build(fn)
@@ -216,7 +218,7 @@ def _read_docstring(doc: str) -> tuple[str, dict[str, str]]:
     return description, {name: " ".join(note.split()) for _, name, note in notes}
 
 
-def _seconds(value: float | timedelta, what: str) -> float:
+def checked_seconds(value: float | timedelta, what: str) -> float:
     seconds = value.total_seconds() if isinstance(value, timedelta) else value
     if not isinstance(seconds, int | float) or not 0 < seconds < 1e10:
         raise BadTeam(f"{what} must be a positive number of seconds, not {value!r}.")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
 from typing import Any
 
+from quarterdeck.core.decorators import checked_seconds
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.core.model import Model, ModelSettings, check_model
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team
@@ -45,15 +47,18 @@ class Agent(Drawn):
         settings: ModelSettings | None = None,
         examples: Sequence[Example] = (),
         description: str | None = None,
-        timeout: float | None = 300.0,
+        timeout: float | timedelta | None = 300.0,
         ask_user: bool = False,
         history: History | int | None = None,
     ) -> None:
         self.name = check_name(name, "An agent's name", BadTeam)
         if not isinstance(instructions, str):
             raise BadTeam(f"The instructions of '{name}' must be text, not {instructions!r:.80}.")
-        if timeout is not None and not timeout > 0:
-            raise BadTeam(f"The timeout of '{name}' must be positive or None, not {timeout}.")
+        if not isinstance(tools, Iterable):
+            raise BadTeam(f"The tools of '{name}' must be a list, not {tools!r:.80}.")
+        check_model(model, settings, BadTeam)
+        if timeout is not None:
+            timeout = checked_seconds(timeout, f"The timeout of '{name}'")
         self.instructions = instructions
         self.description = description or one_line(instructions.partition(". ")[0], 200)
         self.tools = tuple(tools)

@@ -22,6 +22,7 @@ from quarterdeck.teams.diagram import Drawn
 from quarterdeck.teams.direct import OnCaller, on_thread, output_of, run_alone, wait_for
 from quarterdeck.teams.functions import Function
 from quarterdeck.teams.graph import Graph
+from quarterdeck.teams.history import earlier_fields
 from quarterdeck.teams.members import (
     StandIn,
     checked_count,
@@ -106,7 +107,8 @@ class BuiltTeam(Drawn):
 
     async def lead(self, run: Run, input: Any) -> Any:
         given = input if isinstance(input, Mapping) or input is None else {"input": input}
-        state = State({**decode(encode(self._defaults, "default_state")), **(given or {})})
+        defaults = decode(encode(self._defaults, "default_state"))
+        state = State({**defaults, **earlier_fields(run, self.name, "input"), **(given or {})})
         run.so_far(state.values)
         return await self._advance(_Steps(run), state)
 

@@ -24,11 +24,14 @@ _Writes = Sequence[tuple[str, Delta]]
 _PURE = (operator.add, operator.or_, max, min)
 
 
-async def starting_values(run: Run, kind: StateType, field: str, input: Any) -> dict[str, Any]:
+async def starting_values(
+    run: Run, kind: StateType, field: str, input: Any, earlier: Mapping[str, Any]
+) -> dict[str, Any]:
     """The input as a state. Its defaults are journaled, since one may be a clock or a new id."""
     given = input if input is None or isinstance(input, str) else decode(encode(input, "input"))
     given = given if isinstance(given, dict) else {} if given is None else {field: given}
-    given = {n if kind.has(n) else kind.aliases.get(n, n): value for n, value in given.items()}
+    kept = {name: value for name, value in _by_field(kind, earlier).items() if kind.has(name)}
+    given = kept | _by_field(kind, given)
 
     async def defaults() -> Any:
         return {
@@ -36,6 +39,10 @@ async def starting_values(run: Run, kind: StateType, field: str, input: Any) -> 
         }
 
     return kind.validate({**await run.step(defaults, name="(input)"), **given}, False)
+
+
+def _by_field(kind: StateType, given: Mapping[str, Any]) -> dict[str, Any]:
+    return {n if kind.has(n) else kind.aliases.get(n, n): value for n, value in given.items()}
 
 
 class GraphState:

@@ -71,6 +71,15 @@ async def recall(run: Run, choice: History, agent: str, prompt: Prompt) -> list[
     return [Message("user", labelled("summary of earlier messages", as_text(summary))), *messages]
 
 
+def earlier_fields(run: Run, team: str, field: str) -> dict[str, Any]:
+    """What the earlier messages gave to a team's state. One that is no dict went to `field`."""
+    given: dict[str, Any] = {}
+    for exchange in run.history:
+        if exchange.owner == team and (input := exchange.input) is not None:
+            given |= input if isinstance(input, dict) else {field: input}
+    return given
+
+
 def _paired(messages: Sequence[Message]) -> list[Message]:
     """The messages, with each call followed by its result and neither without the other."""
     if not isinstance(messages, Sequence) or not all(isinstance(m, Message) for m in messages):

@@ -72,6 +72,8 @@ def example_turns(examples: Sequence[Example], owner: str) -> tuple[Message, ...
 
 def _results(calls: Sequence[ToolCall], result: Any) -> list[Message]:
     each = result if len(calls) > 1 and isinstance(result, list) else [result] * len(calls)
+    if len(each) != len(calls):
+        raise BadTeam(f"An example needs one result for each of its calls, not {result!r:.80}.")
     return [
         Message("tool", as_text(value), call_id=made.id, name=made.name)
         for made, value in zip(calls, each, strict=True)

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import marshal
+import operator
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, TypeAlias
@@ -30,32 +32,37 @@ class State:
     comparing costs far less than copying. With `records`, models and dataclasses are copied too.
     """
 
-    __slots__ = ("_lent", "_records", "values")
+    __slots__ = ("_lent", "_records", "_texts", "values")
 
     def __init__(self, values: Mapping[Any, Any], records: bool = False) -> None:
         self._records = records
         self.values = {key: self.copy_of(value) for key, value in values.items()}
         self._lent: dict[Any, Any] = {}
+        # The lists that hold only text, for which plain equality is enough.
+        self._texts = {key for key, value in self.values.items() if _is_texts(value)}
 
     def lend(self) -> dict[Any, Any]:
         lent, out = self._lent, dict(self.values)
         for key, value in out.items():
             if type(value) not in _ATOMS:
-                if key not in lent or not same(lent[key], value):
+                if key not in lent or not same(lent[key], value, key in self._texts):
                     lent[key] = self.copy_of(value)
                 out[key] = lent[key]
         return out
 
     def changes(self, updates: Mapping[Any, Any]) -> Delta:
-        return _changes(self.values, updates)
+        return _changes(self.values, updates, self._texts)
 
     def apply(self, delta: Delta) -> None:
         if "set" in delta:
             for key, value in delta["set"].items():
                 self.values[key] = self.copy_of(value)
                 self._lent.pop(key, None)
+                (self._texts.add if _is_texts(value) else self._texts.discard)(key)
         for part in ("extend", "within"):
             for key, change in delta[part].items() if part in delta else ():
+                if not _is_texts(change):
+                    self._texts.discard(key)
                 for side in (self.values, self._lent):
                     if key in side:
                         self._change(side, key, part, change)
@@ -88,25 +95,29 @@ def _changed(value: Any, part: str, change: Any) -> Any:
     return value + change if part == "extend" else {**value, **updated(value, change)}
 
 
-def _changes(old: Mapping[Any, Any], updates: Mapping[Any, Any]) -> Delta:
+def _changes(
+    old: Mapping[Any, Any], updates: Mapping[Any, Any], texts: Container[Any] = ()
+) -> Delta:
     delta: Delta = {}
     for key, new in updates.items():
         was, kind = old.get(key, _MISSING), type(new)
-        if new is was or same(new, was):
+        if new is was or same(new, was, key in texts):
             continue
         part, change = "set", new
         if kind is type(was) and kind in (str, list, tuple, dict) and 0 < len(was) <= len(new):
             if kind is dict:
                 if same(list(new)[: len(was)], list(was)):
                     part, change = "within", _changes(was, new)
-            elif (kind is not str or len(was) > _SHORT) and same(new[: len(was)], was):
+            elif (kind is not str or len(was) > _SHORT) and same(
+                new[: len(was)], was, key in texts
+            ):
                 part, change = "extend", new[len(was) :]
         delta.setdefault(part, {})[key] = change
     return delta
 
 
-def same(one: Any, other: Any) -> bool:
-    """Equality that tells 1 from True and 1.0 from 1.00, except inside long containers."""
+def same(one: Any, other: Any, texts: bool = False) -> bool:
+    """Equality that tells 1 from True and 1.0 from 1.00. `texts` says `other` is a list of text."""
     kind = type(one)
     if one is other or kind is not type(other):
         return one is other
@@ -114,15 +125,46 @@ def same(one: Any, other: Any) -> bool:
         return False
     try:
         if kind in (list, tuple, dict) and len(one) <= _SHORT:
-            values = kind is not dict or all(map(same, one.values(), other.values()))
-            return values and all(map(same, one, other))
-        if kind is dict and list(one) != list(other):
+            return _same_items(one, other)
+        if (one == other) is not True:
             return False
-        return (one == other) is True and (
-            kind not in (Decimal, datetime) or str(one) == str(other)
-        )
+        return texts or kind in (str, int) or _same_though_equal(one, other)
     except Exception:  # arrays have no one answer, and a container may hold itself
         return False
+
+
+def _same_items(one: Any, other: Any) -> bool:
+    values = not isinstance(one, dict) or all(map(same, one.values(), other.values()))
+    return values and all(map(same, one, other))
+
+
+def _same_though_equal(one: Any, other: Any) -> bool:
+    if isinstance(one, float | Decimal | datetime):
+        return str(one) == str(other)
+    if isinstance(one, list | tuple | dict | deque):
+        if not isinstance(one, dict) and all(map(operator.is_, one, other)):
+            return True
+        try:  # far faster than a walk; version 2 does not record which objects are shared
+            return marshal.dumps(one, 2) == marshal.dumps(other, 2)
+        except ValueError:
+            return _same_items(one, other)
+    if isinstance(one, set | frozenset):
+        twins = {item: item for item in other}
+        return all(same(item, twins[item]) for item in one)
+    if isinstance(one, BaseModel):
+        return all(same(value, vars(other)[name]) for name, value in vars(one).items())
+    fields = dataclasses.fields(one) if dataclasses.is_dataclass(one) else ()
+    return all(same(getattr(one, field.name), getattr(other, field.name)) for field in fields)
+
+
+def _is_texts(value: Any) -> bool:
+    """Whether this is a list of text, or of dicts of text such as chat messages."""
+    if type(value) is not list:
+        return False
+    kinds = set(map(type, value))
+    if kinds == {dict}:
+        kinds = {type(part) for item in value for pair in item.items() for part in pair}
+    return kinds <= {str, type(None)}
 
 
 def _copy(value: Any, records: bool) -> Any:

@@ -11,6 +11,7 @@ from quarterdeck.core.errors import StepFailed
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.edges import END, Edge
 from quarterdeck.teams.graph_state import GraphState, starting_values
+from quarterdeck.teams.history import earlier_fields
 from quarterdeck.teams.members import cycle_in
 from quarterdeck.teams.nodes import BoundNode
 from quarterdeck.teams.outline import choice_step
@@ -24,18 +25,22 @@ class Walk:
     def __init__(self, graph: Graph, run: Run) -> None:
         self.graph, self.run = graph, run
         self.visits: Counter[str] = Counter()
+        self.unfinished: list[str] = []  # the failures whose recovery edge led straight to a stop
         self.recent: deque[str] = deque(maxlen=2 * len(graph.nodes))
 
     async def through(self, input: Any) -> Any:
         graph, run = self.graph, self.run
-        values = await starting_values(run, graph.state, graph.input, input)
+        earlier = earlier_fields(run, graph.name, graph.input)
+        values = await starting_values(run, graph.state, graph.input, input, earlier)
         state = GraphState(graph.state, graph.merges, values)
         run.so_far(state.values)
         front = await self.next_of("", graph.start, state)
         if stops := await self.follow(front, graph.nodes, state, ""):
             stop = min(stops, key=lambda name: graph.stops[name] == "completed")
             if (status := graph.stops[stop]) != "completed":
-                raise StepFailed(stop, status="blocked" if status == "blocked" else "failed")
+                failure = StepFailed(stop, status="blocked" if status == "blocked" else "failed")
+                failure.positions = self.unfinished
+                raise failure
             run.conclude(stop)
         if callable(graph.output):
             return graph.output(state.view())
@@ -81,6 +86,8 @@ class Walk:
         except StepFailed as error:
             if name not in graph.on_error:
                 raise
+            if graph.on_error[name] in graph.stops:
+                self.unfinished += error.positions
             if graph.state.has("error"):
                 state.take(name, state.delta({"error": str(error)}))
             return [graph.on_error[name]]
