@@ -117,3 +117,18 @@ async def test_a_reply_that_failed_schema_enforcement_is_discarded(server, model
     with pytest.raises(ModelError) as caught:
         await model.complete(ask(tools=[FIND]))
     assert (caught.value.retryable, caught.value.tokens) == (True, Tokens(20, 5))
+
+
+async def test_a_type_that_the_api_cannot_compile_is_asked_for_in_words(server, model):
+    server.demand = lambda seen: seen.schema and "The compiled grammar is too large."
+    with pytest.raises(ModelError) as caught:
+        await model.complete(ask(output=returning(Score)))
+    assert (caught.value.retryable, caught.value.retry_after) == (True, 0)
+    await model.complete(ask(output=returning(Score)))
+    assert "JSON Schema" in server.seen[1].instructions
+
+
+async def test_a_refused_temperature_comes_with_the_fix(server, model):
+    server.script(fails(400, "`temperature` is deprecated for this model."))
+    with pytest.raises(ModelError, match="Leave temperature out"):
+        await model.complete(ask(settings=ModelSettings(temperature=0)))

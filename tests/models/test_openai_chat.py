@@ -124,10 +124,16 @@ async def test_roles_alternate(server, model):
     assert server.seen[0].turns == [("user", "One.\n\nTwo.")]
 
 
-async def test_the_output_cap_goes_under_the_name_that_the_model_takes(server):
-    await server.model("openai", "gpt-5.4").complete(ask(max_output_tokens=50))
-    assert server.seen[0].body["max_completion_tokens"] == 50
-    assert "max_tokens" not in server.seen[0].body
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [
+        *((name, "max_completion_tokens") for name in ("gpt-5.4", "ft:o4-mini:x", "codex-mini")),
+        *((name, "max_tokens") for name in ("gpt-oss:20b", "olmo2", "gpt-4o")),
+    ],
+)
+async def test_the_output_cap_goes_under_the_name_that_the_model_takes(server, name, field):
+    await server.model("openai", name).complete(ask(max_output_tokens=50))
+    assert {key: cap for key, cap in server.seen[0].body.items() if "max_" in key} == {field: 50}
 
 
 async def test_an_option_of_none_removes_a_field(server, model):
@@ -136,12 +142,14 @@ async def test_an_option_of_none_removes_a_field(server, model):
     assert "stream_options" not in server.seen[0].body
 
 
-async def test_mistral_gets_call_ids_of_nine_letters_and_digits(server):
-    model = server.model("openai", "mistralai/Devstral-Small")
+@pytest.mark.parametrize("name", ["mistralai/Devstral-Small", "Mixtral-8x7B", "pixtral-large"])
+async def test_mistral_gets_call_ids_of_nine_letters_and_no_user_turn_after_a_tool(server, name):
+    model = server.model("openai", name)
     server.script(Says(calls=[FIND_7]))
     reply = await model.complete(ask(tools=[FIND]))
-    await model.complete(ask(QUESTION, *answered(reply), tools=[FIND]))
+    await model.complete(ask(QUESTION, *answered(reply), QUESTION, tools=[FIND]))
     assert re.fullmatch("[a-z0-9]{9}", server.seen[1].turns[1][1])
+    assert [turn[0] for turn in server.seen[1].turns[2:]] == ["result", "assistant", "user"]
 
 
 async def test_ollama_is_told_in_words_to_call_and_gets_schemas_without_references(server):

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import AnyUrl, BaseModel, Field
+from pydantic import AnyUrl, BaseModel, Field, create_model
 
 from tests.models.calls import FIND, ask, returning
 
@@ -84,3 +84,45 @@ async def test_an_open_type_is_sent_whole_and_not_strictly(server, model, kind):
     schema = server.seen[0].schema
     assert '"strict":false' in server.seen[0].text
     assert output.parameters in (schema, schema.get("properties", {}).get("value"))
+
+
+def nested(depth):
+    inner = int if depth == 1 else list[nested(depth - 1)]
+    return create_model(f"Level{depth}", inner=(inner, ...))
+
+
+def choice(count, length):
+    return Literal[tuple(f"{number:0{length}}" for number in range(count))]
+
+
+@pytest.mark.parametrize(
+    ("fits", "too_big"),
+    [
+        (nested(10), nested(11)),
+        (choice(1000, 4), choice(1001, 4)),
+        (choice(300, 50), choice(300, 51)),
+        (choice(200, 599), choice(200, 600)),
+    ],
+    ids=["depth", "enum values", "a long enum", "all the text"],
+)
+async def test_a_type_over_a_size_limit_is_not_sent_strictly(server, model, fits, too_big):
+    for kind in (fits, too_big):
+        await model.complete(ask(output=returning(kind)))
+    assert ['"strict":true' in seen.text for seen in server.seen] == [True, False]
+
+
+async def test_a_fine_tuned_model_is_told_of_bounds_in_words(server):
+    model = server.model("openai", "ft:gpt-4.1:shop::abc")
+    model._endpoint = replace(model._endpoint, official=True)
+    await model.complete(ask(output=returning(Refund)))
+    amount = server.seen[0].schema["properties"]["default"]
+    assert set(amount) == {"type", "description"} and "exclusiveMinimum" in amount["description"]
+    assert '"format":' not in server.seen[0].text
+
+
+async def test_ollama_is_shown_a_tagged_union_in_the_keywords_that_it_keeps(server):
+    tool = replace(FIND, parameters=returning(Refund).parameters)
+    await server.model("ollama").complete(ask(tools=[tool]))
+    to = server.seen[0].body["tools"][0]["function"]["parameters"]["properties"]["to"]
+    assert [each["properties"]["kind"]["enum"] for each in to["anyOf"]] == [["card"], ["voucher"]]
+    assert tool.parameters == returning(Refund).parameters

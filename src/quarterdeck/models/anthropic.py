@@ -32,6 +32,7 @@ _NEVER_FORCED = re.compile(r"fable|mythos")
 _NO_FORMATS = re.compile(r"claude-3|claude-(opus|sonnet)-4(-[01]\b|-20|$)")
 # The most optional and union-typed properties that the API compiles into a grammar.
 _MAX_OPTIONAL, _MAX_UNIONS = 24, 16
+_TOO_COMPLEX = re.compile(r"grammar is too large|too complex|Schemas contains? too many")
 
 
 class Anthropic(Hosted):
@@ -67,6 +68,7 @@ class Anthropic(Hosted):
         super().__init__(model, endpoint, price)
         self._cache = cache
         self._can_force = _NEVER_FORCED.search(model) is None
+        self._too_complex: set[str] = set()
 
     def _connect(self) -> anthropic.AsyncAnthropic:
         return anthropic.AsyncAnthropic(
@@ -77,7 +79,8 @@ class Anthropic(Hosted):
 
     def _answer_format(self, request: Request) -> AnswerFormat:
         assert request.output is not None
-        return _format(dumps(request.output.parameters), _NO_FORMATS.search(self._model) is None)
+        schema = dumps(request.output.parameters)
+        return _format(schema, not (schema in self._too_complex or _NO_FORMATS.search(self._model)))
 
     def _body(self, request: Request, answer: AnswerFormat) -> dict[str, Json]:
         body: dict[str, Json] = {"model": self._model, "max_tokens": output_cap(request)}
@@ -155,6 +158,11 @@ class Anthropic(Hosted):
             error.retryable = b'"tool_choice"' in response.request.content
             error.retry_after = 0.0
             self._can_force = False
+        elif response.status_code == 400 and request.output and _TOO_COMPLEX.search(str(error)):
+            # Nor is the most that the API will compile into a grammar.
+            error.retryable = b'"json_schema"' in response.request.content
+            error.retry_after = 0.0
+            self._too_complex.add(dumps(request.output.parameters))
         return error
 
     def _assembly(self) -> Assembly:

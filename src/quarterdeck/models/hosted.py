@@ -120,6 +120,8 @@ class Hosted(ABC):
             return f"Check {self._endpoint.key_variable}, or the model's api_key=."
         if status == 404:
             return "Check the model's name and the server's address."
+        if status == 400 and "temperature" in reason:
+            return "Leave temperature out of ModelSettings: many recent models refuse it."
         if status == 400 and ("max_tokens" in reason or "context length" in reason):
             return "Lower ModelSettings(max_output_tokens=), or shorten the input."
         return ""

@@ -12,7 +12,7 @@ from quarterdeck.core.model import Request, ToolSpec
 from quarterdeck.models.endpoint import Endpoint, find_endpoint, setting
 from quarterdeck.models.hosted import CALL_A_TOOL, instructions_of
 from quarterdeck.models.openai_chat import OpenAIChat
-from quarterdeck.models.schemas import AnswerFormat, inlined
+from quarterdeck.models.schemas import AnswerFormat, in_basic_keywords
 
 
 class Ollama(OpenAIChat):
@@ -52,9 +52,9 @@ class Ollama(OpenAIChat):
         return instructions_of(request, answer.note, CALL_A_TOOL if request.must_call else "")
 
     def _tool(self, tool: ToolSpec) -> Json:
-        # Ollama keeps only the keywords that it knows of a property, and $ref is not among them.
+        # Of a property, Ollama keeps type, anyOf, enum, items, properties and description.
         sent = super()._tool(tool)
-        sent["function"]["parameters"] = inlined(tool.parameters)
+        sent["function"]["parameters"] = in_basic_keywords(tool.parameters)
         return sent
 
     def _advice(self, status: int | None, reason: str) -> str:

@@ -26,7 +26,8 @@ class OpenAIHosted(Hosted):
     def _answer_format(self, request: Request) -> AnswerFormat:
         assert request.output is not None
         schema = dumps(request.output.parameters)
-        return _format(schema, self._endpoint.official, bool(request.tools))
+        fine_tuned = self._model.startswith("ft:")
+        return _format(schema, self._endpoint.official, bool(request.tools), fine_tuned)
 
 
 def openai_endpoint(base_url: str | None, api_key: str | None) -> Endpoint:
@@ -41,10 +42,10 @@ def openai_endpoint(base_url: str | None, api_key: str | None) -> Endpoint:
 
 
 @lru_cache(maxsize=256)
-def _format(schema_text: str, official: bool, with_tools: bool) -> AnswerFormat:
+def _format(schema_text: str, official: bool, with_tools: bool, fine_tuned: bool) -> AnswerFormat:
     schema = loads(schema_text)
     if official:
-        return openai_format(schema)
+        return openai_format(schema, fine_tuned)
     # vLLM and Ollama enforce a format with a grammar. The model is never shown it, and under it
     # cannot write a tool call.
     if with_tools:

@@ -23,8 +23,8 @@ _REASONING = (
     "extra_content",
 )
 _CALL_FIELDS = ("id", "type", "index", "function")
-_OPENAI_REASONER = re.compile(r"(openai/)?(gpt-[5-9]|o\d)")
-_MISTRAL = re.compile(r"(s|mix)tral", re.IGNORECASE)
+_OPENAI_REASONER = re.compile(r"(openai/)?(ft:)?(gpt-([5-9]|daybreak|rosalind)|o\d|codex)")
+_MISTRAL = re.compile(r"[sx]tral", re.IGNORECASE)
 
 
 class OpenAIChat(OpenAIHosted):
@@ -49,7 +49,7 @@ class OpenAIChat(OpenAIHosted):
     ) -> None:
         super().__init__(model, self._find_endpoint(base_url, api_key), price)
         self._no_text = None if null_content else ""
-        self._short_ids = _MISTRAL.search(model) is not None
+        self._is_mistral = _MISTRAL.search(model) is not None
         # OpenAI's reasoning models refuse the old name, and Ollama ignores the new one.
         modern = self._endpoint.official or ".azure.com" in self._endpoint.shown
         modern = modern or _OPENAI_REASONER.match(model) is not None
@@ -97,6 +97,9 @@ class OpenAIChat(OpenAIHosted):
                 # Many chat templates insist that roles alternate.
                 turns[-1]["content"] += f"\n\n{message.text}"
             else:
+                after_tool = bool(turns) and turns[-1]["role"] == "tool"
+                if self._is_mistral and after_tool and message.role == "user":  # it refuses that
+                    turns.append({"role": "assistant", "content": "(empty)"})
                 turns.append({"role": message.role, "content": message.text})
         return turns
 
@@ -116,7 +119,7 @@ class OpenAIChat(OpenAIHosted):
 
     def _id(self, call_id: str) -> str:
         # Mistral's models, wherever they are served, take only nine letters and digits.
-        return f"c{checksum(call_id):08x}" if self._short_ids else call_id
+        return f"c{checksum(call_id):08x}" if self._is_mistral else call_id
 
     def _assembly(self) -> Assembly:
         return _Chunks()

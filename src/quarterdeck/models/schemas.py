@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from quarterdeck.core.codec import Json, dumps
@@ -13,8 +13,10 @@ _CHILDREN = ("items", "additionalProperties")
 _MAPS = ("properties", "$defs")
 _SHAPES = ("type", "$ref", "anyOf", "oneOf", "enum", "const")
 _OPEN = ("allOf", "prefixItems", "patternProperties", "not", "if")
-_STRICT_KEYWORDS = frozenset(
-    {*_MAPS, *_SHAPES, "items", "description", "minItems", "maxItems", "multipleOf"}
+_STRICT_KEYWORDS = frozenset({*_MAPS, *_SHAPES, "items", "description"})
+# Fine-tuned models take neither these nor formats.
+_BOUNDS = frozenset(
+    {"minItems", "maxItems", "multipleOf"}
     | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 )
 _STRICT_FORMATS = frozenset(
@@ -66,11 +68,15 @@ def parts(schema: Json) -> Iterator[Json]:
     """The schema and every schema inside it."""
     if isinstance(schema, dict):
         yield schema
-        inner = [schema.get(key) for key in _CHILDREN]
-        inner += [part for key in _BRANCHES for part in schema.get(key, ())]
-        inner += [part for key in _MAPS for part in schema.get(key, {}).values()]
-        for part in inner:
+        for part in (*_children(schema), *schema.get("$defs", {}).values()):
             yield from parts(part)
+
+
+def _children(schema: Json) -> list[Json]:
+    inner = [schema.get(key) for key in _CHILDREN]
+    inner += [part for key in _BRANCHES for part in schema.get(key, ())]
+    inner += schema.get("properties", {}).values()
+    return [part for part in inner if isinstance(part, dict)]
 
 
 def is_closed(schema: Json) -> bool:
@@ -86,27 +92,62 @@ def is_closed(schema: Json) -> bool:
     return True
 
 
-def openai_format(schema: Json) -> AnswerFormat:
+def openai_format(schema: Json, fine_tuned: bool = False) -> AnswerFormat:
     """A strict format where OpenAI's subset and size limits allow, and a plain one elsewhere."""
     root, wrapped = as_object(schema)
+    if is_closed(root) and _within_limits(strict := _strict(root, root, (), not fine_tuned)):
+        return AnswerFormat(strict, True, wrapped)
+    return AnswerFormat(root, False, wrapped)
+
+
+def _within_limits(root: Json) -> bool:
+    """The limits of OpenAI's guide to structured outputs, under "Supported schemas"."""
     found = list(parts(root))
-    fits = (
-        is_closed(root)
-        and sum(len(part.get("enum", ())) for part in found) <= 1000
-        and sum(len(part.get("properties", ())) for part in found) <= 5000
+    enums = [part["enum"] for part in found if "enum" in part]
+    properties = [name for part in found for name in part.get("properties", ())]
+    constants = [part["const"] for part in found if "const" in part]
+    return (
+        len(properties) <= 5000
+        and sum(map(len, enums)) <= 1000
+        and all(len(enum) <= 250 or _length(enum) <= 15_000 for enum in enums)
+        and sum(map(_length, (properties, root.get("$defs", ()), constants, *enums))) <= 120_000
+        and _depth(root) <= 10
     )
-    return AnswerFormat(_strict(root, root, ()) if fits else root, fits, wrapped)
 
 
-def inlined(schema: Json) -> Json:
-    """The schema with each reference replaced by its target, unless it is recursive."""
-    if "$defs" not in schema or is_recursive(schema):
-        return schema
+def _length(words: Iterable[Json]) -> int:
+    return sum(len(str(word)) for word in words)
 
-    def inline(part: Json) -> Json:
-        return _rebuilt(_target(part, schema) or part, inline)
 
-    return inline({key: value for key, value in schema.items() if key != "$defs"})
+def _depth(root: Json) -> int:
+    """How many objects deep a schema goes. A recursive type counts once."""
+    depths: dict[str, int] = {}
+
+    def depth(part: Json) -> int:
+        if (name := part.get("$ref")) is None:
+            return ("properties" in part) + max(map(depth, _children(part)), default=0)
+        if name not in depths:
+            depths[name] = 0
+            depths[name] = depth(_target(part, root) or {})
+        return depths[name]
+
+    return depth(root)
+
+
+def in_basic_keywords(schema: Json) -> Json:
+    """The schema without `const` or `oneOf`, and without references unless it is recursive."""
+    inline = not is_recursive(schema)
+
+    def basic(part: Json) -> Json:
+        part = _rebuilt((inline and _target(part, schema)) or part, basic)
+        if "const" in part:
+            part["enum"] = [part.pop("const")]
+        if "oneOf" in part and "anyOf" not in part:
+            part["anyOf"] = part.pop("oneOf")
+            part.pop("discriminator", None)
+        return part
+
+    return basic({key: value for key, value in schema.items() if key != "$defs" or not inline})
 
 
 def is_recursive(schema: Json) -> bool:
@@ -120,16 +161,17 @@ def is_recursive(schema: Json) -> bool:
     return bool(uses)
 
 
-def _strict(part: Json, root: Json, inside: tuple[str, ...]) -> Json:
+def _strict(part: Json, root: Json, inside: tuple[str, ...], bounds: bool) -> Json:
     if "$ref" in part:
         # Strict mode allows nothing beside a reference, so a described one is written out.
         target = _target(part, root)
         if target is None or "description" not in part or part["$ref"] in inside:
             return {"$ref": part["$ref"]}
-        return _strict(target, root, (*inside, part["$ref"]))
+        return _strict(target, root, (*inside, part["$ref"]), bounds)
     kept, hints = {}, {}
-    for key, value in _rebuilt(part, lambda child: _strict(child, root, inside)).items():
-        if key in _STRICT_KEYWORDS or (key == "format" and value in _STRICT_FORMATS):
+    for key, value in _rebuilt(part, lambda child: _strict(child, root, inside, bounds)).items():
+        is_bound = key in _BOUNDS or (key == "format" and value in _STRICT_FORMATS)
+        if key in _STRICT_KEYWORDS or (bounds and is_bound):
             kept["anyOf" if key == "oneOf" else key] = value
         elif key not in _SILENT_KEYWORDS:
             hints[key] = value
