@@ -140,6 +140,7 @@ def test_every_tool_is_a_write_whatever_the_server_hints(shop):
         ({}, "'amount' is a required property"),
         ({"amount": 5, "again": 1}, "again: no such argument"),
         ({"amount": float("nan")}, "not a finite number"),
+        ({"amount": 5, "customer": "half an emoji \ud83d"}, "not valid Unicode"),
     ],
 )
 async def test_bad_arguments_stop_before_the_gate(shop, args, problem):
@@ -157,6 +158,7 @@ async def test_a_supplied_argument_is_not_the_models_to_give(shop):
         "no such argument" in (await once(tool, ada, order_id="A", amount=1, customer="b")).reason
     )
     assert "(not_done)" in (await once(tool, None, order_id="A1", amount=1)).reason
+    assert "(not_done)" in (await once(tool, {"email": "\ud83d"}, order_id="A1", amount=1)).reason
     await once(tool, ada, order_id="A1", amount=Decimal("19.90"))
     assert [(e["customer"], e["amount"]) for e in shop.ledger] == [("ada@example.com", 19.9)]
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 from jsonschema import Draft202012Validator, SchemaError
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
+from pydantic_core import PydanticSerializationError, to_json
 from referencing import Registry
 
 from quarterdeck.core.codec import Json, encode, plain
@@ -73,7 +74,7 @@ class Parameters:
         for name, default in self._defaults.items():
             if name not in args and not self._problem({**args, name: default}):
                 args[name] = default
-        return dict(args)
+        return sendable(args)
 
     def _problem(self, args: Json) -> str | None:
         stand_ins = dict.fromkeys(self._hidden)
@@ -83,6 +84,15 @@ class Parameters:
             return None
         where = ".".join(map(str, error.absolute_path))
         return f"{where}: {error.message}" if where else error.message
+
+
+def sendable(args: Json) -> Arguments:
+    """What the SDK cannot serialise ends its connection, with every other call that is on it."""
+    try:
+        to_json(args)
+    except PydanticSerializationError:
+        raise ValueError("the arguments hold text that is not valid Unicode") from None
+    return dict(args)
 
 
 def _parts(schema: Json, root: Json, depth: int = 0) -> Iterator[Json]:

@@ -24,7 +24,7 @@ from quarterdeck.core.errors import BadTeam, NotDone, UsageError
 from quarterdeck.core.keys import without_keys
 from quarterdeck.core.model import ToolSpec
 from quarterdeck.core.tools import Bound, Context, Tool
-from quarterdeck.integrations.mcp.arguments import Parameters
+from quarterdeck.integrations.mcp.arguments import Parameters, sendable
 from quarterdeck.integrations.mcp.connection import Connection, over_http
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, tool_name
 
@@ -190,7 +190,7 @@ class MCPToolset:
 
         async def body(ctx: Context, /, **args: Any) -> Json:
             try:
-                args |= {each: plain(encode(give(ctx), each)) for each, give in supply.items()}
+                args |= sendable({each: plain(encode(f(ctx), each)) for each, f in supply.items()})
             except Exception as error:
                 raise NotDone(f"Its supply= failed: {cause_of(error, [])}") from None
             if kind is read_tool:
