@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import shutil
 from decimal import Decimal
+from typing import Literal
 
 import pytest
 import pytest_asyncio
@@ -12,9 +14,10 @@ from playwright.async_api import async_playwright, expect
 
 import quarterdeck as qd
 from quarterdeck.serve import Tokens, create_app, mount
+from quarterdeck.suites.support import Shop
 from tests.compare import made_up
 from tests.serve import desk
-from tests.serve.serving import hosted, serving
+from tests.serve.serving import Process, hosted, serving, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=30_000)
@@ -80,7 +83,7 @@ async def test_ticket_pause_edit_approve_and_one_refund_in_the_ledger(browser):
         await expect(page.locator(".problem")).to_contain_text("amount: Input should be a valid")
         await page.get_by_label("amount").fill("150.50")
         await button(page, "Approve as edited").click()
-        await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        await expect(page.get_by_text("Nothing to decide")).to_be_visible()
 
         await page.go_back()
         await expect(page.locator(".run-head .badge")).to_have_text("Completed")
@@ -89,6 +92,33 @@ async def test_ticket_pause_edit_approve_and_one_refund_in_the_ledger(browser):
         )
         await expect(page.locator(".route .person")).to_have_text("owner")
         assert served.shop.ledger == [("4417", Decimal("150.50"), "owner")]
+
+
+async def test_an_edit_keeps_each_arguments_type_and_leaves_the_rest_exact(browser):
+    sent, letter = [], "Dear Ada,\u200f\r\nA new one is on its way."
+
+    @qd.write_tool
+    def ship(customer: int, to: dict, speed: Literal["slow", "fast"], note: str | None, text: str):
+        sent.append((customer, to, speed, note, text))
+
+    class Shipping:
+        name, agents, tools = "shipping", (), (ship,)
+
+        async def lead(self, run, input):
+            args = {"customer": 2**53 + 1, "to": {"city": "A"}, "speed": "slow", "note": None}
+            await run.call(ship, **args, text=letter)
+
+    async with console(browser, team=Shipping()) as (served, page):
+        await served["shop"].run("go")
+        await expect(page.locator(".arguments")).to_contain_text(str(2**53 + 1))
+        await expect(page.locator(".arguments")).to_contain_text("Ada,⟨U+200F⟩")
+        await button(page, "Edit").click()
+        await page.get_by_label("customer").fill(str(2**53 + 3))
+        await page.get_by_label(re.compile("^to")).fill('{"city": "B"}')
+        await page.get_by_label("speed").select_option("fast")
+        await page.get_by_label("note").fill("123")
+        await button(page, "Approve as edited").click()
+        assert await until(lambda: sent) == [(2**53 + 3, {"city": "B"}, "fast", "123", letter)]
 
 
 async def test_markup_shows_as_text_and_every_page_fits_a_phone(browser):
@@ -131,7 +161,7 @@ async def test_the_keyboard_alone_decides_and_no_single_key_approves(browser):
         await expect(button(page, "Reject")).to_be_enabled()
         await page.keyboard.press("r")
         await page.keyboard.type("a repeat\n")
-        await expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        await expect(page.get_by_text("Nothing to decide")).to_be_visible()
         rejected, _ = [await served["shop"].settled(run["run_id"]) for run in runs]
         assert rejected["problems"][0]["detail"].endswith("a repeat")
         assert served.shop.ledger == [("4417", Decimal(600), "maria")]
@@ -197,6 +227,24 @@ async def test_a_viewer_opens_a_report_that_cannot_reach_the_session(browser, tm
         assert (
             await served["auditor"].get(f"/api/reports/..%2F{tmp_path.name}")
         ).status_code == 404
+
+
+async def test_the_recorded_demo_pays_an_approved_refund_once(browser, tmp_path):
+    with Process(tmp_path, "demo", "--serve", "--recorded", "--port", "0") as demo:
+        async with opened(browser, await demo.printed(r"http\S+#code=\S+(?=\n)")) as page:
+            await expect(page.locator("#note")).to_contain_text("Replies are recorded")
+            await expect(page.locator("textarea")).to_have_count(0)
+            await page.get_by_role("button", name="espresso").click()
+            await expect(page.get_by_text("waits for approval")).to_be_visible()
+            await expect(page.get_by_text("<data from=").first).to_be_hidden()
+            await button(page, "Approve").click()
+            await expect(page.locator(".run-head .badge")).to_have_text("Completed")
+            await go(page, "New ticket")
+            await page.get_by_role("button", name="espresso").click()
+            await expect(page.locator(".run-head .badge")).to_have_text("Completed")
+    with contextlib.closing(Shop(*tmp_path.glob(".quarterdeck/shops/*.db"))) as shop:
+        paid = [(e.amount, e.approved_by) for e in shop.ledger() if e.order_id == "1005"]
+    assert paid == [(Decimal(480), "owner")]
 
 
 async def test_signing_in_leaves_no_secret_in_the_url_and_works_when_mounted(browser):

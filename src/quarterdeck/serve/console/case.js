@@ -1,7 +1,7 @@
 // One pending item: the exact call, why it waits, what led to it, and the buttons that settle it.
 
 import { get, jsonOrText, post, runPath, tell } from "./api.js";
-import { button, field, fill, form, h, toast } from "./dom.js";
+import { button, exactly, field, fill, form, h, toast } from "./dom.js";
 import { badge, callText, callerText, text, value, when, words } from "./format.js";
 
 // A card's buttons wake a moment after it appears or moves, so a double click cannot decide the next item.
@@ -48,7 +48,7 @@ export function caseCard(found, me, { withRun }) {
         item.idempotency_key && reason("", "Look for this idempotency key", h("code", item.idempotency_key)),
         item.sign_off && reason("", "The supervisor's reason", item.sign_off)),
       withRun && request(found),
-      withRun && found.evidence.length > 0 && h("section", h("h3", "Evidence"), h("ol.evidence", found.evidence.map(finding))),
+      withRun && found.evidence.length > 0 && h("section", h("h3", "Evidence"), h("ol.evidence", found.evidence.filter(isNews).map(finding))),
       !withRun && found.evidence.filter((each) => each.kind === "late_result").map((each) => h("ol.evidence", finding(each)))),
     actions);
 
@@ -70,9 +70,9 @@ export function caseCard(found, me, { withRun }) {
 // Arguments are never cut short: they are what is being approved.
 const call = ({ item, description }) => [
   h("h2.tool", item.tool, description && h("small", description.split("\n")[0])),
-  h("dl.arguments", Object.entries(item.args).map(([name, v]) =>
+  exactly(h("dl.arguments", Object.entries(item.args).map(([name, v]) =>
     text(v).length > 40 ? h(".long", h("dt", name), h("dd", value(v, Infinity)))
-      : h("div", h("dt", name), h("dd", text(v) || '""')))),
+      : h("div", h("dt", name), h("dd", text(v) || '""'))))),
 ];
 
 const reason = (kind, title, body) => h(`.reason${kind}`, h("h3", title), body instanceof Node ? body : value(body));
@@ -82,6 +82,10 @@ const request = ({ item, input, caller }) =>
     h(".line", h("h3", "The request"), caller != null && h("span.muted.caller", callerText(caller)),
       h("a.end", { href: `#/${runPath(item.run_id)}` }, "Open the run")),
     h("blockquote", value(input)));
+
+// A worker that only passes on its tool's words adds nothing to read.
+const isNews = (each, n, all) =>
+  !(each.kind === "report" && each.outcome === "ok" && all[n - 1]?.agent === each.agent && text(all[n - 1].result) === text(each.result));
 
 function finding({ kind, agent, tool, args, outcome, writes, result }) {
   const mark = kind === "late_result" ? `Came back late: ${words(outcome)}` : outcome !== "ok" ? words(outcome) : writes && "Already written";

@@ -2,8 +2,15 @@
 
 // Characters that draw nothing or reorder a line could disguise an amount or an address.
 const UNSEEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
-export const visible = (text) =>
-  String(text).replace(UNSEEN, (c) => `⟨U+${c.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`);
+const byCode = (c) => `⟨U+${c.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`;
+export const visible = (text) => String(text).replace(UNSEEN, byCode);
+
+/** Also show the joiners and direction marks that prose may need, but that a call must not hide. */
+export function exactly(element) {
+  const texts = document.createTreeWalker(element, NodeFilter.SHOW_TEXT);
+  while (texts.nextNode()) texts.currentNode.data = texts.currentNode.data.replace(/\p{Default_Ignorable_Code_Point}/gu, byCode);
+  return element;
+}
 
 const nodes = (children) =>
   children.flat(Infinity).filter((child) => child || child === 0)

@@ -6,6 +6,7 @@ export const STATUSES = {
   queued: "Queued", running: "Running", paused: "Needs a person", completed: "Completed",
   blocked: "Escalated", budget_exhausted: "Out of budget", failed: "Failed", cancelled: "Cancelled",
 };
+const WORTH_CUTTING = 40; // characters
 export const KINDS = { approval: "Approval", in_doubt: "Write in doubt", question: "Question" };
 
 export const badge = (status) => h(`span.badge.${status}`, STATUSES[status] ?? KINDS[status] ?? status);
@@ -63,7 +64,7 @@ export function value(data, limit = 500) {
   }
   const whole = text(data), kind = typeof data === "string" ? ".text" : ".text.code";
   const start = limit === Infinity ? whole : whole.slice(0, limit).split("\n", 12).join("\n");
-  if (start.length === whole.length) return h(kind, { dir: "auto" }, whole);
+  if (whole.length - start.length < WORTH_CUTTING) return h(kind, { dir: "auto" }, whole);
   const rest = `Show ${count(whole.length - start.length, "more character")}`;
   const shown = h(kind, { dir: "auto" }, start, "… ",
     h("button.link", { type: "button", onclick: () => shown.replaceWith(h(kind, { dir: "auto" }, whole)) }, rest));

@@ -72,7 +72,7 @@ export async function inboxPage({ me, id, signal, showWaiting }) {
 }
 
 function row(item, isChosen, onclick) {
-  const args = isRecord(item.args) ? Object.values(item.args).map((v) => text(v).slice(0, 60)).join(" · ") : "";
+  const args = isRecord(item.args) ? Object.entries(item.args).map(([name, v]) => `${name} ${text(v).slice(0, 60)}`).join(" · ") : "";
   return h("a.row", { href: `#/inbox/${item.id}`, "aria-current": isChosen && "true", onclick },
     h(".line", h("b", item.tool ?? KINDS[item.kind]), item.kind === "in_doubt" && badge(item.kind), when(item.created_at)),
     args && h(".code.clip", args),

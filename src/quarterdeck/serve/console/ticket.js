@@ -23,6 +23,8 @@ export function ticketPage({ me }) {
     samples.length > 0 && [
       h("p.muted", samples_only ? "Choose a ticket to send." : "Or send one of these."),
       form("", ({ value: n }) => send(samples[n].text, samples[n].caller), h(".samples", samples.map(offer))),
+      samples_only && h("p.muted", "Only these were recorded. Each runs once, and an edited refund is paid but gets no reply. ",
+        "To type your own, start the demo without ", h("code", "--recorded"), "."),
     ]);
 }
 

@@ -14,7 +14,7 @@ const code = (text) => text && h("code", text.length > 400 ? `${text.slice(0, 40
 
 // Each gives a row's tone, its headline after the author's name, and its body.
 const ROWS = {
-  delegation: (d) => ["lead", ["delegates to ", h("b", d.worker)], [why(d.reason), value(d.task, 240)]],
+  delegation: (d) => ["lead", ["delegates to ", h("b", d.worker)], [why(d.reason), task(d.task)]],
   handoff: (d) => ["lead", ["hands over to ", h("b", d.to)], why(d.reason)],
   report: (d) => ("error" in d ? ["bad", "could not finish", value(d.error)] : ["lead", "reports", value(d.output)]),
   tool_request: (d) => ["", [d.writes ? "proposes " : "calls ", code(callText(d.tool, d.args))]],
@@ -36,6 +36,16 @@ const ROWS = {
 };
 
 const why = (reason) => reason && h("p.because", reason);
+
+// A task opens with what the supervisor shares. That is shown above already, so it is folded away.
+function task(given) {
+  const shared = typeof given === "string" && given.match(/^(?:<data from="[^"]*">\n[^]*?\n<\/data>\n?)+/)?.[0];
+  if (!shared) return value(given, 240);
+  const sources = new Set([...shared.matchAll(/^<data from="([^"]*)">$/gm)].map((found) => found[1]));
+  return [value(given.slice(shared.length), 240),
+    h("details.shared", h("summary", `With the words of ${[...sources].join(", ")}`), value(shared, 4000))];
+}
+
 const outcome = (d) => [d.note && h("p.because", d.note), value(d.error ?? d.result)];
 
 export function timeline() {
