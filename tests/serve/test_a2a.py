@@ -197,6 +197,10 @@ async def test_bad_messages_are_refused_and_nothing_is_stored(served):
     ]:
         with pytest.raises(error):
             await send(client, said, **fields)
+    message = '{"messageId": "1", "role": "ROLE_USER", "parts": [{"data": {"amount": NaN}}]}'
+    body = f'{{"jsonrpc":"2.0", "id":1, "method":"SendMessage", "params":{{"message":{message}}}}}'
+    refused = await served["shop"].post("/a2a", content=body, headers={"A2A-Version": "1.0"})
+    assert "not finite" in refused.json()["error"]["message"]
     assert await served.runtime.runs() == []
 
 
@@ -243,6 +247,12 @@ async def test_a_client_of_version_0_3_is_served_under_the_same_roles(served):
     assert output(await send(await old("shop"), "hello")) == "All done."
     with pytest.raises(errors.A2AError, match="403"):
         await send(await old("auditor"), "hello")
+
+
+async def test_behind_a_proxy_the_card_gives_the_public_url():
+    async with serving(public_url="https://example.com/desk/") as served:
+        card = await A2ACardResolver(served["shop"], served.url).get_agent_card()
+    assert {each.url for each in card.supported_interfaces} == {"https://example.com/desk/a2a"}
 
 
 async def test_a_full_queue_gives_429():

@@ -66,6 +66,8 @@ async def test_a_path_that_is_not_listed_as_open_needs_a_token(served):
         assert (await served[None].get(path)).status_code == 401
     for path in ("/", "/console/main.js", "/healthz", "/readyz"):
         assert (await served[None].get(path)).status_code == 200
+    for path in ("/healthz", "/readyz"):  # as many monitors ask
+        assert (await served[None].head(path)).status_code == 200
     assert (await served[None].get("/console/..%2Ftokens.py")).status_code == 404
 
 

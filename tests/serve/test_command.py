@@ -93,6 +93,12 @@ def test_tokens_are_made_listed_linked_and_revoked(command):
     assert [command("tokens", "revoke", "kiosk")[0] for _ in "12"] == [0, 2]
 
 
+def test_a_namespace_that_temporal_lacks_is_refused_at_start(command):
+    flags = ("--port", "0", "--temporal", temporal_address(), "--namespace", "missing")
+    code, _, errors = command("serve", TEAM, *flags)
+    assert code == 1 and "missing" in errors
+
+
 def test_a_mistake_at_start_is_one_clear_error(command, monkeypatch):
     monkeypatch.delenv("QUARTERDECK_WEBHOOK_SECRET", raising=False)
     monkeypatch.delenv("QUARTERDECK_MODEL", raising=False)
@@ -101,6 +107,7 @@ def test_a_mistake_at_start_is_one_clear_error(command, monkeypatch):
         for words, says in [
             ((TEAM, "--port", port), "Choose another --port"),
             ((TEAM, "--port", "0", "--webhook", f"http://127.0.0.1:{port}"), "WEBHOOK_SECRET"),
+            ((TEAM, "--port", "0", "--public-url", "desk.example.com"), "with its scheme"),
             ((TEAM, "--port", "0", "--reports", "nowhere"), "not a folder"),
             (("quarterdeck.suites.support:lookup", "--port", "0"), "model"),
         ]:

@@ -89,6 +89,10 @@ def serve(
             rich_help_panel=LINKS,
         ),
     ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(envvar="TEMPORAL_NAMESPACE", help="Temporal's.", rich_help_panel=LINKS),
+    ] = None,
 ) -> None:
     """Serve a team's HTTP API and its approval console."""
     from quarterdeck.serve import Tokens, Webhook
@@ -106,7 +110,8 @@ def serve(
         run_server(
             loaded.team, runtime, tokens, listener, url,
             max_running=max_running, max_queued=max_queued, max_body=max_body, reports=reports,
-            webhook=Webhook(webhook, secret, url) if webhook else None, temporal=temporal,
+            webhook=Webhook(webhook, secret, url) if webhook else None, public_url=public_url,
+            temporal=temporal, namespace=namespace,
         )  # fmt: skip
 
 
@@ -118,6 +123,7 @@ def run_server(
     url: str,
     *,
     temporal: str | None = None,
+    namespace: str | None = None,
     **options: Any,
 ) -> None:
     """Serve until stopped. `options` are those of `create_app`."""
@@ -130,7 +136,8 @@ def run_server(
             if temporal:
                 from quarterdeck.integrations.temporal import TemporalClient
 
-                client = await stack.enter_async_context(TemporalClient(runtime, temporal))
+                client = TemporalClient(runtime, temporal, namespace=namespace)
+                await stack.enter_async_context(client)
                 options["hand_over"] = partial(client.wake, team.name)
             app = create_app(team, runtime, tokens, **options)
             await host(app, listener, lambda: _announce(team, tokens, url))

@@ -10,10 +10,7 @@ from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 
 _LIVE = "A demo shop with synthetic customers. Replies come from {model}."
-_RECORDED = (
-    "Replies are recorded from {model}; no model is running. The policies, approvals and ledger "
-    "are live. Each ticket runs once, and no reply was recorded for an edited refund."
-)
+_RECORDED = "Replies are recorded from {model}. The policies, approvals and ledger are live."
 
 
 def serve_demo(team: Team, runtime: Runtime, model: str, recorded: bool, port: int) -> None:
@@ -38,4 +35,5 @@ def serve_demo(team: Team, runtime: Runtime, model: str, recorded: bool, port: i
         note = (_RECORDED if recorded else _LIVE).format(model=model)
         box = TicketBox(samples, list(senders.values()), note, samples_only=recorded)
         say(progress, f"The shop and its refund ledger: {shop.path}")
-        run_server(team, runtime, tokens, listener, url_of(listener), max_running=4, ticket_box=box)
+        url = url_of(listener)
+        run_server(team, runtime, tokens, listener, url, max_running=4, _ticket_box=box)

@@ -31,7 +31,7 @@ class _WithRequest(DefaultServerCallContextBuilder):
         return context
 
 
-def a2a_routes(service: Service) -> APIRouter:
+def a2a_routes(service: Service, public_url: str | None) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     dispatcher = JsonRpcDispatcher(
         Handler(service), context_builder=_WithRequest(), enable_v0_3_compat=True
@@ -39,8 +39,9 @@ def a2a_routes(service: Service) -> APIRouter:
 
     @router.get(AGENT_CARD_WELL_KNOWN_PATH)
     async def agent_card(request: Request) -> Response:
-        url = request.url.replace(path=request.scope.get("root_path", "") + _PATH, query="")
-        return JsonResponse(agent_card_to_dict(_card(service.team, str(url))))
+        asked = request.url.replace(path=request.scope.get("root_path", ""), query="")
+        url = (public_url or str(asked)).rstrip("/") + _PATH
+        return JsonResponse(agent_card_to_dict(_card(service.team, url)))
 
     @router.post(_PATH)
     async def a2a(request: Request) -> Response:

@@ -254,7 +254,10 @@ class Handler(RequestHandler):
 def _input_of(message: types.Message) -> Json:
     if any(part.HasField("raw") or part.HasField("url") for part in message.parts):
         raise errors.ContentTypeNotSupportedError("This agent takes text and data, not files.")
-    input = value_of(message.parts)
+    try:
+        input = value_of(message.parts)
+    except ValueError:
+        raise errors.InvalidParamsError("The data has a number that is not finite.") from None
     if input is None or (isinstance(input, str) and not input.strip()):
         raise errors.InvalidParamsError("The message is empty.")
     return input

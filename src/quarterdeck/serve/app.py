@@ -11,6 +11,7 @@ from typing import Any
 from fastapi import FastAPI, Response
 
 from quarterdeck.core.errors import UsageError
+from quarterdeck.integrations.outside import origin_of
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve import shapes
@@ -37,10 +38,11 @@ def create_app(
     max_queued: int = 1000,
     max_body: int = 1024 * 1024,
     grace: float = 10.0,
+    public_url: str | None = None,
     webhook: Webhook | None = None,
     reports: str | os.PathLike[str] | None = None,
-    ticket_box: TicketBox | None = None,
     hand_over: HandOver | None = None,
+    _ticket_box: TicketBox | None = None,
 ) -> FastAPI:
     """An ASGI application that serves a team. The runtime and the tokens stay yours to close.
 
@@ -49,14 +51,18 @@ def create_app(
         max_queued: The most that wait for their turn. One more is refused with 429.
         max_body: The most bytes in a request. More is refused with 413.
         grace: Seconds that calls in flight get at shutdown. Their runs go back in the queue.
+        public_url: Where others reach this application, for its agent card. By default the
+            card gives the address by which it was asked for, which a proxy may have changed.
         reports: A folder of comparison results for the console.
         hand_over: Is given the id of each run that can go on, to have it run elsewhere.
     """
     check_team(team)
     if not isinstance(tokens, Tokens):
         raise UsageError("A server always needs tokens. Pass Tokens('tokens.db').")
+    if public_url is not None and origin_of(public_url) is None:
+        raise UsageError("Give the public URL with its scheme, as in https://desk.example.com.")
     scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
-    service = Service(team, runtime, tokens, scheduler, ticket_box or TicketBox())
+    service = Service(team, runtime, tokens, scheduler, _ticket_box or TicketBox())
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -86,14 +92,16 @@ def create_app(
     explain_errors(app)
     app.include_router(run_routes(service))
     app.include_router(decision_routes(service))
-    app.include_router(a2a_routes(service))
+    app.include_router(a2a_routes(service, public_url))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 
+    @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["health"])
     async def alive() -> Response:
         """The process answers."""
         return JsonResponse({"status": "ok"})
 
+    @app.head("/readyz", include_in_schema=False)
     @app.get("/readyz", tags=["health"])
     async def ready() -> Response:
         """Runs are being taken, and the store answers."""

@@ -167,7 +167,10 @@ class Service:
     def _run_id(self, token: Token, input: Any, caller: Any, key: str | None) -> str:
         sample = self.ticket_box.sample(input, caller)
         if sample is None and self.ticket_box.samples_only:
-            raise UsageError("This server takes only its sample tickets. Choose one of them.")
+            raise UsageError(
+                "Only the sample tickets are recorded. Choose one of them, or start the demo "
+                "without --recorded."
+            )
         if sample is not None and sample.run_id:
             return sample.run_id
         if key is None:

@@ -12,12 +12,13 @@ import hmac
 import logging
 import time
 from dataclasses import dataclass, field
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import httpx2
 
 from quarterdeck.core.codec import Json, dumps, fingerprint
 from quarterdeck.core.errors import UsageError, describe
+from quarterdeck.integrations.outside import origin_of
 from quarterdeck.serve.decisions import waiting
 from quarterdeck.serve.service import Service
 
@@ -38,12 +39,7 @@ class Webhook:
     console_url: str | None = None
 
     def __post_init__(self) -> None:
-        try:
-            parts = urlsplit(self.url)
-            is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            is_valid = False
-        if not is_valid:
+        if origin_of(self.url) is None:
             raise UsageError("The webhook's URL must be http:// or https://, then a host.")
         if len(self._key()) < 16:
             raise UsageError(
