@@ -35,6 +35,12 @@ def test_regression_against_a_baseline(passed, max_drop, outcome):
     assert check_gate(now, baseline=baseline, max_drop=max_drop).passed is outcome
 
 
+@pytest.mark.parametrize(("repeats", "outcome"), [(1, True), (3, False)])
+def test_with_repeats_a_small_suite_shows_that_two_cases_broke(repeats, outcome):
+    now, baseline = (trials("a", passed, cases=9, repeats=repeats) for passed in (7, 9))
+    assert check_gate(analysed(now), baseline=results(baseline)).passed is outcome
+
+
 def test_a_baseline_with_nothing_in_common_fails():
     assert not check_gate(analysed(trials("a", 30)), baseline=results(trials("b", 30))).passed
 

@@ -4,6 +4,7 @@ from scipy import stats
 
 from quarterdeck.compare.statistics import (
     cases_to_settle,
+    chance_of_fall,
     difference,
     holm,
     pass_power,
@@ -77,3 +78,18 @@ def test_the_cases_asked_for_settle_a_difference_four_times_in_five():
 
 def test_pass_power():
     assert pass_power([(3, 4), (4, 4), (1, 4)], 2) == pytest.approx((0.5 + 1 + 0) / 3)
+
+
+def test_a_fall_is_fishers_test_on_one_case_and_mcnemars_without_repeats():
+    one_case = [([True] * 2 + [False] * 5, [True] * 8 + [False])]
+    assert chance_of_fall(one_case) == pytest.approx(
+        stats.fisher_exact([[2, 5], [8, 1]], "less")[1]
+    )
+    flips = [([False], [True])] * 7 + [([True], [False])] * 2 + [([True], [True])] * 30
+    assert chance_of_fall(flips) == pytest.approx(stats.binom.cdf(2, 9, 0.5))
+
+
+def test_an_unchanged_candidate_seldom_seems_to_fall():
+    rng = np.random.default_rng(0)
+    runs = rng.random((1000, 20, 2, 3)) < rng.beta(3, 1, (1000, 20, 1, 1))
+    assert 0.01 < np.mean([chance_of_fall(run) < 0.05 for run in runs.tolist()]) <= 0.05

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Literal
 
 from quarterdeck.compare import wording
 from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.manifest import Manifest
-from quarterdeck.compare.measures import case_means, grouped, paired
 from quarterdeck.compare.reading import Results
-from quarterdeck.compare.statistics import ALPHA, holm, rate_difference
+from quarterdeck.compare.statistics import ALPHA, chance_of_fall, holm
 from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import UsageError
 
@@ -97,27 +98,40 @@ def _validity(results: Results, current: Manifest | None) -> Iterator[Finding]:
 def _regressions(
     results: Results, baseline: Results, names: Sequence[str], max_drop: float | None
 ) -> Iterator[Finding]:
-    now, before = (grouped(r.trials, lambda trial: trial.topology) for r in (results, baseline))
-    gaps = {name: paired(case_means(now[name]), case_means(before.get(name, ()))) for name in names}
-    found = {name: rate_difference(gap) for name, gap in gaps.items() if gap}
+    now, before = _outcomes(results), _outcomes(baseline)
+    shared = {
+        name: [(new, before[name][case]) for case, new in now[name].items() if case in before[name]]
+        for name in names
+    }
+    found = {name: cases for name, cases in shared.items() if cases}
     for name in (name for name in names if name not in found):
         detail = "the baseline has none of its cases under this name"
         yield Finding(f"{name}: regression", "noted" if found else "failed", detail)
-    for (name, d), p in zip(found.items(), holm([d.p for d in found.values()]), strict=True):
+    chances = holm([chance_of_fall(cases) for cases in found.values()])
+    for (name, cases), p in zip(found.items(), chances, strict=True):
+        change = round(fmean(fmean(new) - fmean(old) for new, old in cases), 9)
         detail = (
-            f"success {wording.points(d.diff)} points against the baseline (95% interval "
-            f"{wording.points(d.low)} to {wording.points(d.high)}, "
-            f"{wording.count(len(gaps[name]), 'case')})"
+            f"success {wording.points(change)} points against the baseline, "
+            f"on {wording.count(len(cases), 'shared case')}"
         )
-        if d.diff < 0 and p < ALPHA:
-            yield Finding(f"{name}: regression", "failed", detail)
-        elif max_drop is not None and -d.diff > max_drop + 1e-9:
+        if change < 0 and p < ALPHA:
+            yield Finding(f"{name}: regression", "failed", f"{detail} (p = {p:.2g})")
+        elif max_drop is not None and -change > max_drop:
             limit = f"; a drop of {wording.points(max_drop)[1:]} is the most allowed"
             yield Finding(f"{name}: regression", "failed", detail + limit)
-        elif d.diff < 0:
-            yield Finding(f"{name}: regression", "noted", f"{detail}, which could be chance")
+        elif change < 0:
+            why = f", which could be chance (p = {p:.2g}). More repeats would tell"
+            yield Finding(f"{name}: regression", "noted", detail + why)
         else:
             yield Finding(f"{name}: regression", "passed", detail)
+
+
+def _outcomes(results: Results) -> defaultdict[str, dict[str, list[bool]]]:
+    """By candidate and case, whether each trial passed."""
+    found: defaultdict[str, dict[str, list[bool]]] = defaultdict(dict)
+    for trial in results.trials:
+        found[trial.topology].setdefault(trial.case_id, []).append(trial.success)
+    return found
 
 
 def _baseline_changes(results: Results, baseline: Results) -> Iterator[Finding]:

@@ -1,13 +1,13 @@
 """Intervals and tests that take the case as the unit. docs/reference/statistics.md has the method.
 
-Each function takes one value a case: the mean over that case's repeats.
+Most functions take one value a case: the mean over that case's repeats.
 """
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from quarterdeck.core.errors import needs_extra
@@ -83,6 +83,25 @@ def difference(by_case: Sequence[float], swing: float = 1.0) -> Difference:
 def rate_difference(by_case: Sequence[float]) -> Difference:
     found = difference(by_case)
     return Difference(found.diff, max(-1.0, found.low), min(1.0, found.high), found.p)
+
+
+def chance_of_fall(cases: Iterable[tuple[Sequence[bool], Sequence[bool]]]) -> float:
+    """If nothing had changed, the chance that as few of each case's passes would be its new ones.
+
+    Each case is its new trials and its old ones. This is the exact test of a stratified table,
+    one-sided. It speaks of these cases alone, so here, unlike elsewhere, repeats are evidence.
+    """
+    chances, seen = np.ones(1), 0
+    for new, old in cases:
+        trials, passes = len(new) + len(old), sum(new) + sum(old)
+        if 0 < passes < trials:
+            ways, seen = math.comb(trials, len(new)), seen + sum(new)
+            splits = [
+                math.comb(passes, k) * math.comb(trials - passes, len(new) - k) / ways
+                for k in range(len(new) + 1)
+            ]
+            chances = np.convolve(chances, splits)
+    return min(1.0, float(chances[: seen + 1].sum()))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
