@@ -1,4 +1,4 @@
-"""Time and peak memory of `quarterdeck compare` on 1,000 and 10,000 scripted trials.
+"""CPU time and peak memory of `quarterdeck compare` on 1,000 and 10,000 scripted trials.
 
 Each size runs in a process of its own. The model is scripted, so this measures the harness alone.
 Usage: python scripts/compare_scale.py [TRIALS ...]
@@ -39,9 +39,9 @@ def measure(trials):
         model=ScriptedModel(base.model.script, keep_requests=False),
     )
     with tempfile.TemporaryDirectory() as folder:
-        started, cpu = time.perf_counter(), time.process_time()
+        started = time.process_time()
         results = asyncio.run(run_comparison(comparison, folder, repeats=REPEATS))
-        ran, cpu, running_peak = time.perf_counter(), time.process_time() - cpu, peak_mib()
+        ran, running_peak = time.process_time(), peak_mib()
 
         from quarterdeck.compare.analysis import analyse
         from quarterdeck.compare.report import write_files
@@ -49,9 +49,9 @@ def measure(trials):
         write_files(analyse(results), html=Path(folder, "report.html"))
         passed = sum(trial.success for trial in results.trials)
         print(
-            f"{len(results.trials):,} trials ({passed:,} passed): {ran - started:.1f} s "
-            f"({cpu:.1f} s of CPU), peak {running_peak:.0f} MiB; analysis and page "
-            f"{time.perf_counter() - ran:.1f} s more, peak {peak_mib():.0f} MiB"
+            f"{len(results.trials):,} trials ({passed:,} passed): {ran - started:.1f} s of CPU, "
+            f"peak {running_peak:.0f} MiB; analysis and page "
+            f"{time.process_time() - ran:.1f} s more, peak {peak_mib():.0f} MiB"
         )
 
 
