@@ -127,3 +127,16 @@ async def test_a_rejection_with_no_reason_gives_the_model_none():
 def test_a_price_of_zero_is_a_price():
     price = Price(input=10, output=0, cached=0, cache_written=0)
     assert price(Tokens(1_000_000, 5, cached=1, cache_written=999_999)) == Decimal(0)
+
+
+@pytest.mark.parametrize(
+    ("team", "fix"), [(Code(print, agents=None), "must be a list"), (qd.Agent, "is a class")]
+)
+def test_what_only_looks_like_a_team_is_refused(team, fix):
+    with pytest.raises(BadTeam, match=fix):
+        qd.Runtime().run_sync(team, "go")
+
+
+def test_gathering_a_list_says_to_unpack_it():
+    result = qd.Runtime().run_sync(Code(lambda run, _: run.gather([])), "go")
+    assert "run.gather(*work)" in result.reason

@@ -1,8 +1,9 @@
+from datetime import date
 from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 import quarterdeck as qd
 from quarterdeck.errors import BadTeam
@@ -53,3 +54,20 @@ def takes_anything(**anything: str): ...
 def test_a_bad_tool_names_the_fix(build, fix):
     with pytest.raises(BadTeam, match=fix):
         build()
+
+
+class Payment(BaseModel, strict=True):
+    due: date
+    total: Decimal
+    parts: int
+
+
+def test_a_strict_parameter_takes_its_json_form_and_stays_strict():
+    @qd.read_tool
+    def check(payment: Payment) -> None: ...
+
+    given = {"due": "2026-01-02", "total": "19.90", "parts": 2}
+    payment = Payment(due=date(2026, 1, 2), total=Decimal("19.90"), parts=2)
+    assert check.validate({"payment": given}) == {"payment": payment}
+    with pytest.raises(ValueError, match="1 validation error.*\npayment.parts"):
+        check.validate({"payment": given | {"parts": "2"}})

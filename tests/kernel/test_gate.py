@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import time
 from decimal import Decimal
 
@@ -256,3 +257,34 @@ def test_calling_a_write_tool_directly_is_refused():
     with pytest.raises(UsageError, match="skip the gate"):
         till.refund(qd.Context(), "A", Decimal(1))
     assert till.refund.fn(qd.Context(), "A", Decimal(1)) == "paid 1"
+
+
+async def test_a_policy_that_answers_after_its_time_is_up_denies():
+    async def policy():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        return qd.allow()
+
+    till = Till(policy=policy, timeout=0.05)
+    result = await qd.Runtime(model=script(pay(5), "done")).run(till.agent, "go")
+    assert till.paid == [] and "no verdict in 0.05 s" in result.problems[0].detail
+
+
+async def test_what_one_function_does_to_the_arguments_or_the_caller_reaches_no_other():
+    seen = []
+
+    def meddle(ctx, items):
+        seen.append((ctx.caller["email"], list(items)))
+        ctx.caller["email"] = "eve"
+        items.append("extra")
+        return qd.allow()
+
+    @qd.write_tool(policy=meddle, key=meddle, idempotent=True)
+    async def order(ctx: qd.Context, items: list[str]) -> None:
+        meddle(ctx, items)
+        if len(seen) < 5:
+            raise ConnectionError("try again")
+
+    runtime = qd.Runtime(model=script(call("order", items=["kettle"]), "done"))
+    await runtime.run(qd.Agent("action", "", tools=[order]), "go", caller={"email": "ann"})
+    assert seen == [("ann", ["kettle"])] * 5

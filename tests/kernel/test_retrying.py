@@ -139,3 +139,14 @@ async def test_a_limit_raised_while_a_run_waits_is_kept():
     assert still.pending == paused.pending
     await runtime.approve(paused.pending[0].id, by="ops")
     assert (await runtime.resume(till.agent, "r")).output == "done"
+
+
+async def test_a_report_says_how_its_worker_stopped():
+    async def gives_up(run, _):
+        raise qd.StepFailed("no more turns", status="budget_exhausted")
+
+    async def lead(run, _):
+        workers = Code(gives_up, name="a"), Code(lambda run, _: run.now(), name="b")
+        return [(await run.assign(worker, "go")).status for worker in workers]
+
+    assert (await qd.Runtime().run(Code(lead), "go")).output == ["budget_exhausted", "completed"]

@@ -10,10 +10,11 @@ from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any, NotRequired, overload
 
-from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.codec import dumps, encode
+from quarterdeck.core.errors import BadTeam, BadValue
 from quarterdeck.core.model import ToolSpec
 from quarterdeck.core.schema import adapter_for, json_schema, return_adapter
 from quarterdeck.core.tools import (
@@ -132,12 +133,27 @@ def _build(
     return Tool(
         spec=ToolSpec(str(name), description, json_schema(arguments)),
         body=body,
-        validate=partial(arguments.validate_python, by_alias=True, by_name=True),
+        validate=partial(_validated, arguments),
         returns=return_adapter(fn),
         policy=bound_policy,
         key=bound_key,
         **options,
     )
+
+
+def _validated(arguments: TypeAdapter[Any], raw: Any) -> Any:
+    try:
+        return arguments.validate_python(raw, by_alias=True, by_name=True)
+    except ValidationError as error:
+        try:
+            if encode(raw) == raw:  # a strict type takes a date or a Decimal as text only in JSON
+                return arguments.validate_json(dumps(raw), by_alias=True, by_name=True)
+        except BadValue:
+            pass
+        except ValidationError as as_json:
+            if as_json.error_count() < error.error_count() and as_json.errors()[0]["loc"]:
+                raise as_json from None
+        raise
 
 
 def bind_rules(

@@ -121,6 +121,7 @@ class Report:
     error: str | None = None
     writes: tuple[Write, ...] = ()
     problems: tuple[Problem, ...] = ()
+    status: Literal["completed", "failed", "blocked", "budget_exhausted"] = "completed"
     # For the `StepFailed` of a topology that gives up on this failure: what a resume tries again.
     positions: tuple[str, ...] = field(default=(), repr=False, compare=False)
 

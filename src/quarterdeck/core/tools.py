@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -19,6 +21,8 @@ Arguments = Mapping[str, Any]
 
 DEFAULT_TIMEOUT = 60.0
 DEFAULT_APPROVAL_TTL = timedelta(days=14).total_seconds()
+
+_UNCHANGING = frozenset({str, int, float, bool, Decimal, type(None)})
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,6 +149,14 @@ class Tool:
 
     def __repr__(self) -> str:
         return f"<{'write' if self.writes else 'read'} tool {self.name}>"
+
+
+def own_copy(args: Arguments) -> Arguments:
+    """Arguments that a function may change without changing what was approved and recorded."""
+    for value in args.values():
+        if type(value) not in _UNCHANGING:
+            return copy.deepcopy(args)
+    return args
 
 
 def is_context(parameter: inspect.Parameter) -> bool:

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from quarterdeck.core.codec import Json, decode, dumps, encode, fingerprint, loads, to_text
 from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe
 from quarterdeck.core.keys import HIDDEN
-from quarterdeck.core.tools import Arguments, Tool
+from quarterdeck.core.tools import Arguments, Tool, own_copy
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.journal import Author
 from quarterdeck.kernel.record import Slot
@@ -181,8 +181,9 @@ async def _write_body(call: Call, idempotency_key: str) -> Any:
     context = call.ex.context(call.author, idempotency_key)
     if approved_by := call.slot.intent["approved_by"]:
         context = replace(context, approved_by=approved_by)
+    args = own_copy(call.args) if call.tool.idempotent else call.args  # each try gets the same
     if body.is_async:
-        return await body(context, call.args)
+        return await body(context, args)
 
     def on_late_return(thread: asyncio.Future[Returned]) -> None:
         value, error = thread.result()
@@ -193,7 +194,7 @@ async def _write_body(call: Call, idempotency_key: str) -> Any:
     async with services.thread_turns:
         services.writing.add(idempotency_key)
         thread = services.threads.start(
-            body, context, call.args, then=lambda: services.writing.discard(idempotency_key)
+            body, context, args, then=lambda: services.writing.discard(idempotency_key)
         )
         try:
             value = (await asyncio.shield(thread)).unwrap()

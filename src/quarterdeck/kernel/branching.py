@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Awaitable, Sequence
 from typing import Any
 
-from quarterdeck.core.errors import StepFailed
+from quarterdeck.core.errors import StepFailed, UsageError
 from quarterdeck.kernel.execution import Branch, Execution
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
 
@@ -18,6 +18,8 @@ async def gather(ex: Execution, work: Sequence[Awaitable[Any]], in_order: bool) 
     One branch's pause or failure does not cancel the rest: a write cut short would be in doubt,
     and what finished first would differ between a live run and its replay.
     """
+    if len(work) == 1 and not inspect.isawaitable(work[0]):
+        raise UsageError("Give each coroutine as an argument of its own: `run.gather(*work)`.")
     parent = ex.branch()
     key = parent.next_key()
     results: list[Any] = [None] * len(work)

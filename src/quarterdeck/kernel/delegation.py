@@ -120,5 +120,6 @@ def _report(ex: Execution, key: str, worker: Team, task: Any) -> Report:
         slot.result.get("error"),
         tuple([write for at, write in recent if at.startswith(inside)]),
         tuple([problem for at, problem in record.problems.items() if at.startswith(inside)]),
+        slot.result.get("status", "completed"),
         (*slot.result["causes"], key) if "error" in slot.result else (),
     )

@@ -86,7 +86,6 @@ class Execution:
         self.call_settled = asyncio.Event()
         self.calls_in_flight: set[tuple[str, int]] = set()
         self.next_index: dict[str, int] = {}
-        self._caller = decode(self.record.caller)
         self._writes: tuple[Write, ...] = ()
         self.entered = _ancestors(self.record.slots)
         # How many branches are still replaying. Nothing new runs until none is, so that a journal
@@ -223,8 +222,8 @@ class Execution:
         record = self.record
         if len(self._writes) != len(record.writes):
             self._writes = tuple(write for _, write in record.writes)
-        deps, agent = self.services.deps, author.path[-1]
-        return Context(record.run_id, self._caller, deps, idempotency_key, self._writes, agent)
+        caller, deps, agent = decode(record.caller), self.services.deps, author.path[-1]
+        return Context(record.run_id, caller, deps, idempotency_key, self._writes, agent)
 
     async def invoke(self, fn: Callable[..., Any], is_async: bool, *args: Any) -> Any:
         """Call a user's function: on the loop if it is async, and on a thread if it is not."""

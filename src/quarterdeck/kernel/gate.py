@@ -13,7 +13,7 @@ from quarterdeck.core.errors import describe
 from quarterdeck.core.keys import without_keys
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.schema import explain
-from quarterdeck.core.tools import Arguments, Proposal, Tool, Verdict, ask, deny
+from quarterdeck.core.tools import Arguments, Proposal, Tool, Verdict, ask, deny, own_copy
 from quarterdeck.kernel.bodies import Call, Finished, run_read, run_write, settle_earlier_try
 from quarterdeck.kernel.execution import Branch, Execution, Frame
 from quarterdeck.kernel.signals import Halted, Paused
@@ -155,14 +155,15 @@ class Gate:
             verdict = ask(f"'{call.tool.name}' has no policy, so each call needs approval")
         else:
             timeout = min(_POLICY_TIMEOUT, call.tool.timeout)
+            clock = Timeout(ex.timeouts, timeout)
             try:
-                with Timeout(ex.timeouts, timeout):
-                    context = ex.context(call.author)
-                    verdict = await ex.invoke(policy, policy.is_async, context, call.args)
-            except TimeoutError:
-                verdict = deny(f"the policy gave no verdict in {timeout:g} s")
+                with clock:
+                    context, args = ex.context(call.author), own_copy(call.args)
+                    verdict = await ex.invoke(policy, policy.is_async, context, args)
             except Exception as error:
                 verdict = deny(f"the policy failed: {describe(error)}")
+            if clock.expired:
+                verdict = deny(f"the policy gave no verdict in {timeout:g} s")
             verdict = _checked(verdict, "policy")
         data = {"tool": call.tool.name, "action": verdict.action, "reason": verdict.reason}
         ex.journal.add("verdict", call.key, call.author, data)
@@ -271,7 +272,7 @@ def _filled(given: Any, recorded: Any) -> Any:
 def _write_key(ex: Execution, frame: Frame, tool: Tool, args: Arguments) -> str | None:
     if tool.repeatable:
         return None
-    identity = args if tool.key is None else tool.key(ex.context(frame.author), args)
+    identity = args if tool.key is None else tool.key(ex.context(frame.author), own_copy(args))
     return fingerprint([tool.name, encode(identity, "key")])
 
 

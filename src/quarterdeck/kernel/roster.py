@@ -59,6 +59,8 @@ def writers(team: Team) -> tuple[str, ...]:
 
 def check_team(team: Any, _above: tuple[object, ...] = ()) -> None:
     """Refuse a team that is malformed, or in which two agents may write."""
+    if isinstance(team, type):
+        raise BadTeam(f"{team.__name__} is a class. Give an instance: {team.__name__}(...).")
     missing = [name for name in ("name", "agents", "lead") if not hasattr(team, name)]
     if missing:
         raise BadTeam(
@@ -66,6 +68,8 @@ def check_team(team: Any, _above: tuple[object, ...] = ()) -> None:
             "A team has a name, agents, and `async def lead(run, input)`."
         )
     check_name(team.name, "An agent's or team's name", BadTeam)
+    if not hasattr(team.agents, "__iter__"):
+        raise BadTeam(f"The agents of '{team.name}' must be a list, not {team.agents!r:.80}.")
     if any(team is outer for outer in _above):
         raise BadTeam(f"The team '{team.name}' is a member of itself. Take it out.")
     named: dict[str, Team] = {}
