@@ -14,6 +14,7 @@ from playwright.async_api import async_playwright, expect
 
 import quarterdeck as qd
 from quarterdeck.serve import Tokens, create_app, mount
+from quarterdeck.serve.tickets import Sender, TicketBox
 from quarterdeck.suites.support import Shop
 from tests.compare import made_up
 from tests.serve import desk
@@ -97,7 +98,7 @@ async def test_ticket_pause_edit_approve_and_one_refund_in_the_ledger(browser):
 async def test_an_edit_keeps_each_arguments_type_and_leaves_the_rest_exact(browser):
     sent, letter = [], "Dear Ada,\u200f\r\nA new one is on its way."
 
-    @qd.write_tool
+    @qd.write_tool(policy=lambda speed: qd.ask(f"It goes {speed}"))
     def ship(customer: int, to: dict, speed: Literal["slow", "fast"], note: str | None, text: str):
         sent.append((customer, to, speed, note, text))
 
@@ -109,7 +110,7 @@ async def test_an_edit_keeps_each_arguments_type_and_leaves_the_rest_exact(brows
             await run.call(ship, **args, text=letter)
 
     async with console(browser, team=Shipping()) as (served, page):
-        await served["shop"].run("go")
+        run = await served["shop"].run("go")
         await expect(page.locator(".arguments")).to_contain_text(str(2**53 + 1))
         await expect(page.locator(".arguments")).to_contain_text("Ada,⟨U+200F⟩")
         await button(page, "Edit").click()
@@ -119,6 +120,20 @@ async def test_an_edit_keeps_each_arguments_type_and_leaves_the_rest_exact(brows
         await page.get_by_label("note").fill("123")
         await button(page, "Approve as edited").click()
         assert await until(lambda: sent) == [(2**53 + 3, {"city": "B"}, "fast", "123", letter)]
+        await page.goto(f"{served.url}/#/runs/{run['run_id']}")
+        await expect(page.get_by_text("Policy checks ship again")).to_be_visible()
+        await expect(page.get_by_text("Policy asks a person")).to_have_count(1)
+
+
+async def test_a_ticket_typed_in_the_demo_acts_for_the_chosen_sender(browser):
+    senders = [Sender({"email": f"{name}@example.com"}, f"Orders of {name}") for name in "ab"]
+    async with console(browser, _ticket_box=TicketBox(senders=senders)) as (_, page):
+        await go(page, "New ticket")
+        await page.get_by_label("Ticket").fill("Where is it?")
+        await page.get_by_label("From").select_option("b@example.com")
+        await expect(page.get_by_text("Orders of b")).to_be_visible()
+        await button(page, "Send the ticket").click()
+        await expect(page.locator(".timeline")).to_contain_text("of {'email': 'b@example.com'}")
 
 
 async def test_markup_shows_as_text_and_every_page_fits_a_phone(browser):
@@ -237,6 +252,7 @@ async def test_the_recorded_demo_pays_an_approved_refund_once(browser, tmp_path)
             await page.get_by_role("button", name="espresso").click()
             await expect(page.get_by_text("waits for approval")).to_be_visible()
             await expect(page.get_by_text("<data from=").first).to_be_hidden()
+            await expect(page.get_by_text("Sent with the request").first).to_be_visible()
             await button(page, "Approve").click()
             await expect(page.locator(".run-head .badge")).to_have_text("Completed")
             await go(page, "New ticket")

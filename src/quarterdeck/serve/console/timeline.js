@@ -41,16 +41,17 @@ const why = (reason) => reason && h("p.because", reason);
 function task(given) {
   const shared = typeof given === "string" && given.match(/^(?:<data from="[^"]*">\n[^]*?\n<\/data>\n?)+/)?.[0];
   if (!shared) return value(given, 240);
-  const sources = new Set([...shared.matchAll(/^<data from="([^"]*)">$/gm)].map((found) => found[1]));
+  const sources = new Set([...shared.matchAll(/^<data from="([^"]*)">$/gm)]
+    .map(([, source]) => (source === "user" ? "the request" : `${source}'s report`)));
   return [value(given.slice(shared.length), 240),
-    h("details.shared", h("summary", `With the words of ${[...sources].join(", ")}`), value(shared, 4000))];
+    h("details.shared", h("summary", `Sent with ${[...sources].join(", ")}`), value(shared, 4000))];
 }
 
 const outcome = (d) => [d.note && h("p.because", d.note), value(d.error ?? d.result)];
 
 export function timeline() {
   const list = h("ol.timeline"), route = h("ol.route", { "aria-label": "Path through the team" });
-  const calls = new Map(), thinking = new Map();
+  const calls = new Map(), thinking = new Map(), asked = new Set();
   let began, lastVerdict;
 
   function row(event, who, tone, headline, body) {
@@ -107,7 +108,12 @@ export function timeline() {
       calls.get(key).querySelector(".body").append(h(".result", outcome(data)));
     } else if (kind === "verdict" && lastVerdict === JSON.stringify([key, data])) {
       // the second check, just before the write, said the same
+    } else if (kind === "verdict" && data.action === "ask" && asked.has(key)) {
+      // The approval covers this, unless a row that waits comes next.
+      lastVerdict = JSON.stringify([key, data]);
+      row(event, "Policy", "", ["checks ", code(data.tool), " again"], value(data.reason));
     } else {
+      if (kind === "pending") asked.add(key);
       if (kind === "verdict") lastVerdict = JSON.stringify([key, data]);
       if (kind === "decision") visit(agent, true);
       else if (kind !== "cancel") visit(agent);
