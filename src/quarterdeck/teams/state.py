@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Container, Mapping
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from pydantic import BaseModel
 
@@ -145,7 +145,7 @@ def _same_though_equal(one: Any, other: Any) -> bool:
         if not isinstance(one, dict) and all(map(operator.is_, one, other)):
             return True
         try:  # far faster than a walk; version 2 does not record which objects are shared
-            return marshal.dumps(one, 2) == marshal.dumps(other, 2)
+            return marshal.dumps(cast(Any, one), 2) == marshal.dumps(other, 2)
         except ValueError:
             return _same_items(one, other)
     if isinstance(one, set | frozenset):
