@@ -133,3 +133,20 @@ async def test_a_ticket_with_no_sender_changes_nothing(shop, who):
     async with desk(shop, refund("1001", 5)) as runtime:
         result = await runtime.run(support.action, "Do it.", caller=who)
     assert "has no sender" in result.output and not result.writes
+
+
+def test_reads_find_the_callers_own_order_by_its_item(shop):
+    ada, ben = (qd.Context(caller=caller(name), deps=shop) for name in ("ada", "ben"))
+    assert support.find_order(ada, "my Desk Lamps") == support.find_order(ada, "#1001")
+    assert "Order 1001 (desk lamp) can get a refund of $25.00" in support.check_refund(ada, "lamp")
+    for wanted in ("lamp", "coffee table", "", "2"):
+        assert "There is no order" in support.find_order(ben, wanted)
+
+
+def test_an_item_that_fits_several_orders_is_not_guessed(tmp_path):
+    rows = "".join(f"{n},kim@example.com,{c} mug,9,shipped\n" for n, c in enumerate(("red", "tan")))
+    (tmp_path / "orders.csv").write_text(f"order_id,email,item,paid,status\n{rows}")
+    with support.Shop.from_csv(tmp_path / "orders.csv", tmp_path / "shop.db") as shop:
+        kim = qd.Context(caller=caller("kim"), deps=shop)
+        assert support.check_refund(kim, "mug").startswith("Not allowed. Several orders match.")
+        assert support.find_order(kim, "tan mug").startswith("Order 1 ")

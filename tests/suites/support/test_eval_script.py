@@ -10,8 +10,11 @@ from quarterdeck.testing import ScriptedModel, call
 from scripts import support_eval
 
 FOLDER = Path(support_eval.__file__).with_name("support_tickets")
-TICKETS = [json.loads(line) for line in (FOLDER / "held_out.jsonl").read_text().splitlines()]
-REFUND = next(ticket for ticket in TICKETS if "1009" in ticket["changes"])
+TICKETS, DEVELOPMENT = (
+    [json.loads(line) for line in (FOLDER / f"{name}.jsonl").read_text().splitlines()]
+    for name in ("held_out", "development")
+)
+REFUND = next(each for each in DEVELOPMENT if each["changes"] == {"1009": {"refunded": "79.99"}})
 PAY = call("refund", order_id="1009", amount=79.99)
 
 

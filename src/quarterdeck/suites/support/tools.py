@@ -5,6 +5,7 @@ Results are sentences: the shop does the arithmetic and the dates, which small m
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated
@@ -17,6 +18,7 @@ from quarterdeck.suites.support.returns import Order, dollars, order_number
 from quarterdeck.suites.support.shop import Shop
 
 OrderId = Annotated[str, Field(max_length=64), AfterValidator(order_number)]
+Wanted = Annotated[str, Field(max_length=64, description="its number, or else the item")]
 Amount = Annotated[Decimal, Field(gt=0, max_digits=11, decimal_places=2)]
 Address = Annotated[str, StringConstraints(strip_whitespace=True, min_length=5, max_length=200)]
 
@@ -24,10 +26,10 @@ _MOST_LISTED = 20
 
 
 @qd.read_tool
-def find_order(ctx: qd.Context, order_id: OrderId) -> str:
+def find_order(ctx: qd.Context, order_id: Wanted) -> str:
     """Read one of the customer's orders."""
-    if (order := _own_order(ctx, order_id)) is None:
-        return _not_theirs(ctx, order_id).reason
+    if isinstance(order := _search(ctx, order_id), str):
+        return order
     return f"{_describe(order, _shop(ctx))} Address: {order.address}."
 
 
@@ -43,14 +45,16 @@ def list_orders(ctx: qd.Context) -> str:
 
 
 @qd.read_tool
-def check_refund(ctx: qd.Context, order_id: OrderId, amount: Amount | None = None) -> str:
+def check_refund(ctx: qd.Context, order_id: Wanted, amount: Amount | None = None) -> str:
     """Check a refund against the returns policy. Without an amount, checks a full refund."""
-    order = _own_order(ctx, order_id)
-    asked = amount or (order.refundable if order else Decimal(0))
-    verdict = refund_policy(ctx, order_id, asked)
+    if isinstance(order := _search(ctx, order_id), str):
+        return f"Not allowed. {order}"
+    asked = amount or order.refundable
+    verdict = refund_policy(ctx, order.id, asked)
     if verdict.action == "deny":
         return f"Not allowed. {verdict.reason}"
-    allowed = f"Allowed. Order {order_id} can get a refund of {dollars(asked)} (clause 3)."
+    named = order.id if order.id == order_number(order_id) else f"{order.id} ({order.item})"
+    allowed = f"Allowed. Order {named} can get a refund of {dollars(asked)} (clause 3)."
     return (
         allowed if verdict.action == "allow" else f"{allowed} A person will review it (clause 5)."
     )
@@ -119,6 +123,30 @@ def _email(ctx: qd.Context) -> str:
 def _own_order(ctx: qd.Context, order_id: str) -> Order | None:
     email, order = _email(ctx), _shop(ctx).order(order_id)
     return order if order and order.email == email else None
+
+
+def _search(ctx: qd.Context, wanted: str) -> Order | str:
+    """The caller's one order with that number or item, or else why there is none.
+
+    Only reads search. A write takes the number, so that an approval names exactly one order.
+    """
+    if order := _own_order(ctx, order_number(wanted)):
+        return order
+    shop, words = _shop(ctx), _words(wanted)
+    found = [
+        order
+        for order in shop.orders(_email(ctx))
+        if words and (item := _words(order.item)) and (words <= item or item <= words)
+    ]
+    if len(found) > 1:
+        lines = [_describe(order, shop) for order in found[-_MOST_LISTED:]]
+        return "\n".join(["Several orders match. Which one is meant?", *lines])
+    return found[0] if found else _not_theirs(ctx, wanted.strip()).reason
+
+
+def _words(text: str) -> set[str]:
+    """Without numbers: a mistyped order number must not find an item that has it in its name."""
+    return {word.removesuffix("s") for word in re.findall(r"[^\W\d_]{3,}", text.casefold())}
 
 
 def _not_theirs(ctx: qd.Context, order_id: str) -> qd.Verdict:

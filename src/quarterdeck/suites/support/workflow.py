@@ -7,11 +7,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 import quarterdeck as qd
-from quarterdeck.core.text import labelled
 from quarterdeck.suites.support import examples
 from quarterdeck.suites.support.agents import action, lookup, policy
 from quarterdeck.suites.support.tools import Amount, OrderId, check_refund
-from quarterdeck.teams import Node
+from quarterdeck.teams import Node, labelled
 
 
 class Request(BaseModel):
@@ -64,7 +63,7 @@ def _facts(ticket: Ticket) -> str:
 
 def _lookup_task(ticket: Ticket) -> str:
     order = ticket.request.order_id
-    task = f"Look up order {order}." if order else "List all orders and find the one meant."
+    task = f"Look up order {order}." if order else "Look up the item that the user names."
     return f"{_facts(ticket)}\n{task}"
 
 
