@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from quarterdeck.cli import main
-from quarterdeck.files import write_csv
+from quarterdeck.files.writing import write_csv
 from tests.compare.made_up import manifest, saved, trials
 
 
@@ -40,7 +40,9 @@ def test_json_has_the_promised_shape_and_no_gate_exits_zero(report):
 
 def test_the_summary_says_what_it_could_not_judge(report):
     code, out, _ = report("rows.csv")
-    assert code == 0 and "graph wins." in out and "No cost in any trial: could not judge cost." in out
+    assert (
+        code == 0 and "graph wins." in out and "No cost in any trial: could not judge cost." in out
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from quarterdeck.files import BadFile, csv_line, read_table, write_csv, write_text
+from quarterdeck.files import BadFile, read_table
+from quarterdeck.files.writing import csv_line, write_csv, write_text
 
 TEXT = st.text("=+-@'\",;\t\n 0a{", max_size=8) | st.text(
     st.characters(exclude_categories=["Cs"], exclude_characters="\r\ufeff"), max_size=8

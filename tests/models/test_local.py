@@ -105,10 +105,10 @@ async def test_agents_that_take_turns_each_keep_their_prefix(model):
 
 
 async def test_prefixes_over_the_memory_bound_are_dropped(model):
-    small = Local(SMALL, cache_bytes=10_000_000)  # room for one prefix of this model
-    requests = [ask("Hi", agent, max_output_tokens=1) for agent in "aaba"]
+    small = Local(SMALL, cache_bytes=15_000_000)  # one prefix in float32, or two in bfloat16
+    requests = [ask("Hi", agent, max_output_tokens=1) for agent in "aabca"]
     cached = [(await small.complete(request)).tokens.cached > 0 for request in requests]
-    assert cached == [False, True, False, False]
+    assert cached == [False, True, False, False, False]
 
 
 async def test_a_tool_result_cannot_start_a_turn(model):

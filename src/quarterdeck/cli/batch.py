@@ -24,8 +24,8 @@ from quarterdeck.cli.output import (
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.results import Status
 from quarterdeck.core.text import one_line
-from quarterdeck.files import write_csv, write_text
 from quarterdeck.files.tickets import read_tickets
+from quarterdeck.files.writing import write_csv, write_text
 
 
 def run_batch(

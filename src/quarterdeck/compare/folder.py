@@ -20,7 +20,8 @@ from pydantic import ValidationError
 from quarterdeck.compare.manifest import RESULTS_FORMAT, Manifest
 from quarterdeck.compare.records import Trial
 from quarterdeck.core.codec import Json, dumps, loads
-from quarterdeck.files import BadFile, read_text, write_text
+from quarterdeck.files import BadFile, read_text
+from quarterdeck.files.writing import write_text
 
 
 @dataclass(frozen=True, slots=True)

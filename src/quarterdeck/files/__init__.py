@@ -1,4 +1,4 @@
-"""The one place that reads users' tables and writes CSV.
+"""Reading users' tables.
 
 `read_table` takes CSV, TSV, JSON Lines or a JSON array, as people and spreadsheets save them. Each
 `Row` knows its file and line, and parses its own cells. `read_text` decodes any other text file.
@@ -7,15 +7,5 @@
 from quarterdeck.files.rows import Row, Table
 from quarterdeck.files.table import read_table
 from quarterdeck.files.text import BadFile, read_text
-from quarterdeck.files.writing import csv_line, write_csv, write_text
 
-__all__ = [
-    "BadFile",
-    "Row",
-    "Table",
-    "csv_line",
-    "read_table",
-    "read_text",
-    "write_csv",
-    "write_text",
-]
+__all__ = ["BadFile", "Row", "Table", "read_table", "read_text"]

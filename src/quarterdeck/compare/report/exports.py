@@ -12,7 +12,7 @@ from quarterdeck.compare.measures import grouped
 from quarterdeck.compare.records import COLUMNS, EXTRAS, Trial
 from quarterdeck.core.codec import dumps
 from quarterdeck.core.text import printable
-from quarterdeck.files import write_csv, write_text
+from quarterdeck.files.writing import write_csv, write_text
 
 
 def write_rows_jsonl(path: Path, trials: Sequence[Trial]) -> None:

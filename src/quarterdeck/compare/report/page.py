@@ -16,7 +16,7 @@ from quarterdeck.compare.report.checklist import checklist
 from quarterdeck.compare.report.grid import build_grid
 from quarterdeck.core.errors import needs_extra
 from quarterdeck.core.text import printable
-from quarterdeck.files import write_text
+from quarterdeck.files.writing import write_text
 
 with needs_extra("compare", "The report page"):
     from jinja2 import Environment, StrictUndefined

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from quarterdeck.core.errors import UsageError
-from quarterdeck.files import read_text, write_text
+from quarterdeck.files import read_text
+from quarterdeck.files.writing import write_text
 
 _FILES = ("comparison.py", "cases.yaml")
 
