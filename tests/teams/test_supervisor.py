@@ -186,6 +186,13 @@ async def test_route_gets_typed_reports_and_may_finish_with_its_own_output():
     assert result.output == "7"
 
 
+async def test_a_route_that_gives_up_on_a_worker_ends_as_the_worker_did():
+    inner = qd.Supervisor([NOTES], name="inner", max_turns=1, route=lambda _: "notes")
+    team = qd.Supervisor([inner], route=lambda progress: None if progress.reports else "inner")
+    result, _, _ = await run(team, notes=["ok"])
+    assert (result.status, "max_turns=1" in result.reason) == ("budget_exhausted", True)
+
+
 async def test_a_bad_route_lists_the_workers():
     result, _, _ = await run(qd.Supervisor([LOOKUP, NOTES], route=lambda _: "ghost"))
     assert (result.status, "lookup, notes" in result.reason) == ("failed", True)

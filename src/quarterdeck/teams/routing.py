@@ -187,7 +187,10 @@ class CodeRouter:
     def _checked(self, choice: Any, progress: Progress) -> Finish | list[Delegation] | None:
         if choice in (None, []) and progress.reports and not (last := progress.reports[-1]).ok:
             # Raised inside the step, so that a resume tries the worker and then routes again.
-            failure = StepFailed(f"'{last.worker}' failed: {last.error}")
+            failure = StepFailed(
+                f"'{last.worker}' failed: {last.error}",
+                status="failed" if last.status == "completed" else last.status,
+            )
             failure.positions = list(last.positions)
             raise failure
         if choice is None or isinstance(choice, Finish):
