@@ -17,7 +17,12 @@ from quarterdeck.teams import labelled
 
 Example = tuple[Any, ...]
 
+# It names no order, because a small supervisor invents a number where the ticket has none.
+LOOK_UP = "Look up the number or item that the user wrote."
+
 _DENIED = "Denied, not done: "
+# Without a closing line, a small supervisor takes the answer to a question for a new ticket.
+_CLOSING = " I hope that settles it."
 _cite = ReturnsPolicy().cite
 
 
@@ -55,8 +60,10 @@ def _reason(about: str, words: str, wish: str) -> str:
 
 def _find(about: str, words: str, found: str) -> Step:
     made = qd.call("find_order", order_id=about.removeprefix("order ").removeprefix("the "))
-    reason, task = _reason(about, words, "asks for information"), f"Look up {about}."
-    return Step("lookup", reason, task, made, f"{found} Address: 2 Fir Way, Oakby.", f"I checked. {found}")
+    reason, task = _reason(about, words, "asks for information"), LOOK_UP
+    return Step(
+        "lookup", reason, task, made, f"{found} Address: 2 Fir Way, Oakby.", found + _CLOSING
+    )
 
 
 def _check(about: str, words: str, amount: int | None, result: str) -> Step:
@@ -86,12 +93,12 @@ def _refund(
 
 
 def _cancel(order: str, words: str, result: str) -> Step:
-    reason = _reason(f"order {order}", words, "wants to cancel")
+    reason = _reason(f"order {order}", words, "wants a cancel action")
     return _act(reason, f"Cancel order {order}.", qd.call("cancel_order", order_id=order), result)
 
 
 def _move(order: str, words: str, address: str, refusal: str = "") -> Step:
-    reason = _reason(f"order {order}", words, "gives a new address")
+    reason = _reason(f"order {order}", words, "wants an address action")
     made = qd.call("change_address", order_id=order, address=address)
     done = f"Changed the address of order {order} to {address}."
     return _act(reason, f"Change the address of order {order}.", made, refusal or done)
@@ -124,7 +131,7 @@ _ALL = Step(
     "List all orders.",
     qd.call("list_orders"),
     _BOTH,
-    f"I checked. {_BOTH}",
+    _BOTH + _CLOSING,
 )
 _NO_NUMBER = "Cancel my socks, I picked the wrong ones."
 

@@ -6,7 +6,10 @@ import quarterdeck as qd
 from quarterdeck.suites.support import examples
 from quarterdeck.suites.support.agents import action, lookup, policy
 
-_DESK = "This is a shop's help desk. A refund goes to policy, then to action if allowed."
+_DESK = (
+    "This is a shop's help desk. A refund goes to policy, then to action if allowed. "
+    "A cancellation or a new address goes straight to action."
+)
 
 supervisor = qd.Supervisor(
     [lookup, policy, action],

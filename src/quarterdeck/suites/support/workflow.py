@@ -62,9 +62,7 @@ def _facts(ticket: Ticket) -> str:
 
 
 def _lookup_task(ticket: Ticket) -> str:
-    order = ticket.request.order_id
-    task = f"Look up order {order}." if order else "Look up the item that the user names."
-    return f"{_facts(ticket)}\n{task}"
+    return f"{_facts(ticket)}\n{examples.LOOK_UP}"
 
 
 def _policy_task(ticket: Ticket) -> str:
