@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from quarterdeck.core.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
 from quarterdeck.core.events import Entry, Event
+from quarterdeck.core.frozen import quick
 from quarterdeck.core.results import Pending, Status
 
 
+@quick
 @dataclass(frozen=True, slots=True)
 class RunInfo:
     """A run's row: what lists show, and who holds it. Times are Unix seconds.
@@ -51,6 +54,10 @@ class Appended(NamedTuple):
     cancel_requested: bool
 
 
+as_appended = partial(tuple.__new__, Appended)  # skips a named tuple's constructor, in Python
+
+
+@quick
 @dataclass(frozen=True, slots=True)
 class Closing:
     """How a holder leaves a run.

@@ -112,14 +112,14 @@ def _admit(ex: Execution, worker: Team) -> None:
 def _report(ex: Execution, key: str, worker: Team, task: Any) -> Report:
     record, inside = ex.record, f"{key}."
     slot = record.slots[key]
-    recent = record.writes[slot.request["first_write"] :]
+    recent, problems = record.writes[slot.request["first_write"] :], record.problems.items()
     return Report(
         worker.name,
         task,
         restore(slot.result.get("output"), roster.returns_adapter(worker)),
         slot.result.get("error"),
-        tuple([write for at, write in recent if at.startswith(inside)]),
-        tuple([problem for at, problem in record.problems.items() if at.startswith(inside)]),
+        tuple([write for at, write in recent if at.startswith(inside)]) if recent else (),
+        tuple([each for at, each in problems if at.startswith(inside)]) if problems else (),
         slot.result.get("status", "completed"),
         (*slot.result["causes"], key) if "error" in slot.result else (),
     )

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, decode
+from quarterdeck.core.frozen import quick
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import Closing
 from quarterdeck.core.text import one_line
@@ -19,6 +20,7 @@ from quarterdeck.kernel.journal import Author, Journal
 from quarterdeck.kernel.record import Path, Record
 
 
+@quick
 @dataclass(frozen=True, slots=True)
 class Ending:
     status: Status

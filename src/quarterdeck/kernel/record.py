@@ -187,8 +187,9 @@ class Record:
 
     def _on_model_reply(self, key: str, path: Path, data: Json) -> None:
         self._on_model_error(key, path, data)
-        self.call_count += len(data.get("calls", ()))
-        self.slots[key] = Slot("model call", path[-1], path, result=data)
+        if "calls" in data:
+            self.call_count += len(data["calls"])
+        self.slots[key] = Slot("model call", path[-1], path, None, data)
 
     def _on_invalid(self, key: str, path: Path, data: Json) -> None:
         del self.slots[key]

@@ -134,8 +134,9 @@ class Run:
         if slot is None or slot.result is None:
             if key not in ex.entered:
                 await ex.ready()
+            work = (fn, *args) if is_async(fn) else (ex.invoke, fn, False, *args)
             try:
-                value = await ex.within(Branch(key, frame), ex.invoke, fn, is_async(fn), *args)
+                value = await ex.within(Branch(key, frame), *work)
                 data = {"name": name, "result": encode(value, f"the result of '{name}'")}
             except Exception as error:
                 data, cause = {"name": name, **delegation.failure_data(error)}, error

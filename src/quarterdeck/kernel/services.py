@@ -75,9 +75,9 @@ class Services:
                 f"'{agent}' needs a model and has none. Pass model= to it or to the Runtime "
                 '(such as "openai:NAME"), or --model on the command line.'
             )
-        chain = [self.resolve(first)]
-        chain += map(self.resolve, self.fallbacks)
-        return chain
+        if not self.fallbacks:
+            return [self.resolve(first)]
+        return [self.resolve(each) for each in (first, *self.fallbacks)]
 
     def resolve(self, model: Model | str) -> Model:
         if self.instruments is not None:
@@ -98,7 +98,7 @@ class Services:
     def adapter_of(self, fn: Callable[..., object]) -> TypeAdapter[Any] | None:
         """The validator for what a step's function returns."""
         hint = getattr(fn, "__annotations__", {}).get("return")
-        if hint is None:
+        if hint is None or hint == "Any":
             return None
         # Closures come and go, but share their code.
         key = (getattr(fn, "__code__", None), id(hint))

@@ -20,6 +20,7 @@ from quarterdeck.core.store import (
     RunInfo,
     RunQuery,
     already_decided,
+    as_appended,
     busy,
     lease_lost,
     no_item,
@@ -109,7 +110,7 @@ class MemoryStore:
         if run is None:
             raise lease_lost(lease.run_id)
         run.entries += entries
-        return Appended(len(run.entries), run.info.cancel_requested)
+        return as_appended((len(run.entries), run.info.cancel_requested))
 
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         last_seq, cancelling = self.append_now(lease, entries)

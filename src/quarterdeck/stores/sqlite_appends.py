@@ -10,7 +10,7 @@ from functools import cache
 from sqlite3 import Connection
 
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import Appended, Lease, lease_lost, no_run
+from quarterdeck.core.store import Appended, Lease, as_appended, lease_lost, no_run
 from quarterdeck.stores.sqlite_file import Locked, SQLiteFile
 
 _ROWS_A_STATEMENT = 16
@@ -43,7 +43,7 @@ class QuickAppends:
             values += (last_id >> 32, *lease)
             if self._file.insert_now(_fenced_insert(len(entries)), values):
                 self._last_ids[lease] = last_id
-                return Appended(last_id & SEQ_MASK, False)
+                return as_appended((last_id & SEQ_MASK, False))
         try:
             appended, _, last_id = self._file.write_now(add_fenced, lease, entries)
         except Locked:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.frozen import quick
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.kernel.run import Run
@@ -22,6 +23,7 @@ HAND_OFF, ASK_USER = "hand_off", "ask_user"
 _TEXT = {"type": "string"}
 
 
+@quick
 @dataclass(frozen=True, slots=True)
 class Stint:
     """One spell of an agent's work: its turns, and its answer or the call that handed off."""
@@ -71,7 +73,10 @@ class AgentLoop:
             reply, answer, transfer = await run.think(self._prompt, messages, self._parse)
             if not reply.calls:
                 return Stint(messages[start:], answer)
-            messages += [reply, *await self._results(run, reply.calls, transfer)]
+            if self._added:
+                messages += [reply, *await self._results(run, reply.calls, transfer)]
+            else:
+                messages += [reply, *await run.carry_out(reply.calls, self._held)]
             if transfer is not None:
                 return Stint(messages[start:], transfer=transfer)
 

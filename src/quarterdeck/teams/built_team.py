@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -46,9 +46,10 @@ class _Steps:
     direct: bool = False
     on_caller: OnCaller = on_thread
 
-    async def __call__(self, name: str, fn: Callable[[], Any]) -> Any:
-        if not self.direct:
-            return await self.run.step(fn, name=name)
+    def __call__(self, name: str, fn: Callable[[], Any]) -> Awaitable[Any]:
+        return self._unrecorded(name, fn) if self.direct else self.run.step(fn, name=name)
+
+    async def _unrecorded(self, name: str, fn: Callable[[], Any]) -> Any:
         results = []
 
         async def keep() -> Any:
@@ -154,7 +155,8 @@ class BuiltTeam(Drawn):
                 await _checkpoint(step, self._checkpointer, state, worker)
 
     def _decision(self, state: State, choice: Any) -> Delta:
-        updates = choice if isinstance(choice, Mapping) else {"next": choice}
+        is_updates = type(choice) is not str and isinstance(choice, Mapping)
+        updates = choice if is_updates else {"next": choice}
         worker = updates.get("next")
         if not isinstance(worker, str) or not (
             worker in self._names or worker == self.finish_token
@@ -238,6 +240,8 @@ async def _checkpoint(step: _Steps, save: Function, state: State, node: str) -> 
 
 
 def _updates(state: State, returned: Any) -> Delta:
+    if type(returned) is dict:  # the usual case, spared two slow checks
+        return state.changes(returned)
     if isinstance(returned, BaseModel):
         returned = dict(returned)
     if not isinstance(returned, Mapping | None):

@@ -56,9 +56,12 @@ class State:
     def apply(self, delta: Delta) -> None:
         if "set" in delta:
             for key, value in delta["set"].items():
-                self.values[key] = self.copy_of(value)
+                is_atom = type(value) in _ATOMS
+                self.values[key] = value if is_atom else self.copy_of(value)
                 self._lent.pop(key, None)
-                (self._texts.add if _is_texts(value) else self._texts.discard)(key)
+                (self._texts.add if not is_atom and _is_texts(value) else self._texts.discard)(key)
+            if len(delta) == 1:
+                return
         for part in ("extend", "within"):
             for key, change in delta[part].items() if part in delta else ():
                 if not _is_texts(change):
@@ -121,6 +124,8 @@ def same(one: Any, other: Any, texts: bool = False) -> bool:
     kind = type(one)
     if one is other or kind is not type(other):
         return one is other
+    if kind is str or kind is int:
+        return bool(one == other)
     if kind in (list, tuple, dict) and len(one) != len(other):
         return False
     try:
@@ -128,7 +133,7 @@ def same(one: Any, other: Any, texts: bool = False) -> bool:
             return _same_items(one, other)
         if (one == other) is not True:
             return False
-        return texts or kind in (str, int) or _same_though_equal(one, other)
+        return texts or _same_though_equal(one, other)
     except Exception:  # arrays have no one answer, and a container may hold itself
         return False
 

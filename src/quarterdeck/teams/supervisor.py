@@ -176,11 +176,13 @@ class Supervisor(Drawn):
         text = as_text(report.output) if report.ok else f"Failed: {report.error}"
         if len(text) > MAX_TASK:
             text = f"{text[:MAX_TASK]}… (cut short here; answer_from passes on all of it)"
+        if not (report.problems or report.writes or report.worker in self._writers):
+            return text
         facts = [f"Not done: {one_line(str(problem), 400)}" for problem in report.problems[-5:]]
         if report.writes or report.worker in self._writers:
             done = "; ".join(f"{write.tool}({as_text(write.args)})" for write in report.writes)
             facts.insert(0, f"Changes made: {done or 'none'}")
-        return "\n".join([*facts, f"Answer: {text}" if report.ok else text]) if facts else text
+        return "\n".join([*facts, f"Answer: {text}" if report.ok else text])
 
     def __repr__(self) -> str:
         return f"Supervisor({self.name!r}, workers=[{', '.join(self._workers)}])"
