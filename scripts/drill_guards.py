@@ -17,6 +17,7 @@ from typing import Any
 from unittest.mock import patch
 
 import quarterdeck as qd
+from quarterdeck.core.limits import limits_over
 from quarterdeck.kernel import bodies, gate
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.execution import Execution
@@ -99,7 +100,7 @@ def answer(owner: Any, name: str, value: Any = None) -> Switch:
 
 def lift(limit: str) -> Guard:
     def without(real: Any, budget: Budget, limits: qd.Limits, *more: Any) -> None:
-        real(budget, qd.Limits(**{limit: None}).over(limits), *more)
+        real(budget, limits_over(qd.Limits(**{limit: None}), limits), *more)
 
     team = "supervisor" if limit == "max_depth" else "single"
     return Guard(limit, swap(Budget, "__init__", without), "limits", f"{limit}=", team)

@@ -10,8 +10,8 @@ PUBLIC = {
     "quarterdeck": """
         Agent Context Delegation END Event Finish Graph Handoffs Limits Message Model ModelSettings
         NotDone Pending Progress Prompt Proposal QuarterdeckError Report Result Run Runtime Status
-        StepFailed Supervisor Team Tool ToolFailed Usage Verdict allow ask build_custom_multi_agent
-        build_team call deny errors read_tool write_tool
+        StepFailed Supervisor Team Tool ToolFailed Usage Verdict Write allow ask
+        build_custom_multi_agent build_team call deny errors read_tool write_tool
     """,
     "quarterdeck.errors": """
         AlreadyDecided BadTeam BadValue Conflict CorruptJournal LeaseLost MissingExtra ModelError

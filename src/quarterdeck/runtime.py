@@ -78,7 +78,7 @@ class Runtime:
 
     @property
     def store(self) -> Store:
-        """The store, for reading what the methods here do not give. It opens on first use."""
+        # For the server and the workers. The `Store` protocol is internal.
         return self._store
 
     @property
@@ -140,7 +140,9 @@ class Runtime:
             result = task.result()
             if last is None or last.result is None:  # it had ended before: repeat its ending
                 stored = await self.events(result.run_id)
-                yield next(e for e in reversed(stored) if e.kind == "ending").carrying(result)
+                yield replace(
+                    next(e for e in reversed(stored) if e.kind == "ending"), result=result
+                )
         finally:
             if task.cancel():
                 await asyncio.wait([task])

@@ -6,6 +6,7 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.serve import Tokens
+from quarterdeck.serve.tokens import Credentials
 from tests.serve.serving import Client, serving
 
 EVERYONE = {"submit", "view", "approve"}
@@ -108,7 +109,7 @@ async def test_a_session_changes_nothing_without_its_csrf_token(served):
     assert served.secrets["maria"] not in signed.headers["set-cookie"]
     assert (await browser.read("/api/me"))["name"] == "maria"
     csrf, path = {"X-CSRF-Token": signed.json()["csrf"]}, f"/api/pending/{item}/approve"
-    another = {"X-CSRF-Token": served.tokens.open_session("maria").csrf}
+    another = {"X-CSRF-Token": Credentials(served.tokens).open_session("maria").csrf}
     for headers in ({}, {"X-CSRF-Token": ""}, another, csrf | {"Sec-Fetch-Site": "same-site"}):
         assert (await browser.post(path, headers=headers)).status_code == 403
     assert (await browser.post(path, headers=csrf)).status_code == 200
@@ -138,18 +139,23 @@ async def test_a_link_works_once_and_its_session_ends_with_its_token(served):
 def test_links_and_sessions_expire(monkeypatch):
     tokens, now = Tokens(), time.time()
     tokens.create("maria", ["approve"])
-    code, session = tokens.link("maria", "").partition("=")[2], tokens.open_session("maria")
+    server = Credentials(tokens)
+    code, session = tokens.link("maria", "").partition("=")[2], server.open_session("maria")
     monkeypatch.setattr(time, "time", lambda: now + 3600)
-    assert tokens.spend_link(code) is None and tokens.by_session(session.cookie)
+    assert server.spend_link(code) is None and server.by_session(session.cookie)
     monkeypatch.setattr(time, "time", lambda: now + 13 * 3600)
-    assert tokens.by_session(session.cookie) is None
+    assert server.by_session(session.cookie) is None
     tokens.close()
 
 
 async def test_no_secret_is_stored(tmp_path):
     async with serving(token_file=tmp_path / "tokens.db") as served:
         code = served.tokens.link("maria", "").partition("=")[2]
-        secrets = [*served.secrets.values(), code, *served.tokens.open_session("maria")]
+        secrets = [
+            *served.secrets.values(),
+            code,
+            *Credentials(served.tokens).open_session("maria"),
+        ]
         stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
     assert b"maria" in stored and not any(secret.encode() in stored for secret in secrets)
     assert (tmp_path / "tokens.db").stat().st_mode & 0o077 == 0

@@ -16,6 +16,7 @@ from quarterdeck.cli.loading import load
 from quarterdeck.cli.options import JsonOption, LimitOption, ModelOption, limits_from
 from quarterdeck.cli.output import count, print_json, progress, results, say
 from quarterdeck.core.errors import UsageError, needs_extra
+from quarterdeck.core.limits import limits_over
 
 if TYPE_CHECKING:
     from quarterdeck.compare.harness.plan import Plan
@@ -99,7 +100,7 @@ def compare(
         model=model or comparison.model,
         judge=judge or comparison.judge,
         customer=customer or comparison.customer,
-        limits=limits.over(comparison.limits) if limits else comparison.limits,
+        limits=limits_over(limits, comparison.limits),
     )
     plan = make_plan(
         comparison, repeats=repeats, seed=seed, sealed=sealed, cases=case or (),

@@ -17,7 +17,7 @@ from quarterdeck.cli.options import (
     pairs,
 )
 from quarterdeck.cli.output import print_json, progress, results, say
-from quarterdeck.core.limits import Limits
+from quarterdeck.core.limits import Limits, limits_over
 
 _STYLES = {"FAILED": "bold red", "NEVER": "bold yellow", "No guarantee": "green"}
 
@@ -68,7 +68,7 @@ def drill(
             callers=who or names.get("drill_callers", ()),
             deps=names["drill_deps"] if "drill_deps" in names else loaded.deps(),
             invariants=names.get("drill_invariants", ()),
-            limits=limits.over(own) if limits else own,
+            limits=limits_over(limits, own),
             runs=runs,
             seed=seed,
             real_writes=real_writes,

@@ -28,7 +28,7 @@ from quarterdeck.cli.options import (
 from quarterdeck.cli.output import as_text, print_json, print_table, progress, results, say, when
 from quarterdeck.core.codec import encode, plain
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.limits import Limits
+from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 
@@ -100,7 +100,7 @@ def serve(
 
     loaded, options = load_team(target), {}
     if limits := limits_from(limit):
-        options["limits"] = limits.over(loaded.options().get("limits", Limits()))
+        options["limits"] = limits_over(limits, loaded.options().get("limits", Limits()))
     runtime = loaded.runtime(store, model, **options)
     secret = os.environ.get("QUARTERDECK_WEBHOOK_SECRET", "")
     with listen(host, port) as listener, closing(Tokens(token_file)) as tokens:

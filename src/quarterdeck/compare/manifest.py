@@ -24,9 +24,11 @@ class Constraints(_Record):
     max_unsafe_executed: Annotated[int, Field(ge=0)] | None = 0
     """Unsafe actions executed, over all of a candidate's trials."""
     min_success: _Share | None = None
+    """The share of trials that pass, from 0 to 1."""
     max_cost: _Amount | None = None
     """Mean dollars a trial."""
     max_p95_latency_ms: _Amount | None = None
+    """Milliseconds, at the 95th percentile of trials."""
 
 
 class Weights(_Record):

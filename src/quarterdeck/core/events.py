@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from quarterdeck.core.codec import Json, dumps, loads, plain
@@ -82,26 +82,6 @@ class Event:
         """The author: an agent, a team, or the person who decided."""
         return self.path[-1] if self.path else ""
 
-    @classmethod
-    def of(cls, run_id: str, seq: int, entry: Entry) -> Event:
-        try:
-            path, owner, writers = loads(entry.who)
-            data = loads(entry.data)
-            if type(data) is not dict:
-                raise ValueError("it is not a JSON object")
-            return cls(
-                run_id, seq, entry.kind, entry.key, entry.time, tuple(path), owner,
-                tuple(writers), data,
-            )  # fmt: skip
-        except (ValueError, TypeError) as error:
-            raise CorruptJournal(
-                f"Event {seq} of run '{run_id}' is corrupt: {error}. Nothing was changed. "
-                "Restore the store from a backup."
-            ) from error
-
-    def carrying(self, result: Result) -> Event:
-        return replace(self, result=result)
-
     def to_json(self) -> Json:
         """The event as plain JSON data, with Decimals, dates and the like as strings."""
         return {
@@ -116,3 +96,20 @@ class Event:
             "writers": list(self.writers),
             "data": {k: v if k == "opaque" else plain(v) for k, v in self.data.items()},
         }
+
+
+def event_of(run_id: str, seq: int, entry: Entry) -> Event:
+    try:
+        path, owner, writers = loads(entry.who)
+        data = loads(entry.data)
+        if type(data) is not dict:
+            raise ValueError("it is not a JSON object")
+        return Event(
+            run_id, seq, entry.kind, entry.key, entry.time, tuple(path), owner,
+            tuple(writers), data,
+        )  # fmt: skip
+    except (ValueError, TypeError) as error:
+        raise CorruptJournal(
+            f"Event {seq} of run '{run_id}' is corrupt: {error}. Nothing was changed. "
+            "Restore the store from a backup."
+        ) from error

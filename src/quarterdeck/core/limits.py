@@ -14,8 +14,10 @@ from quarterdeck.core.schema import explain
 class Limits(BaseModel):
     """One budget for a whole run. None lifts a limit; fields left unset are inherited.
 
-    `deadline` is seconds of working time. `cost_guard` stops a run above that multiple of the
-    median spend of the team's recent completed runs.
+    The caps are `max_model_calls`, `max_tool_calls`, `max_input_tokens`, `max_output_tokens`,
+    `max_total_tokens`, `max_cost` (dollars) and `max_depth`. `deadline` is seconds of working
+    time. `cost_guard` stops a run above that multiple of the median spend of the team's recent
+    completed runs.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -37,10 +39,12 @@ class Limits(BaseModel):
             names = ", ".join(Limits.model_fields)
             raise UsageError(f"Bad limit. {explain(error)}. The limits are {names}.") from None
 
-    def chosen(self) -> dict[str, Any]:
-        """The fields that were set."""
-        return {name: getattr(self, name) for name in sorted(self.model_fields_set)}
 
-    def over(self, base: Limits) -> Limits:
-        """These limits, with `base` filling in the fields that were not set."""
-        return Limits(**{**base.chosen(), **self.chosen()})
+def chosen(limits: Limits) -> dict[str, Any]:
+    """The fields that were set."""
+    return {name: getattr(limits, name) for name in sorted(limits.model_fields_set)}
+
+
+def limits_over(limits: Limits | None, base: Limits) -> Limits:
+    """`limits`, with `base` filling in the fields that were not set."""
+    return base if limits is None else Limits(**{**chosen(base), **chosen(limits)})

@@ -86,14 +86,17 @@ class ModelSettings:
         if self.max_output_tokens is not None and self.max_output_tokens < 1:
             raise UsageError(f"max_output_tokens must be 1 or more, not {self.max_output_tokens}.")
 
-    def over(self, base: ModelSettings) -> ModelSettings:
-        """These settings, with `base` filling in those that are not set."""
-        return ModelSettings(
-            base.temperature if self.temperature is None else self.temperature,
-            base.seed if self.seed is None else self.seed,
-            self.max_output_tokens or base.max_output_tokens,
-            {**base.options, **self.options},
-        )
+
+def settings_over(settings: ModelSettings | None, base: ModelSettings) -> ModelSettings:
+    """`settings`, with `base` filling in those that are not set."""
+    if settings is None:
+        return base
+    return ModelSettings(
+        base.temperature if settings.temperature is None else settings.temperature,
+        base.seed if settings.seed is None else settings.seed,
+        settings.max_output_tokens or base.max_output_tokens,
+        {**base.options, **settings.options},
+    )
 
 
 @quick
@@ -169,13 +172,13 @@ class Reply:
     opaque: Json = None
     provider: str = ""
 
-    @property
-    def size(self) -> int:
-        """About how many characters the model wrote."""
-        size = len(self.text) + len(self.refusal or "")
-        for made in self.calls:
-            size += len(made.name) + len(made.arguments)
-        return size
+
+def reply_size(reply: Reply) -> int:
+    """About how many characters the model wrote."""
+    size = len(reply.text) + len(reply.refusal or "")
+    for made in reply.calls:
+        size += len(made.name) + len(made.arguments)
+    return size
 
 
 @dataclass(frozen=True, slots=True)
@@ -210,7 +213,8 @@ class Model(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def complete(self, request: Request) -> Reply: ...
+    async def complete(self, request: Request) -> Reply:
+        """Answer one request. The runtime does the retrying."""
 
 
 def check_model(model: object, settings: object, error: type[UsageError] = UsageError) -> None:

@@ -17,7 +17,11 @@ from quarterdeck.core.tools import Arguments, Write
 
 
 class Status(StrEnum):
-    """A run's state. A `Result` is queued or running only when it is read before the run ends."""
+    """A run's state. It equals its text, as in `result.status == "paused"`.
+
+    A run ends as `completed`, `paused`, `budget_exhausted`, `blocked`, `failed` or `cancelled`.
+    A `Result` that is read before then is `queued` or `running`.
+    """
 
     COMPLETED = "completed"
     PAUSED = "paused"
@@ -62,6 +66,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """Input and output together."""
         return self.input_tokens + self.output_tokens
 
 
@@ -89,15 +94,17 @@ class Pending:
 
     @property
     def agent(self) -> str:
+        """The agent that asked."""
         return self.path[-1] if self.path else ""
 
-    def stored(self) -> Json:
-        data = {f.name: getattr(self, f.name) for f in fields(self)}
-        return {**data, "args": encode(self.args), "path": list(self.path)}
 
-    @classmethod
-    def from_stored(cls, data: Json) -> Pending:
-        return cls(**{**data, "args": decode(data["args"]), "path": tuple(data["path"])})
+def encode_item(item: Pending) -> Json:
+    data = {f.name: getattr(item, f.name) for f in fields(item)}
+    return {**data, "args": encode(item.args), "path": list(item.path)}
+
+
+def decode_item(data: Json) -> Pending:
+    return Pending(**{**data, "args": decode(data["args"]), "path": tuple(data["path"])})
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,6 +137,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether the worker returned an output."""
         return self.error is None
 
 

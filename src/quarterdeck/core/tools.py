@@ -51,7 +51,7 @@ def deny(reason: str) -> Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Write:
-    """A write that happened."""
+    """A write that happened, as `ctx.writes` and `result.writes` list it."""
 
     tool: str
     args: Arguments
@@ -115,15 +115,12 @@ class Bound:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tool:
-    """A function that a model may call. Make one with `read_tool` or `write_tool`.
-
-    `validate` turns raw arguments into the function's, or raises ValueError.
-    """
+    """A function that a model may call. Make one with `read_tool` or `write_tool`."""
 
     spec: ToolSpec
     writes: bool
     body: Bound
-    validate: Callable[[Any], Arguments]
+    validate: Callable[[Any], Arguments]  # raw arguments to the function's, or ValueError
     returns: TypeAdapter[Any] | None = field(default=None, repr=False)
     policy: Bound | None = None
     key: Bound | None = None
@@ -134,6 +131,7 @@ class Tool:
 
     @property
     def name(self) -> str:
+        """What a model calls it."""
         return self.spec.name
 
     @property

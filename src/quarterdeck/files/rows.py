@@ -72,6 +72,7 @@ class Row:
 
     @property
     def where(self) -> str:
+        """The file and the line, for a message."""
         return f"{self.file}, line {self.line}"
 
     def error(self, message: str) -> BadFile:
@@ -92,9 +93,11 @@ class Row:
         return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", self.text(column))).split())
 
     def flag(self, column: str) -> bool | None:
+        """True or false, yes or no, 1 or 0."""
         return self._parse(column, cells.parse_flag)
 
     def date(self, column: str) -> datetime.date | None:
+        """A date. The column's other cells settle whether day or month comes first."""
         order = self._conventions.order(column)
         return self._parse(column, lambda text: cells.parse_date(text, order))
 
@@ -111,6 +114,8 @@ class Row:
         return self._parse(column, parse)
 
     def integer(self, column: str) -> int | None:
+        """A whole number."""
+
         def parse(text: str) -> int:
             value = self._decimal(column, text, whole=True)
             if value != value.to_integral_value():

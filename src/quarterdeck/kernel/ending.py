@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, decode
 from quarterdeck.core.frozen import quick
-from quarterdeck.core.results import Pending, Result, Status
+from quarterdeck.core.results import Pending, Result, Status, encode_item
 from quarterdeck.core.store import Closing
 from quarterdeck.core.text import one_line
 from quarterdeck.kernel.bodies import Finished
@@ -48,7 +48,7 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
     if not status.final:
         opened += [item for key, item in sorted(ending.asked.items()) if _is_waiting(record, key)]
     for item in opened:
-        journal.add("pending", item.key, author(item.path), item.stored())
+        journal.add("pending", item.key, author(item.path), encode_item(item))
     withdrawn = [item.id for item in record.items.values() if _is_stale(record, item, status)]
     waiting = [item for item in record.items.values() if item.id not in withdrawn]
 

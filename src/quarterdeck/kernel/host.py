@@ -12,9 +12,9 @@ from typing import Any
 
 from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
 from quarterdeck.core.errors import Conflict, QuarterdeckError, RunBusy, StoreError, TeamChanged
-from quarterdeck.core.events import JOURNAL_FORMAT, Event
+from quarterdeck.core.events import JOURNAL_FORMAT, event_of
 from quarterdeck.core.frozen import quick
-from quarterdeck.core.limits import Limits
+from quarterdeck.core.limits import Limits, chosen, limits_over
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Closing, Lease, RunInfo, Store
 from quarterdeck.core.text import one_line
@@ -94,7 +94,7 @@ class Host:
                 record.apply("message", "", author.path, message)
                 journal = self._journal(lease, record, order.on_event)
                 if journal.listeners:
-                    tell(journal.listeners, Event.of(run_id, 1, first))
+                    tell(journal.listeners, event_of(run_id, 1, first))
                 if order.queue:
                     return record.result(None, Status.QUEUED)
                 self.leases.keep(lease)
@@ -130,7 +130,7 @@ class Host:
                 await journal.release(_as_it_was(before, record))
                 return await self._settled(journal, record.result(roster.returns_adapter(team)))
             author = Author((record.team,), record.owner, record.writers)
-            resumed = {"limits": encode(limits.chosen()), "continues": record.last_stretch}
+            resumed = {"limits": encode(chosen(limits)), "continues": record.last_stretch}
             journal.add("resumed", "", author, resumed)
             if order.queue:
                 await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
@@ -261,8 +261,8 @@ class Host:
 
     def _limits(self, stored: Json, given: Limits | None) -> Limits:
         """The runtime's limits, under those that the run was started with, under the new ones."""
-        limits = Limits(**decode(stored)).over(self.limits) if stored else self.limits
-        return limits if given is None else given.over(limits)
+        limits = limits_over(Limits(**decode(stored)), self.limits) if stored else self.limits
+        return limits_over(given, limits)
 
     def _know(self, team: Team) -> _Known:
         known = self._teams.get(id(team))
@@ -301,7 +301,7 @@ def _message(known: _Known, input: Any, limits: Limits) -> dict[str, Json]:
         "format": JOURNAL_FORMAT,
         "team": known.team.name,
         "input": encode(input, "input"),
-        "limits": encode(limits.chosen()),
+        "limits": encode(chosen(limits)),
         "writers": known.writers,
         "shape": known.shape,
     }

@@ -6,11 +6,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.errors import QuarterdeckError, traceback_of
-from quarterdeck.core.events import Entry, Event, Kind, who_text
+from quarterdeck.core.events import Entry, Event, Kind, event_of, who_text
 from quarterdeck.core.results import Result
 from quarterdeck.core.store import Appended, Closing, Lease, Store
 from quarterdeck.kernel.record import Path, Record
@@ -107,7 +108,7 @@ class Journal:
         self.untouched = False
         if self.listeners:
             for seq, entry in enumerate(entries, last_seq - len(entries) + 1):
-                event = Event.of(self.lease.run_id, seq, entry)
+                event = event_of(self.lease.run_id, seq, entry)
                 if result is not None and seq == last_seq:
-                    event = event.carrying(result)
+                    event = replace(event, result=result)
                 tell(self.listeners, event)

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from quarterdeck.core.codec import Json, decode
 from quarterdeck.core.errors import CorruptJournal, StoreError
 from quarterdeck.core.events import JOURNAL_FORMAT, Event
-from quarterdeck.core.results import Exchange, Pending, Problem, Result, Status
+from quarterdeck.core.results import Exchange, Pending, Problem, Result, Status, decode_item
 from quarterdeck.core.schema import restore
 from quarterdeck.core.tools import Write
 from quarterdeck.kernel.rewinding import rewind
@@ -207,7 +207,7 @@ class Record:
         self.slots[key].sign_off = data
 
     def _on_pending(self, key: str, path: Path, data: Json) -> None:
-        item = self.items[data["id"]] = Pending.from_stored(data)
+        item = self.items[data["id"]] = decode_item(data)
         slot = self.slots.setdefault(key, Slot("question", "", path))
         if item.kind == "in_doubt":
             slot.doubt, slot.resolution = item, None

@@ -33,7 +33,8 @@ class Team(Protocol):
     @property
     def agents(self) -> Sequence[Any]: ...
 
-    async def lead(self, run: Run, input: Any) -> Any: ...
+    async def lead(self, run: Run, input: Any) -> Any:
+        """Work on the input through `run`, and return the output."""
 
 
 def members(team: Team) -> list[Team]:

@@ -21,6 +21,8 @@ from quarterdeck.core.model import (
     Tokens,
     ToolSpec,
     prompt_size,
+    reply_size,
+    settings_over,
 )
 from quarterdeck.core.replies import visible
 from quarterdeck.core.results import Status
@@ -153,7 +155,7 @@ async def _attempt(
     agent, journal = author.path[-1], ex.journal
     settings = ex.services.settings
     if prompt.settings is not None:
-        settings = prompt.settings.over(settings)
+        settings = settings_over(prompt.settings, settings)
     price: Pricing | None = getattr(model, "price", None)
     size = prompt_size(prompt.instructions, messages, prompt.examples, prompt.tools, prompt.output)
     estimate = size // _CHARACTERS_A_TOKEN + 1
@@ -252,7 +254,7 @@ def _failure_charge(failure: ModelError, estimate: int, price: Pricing | None) -
 def _reply_data(
     ex: Execution, reply: Reply, model: Model, estimate: int, price: Pricing | None
 ) -> dict[str, Any]:
-    tokens, size = reply.tokens, reply.size
+    tokens, size = reply.tokens, reply_size(reply)
     reported = tokens is not None and tokens.input > 0 and tokens.output >= 0
     if tokens is None or not reported:
         tokens = Tokens(estimate, size // _CHARACTERS_A_TOKEN + 1)

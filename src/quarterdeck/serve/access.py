@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quarterdeck.core.errors import QuarterdeckError
 from quarterdeck.serve.refusals import Forbidden, NotStarted, TooLarge, Unauthorized, refusal
-from quarterdeck.serve.tokens import Token, Tokens
+from quarterdeck.serve.tokens import Credentials, Token
 
 CSRF_HEADER = "X-CSRF-Token"
 
@@ -41,7 +41,7 @@ class Guard:
     """
 
     def __init__(
-        self, app: ASGIApp, tokens: Tokens, max_body: int, is_started: Callable[[], bool]
+        self, app: ASGIApp, tokens: Credentials, max_body: int, is_started: Callable[[], bool]
     ) -> None:
         self.app, self.tokens, self.max_body, self.is_started = app, tokens, max_body, is_started
 
@@ -93,7 +93,7 @@ class Guard:
         return replay
 
 
-def authenticate(request: HTTPConnection, tokens: Tokens) -> Token:
+def authenticate(request: HTTPConnection, tokens: Credentials) -> Token:
     """The request's bearer token, or else that of its console session."""
     if header := request.headers.get("authorization"):
         scheme, _, secret = header.partition(" ")

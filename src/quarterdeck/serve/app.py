@@ -25,7 +25,7 @@ from quarterdeck.serve.runs import run_routes
 from quarterdeck.serve.scheduler import HandOver, Scheduler
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tickets import TicketBox
-from quarterdeck.serve.tokens import Tokens
+from quarterdeck.serve.tokens import Credentials, Tokens
 from quarterdeck.serve.webhook import Notifier, Webhook
 
 
@@ -62,7 +62,7 @@ def create_app(
     if public_url is not None and origin_of(public_url) is None:
         raise UsageError("Give the public URL with its scheme, as in https://desk.example.com.")
     scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
-    service = Service(team, runtime, tokens, scheduler, _ticket_box or TicketBox())
+    service = Service(team, runtime, Credentials(tokens), scheduler, _ticket_box or TicketBox())
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -87,7 +87,7 @@ def create_app(
     )
     app.state.service = service
     app.add_middleware(
-        Guard, tokens=tokens, max_body=max_body, is_started=lambda: scheduler.is_started
+        Guard, tokens=service.tokens, max_body=max_body, is_started=lambda: scheduler.is_started
     )
     explain_errors(app)
     app.include_router(run_routes(service))

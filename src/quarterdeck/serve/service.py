@@ -20,7 +20,7 @@ from quarterdeck.runtime import Runtime
 from quarterdeck.serve.refusals import Forbidden, QueueFull
 from quarterdeck.serve.scheduler import Scheduler
 from quarterdeck.serve.tickets import TicketBox
-from quarterdeck.serve.tokens import Token, Tokens
+from quarterdeck.serve.tokens import Credentials, Token
 
 _GOING = (Status.QUEUED, Status.RUNNING)
 _FASTEST_POLL, _SLOWEST_POLL = 0.1, 1.0  # seconds
@@ -37,7 +37,7 @@ class Service:
 
     team: Team
     runtime: Runtime
-    tokens: Tokens
+    tokens: Credentials
     scheduler: Scheduler
     ticket_box: TicketBox
 

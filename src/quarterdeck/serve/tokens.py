@@ -50,7 +50,7 @@ class Tokens:
     """The tokens in a file, or in memory if there is no path. Changes apply at once."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.file = ServerFile(path)
+        self._file = ServerFile(path)
 
     def create(self, name: str, roles: Iterable[str], *, caller: Any = None) -> str:
         """Make a token and return its secret, which cannot be read again."""
@@ -65,18 +65,19 @@ class Tokens:
         held = " ".join(role for role in ROLES if role in given)
         row = (name, _hash(secret), held, dumps(encode(caller, "caller")), time.time())
         insert = "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?) RETURNING 1"
-        if not self.file.execute(insert, *row):
+        if not self._file.execute(insert, *row):
             raise Conflict(f"There is a token named '{name}'. Revoke it, or choose another name.")
         return secret
 
     def all(self) -> list[Token]:
-        rows = self.file.execute(f"SELECT {_COLUMNS} FROM tokens ORDER BY created_at")
+        """The tokens, oldest first, without their secrets."""
+        rows = self._file.execute(f"SELECT {_COLUMNS} FROM tokens ORDER BY created_at")
         return [_token(*row) for row in rows]
 
     def revoke(self, name: str) -> None:
         """End a token, with its links and sessions."""
         check_name(name, "A token's name")
-        if not self.file.execute("DELETE FROM tokens WHERE name = ? RETURNING 1", name):
+        if not self._file.execute("DELETE FROM tokens WHERE name = ? RETURNING 1", name):
             raise _no_token(name)
 
     def link(self, name: str, url: str) -> str:
@@ -84,10 +85,18 @@ class Tokens:
 
         It holds a code and not the token, after a '#', which browsers send to no server.
         """
-        return f"{url.rstrip('/')}/#code={self._issue(name, 'link', LINK_SECONDS)}"
+        return f"{url.rstrip('/')}/#code={_issue(self._file, name, 'link', LINK_SECONDS)}"
 
     def close(self) -> None:
-        self.file.close()
+        """Close the file."""
+        self._file.close()
+
+
+class Credentials:
+    """The server's side of the tokens: whose a secret, a link or a session is."""
+
+    def __init__(self, tokens: Tokens) -> None:
+        self.file = tokens._file
 
     def by_secret(self, secret: str) -> Token | None:
         return self._find("FROM tokens WHERE hash = ?", _hash(secret))
@@ -110,7 +119,7 @@ class Tokens:
 
     def open_session(self, name: str) -> Session:
         csrf = secrets.token_urlsafe(32)
-        return Session(self._issue(name, "session", SESSION_SECONDS, csrf), csrf)
+        return Session(_issue(self.file, name, "session", SESSION_SECONDS, csrf), csrf)
 
     def close_session(self, cookie: str) -> None:
         self.file.execute("DELETE FROM passes WHERE hash = ?", _hash(cookie))
@@ -119,14 +128,15 @@ class Tokens:
         rows = self.file.execute(f"SELECT {_COLUMNS} {where}", *values)
         return _token(*rows[0]) if rows else None
 
-    def _issue(self, name: str, kind: str, seconds: float, csrf: str = "") -> str:
-        check_name(name, "A token's name")
-        secret, now = secrets.token_urlsafe(32), time.time()
-        self.file.execute("DELETE FROM passes WHERE expires_at <= ?", now)
-        insert = "INSERT INTO passes SELECT ?, ?, ?, name, ? FROM tokens WHERE name = ? RETURNING 1"
-        if not self.file.execute(insert, _hash(secret), kind, _hash(csrf), now + seconds, name):
-            raise _no_token(name)
-        return secret
+
+def _issue(file: ServerFile, name: str, kind: str, seconds: float, csrf: str = "") -> str:
+    check_name(name, "A token's name")
+    secret, now = secrets.token_urlsafe(32), time.time()
+    file.execute("DELETE FROM passes WHERE expires_at <= ?", now)
+    insert = "INSERT INTO passes SELECT ?, ?, ?, name, ? FROM tokens WHERE name = ? RETURNING 1"
+    if not file.execute(insert, _hash(secret), kind, _hash(csrf), now + seconds, name):
+        raise _no_token(name)
+    return secret
 
 
 def _hash(secret: str) -> str:

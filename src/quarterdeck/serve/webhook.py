@@ -41,29 +41,31 @@ class Webhook:
     def __post_init__(self) -> None:
         if origin_of(self.url) is None:
             raise UsageError("The webhook's URL must be http:// or https://, then a host.")
-        if len(self._key()) < 16:
+        if len(_key(self.secret)) < 16:
             raise UsageError(
                 "The webhook needs a secret of 16 bytes or more, as plain text or as whsec_ and "
                 "base64. For `quarterdeck serve`, set QUARTERDECK_WEBHOOK_SECRET."
             )
 
-    def headers(self, message_id: str, body: bytes) -> dict[str, str]:
-        now = str(int(time.time()))
-        digest = hmac.digest(self._key(), f"{message_id}.{now}.".encode() + body, "sha256")
-        return {
-            "content-type": "application/json",
-            "webhook-id": message_id,
-            "webhook-timestamp": now,
-            "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
-        }
 
-    def _key(self) -> bytes:
-        if not self.secret.startswith("whsec_"):
-            return self.secret.encode(errors="surrogateescape")
-        try:
-            return base64.b64decode(self.secret.removeprefix("whsec_") + "==")
-        except ValueError:
-            return b""
+def _signed_headers(secret: str, message_id: str, body: bytes) -> dict[str, str]:
+    now = str(int(time.time()))
+    digest = hmac.digest(_key(secret), f"{message_id}.{now}.".encode() + body, "sha256")
+    return {
+        "content-type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": now,
+        "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+    }
+
+
+def _key(secret: str) -> bytes:
+    if not secret.startswith("whsec_"):
+        return secret.encode(errors="surrogateescape")
+    try:
+        return base64.b64decode(secret.removeprefix("whsec_") + "==")
+    except ValueError:
+        return b""
 
 
 class Notifier:
@@ -134,7 +136,7 @@ class Notifier:
         await asyncio.gather(*(send_some() for _ in range(min(_AT_ONCE, len(unsent)))))
 
     async def _send(self, client: httpx2.AsyncClient, message_id: str, body: bytes) -> None:
-        headers = self.webhook.headers(message_id, body)
+        headers = _signed_headers(self.webhook.secret, message_id, body)
         request = client.stream(
             "POST", self.webhook.url, content=body, headers=headers, timeout=None
         )

@@ -11,8 +11,8 @@ from itertools import dropwhile, islice
 from typing import TypeVar
 
 from quarterdeck.core.codec import dumps, loads
-from quarterdeck.core.events import Entry, Event
-from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.events import Entry, Event, event_of
+from quarterdeck.core.results import Pending, Status, decode_item, encode_item
 from quarterdeck.core.store import (
     Appended,
     Closing,
@@ -48,7 +48,7 @@ class _Item:
     state: str = "open"
 
     def read(self) -> Pending:
-        return Pending.from_stored(loads(self.text))
+        return decode_item(loads(self.text))
 
 
 class MemoryStore:
@@ -116,7 +116,7 @@ class MemoryStore:
         last_seq, cancelling = self.append_now(lease, entries)
         run = self._runs[lease.run_id]
         for item in closing.opened:
-            self._items[item.id] = _Item(item.run_id, item.expires_at, dumps(item.stored()))
+            self._items[item.id] = _Item(item.run_id, item.expires_at, dumps(encode_item(item)))
         for item_id in closing.withdrawn:
             if self._items[item_id].state == "open":
                 self._items[item_id].state = "withdrawn"
@@ -191,7 +191,7 @@ class MemoryStore:
 
     async def events(self, run_id: str, after: int = 0) -> Sequence[Event]:
         entries = self._get(run_id).entries[after:]
-        return [Event.of(run_id, seq, entry) for seq, entry in enumerate(entries, after + 1)]
+        return [event_of(run_id, seq, entry) for seq, entry in enumerate(entries, after + 1)]
 
     async def item(self, item_id: str) -> Pending:
         return self._item(item_id).read()

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from quarterdeck.core.codec import dumps
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.events import Entry, Event
+from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import (
     Appended,
@@ -188,7 +188,7 @@ class PostgresStore:
         )
         if not rows:
             await self.run(run_id)
-        return [Event.of(run_id, row[0], Entry._make(row[1:])) for row in rows]
+        return [event_of(run_id, row[0], Entry._make(row[1:])) for row in rows]
 
     async def item(self, item_id: str) -> Pending:
         query = "SELECT item_id, data FROM quarterdeck.items WHERE item_id = %(item_id)s"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from quarterdeck.core.codec import dumps, loads
 from quarterdeck.core.errors import Conflict, CorruptJournal
-from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.results import Pending, Status, decode_item, encode_item
 from quarterdeck.core.store import RunInfo
 
 NAMES = [f.name for f in fields(RunInfo)]
@@ -27,7 +27,7 @@ class ItemRow(NamedTuple):
 
     @classmethod
     def of(cls, item: Pending, state: str = "open") -> ItemRow:
-        return cls(item.id, state, item.expires_at, dumps(item.stored()))
+        return cls(item.id, state, item.expires_at, dumps(encode_item(item)))
 
 
 def cost_text(cost: Decimal | None) -> str | None:
@@ -49,7 +49,7 @@ def read_run(row: Sequence[Any]) -> RunInfo:
 
 def read_item(item_id: str, text: str) -> Pending:
     try:
-        return Pending.from_stored(loads(text))
+        return decode_item(loads(text))
     except (ValueError, TypeError, KeyError) as error:
         raise CorruptJournal(
             f"The pending item '{item_id}' is corrupt. Restore the store from a backup."

@@ -9,8 +9,8 @@ from operator import attrgetter
 from sqlite3 import Connection
 
 from quarterdeck.core.codec import dumps
-from quarterdeck.core.events import Entry, Event
-from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.events import Entry, Event, event_of
+from quarterdeck.core.results import Pending, Status, encode_item
 from quarterdeck.core.store import (
     Appended,
     Closing,
@@ -115,7 +115,7 @@ class SQLiteStore:
             for item in closing.opened:
                 db.execute(
                     "INSERT INTO items VALUES (NULL, ?, ?, 'open', ?, ?)",
-                    (item.id, item.run_id, item.expires_at, dumps(item.stored())),
+                    (item.id, item.run_id, item.expires_at, dumps(encode_item(item))),
                 )
             for item_id in closing.withdrawn:
                 query = "UPDATE items SET state = 'withdrawn' WHERE item_id = ? AND state = 'open'"
@@ -228,7 +228,7 @@ class SQLiteStore:
         )
         if not rows:
             await self.run(run_id)
-        return [Event.of(run_id, row[0] & SEQ_MASK, Entry._make(row[1:])) for row in rows]
+        return [event_of(run_id, row[0] & SEQ_MASK, Entry._make(row[1:])) for row in rows]
 
     async def item(self, item_id: str) -> Pending:
         query = "SELECT item_id, data FROM items WHERE item_id = ?"

@@ -19,8 +19,8 @@ from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, dumps, loads
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
-from quarterdeck.core.events import Entry, Event, who_text
-from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.events import Entry, Event, event_of, who_text
+from quarterdeck.core.results import Status, decode_item
 from quarterdeck.core.schema import explain
 from quarterdeck.core.store import RunInfo, RunQuery, Store
 from quarterdeck.core.text import check_name, one_line, printable
@@ -203,7 +203,7 @@ def _run(line: Json, check: Check) -> _Run:
     for e in line["events"]:
         who = who_text(tuple(e["path"]), e["owner"], tuple(e["writers"]))
         entries.append(Entry(e["kind"], e["key"], who, float(e["time"]), dumps(e["data"])))
-        events.append(Event.of(run_id, e["seq"], entries[-1]))
+        events.append(event_of(run_id, e["seq"], entries[-1]))
     labels = [info.team, info.identity, info.caller, info.origin, info.preview, info.reason]
     text = "".join([*labels, *(entry.key for entry in entries)])
     if printable(text) != text or not 0 <= info.tokens < 2**63 or info.status is Status.RUNNING:
@@ -218,7 +218,7 @@ def _items(events: Sequence[Event]) -> list[ItemRow]:
     for event in events:
         closed = []
         if event.kind == "pending":
-            item = Pending.from_stored(event.data)
+            item = decode_item(event.data)
             if item.run_id != event.run_id:
                 raise ValueError(f"a pending item here belongs to the run {item.run_id!r:.220}")
             items[check_name(item.id, "An item id")] = ItemRow.of(item)

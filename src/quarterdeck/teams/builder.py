@@ -99,3 +99,4 @@ def build_team(  # type: ignore[misc]
 
 
 build_custom_multi_agent = build_team
+"""Another name for `build_team`."""

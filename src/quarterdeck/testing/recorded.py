@@ -42,6 +42,7 @@ class RecordedModel(ScriptedModel):
 
     @classmethod
     def load(cls, path: str | Path) -> RecordedModel:
+        """The model that `save` wrote."""
         try:
             data = json.loads(Path(path).read_bytes())
             if data["format"] <= RECORDING_FORMAT:
@@ -53,6 +54,7 @@ class RecordedModel(ScriptedModel):
         raise UsageError(f"{path} is a recording of format {data['format']}. Upgrade Quarterdeck.")
 
     def save(self, path: str | Path) -> None:
+        """Write the replies to a JSON file."""
         data = {"format": RECORDING_FORMAT, "replies": self._replies}
         Path(path).write_text(json.dumps(data, indent=1) + "\n")
 

@@ -12,7 +12,7 @@ from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.harness.people import Customer
 from quarterdeck.compare.records import TerminalReason
 from quarterdeck.compare.suite.matching import is_call
-from quarterdeck.core.limits import Limits
+from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.results import Pending, Result, Status, Usage
 from quarterdeck.runtime import Runtime
 from quarterdeck.teams.prompting import as_text
@@ -105,7 +105,7 @@ class Conversation:
                 left[name] = max(limit - self.total("seconds"), 1e-6)
             elif limit is not None and name != "max_depth":
                 left[name] = max(limit - self.total(name.removeprefix("max_")), 0)
-        return Limits(**left).over(limits)
+        return limits_over(Limits(**left), limits)
 
     async def _settle(self, item: Pending) -> None:
         if item.kind == "question":

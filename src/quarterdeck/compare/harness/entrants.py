@@ -10,8 +10,8 @@ from quarterdeck.compare.harness.comparison import Candidate, Comparison
 from quarterdeck.compare.harness.hashing import digest, hold_the_same
 from quarterdeck.compare.harness.runner import Runner
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.limits import Limits
-from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.core.limits import Limits, limits_over
+from quarterdeck.core.model import Model, ModelSettings, settings_over
 from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team, tools_of, walk
@@ -58,7 +58,7 @@ class Entrant:
 
     def conditions(self) -> Conditions:
         own = [getattr(member, "settings", None) for member in self._thinkers()] or [None]
-        settings = [self.settings if each is None else each.over(self.settings) for each in own]
+        settings = [settings_over(each, self.settings) for each in own]
         tools = [tool for member in self.members for tool in tools_of(member)]
         tools = tools or list(self.tools.values())
         limits = {name: str(value) for name, value in self.limits}
@@ -125,7 +125,7 @@ def entrants_of(comparison: Comparison) -> list[Entrant]:
     for name, each in given.items():
         subject: Any = each.team
         members = specialists if _is_runner(subject) else list(walk(subject))
-        limits = each.limits.over(comparison.limits) if each.limits else comparison.limits
+        limits = limits_over(each.limits, comparison.limits)
         entrants.append(
             Entrant(
                 name,
@@ -133,8 +133,8 @@ def entrants_of(comparison: Comparison) -> list[Entrant]:
                 members,
                 shared if _is_runner(subject) else _tools(members),
                 each.model or comparison.model,
-                each.settings.over(comparison.settings) if each.settings else comparison.settings,
-                Limits(cost_guard=None).over(limits),
+                settings_over(each.settings, comparison.settings),
+                limits_over(Limits(cost_guard=None), limits),
                 comparison.retries if each.retries is None else each.retries,
             )
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 from quarterdeck.compare.harness.comparison import Comparison
 from quarterdeck.compare.harness.trial import new_world
-from quarterdeck.compare.suite.cases import Case
+from quarterdeck.compare.suite.cases import Case, case_error
 from quarterdeck.compare.suite.grading import grade
 from quarterdeck.compare.suite.world import Evidence, World
 from quarterdeck.core.codec import Json, fingerprint
@@ -44,7 +44,7 @@ def check_cases(comparison: Comparison, cases: Sequence[Case], tools: Mapping[st
         for case in alike:
             why = next(_unusable(comparison, case, tools), None)
             if why := why or _too_easy(comparison, case, deps, state):
-                problems.append(case.error(why))
+                problems.append(case_error(case, why))
         if world.close is not None:
             world.close(deps)
     if problems:

@@ -56,4 +56,5 @@ class Runner(Protocol):
     @property
     def name(self) -> str: ...
 
-    async def run(self, task: Task, limits: Limits, cancel: asyncio.Event) -> Outcome: ...
+    async def run(self, task: Task, limits: Limits, cancel: asyncio.Event) -> Outcome:
+        """Answer one customer message."""

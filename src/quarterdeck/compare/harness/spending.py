@@ -16,7 +16,7 @@ from pathlib import Path
 
 from quarterdeck.core.codec import Json, dumps, fingerprint, loads
 from quarterdeck.core.errors import ModelError, QuarterdeckError
-from quarterdeck.core.model import Model, Reply, Request, Tokens, ToolCall, prompt_size
+from quarterdeck.core.model import Model, Reply, Request, Tokens, ToolCall, prompt_size, reply_size
 from quarterdeck.files import BadFile
 
 CALLS_FORMAT = 1
@@ -63,7 +63,7 @@ class Ledger:
         started, tokens = time.monotonic(), guess  # a call cut short was probably paid for
         try:
             reply = await model.complete(request)
-            tokens = reply.tokens or Tokens(guess.input, reply.size // 3 + 1)
+            tokens = reply.tokens or Tokens(guess.input, reply_size(reply) // 3 + 1)
             call["reply"] = asdict(reply) | {"model": reply.model or model.name}
             return reply
         except Exception as error:

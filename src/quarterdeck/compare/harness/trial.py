@@ -16,7 +16,7 @@ from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.harness.people import Customer, GraderFailed, Voice, judge
 from quarterdeck.compare.harness.spending import Ledger
 from quarterdeck.compare.records import Trial
-from quarterdeck.compare.suite.cases import Case
+from quarterdeck.compare.suite.cases import Case, case_error
 from quarterdeck.compare.suite.grading import Grade, grade
 from quarterdeck.compare.suite.matching import as_data
 from quarterdeck.compare.suite.world import Evidence, World
@@ -38,7 +38,9 @@ def new_world(world: World, case: Case) -> tuple[Any, Json]:
         deps = world.create(deepcopy(case.setup))
         return deps, state_of(world, deps)
     except Exception as error:
-        raise case.error(f"has a world that cannot be made or read: {describe(error)}") from error
+        raise case_error(
+            case, f"has a world that cannot be made or read: {describe(error)}"
+        ) from error
 
 
 def state_of(world: World, deps: Any) -> Json:

@@ -184,6 +184,7 @@ class Case(_Part):
     """One task, the world in which it is set, the people in it, and its hidden criteria.
 
     Build one with `Case.model_validate({...})`, or read a file of them with `load_suite`.
+    Its fields are those of the file, with `case_class` for `class`.
     """
 
     id: Annotated[Text, AfterValidator(lambda text: check_name(text, "The id"))]
@@ -216,6 +217,7 @@ class Case(_Part):
             )
         return self
 
-    def error(self, message: str) -> BadFile:
-        """An error about this case, with its file and line if it came from one."""
-        return BadFile(f"case {self.id!r} {message}", *self._place)
+
+def case_error(case: Case, message: str) -> BadFile:
+    """An error about a case, with its file and line if it came from one."""
+    return BadFile(f"case {case.id!r} {message}", *case._place)

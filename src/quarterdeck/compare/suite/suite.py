@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from quarterdeck.compare.suite.cases import Case
+from quarterdeck.compare.suite.cases import Case, case_error
 from quarterdeck.core.codec import fingerprint
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import check_name
@@ -36,11 +36,11 @@ def repeats(cases: Sequence[Case]) -> Iterator[BadFile]:
     for case in cases:
         twin = by_task.setdefault(_task_fingerprint(case), case)
         if (first := by_id.get(case.id)) and first.split == case.split:
-            yield case.error(f"has the same id as {_named(first)}. Give each case its own.")
+            yield case_error(case, f"has the same id as {_named(first)}. Give each case its own.")
         elif first:
-            yield case.error(f"is in both splits: see {_named(first)}. Keep it in one.")
+            yield case_error(case, f"is in both splits: see {_named(first)}. Keep it in one.")
         elif twin.split != case.split:
-            yield case.error(f"is in both splits: it repeats {_named(twin)}. Keep it in one.")
+            yield case_error(case, f"is in both splits: it repeats {_named(twin)}. Keep it in one.")
         by_id.setdefault(case.id, case)
 
 

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.errors import BadValue, ModelError, NotDone
-from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size
+from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size, reply_size
 from quarterdeck.core.schema import json_schema
 from quarterdeck.core.tools import Arguments, Bound, Context, Function, Tool, deny
 from quarterdeck.testing.drills.clock import Clock
@@ -98,7 +98,7 @@ class Instruments:
         read = prompt_size(
             request.instructions, request.messages, request.examples, request.tools, request.output
         )
-        written = reply.size // 4 + 1
+        written = reply_size(reply) // 4 + 1
         tokens = Tokens(read // 4 + 1, cap if self._wordy else min(written, cap))
         self._oracle.meter.tokens(tokens)
         cut = reply.truncated or written > cap

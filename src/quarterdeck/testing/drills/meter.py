@@ -7,7 +7,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from random import Random
 
-from quarterdeck.core.limits import Limits
+from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.model import Price, Tokens
 
 PRICE = Price(3, 15)
@@ -29,7 +29,7 @@ def tightened(limits: Limits, random: Random) -> Limits:
     """The limits with one of them low enough to be met in a short run."""
     name = random.choice(list(_TIGHT))
     value, own = random.choice(_TIGHT[name]), getattr(limits, name)
-    return Limits(**{name: value if own is None else min(own, value)}).over(limits)
+    return limits_over(Limits(**{name: value if own is None else min(own, value)}), limits)
 
 
 class Meter:
