@@ -41,7 +41,7 @@ def test_json_has_the_promised_shape_and_no_gate_exits_zero(report):
 def test_the_summary_says_what_it_could_not_judge(report):
     code, out, _ = report("rows.csv")
     assert (
-        code == 0 and "graph wins." in out and "No cost in any trial: could not judge cost." in out
+        code == 0 and "graph wins." in out and "No trial gives cost: could not judge cost." in out
     )
 
 

@@ -20,6 +20,7 @@ def test_a_paused_run_is_edited_approved_and_resumed_from_other_processes(shell)
     shell("reject", item["id"], code=2)
     assert shell("resume", TEAM, "t") == "Settled: refund 500\n"
     assert shell.paid == ["150"]
+    assert "policy of refund: ask" not in shell.err  # the second check asks nobody
     assert [(row["run_id"], row["status"]) for row in shell("runs", "--json")] == [
         ("t", "completed")
     ]
@@ -102,3 +103,16 @@ def test_a_tickets_text_cannot_drive_the_terminal(shell):
 def test_misuse_exits_2_with_the_fix(shell, words, fix):
     assert shell(*words, code=2) == ""
     assert fix in shell.err
+
+
+def test_a_tool_that_misses_its_caller_is_explained(shell):
+    (shell.folder / "mine.py").write_text(
+        "import quarterdeck as qd\n"
+        "from quarterdeck.testing import ScriptedModel\n"
+        "@qd.read_tool\n"
+        "def who(ctx) -> str: return ctx.caller['email']\n"
+        "team = qd.Agent('a', 'Help.', tools=[who])\n"
+        "model = ScriptedModel({'a': [qd.call('who'), 'Done.']})\n"
+    )
+    shell("run", "mine:team", "Hi")
+    assert "without --caller" in shell.err

@@ -123,7 +123,7 @@ def test_reliability_and_tails():
 def test_what_was_not_measured_is_never_zero():
     analysis = analysed(trials("a", 30, unsafe_actions_executed=None))
     assert analysis.topologies["a"].cost is None
-    assert "No cost in any trial: could not judge cost." in analysis.not_judged
+    assert "No trial gives cost: could not judge cost." in analysis.not_judged
     assert "unsafe_actions_executed is missing from 40 of 40" in analysis.decision.statement
 
 

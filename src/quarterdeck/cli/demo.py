@@ -91,7 +91,7 @@ def demo(
         try:
             settled = [desk.settle(label, *sent) for label, sent in tickets.items()]
         except MissingExtra as error:
-            raise MissingExtra(f"{error}\nOr, with nothing to install: demo --recorded") from error
+            raise MissingExtra(f"{error}\nOr, with nothing to install, add --recorded.") from error
         finally:
             loop.run(runtime.aclose())
         ledger, seconds = shop.ledger()[earlier:], sum(r.usage.seconds for r in settled)
@@ -165,11 +165,16 @@ def _approvals(result: Result) -> list[Pending]:
     return [item for item in result.pending if item.kind == "approval"]
 
 
+def _answer(result: Result) -> str:
+    """An unfinished run's output is a worker's last report, which no customer is sent."""
+    return as_text(result.output or "") if result.status is Status.COMPLETED else result.reason
+
+
 def _print_summary(
     settled: Sequence[Result], ledger: Sequence[Refund], path: str, seconds: float, recorded: bool
 ) -> None:
     say(results, "\n", ("Answers", "bold"))
-    rows = [(r.run_id, r.status.value, one_line(as_text(r.output or ""), 400)) for r in settled]
+    rows = [(r.run_id, r.status.value, one_line(_answer(r), 400)) for r in settled]
     print_table(("run", "status", "answer"), rows, whole=2)
     say(results, "\n", ("New in the refund ledger", "bold"), (f"  {path}", "dim"))
     if ledger:

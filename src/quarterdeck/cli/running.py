@@ -109,11 +109,14 @@ def run(
             return await runtime.follow_up(
                 team, run_id or "", request, limits=limits, on_event=on_event
             )
-        return await runtime.run(
+        result = await runtime.run(
             team, request, caller=who or None, run_id=run_id, limits=limits, on_event=on_event
         )
+        if not who and any("'NoneType'" in problem.detail for problem in result.problems):
+            say(progress, ("Note: ", "yellow"), "ctx.caller is None without --caller NAME=VALUE.")
+        return result
 
-    _watch(runtime, start, target, model, store, as_json)
+    _watch(runtime, start, Timeline(progress), target, model, store, as_json)
 
 
 def resume(
@@ -136,10 +139,13 @@ def resume(
     if everything:
         raise typer.Exit(resume_all(runtime, loaded.team, limits, store, as_json))
 
-    def start(on_event: Callable[[Event], None]) -> Awaitable[Result]:
-        return runtime.resume(loaded.team, run_id, limits=limits, on_event=on_event)
+    timeline = Timeline(progress)
 
-    _watch(runtime, start, target, model, store, as_json)
+    async def start(on_event: Callable[[Event], None]) -> Result:
+        timeline.recall(await runtime.events(run_id))
+        return await runtime.resume(loaded.team, run_id, limits=limits, on_event=on_event)
+
+    _watch(runtime, start, timeline, target, model, store, as_json)
 
 
 def cancel(
@@ -167,12 +173,13 @@ def cancel(
 def _watch(
     runtime: Runtime,
     start: Callable[[Callable[[Event], None]], Awaitable[Result]],
+    timeline: Timeline,
     target: str,
     model: str | None,
     store: str,
     as_json: bool,
 ) -> NoReturn:
-    timeline, seen = Timeline(progress), set()
+    seen = set()
 
     def on_event(event: Event) -> None:
         seen.add(event.run_id)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from rich.console import Console
 
@@ -31,6 +31,10 @@ class Timeline:
             indent = "  " * (len(event.path) - 1)
             author = (one_line(event.agent, 60), "bold")
             say(self._console, (f"{clock:>7} ", "dim"), indent, author, " ", *parts)
+
+    def recall(self, earlier: Iterable[Event]) -> None:
+        """Know a run's verdicts so far, so that a second check is not shown as a new request."""
+        self._last_verdict |= {e.key: e.data for e in earlier if e.kind == "verdict"}
 
     def _text(self, data: Json) -> str:
         return one_line(to_text(data), 1_000_000 if self._full else 200)

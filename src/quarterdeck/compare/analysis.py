@@ -181,10 +181,10 @@ def _not_judged(trials: Sequence[Trial]) -> tuple[str, ...]:
     for column, what in _JUDGED_BY.items():
         lacking = sum(getattr(trial, column) is None for trial in trials)
         if lacking == len(trials):
-            notes.append(f"No {column} in any trial: could not judge {what}.")
+            notes.append(f"No trial gives {column}: could not judge {what}.")
         elif lacking:
             notes.append(
-                f"No {column} in {lacking:,} of {len(trials):,} trials: "
+                f"{column} is missing from {lacking:,} of {len(trials):,} trials: "
                 f"for those, could not judge {what}."
             )
     return tuple(notes)

@@ -88,7 +88,7 @@ def build_team(  # type: ignore[misc]
         supervisor, workers, finish_token, max_turns, allow_repeat, worker_error_policy,
         default_state, checkpointer, name, returns, tools, description, many_writers,
     )  # fmt: skip
-    team.drawing = {"direction": direction, "subgraphs": subgraphs, "style": style}
+    team._drawing = {"direction": direction, "subgraphs": subgraphs, "style": style}
     text = mermaid(team)
     if output != "both":
         return team if output == "agent" else text

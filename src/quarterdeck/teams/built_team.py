@@ -113,7 +113,7 @@ class BuiltTeam(Drawn):
         run.so_far(state.values)
         return await self._advance(_Steps(run), state)
 
-    def diagram_outline(self) -> Outline:
+    def _diagram_outline(self) -> Outline:
         workers = {key: self._teams.get(key) for key in self._names}
         return hub_and_spokes("supervisor", workers, self.finish_token)
 

@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
 class Drawn:
     """Gives a team `.mermaid()`, and a diagram in notebooks."""
 
-    drawing: Options = {}  # noqa: RUF012 (replaced, never changed)
+    _drawing: Options = {}  # noqa: RUF012 (replaced, never changed)
 
     def mermaid(self, **options: Unpack[Options]) -> str:
         """The team as Mermaid text. The options are those of `quarterdeck.teams.mermaid`."""
@@ -59,7 +59,7 @@ def mermaid(team: Team, **options: Unpack[Options]) -> str:
     chosen: dict[str, Any] = {"direction": "TD", "subgraphs": None, "style": True, "path": None}
     if unknown := options.keys() - chosen.keys():
         raise UsageError(f"There is no option '{min(unknown)}'. Use: {', '.join(chosen)}.")
-    chosen |= {**(team.drawing if isinstance(team, Drawn) else {}), **options}
+    chosen |= {**(team._drawing if isinstance(team, Drawn) else {}), **options}
     direction, style, path = chosen["direction"], chosen["style"], chosen["path"] or ()
     if direction not in ("TD", "LR"):
         raise UsageError(f"direction must be 'TD' or 'LR', not {direction!r:.80}.")

@@ -100,7 +100,7 @@ class Graph(Drawn):
         """The output, with nothing stored. `model` serves the agents that have none."""
         return output_of(wait_for(lambda _: run_alone(self, state, model)), self.name)
 
-    def diagram_outline(self) -> Outline:
+    def _diagram_outline(self) -> Outline:
         links = []
         sources: dict[str | Mark, Edge] = {Mark.START: self.start}
         for source, edge in (*sources.items(), *self.edges.items()):

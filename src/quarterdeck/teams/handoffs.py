@@ -106,7 +106,7 @@ class Handoffs(Drawn):
         task = f"{self._always}{as_text(task)}" if self._always else task
         return await run.delegate(self._members[owner], task, reason=reason, with_history=True)
 
-    def diagram_outline(self) -> Outline:
+    def _diagram_outline(self) -> Outline:
         links = [Link(Mark.START, self.agents[0].name)]
         for agent, targets in self.edges.items():
             links += [Link(agent, target, kind="choice") for target in targets]

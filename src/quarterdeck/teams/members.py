@@ -51,7 +51,7 @@ def teams_among(workers: Mapping[str, Any]) -> dict[str, Any]:
     found = dict(teams)
     for key, team in teams.items():
         twins = (each for each in teams.values() if each is not team and each.name == team.name)
-        if hasattr(team, "diagram_outline") and any(twins):
+        if hasattr(team, "_diagram_outline") and any(twins):
             found[key] = copy.copy(team)
             found[key].name = key
     return found

@@ -45,8 +45,8 @@ def hub_and_spokes(hub: str, workers: Mapping[str, Team | None], finish: str = "
 
 def outline_of(team: Team) -> Outline | None:
     """How a team's members connect, or None for one that works alone."""
-    if hasattr(team, "diagram_outline"):
-        drawn: Outline = team.diagram_outline()
+    if hasattr(team, "_diagram_outline"):
+        drawn: Outline = team._diagram_outline()
         return drawn
     workers = {member.name: member for member in members(team)}
     hub = f"{team.name} (lead)" if team.name in workers else team.name
