@@ -9,6 +9,8 @@ theme:
     - { media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey }
     - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey }
 
+extra_css: [wide.css]
+
 markdown_extensions:
   - attr_list
   - pymdownx.highlight
@@ -30,7 +32,12 @@ plugins:
             show_bases: false
             merge_init_into_class: true
             separate_signature: true
-            members_order: source
+            show_signature_annotations: true
+            show_overloads: false
+            inherited_members: true
+            members_order: [__all__, source]
+            filters: ["!^_", "!^errors$"]
+            extensions: [scripts/api_reference.py]
             docstring_section_style: list
             docstring_options: { warnings: false }
 
@@ -40,7 +47,7 @@ validation:
   unrecognized_links: warn
 
 nav:
-  - index.md
+  - Home: index.md
   - quickstart.md
   - Build:
       - guides/tools.md
@@ -77,6 +84,7 @@ nav:
   - Reference:
       - reference/api.md
       - reference/cli.md
+      - reference/formats.md
       - reference/journal.md
       - reference/suites.md
       - reference/statistics.md

@@ -9,6 +9,7 @@ import typing
 from pathlib import Path
 
 import pytest
+import typer
 
 from quarterdeck.cli.app import app
 from quarterdeck.core.events import Kind
@@ -58,6 +59,18 @@ def test_the_command_reference_has_every_command():
     names = [each.name or each.callback.__name__ for each in app.registered_commands]
     names += [group.name or group.typer_instance.info.name for group in app.registered_groups]
     assert [name for name in names if f"`{name}" not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_the_commands_of_a_page_have_the_options_that_it_gives_them(page):
+    text = page.read_text(encoding="utf-8").replace("\\\n", " ")
+    commands = typer.main.get_command(app).commands
+    for name, rest in re.findall(r"(?:^|[`$&] ?)quarterdeck ([a-z]+)([^`#&\n]*)", text, re.M):
+        command = commands[name]
+        if rest and hasattr(command, "commands"):
+            command = command.commands[rest.split()[0]]
+        known = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
+        assert set(re.findall(r" (--[\w-]+)", rest)) <= known | {"--help"}, name
 
 
 def test_the_tests_that_the_guarantees_cite_exist():

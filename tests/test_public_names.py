@@ -2,7 +2,9 @@
 
 import importlib
 import re
+from functools import cached_property
 from pathlib import Path
+from types import FunctionType
 
 import pytest
 
@@ -47,6 +49,59 @@ PUBLIC = {
     "quarterdeck.suites.tau2_retail": "gold_state teams world",
 }
 
+METHODS = {
+    "Agent": "lead mermaid",
+    "Anthropic": "aclose complete name prepare price",
+    "BadFile": "of",
+    "BuiltTeam": "lead mermaid run run_async",
+    "DrillReport": "check passed text to_json unreached",
+    "Event": "agent to_json",
+    "Graph": "lead mermaid run",
+    "Handoffs": "lead mermaid",
+    "Local": "aclose complete prepare",
+    "MCPToolset": "close read_tool tools write_tool",
+    "Model": "complete name",
+    "Ollama": "aclose complete name prepare price",
+    "OpenAIChat": "aclose complete name prepare price",
+    "OpenAIResponses": "aclose complete name prepare price",
+    "Pending": "agent",
+    "RecordedModel": "complete from_events load save",
+    "RemoteAgent": "lead",
+    "Report": "ok",
+    "Result": "to_json",
+    "Row": "date error flag integer label money number text where",
+    "Run": """
+        ask assign call carry_out conclude context delegate escalate gather hand_over history
+        not_done now reply so_far step think
+    """,
+    "Runner": "name run",
+    "Runtime": """
+        aclose answer approve cancel due erase events export_runs follow_up hand_back import_runs
+        lease pending prepare prune reject requeue resolve result resume run run_sync runs store
+        stream submit
+    """,
+    "ScriptedModel": "complete",
+    "Status": "final stopped",
+    "Supervisor": "lead mermaid",
+    "Table": "convert",
+    "Team": "agents lead name",
+    "TeamAndDiagram": "lead mermaid run run_async",
+    "Telemetry": "close otlp",
+    "TemporalClient": "submit temporal wait wake",
+    "TemporalWorker": "run stop",
+    "Tokens": "all close create link revoke",
+    "Tool": "fn name",
+    "Trial": "to_json",
+    "Usage": "total_tokens",
+}
+
+
+def public_methods(cls):
+    own = [vars(base) for base in cls.__mro__ if base.__module__.startswith("quarterdeck.")]
+    kinds = (FunctionType, property, classmethod, cached_property)
+    found = {name for members in own for name, it in members.items() if isinstance(it, kinds)}
+    return sorted(name for name in found if not name.startswith(("_", "model_")))
+
 
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_module_offers_exactly_its_pinned_names(name):
@@ -55,6 +110,16 @@ def test_a_module_offers_exactly_its_pinned_names(name):
     assert [each for each in module.__all__ if not hasattr(module, each)] == []
 
 
+def test_the_classes_offer_exactly_their_pinned_methods():
+    modules = [importlib.import_module(name) for name in PUBLIC if ".suites." not in name]
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    found = {cls.__name__: public_methods(cls) for cls in public if isinstance(cls, type)}
+    pinned = {name: methods.split() for name, methods in METHODS.items()}
+    assert {name: methods for name, methods in found.items() if methods} == pinned
+
+
 def test_the_reference_has_every_public_module():
     page = (Path(__file__).parent.parent / "docs/reference/api.md").read_text(encoding="utf-8")
-    assert re.findall(r"::: (\S+)", page) == [name for name in PUBLIC if ".suites." not in name]
+    assert re.findall(r"::: ([a-z0-9_.]+)\n", page) == [
+        name for name in PUBLIC if ".suites." not in name
+    ]

@@ -93,6 +93,7 @@ class TemporalWorker:
             sweeping.result()
 
     def stop(self) -> None:
+        """Have `run` take no more runs, hand back those that it has, and return."""
         self._stopping.set()
 
     async def _drain(self) -> None:

@@ -90,6 +90,7 @@ class DrillReport:
             raise AssertionError(f"The drill did not pass.\n{self}")
 
     def to_json(self) -> Json:
+        """The report as plain JSON data."""
         data = {f.name: getattr(self, f.name) for f in fields(self) if f.name[0] != "_"}
         data = {"format": REPORT_FORMAT, "model": "simulated", **data, "unreached": self.unreached}
         return plain(encode(data))
