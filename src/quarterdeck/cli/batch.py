@@ -14,7 +14,6 @@ from quarterdeck.batch import COLUMNS, NOT_RUN, Batch, Outcome
 from quarterdeck.cli.output import (
     as_text,
     command,
-    count,
     exit_code,
     print_json,
     print_table,
@@ -23,7 +22,7 @@ from quarterdeck.cli.output import (
 )
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.results import Status
-from quarterdeck.core.text import one_line
+from quarterdeck.core.text import count, one_line
 from quarterdeck.files.tickets import read_tickets
 from quarterdeck.files.writing import write_csv, write_text
 

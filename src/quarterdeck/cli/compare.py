@@ -14,9 +14,10 @@ from rich.console import Console
 
 from quarterdeck.cli.loading import load
 from quarterdeck.cli.options import JsonOption, LimitOption, ModelOption, limits_from
-from quarterdeck.cli.output import count, print_json, progress, results, say
+from quarterdeck.cli.output import print_json, progress, results, say
 from quarterdeck.core.errors import UsageError, needs_extra
 from quarterdeck.core.limits import limits_over
+from quarterdeck.core.text import count
 
 if TYPE_CHECKING:
     from quarterdeck.compare.harness.plan import Plan

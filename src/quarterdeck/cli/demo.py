@@ -17,7 +17,6 @@ from quarterdeck.cli.output import (
     as_text,
     call_text,
     command,
-    count,
     print_json,
     print_outcome,
     print_table,
@@ -31,7 +30,7 @@ from quarterdeck.cli.timeline import Timeline
 from quarterdeck.core.codec import encode, plain
 from quarterdeck.core.errors import MissingExtra, UsageError
 from quarterdeck.core.results import Pending, Result, Status
-from quarterdeck.core.text import one_line
+from quarterdeck.core.text import count, one_line
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 

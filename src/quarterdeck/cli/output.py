@@ -14,7 +14,7 @@ from rich.text import Text
 from quarterdeck.cli.options import DEFAULT_STORE
 from quarterdeck.core.codec import Json, encode, plain, to_text
 from quarterdeck.core.results import Pending, Result, Status, Usage
-from quarterdeck.core.text import one_line, printable
+from quarterdeck.core.text import count, one_line, printable
 
 results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 progress = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -74,10 +74,6 @@ def as_text(value: object) -> str:
 def call_text(tool: str | None, args: Mapping[str, object]) -> str:
     shown = (f"{k}={json.dumps(plain(encode(v)), ensure_ascii=False)}" for k, v in args.items())
     return f"{tool}({', '.join(shown)})"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def usage_text(usage: Usage) -> str:

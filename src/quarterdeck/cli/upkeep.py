@@ -13,11 +13,12 @@ import typer
 
 from quarterdeck.cli.loading import open_runtime
 from quarterdeck.cli.options import DEFAULT_STORE, ByOption, JsonOption, StoreOption, pairs, person
-from quarterdeck.cli.output import count, print_json, print_outcome, progress, results, say
+from quarterdeck.cli.output import print_json, print_outcome, progress, results, say
 from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import QuarterdeckError, RunBusy, UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
+from quarterdeck.core.text import count
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 

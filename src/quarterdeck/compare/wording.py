@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from decimal import Decimal
 
+from quarterdeck.core.text import count as count  # the page finds all its wording here
+
 
 def percent(share: float) -> str:
     """Never rounds to 0% or 100% what is not."""
@@ -37,10 +39,6 @@ def duration(milliseconds: float) -> str:
     if milliseconds < 1000:
         return f"{number(milliseconds)} ms"
     return f"{number(milliseconds / 1000)} s"
-
-
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}" + ("" if n == 1 else "s")
 
 
 def listed(items: Iterable[str]) -> str:

@@ -28,6 +28,10 @@ def one_line(text: str, width: int) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
 def labelled(source: str, text: str) -> str:
     """Mark text as data from `source`, in a block that the text cannot close."""
     label = source.replace('"', "'").replace("<", "(").replace(">", ")")

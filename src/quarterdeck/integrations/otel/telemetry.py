@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from typing import Self
@@ -24,6 +23,7 @@ from quarterdeck.integrations.otel.redactor import Redactor
 from quarterdeck.integrations.otel.stretch import Stretch
 from quarterdeck.integrations.otel.tracing import ROOT, Tracing, nanos, root_name
 from quarterdeck.integrations.outside import origin_of
+from quarterdeck.models.endpoint import setting
 
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -90,7 +90,7 @@ class Telemetry:
             readers.append(PeriodicExportingMetricReader(OTLPMetricExporter(metrics_url)))
         meters = MeterProvider(readers, resource)
         if content is None:
-            content = _setting(_CONTENT).lower() in ("true", "span_only", "span_and_event")
+            content = setting(_CONTENT).lower() in ("true", "span_only", "span_and_event")
         telemetry = cls(tracers, meters, content=content, redactor=redactor)
         telemetry._owned = [tracers, meters]
         return telemetry
@@ -144,19 +144,15 @@ class Telemetry:
 
 def _url(endpoint: str | None, signal: str) -> str | None:
     prefix = "OTEL_EXPORTER_OTLP"
-    base = endpoint or _setting(f"{prefix}_ENDPOINT")
-    url = None if endpoint else _setting(f"{prefix}_{signal.upper()}_ENDPOINT")
+    base = endpoint or setting(f"{prefix}_ENDPOINT")
+    url = None if endpoint else setting(f"{prefix}_{signal.upper()}_ENDPOINT")
     url = url or (base and f"{base.rstrip('/')}/v1/{signal}")
-    if not url or _setting(f"OTEL_{signal.upper()}_EXPORTER").lower() == "none":
+    if not url or setting(f"OTEL_{signal.upper()}_EXPORTER").lower() == "none":
         return None
-    protocol = _setting(f"{prefix}_{signal.upper()}_PROTOCOL") or _setting(f"{prefix}_PROTOCOL")
+    protocol = setting(f"{prefix}_{signal.upper()}_PROTOCOL") or setting(f"{prefix}_PROTOCOL")
     if origin_of(url) is None or (protocol == "grpc" and not endpoint):
         raise UsageError(
             "Telemetry is sent over OTLP/HTTP. Give an endpoint such as http://localhost:4318, "
             f"and leave {prefix}_PROTOCOL unset or at http/protobuf."
         )
     return url
-
-
-def _setting(variable: str) -> str:
-    return os.environ.get(variable, "").strip()
