@@ -69,6 +69,7 @@ nav:
       - guides/testing.md
       - guides/comparing.md
       - guides/bundled-suites.md
+      - comparison/index.md
   - Operate:
       - guides/serving.md
       - guides/deploying.md
