@@ -1,9 +1,12 @@
 """Teams of LLM agents that can be trusted with money and customer data."""
 
+from typing import TYPE_CHECKING
+
 from quarterdeck import errors
 from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import NotDone, QuarterdeckError, StepFailed, ToolFailed
 from quarterdeck.core.events import Event
+from quarterdeck.core.lazy import offer_lazily
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, Model, ModelSettings, call
 from quarterdeck.core.results import Pending, Report, Result, Status, Usage
@@ -22,12 +25,25 @@ from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.thinking import Prompt
 from quarterdeck.runtime import Runtime
 from quarterdeck.teams.agent import Agent
-from quarterdeck.teams.builder import build_custom_multi_agent, build_team
-from quarterdeck.teams.edges import END
-from quarterdeck.teams.graph import Graph
-from quarterdeck.teams.handoffs import Handoffs
 from quarterdeck.teams.routing import Delegation, Finish, Progress
 from quarterdeck.teams.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from quarterdeck.teams.builder import build_custom_multi_agent, build_team
+    from quarterdeck.teams.edges import END
+    from quarterdeck.teams.graph import Graph
+    from quarterdeck.teams.handoffs import Handoffs
+
+offer_lazily(
+    globals(),
+    {
+        "build_custom_multi_agent": "quarterdeck.teams.builder",
+        "build_team": "quarterdeck.teams.builder",
+        "END": "quarterdeck.teams.edges",
+        "Graph": "quarterdeck.teams.graph",
+        "Handoffs": "quarterdeck.teams.handoffs",
+    },
+)
 
 __all__ = [
     "END",

@@ -20,7 +20,7 @@ class Limits(BaseModel):
     completed runs.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     max_model_calls: int | None = Field(default=100, ge=0)
     max_tool_calls: int | None = Field(default=200, ge=0)

@@ -64,10 +64,13 @@ class SQLiteStore:
         self._file.close()
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
-        def work(db: Connection) -> Lease | None:
-            return Lease(run.run_id, 1) if _create(db, run, [first], seconds) else None
-
-        return await self._file.write(work, durable=not run.holder)
+        row = await self._file.write(_create, run, [first], seconds, durable=not run.holder)
+        if not row:
+            return None
+        lease = Lease(run.run_id, 1)
+        if run.holder:
+            self._quick.remember(lease, row << 32 | 1)
+        return lease
 
     async def acquire(
         self, run_id: str, holder: str, seconds: float, evict: str | None = None
@@ -276,7 +279,7 @@ class SQLiteStore:
         self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
     ) -> bool:
         def work(db: Connection) -> bool:
-            if created := _create(db, run, entries, 0):
+            if created := bool(_create(db, run, entries, 0)):
                 query = "INSERT INTO items VALUES (NULL, ?2, ?1, ?3, ?4, ?5)"
                 db.executemany(query, [(run.run_id, *item) for item in items])
             return created
@@ -292,17 +295,19 @@ class SQLiteStore:
         await self._file.write(Connection.executemany, _INSERT_TOMBSTONE, rows, durable=True)
 
 
-def _create(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: float) -> bool:
+def _create(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: float) -> int:
+    """The new run's row number, or 0 if its id is taken."""
     row = list(_ROW_OF(run))
     row[_COST] = cost_text(run.cost)
     row[_LEASE_UNTIL] = time.time() + seconds if run.holder else None
     cursor = db.execute(_INSERT_RUN, row)
     if not cursor.rowcount:
-        return False
+        return 0
     if db.execute("SELECT 1 FROM tombstones WHERE hash = ?", (tombstone(run.run_id),)).fetchone():
         raise removed(run.run_id)
-    insert_events(db, (cursor.lastrowid or 0) << 32, entries)
-    return True
+    number = cursor.lastrowid or 0
+    insert_events(db, number << 32, entries)
+    return number
 
 
 def _removable(columns: str, which: Removal) -> tuple[str, *tuple[object, ...]]:

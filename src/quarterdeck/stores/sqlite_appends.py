@@ -28,6 +28,9 @@ class QuickAppends:
         self._file = file
         self._last_ids: dict[Lease, int] = {}
 
+    def remember(self, lease: Lease, last_id: int) -> None:
+        self._last_ids[lease] = last_id
+
     def forget(self, lease: Lease) -> None:
         self._last_ids.pop(lease, None)
 
