@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import json
 import platform
-import re
 import subprocess
 import sys
 import venv
@@ -63,7 +62,8 @@ def main() -> None:
     if options.publish:
         page = PAGE.read_text()
         for name, text in parts.items():
-            page = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"\n{text}\n\n", page)
+            before, opening, rest = page.partition(f"<!-- {name} -->\n")
+            page = f"{before}{opening}\n{text}\n\n{rest[rest.index('<!-- end -->') :]}"
         PAGE.write_text(page)
         chart.draw(data, ROOT / "docs" / "images" / "benchmarks.png")
     UNFINISHED.unlink()
