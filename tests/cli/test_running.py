@@ -58,7 +58,10 @@ def test_processes_that_approve_and_resume_at_once_pay_once(shell):
 
 
 def test_ctrl_c_leaves_a_resumable_run(shell):
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = shell.start("run", TEAM, "refund 5", "--run-id", "t", STALL="before")
+    signal.signal(signal.SIGINT, inherited)
     while process.poll() is None and not (shell.folder / "stalled").exists():
         time.sleep(0.02)
     process.send_signal(signal.SIGINT)
