@@ -43,7 +43,9 @@ class SQLiteFile:
             # file is not opened here: closing it would drop this process's SQLite locks on it.
             if not self.path.exists():
                 self.path.touch(mode=0o600)
-            db = sqlite3.connect(self.path, timeout=0, isolation_level=None, check_same_thread=False)
+            db = sqlite3.connect(
+                self.path, timeout=0, isolation_level=None, check_same_thread=False
+            )
         except (OSError, sqlite3.Error) as error:
             raise StoreError(
                 f"Cannot open the store {self.path}: {getattr(error, 'strerror', None) or error}. "

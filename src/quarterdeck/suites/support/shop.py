@@ -69,7 +69,9 @@ class Shop:
         self._today = today
         self._lock = threading.RLock()
         with self._errors():
-            self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(
+                path, timeout=30, isolation_level=None, check_same_thread=False
+            )
         try:
             self._create()
         except BaseException:
