@@ -111,6 +111,12 @@ async def test_prefixes_over_the_memory_bound_are_dropped(model):
     assert cached == [False, True, False, False, False]
 
 
+async def test_a_long_prompt_is_announced_only_when_it_is_first_read(model, capsys):
+    for _ in range(2):
+        await model.complete(ask("word " * 600, "reader", max_output_tokens=1))
+    assert capsys.readouterr().err.count("new tokens for reader") == 1
+
+
 async def test_a_tool_result_cannot_start_a_turn(model):
     async def size(result):
         messages = [Message("user", "Go."), Message("tool", result, name="paint")]

@@ -92,6 +92,9 @@ class Local:
             seed=settings.seed,
             stop=stop,
             on_progress=_streamer(request, stop),
+            on_long_prompt=lambda size: _say(
+                f"Reading {size:,} new tokens for {request.agent} ..."
+            ),
         )
         try:
             written = await asyncio.wrap_future(self._thread.submit(engine.write, job))

@@ -42,6 +42,7 @@ class Job:
     seed: int | None
     stop: threading.Event
     on_progress: Callable[[str], None]
+    on_long_prompt: Callable[[int], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +130,8 @@ class Engine:
         prefix = self._prefixes.pop(job.prefix, None) or _Prefix()
         cached = _shared(prefix.tokens, prompt[:-1])
         prefix.keep(cached)
+        if len(prompt) - cached > 2 * _CHUNK:
+            job.on_long_prompt(len(prompt) - cached)
         limit = min(job.max_tokens, self._window - len(prompt))
         reply: list[int] = []
         with torch.inference_mode():
