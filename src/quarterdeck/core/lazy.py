@@ -1,4 +1,4 @@
-"""Names that a package imports on first use, so that a program loads only the topology it uses."""
+"""Names that a package imports on first use, so that a program loads only what it uses."""
 
 from __future__ import annotations
 

@@ -73,10 +73,7 @@ class AgentLoop:
             reply, answer, transfer = await run.think(self._prompt, messages, self._parse)
             if not reply.calls:
                 return Stint(messages[start:], answer)
-            if self._added:
-                messages += [reply, *await self._results(run, reply.calls, transfer)]
-            else:
-                messages += [reply, *await run.carry_out(reply.calls, self._held)]
+            messages += [reply, *await self._results(run, reply.calls, transfer)]
             if transfer is not None:
                 return Stint(messages[start:], transfer=transfer)
 

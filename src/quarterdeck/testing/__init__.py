@@ -1,8 +1,8 @@
 """Testing a team without a live model."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from quarterdeck.core.lazy import offer_lazily
 from quarterdeck.core.model import call
 from quarterdeck.testing.recorded import RecordedModel
 from quarterdeck.testing.scripted import ScriptedModel, delegate, hand_off, sign_off
@@ -24,10 +24,11 @@ __all__ = [
     "sign_off",
 ]
 
-_ON_FIRST_USE = {"drill": "campaign", "DrillReport": "report", "DrillRun": "stage"}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.drills.{_ON_FIRST_USE[name]}"), name)
+offer_lazily(
+    globals(),
+    {
+        "drill": "quarterdeck.testing.drills.campaign",
+        "DrillReport": "quarterdeck.testing.drills.report",
+        "DrillRun": "quarterdeck.testing.drills.stage",
+    },
+)
