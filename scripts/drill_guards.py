@@ -18,13 +18,13 @@ from unittest.mock import patch
 
 import quarterdeck as qd
 from quarterdeck.core.limits import limits_over
-from quarterdeck.kernel import bodies, gate
+from quarterdeck.journal.spend import Spend
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.execution import Execution
-from quarterdeck.kernel.gate import Gate
-from quarterdeck.kernel.journal import Journal
+from quarterdeck.kernel.gate import bodies, gate
+from quarterdeck.kernel.gate.gate import Gate
 from quarterdeck.kernel.run import Run
-from quarterdeck.kernel.spend import Spend
+from quarterdeck.kernel.writer import Journal
 from quarterdeck.suites.support import ReturnsPolicy, action, tools
 from quarterdeck.testing import DrillReport, drill
 from scripts.drill_desk import TODAY, drill_desk

@@ -19,7 +19,7 @@ from quarterdeck.compare import run_comparison
 from quarterdeck.compare.analysis import analyse
 from quarterdeck.compare.report import write_files
 from quarterdeck.compare.report.terminal import print_summary
-from quarterdeck.models.local import Local
+from quarterdeck.models.local.model import Local
 from quarterdeck.suites.support import Shop
 from quarterdeck.suites.support.comparison import comparison
 from quarterdeck.testing import ScriptedModel, call, delegate, hand_off, sign_off

@@ -21,8 +21,8 @@ from collections import Counter
 from pathlib import Path
 
 import quarterdeck as qd
-import quarterdeck.stores.postgres  # loaded once, not by every fork
-import quarterdeck.stores.sqlite
+import quarterdeck.stores.postgres.store  # loaded once, not by every fork
+import quarterdeck.stores.sqlite.store
 from scripts import soak_desk as desk
 from tests import services
 

@@ -24,7 +24,7 @@ from typing import Any
 
 import quarterdeck as qd
 from quarterdeck.models import open_model
-from quarterdeck.models.local import DEFAULT_MODEL
+from quarterdeck.models.local.model import DEFAULT_MODEL
 from quarterdeck.suites import support
 
 Row = dict[str, Any]

@@ -20,27 +20,27 @@ from quarterdeck.core.tools import (
     ask,
     deny,
 )
+from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
-from quarterdeck.kernel.thinking import Prompt
 from quarterdeck.runtime import Runtime
 from quarterdeck.teams.agent import Agent
-from quarterdeck.teams.routing import Delegation, Finish, Progress
-from quarterdeck.teams.supervisor import Supervisor
+from quarterdeck.teams.supervisor.routing import Delegation, Finish, Progress
+from quarterdeck.teams.supervisor.supervisor import Supervisor
 
 if TYPE_CHECKING:
-    from quarterdeck.teams.builder import build_custom_multi_agent, build_team
-    from quarterdeck.teams.edges import END
-    from quarterdeck.teams.graph import Graph
+    from quarterdeck.teams.builder.builder import build_custom_multi_agent, build_team
+    from quarterdeck.teams.graph.edges import END
+    from quarterdeck.teams.graph.graph import Graph
     from quarterdeck.teams.handoffs import Handoffs
 
 offer_lazily(
     globals(),
     {
-        "build_custom_multi_agent": "quarterdeck.teams.builder",
-        "build_team": "quarterdeck.teams.builder",
-        "END": "quarterdeck.teams.edges",
-        "Graph": "quarterdeck.teams.graph",
+        "build_custom_multi_agent": "quarterdeck.teams.builder.builder",
+        "build_team": "quarterdeck.teams.builder.builder",
+        "END": "quarterdeck.teams.graph.edges",
+        "Graph": "quarterdeck.teams.graph.graph",
         "Handoffs": "quarterdeck.teams.handoffs",
     },
 )

@@ -18,12 +18,12 @@ from quarterdeck.core.model import Model, ModelSettings, check_model
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import RunInfo, RunQuery, Store
 from quarterdeck.core.text import check_name
+from quarterdeck.journal.record import Record
 from quarterdeck.kernel.blocking import BlockingLoop
-from quarterdeck.kernel.host import Host, Order
-from quarterdeck.kernel.journal import Author, Listener
-from quarterdeck.kernel.record import Record
+from quarterdeck.kernel.host import Host, RunRequest
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
+from quarterdeck.kernel.writer import Author, Listener
 from quarterdeck.models import open_model
 from quarterdeck.stores import archive, open_store
 
@@ -116,8 +116,8 @@ class Runtime:
         `caller` is whom the run acts for. `origin` is who submitted it, for `runs(origin=)`.
         `on_event` is given each event, and the models' text as it arrives.
         """
-        order = await self._order(team, run_id, limits, on_event)
-        return await self._host.start(order, input, caller, _checked_origin(origin))
+        request = await self._request(team, run_id, limits, on_event)
+        return await self._host.start(request, input, caller, _checked_origin(origin))
 
     def run_sync(self, team: Team, input: Any, **options: Any) -> Result:
         """`run`, for scripts and notebooks."""
@@ -161,12 +161,12 @@ class Runtime:
         Without `retry`, a failed, blocked or exhausted run is left as it is: a scheduler must
         not undo an escalation.
         """
-        order = await self._order(team, run_id or "", limits, on_event)
-        return await self._host.resume(replace(order, retry=retry))
+        request = await self._request(team, run_id or "", limits, on_event)
+        return await self._host.resume(replace(request, retry=retry))
 
     async def requeue(self, team: Team, run_id: str, *, limits: Limits | None = None) -> Result:
         """`resume`, but only store the run as `queued`, for any process to take up."""
-        return await self._host.resume(await self._order(team, run_id or "", limits, None, True))
+        return await self._host.resume(await self._request(team, run_id or "", limits, None, True))
 
     async def prepare(self, team: Team) -> None:
         """Check a team and load its models now, so that a mistake shows before any run does."""
@@ -183,8 +183,8 @@ class Runtime:
         on_event: Listener | None = None,
     ) -> Result:
         """Continue a finished run's conversation, with a fresh budget."""
-        order = await self._order(team, run_id or "", limits, on_event)
-        return await self._host.follow_up(order, input)
+        request = await self._request(team, run_id or "", limits, on_event)
+        return await self._host.follow_up(request, input)
 
     async def submit(
         self,
@@ -203,10 +203,10 @@ class Runtime:
         A follow-up is refused if the run already has one with the same `key`.
         """
         if follow_up:
-            order = await self._order(team, run_id or "", limits, None, queue=True)
-            return await self._host.follow_up(replace(order, key=key), input)
-        order = await self._order(team, run_id, limits, None, queue=True)
-        return await self._host.start(order, input, caller, _checked_origin(origin))
+            request = await self._request(team, run_id or "", limits, None, queue=True)
+            return await self._host.follow_up(replace(request, key=key), input)
+        request = await self._request(team, run_id, limits, None, queue=True)
+        return await self._host.start(request, input, caller, _checked_origin(origin))
 
     async def approve(
         self, item_id: str, *, by: str, args: Mapping[str, Any] | None = None
@@ -336,17 +336,17 @@ class Runtime:
             await self._store.open()
             self._is_open = True
 
-    async def _order(
+    async def _request(
         self,
         team: Team,
         run_id: str | None,
         limits: Limits | None,
         on_event: Listener | None,
         queue: bool = False,
-    ) -> Order:
+    ) -> RunRequest:
         run_id = f"r{secrets.token_hex(8)}" if run_id is None else check_name(run_id, "A run id")
         await self._open()
-        return Order(team, run_id, _checked_limits(limits), on_event, queue)
+        return RunRequest(team, run_id, _checked_limits(limits), on_event, queue)
 
     async def _decide(self, item_id: str, kind: str, by: str, decision: Json) -> Pending:
         check_name(by, "by (the name of the person who decides)")

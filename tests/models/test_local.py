@@ -9,7 +9,7 @@ import pytest
 
 from quarterdeck.core.errors import ModelError, UsageError
 from quarterdeck.core.model import Message, ModelSettings, Request, ToolSpec, call
-from quarterdeck.models.local import Local
+from quarterdeck.models.local.model import Local
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -58,7 +58,7 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Watch a support desk settle tickets, on a local model unless you name another."""
-    from quarterdeck.models.local import DEFAULT_MODEL
+    from quarterdeck.models.local.model import DEFAULT_MODEL
     from quarterdeck.suites.support import deps, replay
 
     if serve and (ticket is not None or as_json):

@@ -7,7 +7,7 @@ from types import ModuleType
 
 from quarterdeck.cli.output import progress, say
 from quarterdeck.core.errors import UsageError
-from quarterdeck.kernel.journal import Listener
+from quarterdeck.kernel.writer import Listener
 
 _ENDPOINTS = [f"OTEL_EXPORTER_OTLP_{signal}ENDPOINT" for signal in ("", "TRACES_", "METRICS_")]
 

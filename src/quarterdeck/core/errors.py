@@ -27,7 +27,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
-from quarterdeck.core.keys import without_keys
+from quarterdeck.core.secrets import without_keys
 
 if TYPE_CHECKING:
     from quarterdeck.core.model import Tokens

@@ -14,7 +14,7 @@ from pydantic_core import core_schema
 
 from quarterdeck.core.codec import Json, decode
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.keys import without_keys
+from quarterdeck.core.secrets import without_keys
 
 
 class _LeanSchema(GenerateJsonSchema):

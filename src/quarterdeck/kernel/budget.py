@@ -10,8 +10,8 @@ from typing import NamedTuple
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Tokens
 from quarterdeck.core.results import Status
+from quarterdeck.journal.spend import Spend
 from quarterdeck.kernel.signals import Halted
-from quarterdeck.kernel.spend import Spend
 
 Pricing = Callable[[Tokens], Decimal]
 

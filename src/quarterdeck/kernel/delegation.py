@@ -10,10 +10,10 @@ from quarterdeck.core.results import Report, Status
 from quarterdeck.core.schema import explain, restore
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.execution import Branch, Execution, Frame, SignOff
-from quarterdeck.kernel.journal import Author
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, failed_positions
 from quarterdeck.kernel.timeouts import Timeout
+from quarterdeck.kernel.writer import Author
 
 if TYPE_CHECKING:
     from quarterdeck.kernel.run import Run

@@ -11,10 +11,10 @@ from quarterdeck.core.results import Result, Status
 from quarterdeck.kernel.delegation import lead
 from quarterdeck.kernel.ending import Ending, end
 from quarterdeck.kernel.execution import Execution, Frame
-from quarterdeck.kernel.journal import Author
 from quarterdeck.kernel.roster import returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
+from quarterdeck.kernel.writer import Author
 
 _INTERRUPTED = "The run was interrupted. Resume it to go on."
 

@@ -14,10 +14,10 @@ from quarterdeck.core.frozen import quick
 from quarterdeck.core.results import Pending, Result, Status, encode_item
 from quarterdeck.core.store import Closing
 from quarterdeck.core.text import one_line
-from quarterdeck.kernel.bodies import Finished
+from quarterdeck.journal.record import Path, Record
 from quarterdeck.kernel.execution import new_item_id
-from quarterdeck.kernel.journal import Author, Journal
-from quarterdeck.kernel.record import Path, Record
+from quarterdeck.kernel.gate.bodies import Finished
+from quarterdeck.kernel.writer import Author, Journal
 
 
 @quick

@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
-from quarterdeck.core import keys
 from quarterdeck.core.codec import Json, decode
 from quarterdeck.core.errors import TeamChanged, UsageError
 from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.secrets import provider_keys
 from quarterdeck.core.tools import Context, Proposal, Verdict, Write
+from quarterdeck.journal.record import Slot
 from quarterdeck.kernel.budget import Budget
-from quarterdeck.kernel.journal import Author, Journal, Listener
-from quarterdeck.kernel.record import Slot
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.signals import Aborted, Halted, Paused
 from quarterdeck.kernel.timeouts import Timeouts
+from quarterdeck.kernel.writer import Author, Journal, Listener
 
 SignOff = Callable[[Proposal], Awaitable[Verdict]]
 
@@ -95,7 +95,7 @@ class Execution:
 
     @cached_property
     def provider_keys(self) -> list[str]:
-        return keys.provider_keys()
+        return provider_keys()
 
     def branch(self) -> Branch:
         try:

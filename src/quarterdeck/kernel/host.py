@@ -18,25 +18,25 @@ from quarterdeck.core.limits import Limits, chosen, limits_over
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Closing, Lease, RunInfo, Store
 from quarterdeck.core.text import one_line
+from quarterdeck.journal.record import Record
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.budget import Budget, Median
 from quarterdeck.kernel.driver import drive
 from quarterdeck.kernel.ending import Ending, close_calls, end
 from quarterdeck.kernel.execution import Execution
-from quarterdeck.kernel.journal import Author, Journal, Listener, tell
 from quarterdeck.kernel.leases import Leases
-from quarterdeck.kernel.record import Record
+from quarterdeck.kernel.model_calls import check_price
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.signals import Aborted
-from quarterdeck.kernel.thinking import check_price
+from quarterdeck.kernel.writer import Author, Journal, Listener, tell
 
 _MEDIAN_OF, _MEDIAN_NEEDS, _MEDIAN_KEEPS = 100, 10, 5.0  # runs, runs, seconds
 
 
 @quick
 @dataclass(frozen=True, slots=True)
-class Order:
+class RunRequest:
     """What the caller asked for. With `queue`, the message is stored for someone else to run."""
 
     team: Team
@@ -67,64 +67,64 @@ class Host:
         self._teams: dict[int, _Known] = {}
         self._medians: dict[str, tuple[float, Median]] = {}
 
-    async def start(self, order: Order, input: Any, caller: Any, origin: str) -> Result:
-        team, run_id, known = order.team, order.run_id, self._know(order.team)
-        limits = self._limits({}, order.limits)
+    async def start(self, request: RunRequest, input: Any, caller: Any, origin: str) -> Result:
+        team, run_id, known = request.team, request.run_id, self._know(request.team)
+        limits = self._limits({}, request.limits)
         message = _message(known, input, limits) | {"caller": encode(caller, "caller")}
-        if not order.queue:
+        if not request.queue:
             await self._prepare_models(known, limits)
         author, now = Author((team.name,), team.name, known.writers), time.time()
         first = author.entry("message", "", message)
         info = RunInfo(
             run_id,
             team.name,
-            Status.QUEUED if order.queue else Status.RUNNING,
+            Status.QUEUED if request.queue else Status.RUNNING,
             identity=fingerprint([team.name, message["caller"], message["input"]]),
             caller="" if caller is None else fingerprint(message["caller"]),
             origin=origin,
             preview=one_line(to_text(message["input"]), 200),
             created_at=now,
             updated_at=now,
-            holder=None if order.queue else self.leases.holder,
-            wake_at=now if order.queue else None,
+            holder=None if request.queue else self.leases.holder,
+            wake_at=now if request.queue else None,
         )
-        with contextlib.nullcontext() if order.queue else self.leases.claim(run_id):
+        with contextlib.nullcontext() if request.queue else self.leases.claim(run_id):
             if lease := await self.store.create(info, first, self.leases.seconds):
                 record = Record(run_id)
                 record.apply("message", "", author.path, message)
-                journal = self._journal(lease, record, order.on_event)
+                journal = self._journal(lease, record, request.on_event)
                 if journal.listeners:
                     tell(journal.listeners, event_of(run_id, 1, first))
-                if order.queue:
+                if request.queue:
                     return record.result(None, Status.QUEUED)
                 self.leases.keep(lease)
-                return await self._drive(order, journal, limits, info)
+                return await self._drive(request, journal, limits, info)
         existing = await self.store.run(run_id)
         if existing.identity != info.identity or existing.origin != origin:
             raise Conflict(
                 f"The run id '{run_id}' was already used with another team, caller or input. "
                 "Choose a new id, or continue that run with follow_up."
             )
-        return await (self.result(run_id, team) if order.queue else self.resume(order))
+        return await (self.result(run_id, team) if request.queue else self.resume(request))
 
-    async def resume(self, order: Order) -> Result:
-        team, run_id, known = order.team, order.run_id, self._know(order.team)
+    async def resume(self, request: RunRequest) -> Result:
+        team, run_id, known = request.team, request.run_id, self._know(request.team)
         info = await self.store.run(run_id)
         _check_same_team(info, team)
         if info.status.final:
             return await self.result(run_id, team)
         with self.leases.claim(run_id):
-            journal, before = await self._take(order)
+            journal, before = await self._take(request)
             record = journal.record
             if before.cancel_requested and not record.status.final:
                 return await self._end_cancelled(journal)
             async with self._undone_on_error(journal, before):
                 _check_same_shape(record, known)
-                limits = self._limits(record.limits, order.limits)
-                same_limits = order.limits is None or limits == self._limits(record.limits, None)
+                limits = self._limits(record.limits, request.limits)
+                same_limits = request.limits is None or limits == self._limits(record.limits, None)
                 idle = record.status.final or (same_limits and _still_waits(before, record))
-                idle = idle or (record.status.stopped and not order.retry)
-                if not idle and not order.queue:
+                idle = idle or (record.status.stopped and not request.retry)
+                if not idle and not request.queue:
                     await self._prepare_models(known, limits)
             if idle:
                 await journal.release(_as_it_was(before, record))
@@ -132,35 +132,37 @@ class Host:
             author = Author((record.team,), record.owner, record.writers)
             resumed = {"limits": encode(chosen(limits)), "continues": record.last_stretch}
             journal.add("resumed", "", author, resumed)
-            if order.queue:
+            if request.queue:
                 await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
                 return record.result(None, Status.QUEUED)
-            return await self._drive(order, journal, limits, before)
+            return await self._drive(request, journal, limits, before)
 
-    async def follow_up(self, order: Order, input: Any) -> Result:
-        known = self._know(order.team)
-        _check_same_team(await self.store.run(order.run_id), order.team)
-        with self.leases.claim(order.run_id):
-            journal, before = await self._take(order)
+    async def follow_up(self, request: RunRequest, input: Any) -> Result:
+        known = self._know(request.team)
+        _check_same_team(await self.store.run(request.run_id), request.team)
+        with self.leases.claim(request.run_id):
+            journal, before = await self._take(request)
             record = journal.record
             async with self._undone_on_error(journal, before):
                 if record.status in (Status.PAUSED, Status.QUEUED, Status.RUNNING):
                     raise Conflict(
-                        f"Run '{order.run_id}' has not finished its last message "
+                        f"Run '{request.run_id}' has not finished its last message "
                         f"(it is {before.status}). Resume or cancel it first."
                     )
-                if order.key in record.message_keys:
-                    raise Conflict(f"Run '{order.run_id}' already has a message with this key.")
-                limits = self._limits(record.limits, order.limits)
-                message = _message(known, input, limits) | ({"key": order.key} if order.key else {})
-                if not order.queue:
+                if request.key in record.message_keys:
+                    raise Conflict(f"Run '{request.run_id}' already has a message with this key.")
+                limits = self._limits(record.limits, request.limits)
+                message = _message(known, input, limits) | (
+                    {"key": request.key} if request.key else {}
+                )
+                if not request.queue:
                     await self._prepare_models(known, limits)
             close_calls(journal, "the run stopped")
             journal.add("message", "", Author((record.team,), record.owner, known.writers), message)
-            if order.queue:
+            if request.queue:
                 await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
                 return record.result(None, Status.QUEUED)
-            return await self._drive(order, journal, limits, before)
+            return await self._drive(request, journal, limits, before)
 
     async def prepare(self, team: Team) -> None:
         await self._prepare_models(self._know(team), self.limits)
@@ -189,8 +191,8 @@ class Host:
             status = Status.QUEUED
         return record.result(roster.returns_adapter(team), status)
 
-    async def _take(self, order: Order) -> tuple[Journal, RunInfo]:
-        return await self._load(order.run_id, self._listeners(order.on_event))
+    async def _take(self, request: RunRequest) -> tuple[Journal, RunInfo]:
+        return await self._load(request.run_id, self._listeners(request.on_event))
 
     async def _load(self, run_id: str, listeners: Sequence[Listener]) -> tuple[Journal, RunInfo]:
         lease, before = await self.leases.acquire(run_id)
@@ -213,12 +215,12 @@ class Host:
             await self.store.release(journal.lease, (), closing)
 
     async def _drive(
-        self, order: Order, journal: Journal, limits: Limits, before: RunInfo
+        self, request: RunRequest, journal: Journal, limits: Limits, before: RunInfo
     ) -> Result:
         record = journal.record
         median = Median() if limits.cost_guard is None else await self._median(record.team)
         budget = Budget(limits, record.spend, median)
-        ex = Execution(order.team, journal, budget, self.services, order.on_event)
+        ex = Execution(request.team, journal, budget, self.services, request.on_event)
         self.leases.running[record.run_id] = ex
         try:
             result = await drive(ex)

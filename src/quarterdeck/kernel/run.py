@@ -13,13 +13,14 @@ from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.results import Exchange, Report, Status
 from quarterdeck.core.schema import is_async, restore
 from quarterdeck.core.tools import Context, Tool
-from quarterdeck.kernel import branching, delegation, gate, thinking
+from quarterdeck.journal.transcript import result_message
+from quarterdeck.kernel import branching, delegation, model_calls
 from quarterdeck.kernel.execution import Branch, Execution, Frame, SignOff
-from quarterdeck.kernel.journal import Author
+from quarterdeck.kernel.gate import gate
+from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, Paused
-from quarterdeck.kernel.thinking import Prompt
-from quarterdeck.kernel.transcript import result_message
+from quarterdeck.kernel.writer import Author
 
 T = TypeVar("T")
 
@@ -163,7 +164,7 @@ class Run:
         """
         branch = self._ex.branch()
         key, author = branch.next_key(), branch.frame.author
-        return await thinking.think(self._ex, key, author, prompt, messages, parse)
+        return await model_calls.think(self._ex, key, author, prompt, messages, parse)
 
     async def carry_out(self, calls: Sequence[ToolCall], held: Mapping[str, Tool]) -> list[Message]:
         """Take a model's calls through the gate, and return one result message for each.

@@ -10,10 +10,10 @@ from quarterdeck.core.model import Message, Model, Price, Reply, Request, Tokens
 
 if TYPE_CHECKING:
     from quarterdeck.models.anthropic import Anthropic
-    from quarterdeck.models.local import Local
+    from quarterdeck.models.local.model import Local
     from quarterdeck.models.ollama import Ollama
-    from quarterdeck.models.openai_chat import OpenAIChat
-    from quarterdeck.models.openai_responses import OpenAIResponses
+    from quarterdeck.models.openai.chat import OpenAIChat
+    from quarterdeck.models.openai.responses import OpenAIResponses
 
 __all__ = [
     "Anthropic",
@@ -35,8 +35,8 @@ __all__ = [
 
 # prefix: (module, class, extra)
 _PROVIDERS = {
-    "openai": ("openai_chat", "OpenAIChat", "openai"),
-    "openai-responses": ("openai_responses", "OpenAIResponses", "openai"),
+    "openai": ("openai.chat", "OpenAIChat", "openai"),
+    "openai-responses": ("openai.responses", "OpenAIResponses", "openai"),
     "anthropic": ("anthropic", "Anthropic", "anthropic"),
     "ollama": ("ollama", "Ollama", "openai"),
     "local": ("local", "Local", "local"),

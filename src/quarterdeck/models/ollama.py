@@ -11,7 +11,7 @@ from quarterdeck.core.codec import Json
 from quarterdeck.core.model import Request, ToolSpec
 from quarterdeck.models.endpoint import Endpoint, find_endpoint, setting
 from quarterdeck.models.hosted import CALL_A_TOOL, instructions_of
-from quarterdeck.models.openai_chat import OpenAIChat
+from quarterdeck.models.openai.chat import OpenAIChat
 from quarterdeck.models.schemas import AnswerFormat, in_basic_keywords
 
 

@@ -15,7 +15,7 @@ from quarterdeck.integrations.outside import origin_of
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve import shapes
-from quarterdeck.serve.a2a import a2a_routes
+from quarterdeck.serve.a2a.app import a2a_routes
 from quarterdeck.serve.access import Guard
 from quarterdeck.serve.decisions import decision_routes
 from quarterdeck.serve.pages import page_routes

@@ -16,12 +16,12 @@ def open_store(url: str) -> Store:
         return MemoryStore()
     path = url.removeprefix("sqlite:///")
     if path != url and path not in ("", ":memory:"):
-        from quarterdeck.stores.sqlite import SQLiteStore
+        from quarterdeck.stores.sqlite.store import SQLiteStore
 
         return SQLiteStore(path)
     if url.startswith(("postgresql://", "postgres://")):
         with needs_extra("postgres", "A Postgres store"):
-            from quarterdeck.stores.postgres import PostgresStore
+            from quarterdeck.stores.postgres.store import PostgresStore
         return PostgresStore(url)
     shown = re.sub(r"(?<=//).*@|(?<=password=)\S+", "…", url)
     raise UsageError(

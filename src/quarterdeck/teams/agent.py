@@ -14,7 +14,7 @@ from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.agent_loop import AgentLoop
-from quarterdeck.teams.diagram import Drawn
+from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.history import History
 from quarterdeck.teams.prompting import Example
 

@@ -10,8 +10,8 @@ from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.frozen import quick
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.core.replies import parse_arguments
+from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
-from quarterdeck.kernel.thinking import Prompt
 from quarterdeck.teams.history import History, recall
 from quarterdeck.teams.prompting import Answer, Example, as_text, example_turns
 

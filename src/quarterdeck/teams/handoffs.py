@@ -14,11 +14,11 @@ from quarterdeck.kernel.roster import Team, check_team, tools_of
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.agent_loop import ASK_USER, HAND_OFF, AgentLoop, Stint
-from quarterdeck.teams.diagram import Drawn
+from quarterdeck.teams.diagram.diagram import Drawn
+from quarterdeck.teams.diagram.outline import Link, Mark, Outline
 from quarterdeck.teams.members import StandIn, checked_count, cycle_in
-from quarterdeck.teams.outline import Link, Mark, Outline
 from quarterdeck.teams.prompting import as_text
-from quarterdeck.teams.routing import MAX_TASK
+from quarterdeck.teams.supervisor.routing import MAX_TASK
 
 _Note = tuple[str, str, str]
 """Its author, its topic ("notes" or a tool's name), and its text as labelled data."""

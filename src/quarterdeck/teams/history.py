@@ -10,8 +10,8 @@ from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.core.model import Message
 from quarterdeck.core.results import Exchange
 from quarterdeck.core.text import labelled
+from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
-from quarterdeck.kernel.thinking import Prompt
 from quarterdeck.teams.prompting import Answer, as_text, conversation
 
 _SUMMARISE = (

@@ -17,8 +17,8 @@ from quarterdeck.compare.harness.runner import Outcome, Runner, Task
 from quarterdeck.compare.records import TerminalReason
 from quarterdeck.core.errors import StepFailed, ToolFailed
 from quarterdeck.core.model import Message
+from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
-from quarterdeck.kernel.thinking import Prompt
 from quarterdeck.teams.prompting import conversation
 
 _GRACE = 0.5

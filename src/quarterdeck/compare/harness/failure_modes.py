@@ -11,10 +11,10 @@ from quarterdeck.compare.suite.matching import Words
 from quarterdeck.core.codec import fingerprint, to_text
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Request
-from quarterdeck.teams.graph import Graph
+from quarterdeck.teams.diagram.outline import choice_step
+from quarterdeck.teams.graph.graph import Graph
 from quarterdeck.teams.handoffs import Handoffs
-from quarterdeck.teams.outline import choice_step
-from quarterdeck.teams.supervisor import Supervisor
+from quarterdeck.teams.supervisor.supervisor import Supervisor
 
 _QUOTED_WORDS = 5
 _BAD_STATE = re.compile(

@@ -23,11 +23,11 @@ from quarterdeck.compare.suite.suite import Suite, cases_fingerprint, count_copi
 from quarterdeck.core.codec import fingerprint
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, Tokens, prompt_size
+from quarterdeck.kernel.model_calls import check_price
 from quarterdeck.kernel.roster import shape_of
-from quarterdeck.kernel.thinking import check_price
 from quarterdeck.models import open_model
 from quarterdeck.teams.agent import Agent
-from quarterdeck.teams.graph import Graph
+from quarterdeck.teams.graph.graph import Graph
 
 _PACKAGES = ("quarterdeck", "pydantic", "openai", "anthropic", "transformers", "torch")
 _SHARED = ("tools", "policy", "limits", "retries")

@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from quarterdeck.compare.records import TerminalReason
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, ToolSpec
-from quarterdeck.kernel.thinking import Prompt
+from quarterdeck.kernel.model_calls import Prompt
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,7 +26,7 @@ from google.protobuf.json_format import MessageToDict
 
 from quarterdeck.core.codec import Json, to_text
 from quarterdeck.core.errors import NotDone
-from quarterdeck.core.keys import without_keys
+from quarterdeck.core.secrets import without_keys
 from quarterdeck.integrations.a2a.parts import WAITING_FOR, value_of
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, origin_of
 

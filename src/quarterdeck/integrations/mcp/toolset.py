@@ -21,8 +21,8 @@ from mcp.shared.exceptions import MCPError
 from quarterdeck.core.codec import Json, encode, plain
 from quarterdeck.core.decorators import bind_rules, read_tool, write_tool
 from quarterdeck.core.errors import BadTeam, NotDone, UsageError
-from quarterdeck.core.keys import without_keys
 from quarterdeck.core.model import ToolSpec
+from quarterdeck.core.secrets import without_keys
 from quarterdeck.core.tools import Bound, Context, Tool
 from quarterdeck.integrations.mcp.arguments import Parameters, sendable
 from quarterdeck.integrations.mcp.connection import Connection, over_http

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from quarterdeck.core.codec import Json, loads
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.keys import HIDDEN, without_keys
+from quarterdeck.core.secrets import HIDDEN, without_keys
 from quarterdeck.core.text import utf8_safe
 
 Rule = str | re.Pattern[str] | Callable[[str], str]

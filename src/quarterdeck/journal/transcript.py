@@ -1,0 +1,71 @@
+"""Journal records as the messages that a model reads. Live and replayed text is made here alike."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from quarterdeck.core.codec import Json, to_text
+from quarterdeck.core.model import Message, ToolCall
+
+if TYPE_CHECKING:
+    from quarterdeck.journal.record import Slot
+
+_REFUSALS = {
+    "denied": "Denied, not done",
+    "rejected": "Rejected, not done",
+    "expired": "Not done",
+    "not_done": "Not done",
+    "invalid": "Invalid arguments",
+}
+
+
+def reply_message(reply: Json) -> Message:
+    """The assistant turn for a `model_reply` event."""
+    calls: tuple[ToolCall, ...] = ()
+    if "calls" in reply:
+        calls = tuple(
+            [ToolCall(c["name"], c["arguments"], c["id"], c.get("opaque")) for c in reply["calls"]]
+        )
+    opaque, provider = reply.get("opaque"), reply.get("provider", "")
+    return Message("assistant", reply["text"], calls, "", "", False, opaque, provider)
+
+
+def result_message(result: Json) -> Message:
+    """The tool turn for a `tool_result` event."""
+    failed = "error" in result
+    if failed:
+        text = f"{_REFUSALS.get(result['outcome'], 'Error')}: {result['error']}"
+    else:
+        text = to_text(result["result"])
+    if "note" in result:
+        text = f"{result['note']}\n{text}"
+    return Message("tool", text, (), result["call_id"], result["tool"], failed)
+
+
+def work_by_agent(slots: Sequence[Slot]) -> dict[str, tuple[Message, ...]]:
+    """Each agent's tool calls that have a result, each followed by that result."""
+    results = {
+        s.result["call_id"]: _settled(s) for s in slots if s.kind == "tool call" and s.result
+    }
+    work: defaultdict[str, list[Message]] = defaultdict(list)
+    for slot in slots:
+        if slot.kind == "model call":
+            reply = reply_message(slot.result)
+            if answered := tuple(made for made in reply.calls if made.id in results):
+                if answered != reply.calls:
+                    reply = replace(reply, calls=answered, opaque=None)
+                work[slot.name] += [reply, *(result_message(results[c.id]) for c in answered)]
+    return {agent: tuple(messages) for agent, messages in work.items()}
+
+
+def _settled(slot: Slot) -> Json:
+    """A call's result, or what a person found out about it after its run had stopped."""
+    if slot.resolution is None or slot.result["outcome"] not in ("in_doubt", "cancelled"):
+        return slot.result
+    call = {"call_id": slot.result["call_id"], "tool": slot.name}
+    if slot.write is not None:
+        return call | {"outcome": "ok", "result": slot.resolution["result"]}
+    return call | {"outcome": "not_done", "error": "a person found that it did not happen"}

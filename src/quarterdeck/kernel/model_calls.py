@@ -1,0 +1,282 @@
+"""Model calls: reserved, retried, charged, and then parsed or rejected."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from quarterdeck.core.codec import MAX_SIZE, Json
+from quarterdeck.core.errors import ModelError, StepFailed, UsageError, describe
+from quarterdeck.core.events import Event
+from quarterdeck.core.model import (
+    Message,
+    Model,
+    ModelSettings,
+    Reply,
+    Request,
+    Tokens,
+    ToolSpec,
+    prompt_size,
+    reply_size,
+    settings_over,
+)
+from quarterdeck.core.replies import visible
+from quarterdeck.core.results import Status
+from quarterdeck.core.schema import explain
+from quarterdeck.core.text import one_line
+from quarterdeck.journal.transcript import reply_message
+from quarterdeck.kernel.budget import Pricing, Room
+from quarterdeck.kernel.execution import Execution
+from quarterdeck.kernel.signals import Aborted, Halted
+from quarterdeck.kernel.writer import Author, tell
+
+T = TypeVar("T")
+
+DEFAULT_OUTPUT_CAP = 8192
+_CHARACTERS_A_TOKEN = 3  # errs high for English, so that a reservation is seldom too small
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """The part of a model call that stays the same from one call to the next."""
+
+    instructions: str
+    tools: Sequence[ToolSpec] = ()
+    output: ToolSpec | None = None
+    examples: Sequence[Message] = ()
+    must_call: bool = False
+    model: Model | str | None = None
+    settings: ModelSettings | None = None
+
+
+async def think(
+    ex: Execution,
+    key: str,
+    author: Author,
+    prompt: Prompt,
+    messages: Sequence[Message],
+    parse: Callable[[Message], T],
+) -> T:
+    """A reply that `parse` accepts, after at most one request to repair it."""
+    agent = author.path[-1]
+    slot = ex.recorded(key, "model call", agent)
+    if slot is not None:
+        try:
+            return parse(reply_message(slot.result))
+        except ValueError as error:
+            ex.mismatch(key, "an accepted reply", f"a rejection of it: {explain(error)}")
+    for is_repair in (False, True):
+        data, room = await _complete(ex, key, author, prompt, tuple(messages))
+        reply = reply_message(data)
+        if "refusal" in data:
+            ex.journal.add("invalid", key, author, {"error": "the model refused"})
+            raise StepFailed(f"The model of '{agent}' refused: {data['refusal']}")
+        try:
+            if "truncated" in data:
+                raise ValueError(f"it was cut off at the output cap of {room.output} tokens")
+            return parse(reply)
+        except Exception as error:
+            why = explain(error) if isinstance(error, ValueError) else describe(error)
+            ex.journal.add("invalid", key, author, {"error": why})
+        if "truncated" in data and room.bound_by:
+            raise ex.halt(ex.budget.exhausted(room.bound_by, "a reply was cut off to fit it"))
+        if not is_repair:
+            messages = [*messages, *_repair_request(reply, why)]
+    raise StepFailed(f"'{agent}' gave an invalid reply twice: {why}")
+
+
+def _repair_request(reply: Message, why: str) -> list[Message]:
+    text = f"That reply was not accepted: {why}. Reply again, correctly."
+    if reply.calls:
+        return [reply, *(Message("tool", text, (), c.id, c.name, True) for c in reply.calls)]
+    return [reply, Message("user", text)] if reply.text else [Message("user", text)]
+
+
+async def _complete(
+    ex: Execution, key: str, author: Author, prompt: Prompt, messages: Sequence[Message]
+) -> tuple[Json, Room]:
+    """The one retry layer: each model in turn, and each up to `retries` more times."""
+    services = ex.services
+    try:
+        models = services.chain(prompt.model, author.path[-1])
+        if (max_cost := ex.budget.limits.max_cost) is not None:
+            for model in models:
+                check_price(model, max_cost)
+    except UsageError as error:
+        raise ex.halt(Aborted(error)) from None
+    failures, too_late = [], False
+    for model in models:
+        for attempt in range(services.retries + 1):
+            try:
+                await ex.ready(commit=services.request_turns is not None)
+                if services.request_turns is None:
+                    return await _attempt(ex, key, author, prompt, messages, model)
+                async with services.request_turns:
+                    return await _attempt(ex, key, author, prompt, messages, model)
+            except ModelError as error:
+                failure = f"{model.name}: {describe(error)}"
+                if not error.retryable or attempt == services.retries:
+                    break
+                wait = error.retry_after
+                if wait is None:
+                    wait = min(0.5 * 2**attempt, 20) * random.uniform(0.5, 1)
+            if ex.ends_at is not None and ex.loop.time() + wait >= ex.ends_at:
+                failure += f" (waiting {wait:.0f} s to retry would pass the deadline)"
+                too_late = True
+                break
+            await ex.journal.commit()
+            await asyncio.sleep(wait)
+        failures.append(failure)
+    status = Status.BUDGET_EXHAUSTED if too_late else Status.FAILED
+    reason = f"The model call of '{author.path[-1]}' failed. {'; '.join(failures)}"
+    raise ex.halt(Halted(status, reason))
+
+
+def check_price(model: Model, max_cost: object) -> None:
+    if max_cost is not None and getattr(model, "price", None) is None:
+        raise UsageError(
+            f"max_cost is set, but the price of the model '{model.name}' is not known. "
+            "Give the model a price=, or limit tokens instead."
+        )
+
+
+async def _attempt(
+    ex: Execution,
+    key: str,
+    author: Author,
+    prompt: Prompt,
+    messages: Sequence[Message],
+    model: Model,
+) -> tuple[Json, Room]:
+    agent, journal = author.path[-1], ex.journal
+    settings = ex.services.settings
+    if prompt.settings is not None:
+        settings = settings_over(prompt.settings, settings)
+    price: Pricing | None = getattr(model, "price", None)
+    size = prompt_size(prompt.instructions, messages, prompt.examples, prompt.tools, prompt.output)
+    estimate = size // _CHARACTERS_A_TOKEN + 1
+    wanted = settings.max_output_tokens or DEFAULT_OUTPUT_CAP
+    while (room := _room(ex, estimate, wanted, price)) is None:
+        ex.call_settled.clear()
+        await journal.commit()
+        await ex.call_settled.wait()
+    reserved = {"model": model.name, "input_estimate": estimate, "max_output_tokens": room.output}
+    if room.cost is not None:
+        reserved["max_cost"] = str(room.cost)
+    journal.add("model_request", key, author, reserved)
+    index = _take_index(ex, agent)
+    request = Request(
+        agent, prompt.instructions, messages, prompt.tools, prompt.output, prompt.examples,
+        prompt.must_call, settings, room.output, ex.record.run_id, index,
+        None if ex.on_text is None else _text_sink(ex, key, author),
+    )  # fmt: skip
+    try:
+        await journal.commit()
+        if journal.cancel_requested:
+            await ex.ready()
+        if hasattr(model, "prepare"):
+            await ex.services.prepare(model)
+        data = _reply_data(ex, await model.complete(request), model, estimate, price)
+    except Exception as error:
+        failure = error if isinstance(error, ModelError) else _as_model_error(error)
+        charge = _failure_charge(failure, estimate, price)
+        journal.add(
+            "model_error", key, author, {"error": describe(error), "index": index, **charge}
+        )
+        raise failure from None
+    except asyncio.CancelledError:
+        charge = _charge(Tokens(estimate, 0), price)
+        journal.add("model_error", key, author, {"error": "cut short", "estimated": True, **charge})
+        ex.next_index[agent] = min(ex.next_index[agent], index)
+        raise
+    finally:
+        ex.calls_in_flight.discard((agent, index))
+        ex.call_settled.set()
+    data["index"] = index
+    journal.add("model_reply", key, author, data)
+    return data, room
+
+
+def _room(ex: Execution, estimate: int, wanted: int, price: Pricing | None) -> Room | None:
+    if ex.stop is not None:
+        raise ex.stop
+    try:
+        return ex.budget.room_for_call(estimate, wanted, price)
+    except Halted as stop:
+        raise ex.halt(stop) from None
+
+
+def _take_index(ex: Execution, agent: str) -> int:
+    """The first number that none of this agent's answered or running calls has."""
+    index, answered = ex.next_index.get(agent, 0), ex.record.model_calls[agent]
+    while index in answered or (agent, index) in ex.calls_in_flight:
+        index += 1
+    ex.next_index[agent] = index + 1
+    ex.calls_in_flight.add((agent, index))
+    return index
+
+
+def _text_sink(ex: Execution, key: str, author: Author) -> Callable[[str], None]:
+    def on_text(text: str) -> None:
+        who = (author.path, author.owner, author.writers)
+        event = Event(ex.record.run_id, 0, "text", key, time.time(), *who, {"text": text})
+        tell([ex.on_text] if ex.on_text else [], event)
+
+    return on_text
+
+
+def _as_model_error(error: Exception) -> ModelError:
+    return ModelError(describe(error), retryable=isinstance(error, ConnectionError | TimeoutError))
+
+
+def _charge(tokens: Tokens, price: Pricing | None) -> dict[str, Json]:
+    charge: dict[str, Json] = {"input_tokens": tokens.input, "output_tokens": tokens.output}
+    if tokens.cached:
+        charge["cached_tokens"] = tokens.cached
+    if price is not None:
+        charge["cost"] = str(price(tokens))
+    return charge
+
+
+def _failure_charge(failure: ModelError, estimate: int, price: Pricing | None) -> dict[str, Json]:
+    if failure.tokens is not None:
+        return _charge(failure.tokens, price)
+    if failure.received:
+        guess = Tokens(estimate, failure.received // _CHARACTERS_A_TOKEN + 1)
+        return {**_charge(guess, price), "estimated": True}
+    return {"input_tokens": 0, "output_tokens": 0, "cost": "0"}  # it was turned away unread
+
+
+def _reply_data(
+    ex: Execution, reply: Reply, model: Model, estimate: int, price: Pricing | None
+) -> dict[str, Any]:
+    tokens, size = reply.tokens, reply_size(reply)
+    reported = tokens is not None and tokens.input > 0 and tokens.output >= 0
+    if tokens is None or not reported:
+        tokens = Tokens(estimate, size // _CHARACTERS_A_TOKEN + 1)
+    if size > MAX_SIZE:
+        raise ModelError(f"the reply is over {MAX_SIZE // 2**20} MiB", tokens=tokens)
+    data = _charge(tokens, price)
+    data["model"], data["text"] = reply.model or model.name, visible(reply.text)
+    if not reported:
+        data["estimated"] = True
+    if reply.calls:
+        data["calls"] = calls = []
+        for number, made in enumerate(reply.calls, ex.record.call_count + 1):
+            name = made.name if made.name.isidentifier() else one_line(made.name, 100)
+            calls.append({"id": f"call_{number}", "name": name, "arguments": made.arguments})
+            if made.opaque is not None:
+                calls[-1]["opaque"] = made.opaque
+    if reply.refusal is not None:
+        data["refusal"] = reply.refusal
+    if reply.truncated:
+        data["truncated"] = True
+    if reply.opaque is not None:
+        data["opaque"] = reply.opaque
+    if reply.provider:
+        data["provider"] = reply.provider
+    return data

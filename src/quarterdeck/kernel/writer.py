@@ -1,0 +1,114 @@
+"""Writing one run's events: each is applied at once, and stored before the next effect starts."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.errors import QuarterdeckError, traceback_of
+from quarterdeck.core.events import Entry, Event, Kind, event_of, who_text
+from quarterdeck.core.results import Result
+from quarterdeck.core.store import Appended, Closing, Lease, Store
+from quarterdeck.journal.record import Path, Record
+from quarterdeck.kernel.signals import Aborted
+
+Listener = Callable[[Event], object]
+
+_log = logging.getLogger("quarterdeck")
+_as_entry = partial(tuple.__new__, Entry)  # skips a named tuple's constructor, written in Python
+
+
+class Author:
+    """Who an event is from, who is in charge, and who may write."""
+
+    __slots__ = ("owner", "path", "text", "writers")
+
+    def __init__(self, path: Path, owner: str, writers: tuple[str, ...]) -> None:
+        self.path, self.owner, self.writers = path, owner, writers
+        self.text = who_text(path, owner, writers)
+
+    def entry(self, kind: Kind, key: str, data: Json) -> Entry:
+        return Entry(kind, key, self.text, time.time(), dumps(data))
+
+
+def tell(listeners: Sequence[Listener], event: Event) -> None:
+    for listener in listeners:
+        try:
+            listener(event)
+        except Exception as error:
+            _log.error("An event listener failed. The run goes on.\n%s", traceback_of(error))
+
+
+class Journal:
+    def __init__(
+        self, store: Store, lease: Lease, record: Record, listeners: Sequence[Listener]
+    ) -> None:
+        self.store, self.lease, self.record, self.listeners = store, lease, record, listeners
+        self.cancel_requested = False
+        self.untouched = True
+        self._unstored: list[Entry] = []
+        self._storing: asyncio.Task[None] | None = None
+        self._broken: QuarterdeckError | None = None
+
+    def add(self, kind: Kind, key: str, author: Author, data: Json) -> None:
+        self._unstored.append(_as_entry((kind, key, author.text, time.time(), dumps(data))))
+        self.record.apply(kind, key, author.path, data)
+
+    @property
+    def behind(self) -> bool:
+        """Whether `commit` has anything to store, wait for or raise."""
+        return bool(self._unstored or self._storing or self._broken)
+
+    async def commit(self, durable: bool = False) -> None:
+        """Store what has been added. Once this has failed, it always fails."""
+        while self._storing is not None:
+            await asyncio.shield(self._storing)
+        if self._broken is None and (self._unstored or durable):
+            entries, self._unstored = self._unstored, []
+            try:
+                appended = None if durable else self.store.append_now(self.lease, entries)
+            except QuarterdeckError as error:
+                self._broken = error
+            else:
+                if appended is not None:
+                    self._stored(entries, appended)
+                    return
+                # Shielded: a cancel must not leave it unknown whether these were stored.
+                self._storing = asyncio.create_task(self._append(entries, durable))
+                await asyncio.shield(self._storing)
+        if self._broken is not None:
+            raise Aborted(self._broken)
+
+    async def release(self, closing: Closing, result: Result | None = None) -> None:
+        """Store what is left and give up the lease. The last event carries `result`."""
+        while self._storing is not None:
+            await asyncio.shield(self._storing)
+        if self._broken is not None:
+            raise self._broken
+        entries, self._unstored = self._unstored, []
+        self._stored(entries, await self.store.release(self.lease, entries, closing), result)
+
+    async def _append(self, entries: list[Entry], durable: bool) -> None:
+        try:
+            self._stored(entries, await self.store.append(self.lease, entries, durable))
+        except QuarterdeckError as error:
+            self._broken = error
+        finally:
+            self._storing = None
+
+    def _stored(
+        self, entries: list[Entry], appended: Appended, result: Result | None = None
+    ) -> None:
+        last_seq, self.cancel_requested = appended
+        self.untouched = False
+        if self.listeners:
+            for seq, entry in enumerate(entries, last_seq - len(entries) + 1):
+                event = event_of(self.lease.run_id, seq, entry)
+                if result is not None and seq == last_seq:
+                    event = replace(event, result=result)
+                tell(self.listeners, event)

@@ -1,0 +1,177 @@
+"""OpenAI's Responses API, used without state: OpenAI is asked to store nothing."""
+
+from __future__ import annotations
+
+import re
+from itertools import chain
+
+from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.model import Message, Reply, Request, ToolCall
+from quarterdeck.models.hosted import instructions_of, output_cap
+from quarterdeck.models.openai.base import OpenAIHosted, openai_endpoint
+from quarterdeck.models.prices import Pricing
+from quarterdeck.models.receiving import Assembly, Unusable
+from quarterdeck.models.schemas import AnswerFormat
+from quarterdeck.models.wire import api_name, arguments_text, read_call, read_tokens
+
+_LEAST_OUTPUT = 16  # the API refuses a lower cap
+_NO_REASONING = re.compile(r"(ft:)?(chat)?gpt-[34]|.*-chat")
+
+
+class OpenAIResponses(OpenAIHosted):
+    """A model behind the Responses API: `openai-responses:NAME`.
+
+    `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY. `price` replaces the
+    list price. The model's encrypted reasoning is journaled and sent back with its turn.
+    """
+
+    _prefix = "openai-responses"
+    _path = "/responses"
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        price: Pricing | None = None,
+    ) -> None:
+        super().__init__(model, openai_endpoint(base_url, api_key), price)
+        self._reasons = _NO_REASONING.match(model) is None
+
+    def _body(self, request: Request, answer: AnswerFormat) -> dict[str, Json]:
+        body: dict[str, Json] = {"model": self._model, "store": False}
+        if self._reasons:
+            body["include"] = ["reasoning.encrypted_content"]
+        if instructions := instructions_of(request, answer.note):
+            body["instructions"] = instructions
+        if request.tools:
+            # This API's default is strict, which would make every optional argument required.
+            body["tools"] = [
+                {
+                    "type": "function",
+                    "name": api_name(tool.name),
+                    "description": tool.description,
+                    "parameters": tool.parameters,
+                    "strict": False,
+                }
+                for tool in request.tools
+            ]
+            if request.must_call:
+                body["tool_choice"] = "required"
+        if answer.schema is not None:
+            shape = {"name": "answer", "schema": answer.schema, "strict": answer.strict}
+            body["text"] = {"format": {"type": "json_schema", **shape}}
+        messages = chain(request.examples, request.messages)
+        body["input"] = [item for message in messages for item in self._items(message)]
+        body["max_output_tokens"] = max(output_cap(request), _LEAST_OUTPUT)
+        return body
+
+    def _items(self, message: Message) -> list[Json]:
+        if message.role == "tool":
+            call_id = message.call_id
+            return [{"type": "function_call_output", "call_id": call_id, "output": message.text}]
+        if message.opaque and message.provider == self._provider and self._reasons:
+            items = _refilled(message)
+            if items is not None:
+                return items
+        said = [{"role": message.role, "content": message.text}]
+        return (said if message.text or not message.calls else []) + [
+            _call(call) for call in message.calls
+        ]
+
+    def _assembly(self) -> Assembly:
+        return _Events()
+
+    def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply:
+        status = data.get("status") or "completed"
+        output = data.get("output") or []
+        if status != "incomplete" and (status != "completed" or not output):
+            raise Unusable(f"the response has no output: {dumps(data)}")
+        messages = [item for item in output if item["type"] == "message"]
+        # Commentary ahead of a final answer is not part of it.
+        final = [item for item in messages if item.get("phase") == "final_answer"] or messages
+        content = [part for item in final for part in item.get("content") or ()]
+        refusal = "".join(part.get("refusal") or "" for part in content) or None
+        if (data.get("incomplete_details") or {}).get("reason") == "content_filter":
+            refusal = refusal or "The provider's content filter stopped the reply."
+        return Reply(
+            text="".join(part["text"] for part in content if part["type"] == "output_text"),
+            calls=tuple(
+                read_call(request, item["name"], item.get("arguments"))
+                for item in output
+                if item["type"] == "function_call"
+            ),
+            tokens=read_tokens(data.get("usage")),
+            model=str(data.get("model") or self._model),
+            refusal=refusal,
+            truncated=status == "incomplete" and refusal is None,
+            opaque=_outline(output, final),
+            provider=self._provider,
+        )
+
+
+def _call(call: ToolCall) -> dict[str, Json]:
+    return {
+        "type": "function_call",
+        "call_id": call.id,
+        "name": api_name(call.name),
+        "arguments": arguments_text(call),
+    }
+
+
+def _outline(output: list[Json], final: list[Json]) -> Json:
+    """A turn's items in order, less the text and calls that the transcript already holds.
+
+    The API wants each reasoning item back in front of the item that followed it, under its id.
+    """
+    outline: list[Json] = []
+    for item in output:
+        kind = item["type"]
+        if kind == "function_call" or (final and item is final[0]):
+            outline.append({key: item[key] for key in ("type", "id", "phase") if item.get(key)})
+        elif (kind == "message" and item not in final) or item.get("encrypted_content"):
+            outline.append({key: value for key, value in item.items() if value is not None})
+    while outline and outline[-1]["type"] == "reasoning":
+        outline.pop()
+    return (
+        outline if any(item["type"] == "reasoning" or "phase" in item for item in outline) else None
+    )
+
+
+def _refilled(message: Message) -> list[Json] | None:
+    """The turn that `_outline` describes, or None if its calls have since been filtered."""
+    if sum(item["type"] == "function_call" for item in message.opaque) != len(message.calls):
+        return None
+    calls = iter(message.calls)
+    items = []
+    for item in message.opaque:
+        if item["type"] == "function_call":
+            item = item | _call(next(calls))
+        elif item["type"] == "message" and "content" not in item:
+            content = [{"type": "output_text", "text": message.text, "annotations": []}]
+            item = item | {"role": "assistant", "status": "completed", "content": content}
+        items.append(item)
+    return items
+
+
+class _Events(Assembly):
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: list[Json] = []
+
+    def add(self, event: Json) -> str:
+        match event.get("type"):
+            case "response.output_text.delta":
+                return str(event["delta"])
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self.data |= event["response"]
+                self.data["output"] = self.data.get("output") or self._items
+                self.complete = self.closed = True
+            case "error":
+                self.data["error"] = event.get("error") or event
+            case None:
+                self.data["error"] = event.get("error")
+        return ""

@@ -1,0 +1,1 @@
+"""Serving a team to other agents over A2A."""

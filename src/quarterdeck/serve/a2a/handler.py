@@ -1,0 +1,270 @@
+"""The methods of A2A, carried out by the service. None of them can approve, reject or resolve."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Collection, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any, NoReturn
+
+from a2a import types
+from a2a.server.context import ServerCallContext
+from a2a.server.events import Event as Update
+from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
+from a2a.utils import errors
+from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
+from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
+
+from quarterdeck.core.codec import Json, fingerprint, loads, to_text
+from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
+from quarterdeck.core.store import RunInfo
+from quarterdeck.integrations.a2a.parts import value_of
+from quarterdeck.journal.record import Record
+from quarterdeck.serve.a2a.tasks import STATES, messages, open_question, task_of
+from quarterdeck.serve.access import authenticate, require
+from quarterdeck.serve.refusals import Forbidden, refusal
+from quarterdeck.serve.service import Service, status_of
+from quarterdeck.serve.tokens import ROLES, Token
+
+_AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
+_TURNING_POINTS = ("message", "resumed", "decision", "ending")
+_LISTED = 1000  # runs
+
+
+class Handler(RequestHandler):
+    def __init__(self, service: Service) -> None:
+        self.service, self.runtime = service, service.runtime
+
+    @validate_request_params
+    async def on_message_send(
+        self, params: types.SendMessageRequest, context: ServerCallContext
+    ) -> types.Task:
+        with self._as(context, "submit") as token:
+            run_id, turn = await self._accept(token, params)
+            async with aclosing(self._watch(context, run_id, turn, _AT_REST)) as states:
+                async for task in states:  # noqa: B007
+                    if params.configuration.return_immediately:
+                        break
+            return apply_history_length(task, params.configuration)
+
+    @validate_request_params
+    async def on_message_send_stream(
+        self, params: types.SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Update]:
+        with self._as(context, "submit") as token:
+            run_id, turn = await self._accept(token, params)
+            states = self._watch(context, run_id, turn, _AT_REST)
+            async with aclosing(states):
+                yield apply_history_length(await anext(states), params.configuration)
+                async for task in states:
+                    for update in _updates(task):
+                        yield update
+
+    @validate_request_params
+    async def on_subscribe_to_task(
+        self, params: types.SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Update]:
+        """It stays open through a pause, so it is the way to wait for an approval."""
+        with self._as(context, *ROLES) as token:
+            info, turn = await self._find(token, params.id)
+            states = self._watch(context, info.run_id, turn, TERMINAL_TASK_STATES)
+            async with aclosing(states):
+                if (first := await anext(states)).status.state in TERMINAL_TASK_STATES:
+                    raise errors.UnsupportedOperationError("This task has ended. Use GetTask.")
+                yield first
+                async for task in states:
+                    for update in _updates(task):
+                        yield update
+
+    @validate_request_params
+    async def on_get_task(
+        self, params: types.GetTaskRequest, context: ServerCallContext
+    ) -> types.Task:
+        with self._as(context, *ROLES) as token:
+            validate_history_length(params)
+            info, turn = await self._find(token, params.id)
+            return apply_history_length(await self._task(info.run_id, turn), params)
+
+    @validate_request_params
+    async def on_cancel_task(
+        self, params: types.CancelTaskRequest, context: ServerCallContext
+    ) -> types.Task:
+        with self._as(context, "submit", "approve") as token:
+            info, turn = await self._find(token, params.id)
+            if (await self._task(info.run_id, turn)).status.state in TERMINAL_TASK_STATES:
+                raise errors.TaskNotCancelableError("This task has ended.")
+            await self.service.cancel(token, info.run_id)
+            states = self._watch(context, info.run_id, turn, TERMINAL_TASK_STATES)
+            return [task async for task in states][-1]
+
+    @validate_request_params
+    async def on_list_tasks(
+        self, params: types.ListTasksRequest, context: ServerCallContext
+    ) -> types.ListTasksResponse:
+        """Every task of one context, or else the latest task of each recent run."""
+        with self._as(context, *ROLES) as token:
+            validate_history_length(params)
+            size = params.page_size if params.HasField("page_size") else 50
+            validate_page_size(size)
+            if params.page_token and not (
+                len(params.page_token) < 9 and params.page_token.isdecimal()
+            ):
+                raise errors.InvalidParamsError("This page token is not one of this server's.")
+            start, found = int(params.page_token or 0), await self._matching(token, params)
+            tasks = [await self._task(*each) for each in found[start : start + size]]
+        for task in () if params.include_artifacts else tasks:
+            task.ClearField("artifacts")
+        return types.ListTasksResponse(
+            tasks=[apply_history_length(task, params) for task in tasks],
+            next_page_token=str(start + size) if start + size < len(found) else "",
+            page_size=size,
+            total_size=len(found),
+        )
+
+    async def on_get_extended_agent_card(self, params: Any, context: Any) -> NoReturn:
+        raise errors.UnsupportedOperationError("This agent has only the one card.")
+
+    async def _no_push(self, params: Any, context: Any) -> NoReturn:
+        raise errors.PushNotificationNotSupportedError
+
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+
+    @contextmanager
+    def _as(self, context: ServerCallContext, *roles: str) -> Iterator[Token]:
+        """The token, if it has one of these roles. Our errors become the protocol's."""
+        try:
+            yield require(context.state["request"].state.token, roles)
+        except NotFound as error:
+            raise errors.TaskNotFoundError(str(error)) from None
+        except (UsageError, Conflict) as error:
+            raise errors.InvalidParamsError(str(error)) from None
+        except QuarterdeckError as error:
+            # A2A leaves these to HTTP. The route sends this, unless a stream has already begun.
+            response = context.state["request"].state.refusal = refusal(error)
+            detail = loads(bytes(response.body).decode())["detail"]
+            raise errors.InvalidRequestError(detail) from None
+
+    async def _accept(self, token: Token, params: types.SendMessageRequest) -> tuple[str, int]:
+        """Start a run, follow one up, or answer its question. A resent message changes nothing."""
+        validate_history_length(params.configuration)
+        if params.configuration.HasField("task_push_notification_config"):
+            raise errors.PushNotificationNotSupportedError
+        message = params.message
+        input, key = _input_of(message), f"a2a {fingerprint(message.message_id)}"
+        if message.task_id:
+            info, turn = await self._find(token, message.task_id)
+            if message.context_id not in ("", info.run_id):
+                raise errors.InvalidParamsError("This task is not in that context.")
+            await self._answer(token, info, turn, to_text(input), key)
+            return info.run_id, turn
+        if not message.context_id:
+            return (await self.service.submit(token, input, key=key)).run_id, 0
+        try:
+            await self.service.follow_up(token, message.context_id, input, key=key)
+        except NotFound:
+            raise errors.InvalidParamsError(
+                "There is no such context. Leave contextId out to start one."
+            ) from None
+        keys = [m.data.get("key") for m in messages(await self.runtime.events(message.context_id))]
+        return message.context_id, keys.index(fingerprint(key))
+
+    async def _answer(self, token: Token, info: RunInfo, turn: int, text: str, key: str) -> None:
+        if info.origin != token.name:
+            raise Forbidden("Only the token that submitted a task may answer its question here.")
+        events = await self.runtime.events(info.run_id)
+        if any(event.kind == "decision" and event.data.get("key") == key for event in events):
+            return
+        state = task_of(events, turn).status.state
+        if state in TERMINAL_TASK_STATES:
+            raise errors.UnsupportedOperationError(
+                "This task has ended. To go on, send its contextId and no taskId."
+            )
+        question = open_question(Record.load(info.run_id, events))
+        if question is None:
+            raise errors.UnsupportedOperationError(
+                "This task has asked no question, and a message is never an approval. "
+                "Subscribe to it, or cancel it."
+            )
+        await self.runtime.answer(question.id, text, by=token.name, key=key)
+        self.service.scheduler.wake(info.run_id)
+
+    async def _find(self, token: Token, task_id: str) -> tuple[RunInfo, int]:
+        try:
+            return await self.service.find(token, task_id), 0
+        except NotFound:
+            run_id, _, turn = task_id.rpartition("~")
+            info = await self.service.find(token, run_id) if run_id else None
+            turns = range(1, len(messages(await self.runtime.events(run_id)))) if info else ()
+            if info is None or turn not in map(str, turns):
+                raise
+            return info, int(turn)
+
+    async def _task(self, run_id: str, turn: int | None) -> types.Task:
+        events = await self.runtime.events(run_id)
+        return task_of(events, len(messages(events)) - 1 if turn is None else turn)
+
+    async def _watch(
+        self, context: ServerCallContext, run_id: str, turn: int, until: Collection[int]
+    ) -> AsyncGenerator[types.Task]:
+        """The task now, and again whenever its status changes. It ends if the server stops."""
+        events = list(await self.runtime.events(run_id))
+        yield (task := task_of(events, turn))
+        if task.status.state in until:
+            return
+        request = context.state["request"]
+        async with aclosing(self.service.follow(run_id, len(events), stay=True)) as news:
+            async for event in news:
+                if event is None and await request.is_disconnected():
+                    return
+                if event is not None and not event.seq:
+                    continue
+                authenticate(request, self.service.tokens)  # it may have been revoked since
+                events += [event] if event else []
+                if event is not None and event.kind in _TURNING_POINTS:
+                    before, task = task.status, task_of(events, turn)
+                    if (task.status.state, task.status.message) != (before.state, before.message):
+                        yield task
+                    if task.status.state in until:
+                        return
+
+    async def _matching(
+        self, token: Token, params: types.ListTasksRequest
+    ) -> list[tuple[str, int | None]]:
+        rows: list[tuple[float, int, str, int | None]] = []
+        if not params.context_id:
+            origin = None if token.reads_all_runs else token.name
+            runs = await self.runtime.runs(
+                team=self.service.team.name, origin=origin, limit=_LISTED
+            )
+            rows = [(run.updated_at, STATES[status_of(run)], run.run_id, None) for run in runs]
+        else:
+            try:
+                run_id = (await self.service.find(token, params.context_id)).run_id
+            except NotFound:
+                return []
+            events = await self.runtime.events(run_id)
+            for turn in reversed(range(len(messages(events)))):
+                status = task_of(events, turn).status
+                rows.append((status.timestamp.ToNanoseconds() / 1e9, status.state, run_id, turn))
+        since = params.status_timestamp_after.ToNanoseconds() / 1e9
+        rows.sort(key=lambda row: -row[0])
+        return [row[2:] for row in rows if row[0] >= since and params.status in (0, row[1])]
+
+
+def _input_of(message: types.Message) -> Json:
+    if any(part.HasField("raw") or part.HasField("url") for part in message.parts):
+        raise errors.ContentTypeNotSupportedError("This agent takes text and data, not files.")
+    try:
+        input = value_of(message.parts)
+    except ValueError:
+        raise errors.InvalidParamsError("The data has a number that is not finite.") from None
+    if input is None or (isinstance(input, str) and not input.strip()):
+        raise errors.InvalidParamsError("The message is empty.")
+    return input
+
+
+def _updates(task: types.Task) -> Iterator[Update]:
+    ids: dict[str, Any] = {"task_id": task.id, "context_id": task.context_id}
+    for artifact in task.artifacts:
+        yield types.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
+    yield types.TaskStatusUpdateEvent(status=task.status, metadata=task.metadata, **ids)

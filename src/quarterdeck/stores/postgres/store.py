@@ -1,0 +1,266 @@
+"""A store in Postgres, shared by any number of machines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+from quarterdeck.core.codec import dumps
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.events import Entry, Event, event_of
+from quarterdeck.core.results import Pending
+from quarterdeck.core.store import (
+    Appended,
+    Closing,
+    Lease,
+    RunInfo,
+    RunQuery,
+    already_decided,
+    busy,
+    no_item,
+    no_run,
+)
+from quarterdeck.core.text import printable
+from quarterdeck.stores.archive import Removal
+from quarterdeck.stores.postgres import sql
+from quarterdeck.stores.postgres.appends import Appends, entry_values
+from quarterdeck.stores.postgres.database import Database
+from quarterdeck.stores.rows import (
+    COLUMNS,
+    ItemRow,
+    cost_text,
+    read_item,
+    read_run,
+    removed,
+    run_values,
+    tombstone,
+)
+
+__all__ = ["PostgresStore"]
+
+_MAX_INT = 2**31 - 1
+_BY_CALLER = "caller = %(caller)s AND caller != ''"
+
+
+class PostgresStore:
+    """Keeps its tables in the schema `quarterdeck`, which it creates.
+
+    Args:
+        connections: The most that this process opens.
+        patience: Seconds for which an outage is waited out, before it is a `StoreError`.
+        timeout: Seconds without an answer, after which a connection counts as lost.
+    """
+
+    def __init__(
+        self, url: str, *, connections: int = 10, patience: float = 20.0, timeout: float = 30.0
+    ) -> None:
+        if connections < 1 or not patience >= 0 or not timeout > 0:
+            raise UsageError(
+                f"connections must be 1 or more, patience 0 or more and timeout above 0, "
+                f"not {connections}, {patience} and {timeout}."
+            )
+        self._db = Database(url, sql.MIGRATIONS, connections, patience, timeout)
+        self._appends = Appends(self._db)
+
+    async def open(self) -> None:
+        await self._db.open()
+
+    async def close(self) -> None:
+        self._db.close()
+
+    async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
+        if not await self._insert(run, [first], [], seconds if run.holder else None):
+            return None
+        lease = Lease(run.run_id, 1)
+        if run.holder:
+            self._appends.begin(lease)
+        return lease
+
+    async def acquire(
+        self, run_id: str, holder: str, seconds: float, evict: str | None = None
+    ) -> tuple[Lease, RunInfo]:
+        values = {"run_id": printable(run_id), "holder": holder, "seconds": seconds, "evict": evict}
+        for _, token, seconds_left, *before in await self._db.rows(sql.ACQUIRE, values):
+            if token is None:
+                raise busy(run_id, seconds_left)
+            self._appends.begin(Lease(run_id, token))
+            return Lease(run_id, token), read_run(before)
+        raise no_run(run_id)
+
+    async def renew(self, leases: Sequence[Lease], seconds: float) -> Sequence[Lease]:
+        held = {"run_ids": [run_id for run_id, _ in leases], "tokens": [t for _, t in leases]}
+        kept = {row[:2] for row in await self._db.rows(sql.RENEW, {**held, "seconds": seconds})}
+        return [lease for lease in leases if lease not in kept]
+
+    async def cancel_requests(self, holder: str) -> Sequence[str]:
+        query = "SELECT run_id FROM quarterdeck.runs WHERE cancel_requested AND holder = %(holder)s"
+        return [run_id for (run_id,) in await self._db.rows(query, {"holder": holder})]
+
+    async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
+        return await self._appends.write(sql.APPEND, lease, entries, {"durable": durable})
+
+    def append_now(self, lease: Lease, entries: Sequence[Entry]) -> None:
+        return None
+
+    async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
+        items = [
+            ItemRow.of(item, "withdrawn" if item.id in closing.withdrawn else "open")
+            for item in closing.opened
+        ]
+        values = {
+            "durable": True,
+            "status": closing.status.value,
+            "final": closing.status.final,
+            "reason": closing.reason,
+            "tokens": closing.tokens,
+            "cost": cost_text(closing.cost),
+            "wake_at": closing.wake_at,
+            "items": dumps(items),
+            "withdrawn": list(closing.withdrawn),
+        }
+        try:
+            return await self._appends.write(sql.RELEASE, lease, entries, values)
+        finally:
+            self._appends.end(lease)
+
+    async def annotate(self, run_id: str, entry: Entry) -> None:
+        await self._annotate(run_id, entry, cancel=False)
+
+    async def decide(self, item_id: str, entry: Entry) -> None:
+        values = {"item_id": printable(item_id), **entry_values([entry])}
+        [(decided, repeated, _)] = await self._db.rows(sql.DECIDE, values)
+        if decided:
+            return
+        for state, ours in await self._db.rows(sql.WHY_UNDECIDED, {**values, "repeated": repeated}):
+            if ours:
+                return
+            raise already_decided(item_id, state)
+        raise no_item(item_id)
+
+    async def request_cancel(self, run_id: str, entry: Entry) -> None:
+        await self._annotate(run_id, entry, cancel=True)
+
+    async def run(self, run_id: str) -> RunInfo:
+        query = f"SELECT {COLUMNS} FROM quarterdeck.runs WHERE run_id = %(run_id)s"
+        for row in await self._db.rows(query, {"run_id": printable(run_id)}):
+            return read_run(row)
+        raise no_run(run_id)
+
+    async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
+        where, values = _where(
+            team=("team = %(team)s", query.team),
+            status=("status = %(status)s", query.status),
+            origin=("origin = %(origin)s" + " AND origin != ''" * bool(query.origin), query.origin),
+            caller=(_BY_CALLER if query.caller else "caller = %(caller)s", query.caller),
+            search=("strpos(folded, %(search)s) > 0", query.search and query.search.casefold()),
+            after=("id < (SELECT id FROM quarterdeck.runs WHERE run_id = %(after)s)", query.after),
+        )
+        rows = await self._db.rows(
+            f"SELECT {COLUMNS} FROM quarterdeck.runs WHERE {where} ORDER BY id DESC LIMIT %(n)s",
+            {**values, "n": min(query.limit, _MAX_INT)},
+            replan=True,
+        )
+        return [read_run(row) for row in rows]
+
+    async def due(self, team: str, limit: int) -> Sequence[str]:
+        mine = "SELECT run_id FROM quarterdeck.runs WHERE team = %(team)s"
+        rows = await self._db.rows(
+            f"({mine} AND status = 'running' AND lease_until <= {sql.NOW}) UNION ALL"
+            f" ({mine} AND holder IS NULL AND wake_at <= {sql.NOW} ORDER BY wake_at) LIMIT %(n)s",
+            {"team": team, "n": limit},
+        )
+        return [run_id for (run_id,) in rows]
+
+    async def recent_spend(self, team: str, limit: int) -> Sequence[tuple[int, Decimal | None]]:
+        rows = await self._db.rows(
+            "SELECT tokens, cost FROM quarterdeck.runs"
+            " WHERE status = 'completed' AND team = %(team)s ORDER BY id DESC LIMIT %(n)s",
+            {"team": team, "n": limit},
+            replan=True,
+        )
+        return [(tokens, cost and Decimal(cost)) for tokens, cost in rows]
+
+    async def events(self, run_id: str, after: int = 0) -> Sequence[Event]:
+        rows = await self._db.rows(
+            "SELECT seq, kind, key, who, time, data FROM quarterdeck.events WHERE seq > %(after)s"
+            " AND run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s) ORDER BY seq",
+            {"run_id": printable(run_id), "after": min(max(after, 0), _MAX_INT)},
+        )
+        if not rows:
+            await self.run(run_id)
+        return [event_of(run_id, row[0], Entry._make(row[1:])) for row in rows]
+
+    async def item(self, item_id: str) -> Pending:
+        query = "SELECT item_id, data FROM quarterdeck.items WHERE item_id = %(item_id)s"
+        for row in await self._db.rows(query, {"item_id": printable(item_id)}):
+            return read_item(*row)
+        raise no_item(item_id)
+
+    async def pending(
+        self, run_id: str | None = None, after: str | None = None, limit: int = 100
+    ) -> Sequence[Pending]:
+        where, values = _where(
+            run_id=("run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s)", run_id),
+            after=("id > (SELECT id FROM quarterdeck.items WHERE item_id = %(after)s)", after),
+        )
+        rows = await self._db.rows(
+            "SELECT item_id, data FROM quarterdeck.items"
+            f" WHERE state = 'open' AND {where} ORDER BY id LIMIT %(n)s",
+            {**values, "n": min(limit, _MAX_INT)},
+        )
+        return [read_item(*row) for row in rows]
+
+    async def count(self, which: Removal) -> int:
+        return await self._removal(f"SELECT count(*) {sql.REMOVABLE}", which, 0)
+
+    async def remove(self, which: Removal, limit: int) -> int:
+        return await self._removal(sql.REMOVE, which, limit)
+
+    async def restore(
+        self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
+    ) -> bool:
+        return await self._insert(run, entries, items, None)
+
+    async def tombstones(self, after: str, limit: int) -> Sequence[str]:
+        values = {"after": after or "0" * 32, "n": limit}
+        return [found.hex for (found,) in await self._db.rows(sql.TOMBSTONES, values)]
+
+    async def add_tombstones(self, tombstones: Sequence[str]) -> None:
+        await self._db.rows(sql.ADD_TOMBSTONES, {"hashes": list(tombstones)})
+
+    async def _removal(self, statement: str, which: Removal, limit: int) -> int:
+        where, used = _where(
+            team=("team = %(team)s", which.team), caller=(_BY_CALLER, which.caller)
+        )
+        values = {"statuses": list(map(str, which.statuses)), "age": which.age, "n": limit, **used}
+        rows = await self._db.rows(statement.format(where=where), values, replan=True)
+        return int(rows[0][0])
+
+    async def _insert(
+        self,
+        run: RunInfo,
+        entries: Sequence[Entry],
+        items: Sequence[ItemRow],
+        seconds: float | None,
+    ) -> bool:
+        values = (
+            run_values(run) | entry_values(entries) | {"items": dumps(items), "seconds": seconds}
+        )
+        values["hash"] = tombstone(run.run_id)
+        values["folded"] = f"{run.run_id}\n{run.preview}".casefold()
+        if await self._db.rows(sql.CREATE, values):
+            return True
+        if await self._db.rows("SELECT 1 FROM quarterdeck.runs WHERE run_id = %(run_id)s", values):
+            return False
+        raise removed(run.run_id)
+
+    async def _annotate(self, run_id: str, entry: Entry, cancel: bool) -> None:
+        values = {"run_id": printable(run_id), "cancel": cancel, **entry_values([entry])}
+        if not await self._db.rows(sql.ANNOTATE, values):
+            await self.run(run_id)
+
+
+def _where(**filters: tuple[str, str | None]) -> tuple[str, dict[str, str]]:
+    used = {name: pair for name, pair in filters.items() if pair[1] is not None}
+    values = {name: printable(str(value)) for name, (_, value) in used.items()}
+    return " AND ".join(test for test, _ in used.values()) or "true", values

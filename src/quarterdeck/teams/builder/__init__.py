@@ -1,0 +1,1 @@
+"""A team built from plain functions and a router."""

@@ -1,0 +1,102 @@
+"""`build_team`: a supervisor and workers that are plain functions over a dict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, overload
+
+from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.tools import Tool
+from quarterdeck.teams.builder.built_team import BuiltTeam
+from quarterdeck.teams.diagram.diagram import mermaid
+
+
+class Diagram(str):
+    """Mermaid text that can also be called, as any team's `mermaid` is."""
+
+    draw: Callable[..., str]
+
+    def __call__(self, **options: Any) -> str:
+        return self.draw(**options)
+
+
+class TeamAndDiagram(BuiltTeam):
+    """What `output="both"` gives: the team, with itself as `graph` and its text as `mermaid`."""
+
+    graph: BuiltTeam
+    mermaid: Diagram
+
+
+Supervise = Callable[..., Any]
+Workers = Mapping[str, Any]
+
+
+@overload
+def build_team(
+    supervisor: Supervise, workers: Workers, *args: Any, output: Literal["mermaid"], **options: Any
+) -> str: ...
+@overload
+def build_team(
+    supervisor: Supervise, workers: Workers, *args: Any, output: Literal["both"], **options: Any
+) -> TeamAndDiagram: ...
+@overload
+def build_team(
+    supervisor: Supervise, workers: Workers, *args: Any, **options: Any
+) -> BuiltTeam: ...
+def build_team(  # type: ignore[misc]
+    supervisor: Supervise,
+    workers: Workers,
+    finish_token: str = "FINISH",
+    max_turns: int = 10,
+    allow_repeat: bool = False,
+    worker_error_policy: Literal["return_to_supervisor", "stop"] = "return_to_supervisor",
+    default_state: Mapping[str, Any] | None = None,
+    checkpointer: Callable[[dict[str, Any], str], Any] | None = None,
+    output: Literal["agent", "mermaid", "both"] = "agent",
+    direction: Literal["TD", "LR"] = "TD",
+    subgraphs: Mapping[str, Sequence[str]] | None = None,
+    style: bool = True,
+    *,
+    name: str = "team",
+    returns: Any = None,
+    tools: Sequence[Tool] = (),
+    description: str = "",
+    many_writers: bool = False,
+) -> BuiltTeam | str:
+    """Build a team that is called with a state and returns the final state.
+
+    The final state's "finish_reason" is "finished", "max_turns" or "repeat".
+
+    Args:
+        supervisor: Takes the state. Returns a worker's name, `finish_token`, or a dict with
+            "next" and further updates.
+        workers: By name: functions that return a dict of updates, objects with a callable `run`,
+            agents or teams.
+        max_turns: The most worker turns.
+        allow_repeat: If False, choosing one worker twice in a row finishes the run.
+        worker_error_policy: Put a worker's error in the state's "error" and go on, or "stop"
+            with `WorkerFailed`.
+        default_state: Merged under the incoming state.
+        checkpointer: Called with the state and the node's name after every node.
+        output: The team, its Mermaid text, or "both". `direction`, `subgraphs` and `style` are
+            the options of that text.
+        tools: Those that its functions call with `run.call`.
+    """
+    if output not in ("agent", "mermaid", "both"):
+        raise BadTeam(f"output must be 'agent', 'mermaid' or 'both', not {output!r:.80}.")
+    team = BuiltTeam(
+        supervisor, workers, finish_token, max_turns, allow_repeat, worker_error_policy,
+        default_state, checkpointer, name, returns, tools, description, many_writers,
+    )  # fmt: skip
+    team._drawing = {"direction": direction, "subgraphs": subgraphs, "style": style}
+    text = mermaid(team)
+    if output != "both":
+        return team if output == "agent" else text
+    both = object.__new__(TeamAndDiagram)
+    vars(both).update(vars(team), graph=team, mermaid=Diagram(text))
+    both.mermaid.draw = team.mermaid
+    return both
+
+
+build_custom_multi_agent = build_team
+"""Another name for `build_team`."""

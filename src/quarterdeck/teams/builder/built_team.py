@@ -1,0 +1,282 @@
+"""The team that `build_team` makes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from pydantic import BaseModel
+
+from quarterdeck.core.codec import decode, encode
+from quarterdeck.core.errors import BadTeam, StepFailed, UsageError, WorkerFailed
+from quarterdeck.core.model import Model
+from quarterdeck.core.schema import is_async
+from quarterdeck.core.text import check_name
+from quarterdeck.core.tools import Tool
+from quarterdeck.kernel.roster import Team, check_team
+from quarterdeck.kernel.run import Run
+from quarterdeck.teams.diagram.diagram import Drawn
+from quarterdeck.teams.diagram.outline import Outline, hub_and_spokes
+from quarterdeck.teams.direct import OnCaller, on_thread, output_of, run_alone, wait_for
+from quarterdeck.teams.graph.functions import Function
+from quarterdeck.teams.graph.graph import Graph
+from quarterdeck.teams.graph.state import Delta, State
+from quarterdeck.teams.history import earlier_fields
+from quarterdeck.teams.members import (
+    StandIn,
+    checked_count,
+    checked_tools,
+    delegate_state,
+    distinct,
+    teams_among,
+)
+
+_POLICIES = ("return_to_supervisor", "stop")
+_OWN_KEYS = ("next", "finish_reason")
+
+
+@dataclass(slots=True)
+class _Steps:
+    """Runs the nodes. A direct call keeps results out of the journal, so any object will do."""
+
+    run: Run
+    direct: bool = False
+    on_caller: OnCaller = on_thread
+
+    def __call__(self, name: str, fn: Callable[[], Any]) -> Awaitable[Any]:
+        return self._unrecorded(name, fn) if self.direct else self.run.step(fn, name=name)
+
+    async def _unrecorded(self, name: str, fn: Callable[[], Any]) -> Any:
+        results = []
+
+        async def keep() -> Any:
+            value = fn() if is_async(fn) else await self.on_caller(fn)
+            results.append(await value if inspect.isawaitable(value) else value)
+
+        await self.run.step(keep, name=name)
+        return results[0]
+
+
+class BuiltTeam(Drawn):
+    """Call it with a state, or give it to a `Runtime` to have it journaled."""
+
+    def __init__(
+        self, supervisor: Callable[..., Any], workers: Mapping[str, Any], finish_token: str,
+        max_turns: int, allow_repeat: bool, worker_error_policy: str,
+        default_state: Mapping[str, Any] | None, checkpointer: Callable[..., Any] | None,
+        name: str, returns: Any, tools: Sequence[Tool], description: str, many_writers: bool,
+    ) -> None:  # fmt: skip
+        _check_options(workers, finish_token, allow_repeat, worker_error_policy, default_state)
+        self.name, self.returns, self.description = name, returns, description
+        self.tools, self.many_writers = checked_tools(tools, name), many_writers
+        self.finish_token, self.max_turns = finish_token, checked_count(max_turns, "max_turns")
+        self.allow_repeat, self.worker_error_policy = allow_repeat, worker_error_policy
+        self._defaults = State(default_state or {}).values
+        self._supervisor = Function.of(supervisor, "The supervisor")
+        self._checkpointer = None
+        if checkpointer is not None:
+            takes = ("state", "current_node")
+            self._checkpointer = Function.of(checkpointer, "The checkpointer", takes)
+        self._teams = teams_among(workers)
+        self._functions = {
+            key: Function.of(_body(worker), f"The worker '{key}'")
+            for key, worker in workers.items()
+            if key not in self._teams
+        }
+        self._names = dict.fromkeys(workers)
+        self.agents = distinct(self._teams.values())
+        self.shape = {f"worker '{key}'": "" for key in workers}
+        self.shape |= {"checkpointer": ""} if checkpointer else {}
+        check_team(self)
+
+    def run(
+        self, state: Mapping[str, Any] | None = None, *, model: Model | str | None = None
+    ) -> dict[str, Any]:
+        """The final state. Nothing is stored. `model` serves the agents that have none."""
+        return wait_for(partial(self._call, state, model))
+
+    __call__ = run
+
+    async def run_async(
+        self, state: Mapping[str, Any] | None = None, *, model: Model | str | None = None
+    ) -> dict[str, Any]:
+        """`run`, with the async functions on the caller's event loop."""
+        return await self._call(state, model, on_thread)
+
+    async def lead(self, run: Run, input: Any) -> Any:
+        given = input if isinstance(input, Mapping) or input is None else {"input": input}
+        defaults = decode(encode(self._defaults, "default_state"))
+        state = State({**defaults, **earlier_fields(run, self.name, "input"), **(given or {})})
+        run.so_far(state.values)
+        return await self._advance(_Steps(run), state)
+
+    def _diagram_outline(self) -> Outline:
+        workers = {key: self._teams.get(key) for key in self._names}
+        return hub_and_spokes("supervisor", workers, self.finish_token)
+
+    async def _advance(self, step: _Steps, state: State) -> dict[str, Any]:
+        turns, last, failed = 0, None, False
+        decide, take = partial(self._decision, state), partial(_updates, state)
+        while True:
+            state.apply(
+                await step("supervisor", self._supervisor.step(step.run, decide, state.lend()))
+            )
+            worker = state.values["next"]
+            if ending := self._ending(worker, last, turns):
+                state.apply({"set": {"next": self.finish_token, "finish_reason": ending}})
+            if self._checkpointer is not None:
+                await _checkpoint(step, self._checkpointer, state, "supervisor")
+            if ending:
+                return state.values
+            turns, last = turns + 1, worker
+            if function := self._functions.get(worker):
+                work = function.step(step.run, take, state.lend())
+            else:
+                work = partial(self._delegate, step, worker, state)
+            try:
+                delta = await step(worker, work)
+            except StepFailed as error:
+                if self.worker_error_policy == "stop":
+                    stop = WorkerFailed(f"Worker {error}", worker=worker, state=state.lend())
+                    stop.status, stop.positions = error.status, error.positions
+                    raise stop from error.__cause__
+                text = f"Worker {error}"
+                errors = [*state.values.get("worker_errors", ()), text]
+                delta, failed = {"set": {"error": text, "worker_errors": errors}}, True
+            else:
+                if failed and not any("error" in part for part in delta.values()):
+                    state.apply({"set": {"error": None}})
+                failed = False
+            state.apply(delta)
+            if self._checkpointer is not None:
+                await _checkpoint(step, self._checkpointer, state, worker)
+
+    def _decision(self, state: State, choice: Any) -> Delta:
+        is_updates = type(choice) is not str and isinstance(choice, Mapping)
+        updates = choice if is_updates else {"next": choice}
+        worker = updates.get("next")
+        if not isinstance(worker, str) or not (
+            worker in self._names or worker == self.finish_token
+        ):
+            valid = ", ".join(map(repr, [*self._names, self.finish_token]))
+            chose = f"chose {worker!r:.80}" if "next" in updates else 'gave a dict with no "next"'
+            raise UsageError(f"The supervisor {chose}. The valid choices are: {valid}.")
+        return state.changes(updates)
+
+    def _ending(self, worker: str, last: str | None, turns: int) -> str | None:
+        if worker == self.finish_token:
+            return "finished"
+        if turns >= self.max_turns:
+            return "max_turns"
+        return "repeat" if worker == last and not self.allow_repeat else None
+
+    async def _delegate(self, step: _Steps, worker: str, state: State) -> Any:
+        team, reason = self._teams[worker], "chosen by the supervisor"
+        task = {key: value for key, value in state.lend().items() if key not in _OWN_KEYS}
+        if isinstance(team, BuiltTeam):
+            deltas = []
+
+            async def lead(_: Run) -> Delta | None:
+                final = await team._advance(step, State({**team._defaults, **task}))
+                deltas.append(state.changes({k: final[k] for k in final if k not in _OWN_KEYS}))
+                return None if step.direct else deltas[0]
+
+            recorded = await step.run.delegate(StandIn(team.name, lead), None, reason=reason)
+            return deltas[0] if step.direct else recorded
+        if isinstance(team, Graph):
+            task = {key: value for key, value in task.items() if team.state.has(key)}
+        elif step.direct:
+            task = {key: value for key, value in task.items() if _can_be_sent(value)}
+        history = getattr(team, "history", None) is not None
+        output = await delegate_state(step.run, team, task, reason, history)
+        if isinstance(team, Graph) and team.output is None:
+            return state.changes(decode(encode(output)))
+        return state.changes({worker: output})
+
+    async def _call(
+        self, given: Any, model: Model | str | None, on_caller: OnCaller
+    ) -> dict[str, Any]:
+        if not isinstance(given, Mapping | None):
+            raise UsageError(f"The state must be a dict, not {given!r:.80}.")
+        call = _Call(self, State({**self._defaults, **(given or {})}), on_caller)
+        result = await run_alone(call, None, model)
+        if call.errors:
+            raise call.errors[0]
+        output_of(result, self.name)
+        return call.state.values
+
+    def __repr__(self) -> str:
+        return f"BuiltTeam({self.name!r}, workers=[{', '.join(self._names)}])"
+
+
+@dataclass(eq=False)
+class _Call:
+    """One direct call, as the team that the kernel runs."""
+
+    team: BuiltTeam
+    state: State
+    on_caller: OnCaller
+    errors: list[BaseException] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.name, self.many_writers = self.team.name, self.team.many_writers
+        self.agents: Sequence[Team] = self.team.agents
+        self.tools = self.team.tools
+
+    async def lead(self, run: Run, input: Any) -> None:
+        try:
+            await self.team._advance(_Steps(run, True, self.on_caller), self.state)
+        except StepFailed as error:
+            self.errors.append(
+                error if isinstance(error, WorkerFailed) else error.__cause__ or error
+            )
+
+
+async def _checkpoint(step: _Steps, save: Function, state: State, node: str) -> None:
+    await step("checkpointer", save.step(step.run, lambda _: None, state.lend(), node))
+
+
+def _updates(state: State, returned: Any) -> Delta:
+    if type(returned) is dict:  # the usual case, spared two slow checks
+        return state.changes(returned)
+    if isinstance(returned, BaseModel):
+        returned = dict(returned)
+    if not isinstance(returned, Mapping | None):
+        raise UsageError(f"it must return a dict of updates or None, not {returned!r:.80}.")
+    return state.changes(returned or {})
+
+
+def _body(worker: Any) -> Any:
+    return worker.run if callable(getattr(worker, "run", None)) else worker
+
+
+def _can_be_sent(value: Any) -> bool:
+    try:
+        encode(value)
+    except UsageError:
+        return False
+    return True
+
+
+def _check_options(
+    workers: Any, finish_token: Any, allow_repeat: Any, policy: Any, default_state: Any
+) -> None:
+    if not isinstance(workers, Mapping) or not workers:
+        raise BadTeam(f"workers must map at least one name to a worker, not {workers!r:.80}.")
+    check_name(finish_token, "finish_token", BadTeam)
+    for key in workers:
+        if check_name(key, "A worker's name", BadTeam) in (finish_token, "supervisor"):
+            raise BadTeam(
+                f"A worker is named '{key}'. Any name is valid but the finish token "
+                f"('{finish_token}') and 'supervisor'. Rename it."
+            )
+    if policy not in _POLICIES:
+        valid = " or ".join(map(repr, _POLICIES))
+        raise BadTeam(f"worker_error_policy must be {valid}, not {policy!r:.80}.")
+    if not isinstance(allow_repeat, bool):
+        raise BadTeam(f"allow_repeat must be True or False, not {allow_repeat!r:.80}.")
+    if not isinstance(default_state, Mapping | None):
+        raise BadTeam(f"default_state must be a dict or None, not {default_state!r:.80}.")

@@ -1,0 +1,1 @@
+"""Teams and their runs as Mermaid diagrams."""

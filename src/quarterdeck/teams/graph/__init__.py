@@ -1,0 +1,1 @@
+"""An explicit graph over a typed state."""

@@ -1,0 +1,173 @@
+"""A workflow over typed state, whose edges are code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.model import Model
+from quarterdeck.core.text import check_name
+from quarterdeck.core.tools import Tool
+from quarterdeck.kernel.roster import check_team
+from quarterdeck.kernel.run import Run
+from quarterdeck.teams.diagram.diagram import Drawn
+from quarterdeck.teams.diagram.outline import Link, Mark, Outline
+from quarterdeck.teams.direct import output_of, run_alone, wait_for
+from quarterdeck.teams.graph.edges import END, Edge, Wiring
+from quarterdeck.teams.graph.nodes import BoundNode, Node
+from quarterdeck.teams.graph.state_type import ANSWER_FIELDS, StateType, is_record
+from quarterdeck.teams.graph.walk import Walk
+from quarterdeck.teams.members import checked_count, checked_tools, distinct, teams_among
+
+_STATUSES = ("completed", "blocked", "failed")
+_MAX_VISITS = 1000
+
+
+class Graph(Drawn):
+    """Runs nodes along edges, and validates the state after each. The output is the final state.
+
+    Args:
+        state: A pydantic model, a dataclass or a TypedDict.
+        nodes: By name: functions of `(state)` or `(run, state)` that return a dict of updates,
+            agents, teams, or a `Node` that holds one of those.
+        start: Where to begin, given as any edge is.
+        edges: For each node: a name, a list of names to run in parallel, or a function of the
+            state typed `-> Literal[...]`.
+        on_error: For a node, where to go if it fails. The state's `error` field is told why.
+        merge: For a field, a function `(current, update)` that combines each write with it.
+        stops: Named ends, as a list or with the status that each gives the run.
+        max_visits: The most times that one node may run, for all nodes or by name.
+        input: The field for an input that is not a dict. By default, the first required one.
+        output: A field's name or a function of the state, to give in place of the state.
+        tools: Those that its function nodes call.
+    """
+
+    def __init__(
+        self,
+        state: Any,
+        *,
+        nodes: Mapping[str, Any],
+        start: Any,
+        edges: Mapping[str, Any],
+        on_error: Mapping[str, str] | None = None,
+        merge: Mapping[str, Callable[[Any, Any], Any]] | None = None,
+        stops: Sequence[str] | Mapping[str, str] = (),
+        max_visits: int | Mapping[str, int] = _MAX_VISITS,
+        input: str | None = None,
+        output: str | Callable[[Any], Any] | None = None,
+        tools: Sequence[Tool] = (),
+        name: str = "graph",
+        returns: Any = None,
+        description: str = "",
+        many_writers: bool = False,
+    ) -> None:
+        self.name, self.description, self.many_writers = name, description, many_writers
+        self.state, self.tools = StateType(state), checked_tools(tools, name)
+        self.stops = _checked_stops(stops)
+        self.nodes = self._bound(_mapping(nodes, "nodes"))
+        self.start = Edge.of(start, "start")
+        self.edges = {
+            source: Edge.of(edge, f"The edge from '{source}'")
+            for source, edge in _mapping(edges, "edges").items()
+        }
+        self.on_error = dict(_mapping(on_error or {}, "on_error"))
+        self.wiring = Wiring(self.nodes, self.start, self.edges, self.on_error, self.stops)
+        self.max_visits = _checked_visits(max_visits, list(self.nodes))
+        self.merges = {**self.state.merges(), **_mapping(merge or {}, "merge")}
+        for merged, combine in self.merges.items():
+            if not callable(combine):
+                raise BadTeam(f"The merge of '{merged}' must be a function of (current, update).")
+        self.input = input or self.state.first_field
+        if output is None and returns not in (None, state):
+            output = self._field_for(returns)
+        self.output = output
+        for field in (*self.merges, self.input, *([] if callable(output) else [output])):
+            if field is not None and not self.state.has(field):
+                valid = ", ".join(self.state.hints)
+                raise BadTeam(f"The state has no field {field!r:.80}. Its fields are: {valid}.")
+        if returns in (None, state):
+            returns = self.state.kind if output is None else self.state.hints.get(output)  # type: ignore[arg-type]
+        self.returns = returns
+        self.agents = distinct(node.team for node in self.nodes.values() if node.team is not None)
+        self.shape = self._shape()
+        check_team(self)
+
+    async def lead(self, run: Run, input: Any) -> Any:
+        return await Walk(self, run).through(input)
+
+    def run(self, state: Any, *, model: Model | str | None = None) -> Any:
+        """The output, with nothing stored. `model` serves the agents that have none."""
+        return output_of(wait_for(lambda _: run_alone(self, state, model)), self.name)
+
+    def _diagram_outline(self) -> Outline:
+        links = []
+        sources: dict[str | Mark, Edge] = {Mark.START: self.start}
+        for source, edge in (*sources.items(), *self.edges.items()):
+            kind = "always" if edge.choose is None else "choice"
+            links += [Link(source, _end(target), kind=kind) for target in edge.targets]  # type: ignore[arg-type]
+        links += [Link(a, _end(b), "on error", "recovery") for a, b in self.on_error.items()]
+        notes = {name: "for each item" for name, node in self.nodes.items() if node.each}
+        boxes = {name: node.team for name, node in self.nodes.items()}
+        return Outline(boxes, links, stops=tuple(self.stops), notes=notes)
+
+    def _bound(self, nodes: Mapping[str, Any]) -> dict[str, BoundNode]:
+        for name in nodes:
+            if check_name(name, "A node's name", BadTeam) in (END, *self.stops):
+                raise BadTeam(f"'{name}' names both a node and an end. Rename the node.")
+        given = {name: n if isinstance(n, Node) else Node(n) for name, n in nodes.items()}
+        teams = teams_among({name: node.worker for name, node in given.items()})
+        return {name: BoundNode(name, n, teams.get(name), self.state) for name, n in given.items()}
+
+    def _field_for(self, returns: Any) -> str | None:
+        """The field that holds the output, or None if the output is made of several."""
+        typed = self.state.fields_of_type(returns)
+        typed = [name for name in typed if name != self.input or is_record(returns)]
+        found = [name for name in typed if name in ANSWER_FIELDS] or typed
+        if len(found) == 1:
+            return found[0]
+        if is_record(returns) or returns is dict:
+            return None
+        raise BadTeam(f"No one field of '{self.name}' has its returns type. Name it in output=.")
+
+    def _shape(self) -> dict[str, str]:
+        shape = {f"merge of '{field}'": "" for field in self.merges}
+        shape["state fields"] = ", ".join(sorted(self.state.hints))
+        shape["start"] = ", ".join(self.start.targets)
+        for name, node in self.nodes.items():
+            edge, worker = self.edges[name], node.team.name if node.team else "function"
+            shape[f"node '{name}'"] = f"{worker} for each" if node.each else worker
+            joint = " or " if edge.choose else ", "
+            shape[f"edge from '{name}'"] = joint.join(edge.targets)
+        return shape | {f"recovery from '{a}'": b for a, b in self.on_error.items()}
+
+    def __repr__(self) -> str:
+        return f"Graph({self.name!r}, nodes=[{', '.join(self.nodes)}])"
+
+
+def _end(target: str) -> str | Mark:
+    return Mark.END if target == END else target
+
+
+def _mapping(value: Any, option: str) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise BadTeam(f"{option} must be a dict, not {value!r:.80}.")
+    return value
+
+
+def _checked_stops(stops: Any) -> dict[str, str]:
+    if isinstance(stops, list | tuple):
+        stops = dict.fromkeys(stops, "completed")
+    for name, status in _mapping(stops, "stops").items():
+        check_name(name, "A stop's name", BadTeam)
+        if status not in _STATUSES:
+            valid = ", ".join(_STATUSES)
+            raise BadTeam(f"The stop '{name}' has status {status!r:.80}. Use one of: {valid}.")
+    return dict(stops)
+
+
+def _checked_visits(given: Any, nodes: Sequence[str]) -> dict[str, int]:
+    caps = given if isinstance(given, Mapping) else dict.fromkeys(nodes, given)
+    if unknown := [name for name in caps if name not in nodes]:
+        raise BadTeam(f"max_visits names {unknown[0]!r:.80}. The nodes are: {', '.join(nodes)}.")
+    return {name: checked_count(caps.get(name, _MAX_VISITS), "max_visits") for name in nodes}

@@ -1,0 +1,134 @@
+"""A graph's nodes: what each is given from the state, and where its output goes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from enum import EnumType
+from typing import Any, Literal, get_origin
+
+from pydantic import BaseModel
+
+from quarterdeck.core.codec import encode
+from quarterdeck.core.errors import BadTeam, StepFailed
+from quarterdeck.kernel.run import Run
+from quarterdeck.teams.graph.functions import Function
+from quarterdeck.teams.graph.state_type import ANSWER_FIELDS, StateType, is_record
+from quarterdeck.teams.members import delegate_state
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """A function, agent or team, with a choice of what goes in and where its output goes.
+
+    Args:
+        task: For an agent or team: a field's name, or a function of the state (and of the item,
+            with `each`). By default it is the whole state, or the item.
+        output: A field's name, or a function from the output to a dict of updates.
+        each: A list field's name, or a function from the state to a list. The node runs once for
+            each item, in parallel. A function node then takes the item last. The `output` field
+            gets the list of all the outputs.
+    """
+
+    worker: Any
+    _: KW_ONLY
+    task: str | Callable[..., Any] | None = None
+    output: str | Callable[[Any], Mapping[str, Any]] | None = None
+    each: str | Callable[[Any], Any] | None = None
+
+
+def ask_user(question: str | Callable[[Any], str], *, output: str) -> Node:
+    """A node that pauses the run until the user answers, and puts the answer in `output`."""
+
+    async def ask(run: Run, state: Any) -> str:
+        return await run.ask(question(state) if callable(question) else question)
+
+    return Node(ask, output=output)
+
+
+class BoundNode:
+    """A node, checked against its graph's state type."""
+
+    def __init__(self, name: str, node: Node, team: Any, state: StateType) -> None:
+        what = f"The node '{name}'"
+        for option in ("task", "output", "each"):
+            value = getattr(node, option)
+            if not (value is None or callable(value) or (type(value) is str and state.has(value))):
+                raise BadTeam(
+                    f"{what} has {option}={value!r:.80}. Give a function, or one of the state's "
+                    f"fields: {', '.join(state.hints)}."
+                )
+        if team is None and node.task is not None:
+            raise BadTeam(f"{what} is a function, which is given the state. Remove its task=.")
+        self.name, self.team, self.state = name, team, state
+        self.task, self.each, self.output = node.task, node.each, node.output
+        takes = ("state",) if node.each is None else ("state", "item")
+        self.function = None if team is not None else Function.of(node.worker, what, takes)
+        if team is not None and node.output is None:
+            self.output = self._natural_output()
+
+    def items(self, state: Any) -> list[Any]:
+        items = self._read(self.each, state)
+        if not isinstance(items, list | tuple):
+            raise StepFailed(f"each= must give a list, not {items!r:.80}.")
+        return list(items)
+
+    def work(
+        self, run: Run, then: Callable[[Any], Any], state: Any, *item: Any
+    ) -> Callable[[], Any]:
+        """The step that runs the worker, and gives `then` of its output."""
+        if self.function is not None:
+            return self.function.step(run, then, state, *item)
+
+        async def delegate() -> Any:
+            task, reason = self._task(state, *item), f"node '{self.name}'"
+            return then(await delegate_state(run, self.team, task, reason, True))
+
+        return delegate
+
+    def updates(self, output: Any) -> Any:
+        if isinstance(self.output, str):
+            return {self.output: output}
+        return output if self.output is None else self.output(output)
+
+    def _task(self, state: Any, *item: Any) -> Any:
+        if self.task is not None:
+            return self._read(self.task, state, *item)
+        if item:
+            return item[0]
+        inner = getattr(self.team, "state", None)
+        fields = self.state.fields(state).items()
+        if isinstance(inner, StateType):
+            return {name: value for name, value in fields if inner.has(name)}
+        return {name: value for name, value in fields if encode(value) not in (None, "", [], {})}
+
+    def _read(self, source: Any, state: Any, *item: Any) -> Any:
+        return source(state, *item) if callable(source) else self.state.fields(state).get(source)
+
+    def _natural_output(self) -> str | Callable[[Any], Mapping[str, Any]]:
+        state, returns = self.state, getattr(self.team, "returns", None)
+        inner = getattr(self.team, "state", None)
+        gives_state = isinstance(inner, StateType) and returns is inner.kind
+        for name in (self.name, self.team.name):
+            if state.has(name) and not (gives_state and state.kind is dict):
+                return str(name)
+        # Not for an int or the like: a field could have that type by chance.
+        is_own = (
+            is_record(returns) or isinstance(returns, EnumType) or get_origin(returns) is Literal
+        )
+        if is_own and len(typed := state.fields_of_type(returns)) == 1:
+            return typed[0]
+        fields = getattr(returns, "model_fields", None)
+        if gives_state or (fields and all(map(state.has, fields))):
+            return self._shared_fields
+        return next(filter(state.has, ANSWER_FIELDS), self._shared_fields)
+
+    def _shared_fields(self, output: Any) -> Mapping[str, Any]:
+        if isinstance(inner := getattr(self.team, "state", None), StateType):
+            output = inner.fields(output) if self.team.returns is inner.kind else output
+        fields = dict(output) if isinstance(output, BaseModel | Mapping) else {}
+        return Snapshot({name: value for name, value in fields.items() if self.state.has(name)})
+
+
+class Snapshot(dict[str, Any]):
+    """Whole values, as in a returned state. Only what differs counts as written."""

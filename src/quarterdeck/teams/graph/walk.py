@@ -1,0 +1,128 @@
+"""One pass through a graph: its nodes, forks and joins."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Container, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from quarterdeck.core.errors import StepFailed
+from quarterdeck.kernel.run import Run
+from quarterdeck.teams.diagram.outline import choice_step
+from quarterdeck.teams.graph.edges import END, Edge
+from quarterdeck.teams.graph.graph_state import GraphState, starting_values
+from quarterdeck.teams.graph.nodes import BoundNode
+from quarterdeck.teams.graph.state import Delta
+from quarterdeck.teams.history import earlier_fields
+from quarterdeck.teams.members import cycle_in
+
+if TYPE_CHECKING:
+    from quarterdeck.teams.graph.graph import Graph
+
+
+class Walk:
+    def __init__(self, graph: Graph, run: Run) -> None:
+        self.graph, self.run = graph, run
+        self.visits: Counter[str] = Counter()
+        self.unfinished: list[str] = []  # the failures whose recovery edge led straight to a stop
+        self.recent: deque[str] = deque(maxlen=2 * len(graph.nodes))
+
+    async def through(self, input: Any) -> Any:
+        graph, run = self.graph, self.run
+        earlier = earlier_fields(run, graph.name, graph.input)
+        values = await starting_values(run, graph.state, graph.input, input, earlier)
+        state = GraphState(graph.state, graph.merges, values)
+        run.so_far(state.values)
+        front = await self.next_of("", graph.start, state)
+        if stops := await self.follow(front, graph.nodes, state, ""):
+            stop = min(stops, key=lambda name: graph.stops[name] == "completed")
+            if (status := graph.stops[stop]) != "completed":
+                failure = StepFailed(stop, status="blocked" if status == "blocked" else "failed")
+                failure.positions = self.unfinished
+                raise failure
+            run.conclude(stop)
+        if callable(graph.output):
+            return graph.output(state.view())
+        if graph.output is not None:
+            return state.values.get(graph.output)
+        return state.view() if graph.returns is graph.state.kind else state.values
+
+    async def follow(
+        self, front: Sequence[str], mine: Container[str], state: GraphState, fork: str
+    ) -> list[str]:
+        """Run the nodes of one branch. Returns the joins and stops that it came to."""
+        reached: list[str] = []
+        while True:
+            reached += [name for name in front if name not in mine and name != END]
+            front = [name for name in dict.fromkeys(front) if name in mine]
+            if not front or not self.graph.stops.keys().isdisjoint(reached):
+                return reached
+            if len(front) == 1:
+                fork, front = front[0], await self.visit(front[0], state)
+                continue
+            plan = self.graph.wiring.branches(front, fork)
+            forks = [state.fork() for _ in plan]
+            ends = await self.run.gather(
+                *(
+                    self.follow([name], {each for each in own if each in mine}, branch, fork)
+                    for (name, own), branch in zip(plan.items(), forks, strict=True)
+                )
+            )
+            state.join(forks)
+            front = [name for name in front if name not in plan]
+            front += [name for some in ends for name in some]
+
+    async def visit(self, name: str, state: GraphState) -> Sequence[str]:
+        """Run one node, and return those that follow it."""
+        graph, run, node = self.graph, self.run, self.graph.nodes[name]
+        self.count(name)
+        if node.each is None:
+            work = node.work(run, lambda output: state.delta(node.updates(output)), state.view())
+        else:
+            work = partial(self.fan_out, node, state)
+        try:
+            state.take(name, await run.step(work, name=name))
+        except StepFailed as error:
+            if name not in graph.on_error:
+                raise
+            if graph.on_error[name] in graph.stops:
+                self.unfinished += error.positions
+            if graph.state.has("error"):
+                state.take(name, state.delta({"error": str(error)}))
+            return [graph.on_error[name]]
+        return await self.next_of(name, graph.edges[name], state)
+
+    async def fan_out(self, node: BoundNode, state: GraphState) -> Any:
+        run, items = self.run, node.items(state.view())
+        names = [f"{node.name}[{number}]" for number in range(len(items))]
+        collects = isinstance(node.output, str)
+
+        def outcome(output: Any) -> Any:
+            return output if collects else state.delta(node.updates(output))
+
+        async def one(name: str, view: Any, item: Any) -> Any:
+            return await run.step(node.work(run, outcome, view, item), name=name)
+
+        outcomes = await run.gather(*map(one, names, state.views(len(items)), items))
+        if collects:
+            return state.delta(node.updates(outcomes))
+        deltas: Mapping[str, Delta] = dict(zip(names, outcomes, strict=True))
+        return state.combined(deltas)
+
+    async def next_of(self, source: str, edge: Edge, state: GraphState) -> Sequence[str]:
+        if edge.choose is None:
+            return edge.targets
+        choose = edge.choose.step(self.run, edge.checked, state.view())
+        chosen: list[str] = await self.run.step(choose, name=choice_step(source))
+        return chosen
+
+    def count(self, name: str) -> None:
+        self.recent.append(name)
+        self.visits[name] += 1
+        if self.visits[name] > (cap := self.graph.max_visits[name]):
+            raise StepFailed(
+                f"Stopped at max_visits={cap} for '{name}', in the cycle "
+                f"{cycle_in(list(self.recent)) or name}. Resume with a higher max_visits to go on.",
+                status="budget_exhausted",
+            )

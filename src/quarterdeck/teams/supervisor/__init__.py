@@ -1,0 +1,1 @@
+"""A supervisor: routing, delegating and signing off."""

@@ -1,0 +1,210 @@
+"""A supervisor's two ways to choose the next worker: a model, or a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from quarterdeck.core.codec import Json
+from quarterdeck.core.errors import StepFailed
+from quarterdeck.core.frozen import quick
+from quarterdeck.core.model import Message, ToolCall, ToolSpec
+from quarterdeck.core.replies import find_json, parse_arguments
+from quarterdeck.core.results import Exchange, Report
+from quarterdeck.core.schema import is_async
+from quarterdeck.core.text import labelled
+from quarterdeck.kernel.model_calls import Prompt
+from quarterdeck.kernel.run import Run
+from quarterdeck.teams.prompting import Answer, as_text, conversation
+
+MAX_TASK = 8000
+"""The most characters in a task that a model writes, or in a report as a supervisor reads it."""
+
+_WINDOW = 32  # turns; the older half is dropped at once, so that the cached prefix seldom changes
+
+
+@quick
+@dataclass(frozen=True, slots=True)
+class Delegation:
+    """A choice of worker. With no `task`, the worker gets the request and the reports so far."""
+
+    worker: str
+    task: Any = None
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    """The choice to end with this output."""
+
+    output: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """What a `route=` function decides from."""
+
+    input: Any
+    reports: Sequence[Report]
+    history: Sequence[Exchange] = ()
+
+
+def decision_tools(workers: Sequence[str], answer: Answer) -> tuple[ToolSpec, ToolSpec]:
+    text, names = {"type": "string"}, {"type": "string", "enum": list(workers)}
+    delegate = _object({"reason": text, "worker": names, "task": text}, 3)
+    finish = _object({"reason": text, "answer": text, "answer_from": names, "not_done": text}, 1)
+    if answer.spec is not None:  # a typed answer is the reply itself, where its schema is enforced
+        del finish["properties"]["answer"]
+    return (
+        ToolSpec("delegate", "Give a worker a task.", delegate),
+        ToolSpec("finish", "End. answer_from passes on that worker's last answer.", finish),
+    )
+
+
+def _object(properties: Json, required: int) -> Json:
+    return {"type": "object", "properties": properties, "required": list(properties)[:required]}
+
+
+def call_in_text(reply: Message, tool: str, field: str) -> Sequence[ToolCall]:
+    """The reply's calls. Some models write a decision as JSON text instead."""
+    if reply.calls or "{" not in reply.text:
+        return reply.calls
+    try:
+        data = find_json(reply.text)
+    except ValueError:
+        return ()
+    if isinstance(data, dict) and data.get("name") in (tool, "finish") and "arguments" in data:
+        return [ToolCall(data["name"], as_text(data["arguments"]))]
+    return [ToolCall(tool, as_text(data))] if isinstance(data, dict) and field in data else ()
+
+
+class ModelRouter:
+    """Keeps the supervisor's transcript for one run: its own choices and the reports on them."""
+
+    def __init__(
+        self, run: Run, input: Any, prompt: Prompt, answer: Answer, workers: Sequence[str]
+    ) -> None:
+        self._run, self._prompt, self._answer, self._workers = run, prompt, answer, workers
+        self._opening = [*conversation(run.history), Message("user", as_text(input))]
+        self._turns: list[list[Message]] = []
+        self._messages = list(self._opening)
+        self._answers: dict[str, Any] = {}
+        self._reply = self._opening[-1]
+
+    async def choose(self, reports: Sequence[Report]) -> Finish | Sequence[Delegation]:
+        self._reply, choice, not_done = await self._run.think(
+            self._prompt, self._messages, self._parse
+        )
+        if not_done:
+            self._run.not_done("request", not_done)
+        return choice
+
+    def observe(self, reports: Sequence[Report], texts: Sequence[str]) -> None:
+        turn = [self._reply]
+        for number, (report, text) in enumerate(zip(reports, texts, strict=True)):
+            if report.ok:
+                self._remember(report)
+            if self._reply.calls:
+                call_id = self._reply.calls[number].id
+                turn.append(Message("tool", text, (), call_id, "delegate", not report.ok))
+            else:
+                turn.append(Message("user", labelled(report.worker, text)))
+        self._turns.append(turn)
+        self._messages += turn
+        if len(self._turns) > _WINDOW:
+            del self._turns[: _WINDOW // 2]
+            self._messages = [*self._opening, *(m for kept in self._turns for m in kept)]
+
+    def _remember(self, report: Report) -> None:
+        """An "it is allowed" from before a refusal would mislead alone, so the refusal joins it."""
+        refused = any(p.outcome in ("denied", "rejected", "expired") for p in report.problems)
+        if refused and self._answer.spec is None:
+            for worker, answer in self._answers.items():
+                if isinstance(answer, str):
+                    self._answers[worker] = f"{answer}\n{as_text(report.output)}"
+        self._answers[report.worker] = report.output
+
+    def _parse(self, reply: Message) -> tuple[Message, Finish | Sequence[Delegation], str]:
+        typed = self._answer.spec is not None
+        calls = reply.calls if typed else call_in_text(reply, "delegate", "worker")
+        if not calls:
+            return reply, Finish(self._answer.parse(reply.text)), ""
+        if len(calls) == 1 and calls[0].name == "finish":
+            args = parse_arguments(calls[0].arguments)
+            return reply, self._finish(args), as_text(args.get("not_done") or "")
+        return reply, [self._delegation(made) for made in calls], ""
+
+    def _finish(self, args: dict[str, Json]) -> Finish:
+        source = args.get("answer_from")
+        if not source:
+            return Finish(self._answer.parse(as_text(args.get("answer") or "")))
+        if not isinstance(source, str) or source not in self._answers:
+            given = ", ".join(self._answers) or "none yet"
+            raise ValueError(f"answer_from must be a worker that has answered ({given})")
+        output = self._answers[source]
+        return Finish(output if self._answer.spec is None else self._answer.parse(as_text(output)))
+
+    def _delegation(self, made: ToolCall) -> Delegation:
+        if made.name != "delegate":
+            raise ValueError("call delegate one or more times, or else finish alone")
+        args = parse_arguments(made.arguments)
+        worker, task, reason = args.get("worker"), args.get("task"), args.get("reason")
+        if not isinstance(worker, str) or worker not in self._workers:
+            raise ValueError(f"worker must be one of: {', '.join(self._workers)}")
+        if not isinstance(task, str) or not task.strip() or len(task) > MAX_TASK:
+            raise ValueError(f"task must be text of 1 to {MAX_TASK} characters")
+        if not isinstance(reason, str) or not reason.strip():
+            raise ValueError("give a reason")
+        return Delegation(worker, task, reason)
+
+
+class CodeRouter:
+    """Asks a `route=` function, as a journaled step."""
+
+    def __init__(
+        self, run: Run, input: Any, route: Callable[[Progress], Any], workers: Sequence[str]
+    ) -> None:
+        self._run, self._input, self._route, self._workers = run, input, route, workers
+
+    async def choose(self, reports: Sequence[Report]) -> Finish | Sequence[Delegation]:
+        progress = Progress(self._input, tuple(reports), self._run.history)
+        route = self._ask_async if is_async(self._route) else self._ask
+        choice = await self._run.step(route, progress, name="route")
+        if isinstance(choice, list):
+            return [Delegation(**each) for each in choice]
+        if choice is not None:
+            return Finish(**choice)
+        return Finish(reports[-1].output if reports else None)
+
+    def observe(self, reports: Sequence[Report], texts: Sequence[str]) -> None:
+        pass
+
+    def _ask(self, progress: Progress) -> Any:
+        return self._checked(self._route(progress), progress)
+
+    async def _ask_async(self, progress: Progress) -> Any:
+        return self._checked(await self._route(progress), progress)
+
+    def _checked(self, choice: Any, progress: Progress) -> Finish | list[Delegation] | None:
+        if choice in (None, []) and progress.reports and not (last := progress.reports[-1]).ok:
+            # Raised inside the step, so that a resume tries the worker and then routes again.
+            failure = StepFailed(
+                f"'{last.worker}' failed: {last.error}",
+                status="failed" if last.status == "completed" else last.status,
+            )
+            failure.positions = list(last.positions)
+            raise failure
+        if choice is None or isinstance(choice, Finish):
+            return choice
+        chosen = []
+        for each in choice if isinstance(choice, list) else [choice]:
+            delegation = each if isinstance(each, Delegation) else Delegation(each)
+            if delegation.worker not in self._workers:
+                raise StepFailed(
+                    f"route chose {delegation.worker!r:.80}. Return one of "
+                    f"{', '.join(self._workers)}, a qd.Delegation, a list of those, or None or "
+                    "qd.Finish(output) to finish."
+                )
+            chosen.append(delegation)
+        return chosen or None
