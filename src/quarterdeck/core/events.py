@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from quarterdeck.core.codec import Json, dumps, loads, plain
 from quarterdeck.core.errors import CorruptJournal
-from quarterdeck.core.frozen import quick
 from quarterdeck.core.results import Result
 
 JOURNAL_FORMAT = 1
@@ -56,7 +55,6 @@ def who_text(path: tuple[str, ...], owner: str, writers: tuple[str, ...]) -> str
     return dumps([path, owner, writers])
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Event:
     """One thing that happened in a run.

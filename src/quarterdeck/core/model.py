@@ -9,10 +9,8 @@ from typing import Literal, Protocol, runtime_checkable
 
 from quarterdeck.core.codec import Json, encode, to_text
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.frozen import quick
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class ToolCall:
     """A model's request for a tool. `arguments` is the JSON text as the model wrote it.
@@ -32,7 +30,6 @@ def call(tool_name: str, /, **args: object) -> ToolCall:
     return ToolCall(tool_name, to_text(encode(args, "arguments")))
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Message:
     """One turn of a transcript.
@@ -99,7 +96,6 @@ def settings_over(settings: ModelSettings | None, base: ModelSettings) -> ModelS
     )
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Request:
     """One model call.
@@ -144,7 +140,6 @@ def prompt_size(
     return size
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Tokens:
     """Usage of one call. `input` includes the `cached` and `cache_written` tokens."""
@@ -155,7 +150,6 @@ class Tokens:
     cache_written: int = 0
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Reply:
     """A model's answer. `model` is the id that the provider returned.

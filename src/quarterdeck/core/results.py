@@ -10,7 +10,6 @@ from html import escape
 from typing import Any, Literal
 
 from quarterdeck.core.codec import Json, decode, encode, plain, to_text
-from quarterdeck.core.frozen import quick
 from quarterdeck.core.model import Message
 from quarterdeck.core.text import printable
 from quarterdeck.core.tools import Arguments, Write
@@ -46,7 +45,6 @@ class Status(StrEnum):
         return repr(self.value)
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Usage:
     """What one user message spent. `cost` is dollars, or None if a model's price is unknown.
@@ -120,7 +118,6 @@ class Problem:
         return f"{self.subject} ({self.outcome}): {self.detail}"
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Report:
     """A worker's typed return. `writes` and `problems` come from the journal, not the model."""
@@ -155,7 +152,6 @@ class Exchange:
     work: Mapping[str, tuple[Message, ...]]
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Result:
     """How a run stands. A stopped run's `output` is what it had so far.

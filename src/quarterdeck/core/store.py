@@ -10,11 +10,9 @@ from typing import NamedTuple, Protocol
 
 from quarterdeck.core.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
 from quarterdeck.core.events import Entry, Event
-from quarterdeck.core.frozen import quick
 from quarterdeck.core.results import Pending, Status
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class RunInfo:
     """A run's row: what lists show, and who holds it. Times are Unix seconds.
@@ -57,7 +55,6 @@ class Appended(NamedTuple):
 as_appended = partial(tuple.__new__, Appended)  # skips a named tuple's constructor, in Python
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Closing:
     """How a holder leaves a run.

@@ -13,7 +13,6 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.frozen import quick
 from quarterdeck.core.model import ToolSpec
 from quarterdeck.core.schema import is_async
 
@@ -71,7 +70,6 @@ class Proposal:
     task: Any = None
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Context:
     """What a tool or policy knows about its run. None of it comes from a model.

@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, decode
-from quarterdeck.core.frozen import quick
 from quarterdeck.core.results import Pending, Result, Status, encode_item
 from quarterdeck.core.store import Closing
 from quarterdeck.core.text import one_line
@@ -20,7 +19,6 @@ from quarterdeck.kernel.gate.bodies import Finished
 from quarterdeck.kernel.writer import Author, Journal
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Ending:
     status: Status

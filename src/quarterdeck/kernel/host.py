@@ -13,7 +13,6 @@ from typing import Any
 from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
 from quarterdeck.core.errors import Conflict, QuarterdeckError, RunBusy, StoreError, TeamChanged
 from quarterdeck.core.events import JOURNAL_FORMAT, event_of
-from quarterdeck.core.frozen import quick
 from quarterdeck.core.limits import Limits, chosen, limits_over
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Closing, Lease, RunInfo, Store
@@ -34,7 +33,6 @@ from quarterdeck.kernel.writer import Author, Journal, Listener, tell
 _MEDIAN_OF, _MEDIAN_NEEDS, _MEDIAN_KEEPS = 100, 10, 5.0  # runs, runs, seconds
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class RunRequest:
     """What the caller asked for. With `queue`, the message is stored for someone else to run."""

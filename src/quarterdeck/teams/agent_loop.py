@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.frozen import quick
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.kernel.model_calls import Prompt
@@ -23,7 +22,6 @@ HAND_OFF, ASK_USER = "hand_off", "ask_user"
 _TEXT = {"type": "string"}
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Stint:
     """One spell of an agent's work: its turns, and its answer or the call that handed off."""

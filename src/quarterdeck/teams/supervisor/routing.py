@@ -8,7 +8,6 @@ from typing import Any
 
 from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import StepFailed
-from quarterdeck.core.frozen import quick
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.core.replies import find_json, parse_arguments
 from quarterdeck.core.results import Exchange, Report
@@ -24,7 +23,6 @@ MAX_TASK = 8000
 _WINDOW = 32  # turns; the older half is dropped at once, so that the cached prefix seldom changes
 
 
-@quick
 @dataclass(frozen=True, slots=True)
 class Delegation:
     """A choice of worker. With no `task`, the worker gets the request and the reports so far."""
