@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from quarterdeck import errors
+from quarterdeck.core.context import Context, Write
 from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import NotDone, QuarterdeckError, StepFailed, ToolFailed
 from quarterdeck.core.events import Event
@@ -10,16 +11,8 @@ from quarterdeck.core.lazy import offer_lazily
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, Model, ModelSettings, call
 from quarterdeck.core.results import Pending, Report, Result, Status, Usage
-from quarterdeck.core.tools import (
-    Context,
-    Proposal,
-    Tool,
-    Verdict,
-    Write,
-    allow,
-    ask,
-    deny,
-)
+from quarterdeck.core.tools import Tool
+from quarterdeck.core.verdicts import Proposal, Verdict, allow, ask, deny
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run

@@ -10,9 +10,9 @@ from html import escape
 from typing import Any, Literal
 
 from quarterdeck.core.codec import Json, decode, encode, plain, to_text
+from quarterdeck.core.context import Arguments, Write
 from quarterdeck.core.model import Message
 from quarterdeck.core.text import printable
-from quarterdeck.core.tools import Arguments, Write
 
 
 class Status(StrEnum):

@@ -12,7 +12,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from quarterdeck.core.codec import Json, decode
+from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.secrets import without_keys
 
@@ -57,20 +57,6 @@ def return_adapter(fn: Callable[..., object]) -> TypeAdapter[Any] | None:
         return TypeAdapter(hint)
     except (PydanticUserError, TypeError, NameError):
         return None
-
-
-def restore(data: Json, adapter: TypeAdapter[Any] | None) -> Any:
-    """A journaled value as its declared type, or as plain data if it does not fit that type.
-
-    Live and replayed values both come through here, so code sees the same thing either way.
-    """
-    value = decode(data)
-    if adapter is None:
-        return value
-    try:
-        return adapter.validate_python(value, strict=False, by_alias=False, by_name=True)
-    except ValidationError:
-        return value
 
 
 def explain(error: ValueError) -> str:

@@ -1,90 +1,28 @@
-"""Tools, the verdicts of their policies, and what both may know about the run."""
+"""A tool: its body, its arguments and its rules."""
 
 from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import TypeAdapter
 
+from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import ToolSpec
 from quarterdeck.core.schema import is_async
 
 Function = Callable[..., Any]
-Arguments = Mapping[str, Any]
 
 DEFAULT_TIMEOUT = 60.0
 DEFAULT_APPROVAL_TTL = timedelta(days=14).total_seconds()
 
 _UNCHANGING = frozenset({str, int, float, bool, Decimal, type(None)})
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    """A policy's answer. Make one with `allow`, `ask` or `deny`."""
-
-    action: Literal["allow", "ask", "deny"]
-    reason: str = ""
-
-
-def allow(reason: str = "") -> Verdict:
-    """The call may go ahead."""
-    return Verdict("allow", reason)
-
-
-def ask(reason: str) -> Verdict:
-    """The call needs a person's approval. They see the reason."""
-    return Verdict("ask", reason)
-
-
-def deny(reason: str) -> Verdict:
-    """The call must not run. The model sees the reason."""
-    return Verdict("deny", reason)
-
-
-@dataclass(frozen=True, slots=True)
-class Write:
-    """A write that happened, as `ctx.writes` and `result.writes` list it."""
-
-    tool: str
-    args: Arguments
-    result: Any
-    agent: str
-    approved_by: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Proposal:
-    """A write that waits for a supervisor's sign-off, with the policy's verdict on it."""
-
-    agent: str
-    tool: str
-    args: Arguments
-    verdict: Verdict
-    task: Any = None
-
-
-@dataclass(frozen=True, slots=True)
-class Context:
-    """What a tool or policy knows about its run. None of it comes from a model.
-
-    `idempotency_key` is set while a write executes, and is the same for each try of that write.
-    So is `approved_by`, if a person approved the write.
-    """
-
-    run_id: str = ""
-    caller: Any = None
-    deps: Any = None
-    idempotency_key: str = ""
-    writes: tuple[Write, ...] = ()
-    agent: str = ""
-    approved_by: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

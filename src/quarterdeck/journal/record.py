@@ -14,11 +14,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, decode
+from quarterdeck.core.context import Write
 from quarterdeck.core.errors import CorruptJournal, StoreError
 from quarterdeck.core.events import JOURNAL_FORMAT, Event
 from quarterdeck.core.results import Exchange, Pending, Problem, Result, Status, decode_item
-from quarterdeck.core.schema import restore
-from quarterdeck.core.tools import Write
+from quarterdeck.core.values import restore
 from quarterdeck.journal.rewinding import rewind
 from quarterdeck.journal.spend import Spend
 from quarterdeck.journal.transcript import work_by_agent

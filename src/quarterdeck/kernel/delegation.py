@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from quarterdeck.core.codec import Json, encode
 from quarterdeck.core.errors import StepFailed, describe
 from quarterdeck.core.results import Report, Status
-from quarterdeck.core.schema import explain, restore
+from quarterdeck.core.schema import explain
+from quarterdeck.core.values import restore
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.execution import Branch, Execution, Frame, SignOff
 from quarterdeck.kernel.roster import Team

@@ -13,10 +13,11 @@ from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from quarterdeck.core.codec import Json, decode
+from quarterdeck.core.context import Context, Write
 from quarterdeck.core.errors import TeamChanged, UsageError
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.secrets import provider_keys
-from quarterdeck.core.tools import Context, Proposal, Verdict, Write
+from quarterdeck.core.verdicts import Proposal, Verdict
 from quarterdeck.journal.record import Slot
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.roster import Team

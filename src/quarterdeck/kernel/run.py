@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from quarterdeck.core.codec import decode, encode
+from quarterdeck.core.context import Context
 from quarterdeck.core.errors import ToolFailed, UsageError
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.results import Exchange, Report, Status
-from quarterdeck.core.schema import is_async, restore
-from quarterdeck.core.tools import Context, Tool
+from quarterdeck.core.schema import is_async
+from quarterdeck.core.tools import Tool
+from quarterdeck.core.values import restore
 from quarterdeck.journal.transcript import result_message
 from quarterdeck.kernel import branching, delegation, model_calls
 from quarterdeck.kernel.execution import Branch, Execution, Frame, SignOff

@@ -10,10 +10,11 @@ from typing import Any, ClassVar, Protocol
 
 from pydantic import TypeAdapter
 
+from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, ModelSettings
 from quarterdeck.core.schema import return_adapter
-from quarterdeck.core.tools import Arguments, Context, Tool
+from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.threads import Threads
 
 _MAX_THREADS = 64

@@ -7,10 +7,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
 from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.context import Write
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Problem, Status, Usage
 from quarterdeck.core.store import RunInfo
-from quarterdeck.core.tools import Write
 from quarterdeck.serve.service import status_of
 
 

@@ -11,11 +11,11 @@ from typing import Any
 from a2a.types import Message, Role
 
 from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.context import Context
 from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.replies import find_json
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Context
 from quarterdeck.integrations.a2a.exchange import exchange
 from quarterdeck.integrations.a2a.parts import part_of
 from quarterdeck.integrations.outside import Address, tool_name

@@ -12,8 +12,8 @@ from pydantic_core import PydanticSerializationError, to_json
 from referencing import Registry
 
 from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.context import Arguments
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.tools import Arguments
 
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 # OpenAI or Anthropic refuses each of these at the top of a tool's schema.

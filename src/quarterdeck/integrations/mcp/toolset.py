@@ -19,11 +19,12 @@ from mcp.client.stdio import stdio_client
 from mcp.shared.exceptions import MCPError
 
 from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.context import Context
 from quarterdeck.core.decorators import bind_rules, read_tool, write_tool
 from quarterdeck.core.errors import BadTeam, NotDone, UsageError
 from quarterdeck.core.model import ToolSpec
 from quarterdeck.core.secrets import without_keys
-from quarterdeck.core.tools import Bound, Context, Tool
+from quarterdeck.core.tools import Bound, Tool
 from quarterdeck.integrations.mcp.arguments import Parameters, sendable
 from quarterdeck.integrations.mcp.connection import Connection, over_http
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, tool_name

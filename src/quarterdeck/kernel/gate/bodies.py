@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from quarterdeck.core.codec import Json, decode, dumps, encode, fingerprint, loads, to_text
+from quarterdeck.core.context import Arguments
 from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe
 from quarterdeck.core.secrets import HIDDEN
-from quarterdeck.core.tools import Arguments, Tool, own_copy
+from quarterdeck.core.tools import Tool, own_copy
 from quarterdeck.journal.record import Slot
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.signals import Aborted, Paused

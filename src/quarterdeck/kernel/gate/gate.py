@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
+from quarterdeck.core.context import Arguments
 from quarterdeck.core.errors import describe
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.schema import explain
 from quarterdeck.core.secrets import without_keys
-from quarterdeck.core.tools import Arguments, Proposal, Tool, Verdict, ask, deny, own_copy
+from quarterdeck.core.tools import Tool, own_copy
+from quarterdeck.core.verdicts import Proposal, Verdict, ask, deny
 from quarterdeck.kernel.execution import Branch, Execution, Frame
 from quarterdeck.kernel.gate.bodies import Call, Finished, run_read, run_write, settle_earlier_try
 from quarterdeck.kernel.signals import Halted, Paused

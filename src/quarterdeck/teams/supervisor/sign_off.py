@@ -8,7 +8,7 @@ from typing import Any
 from quarterdeck.core.model import Message, Model, ModelSettings, ToolSpec
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import labelled
-from quarterdeck.core.tools import Proposal, Verdict, allow, deny
+from quarterdeck.core.verdicts import Proposal, Verdict, allow, deny
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.prompting import Example, as_text, example_turns

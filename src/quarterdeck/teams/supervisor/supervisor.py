@@ -10,7 +10,7 @@ from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.core.model import Model, ModelSettings
 from quarterdeck.core.results import Report
 from quarterdeck.core.text import labelled, one_line
-from quarterdeck.core.tools import Proposal, Verdict, allow
+from quarterdeck.core.verdicts import Proposal, Verdict, allow
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team, check_team, writers
 from quarterdeck.kernel.run import Run

@@ -12,10 +12,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import BadValue, ModelError, NotDone
 from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size, reply_size
 from quarterdeck.core.schema import json_schema
-from quarterdeck.core.tools import Arguments, Bound, Context, Function, Tool, deny
+from quarterdeck.core.tools import Bound, Function, Tool
+from quarterdeck.core.verdicts import deny
 from quarterdeck.testing.drills.clock import Clock
 from quarterdeck.testing.drills.faults import Faults, Seed
 from quarterdeck.testing.drills.hostile import Hostile

@@ -12,13 +12,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from quarterdeck.core.codec import decode, encode, loads, to_text
+from quarterdeck.core.context import Arguments, Context, Write
 from quarterdeck.core.events import Entry
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.secrets import without_keys
 from quarterdeck.core.text import labelled, one_line
-from quarterdeck.core.tools import Arguments, Bound, Context, Tool, Verdict, Write, ask, deny
+from quarterdeck.core.tools import Bound, Tool
+from quarterdeck.core.verdicts import Verdict, ask, deny
 from quarterdeck.testing.drills.clock import as_if_on_a_thread
 from quarterdeck.testing.drills.meter import Meter
 from quarterdeck.testing.drills.survey import Survey

@@ -9,12 +9,12 @@ from random import Random
 from typing import Any, cast
 
 from quarterdeck.core.codec import encode, to_text
+from quarterdeck.core.context import Write
 from quarterdeck.core.errors import UsageError, describe
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Store
 from quarterdeck.core.text import one_line
-from quarterdeck.core.tools import Write
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import IN_A_DRILL
 from quarterdeck.runtime import Runtime
