@@ -24,6 +24,7 @@ from quarterdeck.serve.reports import Reports
 from quarterdeck.serve.runs import run_routes
 from quarterdeck.serve.scheduler import HandOver, Scheduler
 from quarterdeck.serve.service import Service
+from quarterdeck.serve.streams import stream_routes
 from quarterdeck.serve.tickets import TicketBox
 from quarterdeck.serve.tokens import Credentials, Tokens
 from quarterdeck.serve.webhook import Notifier, Webhook
@@ -90,6 +91,7 @@ def create_app(
         Guard, tokens=service.tokens, max_body=max_body, is_started=lambda: scheduler.is_started
     )
     explain_errors(app)
+    app.include_router(stream_routes(service))  # first: a run's id may hold slashes
     app.include_router(run_routes(service))
     app.include_router(decision_routes(service))
     app.include_router(a2a_routes(service, public_url))
