@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
-from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.codec import Json, plain
 from quarterdeck.core.context import Write
 from quarterdeck.core.limits import Limits
-from quarterdeck.core.results import Pending, Problem, Status, Usage
+from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_item
 from quarterdeck.core.store import RunInfo
 from quarterdeck.serve.service import status_of
 
@@ -137,4 +137,5 @@ def summary_json(info: RunInfo) -> Json:
 
 
 def pending_json(item: Pending) -> Json:
-    return plain(encode(item))
+    # The arguments alone may be as deep and as large as a value can be.
+    return plain(encode_item(item))
