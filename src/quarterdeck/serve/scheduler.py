@@ -7,12 +7,15 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from quarterdeck.core.errors import (
+    CorruptJournal,
     NotFound,
     QuarterdeckError,
     RunBusy,
+    StoreError,
     UsageError,
     describe,
     traceback_of,
@@ -27,16 +30,29 @@ HandOver = Callable[[str], Awaitable[object]]
 
 _log = logging.getLogger("quarterdeck")
 _SWEEP_EVERY, _HAND_OVER_AGAIN, _LONGEST_SETBACK = 0.5, 30.0, 300.0  # seconds
+_CHECKED_A_SWEEP = 200  # runs that were handed over
+_PUT_BACK = "A worker took this run up and could not advance it. The worker's log says why."
 
 
 class _Setback(NamedTuple):
+    """A run is stuck if the trouble is its own, and not the store's or the workers'."""
+
     why: str
     wait: float
     until: float
+    is_stuck: bool
+
+
+class _Handed(NamedTuple):
+    at: float
+    updated_at: float  # of its row, as it was then
 
 
 class Scheduler:
-    """Runs up to `max_running` runs here, or gives their ids to `hand_over` to run elsewhere."""
+    """Runs up to `max_running` runs here, or gives their ids to `hand_over` to run elsewhere.
+
+    A stuck run holds no place in the queue, and is tried again only behind all the others.
+    """
 
     def __init__(
         self,
@@ -52,7 +68,9 @@ class Scheduler:
         self.max_running, self.max_queued, self.hand_over = max_running, max_queued, hand_over
         self._waiting: dict[str, None] = {}  # in order of arrival
         self._active: dict[str, asyncio.Task[None]] = {}
-        self._handed: dict[str, float] = {}  # given away, and not yet taken up
+        self._retries: dict[str, None] = {}  # stuck runs that are due another try
+        self._retrying: set[str] = set()  # those of them that are active
+        self._handed: dict[str, _Handed] = {}  # given away, and not yet taken up
         self._setbacks: dict[str, _Setback] = {}
         self._arriving = 0
         self._sweeper: asyncio.Task[None] | None = None
@@ -83,13 +101,12 @@ class Scheduler:
         if left := [task for task in self._active.values() if task.cancel()]:
             await asyncio.wait(left)
         self._waiting.clear()
+        self._retries.clear()
 
     @contextlib.contextmanager
     def admitting(self) -> Iterator[None]:
         """Hold a place in the queue while a run is stored, or raise `QueueFull`."""
-        queued = len(self._waiting) + len(self._handed) + len(self._setbacks) + self._arriving
-        free = 0 if self.hand_over else self.max_running - len(self._active)
-        if queued >= self.max_queued + free:
+        if self._is_full():
             raise QueueFull(
                 f"The queue is at its limit of {self.max_queued} runs. Nothing was stored; "
                 "send this again shortly."
@@ -114,13 +131,25 @@ class Scheduler:
         setback = self._setbacks.get(run_id)
         return setback.why if setback else None
 
+    def _is_full(self) -> bool:
+        delayed = sum(not setback.is_stuck for setback in self._setbacks.values())
+        queued = len(self._waiting) + len(self._handed) + delayed + self._arriving
+        free = 0 if self.hand_over else self.max_running - len(self._active)
+        return queued >= self.max_queued + free
+
+    def _is_stuck(self, run_id: str) -> bool:
+        return run_id in self._setbacks and self._setbacks[run_id].is_stuck
+
     def _fill(self) -> None:
         while self.is_started and len(self._active) < self.max_running:
             # One that is woken while it runs waits here, and is looked at again afterwards.
             run_id = next((each for each in self._waiting if each not in self._active), None)
             if run_id is None:
-                return
-            del self._waiting[run_id]
+                if not self._retries or len(self._retrying) > self.max_running // 20:
+                    return
+                self._retrying.add(run_id := next(iter(self._retries)))
+            self._waiting.pop(run_id, None)
+            self._retries.pop(run_id, None)
             self._active[run_id] = asyncio.create_task(self._advance(run_id))
 
     async def _advance(self, run_id: str) -> None:
@@ -129,29 +158,35 @@ class Scheduler:
                 await self.runtime.resume(
                     self.team, run_id, on_event=self.feed.publish, retry=False
                 )
+            elif self._is_stuck(run_id):
+                await self.hand_over(run_id)
+                return self._set_back(run_id, _PUT_BACK, is_stuck=True)
             else:
-                self._handed[run_id] = time.monotonic()
+                row = await self.runtime.store.run(run_id)
+                self._handed[run_id] = _Handed(time.monotonic(), row.updated_at)
                 await self.hand_over(run_id)
             self._setbacks.pop(run_id, None)
         except (RunBusy, NotFound):
             self._setbacks.pop(run_id, None)  # it is another's, or was pruned
         except (Exception, SystemExit) as error:
-            self._set_back(run_id, error)
+            is_outage = isinstance(error, StoreError) and not isinstance(error, CorruptJournal)
+            self._set_back(run_id, describe(error), is_stuck=not (is_outage or self.hand_over))
+            why = describe(error) if isinstance(error, QuarterdeckError) else traceback_of(error)
+            _log.error(
+                "Run '%s' could not go on, and is tried again in %.0f s. %s",
+                run_id, self._setbacks[run_id].wait, printable(why),
+            )  # fmt: skip
         finally:
             del self._active[run_id]
+            self._retrying.discard(run_id)
             self.feed.nudge(run_id)
             self._fill()
 
-    def _set_back(self, run_id: str, error: BaseException) -> None:
+    def _set_back(self, run_id: str, why: str, *, is_stuck: bool) -> None:
         last = self._setbacks.get(run_id)
         wait = min(last.wait * 2, _LONGEST_SETBACK) if last else 1.0
-        self._setbacks[run_id] = _Setback(describe(error), wait, time.monotonic() + wait)
+        self._setbacks[run_id] = _Setback(why, wait, time.monotonic() + wait, is_stuck)
         self._handed.pop(run_id, None)
-        why = describe(error) if isinstance(error, QuarterdeckError) else traceback_of(error)
-        _log.error(
-            "Run '%s' could not go on, and is tried again in %.0f s. %s",
-            run_id, wait, printable(why),
-        )  # fmt: skip
 
     async def _sweep_forever(self) -> None:
         while True:
@@ -173,13 +208,27 @@ class Scheduler:
             if run_id in due or run_id in self._active or setback.until > began
         }
         self._handed = {
-            run_id: at
-            for run_id, at in self._handed.items()
-            if at > began or (run_id in due and began - at < _HAND_OVER_AGAIN)
+            run_id: handed
+            for run_id, handed in self._handed.items()
+            if handed.at > began or (run_id in due and began - handed.at < _HAND_OVER_AGAIN)
         }
         for run_id in due:
             setback = self._setbacks.get(run_id)
             is_early = setback is not None and setback.until > began
             if not (is_early or run_id in self._active or run_id in self._handed):
-                self._waiting[run_id] = None
+                (self._retries if self._is_stuck(run_id) else self._waiting)[run_id] = None
         self._fill()
+        if self._is_full():
+            await self._find_put_back()
+
+    async def _find_put_back(self) -> None:
+        """A run that is still due, though a worker has touched it since, is not just waiting."""
+        for run_id, handed in list(islice(self._handed.items(), _CHECKED_A_SWEEP)):
+            with contextlib.suppress(NotFound):
+                row = await self.runtime.store.run(run_id)
+                if self._handed.get(run_id) is not handed:
+                    continue
+                self._handed[run_id] = self._handed.pop(run_id)  # to the back of the line
+                is_due = row.wake_at is not None and row.wake_at <= time.time()
+                if is_due and row.updated_at != handed.updated_at:
+                    self._set_back(run_id, _PUT_BACK, is_stuck=True)

@@ -59,6 +59,7 @@ class TemporalWorker:
         self._stopping = asyncio.Event()
         self._advancing: set[asyncio.Task[Standing]] = set()
         self._reminders: dict[str, _Reminder] = {}
+        self._failures = 0  # since the last sweep
 
     async def run(self) -> None:
         """Work until `stop()`, then hand unfinished runs back for other workers to go on with."""
@@ -118,6 +119,7 @@ class TemporalWorker:
         while not (await asyncio.wait([task], timeout=job.lease / 6))[0]:
             activity.heartbeat()
         standing = Standing(Status.QUEUED, 0.1) if task.cancelled() else task.result()
+        self._failures += standing.failed
         if not standing.failed:  # one that failed is still due, and must not look new to the sweep
             self._reminders.pop(job.run_id, None)
         return standing
@@ -143,7 +145,7 @@ class TemporalWorker:
                 run_id,
             )
             return Standing("not_found")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             # The message may quote a customer, so Temporal is given only the error's name.
             _log.warning("Run '%s' will be tried again: %s", run_id, one_line(describe(error), 500))
             return Standing(type(error).__name__, failed=True)
@@ -164,7 +166,9 @@ class TemporalWorker:
 
     async def _wake_due_runs(self) -> None:
         """Most due runs are only waiting their turn, so each is woken less and less often."""
-        room = max(self._concurrency - len(self._advancing), 4)
+        # Runs that cannot resume stay first in line. Each gives back its room, to see past them.
+        room = max(self._concurrency - len(self._advancing), 4) + self._failures
+        self._failures = 0
         due = await self._runtime.store.due(self._team.name, room + len(self._reminders))
         now = time.monotonic()
         known = {run_id: self._reminders[run_id] for run_id in due if run_id in self._reminders}
