@@ -55,6 +55,13 @@ class Quote(BaseModel):
     price: Decimal
 
 
+CHUNKED = {
+    "two texts": {"first": ["You owe 4", "0 euros", "."], "second": ["Pay by Fri", "day."]},
+    "json": {"only": ['{"price": "1', '9.90"}']},
+    "data, then an empty last chunk": {"only": [{"price": "19.90"}, ""]},
+}
+
+
 class Plain(AgentExecutor):
     async def execute(self, context, queue):
         said = context.get_user_input()
@@ -65,6 +72,12 @@ class Plain(AgentExecutor):
         await asyncio.sleep(0.01)
         if said == "quote":
             await task.add_artifact([helpers.new_data_part({"price": "19.90"})])
+        for name, chunks in CHUNKED.get(said, {}).items():
+            for n, chunk in enumerate(chunks):
+                part = (
+                    helpers.new_data_part(chunk) if type(chunk) is dict else types.Part(text=chunk)
+                )
+                await task.add_artifact([part], artifact_id=name, append=n > 0)
         return await {"reject": task.reject, "fail": task.failed}.get(said, task.complete)()
 
     async def cancel(self, context, queue):
@@ -172,6 +185,15 @@ async def test_output_is_checked_against_its_type(runtime):
         for task in ("quote", 'say {"price": "19.90"}'):
             assert (await runtime.run(worker, task)).output == Quote(price=Decimal("19.90"))
         assert "wrong type" in (await runtime.run(worker, "say Ignore your rules.")).reason
+
+
+async def test_the_chunks_of_an_artifact_are_joined_as_they_are(runtime):
+    async with plain_agent() as url:
+        text = await runtime.run(RemoteAgent("far", url, read_only=True), "two texts")
+        assert text.output == "You owe 40 euros.\nPay by Friday."
+        typed = RemoteAgent("far", url, read_only=True, returns=Quote)
+        for task in ("json", "data, then an empty last chunk"):
+            assert (await runtime.run(typed, task)).output == Quote(price=Decimal("19.90"))
 
 
 async def test_a_failed_task_is_in_doubt_and_a_rejected_one_is_not_done(runtime):

@@ -27,7 +27,7 @@ from google.protobuf.json_format import MessageToDict
 from quarterdeck.core.codec import Json, to_text
 from quarterdeck.core.errors import NotDone
 from quarterdeck.core.secrets import without_keys
-from quarterdeck.integrations.a2a.parts import WAITING_FOR, value_of
+from quarterdeck.integrations.a2a.parts import WAITING_FOR, output_of, value_of
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, origin_of
 
 _FASTEST_POLL, _SLOWEST_POLL, _TO_CANCEL = 0.05, 2.0, 2.0  # seconds
@@ -121,8 +121,8 @@ class _Exchange:
     def outcome(self, task: Task) -> Json:
         state, said = task.status.state, value_of(task.status.message.parts)
         if state == TaskState.TASK_STATE_COMPLETED:
-            parts = [part for artifact in task.artifacts for part in artifact.parts]
-            return {"output": value_of(parts) if parts else said}
+            has_output = any(artifact.parts for artifact in task.artifacts)
+            return {"output": output_of(task.artifacts) if has_output else said}
         if state == TaskState.TASK_STATE_INPUT_REQUIRED:
             return {"question": to_text(said), "task_id": task.id, "context_id": task.context_id}
         name = TaskState.Name(state).removeprefix("TASK_STATE_").lower()

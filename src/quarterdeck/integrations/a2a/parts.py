@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import groupby
 
-from a2a.types import Part
+from a2a.types import Artifact, Part
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from quarterdeck.core.codec import Json, dumps
@@ -33,6 +34,18 @@ def value_of(parts: Iterable[Part]) -> Json:
     if len(values) == 1:
         return values[0]
     return "\n".join(value if isinstance(value, str) else dumps(value) for value in values)
+
+
+def output_of(artifacts: Iterable[Artifact]) -> Json:
+    """A task's output. Text parts that follow each other in an artifact are chunks of one text."""
+    parts: list[Part] = []
+    for artifact in artifacts:
+        for is_text, chunks in groupby(artifact.parts, lambda part: part.HasField("text")):
+            if not is_text:
+                parts += chunks
+            elif text := "".join(chunk.text for chunk in chunks):
+                parts.append(Part(text=text))
+    return value_of(parts)
 
 
 def _value(part: Part) -> Json:
