@@ -1,5 +1,12 @@
+import asyncio
+import base64
 import contextlib
+import hmac
 import json
+import time
+from dataclasses import replace
+from datetime import datetime
+from email.utils import formatdate
 
 import pytest
 from fastapi import FastAPI, Request, Response
@@ -17,12 +24,13 @@ async def receiver():
     """Gives `status`, with a redirect to another of its own paths."""
     app = FastAPI()
     app.state.status, app.state.got = 200, []
+    app.state.headers = {"Location": "/elsewhere"}
 
     @app.post("/{path}")
     async def receive(request: Request, path: str):
         status = app.state.status
         app.state.got.append((path, status, dict(request.headers), await request.body()))
-        return Response(status_code=status, headers={"Location": "/elsewhere"})
+        return Response(status_code=status, headers=app.state.headers)
 
     async with hosted(app) as url:
         yield app.state, Webhook(f"{url}/hook", SECRET, "https://desk.example.com")
@@ -40,6 +48,75 @@ async def test_each_need_for_a_person_is_posted_with_a_signature_that_verifies()
     approval = next(message for message in messages if message["kind"] == "approval")
     assert approval["url"] == f"https://desk.example.com/#/inbox/{runs[1]['pending'][0]['id']}"
     assert "args" not in approval
+    assert all(message.keys() == approval.keys() for message in messages)
+
+
+async def test_a_body_is_small_says_when_the_wait_began_and_is_in_the_openapi_document():
+    class Wordy:
+        name, agents = "wordy", ()
+
+        async def lead(self, run, input):
+            return await run.ask("\x01\ud800" * 20_000)
+
+    async with receiver() as (hook, webhook), serving(team=Wordy(), webhook=webhook) as served:
+        [item] = (await served["shop"].run("hello"))["pending"]
+        [(*_, headers, body)] = await until(lambda: hook.got)
+        described = await served["shop"].read("/api/openapi.json")
+    message = Verifier(SECRET).verify(body, headers)
+    began = datetime.fromisoformat(message["timestamp"]).timestamp()
+    assert began == pytest.approx(item["created_at"], abs=0.001) and len(body) < 20_000
+    assert message["type"] in described["webhooks"]
+    assert message["data"].keys() == described["components"]["schemas"]["Need"]["properties"].keys()
+
+
+async def delivered(**secrets):
+    async with (
+        receiver() as (hook, webhook),
+        serving(webhook=replace(webhook, **secrets)) as served,
+    ):
+        await served["shop"].submit("ask")
+        [(*_, headers, body)] = await until(lambda: hook.got)
+    return body, headers
+
+
+async def test_a_plain_secret_verifies_in_the_library_and_as_release_1_signed_it():
+    secret = "a plain secret, typed by hand"
+    body, headers = await delivered(secret=secret)
+    assert Verifier(secret).verify(body, headers)["data"]["kind"] == "question"
+    signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+    as_before = base64.b64encode(hmac.digest(secret.encode(), signed, "sha256")).decode()
+    assert headers["webhook-signature"].split()[0] == f"v1,{as_before}"
+
+
+async def test_both_secrets_verify_while_one_replaces_the_other(caplog):
+    old = "ein älteres Geheimnis"
+    body, headers = await delivered(old_secret=old)
+    assert Verifier(SECRET).verify(body, headers) == Verifier(old.encode()).verify(body, headers)
+    assert "as bytes" in caplog.text and old not in caplog.text
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+async def test_retry_after_holds_back_every_message(as_date, caplog):
+    async with receiver() as (hook, webhook), serving(webhook=webhook) as served:
+        hook.status = 429
+        hook.headers = {
+            "Retry-After": formatdate(time.time() + 900, usegmt=True) if as_date else "900"
+        }
+        await served["shop"].submit("ask")
+        await until(lambda: "Trying again" in caplog.text)
+        await served["shop"].run("escalate")
+        await asyncio.sleep(1)
+    assert len(hook.got) == 1
+
+
+async def test_a_receiver_that_is_gone_gets_nothing_more(caplog):
+    async with receiver() as (hook, webhook), serving(webhook=webhook) as served:
+        hook.status = 410
+        await served["shop"].submit("ask")
+        await until(lambda: "410 Gone" in caplog.text)
+        await served["shop"].run("escalate")
+        await asyncio.sleep(1)
+    assert len(hook.got) == 1
 
 
 async def test_a_failed_post_is_retried_across_a_restart_and_a_delivered_one_is_not(tmp_path):
@@ -66,7 +143,12 @@ async def test_a_failed_post_is_retried_across_a_restart_and_a_delivered_one_is_
 
 @pytest.mark.parametrize(
     ("url", "secret"),
-    [("example.com", SECRET), ("http://[", SECRET), ("https://example.com", "short")],
+    [
+        ("example.com", SECRET),
+        ("http://[", SECRET),
+        ("https://example.com", "short"),
+        ("https://example.com", "whsk_" + "a" * 44),
+    ],
 )
 def test_a_bad_url_or_a_weak_secret_is_refused(url, secret):
     with pytest.raises(qd.QuarterdeckError, match="webhook"):

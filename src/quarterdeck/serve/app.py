@@ -18,6 +18,7 @@ from quarterdeck.serve import shapes
 from quarterdeck.serve.a2a.app import a2a_routes
 from quarterdeck.serve.access import Guard
 from quarterdeck.serve.decisions import decision_routes
+from quarterdeck.serve.notifier import Notifier
 from quarterdeck.serve.pages import page_routes
 from quarterdeck.serve.refusals import JsonResponse, explain_errors
 from quarterdeck.serve.reports import Reports
@@ -27,7 +28,7 @@ from quarterdeck.serve.service import Service
 from quarterdeck.serve.streams import stream_routes
 from quarterdeck.serve.tickets import TicketBox
 from quarterdeck.serve.tokens import Credentials, Tokens
-from quarterdeck.serve.webhook import Notifier, Webhook
+from quarterdeck.serve.webhook import NeedsPerson, Webhook
 
 
 def create_app(
@@ -96,6 +97,10 @@ def create_app(
     app.include_router(decision_routes(service))
     app.include_router(a2a_routes(service, public_url))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
+
+    @app.webhooks.post("run.needs_person")
+    def needs_person(body: NeedsPerson) -> None:
+        """Sent to the server's webhook, and signed as Standard Webhooks describes."""
 
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["health"])
