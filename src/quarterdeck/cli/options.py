@@ -76,3 +76,8 @@ def limits_from(given: Sequence[str] | None) -> Limits | None:
     chosen = {name.replace("-", "_"): value for name, value in pairs(given, "--limit").items()}
     lifted = {name: None for name, value in chosen.items() if str(value).lower() == "none"}
     return Limits(**(chosen | lifted)) if chosen else None
+
+
+def listed(given: list[str] | None) -> list[str]:
+    """The values of an option that may be repeated, or given once with commas."""
+    return [each.strip() for value in given or () for each in value.split(",")]

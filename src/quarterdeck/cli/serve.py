@@ -23,6 +23,7 @@ from quarterdeck.cli.options import (
     StoreOption,
     TeamArgument,
     limits_from,
+    listed,
     pairs,
 )
 from quarterdeck.cli.output import as_text, print_json, print_table, progress, results, say, when
@@ -103,6 +104,7 @@ def serve(
         options["limits"] = limits_over(limits, loaded.options().get("limits", Limits()))
     runtime = loaded.runtime(store, model, **options)
     secret = os.environ.get("QUARTERDECK_WEBHOOK_SECRET", "")
+    old_secret = os.environ.get("QUARTERDECK_WEBHOOK_OLD_SECRET") or None
     with listen(host, port) as listener, closing(Tokens(token_file)) as tokens:
         url = public_url or url_of(listener)
         if host not in ("127.0.0.1", "::1", "localhost") and not url.startswith("https://"):
@@ -110,8 +112,8 @@ def serve(
         run_server(
             loaded.team, runtime, tokens, listener, url,
             max_running=max_running, max_queued=max_queued, max_body=max_body, reports=reports,
-            webhook=Webhook(webhook, secret, url) if webhook else None, public_url=public_url,
-            temporal=temporal, namespace=namespace,
+            webhook=Webhook(webhook, secret, url, old_secret) if webhook else None,
+            public_url=public_url, temporal=temporal, namespace=namespace,
         )  # fmt: skip
 
 
@@ -154,7 +156,7 @@ def _announce(team: Team, tokens: Tokens, url: str) -> None:
         say(progress, "Sign in with a token, or get a link: quarterdeck tokens link NAME")
         return
     secret = tokens.create(FIRST_TOKEN, ROLES)
-    say(results, f"Made the token '{FIRST_TOKEN}', with every role. It is not shown again:")
+    say(results, f"Made the token '{FIRST_TOKEN}', with all three roles. It is not shown again:")
     say(results, "  ", (secret, "bold"))
     say(results, "Open the console with this link, which works once, within 15 minutes:")
     say(results, "  ", (tokens.link(FIRST_TOKEN, url), "bold cyan"))
@@ -171,15 +173,26 @@ def create_token(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Fix whom its runs act for. Repeatable, or JSON."),
     ] = None,
+    approver_role: Annotated[
+        list[str] | None,
+        typer.Option(help="A role that policies ask for, such as finance. Repeatable."),
+    ] = None,
+    person: Annotated[
+        str | None,
+        typer.Option(help="Whose it is, if not NAME's. A person's tokens are one approver."),
+    ] = None,
     token_file: TokensOption = DEFAULT_TOKENS,
     as_json: JsonOption = False,
 ) -> None:
     """Make a token and print it. Only its hash is kept."""
     from quarterdeck.serve import Tokens
 
-    roles = [each.strip() for given in role for each in given.split(",")]
+    roles, approver_roles = listed(role), listed(approver_role)
     with closing(Tokens(token_file)) as tokens:
-        secret = tokens.create(name, roles, caller=pairs(caller, "--caller") or None)
+        fixed = pairs(caller, "--caller") or None
+        secret = tokens.create(
+            name, roles, caller=fixed, approver_roles=approver_roles, person=person
+        )
     if as_json:
         print_json({"name": name, "roles": roles, "token": secret})
     else:
@@ -196,9 +209,17 @@ def list_tokens(token_file: TokensOption = DEFAULT_TOKENS, as_json: JsonOption =
         print_json([plain(encode(asdict(token))) for token in found])
         return
     rows = [
-        (t.name, ", ".join(t.roles), when(t.created_at), as_text(t.caller or "")) for t in found
+        (
+            token.name,
+            token.person,
+            ", ".join(token.roles),
+            ", ".join(token.approver_roles),
+            when(token.created_at),
+            as_text(token.caller or ""),
+        )
+        for token in found
     ]
-    print_table(("name", "roles", "made", "fixed caller"), rows)
+    print_table(("name", "person", "roles", "approver roles", "made", "fixed caller"), rows)
 
 
 @tokens_app.command("revoke")

@@ -1,4 +1,4 @@
-"""The routes of what waits for a person. Who decided is always the token's name."""
+"""The routes of what waits for a person. Who decided is always the token's person."""
 
 import time
 from typing import Annotated
@@ -77,7 +77,7 @@ def decision_routes(service: Service) -> APIRouter:
         item, edit = await find(item_id), body.args if body else None
         if edit and item.kind == "approval":
             check_edit(team, item, edit)
-        return decided(await runtime.approve(item_id, by=token.name, args=edit))
+        return decided(await runtime.approve(item_id, by=token.person, args=edit))
 
     @router.post("/{item_id}/reject", response_model=Pending)
     async def reject(
@@ -86,18 +86,18 @@ def decision_routes(service: Service) -> APIRouter:
         """Refuse one call."""
         await find(item_id)
         reason = body.reason if body else ""
-        return decided(await runtime.reject(item_id, by=token.name, reason=reason))
+        return decided(await runtime.reject(item_id, by=token.person, reason=reason))
 
     @router.post("/{item_id}/resolve", response_model=Pending)
     async def resolve(token: Approver, item_id: str, body: shapes.Resolution) -> Response:
         """Say whether a write in doubt happened."""
         await find(item_id)
-        return decided(await runtime.resolve(item_id, by=token.name, **dict(body)))
+        return decided(await runtime.resolve(item_id, by=token.person, **dict(body)))
 
     @router.post("/{item_id}/answer", response_model=Pending)
     async def answer(token: Approver, item_id: str, body: shapes.Answer) -> Response:
         """Answer a question."""
         await find(item_id)
-        return decided(await runtime.answer(item_id, body.text, by=token.name))
+        return decided(await runtime.answer(item_id, body.text, by=token.person))
 
     return router

@@ -13,15 +13,20 @@ from typing import Any
 from quarterdeck.core.errors import StoreError
 
 _APPLICATION_ID = 0x51445356  # "QDSV"
-_VERSION = 1
-_SCHEMA = (
-    """CREATE TABLE tokens (name TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE,
-        roles TEXT NOT NULL, caller TEXT NOT NULL, created_at REAL NOT NULL)""",
-    """CREATE TABLE passes (hash TEXT PRIMARY KEY, kind TEXT NOT NULL, csrf TEXT NOT NULL,
-        name TEXT NOT NULL REFERENCES tokens ON DELETE CASCADE, expires_at REAL NOT NULL)""",
-    "CREATE TABLE delivered (id TEXT, team TEXT, PRIMARY KEY (team, id))",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {_VERSION}",
+_MIGRATIONS = (
+    (
+        """CREATE TABLE tokens (name TEXT PRIMARY KEY, hash TEXT NOT NULL UNIQUE,
+            roles TEXT NOT NULL, caller TEXT NOT NULL, created_at REAL NOT NULL)""",
+        """CREATE TABLE passes (hash TEXT PRIMARY KEY, kind TEXT NOT NULL, csrf TEXT NOT NULL,
+            name TEXT NOT NULL REFERENCES tokens ON DELETE CASCADE, expires_at REAL NOT NULL)""",
+        "CREATE TABLE delivered (id TEXT, team TEXT, PRIMARY KEY (team, id))",
+        f"PRAGMA application_id = {_APPLICATION_ID}",
+    ),
+    (
+        "ALTER TABLE tokens ADD approver_roles TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE tokens ADD person TEXT NOT NULL DEFAULT ''",
+        "UPDATE tokens SET person = name",
+    ),
 )
 
 
@@ -60,10 +65,11 @@ class ServerFile:
         ).fetchone()
         if tables and application != _APPLICATION_ID:
             raise StoreError(f"{self.path} is not a token file. Give the tokens their own file.")
-        if version > _VERSION:
+        if version > len(_MIGRATIONS):
             raise StoreError(f"{self.path} has format {version}. Upgrade Quarterdeck to use it.")
-        for statement in () if tables else _SCHEMA:
-            db.execute(statement)
+        for reached, statements in enumerate(_MIGRATIONS[version:], version + 1):
+            for statement in (*statements, f"PRAGMA user_version = {reached}"):
+                db.execute(statement)
         db.execute("COMMIT")
         db.execute("PRAGMA journal_mode = WAL")
 

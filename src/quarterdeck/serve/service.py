@@ -99,7 +99,7 @@ class Service:
         info = await self.find(token, run_id)
         if info.origin != token.name and "approve" not in token.roles:
             raise Forbidden("Cancelling another token's run needs the role approve.")
-        await self.runtime.cancel(run_id, by=token.name)
+        await self.runtime.cancel(run_id, by=token.person)
         self.scheduler.feed.nudge(run_id)
 
     async def resume(self, token: Token, run_id: str, limits: Limits | None) -> None:

@@ -22,17 +22,23 @@ ROLES = ("submit", "view", "approve")
 LINK_SECONDS = 15 * 60
 SESSION_SECONDS = 12 * 3600
 
-_COLUMNS = "name, roles, caller, created_at"
+_COLUMNS = "name, roles, caller, created_at, approver_roles, person"
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """Who is asking. If `caller` is set, all this token's runs act for it."""
+    """Who is asking. If `caller` is set, all this token's runs act for it.
+
+    `roles` say which routes it may use, and `approver_roles` which of a policy's roles it holds.
+    Its decisions are recorded as `person`'s, so all of one person's tokens are one approver.
+    """
 
     name: str
     roles: tuple[str, ...]
     caller: Any = None
     created_at: float = 0.0
+    approver_roles: tuple[str, ...] = ()
+    person: str = ""
 
     @property
     def reads_all_runs(self) -> bool:
@@ -52,20 +58,41 @@ class Tokens:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self._file = ServerFile(path)
 
-    def create(self, name: str, roles: Iterable[str], *, caller: Any = None) -> str:
-        """Make a token and return its secret, which cannot be read again."""
+    def create(
+        self,
+        name: str,
+        roles: Iterable[str],
+        *,
+        caller: Any = None,
+        approver_roles: Iterable[str] = (),
+        person: str | None = None,
+    ) -> str:
+        """Make a token and return its secret, which cannot be read again.
+
+        Args:
+            roles: Any of "submit", "view" and "approve".
+            caller: Whom all its runs act for.
+            approver_roles: The roles that it holds when a policy asks for one, such as "finance".
+            person: Whose it is, if not `name`'s. One person's tokens count as one approver.
+        """
         check_name(name, "A token's name")
+        person = name if person is None else check_name(person, "A token's person")
         given = {roles} if isinstance(roles, str) else set(roles)
         if not given or not given <= set(ROLES):
             raise UsageError(
                 f"A token needs one or more of the roles {', '.join(ROLES)}, "
-                f"not {sorted(given)!r:.80}."
+                f"not {sorted(given)!r:.80}. A role that a policy asks for is an approver role: "
+                "pass approver_roles=, or --approver-role."
             )
+        listed = [approver_roles] if isinstance(approver_roles, str) else approver_roles
+        approves_as = sorted({check_name(role, "An approver role") for role in listed})
+        if approves_as and "approve" not in given:
+            raise UsageError("A token with approver roles also needs the role approve.")
         secret = f"qd_{secrets.token_urlsafe(32)}"
         held = " ".join(role for role in ROLES if role in given)
         row = (name, _hash(secret), held, dumps(encode(caller, "caller")), time.time())
-        insert = "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?) RETURNING 1"
-        if not self._file.execute(insert, *row):
+        insert = "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING 1"
+        if not self._file.execute(insert, *row, dumps(approves_as), person):
             raise Conflict(f"There is a token named '{name}'. Revoke it, or choose another name.")
         return secret
 
@@ -143,8 +170,11 @@ def _hash(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
-def _token(name: str, roles: str, caller: str, created_at: float) -> Token:
-    return Token(name, tuple(roles.split()), decode(loads(caller)), created_at)
+def _token(
+    name: str, roles: str, caller: str, created_at: float, approver_roles: str, person: str
+) -> Token:
+    approves_as = tuple(loads(approver_roles))
+    return Token(name, tuple(roles.split()), decode(loads(caller)), created_at, approves_as, person)
 
 
 def _no_token(name: str) -> NotFound:

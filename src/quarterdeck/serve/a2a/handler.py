@@ -185,7 +185,7 @@ class Handler(RequestHandler):
                 "This task has asked no question, and a message is never an approval. "
                 "Subscribe to it, or cancel it."
             )
-        await self.runtime.answer(question.id, text, by=token.name, key=key)
+        await self.runtime.answer(question.id, text, by=token.person, key=key)
         self.service.scheduler.wake(info.run_id)
 
     async def _find(self, token: Token, task_id: str) -> tuple[RunInfo, int]:
