@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from quarterdeck.core.codec import Json
@@ -62,6 +63,7 @@ class Batch:
         except UsageError as error:
             return row | {"status": NOT_RUN, "reason": f"{ticket.where}: {error}"}
         try:
+            row["run_id"] = run_id = await self._as_first_run(run_id, ticket)
             result = await self.runtime.run(
                 self.team, ticket.text, caller=caller or None, run_id=run_id, limits=self.limits
             )
@@ -77,3 +79,10 @@ class Batch:
             "tokens": result.usage.total_tokens,
             "cost": data["usage"]["cost"],
         }
+
+    async def _as_first_run(self, run_id: str, ticket: Ticket) -> str:
+        """A store may hold ticket 1041 as 1041.0, from before such ids were read as one."""
+        if ticket.id.isdigit():
+            with suppress(NotFound):
+                return (await self.runtime.result(f"{run_id}.0")).run_id
+        return run_id

@@ -25,3 +25,12 @@ def test_a_batch_survives_bad_rows_and_repeats_no_finished_ticket(tmp_path):
     with (tmp_path / "results.csv").open(encoding="utf-8-sig", newline="") as file:
         written = [(row["ticket"], row["status"]) for row in csv.DictReader(file)]
     assert written[0::2] == [("007", "completed"), ("'=1+1", "completed")]
+
+
+def test_a_ticket_is_settled_once_whether_its_id_was_saved_as_text_or_a_number(tmp_path):
+    shell = Shell(tmp_path)
+    shell("run", TEAM, "refund 7", "--run-id", "ticket-2.0")
+    for ending in ("", ".0"):
+        (tmp_path / "t.csv").write_text(f"id,text\n1{ending},refund 5\n2{ending},refund 7\n")
+        shell("run", TEAM, "--from", "t.csv")
+    assert shell.paid == ["7", "5"]

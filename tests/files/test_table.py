@@ -109,7 +109,7 @@ def test_a_cell_may_be_very_long(tmp_path):
         (b"id,name\n1,a\n", "no column order_id; it has 'id', 'name'"),
         (b"order_id,Order ID\n1,2\n", "both give order_id"),
         (b"PK\x03\x04", "Save the sheet as"),
-        ("order_id\nЗаказ".encode("cp1251"), "line 2: is neither UTF-8"),
+        ("order_id\n注文、".encode("cp932"), "is not UTF-8, UTF-16, UTF-32 or Windows-1252"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, data, cause):
@@ -146,3 +146,48 @@ def test_any_bytes_give_rows_or_a_printable_error(tmp_path_factory, start, rest)
 def test_an_array_cut_short_between_rows_is_noticed(tmp_path):
     table = orders(tmp_path, '[\n{"order_id": 1},\n{"order_id": 2},\n')
     assert len(table.rows) == 2 and "not closed" in str(table.problems[0])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_a_short_file_is_never_taken_for_another_encoding(tmp_path, encoding):
+    for word in ["é", "Café", "Zoë", "ÀÉÎ", "é é", "€", "“hi”", "ñ", "5\xa0€", "ß", "ÿ"]:
+        for text in (word, f"id,text\n1,{word}\n", f'{{"a": "{word}"}}'):
+            (tmp_path / "a").write_bytes(text.encode(encoding))
+            assert read_text(tmp_path / "a") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_wide_table_needs_no_byte_order_mark(tmp_path, encoding):
+    [row] = orders(tmp_path, "order_id,name\n1,Zoë\n".encode(encoding)).rows
+    assert row.text("name") == "Zoë"
+
+
+def test_one_accent_at_the_end_of_a_long_file_is_read(tmp_path):
+    (tmp_path / "a").write_bytes(b"plain\n" * 100_000 + b"Zo\xeb\n")
+    assert read_text(tmp_path / "a").endswith("Zoë\n")
+
+
+def test_a_row_of_several_lines_is_whole_after_a_stray_quote(tmp_path):
+    table = orders(tmp_path, 'order_id,name\n1,"open\n2,b\n3,"c\nd"\n4,"Hi" there\n5, "e,f" \n')
+    assert [row.text("name") for row in table.rows] == ["b", "c\nd", "Hi there", "e,f"]
+    assert [problem.line for problem in table.problems] == [2]
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        (["1041.0", "1042.00", '"1043,0"', '"1,044"'], ["1041", "1042", "1043", "1044"]),
+        (["007", "A1.0", "1e5", "1.000"], ["007", "A1.0", "1e5", "1.000"]),
+        (["2.0", "2.1"], ["2.0", "2.1"]),
+    ],
+)
+def test_an_id_saved_as_a_number_is_the_same_id(tmp_path, written, read):
+    table = orders(tmp_path, "order_id,name\n" + "".join(f"{each},a\n" for each in written))
+    assert [row.identifier("order_id") for row in table.rows] == read
+
+
+@pytest.mark.parametrize("written", ["5.55E+12", "1e+16", "9007199254740992.0"])
+def test_an_id_that_may_have_lost_digits_is_refused(tmp_path, written):
+    [row] = orders(tmp_path, f"order_id,name\n{written},a\n").rows
+    with pytest.raises(BadFile, match="line 2: .* may have lost digits"):
+        row.identifier("order_id")

@@ -1,4 +1,4 @@
-"""Numbers, truth values and dates as people write them. Each parser raises ValueError(why)."""
+"""Ids, numbers, truth values and dates as people write them. Each parser raises ValueError(why)."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _FALSE |= {"non", "falso", "off"}
 
 _CURRENCY = re.compile(r"US\$|[$€£¥₹]|(?<![A-Za-z])(?:USD|EUR|GBP|CHF|CAD|AUD|JPY|INR)(?![A-Za-z])")
 _CODES = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR"}
+_AS_NUMBER = re.compile(r"([1-9]\d*|0|[1-9]\d{0,2}(?:,\d{3})+)(?:[.,]00?)?")
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = {
     mark: re.compile(
@@ -41,6 +43,21 @@ _MONTHS = (
     "january", "february", "march", "april", "may", "june", "july", "august", "september",
     "october", "november", "december",
 )  # fmt: skip
+
+
+def is_dotted_id(text: str) -> bool:
+    """Whether an id is like 2.1, among which 2.0 is an id of its own and not the number 2."""
+    return re.fullmatch(r"\d+\.\d*[1-9]0*", text[:100]) is not None
+
+
+def parse_id(text: str, *, dotted: bool) -> str:
+    found = None if dotted else _AS_NUMBER.fullmatch(text)
+    digits = found[1].replace(",", "") if found else text
+    if _ROUNDED.fullmatch(text) or (digits != text and len(digits) > 15):
+        raise ValueError(
+            "was saved as a number, and may have lost digits. Export it again, with ids as text."
+        )
+    return digits
 
 
 def parse_flag(text: str) -> bool:

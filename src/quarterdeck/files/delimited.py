@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +13,7 @@ from quarterdeck.files.columns import Columns, snake_case
 from quarterdeck.files.text import BadFile
 from quarterdeck.files.writing import unguarded
 
-_SEP_LINE = re.compile(r'\s*"?sep=(.)"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
+_SEP_LINE = re.compile(r'\s*"?sep=([^"\n])"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 
@@ -27,7 +29,10 @@ def read_delimited(
     if declared := _SEP_LINE.match(text):
         separators = declared[1]
         text = "\n" * declared[0].count("\n") + text[declared.end() :]
-    separator, header_line, headings = _find_header(text, file, separators, columns)
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), min(len(text) + 1, 2**31 - 1)))
+    lines = io.StringIO(text + "\n").readlines()
+    separator, header_line, headings = _find_header(lines, file, separators, columns)
     try:
         names = columns.names(headings)
     except ValueError as error:
@@ -35,7 +40,7 @@ def read_delimited(
 
     rows: list[tuple[int, dict[str, str]] | BadFile] = []
     header = [heading.strip() for heading in headings]
-    for line, record in _records(text, separator):
+    for line, record in _records(lines, separator):
         if line <= header_line:
             continue
         if record is None:
@@ -54,12 +59,12 @@ def read_delimited(
 
 
 def _find_header(
-    text: str, file: str, separators: str, columns: Columns
+    lines: list[str], file: str, separators: str, columns: Columns
 ) -> tuple[str, int, list[str]]:
     """The first record with the most wanted columns, or else as wide as most records."""
     best: tuple[tuple[int, ...], str, int, list[str]] | None = None
     for separator in separators:
-        head = [(n, r) for n, r in islice(_records(text, separator), _HEADER_WITHIN) if r]
+        head = [(n, r) for n, r in islice(_records(lines, separator), _HEADER_WITHIN) if r]
         widths = Counter(len(record) for _, record in head)
         for line, record in head:
             found = columns.found_in(record)
@@ -90,35 +95,25 @@ def _trimmed(record: list[str]) -> list[str]:
     return record[:end]
 
 
-def _records(text: str, separator: str) -> Iterator[Record]:
-    """Records that are not blank.
-
-    The csv module caps a cell's size by a process-wide setting, and lets one stray quote swallow
-    every later row. Here that quote spoils its own line only.
-    """
-    sep = re.escape(separator)
-    cell = re.compile(rf' *"((?:[^"]++|"")*+)" *({sep}|\n|\Z)|(?! *")([^{sep}\n]*)({sep}|\n|\Z)')
-    # As in `"Urgent" please call`, which careless exporters leave unquoted.
-    loose = re.compile(rf'( *"[^"{sep}\n]*"[^{sep}\n]*)({sep}|\n|\Z)')
-    start, line = 0, 1
-    while start < len(text):
-        end = text.find("\n", start) + 1 or len(text)
-        record: list[str] | None
-        if text.find('"', start, end) < 0:
-            record = text[start:end].removesuffix("\n").split(separator)
-        else:
-            record, position, ending = [], start, separator
-            while ending == separator:
-                if not (found := cell.match(text, position) or loose.match(text, position)):
-                    record = None
-                    break
-                value, ending = (group for group in found.groups() if group is not None)
-                quoted = found.re is cell and found[1] is not None
-                record.append(value.replace('""', '"') if quoted else value)
-                position = found.end()
-            else:
-                end = position
-        if record is None or _trimmed(record):
-            yield line, record
-        line += text.count("\n", start, end)
-        start = end
+def _records(lines: list[str], separator: str) -> Iterator[Record]:
+    """Records that are not blank. A stray quote spoils its own line, and swallows no later one."""
+    start = 0
+    while start < len(lines):
+        rest, first = map(lines.__getitem__, range(start, len(lines))), start
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            for record in reader:
+                if _trimmed(record):
+                    yield start + 1, record
+                start = first + reader.line_num
+        except csv.Error:
+            # The line that showed the fault may itself begin a good record of several lines.
+            end = max(start + 1, first + reader.line_num - 1)
+            for number in range(start, end):
+                # Not strict, for the `"Urgent" please call` that careless exporters leave unquoted.
+                [record] = csv.reader([lines[number]], delimiter=separator, skipinitialspace=True)
+                if record and record[-1].endswith("\n"):
+                    yield number + 1, None
+                elif _trimmed(record):
+                    yield number + 1, record
+            start = end

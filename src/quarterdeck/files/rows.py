@@ -28,6 +28,7 @@ class Conventions:
         self._point_by_default = point_by_default
         self._marks: dict[str | None, set[cells.Mark]] = {}
         self._orders: dict[str, set[cells.Order]] = {}
+        self._dotted: dict[str, bool] = {}
 
     def mark(self, column: str, text: str) -> cells.Mark | None:
         shown = self._marks_in(column)
@@ -41,6 +42,12 @@ class Conventions:
             self._orders[column] = self._shown(column, cells.order_shown)
         shown = self._orders[column]
         return next(iter(shown)) if len(shown) == 1 else None
+
+    def has_dotted_ids(self, column: str) -> bool:
+        if column not in self._dotted:
+            ids = (str(row.get(column)).strip() for row in self._rows)
+            self._dotted[column] = any(map(cells.is_dotted_id, ids))
+        return self._dotted[column]
 
     def _marks_in(self, column: str | None) -> set[cells.Mark]:
         if column not in self._marks:
@@ -91,6 +98,14 @@ class Row:
     def label(self, column: str) -> str:
         """A name to match or group by: `text`, less the differences that nobody can see."""
         return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", self.text(column))).split())
+
+    def identifier(self, column: str) -> str:
+        """An id: `label`, less what a program that took it for a number has added, as in 1041.0."""
+        text = self.label(column)
+        try:
+            return cells.parse_id(text, dotted=self._conventions.has_dotted_ids(column))
+        except ValueError as error:
+            raise self.error(f"{column} {text[:60]!r} {error}") from None
 
     def flag(self, column: str) -> bool | None:
         """True or false, yes or no, 1 or 0."""

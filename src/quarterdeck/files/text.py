@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import codecs
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from io import BufferedReader
 from os import PathLike
-from pathlib import Path
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import printable
 
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# With more code pages to choose from, a short Windows-1252 file is taken for Cyrillic or Greek.
+_ENCODINGS = (
+    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be",
+    "cp1252",
+)  # fmt: skip
 _NOT_TEXT = (
     (b"PK\x03\x04", "is a workbook or a zip archive. Save the sheet as 'CSV UTF-8'."),
     (b"\xd0\xcf\x11\xe0", "is an Excel workbook. Save the sheet as 'CSV UTF-8'."),
     (b"\x1f\x8b", "is compressed. Unpack it with gunzip."),
 )
-# Western text has accents among plain letters; other scripts' code pages give long runs.
-_OTHER_SCRIPT = re.compile(rb"[\x80-\x9f\xa1-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _MOST_LISTED = 20
 
@@ -54,23 +50,13 @@ def read_text(path: str | PathLike[str], *, encoding: str | None = None) -> str:
 
     Without `encoding`, it reads UTF-8, UTF-16, UTF-32 and Western Windows-1252.
     """
-    name = str(path)
+    with opened(path) as file:
+        data = file.read()
     try:
-        data = Path(path).read_bytes()
-    except FileNotFoundError:
-        raise BadFile("there is no such file. Check the path.", name) from None
-    except IsADirectoryError:
-        raise BadFile("is a folder. Name a file in it.", name) from None
-    except OSError as error:
-        raise BadFile(f"cannot be read: {error.strerror}.", name) from error
-    for start, message in _NOT_TEXT:
-        if data.startswith(start):
-            raise BadFile(message, name)
-    encoding = encoding or _wide_encoding(data)
-    try:
-        text = data.decode(encoding) if encoding else _narrow(data, name)
+        text = data.decode(encoding or encoding_of(data))
     except (UnicodeError, LookupError) as error:
-        raise BadFile(f"is not {encoding} text ({error}). Save it as UTF-8.", name) from None
+        kind = encoding or "UTF-8, UTF-16, UTF-32 or Windows-1252"
+        raise BadFile(f"is not {kind} text ({error}). Save it as UTF-8.", str(path)) from None
     # A mark also starts a line where two files were joined; Ctrl-Z ends a DOS file.
     text = re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
     return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
@@ -82,34 +68,28 @@ def unfenced(text: str) -> str:
     return fenced[1] + fenced[2] if fenced else text
 
 
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data[:400]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > max(1, len(head) // 6, 4 * min(even, odd)):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+def encoding_of(data: bytes, within: int | None = None) -> str:
+    """The encoding that `data` is in, going by all of it or by its first `within` bytes."""
+    import chardet  # slow to import, and most commands read no file
+
+    found = chardet.detect(data, max_bytes=within or len(data) + 1, include_encodings=_ENCODINGS)
+    return found["encoding"] or "utf-8"
 
 
-def _narrow(data: bytes, name: str) -> str:
+@contextmanager
+def opened(path: str | PathLike[str]) -> Iterator[BufferedReader]:
+    """A user's file, open for reading bytes. One that is missing or packed raises `BadFile`."""
+    name = str(path)
     try:
-        return data.decode()
-    except UnicodeDecodeError:
-        pass
-    # Line by line, since rows get appended to a UTF-8 file by programs that write Windows-1252.
-    lines = []
-    for number, line in enumerate(data.splitlines(keepends=True), 1):
-        try:
-            lines.append(line.decode())
-        except UnicodeDecodeError:
-            if _OTHER_SCRIPT.search(line):
-                raise BadFile(
-                    "is neither UTF-8 nor Western Windows text, and its encoding cannot be told "
-                    "from its bytes. Save the file as UTF-8.",
-                    name,
-                    number,
-                ) from None
-            lines.append(line.decode("cp1252"))
-    return "".join(lines)
+        with open(path, "rb", buffering=1 << 20) as file:
+            head = file.peek()
+            for start, message in _NOT_TEXT:
+                if head.startswith(start):
+                    raise BadFile(message, name)
+            yield file
+    except FileNotFoundError:
+        raise BadFile("there is no such file. Check the path.", name) from None
+    except IsADirectoryError:
+        raise BadFile("is a folder. Name a file in it.", name) from None
+    except OSError as error:
+        raise BadFile(f"cannot be read: {error.strerror}.", name) from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import email
 import email.policy
+import encodings
 import html.parser
 import re
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from pathlib import Path
 from quarterdeck.core.codec import fingerprint
 from quarterdeck.files.rows import Row
 from quarterdeck.files.table import read_table
-from quarterdeck.files.text import BadFile
+from quarterdeck.files.text import BadFile, encoding_of
 
 _MAX_MAIL_BYTES = 64 * 1024 * 1024
 _ALIASES = {
@@ -66,8 +67,12 @@ def read_tickets(path: Path, encoding: str | None = None) -> list[Ticket | BadFi
 def _from_row(row: Row) -> Ticket | BadFile:
     if not (row.text("text") or row.text("subject")):
         return row.error("no text. Fill it in, or remove the row.")
+    try:
+        given_id = row.identifier("id")
+    except BadFile as problem:
+        return problem
     sender = _address(row.text("email"))
-    return _ticket(row.text("id"), row.text("subject"), row.text("text"), sender, row.where)
+    return _ticket(given_id, row.text("subject"), row.text("text"), sender, row.where)
 
 
 def _ticket(given_id: str, subject: str, body: str, sender: str | None, where: str) -> Ticket:
@@ -98,8 +103,8 @@ def _from_mail(file: Path) -> Ticket:
         if file.stat().st_size > _MAX_MAIL_BYTES:
             raise BadFile("is over 64 MiB. Remove its attachments.", str(file))
         raw = file.read_bytes()
-        if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raw = raw.decode("utf-16").encode()
+        if (saved_as := encoding_of(raw, 4096)).lower().startswith(("utf-16", "utf-32")):
+            raw = raw.decode(saved_as).encode()
         mail = email.message_from_bytes(
             raw.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default
         )
@@ -127,19 +132,16 @@ def _body(mail: EmailMessage) -> str:
         part = mail.get_body((kind,))
         data = part.get_payload(decode=True) if part is not None else None
         if part is not None and isinstance(data, bytes) and data.strip():
-            text = _decoded(data, part.get_content_charset())
+            text = _decoded(data, part.get_content_charset("us-ascii"))
             return _visible_text(text) if kind == "html" else text
     return ""
 
 
-def _decoded(data: bytes, declared: str | None) -> str:
-    # Mail that says Latin-1 is in practice Windows-1252, and much mail says nothing or is wrong.
-    for charset in ("cp1252" if declared == "iso-8859-1" else declared, "utf-8"):
-        try:
-            return data.decode(charset or "utf-8")
-        except (UnicodeError, LookupError):
-            continue
-    return data.decode("cp1252", "replace")
+def _decoded(data: bytes, declared: str) -> str:
+    # These three are what mail programs write by default, whatever the bytes are.
+    if declared in ("us-ascii", "iso-8859-1", "utf-8") or not encodings.search_function(declared):
+        declared = encoding_of(data)
+    return data.decode(declared, "replace")
 
 
 def _visible_text(markup: str) -> str:

@@ -40,3 +40,33 @@ def test_a_bad_row_is_named_and_no_shop_is_made(tmp_path, row, cause):
     with pytest.raises(UsageError, match=f"line 3: .*{cause}"):
         Shop.from_csv(tmp_path / "orders.csv", tmp_path / "shop.db")
     assert not (tmp_path / "shop.db").exists()
+
+
+SHOPIFY = """\
+Name,Email,Financial Status,Fulfillment Status,Total,Lineitem name,Shipping Street,Shipping City,\
+Cancelled at,Refunded Amount,Outstanding Balance,Id
+#1001,a@example.com,paid,fulfilled,30.00,teapot,1 High St,Leeds,,0.00,0.00,5.55E+12
+#1001,a@example.com,,,,mug,,,,,,
+#1002,a@example.com,authorized,unfulfilled,9.00,mug,,,,0.00,9.00,5.55E+12
+#1003,a@example.com,refunded,unfulfilled,9.00,mug,,,2030-01-02 10:00:00 -0500,,0.00,5.55E+12
+#1004,a@example.com,partially_paid,partial,9.00,mug,,,,0.00,4.00,5.55E+12
+"""
+
+
+def test_a_shopify_export_gives_the_numbers_that_customers_see_and_the_money_that_came(tmp_path):
+    (tmp_path / "orders.csv").write_text(SHOPIFY)
+    with Shop.from_csv(tmp_path / "orders.csv") as shop:
+        orders = sorted(shop.orders("a@example.com"), key=lambda order: order.id)
+    assert [(order.id, order.status, order.paid, order.refunded) for order in orders] == [
+        ("1001", "shipped", 30, 0),
+        ("1002", "processing", 0, 0),
+        ("1003", "cancelled", 9, 9),
+        ("1004", "shipped", 5, 0),
+    ]
+    assert (orders[0].item, orders[0].address) == ("teapot, mug", "1 High St, Leeds")
+
+
+def test_a_customers_name_is_not_an_order_number(tmp_path):
+    (tmp_path / "orders.csv").write_text("Name,Id,email,paid,status\nKim,7.0,a@b.org,5,shipped\n")
+    with Shop.from_csv(tmp_path / "orders.csv") as shop:
+        assert shop.order("7")
