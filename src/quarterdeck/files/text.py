@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from io import BufferedReader
+from io import BufferedReader, TextIOWrapper
 from os import PathLike
 
 from quarterdeck.core.errors import UsageError
@@ -23,6 +23,7 @@ _NOT_TEXT = (
 )
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _MOST_LISTED = 20
+_HEAD = 1 << 20
 
 
 class BadFile(UsageError):
@@ -62,6 +63,18 @@ def read_text(path: str | PathLike[str], *, encoding: str | None = None) -> str:
     return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
 
 
+@contextmanager
+def open_text(path: str | PathLike[str]) -> Iterator[TextIOWrapper]:
+    """A file to read a piece at a time. Bytes that are not text come as lone surrogates."""
+    with opened(path) as file:
+        encoding = encoding_of(file.peek(), _HEAD // 2)
+        try:
+            yield TextIOWrapper(file, encoding, "surrogateescape")
+        except UnicodeError as error:
+            why = f"is not {encoding} text throughout ({error}). Save it as UTF-8."
+            raise BadFile(why, str(path)) from None
+
+
 def unfenced(text: str) -> str:
     """Text pasted from a chat or a Markdown page, less its fence. Lines keep their numbers."""
     fenced = _FENCED.fullmatch(text)
@@ -81,7 +94,7 @@ def opened(path: str | PathLike[str]) -> Iterator[BufferedReader]:
     """A user's file, open for reading bytes. One that is missing or packed raises `BadFile`."""
     name = str(path)
     try:
-        with open(path, "rb", buffering=1 << 20) as file:
+        with open(path, "rb", buffering=_HEAD) as file:
             head = file.peek()
             for start, message in _NOT_TEXT:
                 if head.startswith(start):
