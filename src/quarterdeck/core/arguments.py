@@ -2,11 +2,29 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from quarterdeck.core.codec import Json, decode, encode
-from quarterdeck.core.context import Arguments
-from quarterdeck.core.tools import Tool
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from quarterdeck.core.codec import Json, decode, dumps, encode, fingerprint
+from quarterdeck.core.context import Arguments, Context
+from quarterdeck.core.declared import (
+    ANY,
+    NO_DEFAULT,
+    RECORDS,
+    Declared,
+    Schema,
+    declared,
+    is_record,
+    parts_of,
+)
+from quarterdeck.core.errors import BadValue
+from quarterdeck.core.forms import PLAIN, Builder, Note, Noter, Path, item_schemas, step
+from quarterdeck.core.replies import parse_arguments
+from quarterdeck.core.revision import Reviser, spelled_alike
+from quarterdeck.core.tools import Tool, own_copy
 from quarterdeck.core.values import Kept
 
 
@@ -17,21 +35,266 @@ class Edited(NamedTuple):
     converted: tuple[str, ...]
 
 
+class _WithMade(dict[str, Any]):
+    """Arguments that know which of their parts a default factory made."""
+
+    made: Collection[Path] = ()
+
+
+def validate(parameters: TypeAdapter[Any], raw: Any) -> Arguments:
+    """The one validation of a call's arguments. Raises ValueError."""
+    types = declared(parameters)
+    validator = types.sparing_instances or parameters.validator
+    args: Arguments
+    try:
+        args = validator.validate_python(raw, by_alias=True, by_name=True)
+    except ValidationError as error:
+        try:
+            if encode(raw) != raw:
+                raise
+            # A strict type takes a date or a Decimal as text only in JSON.
+            args = parameters.validate_json(dumps(raw), by_alias=True, by_name=True)
+        except BadValue:
+            raise error from None
+        except ValidationError as as_json:
+            if as_json.error_count() < error.error_count() and as_json.errors()[0]["loc"]:
+                raise as_json from None
+            raise error from None
+    if not types.has_factories:
+        return args
+    return _marked(args, set(_made(types, args, raw, types.root, ())))
+
+
 def keep(tool: Tool, args: Arguments) -> Kept:
     """What to journal for valid arguments."""
-    return Kept(encode(args, "arguments"))
+    data = encode(dict(args), "arguments")
+    if tool.parameters is None:
+        return Kept(data)
+    types = declared(tool.parameters)
+    if types.is_flat:
+        return Kept(data)
+    notes = Noter(types, "arguments", exact=True).notes_on_fields(args, decode(data), types.root)
+    notes += [{"at": list(at), "made": True} for at in sorted(_made_in(args), key=str)]
+    return Kept(data, notes or None)
 
 
-def restore(tool: Tool, kept: Kept) -> Arguments:
-    """The arguments that were kept."""
-    return tool.validate(decode(kept.data))
+def restore(tool: Tool, kept: Kept, given: str | Arguments | None = None) -> Arguments:
+    """The arguments that were kept. Raises `BadValue` if the tool no longer takes them.
+
+    One that the journal does not hold whole, such as a secret, is taken from the call as it was
+    `given`, which replay brings back.
+    """
+    data: dict[str, Any] = decode(kept.data)
+    if tool.parameters is None:
+        with contextlib.suppress(ValueError):  # a JSON Schema converts nothing, but adds defaults
+            return tool.validate(data)
+        return data
+    types, notes = declared(tool.parameters), kept.form or ()
+    fields = types.fields(types.root)
+    missing = [name for name, field in fields.items() if field.required and name not in data]
+    if odd := missing + [name for name in data if name not in fields]:
+        raise BadValue(
+            f"The stored call to '{tool.name}' and the tool differ in {', '.join(odd)}. "
+            "Give a new argument a default, and keep an old one until its calls have ended."
+        )
+    lost = {note["at"][0]: note for note in notes if "lost" in note}
+    usable = [note for note in notes if note["at"][0] not in lost]
+    args = Builder(types, usable).fill(data, types.root, ())
+    for name, note in lost.items():
+        args[name] = _given_again(tool, name, given, data[name], note)
+    made = {tuple(note["at"]) for note in notes if "made" in note}
+    return _marked(args, made | {(n,) for n, f in fields.items() if f.factory and n not in data})
 
 
 def edit(tool: Tool, args: Arguments, changes: Arguments) -> Edited:
     """Valid arguments with a person's changes, or ValueError."""
-    return Edited(tool.validate({**decode(encode(args)), **changes}), ())
+    if tool.parameters is None:
+        return Edited(tool.validate({**args, **changes}), ())
+    types = declared(tool.parameters)
+    names = {key: name for name, field in types.fields(types.root).items() for key in field.keys}
+    changes = {names.get(key, key): value for key, value in changes.items()}
+    changes = {n: v for n, v in changes.items() if n not in args or not spelled_alike(args[n], v)}
+    if not changes:
+        return Edited(args, ())
+    new = {**args, **changes}
+    edited = Reviser(types, spelled_alike).revise(types.root, dict(args), own_copy(new))
+    for note in keep(tool, edited).form or ():
+        if "lost" in note and note["at"][0] in changes:
+            raise ValueError(f"{note['at'][0]} cannot be edited, since it is not stored whole")
+    made = {at for at in _made_in(args) if spelled_alike(_at(args, at), _at(edited, at))}
+    made |= {
+        at
+        for at in _made(types, edited, new, types.root, ())
+        if at[0] in changes and _at(args, at) is None
+    }
+    converted = tuple(name for name in changes if not _as_typed(edited[name], changes[name]))
+    return Edited(_marked(edited, made), converted)
 
 
-def identity(tool: Tool, args: Arguments) -> Json:
-    """What makes two calls to a tool the same call."""
-    return encode(args, "key")
+def identity(tool: Tool, args: Arguments, context: Context | None = None) -> Json:
+    """What makes two calls to a tool the same call. `context` is for a key function."""
+    key = tool.key
+    if key is not None and key.fn is not dict:
+        return encode(key(context or Context(), own_copy(args)), "key")
+    if tool.parameters is None:
+        if key is not None:
+            return encode(key(Context(), args), "key")
+        listed = tool.spec.parameters.get("properties", {})
+        defaults = {
+            n: p["default"] for n, p in listed.items() if type(p) is dict and "default" in p
+        }
+        given = {n: v for n, v in args.items() if not _is_default(v, defaults.get(n, NO_DEFAULT))}
+        return encode(given, "key")
+    types = declared(tool.parameters)
+    essence = _Essence(types, _made_in(args))
+    if key is None:
+        return encode(essence.of_fields(args, types.root, ()), "key")
+    fields = types.fields(types.root)
+    chosen = key(Context(), args).items()
+    return encode({n: essence.of(value, fields[n].schema, (n,)) for n, value in chosen}, "key")
+
+
+class _Essence:
+    """Arguments without their defaults: what the caller chose."""
+
+    def __init__(self, types: Declared, made: Collection[Path]) -> None:
+        self._types, self._made = types, made
+
+    def of(self, value: Any, schema: Schema, at: Path) -> Any:
+        if type(value) in PLAIN:
+            return value
+        option = _option_for(self._types, value, schema)
+        if option["type"] == "typed-dict":
+            return self.of_fields(value, option, at)
+        if option["type"] in RECORDS:
+            fields = self.of_fields(parts_of(value), option, at)
+            try:
+                encode(fields)
+            except BadValue:  # only its own serialiser can write it
+                return value
+            # An Approve and a Reject may have the same fields.
+            first = next(o for o in self._types.options(schema) if o["type"] in RECORDS)
+            return fields if first is option else (type(value).__name__, fields)
+        parts = {
+            key: self.of(part, each, (*at, place))
+            for key, place, part, each in _items(value, option)
+        }
+        if type(value) is dict:
+            return parts
+        return type(value)(parts.values()) if type(value) in (list, tuple) else value
+
+    def of_fields(self, values: Mapping[str, Any], record: Schema, at: Path) -> dict[str, Any]:
+        fields, chosen = self._types.fields(record), {}
+        for name, value in values.items():
+            if (field := fields.get(name)) is None:
+                chosen[name] = value
+            elif not (_is_default(value, field.default) or (*at, name) in self._made):
+                chosen[name] = self.of(value, field.schema, (*at, name))
+        return chosen
+
+
+def _made(types: Declared, value: Any, raw: Any, schema: Schema, at: Path) -> Iterator[Path]:
+    """The places in a valid value that a default factory filled."""
+    if type(value) in PLAIN:
+        return
+    option = _option_for(types, value, schema) if at else schema
+    if option["type"] not in (*RECORDS, "typed-dict"):
+        given = dict(enumerate(raw)) if isinstance(raw, list | tuple) else raw
+        for key, place, part, each in _items(value, option):
+            part_given = given.get(key) if isinstance(given, Mapping) else None
+            yield from _made(types, part, part_given, each, (*at, place))
+        return
+    parts = parts_of(value) if is_record(value) else value
+    raw = {"root": raw} if option.get("root_model") else raw
+    for name, field in types.fields(option).items():
+        if name not in parts:
+            continue
+        key = field.key_in(raw) if isinstance(raw, Mapping) else None
+        if isinstance(value, BaseModel):
+            # Code may have filled a list that its own instance was made with.
+            untouched = isinstance(raw, Mapping) or type(parts[name]) in PLAIN
+            left_out = untouched and name not in value.model_fields_set
+        else:
+            left_out = isinstance(raw, Mapping) and key is None
+        if field.factory is not None and left_out:
+            yield (*at, name)
+        else:
+            yield from _made(types, parts[name], key and raw[key], field.schema, (*at, name))
+
+
+def _option_for(types: Declared, value: Any, schema: Schema) -> Schema:
+    for option in types.options(schema):
+        if option["type"] in RECORDS and isinstance(value, option["cls"]):
+            return option if type(value) is option["cls"] else types.schema_of(type(value))
+        if option["type"].removeprefix("typed-") == type(value).__name__:
+            return option
+    return ANY
+
+
+def _items(value: Any, option: Schema) -> Iterator[tuple[Any, str | int, Any, Schema]]:
+    """The key, the step in a path, the value and the schema of each item of a container."""
+    if type(value) is dict:
+        for key, part in value.items():
+            yield key, step(key), part, option.get("values_schema", ANY)
+    elif type(value) in (list, tuple):
+        for number, (part, each) in enumerate(zip(value, item_schemas(option), strict=False)):
+            yield number, number, part, each
+
+
+def _given_again(
+    tool: Tool, name: str, given: str | Arguments | None, shown: Any, note: Note
+) -> Any:
+    with contextlib.suppress(ValueError):
+        raw = parse_arguments(given) if isinstance(given, str) else given
+        if raw is not None and spelled_alike(value := tool.validate(raw)[name], shown):
+            return value
+    raise BadValue(note["lost"])
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if default is NO_DEFAULT or (is_record(value) and type(value) is not type(default)):
+        return False
+    if type(value) in PLAIN and type(default) in PLAIN:
+        return bool(value == default) and (type(value) is bool) == (type(default) is bool)
+    try:
+        return value == default and fingerprint(encode(value)) == fingerprint(encode(default))
+    except BadValue:
+        return False
+
+
+def _as_typed(value: Any, typed: Any) -> bool:
+    """Whether a value is what a person typed, apart from the fields that they left out."""
+    if spelled_alike(value, typed):
+        return True
+    if is_record(value) and isinstance(typed, Mapping):
+        parts = parts_of(value)
+        return all(name in parts and _as_typed(parts[name], typed[name]) for name in typed)
+    if isinstance(value, list | tuple) and isinstance(typed, list | tuple):
+        return len(value) == len(typed) and all(map(_as_typed, value, typed))
+    if isinstance(value, Mapping) and isinstance(typed, Mapping) and value.keys() == typed.keys():
+        return all(_as_typed(value[key], typed[key]) for key in value)
+    return False
+
+
+def _at(value: Any, at: Path) -> Any:
+    for place in at:
+        parts = parts_of(value) if is_record(value) else value
+        if isinstance(parts, Mapping):
+            value = next((part for key, part in parts.items() if step(key) == place), None)
+        elif isinstance(parts, list | tuple) and type(place) is int and place < len(parts):
+            value = parts[place]
+        else:
+            return None
+    return value
+
+
+def _marked(args: Arguments, made: Collection[Path]) -> Arguments:
+    if not made:
+        return args
+    marked = _WithMade(args)
+    marked.made = made
+    return marked
+
+
+def _made_in(args: Arguments) -> Collection[Path]:
+    return args.made if isinstance(args, _WithMade) else ()

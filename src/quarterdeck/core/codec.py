@@ -13,6 +13,7 @@ import hashlib
 import json
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -54,6 +55,17 @@ def encode(value: object, name: str = "value") -> Json:
     except _Refused as refused:
         path = "".join(reversed(refused.path[-8:]))
         raise BadValue(f"{name}{path} {refused}") from None
+
+
+def shown(value: object) -> Json:
+    """Plain JSON for something made of values that were each accepted once, such as a result.
+
+    Together, or inside what holds them, they may be past the limits of `encode`.
+    """
+    try:
+        return plain(_Encoder(sys.maxsize).encode(value, -MAX_DEPTH))
+    except _Refused as refused:
+        raise BadValue(f"value{''.join(reversed(refused.path[-8:]))} {refused}") from None
 
 
 def decode(data: Json) -> Any:
@@ -158,8 +170,8 @@ class _Refused(Exception):
 class _Encoder:
     __slots__ = ("room",)
 
-    def __init__(self) -> None:
-        self.room = MAX_SIZE
+    def __init__(self, room: int = MAX_SIZE) -> None:
+        self.room = room
 
     def encode(self, value: Any, depth: int) -> Json:
         kind = type(value)

@@ -10,20 +10,23 @@ from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any, NotRequired, overload
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from quarterdeck.core.codec import dumps, encode
-from quarterdeck.core.errors import BadTeam, BadValue
+from quarterdeck.core import arguments
+from quarterdeck.core.context import Context
+from quarterdeck.core.declared import declared
+from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import ToolSpec
+from quarterdeck.core.rules import bind_rules
 from quarterdeck.core.schema import adapter_for, json_schema, return_adapter
+from quarterdeck.core.signatures import innermost, is_context, layers, open_parameters, resolved
 from quarterdeck.core.tools import (
     DEFAULT_APPROVAL_TTL,
     DEFAULT_TIMEOUT,
     Bound,
     Function,
     Tool,
-    is_context,
 )
 
 
@@ -47,7 +50,7 @@ def read_tool(
 
     def build(fn: Function) -> Tool:
         return _build(
-            fn, name, policy, None, writes=False, timeout=checked_seconds(timeout, "timeout")
+            fn, name, {"policy": policy}, writes=False, timeout=checked_seconds(timeout, "timeout")
         )
 
     return build if fn is None else build(fn)
@@ -64,6 +67,10 @@ def write_tool(
     repeatable: bool = ...,
     timeout: float = ...,
     approval_ttl: float | timedelta = ...,
+    asked_for: str | None = ...,
+    from_user: Sequence[str] = ...,
+    confirmation: str | Function | None = ...,
+    allowances: Sequence[Any] = ...,
     name: str | None = ...,
 ) -> Callable[[Function], Tool]: ...
 def write_tool(
@@ -76,6 +83,10 @@ def write_tool(
     repeatable: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     approval_ttl: float | timedelta = DEFAULT_APPROVAL_TTL,
+    asked_for: str | None = None,
+    from_user: Sequence[str] = (),
+    confirmation: str | Function | None = None,
+    allowances: Sequence[Any] = (),
     name: str | None = None,
     **unknown: Any,
 ) -> Tool | Callable[[Function], Tool]:
@@ -89,16 +100,26 @@ def write_tool(
         repeatable: The same write may run again for one user message.
         timeout: Seconds until the call's outcome counts as unknown.
         approval_ttl: How long after it is asked for an approval can be given and used.
+        asked_for: What the user must have asked, such as "to cancel an order". If their own
+            words do not ask it, they confirm the call first.
+        from_user: The arguments that must stand in the user's own words, or be confirmed.
+        confirmation: The sentence that the user confirms: a format string over the arguments,
+            or a function of the context and the arguments.
+        allowances: Limits on these writes that hold across runs.
     """
-    known = "policy, idempotent, key, repeatable, timeout, approval_ttl and name"
+    known = (
+        "policy, idempotent, key, repeatable, timeout, approval_ttl, asked_for, from_user, "
+        "confirmation, allowances and name"
+    )
     _refuse_unknown("write_tool", unknown, known)
 
     def build(fn: Function) -> Tool:
         return _build(
             fn,
             name,
-            policy,
-            key,
+            {"policy": policy, "key": key, "from_user": from_user, "confirmation": confirmation},
+            asked_for=_checked_phrase(asked_for),
+            allowances=tuple(allowances),
             writes=True,
             idempotent=idempotent,
             repeatable=repeatable,
@@ -109,17 +130,12 @@ def write_tool(
     return build if fn is None else build(fn)
 
 
-def _build(
-    fn: Function,
-    name: str | None,
-    policy: Function | None,
-    key: Function | Sequence[str] | None,
-    **options: Any,
-) -> Tool:
+def _build(fn: Function, name: str | None, rules: Mapping[str, Any], **options: Any) -> Tool:
     if not callable(fn) or isinstance(fn, Tool):
         raise BadTeam(f"A tool is made from a plain function, not {fn!r}.")
-    name = name or getattr(fn, "__name__", "")
-    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+    named = next(each for each in layers(fn) if not isinstance(each, partial))
+    name = name or getattr(fn, "__name__", "") or getattr(named, "__name__", "")
+    if _yields(named) or _yields(type(named).__call__):
         raise BadTeam(f"The tool '{name}' uses yield. Have it return its whole result.")
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name or ""):
         raise BadTeam(
@@ -127,79 +143,40 @@ def _build(
             "Pass name= with up to 64 ASCII letters, digits, '_' or '-'."
         )
     body = Bound.of(fn)
-    description, notes = _read_docstring(inspect.getdoc(fn) or "")
-    arguments = _arguments_adapter(body, str(name), notes)
-    bound_policy, bound_key = bind_rules(str(name), body.names or (), policy, key)
+    docs = (inspect.getdoc(each) for each in layers(fn) if each.__doc__ != partial.__doc__)
+    description, notes = _read_docstring(next(filter(None, docs), ""))
+    parameters = _parameters(fn, open_parameters(fn)[body.takes_context :], str(name), notes)
     return Tool(
-        spec=ToolSpec(str(name), description, json_schema(arguments)),
+        spec=ToolSpec(str(name), description, json_schema(parameters)),
         body=body,
-        validate=partial(_validated, arguments),
+        validate=partial(arguments.validate, parameters),
         returns=return_adapter(fn),
-        policy=bound_policy,
-        key=bound_key,
+        parameters=parameters,
+        **bind_rules(str(name), body.names or (), **rules),
         **options,
     )
 
 
-def _validated(arguments: TypeAdapter[Any], raw: Any) -> Any:
-    try:
-        return arguments.validate_python(raw, by_alias=True, by_name=True)
-    except ValidationError as error:
-        try:
-            if encode(raw) == raw:  # a strict type takes a date or a Decimal as text only in JSON
-                return arguments.validate_json(dumps(raw), by_alias=True, by_name=True)
-        except BadValue:
-            pass
-        except ValidationError as as_json:
-            if as_json.error_count() < error.error_count() and as_json.errors()[0]["loc"]:
-                raise as_json from None
-        raise
+def _yields(fn: object) -> bool:
+    return inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn)
 
 
-def bind_rules(
-    name: str, names: Sequence[str], policy: Function | None, key: Function | Sequence[str] | None
-) -> tuple[Bound | None, Bound | None]:
-    """A tool's policy and key, checked against the names of its arguments."""
-    context_names = {"_", "context", "_context"}.difference(names)
-    if key is not None and not callable(key):
-        chosen = (key,) if isinstance(key, str) else tuple(key)
-        bound_key: Bound | None = Bound(dict, False, chosen, False)
-    else:
-        bound_key = None if key is None else Bound.of(key, context_names)
-    if policy is not None and not callable(policy):
-        raise BadTeam(f"The policy of '{name}' must be a function that returns a verdict.")
-    bound_policy = None if policy is None else Bound.of(policy, context_names)
-    for role, bound in (("policy", bound_policy), ("key", bound_key)):
-        if bound and (strangers := _unfilled(bound, names)):
-            raise BadTeam(
-                f"The {role} of '{name}' takes {', '.join(strangers)}, which the tool does not. "
-                f"It may take ctx and any of: {', '.join(names) or 'nothing else'}."
-            )
-    if bound_key and bound_key.is_async:
-        raise BadTeam(f"The key of '{name}' must be a plain function, not an async one.")
-    return bound_policy, bound_key
-
-
-def _unfilled(bound: Bound, available: Sequence[str]) -> list[str]:
-    """The names that a policy or key needs and the tool's arguments do not supply."""
-    if bound.fn is dict:
-        return [name for name in bound.names or () if name not in available]
-    parameters = list(inspect.signature(bound.fn).parameters.values())[bound.takes_context :]
-    named = (p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
-    return [p.name for p in named if p.name not in available and p.default is p.empty]
-
-
-def _arguments_adapter(body: Bound, name: str, notes: Mapping[str, str]) -> TypeAdapter[Any]:
-    signature = inspect.signature(body.fn)
-    namespace = getattr(inspect.unwrap(getattr(body.fn, "func", body.fn)), "__globals__", {})
+def _parameters(
+    fn: Function, parameters: Sequence[inspect.Parameter], name: str, notes: Mapping[str, str]
+) -> TypeAdapter[Any]:
     fields = {}
-    for parameter in list(signature.parameters.values())[body.takes_context :]:
+    for parameter in parameters:
         where = f"Parameter '{parameter.name}' of the tool '{name}'"
+        if parameter is parameters[0] and _is_self(parameter, fn):
+            raise BadTeam(
+                f"'{name}' is a method, so it needs its object. Make the tool from the bound "
+                f"method, as in qd.read_tool(desk.{name}) or qd.write_tool(desk.{name})."
+            )
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise BadTeam(f"{where} cannot be passed by name. Give the tool named parameters.")
-        if is_context(parameter):
+        if is_context(parameter, fn):
             raise BadTeam(f"{where} is the context, which must come first. Move it.")
-        hint = _resolve_hint(parameter, namespace, where)
+        hint = _resolve_hint(parameter, fn, where)
         if parameter.name in notes:
             hint = Annotated[hint, Field(description=notes[parameter.name])]
         if parameter.default is not parameter.empty:
@@ -211,15 +188,26 @@ def _arguments_adapter(body: Bound, name: str, notes: Mapping[str, str]) -> Type
         fields[parameter.name] = hint
     config = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
     shape = config(typing.cast(Any, TypedDict)("Arguments", fields))
-    return adapter_for(shape, f"A parameter of the tool '{name}'")
+    adapter = adapter_for(shape, f"A parameter of the tool '{name}'")
+    kinds = (node.get("cls") for node in declared(adapter).nodes)
+    if any(isinstance(kind, type) and issubclass(kind, Context) for kind in kinds):
+        raise BadTeam(
+            f"A parameter of the tool '{name}' holds a Context, which a model would fill in. "
+            "Take the context as the first parameter, `ctx: qd.Context`."
+        )
+    return adapter
 
 
-def _resolve_hint(parameter: inspect.Parameter, namespace: dict[str, Any], where: str) -> Any:
+def _is_self(parameter: inspect.Parameter, fn: Function) -> bool:
+    owner = getattr(innermost(fn), "__qualname__", "").rpartition(".")[0]
+    return parameter.name in ("self", "cls") and owner != "" and not owner.endswith("<locals>")
+
+
+def _resolve_hint(parameter: inspect.Parameter, fn: Function, where: str) -> Any:
     if parameter.annotation is parameter.empty:
         raise BadTeam(f"{where} has no type hint. Add one, such as `{parameter.name}: str`.")
-    holder = type("Hint", (), {"__annotations__": {"hint": parameter.annotation}})
     try:
-        return typing.get_type_hints(holder, namespace, {}, include_extras=True)["hint"]
+        return resolved(parameter.annotation, fn)
     except NameError as error:
         raise BadTeam(f"{where} has an unknown type ({error}). Import it at the top.") from error
 
@@ -239,6 +227,12 @@ def checked_seconds(value: float | timedelta, what: str) -> float:
     if not isinstance(seconds, int | float) or not 0 < seconds < 1e10:
         raise BadTeam(f"{what} must be a positive number of seconds, not {value!r}.")
     return float(seconds)
+
+
+def _checked_phrase(phrase: object) -> str | None:
+    if phrase is None or (isinstance(phrase, str) and phrase.strip()):
+        return phrase
+    raise BadTeam(f'asked_for must be a phrase such as "to cancel an order", not {phrase!r:.80}.')
 
 
 def _refuse_unknown(decorator: str, unknown: Mapping[str, object], known: str) -> None:

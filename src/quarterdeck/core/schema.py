@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import inspect
-import typing
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic_core import ErrorDetails, core_schema
 
 from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.secrets import without_keys
+from quarterdeck.core.signatures import innermost, resolved
+
+_STRUCTURES = ("list", "tuple", "set", "frozen_set", "dict", "model", "dataclass")
 
 
 class _LeanSchema(GenerateJsonSchema):
@@ -51,7 +54,7 @@ def adapter_for(kind: Any, what: str) -> TypeAdapter[Any]:
 def return_adapter(fn: Callable[..., object]) -> TypeAdapter[Any] | None:
     """A validator for what `fn` says it returns, if that is more than plain data."""
     try:
-        hint = typing.get_type_hints(fn, include_extras=True).get("return", Any)
+        hint = resolved(getattr(innermost(fn), "__annotations__", {}).get("return", Any), fn)
         if hint in (Any, object, str, int, float, bool, dict, list, type(None), dict[str, Any]):
             return None
         return TypeAdapter(hint)
@@ -63,13 +66,22 @@ def explain(error: ValueError) -> str:
     """A validation error in one short line."""
     if not isinstance(error, ValidationError):
         return without_keys(str(error)[:20_000])[:500]
-    found = error.errors(include_url=False, include_input=False)
-    lines = [f"{'.'.join(map(str, e['loc']))[:80] or 'value'}: {e['msg']}" for e in found[:5]]
+    found = error.errors(include_url=False)
+    lines = [f"{'.'.join(map(str, e['loc']))[:80] or 'value'}: {_advice(e)}" for e in found[:5]]
     more = f"; and {len(found) - 5} more" if len(found) > 5 else ""
     return without_keys("; ".join(lines)) + more
+
+
+def _advice(error: ErrorDetails) -> str:
+    given, wanted = error["input"], error["type"].removesuffix("_type")
+    if wanted in _STRUCTURES and isinstance(given, str) and given.lstrip()[:1] in ("[", "{"):
+        return f"{error['msg']}, but it came as text. Send the JSON value itself, not a string"
+    return error["msg"]
 
 
 def is_async(fn: object) -> bool:
     if type(fn) is FunctionType and not fn.__dict__:  # the usual case, asked on every step
         return bool(fn.__code__.co_flags & inspect.CO_COROUTINE)
+    while isinstance(fn, partial):
+        fn = fn.func
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)

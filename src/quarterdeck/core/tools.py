@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from concurrent.futures import Future
+from contextlib import AsyncContextDecorator, ContextDecorator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from quarterdeck.core.context import Arguments, Context
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import NotDone, UsageError
 from quarterdeck.core.model import ToolSpec
 from quarterdeck.core.schema import is_async
+from quarterdeck.core.signatures import innermost, is_context, open_parameters
 
 Function = Callable[..., Any]
 
@@ -23,6 +27,7 @@ DEFAULT_TIMEOUT = 60.0
 DEFAULT_APPROVAL_TTL = timedelta(days=14).total_seconds()
 
 _UNCHANGING = frozenset({str, int, float, bool, Decimal, type(None)})
+_LAZY = (Iterator, AsyncIterator, Future, ContextDecorator, AsyncContextDecorator)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,11 +41,14 @@ class Bound:
 
     @classmethod
     def of(cls, fn: Function, context_names: Collection[str] = ()) -> Bound:
-        parameters = list(inspect.signature(fn).parameters.values())
-        takes_context = any(is_context(p) or p.name in context_names for p in parameters[:1])
+        parameters = open_parameters(fn)
+        takes_context = any(is_context(p, fn) or p.name in context_names for p in parameters[:1])
         rest = parameters[takes_context:]
         takes_all = any(p.kind is p.VAR_KEYWORD for p in rest)
         names = None if takes_all else tuple(p.name for p in rest)
+        if takes_context and parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
+            by_name = partial(_with_context_by_name, fn, parameters[0].name)
+            return cls(by_name, True, names, is_async(fn))
         return cls(fn, takes_context, names, is_async(fn))
 
     def __call__(self, context: Context, args: Arguments) -> Any:
@@ -64,6 +72,12 @@ class Tool:
     repeatable: bool = False
     timeout: float = DEFAULT_TIMEOUT
     approval_ttl: float = DEFAULT_APPROVAL_TTL
+    asked_for: str | None = None
+    from_user: tuple[str, ...] = ()
+    confirmation: Bound | None = None
+    allowances: tuple[Any, ...] = ()
+    # The arguments' types. A tool that is made from a JSON Schema has none.
+    parameters: TypeAdapter[Any] | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
@@ -73,7 +87,10 @@ class Tool:
     @property
     def fn(self) -> Function:
         """The undecorated function, for its unit tests."""
-        return self.body.fn
+        fn = self.body.fn
+        if isinstance(fn, partial) and fn.func is _with_context_by_name:
+            fn = fn.args[0]
+        return fn
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.writes or self.policy:
@@ -95,8 +112,22 @@ def own_copy(args: Arguments) -> Arguments:
     return args
 
 
-def is_context(parameter: inspect.Parameter) -> bool:
-    hint = parameter.annotation
-    if hint is Context or (isinstance(hint, str) and hint.rpartition(".")[2] == "Context"):
-        return True
-    return parameter.name in ("ctx", "_ctx") or parameter.kind is parameter.VAR_POSITIONAL
+async def outcome_of(tool: Tool, returned: Any) -> Any:
+    """What a body returned, once it has really run: a wrapper may hand back work not yet done."""
+    if type(returned) in _UNCHANGING:
+        return returned
+    while inspect.isawaitable(returned):
+        returned = await returned
+    if not isinstance(returned, _LAZY):
+        return returned
+    written = innermost(tool.fn)
+    if inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written):
+        raise NotDone(f"'{tool.name}' uses yield, so it did not run. Have it return its result.")
+    raise UsageError(
+        f"'{tool.name}' returned a {type(returned).__name__}, whose work may not have been done. "
+        "Have it return its whole result."
+    )
+
+
+def _with_context_by_name(fn: Function, name: str, context: Context, /, **args: Any) -> Any:
+    return fn(**args, **{name: context})

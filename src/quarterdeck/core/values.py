@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, decode, encode
+from quarterdeck.core.declared import declared
+from quarterdeck.core.errors import BadValue
+from quarterdeck.core.forms import Builder, Noter
 
 
 class Kept(NamedTuple):
@@ -17,19 +20,63 @@ class Kept(NamedTuple):
 
 
 def keep(value: Any, adapter: TypeAdapter[Any] | None, name: str) -> Kept:
-    """What to journal for a value of a declared type. Raises `BadValue`."""
-    return Kept(encode(value, name))
+    """What to journal for what a function returned. Raises `BadValue` if it would not come back.
+
+    A value that is not of the declared type yet, such as a dict for a model, is validated here,
+    once. One that is not valid comes back as plain data.
+    """
+    return whole(keep_result(value, adapter, name))
+
+
+def keep_result(value: Any, adapter: TypeAdapter[Any] | None, name: str = "result") -> Kept:
+    """`keep` for a tool's result, which a model can read even if code cannot have it back."""
+    data = encode(value, name)
+    if adapter is None:
+        return Kept(data)
+    try:
+        try:
+            valid = conform(value, adapter, strict=False)
+        except ValueError:  # such as another class with the same fields
+            valid = conform(decode(data), adapter, strict=False)
+        own = data if valid is value else encode(valid, name)
+    except Exception:  # the function has done its work, whatever a validator raises
+        return Kept(data, [{"at": [], "is": "data"}])
+    notes = [] if own == data else [{"at": [], "data": own}]
+    types = declared(adapter)
+    return Kept(data, notes + Noter(types, name).notes(valid, decode(own), types.root) or None)
+
+
+def keep_output(value: Any, adapter: TypeAdapter[Any] | None, name: str, valid: bool) -> Kept:
+    """`keep` for a team's output. Unless it is known to be `valid`, it may raise ValueError."""
+    if adapter is None:
+        return Kept(encode(value, name))
+    value = value if valid else conform(value, adapter)
+    data, types = encode(value, name), declared(adapter)
+    return whole(Kept(data, Noter(types, name).notes(value, decode(data), types.root) or None))
 
 
 def restore(data: Json, adapter: TypeAdapter[Any] | None, form: Json = None) -> Any:
     """A journaled value as its declared type, or as plain data if it does not fit that type.
 
     Live and replayed values both come through here, so code sees the same thing either way.
+    Raises `BadValue` if a part of it was not kept, or was of a class that is gone.
     """
     value = decode(data)
     if adapter is None:
         return value
-    try:
-        return adapter.validate_python(value, strict=False, by_alias=False, by_name=True)
-    except ValidationError:
-        return value
+    types = declared(adapter)
+    return Builder(types, form).build(value, types.root)
+
+
+def conform(value: Any, adapter: TypeAdapter[Any], strict: bool | None = None) -> Any:
+    """A value as its declared type, or ValueError. An instance of a model is valid already."""
+    validator = declared(adapter).sparing_instances or adapter
+    return validator.validate_python(value, strict=strict, by_alias=True, by_name=True)
+
+
+def whole(kept: Kept) -> Kept:
+    """`kept`, or `BadValue` if it lacks a part of its value."""
+    for note in kept.form or ():
+        if "lost" in note:
+            raise BadValue(note["lost"])
+    return kept

@@ -20,9 +20,10 @@ from mcp.shared.exceptions import MCPError
 
 from quarterdeck.core.codec import Json, encode, plain
 from quarterdeck.core.context import Context
-from quarterdeck.core.decorators import bind_rules, read_tool, write_tool
+from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import BadTeam, NotDone, UsageError
 from quarterdeck.core.model import ToolSpec
+from quarterdeck.core.rules import bind_rules
 from quarterdeck.core.secrets import without_keys
 from quarterdeck.core.tools import Bound, Tool
 from quarterdeck.integrations.mcp.arguments import Parameters, sendable
@@ -185,9 +186,11 @@ class MCPToolset:
             )
         parameters = Parameters(remote, listed.input_schema, supply)
         name = options.pop("name", None) or self._local_name(remote)
-        policy = options.pop("policy", None)
-        key = options.pop("key", None) if kind is write_tool else None
-        bound_policy, bound_key = bind_rules(name, parameters.names, policy, key)
+        named = (
+            ("policy", "key", "from_user", "confirmation") if kind is write_tool else ("policy",)
+        )
+        given = {rule: options.pop(rule) for rule in named if rule in options}
+        rules = bind_rules(name, parameters.names, **given)
 
         async def body(ctx: Context, /, **args: Any) -> Json:
             try:
@@ -204,8 +207,8 @@ class MCPToolset:
             spec=ToolSpec(name, listed.description or listed.title or "", parameters.shown),
             body=Bound(body, True, None, True),
             validate=parameters.validate,
-            policy=bound_policy,
-            key=bound_key,
+            parameters=None,
+            **rules,
         )
 
     async def _call(
