@@ -45,9 +45,8 @@ def validate(parameters: TypeAdapter[Any], raw: Any) -> Arguments:
     """The one validation of a call's arguments. Raises ValueError."""
     types = declared(parameters)
     validator = types.sparing_instances or parameters.validator
-    args: Arguments
     try:
-        args = validator.validate_python(raw, by_alias=True, by_name=True)
+        args: Arguments = validator.validate_python(raw, by_alias=True, by_name=True)
     except ValidationError as error:
         try:
             if encode(raw) != raw:
@@ -60,9 +59,8 @@ def validate(parameters: TypeAdapter[Any], raw: Any) -> Arguments:
             if as_json.error_count() < error.error_count() and as_json.errors()[0]["loc"]:
                 raise as_json from None
             raise error from None
-    if not types.has_factories:
-        return args
-    return _marked(args, set(_made(types, args, raw, types.root, ())))
+    made = set(_made(types, args, raw, types.root, ())) if types.has_factories else ()
+    return _marked(args, made)
 
 
 def keep(tool: Tool, args: Arguments) -> Kept:

@@ -302,7 +302,9 @@ def identical(one: Any, other: Any) -> bool:
         return one.keys() == other.keys() and all(identical(one[k], other[k]) for k in one)
     if is_record(one):
         return identical(parts_of(one) | _hidden(one), parts_of(other) | _hidden(other))
-    if type(one).__eq__ is object.__eq__ and not isinstance(one, Enum | type):
+    if all("__eq__" not in vars(each) for each in type(one).__mro__[:-1]) and not isinstance(
+        one, Enum | type
+    ):
         return identical(getattr(one, "__dict__", None), getattr(other, "__dict__", None))
     return (one == other) is True
 

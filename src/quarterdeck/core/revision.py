@@ -100,7 +100,7 @@ class _Narrowing:
             return self._fields(node, node, old, new)
         if kind == "dict" and isinstance(new, Mapping) and "values_schema" in node:
             was = {str(key): item for key, item in _parts(old).items()}
-            olds = (was.get(str(key), _ABSENT) for key in new)
+            olds = iter([was.get(str(key), _ABSENT) for key in new])
             return unnamed(node, values_schema=self._each(node["values_schema"], olds))
         if kind in ("list", "tuple") and isinstance(old, list | tuple) and "items_schema" in node:
             items, olds = node["items_schema"], self._counterparts(old, new)
@@ -201,11 +201,11 @@ class _Narrowing:
     def _counterparts(self, old: Any, new: Any) -> Iterator[Any]:
         """For each new item, the old one that it is, or else the one that it replaces."""
         if self._still or (len(new) >= len(old) and all(map(self._unchanged, old, new))):
-            return iter(old)
+            return iter(list(old))
         places: dict[str, list[int]] = {}
         for number, item in reversed(list(enumerate(old))):
             places.setdefault(_spelling(item), []).append(number)
-        found = [(places.get(_spelling(item)) or [None]).pop() for item in new]
+        found = [same.pop() if (same := places.get(_spelling(item))) else None for item in new]
         taken = set(found)
         left = [item for number, item in enumerate(old) if number not in taken]
         replaced = iter(left if len(left) == found.count(None) else ())

@@ -35,6 +35,7 @@ class Agent(Drawn):
 
     agents: Sequence[Team] = ()
     thinks = True
+    validates_output = True
 
     def __init__(
         self,
