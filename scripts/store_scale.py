@@ -49,8 +49,8 @@ def fill_statements(runs, postgres):
                 WHEN n % 100 = 0 THEN 'paused' WHEN n % 1000 = 1 THEN 'failed' ELSE 'completed' END,
             '', 'caller-' || (n % 200000), 'origin-' || (n % 50), {text}, {at}, {at}, '', 900, NULL,
             CASE WHEN {running} THEN 'holder' END, CASE WHEN {running} THEN 9e9 END,
-            CASE WHEN {queued} THEN {at} WHEN n % 100 = 0 THEN 9e9 END, false
-            {f", lower({text}), 1" * postgres} FROM s""",
+            CASE WHEN {queued} THEN {at} WHEN n % 100 = 0 THEN 9e9 END, false,
+            '', 900, NULL, ''{f", lower({text}), 1" * postgres} FROM s""",
         "INSERT INTO quarterdeck.events (run, seq, kind, key, who, time, data)"
         f" SELECT id, 1, {event}"
         if postgres

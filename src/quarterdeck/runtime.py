@@ -10,7 +10,9 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
+from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.codec import Json, encode
+from quarterdeck.core.controls import controls_of, has_controls
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
@@ -254,10 +256,15 @@ class Runtime:
         await self._open()
         return await self._host.result(_checked_id(run_id), team)
 
-    async def events(self, run_id: str, *, after: int = 0) -> Sequence[Event]:
-        """A run's journal, from the event after `seq` number `after`."""
+    async def events(
+        self, run_id: str, *, after: int = 0, limit: int | None = None
+    ) -> Sequence[Event]:
+        """A run's journal, from the event after `seq` number `after`, up to `limit` events."""
         await self._open()
-        return await self._store.events(_checked_id(run_id), after)
+        limit = limit and max(limit, 0)
+        if limit is not None and has_controls(self._store):
+            return await self._store.events(_checked_id(run_id), after, limit)
+        return (await self._store.events(_checked_id(run_id), after))[:limit]
 
     async def runs(
         self,
@@ -266,15 +273,29 @@ class Runtime:
         status: str | None = None,
         origin: str | None = None,
         search: str | None = None,
+        caller: Any = None,
         after: str | None = None,
         limit: int = 50,
     ) -> Sequence[RunInfo]:
-        """Runs, newest first. For the next page, pass the last run's id as `after`."""
-        if status is not None and status not in list(Status):
-            raise UsageError(f"Unknown status {status!r:.40}. Use one of: {', '.join(Status)}.")
-        await self._open()
-        wanted = None if status is None else Status(status)
-        return await self._store.runs(RunQuery(team, wanted, origin, search, after, max(limit, 0)))
+        """Runs, newest first. For the next page, pass the last run's id as `after`.
+
+        `caller` matches the runs whose caller has these fields, whatever others it has.
+        """
+        query = await self._run_query(team, status, origin, search, caller)
+        return await self._store.runs(replace(query, after=after, limit=max(limit, 0)))
+
+    async def count_runs(
+        self,
+        *,
+        team: str | None = None,
+        status: str | None = None,
+        origin: str | None = None,
+        search: str | None = None,
+        caller: Any = None,
+    ) -> int:
+        """How many runs `runs` would list, on all pages."""
+        query = await self._run_query(team, status, origin, search, caller)
+        return await controls_of(self._store, "count runs").count_runs(query)
 
     async def pending(
         self, run_id: str | None = None, *, after: str | None = None, limit: int = 100
@@ -335,6 +356,22 @@ class Runtime:
         if not self._is_open:
             await self._store.open()
             self._is_open = True
+
+    async def _run_query(
+        self,
+        team: str | None,
+        status: str | None,
+        origin: str | None,
+        search: str | None,
+        caller: Any,
+    ) -> RunQuery:
+        if status is not None and status not in list(Status):
+            raise UsageError(f"Unknown status {status!r:.40}. Use one of: {', '.join(Status)}.")
+        if caller is not None:
+            controls_of(self._store, "list runs by caller")
+        await self._open()
+        wanted = None if status is None else Status(status)
+        return RunQuery(team, wanted, origin, search, fields=wanted_fields(caller))
 
     async def _request(
         self,

@@ -2,7 +2,7 @@
 
 import time
 
-from quarterdeck.core.codec import dumps
+from quarterdeck.core.codec import dumps, fingerprint
 from quarterdeck.core.events import Entry, who_text
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import Closing, RunInfo
@@ -19,6 +19,11 @@ def item(item_id, run_id="r", **more):
 async def held(store, run_id="r", seconds=60, team="team", holder="a", **more):
     run = RunInfo(run_id, team, Status.RUNNING, holder=holder, **more)
     return await store.create(run, entry(), seconds)
+
+
+async def for_caller(store, run_id, caller):
+    run = RunInfo(run_id, "team", Status.RUNNING, caller=fingerprint(caller), holder="a")
+    return await store.create(run, entry()._replace(data=dumps({"n": 0, "caller": caller})), 60)
 
 
 async def ended(store, run_id="r", status=Status.COMPLETED, opened=(), wake_at=None, **more):

@@ -2,14 +2,16 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 
+from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Closing, RunInfo, RunQuery
 from quarterdeck.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
-from tests.stores.samples import ended, entry, held, item, numbers, paused
+from tests.stores.samples import ended, entry, for_caller, held, item, numbers, paused
 
 
 async def test_a_row_comes_back_as_it_was_given(store):
@@ -122,6 +124,67 @@ async def test_an_item_is_decided_once_and_makes_its_run_due(store):
     assert await numbers(store) == [0, 1, 9]
     assert (await store.pending(), (await store.item("p")).id) == ([], "p")
     assert (await store.due("team", 10), await store.due("other", 10)) == (["r"], [])
+
+
+async def test_of_those_who_endorse_what_they_saw_one_succeeds(store):
+    seen = item("p", args={"amount": Decimal("9.50")}, expires_at=time.time() + 600)
+    await paused(store, seen)
+    versions = [replace(seen, reason=f"by {n}") for n in range(8)]
+    won = await asyncio.gather(*(store.endorse(seen, now, entry(9), False) for now in versions))
+    assert sorted(won) == [False] * 7 + [True]
+    first = versions[won.index(True)]
+    assert (await store.pending(), await store.due("team", 10)) == ([first], [])
+
+    last = replace(first, reason="both")
+    assert await store.endorse(first, last, entry(10), True)
+    assert (await store.pending(), await store.item("p")) == ([], last)
+    assert (await numbers(store), await store.due("team", 10)) == ([0, 1, 9, 10], ["r"])
+    with pytest.raises(AlreadyDecided):
+        await store.endorse(last, last, entry(11), False)
+
+
+async def test_events_are_read_in_pages(store):
+    await store.append(await held(store), [entry(n) for n in range(1, 5)], False)
+    assert [event.seq for event in await store.events("r", 1, 2)] == [2, 3]
+    assert (len(await store.events("r", 3, 10**30)), await store.events("r", 0, 0)) == (2, [])
+
+
+async def test_runs_are_found_and_counted_by_some_of_their_callers_fields(store):
+    callers = {"a": {"id": 7, "shop": "Süd"}, "b": {"id": "7"}, "c": {"id": 70}, "d": "ada"}
+    for run_id, caller in callers.items():
+        await for_caller(store, run_id, caller)
+
+    async def ids(caller=None, **query):
+        query = RunQuery(fields=wanted_fields(caller), **query)
+        found = await store.runs(query)
+        assert await store.count_runs(replace(query, limit=1, after="b")) == len(found)
+        return "".join(run.run_id for run in found)
+
+    assert (await ids({"id": 7}), await ids({"shop": "Süd", "id": "7"})) == ("ba", "a")
+    assert (await ids("ada"), await ids({"name": "ada"}), await ids(search="SÜD")) == ("d", "", "a")
+    assert {run.run_id: run.caller_value for run in await store.runs(RunQuery())} == callers
+
+
+async def test_a_runs_totals_stay_until_a_closing_gives_new_ones(store):
+    totals = {"total_tokens": 30, "total_cost": Decimal("0.10")}
+    await store.release(await held(store, created_at=105.0), [], Closing(Status.PAUSED, **totals))
+    await store.release((await store.acquire("r", "b", 60))[0], [], Closing(Status.QUEUED))
+    run = await store.run("r")
+    assert (run.total_tokens, str(run.total_cost)) == (30, "0.10")
+    await store.release(
+        await held(store, "s", created_at=109.0), [], Closing(Status.FAILED, total_tokens=5)
+    )
+    await held(store, "t", created_at=125.0)
+    assert await store.activity("team", 100.0, 10.0) == [
+        (100.0, 2, 35, Decimal("0.10"), 1, 0, 0),
+        (120.0, 1, 0, 0, 0, 0, 0),
+    ]
+
+
+async def test_a_teams_open_items_come_with_their_runs(store):
+    await paused(store, item("p"), item("old", expires_at=1.0), preview="Help")
+    await paused(store, item("q", "s"), run_id="s", team="other")
+    assert [(i.item_id, i.preview) for i in await store.open_items("team")] == [("p", "Help")]
 
 
 async def test_a_decision_made_while_the_run_is_held_is_not_slept_through(store):

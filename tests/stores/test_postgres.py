@@ -67,7 +67,7 @@ async def test_many_can_migrate_an_empty_database_at_once(url):
     await asyncio.gather(*(store.open() for store in stores))
     await asyncio.gather(*(held(store, f"r{n}") for n, store in enumerate(stores)))
     assert sql(url, "SELECT count(*) FROM quarterdeck.runs") == [(12,)]
-    assert sql(url, "SELECT version FROM quarterdeck.schema_version") == [(1,)]
+    assert sql(url, "SELECT version FROM quarterdeck.schema_version") == [(2,)]
 
 
 async def test_a_newer_schema_is_refused(url):

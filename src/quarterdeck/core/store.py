@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from quarterdeck.core.codec import decode, loads
 from quarterdeck.core.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
 from quarterdeck.core.events import Entry, Event
 from quarterdeck.core.results import Pending, Status
@@ -19,7 +20,9 @@ class RunInfo:
 
     `caller` and `identity` are hashes: of the caller, and of team, caller and first input.
     `origin` names whoever submitted the run. `preview` is the start of its input. `tokens` and
-    `cost` are the latest message's. `wake_at` is when it next can go on without anyone's help.
+    `cost` are the latest message's, and the totals are the whole conversation's. `wake_at` is when
+    it next can go on without anyone's help. `frozen` is the tool whose freeze it waits for, or
+    `*` for several.
     """
 
     run_id: str
@@ -38,6 +41,15 @@ class RunInfo:
     lease_until: float | None = None
     wake_at: float | None = None
     cancel_requested: bool = False
+    caller_json: str = ""
+    total_tokens: int = 0
+    total_cost: Decimal | None = None
+    frozen: str = ""
+
+    @property
+    def caller_value(self) -> Any:
+        """The caller itself, as `ctx.caller` has it."""
+        return decode(loads(self.caller_json or "null"))
 
 
 class Lease(NamedTuple):
@@ -61,7 +73,8 @@ class Closing:
 
     `opened` become pending, and `withdrawn` (ids) stop being so. The run's `wake_at` becomes
     `wake_at`, or, for a paused run, the time of a decision made under this lease if that is
-    earlier. A completed or cancelled run has its cancel request cleared.
+    earlier. A completed or cancelled run has its cancel request cleared. Without
+    `total_tokens`, both totals stay as they are.
     """
 
     status: Status
@@ -71,13 +84,16 @@ class Closing:
     opened: Sequence[Pending] = ()
     withdrawn: Sequence[str] = ()
     wake_at: float | None = None
+    total_tokens: int | None = None
+    total_cost: Decimal | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class RunQuery:
     """Runs, newest first. `after` is the id of the last run of the page before.
 
-    `search` matches part of the run id or the preview, ignoring case. `caller` is the row's hash.
+    `search` matches part of the run id, the preview or the caller, ignoring case. `caller` is the
+    row's hash, and `fields` are hashes of fields that the caller must have.
     """
 
     team: str | None = None
@@ -87,6 +103,7 @@ class RunQuery:
     after: str | None = None
     limit: int = 50
     caller: str | None = None
+    fields: Sequence[str] = ()
 
 
 class Store(Protocol):

@@ -10,10 +10,12 @@ from datetime import timedelta
 from typing import Protocol, runtime_checkable
 
 from quarterdeck.core.codec import encode, fingerprint
+from quarterdeck.core.controls import Controls, Freeze, WriteQuery
 from quarterdeck.core.errors import NotFound, UsageError
 from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import RunInfo, RunQuery, Store
+from quarterdeck.stores.ledger import Reservation, WriteRow
 from quarterdeck.stores.rows import ItemRow
 
 FINAL = tuple(status for status in Status if status.final)
@@ -32,6 +34,7 @@ class Removal:
     age: float = 0.0
     team: str | None = None
     caller: str | None = None
+    fields: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +61,26 @@ class Archive(Store, Protocol):
         """The tombstones above `after`, in order."""
 
     async def add_tombstones(self, tombstones: Sequence[str]) -> None: ...
+
+
+class LedgerArchive(Archive, Controls, Protocol):
+    """The archive of a store that has controls. Its `restore` enters the run's writes too."""
+
+    async def write_rows(self, query: WriteQuery) -> Sequence[WriteRow]: ...
+
+    async def reservations(self, after: Reservation | None, limit: int) -> Sequence[Reservation]:
+        """In order of key and bucket."""
+
+    async def add_writes(self, rows: Sequence[WriteRow]) -> None:
+        """Add those that the store lacks, durably. The next two do the same."""
+
+    async def add_reservations(self, reservations: Sequence[Reservation]) -> None: ...
+
+    async def add_freezes(self, freezes: Sequence[Freeze]) -> None:
+        """Also makes each run due that waits for a freeze which is not in force."""
+
+    async def erase_writes(self, keys: Sequence[str]) -> int:
+        """Clear the customer's data from those whose runs are gone, and say how many."""
 
 
 def archive_of(store: Store) -> Archive:

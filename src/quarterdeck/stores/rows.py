@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from decimal import Decimal
+from operator import attrgetter
 from typing import Any, NamedTuple
 
+from quarterdeck.core.callers import field_hashes
 from quarterdeck.core.codec import dumps, loads
 from quarterdeck.core.errors import Conflict, CorruptJournal
 from quarterdeck.core.results import Pending, Status, decode_item, encode_item
@@ -15,6 +17,7 @@ from quarterdeck.core.store import RunInfo
 
 NAMES = [f.name for f in fields(RunInfo)]
 COLUMNS = ", ".join(NAMES)
+_ROW_OF = attrgetter(*NAMES)
 
 
 class ItemRow(NamedTuple):
@@ -35,14 +38,26 @@ def cost_text(cost: Decimal | None) -> str | None:
 
 
 def run_values(run: RunInfo) -> dict[str, Any]:
-    values = {name: getattr(run, name) for name in NAMES}
-    return values | {"status": run.status.value, "cost": cost_text(run.cost)}
+    values = dict(zip(NAMES, _ROW_OF(run), strict=True))
+    values["status"] = run.status.value
+    values["cost"], values["total_cost"] = cost_text(run.cost), cost_text(run.total_cost)
+    return values
+
+
+def caller_fields(caller_json: str) -> tuple[str, ...]:
+    return field_hashes(loads(caller_json)) if caller_json else ()
+
+
+def folded(run: RunInfo) -> str:
+    """The text that a search looks in."""
+    return f"{run.run_id}\n{run.preview}\n{run.caller_json}".casefold()
 
 
 def read_run(row: Sequence[Any]) -> RunInfo:
     values = dict(zip(NAMES, row, strict=True))
     values["status"] = Status(values["status"])
     values["cost"] = values["cost"] and Decimal(values["cost"])
+    values["total_cost"] = values["total_cost"] and Decimal(values["total_cost"])
     values["cancel_requested"] = bool(values["cancel_requested"])
     return RunInfo(**values)
 
@@ -54,6 +69,15 @@ def read_item(item_id: str, text: str) -> Pending:
         raise CorruptJournal(
             f"The pending item '{item_id}' is corrupt. Restore the store from a backup."
         ) from error
+
+
+def endorsed(stored: Pending, seen: Pending, now: Pending) -> str | None:
+    """The text to store for `now`, or None if `stored` is not the item that was seen.
+
+    A reader's `expires_at` allows for the time frozen, so it is neither compared nor stored.
+    """
+    was, new = (ItemRow.of(replace(each, expires_at=stored.expires_at)) for each in (seen, now))
+    return new.data if was == ItemRow.of(stored) else None
 
 
 def tombstone(run_id: str) -> str:

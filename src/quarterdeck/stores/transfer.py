@@ -25,6 +25,7 @@ from quarterdeck.core.schema import explain
 from quarterdeck.core.store import RunInfo, RunQuery, Store
 from quarterdeck.core.text import check_name, one_line, printable
 from quarterdeck.stores.archive import Archive, archive_of, every_run
+from quarterdeck.stores.derived import upgraded
 from quarterdeck.stores.rows import ItemRow, run_values
 
 _FORMAT, _VERSION = "quarterdeck-runs", 1
@@ -103,7 +104,7 @@ async def _run_line(store: Store, run_id: str) -> Json:
     if run.holder is not None:  # its process died
         run = replace(run, status=Status.QUEUED, wake_at=run.lease_until)
     row = run_values(run)
-    del row["holder"], row["lease_until"]
+    del row["holder"], row["lease_until"], row["caller_json"]
     names = ("seq", "kind", "key", "time", "path", "owner", "writers", "data")
     return {"run": row, "events": [{name: getattr(e, name) for name in names} for e in events]}
 
@@ -197,7 +198,9 @@ def _tombstones(line: Json) -> list[str]:
 
 
 def _run(line: Json, check: Check) -> _Run:
-    info = _ROW.validate_python({**line["run"], "holder": None, "lease_until": None})
+    info = _ROW.validate_python(
+        {**line["run"], "holder": None, "lease_until": None, "caller_json": ""}
+    )
     run_id = check_name(info.run_id, "A run id")
     entries, events = [], []
     for e in line["events"]:
@@ -205,10 +208,13 @@ def _run(line: Json, check: Check) -> _Run:
         entries.append(Entry(e["kind"], e["key"], who, float(e["time"]), dumps(e["data"])))
         events.append(event_of(run_id, e["seq"], entries[-1]))
     labels = [info.team, info.identity, info.caller, info.origin, info.preview, info.reason]
+    labels += [info.frozen]
     text = "".join([*labels, *(entry.key for entry in entries)])
     if printable(text) != text or not 0 <= info.tokens < 2**63 or info.status is Status.RUNNING:
         raise ValueError(f"the row of run '{run_id}' was altered")
     check(run_id, events)
+    if "total_tokens" not in line["run"]:
+        info = upgraded(info, entries)[0]
     return _Run(info, entries, _items(events))
 
 

@@ -11,10 +11,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from quarterdeck.core.codec import dumps
+from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.errors import StoreError
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import Appended, Lease, lease_lost
+from quarterdeck.core.store import Appended, Lease, RunInfo, lease_lost
+from quarterdeck.stores.ledger import Settlement, WriteRow, settlements
 from quarterdeck.stores.postgres.database import Database
 
 
@@ -22,6 +23,8 @@ from quarterdeck.stores.postgres.database import Database
 class _Written:
     """What was appended under one lease. It is `unsure` once an append has gone unanswered."""
 
+    run: RunInfo
+    has_writes: bool
     synced: int = 0
     unsynced: list[Entry] = field(default_factory=list)
     unsure: bool = False
@@ -32,29 +35,37 @@ class Appends:
         self._db = db
         self._written: dict[Lease, _Written] = {}
 
-    def begin(self, lease: Lease) -> None:
-        self._written[lease] = _Written()
+    def begin(self, lease: Lease, run: RunInfo) -> None:
+        self._written[lease] = _Written(run, has_writes=lease.token > 1)
 
     def end(self, lease: Lease) -> None:
         self._written.pop(lease, None)
 
+    def open_write(self, lease: Lease, intent: Entry) -> WriteRow:
+        """The ledger's row for an intent. From now on, this lease's events may settle one."""
+        mine = self._mine(lease)
+        mine.has_writes = True
+        return WriteRow.of(mine.run, intent)
+
     async def write(
-        self, statement: str, lease: Lease, entries: Sequence[Entry], values: Mapping[str, object]
-    ) -> Appended:
-        """Add events behind the fence, once each, and after any that a crash has lost."""
-        mine = self._written.get(lease)
-        if mine is None:
-            raise lease_lost(lease.run_id)
+        self, statement: str, lease: Lease, entries: Sequence[Entry], values: Mapping[str, object],
+        also: Sequence[Settlement] = (),
+    ) -> tuple[Appended, Json]:  # fmt: skip
+        """Add events behind the fence, once each, and after any that a crash has lost.
+
+        Also gives the statement's refusal. If there is one, it added nothing.
+        """
+        mine = self._mine(lease)
         if mine.unsure and entries:
             raise StoreError(f"An earlier write to run '{lease.run_id}' failed. Resume the run.")
         mine.unsure = True
         written, missing = mine.synced + len(mine.unsynced), entries
         values = {**values, "run_id": lease.run_id, "token": lease.token}
+        refusal = None
         while True:
-            rows = await self._db.rows(
-                statement, {**values, **entry_values(missing), "written": written}
-            )
-            if rows:
+            sent = entry_values(missing, mine.has_writes, also)
+            if rows := await self._db.rows(statement, {**values, **sent, "written": written}):
+                refusal = rows[0][2]
                 break
             rows = await self._db.rows(
                 "SELECT seq, cancel_requested, holder, written FROM quarterdeck.runs"
@@ -74,12 +85,27 @@ class Appends:
                 )
             missing = [*mine.unsynced, *entries][written - mine.synced :]
         mine.unsure = False
+        appended = Appended(*rows[0][:2])
+        if refusal is not None:
+            return appended, refusal
         mine.unsynced += entries
         if values["durable"]:
             mine.synced += len(mine.unsynced)
             mine.unsynced.clear()
-        return Appended(*rows[0][:2])
+        return appended, None
+
+    def _mine(self, lease: Lease) -> _Written:
+        if lease not in self._written:
+            raise lease_lost(lease.run_id)
+        return self._written[lease]
 
 
-def entry_values(entries: Sequence[Entry]) -> dict[str, object]:
-    return {"entries": dumps(entries), "count": len(entries)}
+def entry_values(
+    entries: Sequence[Entry], settles: bool = True, also: Sequence[Settlement] = ()
+) -> dict[str, object]:
+    settled = [*settlements(entries if settles else ()), *also]
+    return {
+        "entries": dumps(entries),
+        "count": len(entries),
+        "settlements": dumps(settled) if settled else None,
+    }

@@ -16,7 +16,7 @@ import random
 import socket
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import psycopg
@@ -27,6 +27,8 @@ from psycopg.pq import TransactionStatus
 from quarterdeck.core.errors import StoreError, UsageError
 from quarterdeck.core.text import one_line
 
+Migration = Sequence[str | Callable[[AsyncConnection], Awaitable[None]]]
+
 _DEFAULTS = {"connect_timeout": "5", "fallback_application_name": "quarterdeck"}
 _MIGRATION_LOCK = 0x5144434B  # "QDCK"
 # Lost connection, shutdown, deadlock, too many clients, and a primary that became a standby.
@@ -36,7 +38,12 @@ _DISK_FULL = "53100"
 
 class Database:
     def __init__(
-        self, url: str, migrations: Sequence[str], connections: int, patience: float, timeout: float
+        self,
+        url: str,
+        migrations: Sequence[Migration],
+        connections: int,
+        patience: float,
+        timeout: float,
     ) -> None:
         self._settings: dict[str, Any] = {**_DEFAULTS, **_parse(url), "client_encoding": "utf8"}
         host, name = self._settings.get("host", "localhost"), self._settings.get("dbname", "")
@@ -157,8 +164,9 @@ class Database:
             if not found.rowcount:
                 await connection.execute("CREATE SCHEMA quarterdeck")
             # Read again: another process may have migrated it meanwhile.
-            for script in self._migrations[await self._version(connection) :]:
-                await connection.execute(script)
+            for steps in self._migrations[await self._version(connection) :]:
+                for step in steps:
+                    await (connection.execute(step) if isinstance(step, str) else step(connection))
             update = "UPDATE quarterdeck.schema_version SET version = %s"
             await connection.execute(update, [len(self._migrations)])
 

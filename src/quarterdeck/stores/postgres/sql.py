@@ -1,44 +1,6 @@
-"""The Postgres store's schema, and its statements that change anything."""
+"""The Postgres store's statements that change anything."""
 
 from quarterdeck.stores.rows import COLUMNS, NAMES
-
-# One script a schema version. A released one is never edited.
-MIGRATIONS = (
-    """
-    CREATE TABLE quarterdeck.schema_version AS SELECT 0 AS version;
-    -- The hash of every id that was ever used. It stays, as a tombstone, when its run is removed.
-    CREATE TABLE quarterdeck.used_ids (hash uuid PRIMARY KEY, removed boolean NOT NULL);
-    -- seq counts the run's events, and written counts those added under the current token.
-    -- No index has them or lease_until, so an append or a renewal touches no index of this table.
-    CREATE TABLE quarterdeck.runs (
-        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-        run_id text COLLATE "C" NOT NULL UNIQUE, team text COLLATE "C" NOT NULL,
-        status text COLLATE "C" NOT NULL, identity text NOT NULL, caller text COLLATE "C" NOT NULL,
-        origin text COLLATE "C" NOT NULL, preview text NOT NULL, folded text NOT NULL,
-        created_at float8 NOT NULL, updated_at float8 NOT NULL, reason text NOT NULL,
-        tokens bigint NOT NULL, cost text, holder text, lease_until float8, wake_at float8,
-        cancel_requested boolean NOT NULL, token bigint NOT NULL DEFAULT 1, seq integer NOT NULL,
-        written integer NOT NULL DEFAULT 0
-    ) WITH (fillfactor = 85);
-    CREATE INDEX runs_by_status ON quarterdeck.runs (status, id);
-    CREATE INDEX runs_by_team ON quarterdeck.runs (team, id);
-    CREATE INDEX runs_by_origin ON quarterdeck.runs (origin, id) WHERE origin != '';
-    CREATE INDEX runs_by_caller ON quarterdeck.runs (caller) WHERE caller != '';
-    CREATE INDEX runs_by_age ON quarterdeck.runs (updated_at);
-    CREATE INDEX runs_waking ON quarterdeck.runs (team, wake_at) WHERE wake_at IS NOT NULL;
-    CREATE INDEX runs_cancelling ON quarterdeck.runs (holder) WHERE cancel_requested;
-    -- data is text, since jsonb would reorder its keys and refuse some of its strings.
-    CREATE TABLE quarterdeck.events (
-        run bigint, time float8 NOT NULL, seq integer, kind text NOT NULL, key text NOT NULL,
-        who text NOT NULL, data text NOT NULL, PRIMARY KEY (run, seq));
-    CREATE TABLE quarterdeck.items (
-        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run bigint NOT NULL,
-        item_id text COLLATE "C" NOT NULL UNIQUE, state text NOT NULL, expires_at float8,
-        data text NOT NULL);
-    CREATE INDEX items_by_run ON quarterdeck.items (run);
-    CREATE INDEX items_open ON quarterdeck.items (id) WHERE state = 'open';
-    """,
-)
 
 NOW = "date_part('epoch', statement_timestamp())"
 
@@ -58,6 +20,10 @@ _ADD_ITEMS = """new_items AS (
     SELECT id, i->>0, i->>1, (i->>2)::float8, i->>3
     FROM run, jsonb_array_elements(%(items)s::jsonb) AS items (i))"""
 
+# Selected from `run`, this brings the ledger up to date with the new events.
+_SETTLE = """CASE WHEN %(settlements)s::jsonb IS NOT NULL
+    THEN quarterdeck.settle(run_id, %(settlements)s::jsonb) END"""
+
 _VALUES = {name: f"%({name})s" for name in NAMES} | {"lease_until": f"{NOW} + %(seconds)s::float8"}
 CREATE = f"""
     WITH unused AS (
@@ -67,8 +33,12 @@ CREATE = f"""
         INSERT INTO quarterdeck.runs ({COLUMNS}, folded, seq)
         SELECT {", ".join(_VALUES.values())}, %(folded)s, %(count)s::int FROM unused
         RETURNING id, seq
+    ), fields AS (
+        INSERT INTO quarterdeck.run_fields SELECT unnest(%(fields)s::text[]), id FROM run
     ), {_ADD_EVENTS}, {_ADD_ITEMS}
-    SELECT {SYNCED} FROM run"""
+    SELECT {SYNCED},
+        CASE WHEN %(writes)s::jsonb != '[]' THEN quarterdeck.add_writes(%(writes)s::jsonb) END
+    FROM run"""
 
 ACQUIRE = f"""
     WITH before AS (
@@ -93,23 +63,38 @@ _FENCE = """run_id = %(run_id)s AND token = %(token)s::bigint AND holder IS NOT 
 
 APPEND = f"""
     WITH run AS (
-        UPDATE quarterdeck.runs SET {_ADVANCE} WHERE {_FENCE} RETURNING id, seq, cancel_requested
+        UPDATE quarterdeck.runs SET {_ADVANCE} WHERE {_FENCE}
+        RETURNING id, run_id, seq, cancel_requested
     ), {_ADD_EVENTS}
-    SELECT seq, cancel_requested, CASE WHEN %(durable)s THEN {SYNCED} ELSE {UNSYNCED} END
+    SELECT seq, cancel_requested, NULL, {_SETTLE},
+        CASE WHEN %(durable)s THEN {SYNCED} ELSE {UNSYNCED} END
     FROM run"""
+
+# With no entries left to send, an intent was stored by a try whose answer was lost.
+ADMIT = f"""
+    SELECT *, {SYNCED} FROM quarterdeck.admit(
+        %(run_id)s, %(token)s::bigint, %(written)s::int, %(entries)s::jsonb, %(settlements)s::jsonb,
+        CASE WHEN %(count)s::int > 0 OR %(write)s::jsonb IS NULL THEN %(tool)s::text END,
+        %(write)s::jsonb, %(claims)s::jsonb)"""
+
+USED = f"SELECT quarterdeck.used(%(claims)s::jsonb), {UNSYNCED}"
 
 RELEASE = f"""
     WITH run AS (
         UPDATE quarterdeck.runs SET {_ADVANCE}, status = %(status)s::text, reason = %(reason)s,
             tokens = %(tokens)s::bigint, cost = %(cost)s, updated_at = {NOW}, holder = NULL,
             lease_until = NULL, cancel_requested = cancel_requested AND NOT %(final)s,
-            wake_at = least(%(wake_at)s::float8, CASE %(status)s WHEN 'paused' THEN wake_at END)
-        WHERE {_FENCE} RETURNING id, seq, cancel_requested
+            wake_at = least(%(wake_at)s::float8, CASE %(status)s WHEN 'paused' THEN wake_at END),
+            frozen = CASE %(status)s WHEN 'paused' THEN frozen ELSE '' END,
+            total_tokens = coalesce(%(total_tokens)s::bigint, total_tokens),
+            total_cost = CASE WHEN %(total_tokens)s::bigint IS NULL THEN total_cost
+                ELSE %(total_cost)s::text END
+        WHERE {_FENCE} RETURNING id, run_id, seq, cancel_requested
     ), withdrawn AS (
         UPDATE quarterdeck.items SET state = 'withdrawn' FROM run
         WHERE items.run = run.id AND item_id = ANY(%(withdrawn)s::text[]) AND state = 'open'
     ), {_ADD_EVENTS}, {_ADD_ITEMS}
-    SELECT seq, cancel_requested, {SYNCED} FROM run"""
+    SELECT seq, cancel_requested, NULL, {_SETTLE}, {SYNCED} FROM run"""
 
 # Whether an earlier try of this very statement was committed.
 _STORED_BEFORE = """(%(again)s AND EXISTS (
@@ -123,29 +108,32 @@ ANNOTATE = f"""
             wake_at = CASE WHEN %(cancel)s THEN {NOW} ELSE wake_at END
         WHERE run_id = %(run_id)s AND NOT {_STORED_BEFORE}
             AND NOT (%(cancel)s AND status IN ('completed', 'cancelled'))
-        RETURNING id, seq
+        RETURNING id, run_id, seq
     ), {_ADD_EVENTS}
-    SELECT {SYNCED} FROM run"""
+    SELECT {_SETTLE}, {SYNCED} FROM run"""
 
-# Locks the run before the item, as RELEASE does.
+# Locks the run before the item, as RELEASE does. `frozen` is the seconds that do not count.
 DECIDE = f"""
     WITH locked AS (
         SELECT id FROM quarterdeck.runs
         WHERE id = (SELECT run FROM quarterdeck.items WHERE item_id = %(item_id)s) FOR UPDATE
     ), closed AS (
-        UPDATE quarterdeck.items SET state = 'decided' FROM locked
+        UPDATE quarterdeck.items
+        SET state = CASE WHEN %(closes)s THEN 'decided' ELSE state END, data = %(now)s FROM locked
         WHERE item_id = %(item_id)s AND run = locked.id AND state = 'open'
-            AND coalesce(expires_at > {NOW}, true)
+            AND coalesce(expires_at + %(frozen)s::float8 > {NOW}, true) AND data = %(stored)s
         RETURNING run
     ), run AS (
         UPDATE quarterdeck.runs SET seq = seq + 1,
-            wake_at = CASE WHEN status IN ('paused', 'running') THEN {NOW} ELSE wake_at END
-        FROM closed WHERE id = closed.run RETURNING id, seq
+            wake_at = CASE WHEN %(closes)s AND status IN ('paused', 'running') THEN {NOW}
+                ELSE wake_at END
+        FROM closed WHERE id = closed.run RETURNING id, run_id, seq
     ), {_ADD_EVENTS}
-    SELECT EXISTS (SELECT FROM run), %(again)s, {SYNCED}"""
+    SELECT EXISTS (SELECT FROM run), %(again)s, ARRAY(SELECT ({_SETTLE})::text FROM run),
+        {SYNCED}"""
 
-WHY_UNDECIDED = f"""
-    SELECT state, {_STORED_BEFORE.replace("%(again)s", "%(repeated)s")}
+ITEM_STATE = f"""
+    SELECT state, data, {_STORED_BEFORE.replace("%(again)s", "%(repeated)s")}
     FROM quarterdeck.items JOIN quarterdeck.runs ON runs.id = run WHERE item_id = %(item_id)s"""
 
 REMOVABLE = f"""
@@ -164,6 +152,7 @@ REMOVE = f"""
         UPDATE quarterdeck.used_ids SET removed = true FROM gone
         WHERE hash = left(encode(sha256(convert_to(run_id, 'UTF8')), 'hex'), 32)::uuid
     ), events AS (DELETE FROM quarterdeck.events WHERE run = ANY(ARRAY(SELECT id FROM gone))
+    ), fields AS (DELETE FROM quarterdeck.run_fields WHERE run = ANY(ARRAY(SELECT id FROM gone))
     ), items AS (DELETE FROM quarterdeck.items WHERE run = ANY(ARRAY(SELECT id FROM gone)))
     SELECT count(*), {SYNCED} FROM gone"""
 
@@ -176,3 +165,26 @@ ADD_TOMBSTONES = f"""
 TOMBSTONES = """
     SELECT hash FROM quarterdeck.used_ids WHERE removed AND hash > %(after)s::uuid
     ORDER BY hash LIMIT %(n)s"""
+
+ADD_WRITES = f"SELECT quarterdeck.add_writes(%(writes)s::jsonb), {SYNCED}"
+ADD_FREEZES = f"SELECT quarterdeck.add_freezes(%(freezes)s::jsonb), {SYNCED}"
+UNFREEZE = f"SELECT quarterdeck.unfreeze(%(tool)s, %(by)s, %(reason)s), {SYNCED}"
+
+ADD_RESERVATIONS = f"""
+    WITH added AS (
+        INSERT INTO quarterdeck.reservations
+        SELECT r->>0, r->>1, (r->>2)::float8, (r->>3)::numeric, (r->>4)::boolean
+        FROM jsonb_array_elements(%(reservations)s::jsonb) AS given (r) ON CONFLICT DO NOTHING)
+    SELECT {SYNCED}"""
+
+ERASE_WRITES = f"""
+    WITH erased AS (
+        UPDATE quarterdeck.writes SET run_id = NULL, position = NULL, caller_hash = NULL,
+            caller = NULL, args = NULL, result = NULL
+        WHERE key = ANY(%(keys)s::text[]) AND NOT EXISTS (SELECT FROM quarterdeck.runs
+            WHERE runs.run_id = writes.run_id AND runs.caller = writes.caller_hash)
+        RETURNING id
+    ), tags AS (
+        DELETE FROM quarterdeck.write_tags
+        WHERE write = ANY(ARRAY(SELECT id FROM erased)) AND NOT starts_with(tag, %(approver)s))
+    SELECT count(*), {SYNCED} FROM erased"""

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, replace
 from decimal import Decimal
+from typing import Any
 
+from quarterdeck.core.allowances import Claim
 from quarterdeck.core.codec import dumps
+from quarterdeck.core.controls import Freeze, Overdrawn
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending
@@ -22,27 +26,35 @@ from quarterdeck.core.store import (
 )
 from quarterdeck.core.text import printable
 from quarterdeck.stores.archive import Removal
+from quarterdeck.stores.derived import with_caller
+from quarterdeck.stores.freezes import extended
+from quarterdeck.stores.ledger import APPROVER, Reservation, Settlement, WriteRow, writes_of
 from quarterdeck.stores.postgres import sql
 from quarterdeck.stores.postgres.appends import Appends, entry_values
+from quarterdeck.stores.postgres.controls import claims_json, writes_json
 from quarterdeck.stores.postgres.database import Database
+from quarterdeck.stores.postgres.schema import MIGRATIONS
 from quarterdeck.stores.rows import (
     COLUMNS,
     ItemRow,
+    caller_fields,
     cost_text,
+    endorsed,
+    folded,
     read_item,
     read_run,
     removed,
     run_values,
     tombstone,
 )
+from quarterdeck.stores.selects import MAX_INT, Selects, with_fields
 
 __all__ = ["PostgresStore"]
 
-_MAX_INT = 2**31 - 1
 _BY_CALLER = "caller = %(caller)s AND caller != ''"
 
 
-class PostgresStore:
+class PostgresStore(Selects):
     """Keeps its tables in the schema `quarterdeck`, which it creates.
 
     Args:
@@ -50,6 +62,9 @@ class PostgresStore:
         patience: Seconds for which an outage is waited out, before it is a `StoreError`.
         timeout: Seconds without an answer, after which a connection counts as lost.
     """
+
+    _ITEMS_RUN = "runs.id = items.run"
+    _STEP = "floor(({0} - %(since)s) / %(step)s)::bigint"
 
     def __init__(
         self, url: str, *, connections: int = 10, patience: float = 20.0, timeout: float = 30.0
@@ -59,7 +74,7 @@ class PostgresStore:
                 f"connections must be 1 or more, patience 0 or more and timeout above 0, "
                 f"not {connections}, {patience} and {timeout}."
             )
-        self._db = Database(url, sql.MIGRATIONS, connections, patience, timeout)
+        self._db = Database(url, MIGRATIONS, connections, patience, timeout)
         self._appends = Appends(self._db)
 
     async def open(self) -> None:
@@ -69,11 +84,12 @@ class PostgresStore:
         self._db.close()
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
+        run = with_caller(run, first)
         if not await self._insert(run, [first], [], seconds if run.holder else None):
             return None
         lease = Lease(run.run_id, 1)
         if run.holder:
-            self._appends.begin(lease)
+            self._appends.begin(lease, run)
         return lease
 
     async def acquire(
@@ -83,8 +99,9 @@ class PostgresStore:
         for _, token, seconds_left, *before in await self._db.rows(sql.ACQUIRE, values):
             if token is None:
                 raise busy(run_id, seconds_left)
-            self._appends.begin(Lease(run_id, token))
-            return Lease(run_id, token), read_run(before)
+            lease, run = Lease(run_id, token), read_run(before)
+            self._appends.begin(lease, run)
+            return lease, run
         raise no_run(run_id)
 
     async def renew(self, leases: Sequence[Lease], seconds: float) -> Sequence[Lease]:
@@ -97,7 +114,7 @@ class PostgresStore:
         return [run_id for (run_id,) in await self._db.rows(query, {"holder": holder})]
 
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
-        return await self._appends.write(sql.APPEND, lease, entries, {"durable": durable})
+        return (await self._appends.write(sql.APPEND, lease, entries, {"durable": durable}))[0]
 
     def append_now(self, lease: Lease, entries: Sequence[Entry]) -> None:
         return None
@@ -114,12 +131,15 @@ class PostgresStore:
             "reason": closing.reason,
             "tokens": closing.tokens,
             "cost": cost_text(closing.cost),
+            "total_tokens": closing.total_tokens,
+            "total_cost": cost_text(closing.total_cost),
             "wake_at": closing.wake_at,
             "items": dumps(items),
             "withdrawn": list(closing.withdrawn),
         }
+        also = Settlement.on_release(lease)
         try:
-            return await self._appends.write(sql.RELEASE, lease, entries, values)
+            return (await self._appends.write(sql.RELEASE, lease, entries, values, also))[0]
         finally:
             self._appends.end(lease)
 
@@ -127,15 +147,11 @@ class PostgresStore:
         await self._annotate(run_id, entry, cancel=False)
 
     async def decide(self, item_id: str, entry: Entry) -> None:
-        values = {"item_id": printable(item_id), **entry_values([entry])}
-        [(decided, repeated, _)] = await self._db.rows(sql.DECIDE, values)
-        if decided:
-            return
-        for state, ours in await self._db.rows(sql.WHY_UNDECIDED, {**values, "repeated": repeated}):
-            if ours:
-                return
-            raise already_decided(item_id, state)
-        raise no_item(item_id)
+        while not await self._change_item(item_id, None, entry, closes=True):
+            pass
+
+    async def endorse(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
+        return await self._change_item(seen.id, (seen, now), entry, closes)
 
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         await self._annotate(run_id, entry, cancel=True)
@@ -146,18 +162,18 @@ class PostgresStore:
             return read_run(row)
         raise no_run(run_id)
 
-    async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
-        where, values = _where(
-            team=("team = %(team)s", query.team),
-            status=("status = %(status)s", query.status),
-            origin=("origin = %(origin)s" + " AND origin != ''" * bool(query.origin), query.origin),
-            caller=(_BY_CALLER if query.caller else "caller = %(caller)s", query.caller),
-            search=("strpos(folded, %(search)s) > 0", query.search and query.search.casefold()),
-            after=("id < (SELECT id FROM quarterdeck.runs WHERE run_id = %(after)s)", query.after),
+    async def count_runs(self, query: RunQuery) -> int:
+        where, values = _matching(replace(query, after=None))
+        [(found,)] = await self._select(
+            f"SELECT count(*) FROM quarterdeck.runs WHERE {where}", values
         )
+        return int(found)
+
+    async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
+        where, values = _matching(query)
         rows = await self._db.rows(
             f"SELECT {COLUMNS} FROM quarterdeck.runs WHERE {where} ORDER BY id DESC LIMIT %(n)s",
-            {**values, "n": min(query.limit, _MAX_INT)},
+            {**values, "n": min(query.limit, MAX_INT)},
             replan=True,
         )
         return [read_run(row) for row in rows]
@@ -180,11 +196,15 @@ class PostgresStore:
         )
         return [(tokens, cost and Decimal(cost)) for tokens, cost in rows]
 
-    async def events(self, run_id: str, after: int = 0) -> Sequence[Event]:
+    async def events(
+        self, run_id: str, after: int = 0, limit: int | None = None
+    ) -> Sequence[Event]:
+        page = {"after": min(max(after, 0), MAX_INT), "n": limit and min(limit, MAX_INT)}
         rows = await self._db.rows(
             "SELECT seq, kind, key, who, time, data FROM quarterdeck.events WHERE seq > %(after)s"
-            " AND run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s) ORDER BY seq",
-            {"run_id": printable(run_id), "after": min(max(after, 0), _MAX_INT)},
+            " AND run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s)"
+            " ORDER BY seq LIMIT %(n)s::int",
+            {"run_id": printable(run_id), **page},
         )
         if not rows:
             await self.run(run_id)
@@ -192,8 +212,8 @@ class PostgresStore:
 
     async def item(self, item_id: str) -> Pending:
         query = "SELECT item_id, data FROM quarterdeck.items WHERE item_id = %(item_id)s"
-        for row in await self._db.rows(query, {"item_id": printable(item_id)}):
-            return read_item(*row)
+        for item in await self._items(await self._db.rows(query, {"item_id": printable(item_id)})):
+            return item
         raise no_item(item_id)
 
     async def pending(
@@ -206,9 +226,9 @@ class PostgresStore:
         rows = await self._db.rows(
             "SELECT item_id, data FROM quarterdeck.items"
             f" WHERE state = 'open' AND {where} ORDER BY id LIMIT %(n)s",
-            {**values, "n": min(limit, _MAX_INT)},
+            {**values, "n": min(limit, MAX_INT)},
         )
-        return [read_item(*row) for row in rows]
+        return await self._items(rows)
 
     async def count(self, which: Removal) -> int:
         return await self._removal(f"SELECT count(*) {sql.REMOVABLE}", which, 0)
@@ -219,7 +239,7 @@ class PostgresStore:
     async def restore(
         self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
     ) -> bool:
-        return await self._insert(run, entries, items, None)
+        return await self._insert(with_caller(run, entries[0]), entries, items, None)
 
     async def tombstones(self, after: str, limit: int) -> Sequence[str]:
         values = {"after": after or "0" * 32, "n": limit}
@@ -228,10 +248,83 @@ class PostgresStore:
     async def add_tombstones(self, tombstones: Sequence[str]) -> None:
         await self._db.rows(sql.ADD_TOMBSTONES, {"hashes": list(tombstones)})
 
+    async def intend(
+        self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
+    ) -> Appended | Freeze | Overdrawn:
+        row = self._appends.open_write(lease, entries[-1])
+        values = {"tool": row.tool, "write": writes_json([row]), "claims": claims_json(claims)}
+        appended, refusal = await self._appends.write(
+            sql.ADMIT, lease, entries, {**values, "durable": True}
+        )
+        if refusal is None:
+            return appended
+        if "freeze" in refusal:
+            return Freeze(*refusal["freeze"])
+        return Overdrawn([Decimal(used) for used in refusal["used"]])
+
+    async def retry(self, lease: Lease, position: str, tool: str) -> Freeze | None:
+        values = {"tool": tool, "write": None, "claims": "[]", "durable": True}
+        running = [Settlement.retried(position)]
+        _, refusal = await self._appends.write(sql.ADMIT, lease, (), values, running)
+        return None if refusal is None else Freeze(*refusal["freeze"])
+
+    async def used(self, claims: Sequence[Claim]) -> Sequence[Decimal]:
+        [(totals, _)] = await self._db.rows(sql.USED, {"claims": claims_json(claims)})
+        return list(totals)
+
+    async def freeze(self, tool: str | None, by: str, reason: str) -> None:
+        await self._db.rows(sql.ADD_FREEZES, {"freezes": dumps([(tool, by, reason)])})
+
+    async def unfreeze(self, tool: str | None, by: str, reason: str) -> None:
+        await self._db.rows(sql.UNFREEZE, {"tool": tool, "by": by, "reason": reason})
+
+    async def add_writes(self, rows: Sequence[WriteRow]) -> None:
+        await self._db.rows(sql.ADD_WRITES, {"writes": writes_json(rows)})
+
+    async def add_reservations(self, reservations: Sequence[Reservation]) -> None:
+        await self._db.rows(sql.ADD_RESERVATIONS, {"reservations": dumps(reservations)})
+
+    async def add_freezes(self, freezes: Sequence[Freeze]) -> None:
+        await self._db.rows(sql.ADD_FREEZES, {"freezes": dumps(list(map(astuple, freezes)))})
+
+    async def erase_writes(self, keys: Sequence[str]) -> int:
+        rows = await self._db.rows(sql.ERASE_WRITES, {"keys": list(keys), "approver": APPROVER})
+        return int(rows[0][0])
+
+    async def _select(self, sql: str, values: Mapping[str, object]) -> list[Any]:
+        return await self._db.rows(sql, values, replan=True)
+
+    async def _change_item(
+        self, item_id: str, change: tuple[Pending, Pending] | None, entry: Entry, closes: bool
+    ) -> bool:
+        """False if the item is not the one that was seen, or has changed meanwhile."""
+        values = {"item_id": printable(item_id), "closes": closes, **entry_values([entry])}
+        state, text, _ = await self._item_state(item_id, values, repeated=False)
+        if state != "open":
+            raise already_decided(item_id, state)
+        stored = read_item(item_id, text)
+        if (now := text if change is None else endorsed(stored, *change)) is None:
+            return False
+        frozen = (extended(stored, await self.freezes()).expires_at or 0) - (stored.expires_at or 0)
+        values |= {"stored": text, "now": now, "frozen": frozen}
+        [(changed, repeated, *_)] = await self._db.rows(sql.DECIDE, values)
+        if changed:
+            return True
+        state, latest, ours = await self._item_state(item_id, values, repeated)
+        if not ours and (state != "open" or latest == text):
+            raise already_decided(item_id, state)
+        return bool(ours)
+
+    async def _item_state(self, item_id: str, values: Mapping[str, object], repeated: bool) -> Any:
+        for row in await self._db.rows(sql.ITEM_STATE, {**values, "repeated": repeated}):
+            return row
+        raise no_item(item_id)
+
     async def _removal(self, statement: str, which: Removal, limit: int) -> int:
         where, used = _where(
             team=("team = %(team)s", which.team), caller=(_BY_CALLER, which.caller)
         )
+        where = " AND ".join([where, *with_fields(which.fields)])
         values = {"statuses": list(map(str, which.statuses)), "age": which.age, "n": limit, **used}
         rows = await self._db.rows(statement.format(where=where), values, replan=True)
         return int(rows[0][0])
@@ -244,10 +337,13 @@ class PostgresStore:
         seconds: float | None,
     ) -> bool:
         values = (
-            run_values(run) | entry_values(entries) | {"items": dumps(items), "seconds": seconds}
+            run_values(run)
+            | entry_values(entries, False)
+            | {"items": dumps(items), "seconds": seconds}
         )
         values["hash"] = tombstone(run.run_id)
-        values["folded"] = f"{run.run_id}\n{run.preview}".casefold()
+        values["folded"], values["fields"] = folded(run), list(caller_fields(run.caller_json))
+        values["writes"] = writes_json(writes_of(run, entries))
         if await self._db.rows(sql.CREATE, values):
             return True
         if await self._db.rows("SELECT 1 FROM quarterdeck.runs WHERE run_id = %(run_id)s", values):
@@ -258,6 +354,18 @@ class PostgresStore:
         values = {"run_id": printable(run_id), "cancel": cancel, **entry_values([entry])}
         if not await self._db.rows(sql.ANNOTATE, values):
             await self.run(run_id)
+
+
+def _matching(query: RunQuery) -> tuple[str, dict[str, str]]:
+    where, values = _where(
+        team=("team = %(team)s", query.team),
+        status=("status = %(status)s", query.status),
+        origin=("origin = %(origin)s" + " AND origin != ''" * bool(query.origin), query.origin),
+        caller=(_BY_CALLER if query.caller else "caller = %(caller)s", query.caller),
+        search=("strpos(folded, %(search)s) > 0", query.search and query.search.casefold()),
+        after=("id < (SELECT id FROM quarterdeck.runs WHERE run_id = %(after)s)", query.after),
+    )
+    return " AND ".join([where, *with_fields(query.fields)]), values
 
 
 def _where(**filters: tuple[str, str | None]) -> tuple[str, dict[str, str]]:

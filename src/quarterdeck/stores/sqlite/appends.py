@@ -11,7 +11,9 @@ from sqlite3 import Connection
 
 from quarterdeck.core.events import Entry
 from quarterdeck.core.store import Appended, Lease, as_appended, lease_lost, no_run
+from quarterdeck.stores.ledger import SETTLING, settlements
 from quarterdeck.stores.sqlite.file import Locked, SQLiteFile
+from quarterdeck.stores.sqlite.ledger import settle
 
 _ROWS_A_STATEMENT = 16
 SEQ_MASK = 0xFFFFFFFF
@@ -27,6 +29,7 @@ class QuickAppends:
     def __init__(self, file: SQLiteFile) -> None:
         self._file = file
         self._last_ids: dict[Lease, int] = {}
+        self.writing: set[Lease] = set()  # those that have stored an intent
 
     def remember(self, lease: Lease, last_id: int) -> None:
         self._last_ids[lease] = last_id
@@ -38,7 +41,9 @@ class QuickAppends:
         # The usual case is one statement. If someone else has added an event, such as a cancel,
         # its id is taken, and the full transaction finds out how the run stands.
         last_id = self._last_ids.pop(lease, None)
-        if last_id is not None and len(entries) <= _ROWS_A_STATEMENT:
+        has_writes = lease.token > 1 or lease in self.writing
+        settles = has_writes and any(entry.kind in SETTLING for entry in entries)
+        if last_id is not None and len(entries) <= _ROWS_A_STATEMENT and not settles:
             values: list[object] = []
             for entry in entries:
                 last_id += 1
@@ -65,6 +70,7 @@ def add_fenced(
         raise lease_lost(lease.run_id)
     _, _, cancelling, wake_at, last_id = row
     insert_events(db, last_id, entries)
+    settle(db, lease.run_id, settlements(entries))
     last_id += len(entries)
     return Appended(last_id & SEQ_MASK, bool(cancelling)), wake_at, last_id
 
@@ -83,6 +89,7 @@ def add_unfenced(db: Connection, run_id: str, entry: Entry) -> None:
     if row is None:
         raise no_run(run_id)
     insert_events(db, row[-1], [entry])
+    settle(db, run_id, settlements([entry]))
 
 
 def insert_events(db: Connection, last_id: int, entries: Sequence[Entry]) -> None:

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 from quarterdeck.core.errors import CorruptJournal, StoreError
 
 T = TypeVar("T")
+Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
 
 _APPLICATION_ID = 0x5144434B  # "QDCK"
 _LOCK_PATIENCE = 30.0
@@ -28,7 +29,7 @@ class Locked(Exception):
 
 
 class SQLiteFile:
-    def __init__(self, path: str, migrations: Sequence[Sequence[str]]) -> None:
+    def __init__(self, path: str, migrations: Sequence[Migration]) -> None:
         self.path = Path(path).expanduser().resolve()
         self._migrations = migrations
         self._db: sqlite3.Connection | None = None
@@ -161,9 +162,9 @@ class SQLiteFile:
         if version < len(self._migrations):
             db.execute("BEGIN IMMEDIATE")
             # Read again: another process may have migrated it meanwhile.
-            for statements in self._migrations[self._version(db) :]:
-                for statement in statements:
-                    db.execute(statement)
+            for steps in self._migrations[self._version(db) :]:
+                for step in steps:
+                    db.execute(step) if isinstance(step, str) else step(db)
             db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {len(self._migrations)}")
             db.execute("COMMIT")

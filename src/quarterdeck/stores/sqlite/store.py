@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
-from operator import attrgetter
 from sqlite3 import Connection
+from typing import Any
 
+from quarterdeck.core.allowances import Claim
 from quarterdeck.core.codec import dumps
+from quarterdeck.core.controls import Freeze, Overdrawn
 from quarterdeck.core.events import Entry, Event, event_of
-from quarterdeck.core.results import Pending, Status, encode_item
+from quarterdeck.core.results import Pending, encode_item
 from quarterdeck.core.store import (
     Appended,
     Closing,
@@ -19,40 +23,37 @@ from quarterdeck.core.store import (
     RunQuery,
     already_decided,
     busy,
+    lease_lost,
     no_item,
     no_run,
     wake_time,
 )
 from quarterdeck.core.text import printable
 from quarterdeck.stores.archive import Removal
-from quarterdeck.stores.rows import (
-    COLUMNS,
-    NAMES,
-    ItemRow,
-    cost_text,
-    read_item,
-    read_run,
-    removed,
-    tombstone,
-)
-from quarterdeck.stores.sqlite.appends import (
-    SEQ_MASK,
-    QuickAppends,
-    add_fenced,
-    add_unfenced,
-    insert_events,
-)
+from quarterdeck.stores.derived import with_caller
+from quarterdeck.stores.freezes import has_expired
+from quarterdeck.stores.ledger import Reservation, Settlement, WriteRow, writes_of
+from quarterdeck.stores.rows import COLUMNS, ItemRow, cost_text, endorsed, read_item, read_run
+from quarterdeck.stores.selects import MAX_INT, Selects
+from quarterdeck.stores.sqlite import ledger
+from quarterdeck.stores.sqlite.appends import SEQ_MASK, QuickAppends, add_fenced, add_unfenced
 from quarterdeck.stores.sqlite.file import SQLiteFile
+from quarterdeck.stores.sqlite.runs import (
+    INSERT_TOMBSTONE,
+    add_run,
+    matching,
+    removable,
+    remove_run,
+)
 from quarterdeck.stores.sqlite.schema import MIGRATIONS
 
-_ROW_OF = attrgetter(*NAMES)
-_COST, _LEASE_UNTIL = NAMES.index("cost"), NAMES.index("lease_until")
-_INSERT_RUN = f"INSERT OR IGNORE INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(NAMES))})"
-_ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
-_INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
+_PLACEHOLDER = re.compile(r"%\((\w+)\)s")
 
 
-class SQLiteStore:
+class SQLiteStore(Selects):
+    _ITEMS_RUN = "runs.run_id = items.run_id"
+    _STEP = "CAST(({0} - %(since)s) / %(step)s AS INTEGER)"
+
     def __init__(self, path: str) -> None:
         self._file = SQLiteFile(path, MIGRATIONS)
         self._quick = QuickAppends(self._file)
@@ -64,7 +65,8 @@ class SQLiteStore:
         self._file.close()
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
-        row = await self._file.write(_create, run, [first], seconds, durable=not run.holder)
+        run = with_caller(run, first)
+        row = await self._file.write(add_run, run, [first], seconds, durable=not run.holder)
         if not row:
             return None
         lease = Lease(run.run_id, 1)
@@ -114,6 +116,7 @@ class SQLiteStore:
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         def work(db: Connection) -> Appended:
             appended, decided_at, _ = add_fenced(db, lease, entries)
+            ledger.settle(db, lease.run_id, Settlement.on_release(lease))
             cancelling = appended.cancel_requested and not closing.status.final
             for item in closing.opened:
                 db.execute(
@@ -123,21 +126,22 @@ class SQLiteStore:
             for item_id in closing.withdrawn:
                 query = "UPDATE items SET state = 'withdrawn' WHERE item_id = ? AND state = 'open'"
                 db.execute(query, (item_id,))
-            summary = (
-                closing.status.value,
-                closing.reason,
-                closing.tokens,
-                cost_text(closing.cost),
-            )
             db.execute(
-                "UPDATE runs SET status = ?, reason = ?, tokens = ?, cost = ?, updated_at = ?,"
-                " wake_at = ?, cancel_requested = ?, holder = NULL, lease_until = NULL"
-                " WHERE run_id = ?",
-                (*summary, time.time(), wake_time(closing, decided_at), cancelling, lease.run_id),
-            )
+                "UPDATE runs SET status = ?1, reason = ?2, tokens = ?3, cost = ?4, updated_at = ?5,"
+                " wake_at = ?6, cancel_requested = ?7, holder = NULL, lease_until = NULL,"
+                " total_tokens = coalesce(?8, total_tokens),"
+                " total_cost = CASE WHEN ?8 IS NULL THEN total_cost ELSE ?9 END,"
+                " frozen = CASE ?1 WHEN 'paused' THEN frozen ELSE '' END WHERE run_id = ?10",
+                (
+                    closing.status.value, closing.reason, closing.tokens, cost_text(closing.cost),
+                    time.time(), wake_time(closing, decided_at), cancelling, closing.total_tokens,
+                    cost_text(closing.total_cost), lease.run_id,
+                ),
+            )  # fmt: skip
             return Appended(appended.last_seq, cancelling)
 
         self._quick.forget(lease)
+        self._quick.writing.discard(lease)
         return await self._file.write(work, durable=True)
 
     async def annotate(self, run_id: str, entry: Entry) -> None:
@@ -145,21 +149,23 @@ class SQLiteStore:
 
     async def decide(self, item_id: str, entry: Entry) -> None:
         def work(db: Connection) -> None:
-            query = "SELECT run_id, state, expires_at FROM items WHERE item_id = ?"
-            row = db.execute(query, (printable(item_id),)).fetchone()
-            if row is None:
-                raise no_item(item_id)
-            (run_id, state, expires_at), now = row, time.time()
-            if state != "open" or (expires_at is not None and expires_at <= now):
-                raise already_decided(item_id, state)
-            db.execute("UPDATE items SET state = 'decided' WHERE item_id = ?", (item_id,))
-            db.execute(
-                "UPDATE runs SET wake_at = ? WHERE run_id = ? AND status IN ('paused', 'running')",
-                (now, run_id),
-            )
-            add_unfenced(db, run_id, entry)
+            _close_item(db, _open_item(db, item_id), entry)
 
         await self._file.write(work, durable=True)
+
+    async def endorse(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
+        def work(db: Connection) -> bool:
+            stored = _open_item(db, seen.id)
+            if (text := endorsed(stored, seen, now)) is None:
+                return False
+            db.execute("UPDATE items SET data = ? WHERE item_id = ?", (text, stored.id))
+            if closes:
+                _close_item(db, stored, entry)
+            else:
+                add_unfenced(db, stored.run_id, entry)
+            return True
+
+        return await self._file.write(work, durable=True)
 
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         def work(db: Connection) -> None:
@@ -181,25 +187,14 @@ class SQLiteStore:
         raise no_run(run_id)
 
     async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
-        # Most runs are completed: walking back from the newest beats sorting them all.
-        walk = query.status is Status.COMPLETED and query.team is None
-        # An index by team would slow every new run. The one by status and team serves as well.
-        only_team = query.status is None and not (query.origin or query.caller)
-        filters = {
-            f"{_ANY_STATUS} AND team = ?" if only_team else "team = ?": query.team,
-            "+status = ?" if walk else "status = ?": query.status,
-            "origin = ? AND origin != ''" if query.origin else "origin = ?": query.origin,
-            "caller = ? AND caller != ''" if query.caller else "caller = ?": query.caller,
-            "instr(casefold(run_id || char(10) || preview), casefold(?))": query.search,
-            "id < (SELECT id FROM runs WHERE run_id = ?)": query.after,
-        }
-        used = {test: printable(str(value)) for test, value in filters.items() if value is not None}
-        rows = await self._file.read(
-            f"SELECT {COLUMNS} FROM runs WHERE {' AND '.join(used) or 1} ORDER BY id DESC LIMIT ?",
-            *used.values(),
-            query.limit,
-        )
-        return [read_run(row) for row in rows]
+        clauses, *values = matching(query)
+        select = f"SELECT {COLUMNS} {clauses} ORDER BY id DESC LIMIT ?"
+        return [read_run(row) for row in await self._file.read(select, *values, query.limit)]
+
+    async def count_runs(self, query: RunQuery) -> int:
+        clauses, *values = matching(replace(query, after=None))
+        [(found,)] = await self._file.read(f"SELECT count(*) {clauses}", *values)
+        return int(found)
 
     async def due(self, team: str, limit: int) -> Sequence[str]:
         rows = await self._file.read(
@@ -221,13 +216,16 @@ class SQLiteStore:
         )
         return [(tokens, cost and Decimal(cost)) for tokens, cost in rows]
 
-    async def events(self, run_id: str, after: int = 0) -> Sequence[Event]:
+    async def events(
+        self, run_id: str, after: int = 0, limit: int | None = None
+    ) -> Sequence[Event]:
         rows = await self._file.read(
             "SELECT events.* FROM runs JOIN events"
             f" ON events.id > (runs.id << 32) + ? AND events.id <= runs.id << 32 | {SEQ_MASK}"
-            " WHERE run_id = ? ORDER BY events.id",
+            " WHERE run_id = ? ORDER BY events.id LIMIT ?",
             min(max(after, 0), SEQ_MASK),
             printable(run_id),
+            MAX_INT if limit is None else min(limit, MAX_INT),
         )
         if not rows:
             await self.run(run_id)
@@ -235,8 +233,8 @@ class SQLiteStore:
 
     async def item(self, item_id: str) -> Pending:
         query = "SELECT item_id, data FROM items WHERE item_id = ?"
-        for row in await self._file.read(query, printable(item_id)):
-            return read_item(*row)
+        for item in await self._items(await self._file.read(query, printable(item_id))):
+            return item
         raise no_item(item_id)
 
     async def pending(
@@ -250,36 +248,35 @@ class SQLiteStore:
             *used.values(),
             limit,
         )
-        return [read_item(*row) for row in rows]
+        return await self._items(rows)
 
     async def count(self, which: Removal) -> int:
-        [(found,)] = await self._file.read(*_removable("count(*)", which))
+        [(found,)] = await self._file.read(*removable("count(*)", which))
         return int(found)
 
     async def remove(self, which: Removal, limit: int) -> int:
-        query, *values = _removable("id, run_id", which)
+        query, *values = removable("id, run_id, caller_json", which)
 
         def work(db: Connection, ids: Sequence[int]) -> int:
             gone = db.execute(f"{query} AND id IN ({', '.join(map(str, ids))})", values).fetchall()
-            for row, run_id in gone:
-                db.execute("DELETE FROM runs WHERE id = ?", (row,))
-                span = (row << 32, row << 32 | SEQ_MASK)
-                db.execute("DELETE FROM events WHERE id BETWEEN ? AND ?", span)
-                db.execute("DELETE FROM items WHERE run_id = ?", (run_id,))
-                db.execute(_INSERT_TOMBSTONE, (tombstone(run_id),))
+            for row in gone:
+                remove_run(db, *row)
             return len(gone)
 
         # The search may be long, so it is made without the write lock and checked under it.
         if found := await self._file.read(f"{query} LIMIT ?", *values, limit):
-            return await self._file.write(work, [row for row, _ in found], durable=True)
+            return await self._file.write(work, [row[0] for row in found], durable=True)
         await self._file.empty_log()
         return 0
 
     async def restore(
         self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
     ) -> bool:
+        run = with_caller(run, entries[0])
+
         def work(db: Connection) -> bool:
-            if created := bool(_create(db, run, entries, 0)):
+            if created := bool(add_run(db, run, entries, 0)):
+                ledger.add_writes(db, writes_of(run, entries))
                 query = "INSERT INTO items VALUES (NULL, ?2, ?1, ?3, ?4, ?5)"
                 db.executemany(query, [(run.run_id, *item) for item in items])
             return created
@@ -292,32 +289,83 @@ class SQLiteStore:
 
     async def add_tombstones(self, tombstones: Sequence[str]) -> None:
         rows = [(each,) for each in tombstones]
-        await self._file.write(Connection.executemany, _INSERT_TOMBSTONE, rows, durable=True)
+        await self._file.write(Connection.executemany, INSERT_TOMBSTONE, rows, durable=True)
+
+    async def intend(
+        self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
+    ) -> Appended | Freeze | Overdrawn:
+        def work(db: Connection) -> Appended | Freeze | Overdrawn:
+            row = WriteRow.of(_held_run(db, lease), entries[-1])
+            if freeze := ledger.wait_if_frozen(db, lease.run_id, row.tool):
+                return freeze
+            if overdrawn := Overdrawn.of(claims, ledger.used(db, claims)):
+                return overdrawn
+            appended = add_fenced(db, lease, entries)[0]
+            ledger.enter(db, row, claims)
+            return appended
+
+        self._quick.forget(lease)
+        self._quick.writing.add(lease)
+        return await self._file.write(work, durable=True)
+
+    async def retry(self, lease: Lease, position: str, tool: str) -> Freeze | None:
+        def work(db: Connection) -> Freeze | None:
+            if not (freeze := ledger.wait_if_frozen(db, _held_run(db, lease).run_id, tool)):
+                ledger.settle(db, lease.run_id, [Settlement.retried(position)])
+            return freeze
+
+        return await self._file.write(work, durable=True)
+
+    async def used(self, claims: Sequence[Claim]) -> Sequence[Decimal]:
+        return await self._file.write(ledger.used, claims)
+
+    async def freeze(self, tool: str | None, by: str, reason: str) -> None:
+        await self._file.write(ledger.freeze, tool, by, reason, durable=True)
+
+    async def unfreeze(self, tool: str | None, by: str, reason: str) -> None:
+        await self._file.write(ledger.unfreeze, tool, by, reason, durable=True)
+
+    async def add_writes(self, rows: Sequence[WriteRow]) -> None:
+        await self._file.write(ledger.add_writes, rows, durable=True)
+
+    async def add_reservations(self, reservations: Sequence[Reservation]) -> None:
+        await self._file.write(ledger.reserve, reservations, durable=True)
+
+    async def add_freezes(self, freezes: Sequence[Freeze]) -> None:
+        await self._file.write(ledger.add_freezes, freezes, durable=True)
+
+    async def erase_writes(self, keys: Sequence[str]) -> int:
+        erased = await self._file.write(ledger.erase_writes, keys, durable=True)
+        await self._file.empty_log()
+        return erased
+
+    async def _select(self, sql: str, values: Mapping[str, object]) -> list[Any]:
+        sql = sql.replace("quarterdeck.", "").replace("string_agg", "group_concat")
+        in_order = [values[name] for name in _PLACEHOLDER.findall(sql)]
+        return await self._file.read(_PLACEHOLDER.sub("?", sql), *in_order)
 
 
-def _create(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: float) -> int:
-    """The new run's row number, or 0 if its id is taken."""
-    row = list(_ROW_OF(run))
-    row[_COST] = cost_text(run.cost)
-    row[_LEASE_UNTIL] = time.time() + seconds if run.holder else None
-    cursor = db.execute(_INSERT_RUN, row)
-    if not cursor.rowcount:
-        return 0
-    if db.execute("SELECT 1 FROM tombstones WHERE hash = ?", (tombstone(run.run_id),)).fetchone():
-        raise removed(run.run_id)
-    number = cursor.lastrowid or 0
-    insert_events(db, number << 32, entries)
-    return number
+def _held_run(db: Connection, lease: Lease) -> RunInfo:
+    query = f"SELECT {COLUMNS} FROM runs WHERE run_id = ? AND token = ? AND holder IS NOT NULL"
+    if (row := db.execute(query, lease).fetchone()) is None:
+        raise lease_lost(lease.run_id)
+    return read_run(row)
 
 
-def _removable(columns: str, which: Removal) -> tuple[str, *tuple[object, ...]]:
-    filters = {"team = ?": which.team, "caller = ? AND caller != ''": which.caller}
-    used = {test: printable(value) for test, value in filters.items() if value is not None}
-    tests = [
-        f"+status IN ({', '.join('?' * len(which.statuses))})",  # in id order, not by this index
-        "updated_at <= ? AND wake_at IS NULL",
-        "NOT EXISTS (SELECT 1 FROM items WHERE items.run_id = runs.run_id AND state = 'open')",
-        *used,
-    ]
-    values = (*map(str, which.statuses), time.time() - which.age, *used.values())
-    return f"SELECT {columns} FROM runs WHERE {' AND '.join(tests)}", *values
+def _open_item(db: Connection, item_id: str) -> Pending:
+    query = "SELECT state, data FROM items WHERE item_id = ?"
+    if (row := db.execute(query, (printable(item_id),)).fetchone()) is None:
+        raise no_item(item_id)
+    state, item = row[0], read_item(item_id, row[1])
+    if state != "open" or has_expired(item, ledger.freezes(db)):
+        raise already_decided(item_id, state)
+    return item
+
+
+def _close_item(db: Connection, item: Pending, entry: Entry) -> None:
+    db.execute("UPDATE items SET state = 'decided' WHERE item_id = ?", (item.id,))
+    db.execute(
+        "UPDATE runs SET wake_at = ? WHERE run_id = ? AND status IN ('paused', 'running')",
+        (time.time(), item.run_id),
+    )
+    add_unfenced(db, item.run_id, entry)

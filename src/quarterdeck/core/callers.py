@@ -1,0 +1,29 @@
+"""Finding a caller by some of its fields."""
+
+from __future__ import annotations
+
+from quarterdeck.core.codec import Json, encode, fingerprint, plain, to_text
+from quarterdeck.core.errors import UsageError
+
+
+def field_hashes(caller: Json) -> tuple[str, ...]:
+    """A hash of each field of an encoded caller. One without fields counts as a single field.
+
+    Values are compared as text, since a command line or a URL cannot tell 7 from "7".
+    """
+    if caller is None:
+        return ()
+    value = plain(caller)
+    fields = value.items() if type(value) is dict and value else [(None, value)]
+    return tuple(
+        fingerprint([name, part if type(part) in (dict, list) else to_text(part)])
+        for name, part in fields
+    )
+
+
+def wanted_fields(caller: object) -> tuple[str, ...]:
+    """The hashes that a caller must have to match this one. None matches every caller."""
+    encoded = encode(caller, "caller")
+    if encoded == {}:
+        raise UsageError('Give at least one field of the caller, such as {"email": "…"}.')
+    return field_hashes(encoded)

@@ -1,0 +1,73 @@
+"""What the console reads of many runs at once."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple, Protocol
+
+from quarterdeck.core.controls import Freeze
+from quarterdeck.stores.freezes import extended
+from quarterdeck.stores.rows import read_item
+
+
+class OpenItem(NamedTuple):
+    """An open item, with its run's caller and preview. `data` and `caller` are JSON text.
+
+    `expires_at` allows for the time frozen, which the one in `data` does not.
+    """
+
+    item_id: str
+    data: str
+    caller: str
+    preview: str
+    expires_at: float | None
+
+    def unexpired(self, freezes: Sequence[Freeze]) -> OpenItem | None:
+        item, expires_at = self, self.expires_at
+        if expires_at is not None and freezes:
+            expires_at = extended(read_item(self.item_id, self.data), freezes).expires_at
+            item = self._replace(expires_at=expires_at)
+        return item if expires_at is None or expires_at > time.time() else None
+
+
+class Activity(NamedTuple):
+    """The runs that started, and the writes that were made, in one step of time.
+
+    `cost` is that of the priced runs, and `unpriced` counts the others that used tokens.
+    `approved` counts the writes that had an approver.
+    """
+
+    start: float
+    runs: int = 0
+    tokens: int = 0
+    cost: Decimal = Decimal(0)
+    unpriced: int = 0
+    writes: int = 0
+    approved: int = 0
+
+
+class Overviews(Protocol):
+    async def open_items(self, team: str) -> Sequence[OpenItem]:
+        """The team's open, unexpired items, oldest first."""
+
+    async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
+        """Each step of `step` seconds from `since` that has anything, in order."""
+
+
+def activity_of(
+    since: float, step: float, runs: Iterable[Sequence[Any]], writes: Iterable[Sequence[Any]]
+) -> list[Activity]:
+    """Add up partial sums. Each starts with its step's number; costs are text, with spaces."""
+    steps: dict[int, Activity] = {}
+    for n, count, tokens, costs, unpriced in runs:
+        had = steps.get(n) or Activity(since + n * step)
+        cost = sum(map(Decimal, (costs or "").split()), had.cost)
+        steps[n] = Activity(
+            had.start, had.runs + count, had.tokens + int(tokens), cost, had.unpriced + unpriced
+        )
+    for n, count, approved in writes:
+        had = steps.get(n) or Activity(since + n * step)
+        steps[n] = had._replace(writes=had.writes + count, approved=had.approved + approved)
+    return sorted(steps.values())

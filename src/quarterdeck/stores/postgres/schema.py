@@ -1,0 +1,128 @@
+"""The Postgres store's tables and functions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from psycopg import AsyncConnection
+
+from quarterdeck.core.codec import dumps
+from quarterdeck.core.events import Entry
+from quarterdeck.stores.derived import upgraded
+from quarterdeck.stores.ledger import WriteRow
+from quarterdeck.stores.postgres.controls import FUNCTIONS, writes_json
+from quarterdeck.stores.postgres.database import Migration
+from quarterdeck.stores.rows import COLUMNS, caller_fields, cost_text, folded, read_run
+
+_BATCH = 200
+
+_RUNS = """
+    CREATE TABLE quarterdeck.schema_version AS SELECT 0 AS version;
+    -- The hash of every id that was ever used. It stays, as a tombstone, when its run is removed.
+    CREATE TABLE quarterdeck.used_ids (hash uuid PRIMARY KEY, removed boolean NOT NULL);
+    -- seq counts the run's events, and written counts those added under the current token.
+    -- No index has them or lease_until, so an append or a renewal touches no index of this table.
+    CREATE TABLE quarterdeck.runs (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        run_id text COLLATE "C" NOT NULL UNIQUE, team text COLLATE "C" NOT NULL,
+        status text COLLATE "C" NOT NULL, identity text NOT NULL, caller text COLLATE "C" NOT NULL,
+        origin text COLLATE "C" NOT NULL, preview text NOT NULL, folded text NOT NULL,
+        created_at float8 NOT NULL, updated_at float8 NOT NULL, reason text NOT NULL,
+        tokens bigint NOT NULL, cost text, holder text, lease_until float8, wake_at float8,
+        cancel_requested boolean NOT NULL, token bigint NOT NULL DEFAULT 1, seq integer NOT NULL,
+        written integer NOT NULL DEFAULT 0
+    ) WITH (fillfactor = 85);
+    CREATE INDEX runs_by_status ON quarterdeck.runs (status, id);
+    CREATE INDEX runs_by_team ON quarterdeck.runs (team, id);
+    CREATE INDEX runs_by_origin ON quarterdeck.runs (origin, id) WHERE origin != '';
+    CREATE INDEX runs_by_caller ON quarterdeck.runs (caller) WHERE caller != '';
+    CREATE INDEX runs_by_age ON quarterdeck.runs (updated_at);
+    CREATE INDEX runs_waking ON quarterdeck.runs (team, wake_at) WHERE wake_at IS NOT NULL;
+    CREATE INDEX runs_cancelling ON quarterdeck.runs (holder) WHERE cancel_requested;
+    -- data is text, since jsonb would reorder its keys and refuse some of its strings.
+    CREATE TABLE quarterdeck.events (
+        run bigint, time float8 NOT NULL, seq integer, kind text NOT NULL, key text NOT NULL,
+        who text NOT NULL, data text NOT NULL, PRIMARY KEY (run, seq));
+    CREATE TABLE quarterdeck.items (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, run bigint NOT NULL,
+        item_id text COLLATE "C" NOT NULL UNIQUE, state text NOT NULL, expires_at float8,
+        data text NOT NULL);
+    CREATE INDEX items_by_run ON quarterdeck.items (run);
+    CREATE INDEX items_open ON quarterdeck.items (id) WHERE state = 'open';
+    """
+
+_CONTROLS = """
+    ALTER TABLE quarterdeck.runs
+        ADD caller_json text NOT NULL DEFAULT '', ADD total_tokens bigint NOT NULL DEFAULT 0,
+        ADD total_cost text, ADD frozen text NOT NULL DEFAULT '';
+    CREATE INDEX runs_frozen ON quarterdeck.runs (frozen) WHERE frozen != '';
+    CREATE TABLE quarterdeck.run_fields (
+        field text COLLATE "C", run bigint, PRIMARY KEY (field, run));
+    CREATE INDEX run_fields_by_run ON quarterdeck.run_fields (run);
+    CREATE TABLE quarterdeck.writes (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, key text COLLATE "C" NOT NULL UNIQUE,
+        time float8 NOT NULL, tool text COLLATE "C" NOT NULL, outcome text COLLATE "C" NOT NULL,
+        settled_at float8, approvers text NOT NULL, team text NOT NULL, run_id text COLLATE "C",
+        position text COLLATE "C", caller_hash text COLLATE "C", caller text, args text,
+        result text);
+    CREATE INDEX writes_by_time ON quarterdeck.writes (time, id);
+    CREATE INDEX writes_by_tool ON quarterdeck.writes (tool, time, id);
+    CREATE INDEX writes_by_run ON quarterdeck.writes (run_id, position, id);
+    CREATE INDEX writes_not_ok ON quarterdeck.writes (outcome, time, id) WHERE outcome != 'ok';
+    -- A tag is a hash of an approver, or of a field of the caller.
+    CREATE TABLE quarterdeck.write_tags (
+        tag text COLLATE "C", time float8, write bigint, PRIMARY KEY (tag, time, write));
+    CREATE INDEX write_tags_by_write ON quarterdeck.write_tags (write);
+    CREATE TABLE quarterdeck.reservations (
+        key text COLLATE "C", bucket text COLLATE "C", time float8 NOT NULL,
+        amount numeric NOT NULL, counted boolean NOT NULL, PRIMARY KEY (key, bucket));
+    CREATE INDEX reservations_by_time ON quarterdeck.reservations (bucket, time);
+    -- total is the sum of the bucket's counted reservations that are later than since.
+    CREATE TABLE quarterdeck.allowances (
+        bucket text COLLATE "C" PRIMARY KEY, total numeric NOT NULL, since float8 NOT NULL
+    ) WITH (fillfactor = 70);
+    CREATE TABLE quarterdeck.freezes (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, tool text, who text NOT NULL,
+        reason text NOT NULL, since float8 NOT NULL, until float8, lifted_by text,
+        lifted_reason text);
+    """
+
+_COMPLETE_ROWS = """
+    WITH given AS (
+        SELECT (r->>0)::bigint AS id, r FROM jsonb_array_elements(%(rows)s::jsonb) AS rows (r)
+    ), fields AS (
+        INSERT INTO quarterdeck.run_fields SELECT jsonb_array_elements_text(r->5), id FROM given
+    ), completed AS (
+        UPDATE quarterdeck.runs
+        SET caller_json = r->>1, total_tokens = (r->>2)::bigint, total_cost = r->>3, folded = r->>4
+        FROM given WHERE runs.id = given.id AND runs.id BETWEEN %(first)s AND %(last)s)
+    SELECT quarterdeck.add_writes(%(writes)s::jsonb)"""
+
+
+async def _fill_from_journals(connection: AsyncConnection) -> None:
+    select = f"SELECT id, {COLUMNS} FROM quarterdeck.runs WHERE id > %s ORDER BY id LIMIT {_BATCH}"
+    last = 0
+    while runs := await (await connection.execute(select, [last])).fetchall():
+        first, last = runs[0][0], runs[-1][0]
+        journals: defaultdict[int, list[Entry]] = defaultdict(list)
+        async for number, *entry in await connection.execute(
+            "SELECT run, kind, key, who, time, data FROM quarterdeck.events"
+            " WHERE run BETWEEN %s AND %s ORDER BY run, seq",
+            [first, last],
+        ):
+            journals[number].append(Entry._make(entry))
+        rows, writes = [], list[WriteRow]()
+        for number, *values in runs:
+            run, its_writes = upgraded(read_run(values), journals[number])
+            totals, fields = (
+                (run.total_tokens, cost_text(run.total_cost)),
+                caller_fields(run.caller_json),
+            )
+            rows.append((number, run.caller_json, *totals, folded(run), fields))
+            writes += its_writes
+        batch = {"rows": dumps(rows), "writes": writes_json(writes), "first": first, "last": last}
+        await connection.execute(_COMPLETE_ROWS, batch)
+
+
+# The steps of each schema version. A released one is never edited.
+MIGRATIONS: tuple[Migration, ...] = ((_RUNS,), (_CONTROLS, FUNCTIONS, _fill_from_journals))

@@ -1,0 +1,134 @@
+"""The reads that are the same in SQLite and in Postgres."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+from quarterdeck.core.controls import Freeze, LedgerEntry, WriteQuery
+from quarterdeck.core.results import Pending
+from quarterdeck.core.text import printable
+from quarterdeck.stores.freezes import extended
+from quarterdeck.stores.ledger import Reservation, WriteRow, wanted_tags
+from quarterdeck.stores.overviews import Activity, OpenItem, activity_of
+from quarterdeck.stores.rows import read_item
+
+WRITE_COLUMNS = ", ".join(WriteRow._fields)
+FREEZE_COLUMNS = "tool, who, reason, since, until, lifted_by, lifted_reason"
+MAX_INT = 2**31 - 1
+
+_PROBE = 200  # how far a tag's writes are counted, to find the rarest
+
+
+class Selects(ABC):
+    """Statements are written as for Postgres."""
+
+    _ITEMS_RUN: str  # joins items to runs
+    _STEP: str  # the number of the step that a time, {0}, falls in
+
+    @abstractmethod
+    async def _select(self, sql: str, values: Mapping[str, object]) -> list[Any]: ...
+
+    async def freezes(self) -> Sequence[Freeze]:
+        query = f"SELECT {FREEZE_COLUMNS} FROM quarterdeck.freezes ORDER BY since, id"
+        return [Freeze(*row) for row in await self._select(query, {})]
+
+    async def writes(self, query: WriteQuery) -> Sequence[LedgerEntry]:
+        return [row.read() for row in await self.write_rows(query)]
+
+    async def write_rows(self, query: WriteQuery) -> Sequence[WriteRow]:
+        tags = await self._rarest_first(wanted_tags(query))
+        # The first tag's rows are already in the page's order, so the page is read from them.
+        source, time, row = "quarterdeck.writes w", "w.time", "w.id"
+        tests = []
+        if tags:
+            source, time, row = f"quarterdeck.write_tags t CROSS JOIN {source}", "t.time", "t.write"
+            tests = ["t.tag = %(tag0)s AND w.id = t.write"]
+        tests += [
+            "EXISTS (SELECT 1 FROM quarterdeck.write_tags"
+            f" WHERE tag = %(tag{n})s AND time = w.time AND write = w.id)"
+            for n in range(1, len(tags))
+        ]
+        beyond, order = ("<", "DESC") if query.newest_first else (">", "ASC")
+        last = "(SELECT {} FROM quarterdeck.writes WHERE key = %(after)s)".format
+        filters = {
+            "since": f"{time} >= %(since)s",
+            "until": f"{time} < %(until)s",
+            "tool": "w.tool = %(tool)s",
+            "outcome": "w.outcome = %(outcome)s"
+            + " AND w.outcome != 'ok'" * (query.outcome != "ok"),
+            "run_id": "w.run_id = %(run_id)s",
+            "after": f"({time}, {row}) {beyond} ({last('time')}, {last('id')})",
+        }
+        values: dict[str, object] = {f"tag{n}": tag for n, tag in enumerate(tags)}
+        for name, test in filters.items():
+            if (value := getattr(query, name)) is not None:
+                values[name] = printable(value) if isinstance(value, str) else value
+                tests.append(test)
+        rows = await self._select(
+            f"SELECT {', '.join(f'w.{name}' for name in WriteRow._fields)} FROM {source}"
+            f" WHERE {' AND '.join(tests) or 'true'}"
+            f" ORDER BY {time} {order}, {row} {order} LIMIT %(n)s",
+            {**values, "n": min(query.limit, MAX_INT)},
+        )
+        return [WriteRow._make(found) for found in rows]
+
+    async def reservations(self, after: Reservation | None, limit: int) -> Sequence[Reservation]:
+        key, bucket = after[:2] if after else ("", "")
+        rows = await self._select(
+            "SELECT key, bucket, time, amount, counted FROM quarterdeck.reservations"
+            " WHERE (key, bucket) > (%(key)s, %(bucket)s) ORDER BY key, bucket LIMIT %(n)s",
+            {"key": key, "bucket": bucket, "n": limit},
+        )
+        return [Reservation(k, b, time, Decimal(amount), bool(c)) for k, b, time, amount, c in rows]
+
+    async def open_items(self, team: str) -> Sequence[OpenItem]:
+        rows = await self._select(
+            "SELECT item_id, data, caller_json, preview, expires_at FROM quarterdeck.items"
+            f" CROSS JOIN quarterdeck.runs WHERE {self._ITEMS_RUN} AND state = 'open'"
+            " AND team = %(team)s ORDER BY items.id",
+            {"team": team},
+        )
+        freezes = await self.freezes()
+        return [item for row in rows if (item := OpenItem(*row).unexpired(freezes))]
+
+    async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
+        values = {"team": team, "since": since, "step": step}
+        runs = await self._select(
+            f"SELECT {self._STEP.format('created_at')}, count(*), sum(total_tokens),"
+            " string_agg(total_cost, ' '),"
+            " count(*) FILTER (WHERE total_tokens > 0 AND total_cost IS NULL)"
+            " FROM quarterdeck.runs WHERE team = %(team)s AND created_at >= %(since)s GROUP BY 1",
+            values,
+        )
+        writes = await self._select(
+            f"SELECT {self._STEP.format('time')}, count(*),"
+            " count(*) FILTER (WHERE approvers != '[]') FROM quarterdeck.writes"
+            " WHERE team = %(team)s AND time >= %(since)s AND outcome != 'not_done' GROUP BY 1",
+            values,
+        )
+        return activity_of(since, step, runs, writes)
+
+    async def _items(self, rows: Sequence[Any]) -> list[Pending]:
+        """Rows of `item_id` and `data`, as items whose expiry allows for the time frozen."""
+        items = [read_item(*row) for row in rows]
+        freezes = await self.freezes() if any(item.expires_at for item in items) else ()
+        return [extended(item, freezes) for item in items]
+
+    async def _rarest_first(self, tags: Sequence[str]) -> list[str]:
+        query = (
+            "SELECT count(*) FROM (SELECT 1 FROM quarterdeck.write_tags WHERE tag = %(tag)s"
+            f" ORDER BY time LIMIT {_PROBE}) AS counted"
+        )
+        counts = {tag: await self._select(query, {"tag": tag}) for tag in tags if len(tags) > 1}
+        return sorted(tags, key=lambda tag: counts.get(tag, []))
+
+
+def with_fields(fields: Sequence[str]) -> list[str]:
+    """Tests that a run's caller has each field. They are hashes, so they are safe to write out."""
+    return [
+        f"id IN (SELECT run FROM quarterdeck.run_fields WHERE field = '{int(field, 16):032x}')"
+        for field in fields
+    ]

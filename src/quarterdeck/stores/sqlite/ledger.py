@@ -1,0 +1,176 @@
+"""The SQLite store's ledger, reservations and freezes. Each function is part of a transaction.
+
+An allowance's `total` is the sum of its counted reservations that are later than its `since`.
+Moving `since` to the window's start reads only the reservations in between, so the cost of a
+reservation does not grow with their number.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
+from decimal import Decimal
+from sqlite3 import Connection
+
+from quarterdeck.core.allowances import EXACT, Claim, exact_sum
+from quarterdeck.core.controls import Freeze
+from quarterdeck.stores.freezes import SEVERAL_TOOLS, in_force
+from quarterdeck.stores.ledger import Reservation, Settlement, WriteRow
+from quarterdeck.stores.selects import FREEZE_COLUMNS, WRITE_COLUMNS
+
+_ADD_WRITE = (
+    f"INSERT OR IGNORE INTO writes ({WRITE_COLUMNS})"
+    f" VALUES ({', '.join('?' * len(WriteRow._fields))})"
+)
+
+
+def used(db: Connection, claims: Sequence[Claim]) -> list[Decimal]:
+    now = time.time()
+    return [_used_since(db, claim.bucket, claim.window_start(now)) for claim in claims]
+
+
+def enter(db: Connection, row: WriteRow, claims: Sequence[Claim]) -> None:
+    """A write that is tried again keeps its row, and its reservations are made afresh."""
+    if not add_writes(db, [row]):
+        query = "SELECT id, time FROM writes WHERE key = ?"
+        number, first_time = db.execute(query, (row.key,)).fetchone()
+        db.execute("DELETE FROM writes WHERE id = ?", (number,))
+        db.execute("DELETE FROM write_tags WHERE write = ?", (number,))
+        add_writes(db, [row._replace(time=first_time)])
+        _count(db, row.key, False)
+        db.execute("DELETE FROM reservations WHERE key = ?", (row.key,))
+    now = time.time()
+    reserve(db, [Reservation(row.key, claim.bucket, now, claim.amount, True) for claim in claims])
+
+
+def add_writes(db: Connection, rows: Iterable[WriteRow]) -> int:
+    """Add those that the ledger lacks, and say how many that was."""
+    added = 0
+    for row in rows:
+        if (cursor := db.execute(_ADD_WRITE, row)).rowcount:
+            added += 1
+            tags = [(tag, row.time, cursor.lastrowid) for tag in row.tags()]
+            db.executemany("INSERT INTO write_tags VALUES (?, ?, ?)", tags)
+    return added
+
+
+def reserve(db: Connection, reservations: Iterable[Reservation]) -> None:
+    query = "INSERT OR IGNORE INTO reservations VALUES (?, ?, ?, ?, ?)"
+    for key, bucket, at, amount, counted in reservations:
+        if db.execute(query, (key, bucket, at, str(amount), counted)).rowcount and counted:
+            _add_to_total(db, bucket, at, amount)
+
+
+def settle(db: Connection, run_id: str, settlements: Iterable[Settlement]) -> None:
+    for position, at, outcome, replaces, result in settlements:
+        query = "SELECT key, outcome FROM writes WHERE run_id = ?"
+        if position is None:
+            rows = db.execute(f"{query} AND outcome = 'running'", (run_id,))
+        else:
+            rows = db.execute(
+                f"{query} AND position = ? ORDER BY id DESC LIMIT 1", (run_id, position)
+            )
+        for key, was in rows.fetchall():
+            if was in replaces:
+                db.execute(
+                    "UPDATE writes SET outcome = ?, settled_at = ?, result = ? WHERE key = ?",
+                    (outcome, at, result, key),
+                )
+                if "not_done" in (was, outcome):
+                    _count(db, key, outcome != "not_done")
+
+
+def erase_writes(db: Connection, keys: Sequence[str]) -> int:
+    """Clear the customer's data from those of these writes whose runs are gone."""
+    erased = 0
+    for key in keys:
+        found = db.execute(
+            f"SELECT id, {WRITE_COLUMNS} FROM writes WHERE key = ? AND NOT EXISTS (SELECT 1 FROM"
+            " runs WHERE runs.run_id = writes.run_id AND runs.caller = writes.caller_hash)",
+            (key,),
+        )
+        for number, *values in found.fetchall():
+            db.execute("DELETE FROM writes WHERE id = ?", (number,))
+            db.execute("DELETE FROM write_tags WHERE write = ?", (number,))
+            erased += add_writes(db, [WriteRow._make(values).erased()])
+    return erased
+
+
+def freezes(db: Connection, where: str = "true") -> list[Freeze]:
+    query = f"SELECT {FREEZE_COLUMNS} FROM freezes WHERE {where} ORDER BY since, id"
+    return [Freeze(*row) for row in db.execute(query)]
+
+
+def wait_if_frozen(db: Connection, run_id: str, tool: str) -> Freeze | None:
+    """The freeze on this tool, if there is one. Lifting it will make the run due."""
+    if freeze := in_force(freezes(db, "until IS NULL"), tool):
+        db.execute(
+            "UPDATE runs SET frozen = CASE WHEN frozen IN ('', ?1) THEN ?1 ELSE ?2 END"
+            " WHERE run_id = ?3",
+            (tool, SEVERAL_TOOLS, run_id),
+        )
+    return freeze
+
+
+def add_freezes(db: Connection, new: Sequence[Freeze]) -> None:
+    for freeze in new:
+        db.execute(
+            f"INSERT INTO freezes ({FREEZE_COLUMNS}) SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7 WHERE NOT"
+            " EXISTS (SELECT 1 FROM freezes WHERE tool IS ?1 AND who = ?2 AND since = ?4)",
+            astuple(freeze),
+        )
+    _wake_thawed(db)
+
+
+def freeze(db: Connection, tool: str | None, by: str, reason: str) -> None:
+    if (tool, by, reason) not in [(f.tool, f.by, f.reason) for f in freezes(db, "until IS NULL")]:
+        add_freezes(db, [Freeze(tool, by, reason, time.time())])
+
+
+def unfreeze(db: Connection, tool: str | None, by: str, reason: str) -> None:
+    db.execute(
+        "UPDATE freezes SET until = ?, lifted_by = ?, lifted_reason = ?"
+        " WHERE until IS NULL AND tool IS ?",
+        (time.time(), by, reason, tool),
+    )
+    _wake_thawed(db)
+
+
+def _wake_thawed(db: Connection) -> None:
+    db.execute(
+        "UPDATE runs SET frozen = '', wake_at = ? WHERE frozen != '' AND NOT EXISTS"
+        " (SELECT 1 FROM freezes WHERE until IS NULL AND coalesce(tool = runs.frozen, true))",
+        (time.time(),),
+    )
+
+
+def _used_since(db: Connection, bucket: str, start: float) -> Decimal:
+    row = db.execute("SELECT total, since FROM allowances WHERE bucket = ?", (bucket,)).fetchone()
+    if row is None:
+        return Decimal(0)
+    total, since = Decimal(row[0]), row[1]
+    between = db.execute(
+        "SELECT amount FROM reservations WHERE bucket = ? AND time > ? AND time <= ? AND counted",
+        (bucket, min(since, start), max(since, start)),
+    )
+    if moved := exact_sum(Decimal(amount) for (amount,) in between):
+        total = (EXACT.subtract if since < start else EXACT.add)(total, moved)
+        query = "UPDATE allowances SET total = ?, since = ? WHERE bucket = ?"
+        db.execute(query, (str(total), start, bucket))
+    return total
+
+
+def _count(db: Connection, key: str, counts: bool) -> None:
+    query = "SELECT bucket, time, amount FROM reservations WHERE key = ? AND counted != ?"
+    for bucket, at, text in db.execute(query, (key, counts)).fetchall():
+        _add_to_total(db, bucket, at, Decimal(text) if counts else Decimal(text).copy_negate())
+    db.execute("UPDATE reservations SET counted = ? WHERE key = ?", (counts, key))
+
+
+def _add_to_total(db: Connection, bucket: str, at: float, amount: Decimal) -> None:
+    query = "SELECT total, since FROM allowances WHERE bucket = ?"
+    total, since = db.execute(query, (bucket,)).fetchone() or ("0", 0.0)
+    if at > since:
+        total = str(EXACT.add(Decimal(total), amount))
+        db.execute("INSERT OR REPLACE INTO allowances VALUES (?, ?, ?)", (bucket, total, since))
