@@ -76,7 +76,8 @@ METHODS = {
     """,
     "Runner": "name run",
     "Runtime": """
-        aclose answer approve cancel due erase events export_runs follow_up hand_back import_runs
+        aclose answer approve cancel count_runs due erase events export_runs follow_up hand_back
+        import_runs
         lease pending prepare prune reject requeue resolve result resume run run_sync runs store
         stream submit
     """,
