@@ -1,4 +1,6 @@
 import asyncio
+import tracemalloc
+from contextlib import aclosing
 
 import quarterdeck as qd
 from tests.serve import desk
@@ -81,6 +83,36 @@ async def test_a_burst_larger_than_the_buffer_loses_no_event():
             served.shop.opened.set()
         assert ids(frames) == list(range(1, len(await served.runtime.events(run_id)) + 1))
         assert len(frames) > 600
+
+
+async def test_a_reader_that_stalls_holds_a_page_and_not_the_journal(tmp_path):
+    @qd.read_tool
+    def document(number: int) -> str:
+        return "x" * 200_000
+
+    class Reader:
+        name, agents, tools = "reader", (), (document,)
+
+        async def lead(self, run, input):
+            for number in range(100):
+                run.not_done(str(number), "skipped")
+            for number in range(30):
+                await run.call(document, number=number)
+
+    async with serving(f"sqlite:///{tmp_path}/runs.db", team=Reader()) as served:
+        run_id = (await served["shop"].run("go"))["run_id"]
+        async with aclosing(served.app.state.service.follow(run_id)) as events:
+            held, seqs = [], []
+            tracemalloc.start()
+            try:
+                async for event in events:
+                    await served.runtime.runs(limit=1)  # the store lets go of its last answer
+                    held.append(tracemalloc.get_traced_memory()[0])
+                    seqs.append(event.seq)
+            finally:
+                tracemalloc.stop()
+        assert seqs == [event.seq for event in await served.runtime.events(run_id)]
+    assert max(held) < 2_000_000  # of a journal of 6 MB
 
 
 async def test_revoking_a_token_ends_its_open_stream(served):

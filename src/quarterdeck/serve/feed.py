@@ -9,7 +9,8 @@ from contextlib import contextmanager
 
 from quarterdeck.core.events import Event
 
-_BUFFERED = 256
+_BUFFERED = 256  # events
+_STALLED = 10.0  # seconds
 
 
 class Follower:
@@ -19,14 +20,29 @@ class Follower:
         self.events: deque[Event] = deque(maxlen=_BUFFERED)
         self.news = asyncio.Event()
         self.is_behind = True  # the store may have events that were not published
+        self._stall: asyncio.TimerHandle | None = None
+
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        self.news.set()
+        if self._stall is None:
+            self._stall = asyncio.get_running_loop().call_later(_STALLED, self._let_go)
 
     async def wait(self, seconds: float) -> None:
+        if self._stall is not None and not self.events:
+            self._stall.cancel()
+            self._stall = None
         timer = asyncio.get_running_loop().call_later(seconds, self.news.set)
         try:
             await self.news.wait()
         finally:
             timer.cancel()
         self.news.clear()
+
+    def _let_go(self) -> None:
+        """A reader that has stalled must not keep a run's events in memory."""
+        self.events.clear()
+        self.is_behind, self._stall = True, None
 
 
 class Feed:
@@ -41,14 +57,14 @@ class Feed:
         try:
             yield follower
         finally:
+            follower.events.clear()
             followers.remove(follower)
             if not followers:
                 del self._followers[run_id]
 
     def publish(self, event: Event) -> None:
         for follower in self._followers.get(event.run_id, ()):
-            follower.events.append(event)
-            follower.news.set()
+            follower.add(event)
 
     def nudge(self, run_id: str) -> None:
         """Have a run's followers look at the store now."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import secrets
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from quarterdeck.core.codec import encode, fingerprint
+from quarterdeck.core.codec import dumps, encode, fingerprint
 from quarterdeck.core.errors import Conflict, NotFound, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
@@ -24,6 +26,8 @@ from quarterdeck.serve.tokens import Credentials, Token
 
 _GOING = (Status.QUEUED, Status.RUNNING)
 _FASTEST_POLL, _SLOWEST_POLL = 0.1, 1.0  # seconds
+_FIRST_PAGE, _LONGEST_PAGE = 4, 256  # events
+_PAGE_SIZE = 128 * 1024  # characters
 
 
 class Accepted(NamedTuple):
@@ -154,15 +158,30 @@ class Service:
                     follower.is_behind = False
                     # The row first: if it is at rest, its events are all there.
                     at_rest = status_of(await self.runtime.store.run(run_id)) not in _GOING
-                    for event in await self.runtime.events(run_id, after=after):
-                        after = event.seq
-                        yield event
+                    async with aclosing(self._stored(run_id, after)) as stored:
+                        async for event in stored:
+                            after = event.seq
+                            yield event
                 if at_rest and not stay:
                     return
                 if after == seen:
                     yield None
                 wait = min(wait * 1.5, _SLOWEST_POLL) if after == seen else _FASTEST_POLL
                 await follower.wait(_SLOWEST_POLL if scheduler.runs_here(run_id) else wait)
+
+    async def _stored(self, run_id: str, after: int) -> AsyncGenerator[Event, None]:
+        """The journal in small pages, since a reader that stalls holds its page meanwhile."""
+        limit = _FIRST_PAGE
+        while True:
+            page, is_last = _small_page(
+                await self.runtime.events(run_id, after=after, limit=limit), limit
+            )
+            limit = min(2 * len(page), _LONGEST_PAGE)
+            while page:
+                after = page[0].seq
+                yield page.popleft()
+            if is_last:
+                return
 
     def _run_id(self, token: Token, input: Any, caller: Any, key: str | None) -> str:
         sample = self.ticket_box.sample(input, caller)
@@ -198,6 +217,17 @@ def status_of(info: RunInfo) -> Status:
     """A paused run that has had its decision only waits for its turn."""
     is_due = info.wake_at is not None and info.wake_at <= time.time()
     return Status.QUEUED if info.status is Status.PAUSED and is_due else info.status
+
+
+def _small_page(events: Sequence[Event], limit: int) -> tuple[deque[Event], bool]:
+    """The first of these that fill a page, and whether the journal ends with them."""
+    page, size = deque[Event](), 0
+    for event in events:
+        if size > _PAGE_SIZE:
+            return page, False
+        page.append(event)
+        size += len(dumps(event.data))
+    return page, len(events) < limit
 
 
 def _key_reused() -> Conflict:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
 from quarterdeck.core.codec import dumps
 from quarterdeck.core.errors import QuarterdeckError
@@ -44,18 +45,20 @@ def stream_routes(service: Service) -> APIRouter:
         if last_event_id is not None:
             after = last_event_id
             at_rest = status_of(info) not in (Status.QUEUED, Status.RUNNING)
-            if at_rest and not stay and not await service.runtime.events(run_id, after=after):
+            if (
+                at_rest
+                and not stay
+                and not await service.runtime.events(run_id, after=after, limit=1)
+            ):
                 return Response(status_code=204)  # tells an EventSource to stop reconnecting
-        return StreamingResponse(
-            frames(token, request, run_id, after, stay),
-            media_type="text/event-stream",
-            headers={"X-Accel-Buffering": "no"},
-        )
+        # A route that yields could not answer 204, and would buffer several events a reader.
+        stream = frames(token, request, run_id, after, stay)
+        return EventSourceResponse(stream, headers={"X-Accel-Buffering": "no"})
 
     async def frames(
         token: Token, request: Request, run_id: str, after: int, stay: bool
-    ) -> AsyncIterator[str]:
-        yield "retry: 1000\n\n"
+    ) -> AsyncIterator[bytes]:
+        yield format_sse_event(retry=1000)
         sent = checked = time.monotonic()
         # On an error the stream just closes. The client reconnects, and is told why then.
         with contextlib.suppress(QuarterdeckError):
@@ -67,17 +70,17 @@ def stream_routes(service: Service) -> APIRouter:
                             checked = now
                         if event is not None:
                             after, sent = event.seq or after, now
-                            name = f"id: {event.seq}\n" if event.seq else ""
-                            yield f"{name}data: {dumps(event.to_json())}\n\n"
+                            name = str(event.seq) if event.seq else None
+                            yield format_sse_event(data_str=dumps(event.to_json()), id=name)
                         elif now - sent > _KEEP_ALIVE:
                             sent = now
-                            yield ": waiting\n\n"
+                            yield KEEPALIVE_COMMENT
                 if service.scheduler.feed.closed:
                     return
                 run = await run_json(service, token, run_id)
-                moved_on = await service.runtime.events(run_id, after=after)
+                moved_on = await service.runtime.events(run_id, after=after, limit=1)
                 if not moved_on and run["status"] not in (Status.QUEUED, Status.RUNNING):
-                    yield f"event: end\ndata: {dumps(run)}\n\n"
+                    yield format_sse_event(event="end", data_str=dumps(run))
                     return
                 await asyncio.sleep(0.05)
 
