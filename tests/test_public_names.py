@@ -10,7 +10,8 @@ import pytest
 
 PUBLIC = {
     "quarterdeck": """
-        Agent Context Delegation END Event Finish Graph Handoffs Limits Message Model ModelSettings
+        Agent Context Delegation END Event File
+        Finish Graph Handoffs Limits Message Model ModelSettings
         NotDone Pending Progress Prompt Proposal QuarterdeckError Report Result Run Runtime Status
         StepFailed Supervisor Team Tool ToolFailed Usage Verdict Write allow ask
         build_custom_multi_agent build_team call deny errors read_tool write_tool

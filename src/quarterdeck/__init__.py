@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from quarterdeck import errors
+from quarterdeck.core.attachments import File
 from quarterdeck.core.context import Context, Write
 from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import NotDone, QuarterdeckError, StepFailed, ToolFailed
@@ -44,6 +45,7 @@ __all__ = [
     "Context",
     "Delegation",
     "Event",
+    "File",
     "Finish",
     "Graph",
     "Handoffs",

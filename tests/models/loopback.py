@@ -5,9 +5,11 @@
         model = server.model("openai")
 
 The path picks the dialect, and `"stream": true` the framing. Like the real services, it answers
-400 to unpaired call ids, malformed arguments, lone surrogates and empty Anthropic text blocks.
+400 to unpaired call ids, malformed arguments, lone surrogates, empty Anthropic text blocks and,
+in OpenAI's dialects, arrays without `items`. `services.py` adds what single services refuse.
 """
 
+import base64
 import json
 import re
 import threading
@@ -24,11 +26,9 @@ PROVIDERS = {
     "anthropic": "Anthropic",
     "ollama": "Ollama",
 }
-DIALECTS = {
-    "/v1/chat/completions": "chat",
-    "/v1/responses": "responses",
-    "/v1/messages": "messages",
-}
+# By the last word of the path. Bedrock and Vertex have their own for Messages.
+DIALECTS = {"completions": "chat", "responses": "responses"}
+DIALECTS |= dict.fromkeys(("messages", "invoke", "rawPredict", "streamRawPredict"), "messages")
 MODEL_ID = "loopback-2026-01-01"
 
 
@@ -86,6 +86,7 @@ class Seen:
     text: str
     port: int
     at: float
+    path: str
 
     @property
     def instructions(self):
@@ -109,7 +110,8 @@ class Seen:
 
     @property
     def turns(self):
-        """The transcript: (role, text), ("call", id, name, arguments) and ("result", id, text)."""
+        """The transcript: (role, text), ("file", media type, bytes), ("call", id, name, arguments)
+        and ("result", id, text)."""
         return list(_TURNS[self.dialect](self.body))
 
 
@@ -117,7 +119,7 @@ class Loopback:
     def __init__(self):
         self.seen = []
         self.refused = []
-        self.demand = lambda seen: None  # a further check: returns the reason for a 400, or None
+        self.demand = lambda seen: None  # a further check: gives a 400's reason, a Raw, or None
         self.most_at_once = 0
         self.connections = 0
         self._at_once = 0
@@ -155,6 +157,8 @@ class Loopback:
             self.seen.append(seen)
             if reason := _objection(seen) or self.demand(seen):
                 self.refused.append(reason)
+                if isinstance(reason, Raw):
+                    return reason
                 return fails(400, reason, type="invalid_request_error")
             reply = self._answer(seen)
             if not isinstance(reply, Says):
@@ -192,9 +196,9 @@ class _Handler(BaseHTTPRequestHandler):
         loopback = self.server.loopback
         text = self.rfile.read(int(self.headers["content-length"])).decode()
         headers = {name.lower(): value for name, value in self.headers.items()}
-        dialect = DIALECTS[self.path.partition("?")[0]]
+        dialect = DIALECTS[re.split("[/:]", self.path.partition("?")[0])[-1]]
         port = self.client_address[1]
-        seen = Seen(dialect, headers, json.loads(text), text, port, time.monotonic())
+        seen = Seen(dialect, headers, json.loads(text), text, port, time.monotonic(), self.path)
         reply = loopback._reply_to(seen)
         if isinstance(reply, Raw):
             body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
@@ -238,9 +242,13 @@ def _objection(seen):
         return "invalid tool name"
     if seen.schema and seen.schema.get("type") != "object":
         return "the schema's root must be an object"
+    if seen.dialect != "messages" and _lacks_items([seen.body.get("tools"), seen.schema]):
+        return "Invalid schema for function: array schema missing items."
+    if seen.dialect == "responses" and (names := seen.body.keys() & {"reasoning_effort", "seed"}):
+        return f"Unknown parameter: '{min(names)}'."
     try:
         turns = seen.turns
-        json.dumps([seen.body, turns], ensure_ascii=False).encode()
+        json.dumps([seen.body, turns], ensure_ascii=False, default=repr).encode()
     except ValueError as error:
         return f"malformed arguments or text: {error}"
     used, waiting, answering = set(), set(), False
@@ -271,12 +279,39 @@ def _objection(seen):
     return None
 
 
+def _lacks_items(part):
+    if isinstance(part, dict):
+        bare = part.get("type") == "array" and "items" not in part
+        return bare or _lacks_items(list(part.values()))
+    return isinstance(part, list) and any(map(_lacks_items, part))
+
+
+def _file(url):
+    media_type, data = re.fullmatch("data:(.+);base64,(.+)", url).groups()
+    return "file", media_type, base64.b64decode(data, validate=True)
+
+
+def _said(role, content):
+    for part in [{"text": content}] if isinstance(content, str) else content:
+        match part:
+            case {"type": "image_url", "image_url": {"url": url}}:
+                yield _file(url)
+            case {"type": "file", "file": {"filename": _, "file_data": url}}:
+                yield _file(url)
+            case {"type": "input_image", "image_url": url}:
+                yield _file(url)
+            case {"type": "input_file", "filename": _, "file_data": url}:
+                yield _file(url)
+            case _:
+                yield role, part["text"]
+
+
 def _chat_turns(body):
     for message in body["messages"]:
         if message["role"] == "tool":
             yield "result", message["tool_call_id"], message["content"]
         elif message["role"] != "system" and (message["content"] or "tool_calls" not in message):
-            yield message["role"], message["content"]
+            yield from _said(message["role"], message["content"])
         for call in message.get("tool_calls", ()):
             function = call["function"]
             yield "call", call["id"], function["name"], json.loads(function["arguments"])
@@ -289,8 +324,7 @@ def _responses_turns(body):
         elif item.get("type") == "function_call_output":
             yield "result", item["call_id"], item["output"]
         elif "role" in item:
-            content = item["content"]
-            yield item["role"], content if isinstance(content, str) else content[0]["text"]
+            yield from _said(item["role"], item["content"])
 
 
 def _messages_turns(body):
@@ -298,6 +332,9 @@ def _messages_turns(body):
         for block in message["content"]:
             if block["type"] == "text":
                 yield message["role"], block["text"]
+            elif block["type"] in ("image", "document"):
+                source = block["source"]
+                yield "file", source["media_type"], base64.b64decode(source["data"], validate=True)
             elif block["type"] == "tool_use":
                 yield "call", block["id"], block["name"], block["input"]
             elif block["type"] == "tool_result":

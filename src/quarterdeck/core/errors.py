@@ -22,6 +22,7 @@ QuarterdeckError
 
 from __future__ import annotations
 
+import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -31,6 +32,17 @@ from quarterdeck.core.secrets import without_keys
 
 if TYPE_CHECKING:
     from quarterdeck.core.model import Tokens
+
+# Few servers give this a code, so their words are read: here, once, for users' own models too.
+_TOO_LONG = re.compile(
+    r"(maximum|exceeds?|exceeded|(greater|longer) than)[\w' ]{0,30}"
+    r" context[ _](length|window|size|limit)"
+    r"|context[ _](length|window|size)[\w ]{0,12}exceed|exceed_context_size"
+    r"|(prompt|input) (is )?too long|maximum (prompt|model) length|model token limit"
+    r"|input token count.{0,30} exceeds|input tokens exceed|reduce the length of the messages"
+    r"|`max_new_tokens` must be <=|request_too_large",
+    re.IGNORECASE,
+)
 
 
 class QuarterdeckError(Exception):
@@ -90,6 +102,10 @@ class ModelError(QuarterdeckError):
 
     `tokens` is any usage that was reported. Without it, an estimate is charged if part of an
     answer, `received` characters long, had arrived.
+
+    `too_long` says that the request outgrew the model's window, so that a shorter one may work.
+    If it is not given, it is read from the message of an error that is not `retryable`.
+    `file_refused` says that the model cannot take a file in the request.
     """
 
     def __init__(
@@ -100,12 +116,23 @@ class ModelError(QuarterdeckError):
         retry_after: float | None = None,
         tokens: Tokens | None = None,
         received: int = 0,
+        too_long: bool | None = None,
+        file_refused: bool = False,
     ) -> None:
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
         self.tokens = tokens
         self.received = received
+        if too_long is None:
+            too_long = not retryable and says_too_long(str(message))
+        self.too_long = too_long
+        self.file_refused = file_refused
+
+
+def says_too_long(reason: str) -> bool:
+    """Whether these are a server's words for a request that outgrew the model's window."""
+    return _TOO_LONG.search(reason[:2000]) is not None
 
 
 class StepFailed(QuarterdeckError):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal, Protocol, runtime_checkable
 
+from quarterdeck.core.attachments import File
 from quarterdeck.core.codec import Json, encode, to_text
 from quarterdeck.core.errors import UsageError
 
@@ -34,8 +35,9 @@ def call(tool_name: str, /, **args: object) -> ToolCall:
 class Message:
     """One turn of a transcript.
 
-    An assistant turn may have `calls`. A tool turn answers the call `call_id` to the tool `name`.
-    `opaque`, here and on the calls, may be sent only to the `provider` that wrote it.
+    A user turn may have `files`, and an assistant turn `calls`. A tool turn answers the call
+    `call_id` to the tool `name`. `opaque`, here and on the calls, may be sent only to the
+    `provider` that wrote it.
     """
 
     role: Literal["user", "assistant", "tool"]
@@ -46,6 +48,7 @@ class Message:
     is_error: bool = False
     opaque: Json = None
     provider: str = ""
+    files: tuple[File, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +131,7 @@ def prompt_size(
     tools: Sequence[ToolSpec],
     output: ToolSpec | None,
 ) -> int:
-    """About how many characters a request holds."""
+    """About how many characters a request holds. A file counts as three for each token."""
     size = len(instructions) + (output.size if output else 0)
     for tool in tools:
         size += tool.size
@@ -137,6 +140,8 @@ def prompt_size(
             size += len(message.text) + 12
             for made in message.calls:
                 size += len(made.name) + len(made.arguments)
+            for file in message.files:
+                size += 3 * file.tokens
     return size
 
 
@@ -155,6 +160,7 @@ class Reply:
     """A model's answer. `model` is the id that the provider returned.
 
     `tokens` is None when the provider reported no usage; the kernel then charges an estimate.
+    `dropped` names the settings, such as `seed`, that the provider would not take.
     """
 
     text: str = ""
@@ -165,6 +171,7 @@ class Reply:
     truncated: bool = False
     opaque: Json = None
     provider: str = ""
+    dropped: tuple[str, ...] = ()
 
 
 def reply_size(reply: Reply) -> int:

@@ -6,19 +6,14 @@ import json
 import re
 
 from quarterdeck.core.codec import Json, loads
+from quarterdeck.core.markup import answer_in
 
-_THINKING = re.compile(r"\s*<(think|thinking|reasoning)>")
 _FENCE = re.compile(r"^[ \t]*```[A-Za-z]*[ \t]*\r?\n?", re.MULTILINE)
 
 
 def visible(text: str) -> str:
-    """The text after any leading think blocks. An unclosed block leaves no answer."""
-    text = text.removeprefix("\ufeff")
-    while "<" in text and (opening := _THINKING.match(text)):
-        _, closed, text = text.partition(f"</{opening[1]}>")
-        if not closed:
-            return ""
-    return text.strip()
+    """The text without reasoning. One with a tool call written into it leaves no answer."""
+    return answer_in(text).text
 
 
 def find_json(text: str) -> Json:

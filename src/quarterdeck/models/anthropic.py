@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 import anthropic
-import httpx2
 
+from quarterdeck.core.attachments import PDF, File
 from quarterdeck.core.codec import Json, dumps, loads
-from quarterdeck.core.errors import ModelError
 from quarterdeck.core.model import Message, Reply, Request, ToolCall
-from quarterdeck.models.endpoint import find_endpoint, setting
-from quarterdeck.models.hosted import CALL_A_TOOL, Hosted, instructions_of, output_cap
+from quarterdeck.models import remedies
+from quarterdeck.models.endpoint import Endpoint, Key, client_endpoint, find_endpoint, setting
+from quarterdeck.models.hosted import Hosted
 from quarterdeck.models.prices import Pricing
-from quarterdeck.models.receiving import Assembly, Unusable
+from quarterdeck.models.receiving import Assembly, Unusable, WindowFull
+from quarterdeck.models.remedies import Remedy
 from quarterdeck.models.schemas import (
     AnswerFormat,
     as_object,
@@ -24,51 +27,59 @@ from quarterdeck.models.schemas import (
     is_recursive,
     parts,
 )
-from quarterdeck.models.wire import api_name, arguments_of, checksum, read_call, read_tokens
+from quarterdeck.models.wire import (
+    CALL_A_TOOL,
+    api_name,
+    arguments_of,
+    checksum,
+    in_base64,
+    instructions_of,
+    output_cap,
+    read_call,
+    read_tokens,
+)
 
 _BREAKPOINT = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")
 _NEVER_FORCED = re.compile(r"fable|mythos")
-_NO_FORMATS = re.compile(r"claude-3|claude-(opus|sonnet)-4(-[01]\b|-20|$)")
+_NO_FORMATS = re.compile(r"claude-3|claude-(opus|sonnet)-4(-[01]\b|[-@]20|$)")
 # The most optional and union-typed properties that the API compiles into a grammar.
 _MAX_OPTIONAL, _MAX_UNIONS = 24, 16
-_TOO_COMPLEX = re.compile(r"grammar is too large|too complex|Schemas contains? too many")
 
 
 class Anthropic(Hosted):
     """A model behind the Messages API: `anthropic:NAME`.
 
     `base_url` defaults to ANTHROPIC_BASE_URL, and `api_key` to ANTHROPIC_API_KEY or else the bearer
-    token in ANTHROPIC_AUTH_TOKEN. `price` replaces the list price. `cache=False` turns off prompt
-    caching. Thinking blocks are journaled and sent back with their turn.
+    token in ANTHROPIC_AUTH_TOKEN. `api_key` may be a function, and `client` your own SDK client,
+    such as one for Bedrock or Vertex, in place of both. `price` replaces the list price.
+    `cache=False` turns off prompt caching. Thinking blocks are journaled and sent back with their
+    turn.
     """
 
     _prefix = "anthropic"
     _path = "/v1/messages"
     _sdk = anthropic
+    _resends = False
 
     def __init__(
         self,
         model: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: Key | None = None,
+        client: Any = None,
         price: Pricing | None = None,
         cache: bool = True,
     ) -> None:
-        by_token = setting("ANTHROPIC_AUTH_TOKEN") and not setting("ANTHROPIC_API_KEY")
-        endpoint = find_endpoint(
-            base_url=base_url,
-            api_key=api_key,
-            usual_url=setting("ANTHROPIC_BASE_URL") or "https://api.anthropic.com",
-            url_variable="ANTHROPIC_BASE_URL",
-            key_variable="ANTHROPIC_AUTH_TOKEN" if by_token else "ANTHROPIC_API_KEY",
-            official_host="api.anthropic.com",
-        )
-        super().__init__(model, endpoint, price)
+        super().__init__(model, _find_endpoint(base_url, api_key, client), price)
         self._cache = cache
         self._can_force = _NEVER_FORCED.search(model) is None
-        self._too_complex: set[str] = set()
+        # This client's streams are in AWS's binary framing, not server-sent events.
+        self._can_stream = not isinstance(client, anthropic.AsyncAnthropicBedrock)
+
+    def _remedy_table(self) -> Sequence[Remedy]:
+        return remedies.TOOL_CHOICE, remedies.JSON_SCHEMA
 
     def _connect(self) -> anthropic.AsyncAnthropic:
         return anthropic.AsyncAnthropic(
@@ -80,7 +91,7 @@ class Anthropic(Hosted):
     def _answer_format(self, request: Request) -> AnswerFormat:
         assert request.output is not None
         schema = dumps(request.output.parameters)
-        return _format(schema, not (schema in self._too_complex or _NO_FORMATS.search(self._model)))
+        return _format(schema, not _NO_FORMATS.search(self._model))
 
     def _body(self, request: Request, answer: AnswerFormat) -> dict[str, Json]:
         body: dict[str, Json] = {"model": self._model, "max_tokens": output_cap(request)}
@@ -147,23 +158,9 @@ class Anthropic(Hosted):
         sums = [checksum(dumps([self._model, self._system(request, answer), tools]))]
         for message in (*request.examples, *request.messages):
             calls = "".join(call.name + call.arguments for call in message.calls)
-            sums.append(checksum(message.role + message.text + calls, sums[-1]))
+            files = "".join(file.digest for file in message.files)
+            sums.append(checksum(message.role + message.text + calls + files, sums[-1]))
         return sums[len(request.examples) :]
-
-    def _rejected(self, request: Request, response: httpx2.Response) -> ModelError:
-        error = super()._rejected(request, response)
-        ours = request.must_call and "tool_choice" not in request.settings.options
-        if response.status_code == 400 and "tool_choice" in str(error) and ours:
-            # Which models can be forced is not published in a form that we can look up.
-            error.retryable = b'"tool_choice"' in response.request.content
-            error.retry_after = 0.0
-            self._can_force = False
-        elif response.status_code == 400 and request.output and _TOO_COMPLEX.search(str(error)):
-            # Nor is the most that the API will compile into a grammar.
-            error.retryable = b'"json_schema"' in response.request.content
-            error.retry_after = 0.0
-            self._too_complex.add(dumps(request.output.parameters))
-        return error
 
     def _assembly(self) -> Assembly:
         return _Events()
@@ -173,6 +170,8 @@ class Anthropic(Hosted):
         content = data.get("content") or []
         if stop == "schema_enforcement_failed":
             raise Unusable("the reply did not match its schema")
+        if stop == "model_context_window_exceeded":
+            raise WindowFull("the model's window filled before the reply ended")
         if not content and not stop:
             raise Unusable(f"the response has no content: {dumps(data)}")
         text = "".join(block["text"] for block in content if block["type"] == "text")
@@ -194,10 +193,30 @@ class Anthropic(Hosted):
             tokens=read_tokens(data.get("usage")),
             model=str(data.get("model") or self._model),
             refusal=refusal,
-            truncated=stop in ("max_tokens", "model_context_window_exceeded", "pause_turn"),
+            truncated=stop in ("max_tokens", "pause_turn"),
             opaque=opaque,
             provider=self._provider,
         )
+
+
+def _find_endpoint(base_url: str | None, api_key: Key | None, client: object) -> Endpoint:
+    if client is not None:
+        return client_endpoint(
+            client,
+            also_given=bool(base_url or api_key),
+            resource="messages",
+            example="anthropic.AsyncAnthropic",
+            official_host="api.anthropic.com",
+        )
+    by_token = setting("ANTHROPIC_AUTH_TOKEN") and not setting("ANTHROPIC_API_KEY")
+    return find_endpoint(
+        base_url=base_url,
+        api_key=api_key,
+        usual_url=setting("ANTHROPIC_BASE_URL") or "https://api.anthropic.com",
+        url_variable="ANTHROPIC_BASE_URL",
+        key_variable="ANTHROPIC_AUTH_TOKEN" if by_token else "ANTHROPIC_API_KEY",
+        official_host="api.anthropic.com",
+    )
 
 
 @lru_cache(maxsize=256)
@@ -218,6 +237,11 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text if text.strip() else "(empty)"}
 
 
+def _file(file: File) -> Json:
+    source = {"type": "base64", "media_type": file.media_type, "data": in_base64(file)}
+    return {"type": "document" if file.media_type == PDF else "image", "source": source}
+
+
 def _tool_use(call: ToolCall) -> Json:
     name = api_name(call.name)
     return {"type": "tool_use", "id": call.id, "name": name, "input": arguments_of(call)}
@@ -228,8 +252,9 @@ def _blocks(message: Message) -> list[Json]:
         content = _text(message.text)["text"]
         result = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
         return [result | {"is_error": True} if message.is_error else result]
-    said = [_text(message.text)] if message.text.strip() or not message.calls else []
-    return said + [_tool_use(call) for call in message.calls]
+    files, calls = map(_file, message.files), map(_tool_use, message.calls)
+    said = [_text(message.text)] if message.text.strip() else []
+    return [*files, *said, *calls] or [_text("")]
 
 
 def _with_thinking(message: Message, prefix: int) -> list[Json] | None:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.errors import says_too_long
 
 # Waiting cures none of these. OpenAI sends the first with status 429.
 _PERMANENT = frozenset(
@@ -30,23 +32,45 @@ _PERMANENT = frozenset(
         "misalignment_policy_violation",
     }
 )
+_ABOUT_FILES = re.compile(
+    r"image|(\b|_)(file|pdf|document)|vision|multi-?modal"
+    r"|content.{0,20}(type|string)|message format",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """`status` is the HTTP status that the server gave or meant, and `error` its own account."""
+
     reason: str
     retryable: bool
     retry_after: float | None = None
+    too_long: bool = False
+    status: int | None = None
+    error: Mapping[str, Json] = field(default_factory=dict)
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the server objects to something in the request, other than its length."""
+        return self.status in (400, 404, 415, 422) and not self.too_long
+
+    @property
+    def is_about_a_file(self) -> bool:
+        # llama.cpp and Ollama answer 500 when their model cannot see.
+        refused = self.is_refusal or (self.status == 500 and "image input" in self.reason)
+        return refused and _ABOUT_FILES.search(self.reason) is not None
 
 
 def read_failure(status: int, headers: Mapping[str, str], body: Json) -> Failure:
     """What an error response means. Its status is 200 if the error came in a body or a stream."""
+    if body and isinstance(body, list):  # as Gemini sends it
+        body = body[0]
     error = (body.get("error") or body) if isinstance(body, dict) else body
-    if isinstance(error, dict):
-        reason = error.get("message") or error.get("detail") or error
-        labels = {str(error.get("code")), str(error.get("type"))}
-    else:
-        reason, labels = error or "no reason given", set()
+    if not isinstance(error, dict):
+        error = {"message": error or "no reason given"}
+    reason = _reason(error)
+    labels = {str(error.get(key)) for key in ("code", "type", "status_code")}
 
     if status == 200:
         # vLLM and gateways put the status that they would have sent in `code`.
@@ -56,7 +80,16 @@ def read_failure(status: int, headers: Mapping[str, str], body: Json) -> Failure
         retryable = _transient(status) and "insufficient_quota" not in labels
     if headers.get("x-should-retry") in ("true", "false"):
         retryable = headers["x-should-retry"] == "true"
-    return Failure(reason if isinstance(reason, str) else dumps(reason), retryable, _wait(headers))
+    too_long = status == 413 or (status != 429 and any(map(says_too_long, (reason, *labels))))
+    return Failure(reason, retryable and not too_long, _wait(headers), too_long, status, error)
+
+
+def _reason(error: Mapping[str, Json]) -> str:
+    said = [error.get("message") or error.get("detail") or error]
+    # OpenRouter's own message is "Provider returned error", and the provider's is here.
+    if isinstance(metadata := error.get("metadata"), dict):
+        said += [metadata[key] for key in ("provider_name", "raw", "reasons") if metadata.get(key)]
+    return ": ".join(part if isinstance(part, str) else dumps(part) for part in said)
 
 
 def _transient(status: int) -> bool:

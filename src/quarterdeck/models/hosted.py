@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import cached_property
@@ -12,22 +13,34 @@ from typing import Any, ClassVar
 
 import httpx2
 
-from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.codec import Json, dumps, loads
 from quarterdeck.core.errors import ModelError, UsageError, describe
+from quarterdeck.core.markup import AnswerStream, answer_in
 from quarterdeck.core.model import Reply, Request
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.models.endpoint import Endpoint
 from quarterdeck.models.failures import Failure, read_failure
 from quarterdeck.models.prices import Pricing, list_price
-from quarterdeck.models.receiving import MISSHAPEN, Assembly, Unusable, follow, parsed
+from quarterdeck.models.receiving import MISSHAPEN, Assembly, Unusable, WindowFull, follow, parsed
+from quarterdeck.models.remedies import Remedies, Remedy, mended
 from quarterdeck.models.schemas import AnswerFormat, unwrap
 from quarterdeck.models.wire import add_options, read_tokens, serialised
 
 NO_FORMAT = AnswerFormat()
-CALL_A_TOOL = "Reply by calling one of your tools, not with text alone."
 
 # Options that the SDKs take for the request itself, and their names in `client.post`.
 _TRANSPORT_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
+_KEY_ATTRIBUTES = ("api_key", "auth_token", "access_token")  # of the SDKs' clients
+_SHORTEN = "Lower ModelSettings(max_output_tokens=), or shorten the input."
+_NO_FILES = "The conversation holds a file. Use a model that takes its type and size."
+
+_log = logging.getLogger("quarterdeck")
+
+
+class Failed(ModelError):
+    """A ModelError with the server's own account of it."""
+
+    failure: Failure
 
 
 class Hosted(ABC):
@@ -42,6 +55,10 @@ class Hosted(ABC):
     _path: ClassVar[str]
     _sdk: Any
     _post_options: ClassVar[Mapping[str, Json]] = {}
+    _takes_seed: ClassVar[bool] = False
+    # Whether a refused request is mended within the attempt, or by the kernel's next one.
+    _resends: ClassVar[bool] = True
+    _can_stream = True
 
     def __init__(self, model: str, endpoint: Endpoint, price: Pricing | None) -> None:
         if price is not None and not callable(price):
@@ -51,6 +68,9 @@ class Hosted(ABC):
         self._price = price
         self._provider = f"{self._prefix}@{endpoint.shown}"
         self._clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[Any, None]]] = {}
+        self._remedies = Remedies(self._remedy_table())
+        # Whether replies begin inside reasoning that only a closing tag reveals. None: not known.
+        self._begins_reasoning: bool | None = False if endpoint.official else None
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._model!r}, base_url={self._endpoint.shown!r})"
@@ -78,10 +98,74 @@ class Hosted(ABC):
 
     async def complete(self, request: Request) -> Reply:
         """Make one attempt. Raises ModelError."""
+        known = self._remedies.known(request)
+        tried: list[Remedy] = []
+        while True:
+            sent = mended(request, [*known, *tried])
+            try:
+                reply = await self._answered(sent)
+                break
+            except Failed as error:
+                reason = error.failure.reason if error.failure.is_refusal else ""
+                further = self._remedies.suggested(reason, sent, [*known, *tried])
+                if not further or error.file_refused:
+                    raise
+                tried += further
+                if not self._resends:
+                    self._learn(tried, request)
+                    error.retryable, error.retry_after = True, 0.0
+                    raise
+        # Only now, since an error that quotes a customer may name a parameter by chance.
+        self._learn(tried, request)
+        if request.settings.seed is not None and (
+            sent.settings.seed is None or not self._takes_seed
+        ):
+            reply = replace(reply, dropped=("seed",))
+        return reply
+
+    def _learn(self, remedies: Sequence[Remedy], request: Request) -> None:
+        for remedy in remedies:
+            _log.info(
+                "%s refused a request over %s, so it is reworded.", self.name, remedy.parameter
+            )
+        self._remedies.remember(remedies, request)
+
+    async def _answered(self, request: Request) -> Reply:
+        """One request's reply, whose answer and nothing else has gone to `on_text`."""
         answer = self._answer_format(request) if request.output else NO_FORMAT
-        data = await self._exchange(request, answer)
+        names = [tool.name for tool in request.tools]
+        stream = AnswerStream(request.on_text, names) if request.on_text else None
+        if not self._can_stream:
+            request = replace(request, on_text=None)
+        held: list[str] = []
+        live = self._begins_reasoning is False and not answer.wrapped
+        reply = await self._reply(request, answer, stream.add if stream and live else held.append)
+        unopened = answer_in(reply.text).unopened
+        if unopened or not (self._begins_reasoning or reply.truncated):
+            self._begins_reasoning = unopened and not self._endpoint.official
+        if answer.wrapped and not reply.calls:
+            reply = replace(reply, text=unwrap(reply.text))
+        # Reasoning that was cut off before its closing tag looks like an answer.
+        if stream and not (reply.truncated and self._begins_reasoning is not False):
+            for piece in () if unopened or answer.wrapped else held:
+                stream.add(piece)
+            stream.end(reply.text)
+        return reply
+
+    async def _reply(
+        self, request: Request, answer: AnswerFormat, on_piece: Callable[[str], None]
+    ) -> Reply:
+        try:
+            data = await self._exchange(request, answer, on_piece)
+        except Failed as error:
+            if (rejected := self._rejected_reply(request, error.failure)) is None:
+                raise
+            return rejected
         try:
             reply = self._read(data, request, answer)
+        except WindowFull as error:
+            failure = Failure(str(error), False, too_long=True)
+            raise self._error(failure, "ran out of room", data, self._advice(failure)) from None
         except Unusable as error:
             raise self._error(Failure(str(error), True), "gave no answer", data) from None
         except MISSHAPEN as error:
@@ -90,11 +174,11 @@ class Hosted(ABC):
         if reply.calls and (reply.truncated or reply.refusal is not None):
             # What is left of a call that was cut short may still parse.
             reply = replace(reply, calls=(), opaque=None)
-        if answer.wrapped and not reply.calls:
-            reply = replace(reply, text=unwrap(reply.text))
-        if answer.wrapped and request.on_text and reply.text:
-            request.on_text(reply.text)
         return reply
+
+    @abstractmethod
+    def _remedy_table(self) -> Sequence[Remedy]:
+        """The plainer ways to ask that this wire format has."""
 
     @abstractmethod
     def _connect(self) -> Any:
@@ -112,65 +196,98 @@ class Hosted(ABC):
     @abstractmethod
     def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply: ...
 
-    def _advice(self, status: int | None, reason: str) -> str:
-        """What the user can do about a failure. `status` is None when nothing answered."""
+    def _rejected_reply(self, request: Request, failure: Failure) -> Reply | None:
+        """The model's reply, if the failure is only that the server found fault with it."""
+        return None
+
+    def _translate_options(self, body: dict[str, Json]) -> None:
+        """Rename the options that the user gave under another API's names."""
+        return
+
+    def _with_key(self, client: Any, key: str) -> Any:
+        return client.with_options(api_key=key)
+
+    def _advice(self, failure: Failure) -> str:
+        """What the user can do about a failure. Its status is None when nothing answered."""
+        status, reason = failure.status, failure.reason
+        if failure.too_long or (status == 400 and "max_tokens" in reason):
+            return _SHORTEN
         if status is None:
             return "Check the address, and that the server is up."
+        if status in (401, 403) and self._endpoint.client:
+            return "Check the client's credentials."
         if status in (401, 403):
             return f"Check {self._endpoint.key_variable}, or the model's api_key=."
         if status == 404:
             return "Check the model's name and the server's address."
         if status == 400 and "temperature" in reason:
             return "Leave temperature out of ModelSettings: many recent models refuse it."
-        if status == 400 and ("max_tokens" in reason or "context length" in reason):
-            return "Lower ModelSettings(max_output_tokens=), or shorten the input."
         return ""
 
-    def _rejected(self, request: Request, response: httpx2.Response) -> ModelError:
+    def _reported(
+        self, request: Request, response: httpx2.Response, body: Json, client: Any
+    ) -> Failed:
+        """The error that a response reports, by its status or in its body."""
         status = response.status_code
-        body = parsed(response)
         failure = read_failure(status, response.headers, body)
-        advice = self._advice(status, failure.reason)
-        error = self._error(failure, f"answered HTTP {status}", body, advice)
-        error.received = 0
+        keys = [str(getattr(client, name, None) or "") for name in _KEY_ATTRIBUTES]
+        failure = replace(failure, reason=self._endpoint.scrub(failure.reason, *keys))
+        what = "sent an error" if status == 200 else f"answered HTTP {status}"
+        if failure.is_about_a_file and any(message.files for message in request.messages):
+            error = self._error(failure, what, body, _NO_FILES)
+            error.retryable, error.file_refused = False, True
+        else:
+            error = self._error(failure, what, body, self._advice(failure))
+        if status != 200:
+            error.received = 0
         return error
 
-    def _error(self, failure: Failure, what: str, data: Json, advice: str = "") -> ModelError:
+    def _error(self, failure: Failure, what: str, data: Json, advice: str = "") -> Failed:
         reason = one_line(self._endpoint.scrub(failure.reason), 500).rstrip(".")
-        return ModelError(
+        error = Failed(
             f"{self._endpoint.shown} {what}: {reason}. {advice}".rstrip(),
             retryable=failure.retryable,
             retry_after=failure.retry_after,
             tokens=read_tokens(data.get("usage")) if isinstance(data, dict) else None,
             received=len(dumps(data)) if data else 0,
+            too_long=failure.too_long,
         )
+        error.failure = failure
+        return error
 
-    async def _exchange(self, request: Request, answer: AnswerFormat) -> Json:
+    async def _exchange(
+        self, request: Request, answer: AnswerFormat, on_piece: Callable[[str], None]
+    ) -> Json:
         """Send the request, and return the body of a response that reports no error."""
         content, options = self._encode(request, answer)
         assembly = self._assembly() if request.on_text else None
         data = assembly.data if assembly else None
         # No SDK error is chained: its text and its request may hold the key.
         try:
-            client = await self._client()
+            client = self._endpoint.client or await self._client()
+            if self._endpoint.key_function:
+                client = self._with_key(client, await self._endpoint.fresh_key())
+            # The clouds' clients read the body, to move the model's name into the path.
+            body = (
+                {"body": loads(content.decode())} if self._endpoint.client else {"content": content}
+            )
             response = await client.post(
                 self._path,
                 cast_to=httpx2.Response,
-                content=content,
                 options=options,
                 stream=assembly is not None,
+                **body,
             )
             if assembly is None:
                 data = parsed(response)
             else:
-                on_text = None if answer.wrapped else request.on_text
                 async with aclosing(response):
-                    data = await follow(response, assembly, on_text)
+                    data = await follow(response, assembly, on_piece)
         except self._sdk.APIStatusError as error:
-            raise self._rejected(request, error.response) from None
+            raise self._reported(request, error.response, parsed(error.response), client) from None
         except (self._sdk.APIConnectionError, httpx2.HTTPError, OSError) as error:
             failure = Failure(describe(error.__cause__ or error), True)
-            raise self._error(failure, "did not answer", data, self._advice(None, "")) from None
+            raise self._error(failure, "did not answer", data, self._advice(failure)) from None
         except Unusable as error:
             raise self._error(Failure(str(error), True), "gave no answer", data) from None
         except Exception as error:
@@ -179,9 +296,9 @@ class Hosted(ABC):
 
         if not isinstance(data, dict):
             failure = Failure(str(data) or "an empty body", True)
-            raise self._error(failure, "sent no JSON object", None, self._advice(None, ""))
+            raise self._error(failure, "sent no JSON object", None, self._advice(failure))
         if data.get("error") or data.get("object") == "error":
-            raise self._error(read_failure(200, response.headers, data), "sent an error", data)
+            raise self._reported(request, response, data, client)
         return data
 
     def _encode(self, request: Request, answer: AnswerFormat) -> tuple[bytes, dict[str, Json]]:
@@ -198,6 +315,7 @@ class Hosted(ABC):
                     options[_TRANSPORT_OPTIONS[option]] = given.pop(option)
                 extra = given.pop("extra_body", None) or {}
                 add_options(body, {**given, **extra})
+                self._translate_options(body)
             return serialised(body), options
         except (ValueError, TypeError) as error:
             failure = Failure(describe(error), False)
@@ -223,12 +341,3 @@ async def _lifetime(client: Any) -> AsyncGenerator[Any, None]:
         yield client
     finally:
         await client.close()
-
-
-def instructions_of(request: Request, *notes: str) -> str:
-    return "\n\n".join(part for part in (request.instructions, *notes) if part.strip())
-
-
-def output_cap(request: Request) -> int:
-    cap = request.max_output_tokens
-    return min(cap, request.settings.max_output_tokens or cap)

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 import openai
 
+from quarterdeck.core.attachments import PDF
 from quarterdeck.core.codec import Json
-from quarterdeck.core.model import Request, ToolSpec
-from quarterdeck.models.endpoint import Endpoint, find_endpoint, setting
-from quarterdeck.models.hosted import CALL_A_TOOL, instructions_of
+from quarterdeck.core.errors import ModelError
+from quarterdeck.core.model import Reply, Request, ToolSpec
+from quarterdeck.models.endpoint import Endpoint, Key, find_endpoint, setting
+from quarterdeck.models.failures import Failure
+from quarterdeck.models.openai.base import openai_endpoint
 from quarterdeck.models.openai.chat import OpenAIChat
+from quarterdeck.models.receiving import WindowFull
 from quarterdeck.models.schemas import AnswerFormat, in_basic_keywords
+from quarterdeck.models.wire import CALL_A_TOOL, instructions_of
+
+# A word, or up to three digits. Tokenizers split at least here, so these undercount tokens.
+_WORD = re.compile(r"[^\s!-@\[-`{-~]{1,20}|\d{1,3}")
+_ALWAYS_FITS = 1000  # words: Ollama's smallest default window is 2,048 tokens
 
 
 class Ollama(OpenAIChat):
@@ -25,7 +35,9 @@ class Ollama(OpenAIChat):
     _prefix = "ollama"
 
     @staticmethod
-    def _find_endpoint(base_url: str | None, api_key: str | None) -> Endpoint:
+    def _find_endpoint(base_url: str | None, api_key: Key | None, client: object) -> Endpoint:
+        if client is not None:
+            return openai_endpoint(base_url, api_key, client)
         endpoint = find_endpoint(
             base_url=_api_url(base_url) if base_url else None,
             api_key=api_key,
@@ -54,15 +66,37 @@ class Ollama(OpenAIChat):
     def _tool(self, tool: ToolSpec) -> Json:
         # Of a property, Ollama keeps type, anyOf, enum, items, properties and description.
         sent = super()._tool(tool)
-        sent["function"]["parameters"] = in_basic_keywords(tool.parameters)
+        sent["function"]["parameters"] = in_basic_keywords(sent["function"]["parameters"])
         return sent
 
-    def _advice(self, status: int | None, reason: str) -> str:
-        if status is None:
+    def _body(self, request: Request, answer: AnswerFormat) -> dict[str, Json]:
+        if any(file.media_type == PDF for message in request.messages for file in message.files):
+            raise ModelError(
+                "Ollama cannot read a PDF. Send its pages as images, or use another model.",
+                file_refused=True,
+            )
+        return super()._body(request, answer)
+
+    def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply:
+        # Past its window, Ollama drops the oldest messages. The only sign is the count it gives.
+        reply = super()._read(data, request, answer)
+        texts = (request.instructions, *(m.text for m in (*request.examples, *request.messages)))
+        words = sum(len(_WORD.findall(text)) for text in texts)
+        if reply.tokens and words > _ALWAYS_FITS and reply.tokens.input < 0.95 * words:
+            raise WindowFull(
+                f"it read {reply.tokens.input:,} tokens of a prompt of {words:,} words, "
+                "so it dropped part of the conversation to fit its context length"
+            )
+        return reply
+
+    def _advice(self, failure: Failure) -> str:
+        if failure.too_long:
+            return "Raise OLLAMA_CONTEXT_LENGTH on the server, or shorten the input."
+        if failure.status is None:
             return "Start it with `ollama serve`, or set OLLAMA_HOST."
-        if status == 404:
+        if failure.status == 404:
             return f"Download the model with `ollama pull {self._model}`."
-        return super()._advice(status, reason)
+        return super()._advice(failure)
 
 
 def _api_url(host: str) -> str:

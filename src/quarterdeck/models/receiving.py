@@ -21,6 +21,10 @@ class Unusable(Exception):
     """A response of status 200 that holds no answer."""
 
 
+class WindowFull(Exception):
+    """A response of status 200 which shows that the request outgrew the model's window."""
+
+
 class Assembly(ABC):
     """Builds in `data`, from a stream's events, the body that an unstreamed call would return.
 
@@ -54,7 +58,7 @@ def parsed(response: httpx2.Response) -> Json:
 
 
 async def follow(
-    response: httpx2.Response, assembly: Assembly, on_text: Callable[[str], None] | None
+    response: httpx2.Response, assembly: Assembly, on_text: Callable[[str], None]
 ) -> Json:
     """Read a stream to its end, and return the body that it adds up to."""
     if "text/event-stream" not in response.headers.get("content-type", "").lower():
@@ -71,7 +75,7 @@ async def follow(
                     text = assembly.add(loads(payload))
                 except MISSHAPEN as error:
                     raise Unusable(f"its stream is malformed ({describe(error)})") from None
-                if text and on_text:
+                if text:
                     on_text(text)
             if assembly.data.get("error"):
                 return assembly.data

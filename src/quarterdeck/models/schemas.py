@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
-from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.codec import Json, dumps, loads
 from quarterdeck.core.replies import find_json
 
 _BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
@@ -97,7 +98,26 @@ def openai_format(schema: Json, fine_tuned: bool = False) -> AnswerFormat:
     root, wrapped = as_object(schema)
     if is_closed(root) and _within_limits(strict := _strict(root, root, (), not fine_tuned)):
         return AnswerFormat(strict, True, wrapped)
-    return AnswerFormat(root, False, wrapped)
+    return AnswerFormat(with_items(root), False, wrapped)
+
+
+def with_items(schema: Json) -> Json:
+    """The schema with `items` in every array, as OpenAI and Gemini demand. A tuple's has none."""
+    text = dumps(schema)
+    return _text_with_items(text) if '"array"' in text else schema
+
+
+@lru_cache(maxsize=1024)
+def _text_with_items(text: str) -> Json:
+    def filled(part: Json) -> Json:
+        part = _rebuilt(part, filled)
+        kind = part.get("type")
+        if "items" not in part and "array" in (kind if isinstance(kind, list) else [kind]):
+            members = list({dumps(each): each for each in part.get("prefixItems", ())}.values())
+            part["items"] = {"anyOf": members} if len(members) > 1 else next(iter(members), {})
+        return part
+
+    return filled(loads(text))
 
 
 def _within_limits(root: Json) -> bool:

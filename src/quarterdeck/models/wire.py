@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 import zlib
@@ -10,12 +11,43 @@ from functools import lru_cache
 
 from pydantic_core import to_json, to_jsonable_python
 
+from quarterdeck.core.attachments import File
 from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.model import Request, Tokens, ToolCall
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import utf8_safe
 
+CALL_A_TOOL = "Reply by calling one of your tools, not with text alone."
+
+_CACHED = (
+    "cached_tokens",
+    "cache_read_input_tokens",
+    "prompt_cache_hit_tokens",
+    "num_cached_tokens",
+)
 _NOT_IN_NAMES = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def instructions_of(request: Request, *notes: str) -> str:
+    return "\n\n".join(part for part in (request.instructions, *notes) if part.strip())
+
+
+def output_cap(request: Request) -> int:
+    cap = request.max_output_tokens
+    return min(cap, request.settings.max_output_tokens or cap)
+
+
+def in_base64(file: File) -> str:
+    return base64.b64encode(file.data).decode()
+
+
+def data_url(file: File) -> str:
+    return f"data:{file.media_type};base64,{in_base64(file)}"
+
+
+def named_pdf(file: File) -> dict[str, Json]:
+    """OpenAI wants a name with a PDF's data."""
+    return {"filename": f"{file.digest[:8]}.pdf", "file_data": data_url(file)}
 
 
 def serialised(body: Json) -> bytes:
@@ -84,12 +116,14 @@ def read_tokens(usage: Json) -> Tokens | None:
     total = _count(usage, "total_tokens")
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
     counts = usage | details if isinstance(details, dict) else usage
-    cached = _count(counts, "cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
+    cached = _count(counts, *_CACHED)
     written = _count(counts, "cache_write_tokens", "cache_creation_input_tokens")
 
     anthropic_form = "prompt_tokens" not in usage and details is None
-    if anthropic_form or cached + written > read or total == read + cached + written + output:
+    if anthropic_form or max(cached, written) > read or total == read + cached + written + output:
         read += cached + written
+    # OpenRouter reports the tokens that Gemini caches as both written and read.
+    written = min(written, read - cached)
     if not read:  # no prompt is empty: a server that does not count sends zeros
         return None
     # Some servers count reasoning in the total alone.

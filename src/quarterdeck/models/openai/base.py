@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 import openai
 
-from quarterdeck.core.codec import dumps, loads
-from quarterdeck.core.model import Request
-from quarterdeck.models.endpoint import Endpoint, find_endpoint, setting
+from quarterdeck.core.codec import Json, dumps, loads
+from quarterdeck.core.model import Reply, Request
+from quarterdeck.models.endpoint import Endpoint, Key, client_endpoint, find_endpoint, setting
+from quarterdeck.models.failures import Failure
 from quarterdeck.models.hosted import Hosted
+from quarterdeck.models.receiving import MISSHAPEN
 from quarterdeck.models.schemas import AnswerFormat, asking_for, openai_format
+from quarterdeck.models.wire import read_call
+
+# Groq checks what the model wrote, and answers 400 with one of these if it does not fit.
+_BAD_REPLY = ("tool_use_failed", "json_validate_failed", "output_parse_failed")
 
 
 class OpenAIHosted(Hosted):
@@ -23,6 +30,21 @@ class OpenAIHosted(Hosted):
             base_url=self._endpoint.url, api_key=self._endpoint.key or "none", max_retries=0
         )
 
+    def _with_key(self, client: Any, key: str) -> Any:
+        return client.with_options(api_key=key, default_headers={"Authorization": f"Bearer {key}"})
+
+    def _rejected_reply(self, request: Request, failure: Failure) -> Reply | None:
+        """A call goes on to our own validation, which tells the model what to mend. Anything
+        else becomes an empty reply, for which the kernel asks again."""
+        if failure.error.get("code") not in _BAD_REPLY:
+            return None
+        try:
+            written: Json = loads(failure.error["failed_generation"])
+            calls = [read_call(request, written["name"], written["arguments"])]
+        except MISSHAPEN:
+            calls = []
+        return Reply(calls=tuple(calls), model=self._model, provider=self._provider)
+
     def _answer_format(self, request: Request) -> AnswerFormat:
         assert request.output is not None
         schema = dumps(request.output.parameters)
@@ -30,7 +52,15 @@ class OpenAIHosted(Hosted):
         return _format(schema, self._endpoint.official, bool(request.tools), fine_tuned)
 
 
-def openai_endpoint(base_url: str | None, api_key: str | None) -> Endpoint:
+def openai_endpoint(base_url: str | None, api_key: Key | None, client: object) -> Endpoint:
+    if client is not None:
+        return client_endpoint(
+            client,
+            also_given=bool(base_url or api_key),
+            resource="responses",
+            example="openai.AsyncOpenAI",
+            official_host="api.openai.com",
+        )
     return find_endpoint(
         base_url=base_url,
         api_key=api_key,

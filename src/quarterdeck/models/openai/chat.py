@@ -3,16 +3,36 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 
+import openai
+
+from quarterdeck.core.attachments import PDF, File
 from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.model import Message, Reply, Request, ToolCall, ToolSpec
-from quarterdeck.models.hosted import instructions_of, output_cap
+from quarterdeck.models import remedies
+from quarterdeck.models.endpoint import Key
+from quarterdeck.models.hosted import Failed
 from quarterdeck.models.openai.base import OpenAIHosted, openai_endpoint
+from quarterdeck.models.openai.responses import OpenAIResponses
 from quarterdeck.models.prices import Pricing
-from quarterdeck.models.receiving import Assembly, Unusable
-from quarterdeck.models.schemas import AnswerFormat
-from quarterdeck.models.wire import api_name, arguments_text, checksum, read_call, read_tokens
+from quarterdeck.models.receiving import Assembly, Unusable, WindowFull
+from quarterdeck.models.remedies import Remedy
+from quarterdeck.models.schemas import AnswerFormat, with_items
+from quarterdeck.models.wire import (
+    api_name,
+    arguments_text,
+    checksum,
+    data_url,
+    instructions_of,
+    named_pdf,
+    output_cap,
+    read_call,
+    read_tokens,
+)
 
 # Where compatible servers put the reasoning that they want back with a turn's tool calls.
 _REASONING = (
@@ -31,23 +51,28 @@ class OpenAIChat(OpenAIHosted):
     """A model behind Chat Completions: `openai:NAME`.
 
     `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY; only OpenAI's own API
-    needs a key. `price` replaces the list price. A turn of tool calls with no text is sent back
-    with `""` as its content, or with null if `null_content` is set.
+    needs a key. `api_key` may be a function, and `client` your own SDK client in place of both.
+    `price` replaces the list price. A turn of tool calls with no text is sent back with `""` as its
+    content, or with null if `null_content` is set. Once the server says that the model needs the
+    Responses API, calls go there.
     """
 
     _prefix = "openai"
     _path = "/chat/completions"
+    _takes_seed = True
 
     def __init__(
         self,
         model: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: Key | None = None,
+        client: openai.AsyncOpenAI | None = None,
         price: Pricing | None = None,
         null_content: bool = False,
     ) -> None:
-        super().__init__(model, self._find_endpoint(base_url, api_key), price)
+        super().__init__(model, self._find_endpoint(base_url, api_key, client), price)
+        self._responses: OpenAIResponses | None = None
         self._no_text = None if null_content else ""
         self._is_mistral = _MISTRAL.search(model) is not None
         # OpenAI's reasoning models refuse the old name, and Ollama ignores the new one.
@@ -56,6 +81,32 @@ class OpenAIChat(OpenAIHosted):
         self._cap_field = "max_completion_tokens" if modern else "max_tokens"
 
     _find_endpoint = staticmethod(openai_endpoint)
+
+    async def complete(self, request: Request) -> Reply:
+        """Make one attempt. Raises ModelError."""
+        if self._responses is not None:
+            return await self._responses.complete(request)
+        try:
+            return await super().complete(request)
+        except Failed as error:
+            if not (error.failure.is_refusal and "v1/responses" in error.failure.reason):
+                raise
+        responses = _Redirected(self)
+        reply = await responses.complete(request)
+        self._responses = responses
+        return reply
+
+    def _remedy_table(self) -> Sequence[Remedy]:
+        return (
+            remedies.SEED,
+            remedies.STREAM_OPTIONS,
+            remedies.MAX_TOKENS,
+            remedies.TOOL_CHOICE,
+            remedies.JSON_SCHEMA,
+            Remedy(
+                "reasoning_content", "reasoning_content", partial(_with_reasoning, self._provider)
+            ),
+        )
 
     def _body(self, request: Request, answer: AnswerFormat) -> dict[str, Json]:
         body: dict[str, Json] = {"model": self._model}
@@ -81,7 +132,7 @@ class OpenAIChat(OpenAIHosted):
         function = {
             "name": api_name(tool.name),
             "description": tool.description,
-            "parameters": tool.parameters,
+            "parameters": with_items(tool.parameters),
         }
         return {"type": "function", "function": function}
 
@@ -95,22 +146,23 @@ class OpenAIChat(OpenAIHosted):
                 turns.append(self._calling_turn(message))
             elif turns and turns[-1]["role"] == message.role and "tool_calls" not in turns[-1]:
                 # Many chat templates insist that roles alternate.
-                turns[-1]["content"] += f"\n\n{message.text}"
+                turns[-1]["content"] = _joined(turns[-1]["content"], _content(message))
             else:
                 after_tool = bool(turns) and turns[-1]["role"] == "tool"
                 if self._is_mistral and after_tool and message.role == "user":  # it refuses that
                     turns.append({"role": "assistant", "content": "(empty)"})
-                turns.append({"role": message.role, "content": message.text})
+                turns.append({"role": message.role, "content": _content(message)})
+            if message.opaque and message.provider == self._provider:
+                turns[-1] |= message.opaque
         return turns
 
     def _calling_turn(self, message: Message) -> Json:
         ours = message.provider == self._provider
-        turn = {
+        return {
             "role": "assistant",
             "content": message.text or self._no_text,
             "tool_calls": [self._call(call, ours) for call in message.calls],
         }
-        return turn | message.opaque if ours and message.opaque else turn
 
     def _call(self, call: ToolCall, ours: bool) -> Json:
         function = {"name": api_name(call.name), "arguments": arguments_text(call)}
@@ -131,6 +183,8 @@ class OpenAIChat(OpenAIHosted):
         finish = choice.get("finish_reason")
         if choice.get("error") or finish in ("error", "abort"):
             raise Unusable(f"generation failed: {dumps(choice.get('error') or finish)}")
+        if finish == "model_length":
+            raise WindowFull("the model's window filled before the reply ended")
         message = choice.get("message")
         if message is None and finish not in ("content_filter", "length"):
             raise Unusable("the response has no message")
@@ -151,6 +205,53 @@ class OpenAIChat(OpenAIHosted):
             opaque=reasoning if calls and reasoning else None,
             provider=self._provider,
         )
+
+
+class _Redirected(OpenAIResponses):
+    """A chat model's own server, key and connections, through the other API."""
+
+    def __init__(self, chat: OpenAIChat) -> None:
+        OpenAIHosted.__init__(self, chat._model, chat._endpoint, None)
+        self._clients = chat._clients
+
+
+def _with_reasoning(provider: str, request: Request) -> Request:
+    """DeepSeek wants reasoning even with turns that it did not write, and takes it empty."""
+
+    def filled(turn: Message) -> Message:
+        if turn.role != "assistant":
+            return turn
+        if turn.provider != provider:
+            calls = tuple(replace(call, opaque=None) for call in turn.calls)
+            turn = Message("assistant", turn.text, calls, provider=provider)
+        return replace(turn, opaque={"reasoning_content": ""} | (turn.opaque or {}))
+
+    examples, messages = map(filled, request.examples), map(filled, request.messages)
+    return replace(request, examples=tuple(examples), messages=tuple(messages))
+
+
+def _content(message: Message) -> Json:
+    if not message.files:
+        return message.text
+    return [*map(_file_part, message.files), *_parts(message.text)]
+
+
+def _file_part(file: File) -> Json:
+    if file.media_type == PDF:
+        return {"type": "file", "file": named_pdf(file)}
+    return {"type": "image_url", "image_url": {"url": data_url(file)}}
+
+
+def _parts(content: Json) -> Json:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
+
+
+def _joined(first: Json, second: Json) -> Json:
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    return _parts(first) + _parts(second)
 
 
 def _text(content: Json) -> str:
@@ -176,10 +277,13 @@ class _Chunks(Assembly):
         self._message: dict[str, Json] = {"tool_calls": []}
         self._choice: dict[str, Json] = {"message": self._message}
         self._open_calls: dict[Json, Json] = {}
+        self._open_reasoning: dict[Json, Json] = {}
 
     def add(self, event: Json) -> str:
         # Usage is a running total wherever it comes more than once, so the last one stands.
         self.data |= {key: event[key] for key in ("model", "usage", "error") if event.get(key)}
+        if usage := (event.get("x_groq") or {}).get("usage"):
+            self.data.setdefault("usage", usage)
         if event.get("object") == "error":
             self.data["error"] = event
         choice = next((c for c in event.get("choices") or () if not c.get("index")), None)
@@ -193,7 +297,10 @@ class _Chunks(Assembly):
         text = _text(delta.get("content"))
         self._extend("content", text)
         for key in ("refusal", *_REASONING):
-            self._extend(key, delta.get(key))
+            if key != "reasoning_details":
+                self._extend(key, delta.get(key))
+        for piece in delta.get("reasoning_details") or ():
+            self._add_reasoning(piece)
         for piece in delta.get("tool_calls") or ():
             self._add_call(piece)
         return text
@@ -205,6 +312,19 @@ class _Chunks(Assembly):
         if more is not None:
             so_far = self._message.get(key)
             self._message[key] = so_far + more if isinstance(so_far, str | list) else more
+
+    def _add_reasoning(self, piece: Json) -> None:
+        """A signature covers its whole block, so the pieces of a block must go back as one."""
+        place = piece.get("index"), piece.get("type")
+        block = self._open_reasoning.get(place)
+        if block is None or "data" in piece:  # an encrypted block comes whole
+            block = self._open_reasoning[place] = {}
+            self._message.setdefault("reasoning_details", []).append(block)
+        for key, value in piece.items():
+            if key in ("text", "summary"):
+                block[key] = block.get(key, "") + (value or "")
+            elif value or key not in block:
+                block[key] = value
 
     def _add_call(self, piece: Json) -> None:
         function = piece.get("function") or {}

@@ -3,26 +3,44 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from itertools import chain
 
+import openai
+
+from quarterdeck.core.attachments import PDF, File
 from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.model import Message, Reply, Request, ToolCall
-from quarterdeck.models.hosted import instructions_of, output_cap
+from quarterdeck.models import remedies
+from quarterdeck.models.endpoint import Key
 from quarterdeck.models.openai.base import OpenAIHosted, openai_endpoint
 from quarterdeck.models.prices import Pricing
 from quarterdeck.models.receiving import Assembly, Unusable
-from quarterdeck.models.schemas import AnswerFormat
-from quarterdeck.models.wire import api_name, arguments_text, read_call, read_tokens
+from quarterdeck.models.remedies import Remedy
+from quarterdeck.models.schemas import AnswerFormat, with_items
+from quarterdeck.models.wire import (
+    api_name,
+    arguments_text,
+    data_url,
+    instructions_of,
+    named_pdf,
+    output_cap,
+    read_call,
+    read_tokens,
+)
 
 _LEAST_OUTPUT = 16  # the API refuses a lower cap
+_UNFINISHED = ("failed", "cancelled", "queued", "in_progress")
 _NO_REASONING = re.compile(r"(ft:)?(chat)?gpt-[34]|.*-chat")
+_CHAT_OPTIONS = {"reasoning_effort": ("reasoning", "effort"), "verbosity": ("text", "verbosity")}
 
 
 class OpenAIResponses(OpenAIHosted):
     """A model behind the Responses API: `openai-responses:NAME`.
 
-    `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY. `price` replaces the
-    list price. The model's encrypted reasoning is journaled and sent back with its turn.
+    `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY. `api_key` may be a
+    function, and `client` your own SDK client in place of both. `price` replaces the list price.
+    The model's encrypted reasoning is journaled and sent back with its turn.
     """
 
     _prefix = "openai-responses"
@@ -33,11 +51,25 @@ class OpenAIResponses(OpenAIHosted):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: Key | None = None,
+        client: openai.AsyncOpenAI | None = None,
         price: Pricing | None = None,
     ) -> None:
-        super().__init__(model, openai_endpoint(base_url, api_key), price)
-        self._reasons = _NO_REASONING.match(model) is None
+        super().__init__(model, openai_endpoint(base_url, api_key, client), price)
+
+    @property
+    def _reasons(self) -> bool:
+        return _NO_REASONING.match(self._model) is None
+
+    def _remedy_table(self) -> Sequence[Remedy]:
+        return remedies.TOOL_CHOICE, remedies.JSON_SCHEMA
+
+    def _translate_options(self, body: dict[str, Json]) -> None:
+        for option, (group, name) in _CHAT_OPTIONS.items():
+            if option in body:
+                body[group] = {name: body.pop(option), **body.get(group, {})}
+        if "max_completion_tokens" in body:
+            body["max_output_tokens"] = body.pop("max_completion_tokens")
 
     def _body(self, request: Request, answer: AnswerFormat) -> dict[str, Json]:
         body: dict[str, Json] = {"model": self._model, "store": False}
@@ -52,7 +84,7 @@ class OpenAIResponses(OpenAIHosted):
                     "type": "function",
                     "name": api_name(tool.name),
                     "description": tool.description,
-                    "parameters": tool.parameters,
+                    "parameters": with_items(tool.parameters),
                     "strict": False,
                 }
                 for tool in request.tools
@@ -75,6 +107,9 @@ class OpenAIResponses(OpenAIHosted):
             items = _refilled(message)
             if items is not None:
                 return items
+        if message.files:
+            text = [{"type": "input_text", "text": message.text}] if message.text else []
+            return [{"role": "user", "content": [*map(_file_part, message.files), *text]}]
         said = [{"role": message.role, "content": message.text}]
         return (said if message.text or not message.calls else []) + [
             _call(call) for call in message.calls
@@ -84,9 +119,9 @@ class OpenAIResponses(OpenAIHosted):
         return _Events()
 
     def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply:
-        status = data.get("status") or "completed"
+        status = data.get("status")
         output = data.get("output") or []
-        if status != "incomplete" and (status != "completed" or not output):
+        if status != "incomplete" and (status in _UNFINISHED or not output):
             raise Unusable(f"the response has no output: {dumps(data)}")
         messages = [item for item in output if item["type"] == "message"]
         # Commentary ahead of a final answer is not part of it.
@@ -109,6 +144,12 @@ class OpenAIResponses(OpenAIHosted):
             opaque=_outline(output, final),
             provider=self._provider,
         )
+
+
+def _file_part(file: File) -> Json:
+    if file.media_type == PDF:
+        return {"type": "input_file", **named_pdf(file)}
+    return {"type": "input_image", "image_url": data_url(file), "detail": "auto"}
 
 
 def _call(call: ToolCall) -> dict[str, Json]:
@@ -159,10 +200,13 @@ class _Events(Assembly):
     def __init__(self) -> None:
         super().__init__()
         self._items: list[Json] = []
+        self._in_commentary = False
 
     def add(self, event: Json) -> str:
         match event.get("type"):
-            case "response.output_text.delta":
+            case "response.output_item.added":
+                self._in_commentary = event["item"].get("phase") == "commentary"
+            case "response.output_text.delta" if not self._in_commentary:
                 return str(event["delta"])
             case "response.output_item.done":
                 self._items.append(event["item"])

@@ -1,0 +1,171 @@
+"""Keeping a model's reasoning and tool-call markup out of its answer, whole or streamed.
+
+A server that lacks the parser for its model leaves such markup in the text, and sometimes only half
+of it: a chat template that opens the reasoning itself leaves just the closing tag.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from typing import NamedTuple
+
+from quarterdeck.core.codec import loads
+
+CALL_IN_TEXT = (
+    "a tool call was written in its text, where it cannot run; "
+    "make a real tool call, or answer in plain words"
+)
+
+_THOUGHT = r"(?:\w{1,12}:)?(?:think|thinking|thought|reasoning)"
+_CALL = r"(?:\w{1,12}:)?(?:tool_?calls?|tool_use|function_?calls?)"
+_OPENING = (
+    rf"<{_THOUGHT}>|(?-i:\[THINK\])|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>"
+    r"|<\|channel\|>analysis|<\|channel>thought"
+)
+_CLOSING = (
+    rf"</{_THOUGHT}>|(?-i:\[/THINK\])|◁/think▷|<\|(?:end_of_thought|END_THINKING)\|>"
+    r"|<\|channel\|>final(?:[^>]{0,20}>\w{1,10})??<\|message\|>|assistantfinal|<channel\|>"
+)
+# \uff5c is the wide bar in DeepSeek's tokens.
+_CALLING = (
+    rf"</?{_CALL}\b|<function=|<invoke name=|<start_function_call>|(?-i:\[TOOL_(?:CALLS|REQUEST)\])"
+    r"|<[|\uff5c](?:tool|python_tag|DSML|START_ACTION|call\|)|<\|channel\|>commentary"
+    r"|```tool_(?:code|call)"
+)
+_TOKEN = r"<\|start\|>assistant|<[|\uff5c][\w▁]{1,30}[|\uff5c]>"
+_MARK = (
+    f"(?P<opening>{_OPENING})|(?P<closing>{_CLOSING})|(?P<calling>{_CALLING})|(?P<token>{_TOKEN})"
+)
+_JSON_STRING = r'(?:\A|[{\[,:]\s*+)"(?:[^"\\\n]|\\.)*+"(?=\s*+(?:[,:}\]]|\Z))'
+
+_MARKS = re.compile(_MARK, re.IGNORECASE)
+_MARKS_OUTSIDE_JSON = re.compile(f"{_JSON_STRING}|{_MARK}", re.IGNORECASE)
+_SUSPECT = re.compile(r"[<◁]|\[/?T|```tool|assistantfinal")
+_OPENS = re.compile(_OPENING, re.IGNORECASE)
+_CLOSES = re.compile(_CLOSING, re.IGNORECASE)
+_WORD_BEFORE = re.compile(r"(?<=\w )")
+_SENTENCE_GOES_ON = re.compile(r">?(?: [a-z]|[.,](?:\s|\Z))")
+_UNFINISHED_MARK = re.compile(r"(?:<invoke [a-z]{0,4}|[<\[◁`][^\s]{0,40})\Z")
+_LONGEST_MARK = 60
+_CALL_START = re.compile(r'(?:```\w*)?[\s\[]*\{\s*"(?:name|function|type|id|arguments|parameters)"')
+_FENCED = re.compile(r"\A```[a-z]*|```\Z")
+
+
+class Answer(NamedTuple):
+    """`has_call` says that a tool call was written out, and `unopened` that reasoning was only
+    closed. A reply with such a call has no `text`, since its words take the call for done."""
+
+    text: str
+    has_call: bool = False
+    unopened: bool = False
+
+
+def answer_in(text: str) -> Answer:
+    """What a reply says to its reader. Tags in JSON strings, or named in a sentence, are kept."""
+    text = text.removeprefix("\ufeff")
+    if not _SUSPECT.search(text):
+        return Answer(text.strip())
+    kept: list[str] = []
+    start = position = 0
+    has_call = unopened = False
+    while mark := _MARKS_OUTSIDE_JSON.search(text, position):
+        position = mark.end()
+        if mark.lastgroup is None or _is_mentioned(mark):
+            continue
+        kept.append(text[start : mark.start()])
+        if mark.lastgroup == "opening":
+            closing = _CLOSES.search(text, position)
+            position = closing.end() if closing else len(text)
+        elif mark.lastgroup == "closing":
+            unopened = unopened or any(part.strip() for part in kept)
+            kept, has_call = [], False
+        elif mark.lastgroup == "calling":
+            has_call = True
+        start = position
+    return Answer("" if has_call else "".join([*kept, text[start:]]).strip(), has_call, unopened)
+
+
+def _is_mentioned(mark: re.Match[str]) -> bool:
+    text, (start, end) = mark.string, mark.span()
+    if text[start - 1 : start] == "`" and "`" in text[end : end + 2]:
+        return True
+    return bool(_WORD_BEFORE.match(text, start) and _SENTENCE_GOES_ON.match(text, end))
+
+
+def is_call(text: str, tools: Collection[str]) -> bool:
+    """Whether an answer is nothing but the JSON of a call to one of these tools."""
+    if not text.startswith(("{", "[", "```")):
+        return False
+    try:
+        data = loads(_FENCED.sub("", text))
+    except ValueError:
+        return False
+    first = data[0] if data and isinstance(data, list) else data
+    call = first.get("function", first) if isinstance(first, dict) else None
+    return (
+        isinstance(call, dict)
+        and str(call.get("name")) in tools
+        and not call.keys().isdisjoint(("arguments", "parameters"))
+    )
+
+
+class AnswerStream:
+    """Passes on the pieces of a reply that are sure to be answer, and the rest at its `end`.
+
+    It skips leading reasoning, and waits for the end from the first other markup. It cannot know
+    reasoning that was never opened, so a caller who expects that must not `add`.
+    """
+
+    def __init__(self, on_text: Callable[[str], None], tools: Collection[str] = ()) -> None:
+        self._on_text, self._tools = on_text, tools
+        self._sent: list[str] = []
+        self._unsent = ""
+        self._reasoning = self._waiting = False
+
+    def add(self, piece: str) -> None:
+        """Take in the next piece of the reply's text."""
+        if self._waiting:
+            return
+        text = self._unsent + piece
+        if not self._sent:
+            text = self._past_reasoning(text)
+            may_be_call = bool(self._tools) and text.startswith(("{", "[", "`"))
+            if self._reasoning or (may_be_call and len(text) < _LONGEST_MARK):
+                self._unsent = text
+                return
+            if may_be_call and _CALL_START.match(text):
+                self._waiting = True
+                return
+        mark = _MARKS.search(text)
+        unsure = _UNFINISHED_MARK.search(text, max(len(text) - _LONGEST_MARK, 0))
+        stop = min((found.start() for found in (mark, unsure) if found), default=len(text))
+        sure = text[:stop].rstrip()
+        self._unsent = text[len(sure) :]
+        self._waiting = len(self._unsent) > 4 * _LONGEST_MARK  # nothing gets past a whole mark
+        self._send(sure)
+
+    def end(self, text: str) -> None:
+        """Take in the whole text, and pass on what is left of its answer."""
+        answer, sent = answer_in(text).text, "".join(self._sent)
+        if answer.startswith(sent) and not is_call(answer, self._tools):
+            self._send(answer[len(sent) :])
+
+    def _past_reasoning(self, text: str) -> str:
+        while True:
+            if self._reasoning:
+                closing = _CLOSES.search(text)
+                if closing is None:
+                    return text[-_LONGEST_MARK:]
+                text = text[closing.end() :]
+            text = text.removeprefix("\ufeff").lstrip()
+            opening = _OPENS.match(text)
+            self._reasoning = opening is not None
+            if opening is None:
+                return text
+            text = text[opening.end() :]
+
+    def _send(self, text: str) -> None:
+        if text:
+            self._sent.append(text)
+            self._on_text(text)
