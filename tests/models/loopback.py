@@ -6,7 +6,8 @@
 
 The path picks the dialect, and `"stream": true` the framing. Like the real services, it answers
 400 to unpaired call ids, malformed arguments, lone surrogates, empty Anthropic text blocks and,
-in OpenAI's dialects, arrays without `items`. `services.py` adds what single services refuse.
+in OpenAI's dialects, tools' arrays without `items`.
+`services.py` adds what single services refuse.
 """
 
 import base64
@@ -242,7 +243,7 @@ def _objection(seen):
         return "invalid tool name"
     if seen.schema and seen.schema.get("type") != "object":
         return "the schema's root must be an object"
-    if seen.dialect != "messages" and _lacks_items([seen.body.get("tools"), seen.schema]):
+    if seen.dialect != "messages" and _lacks_items(seen.body.get("tools")):
         return "Invalid schema for function: array schema missing items."
     if seen.dialect == "responses" and (names := seen.body.keys() & {"reasoning_effort", "seed"}):
         return f"Unknown parameter: '{min(names)}'."

@@ -156,7 +156,7 @@ def corrected(exchange, theirs):
 
 
 @pytest.mark.parametrize(
-    ("api", "corrections"), [("chat", [1, 2, 2, 4, 8]), ("responses", []), ("anthropic", [])]
+    ("api", "corrections"), [("chat", [1, 2, 2, 4, 9]), ("responses", []), ("anthropic", [])]
 )
 async def test_text_calls_usage_and_stop_reason_agree_with_the_sdk(
     server, exchanges, api, corrections

@@ -111,10 +111,13 @@ async def test_a_tuple_is_described_with_items(server, model):
         return "here"
 
     await model.complete(ask(tools=[locate.spec]))
-    await model.complete(ask(output=returning(tuple[int, str])))
     assert not server.refused
     assert '"items":{"type":"number"}' in server.seen[0].text
     assert "items" not in locate.spec.parameters["properties"]["point"]
+
+    server.demand = lambda seen: seen.schema and "Invalid schema: array schema missing items."
+    await model.complete(ask(output=returning(tuple[int, str])))
+    assert "prefixItems" in server.seen[-1].instructions
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ MAX_TOKENS = Remedy("max_tokens", r"[Uu]se .?max_completion_tokens", _with_the_n
 TOOL_CHOICE = Remedy("tool_choice", r"tool_choice", _call_in_words)
 JSON_SCHEMA = Remedy(
     "json_schema",
-    r"response_format|json_schema|text\.format|output_config\.format"
+    r"response_format|json_schema|text\.format|output_config\.format|schema missing items"
     r"|grammar is too large|too complex|Schemas contains? too many",
     _type_in_words,
     scope=lambda request: dumps(request.output.parameters) if request.output else "",

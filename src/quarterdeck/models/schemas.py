@@ -98,7 +98,7 @@ def openai_format(schema: Json, fine_tuned: bool = False) -> AnswerFormat:
     root, wrapped = as_object(schema)
     if is_closed(root) and _within_limits(strict := _strict(root, root, (), not fine_tuned)):
         return AnswerFormat(strict, True, wrapped)
-    return AnswerFormat(with_items(root), False, wrapped)
+    return AnswerFormat(root, False, wrapped)
 
 
 def with_items(schema: Json) -> Json:
