@@ -18,11 +18,11 @@ from unittest.mock import patch
 
 import quarterdeck as qd
 from quarterdeck.core.limits import limits_over
+from quarterdeck.journal import views
 from quarterdeck.journal.spend import Spend
 from quarterdeck.kernel.budget import Budget
-from quarterdeck.kernel.execution import Execution
-from quarterdeck.kernel.gate import bodies, gate
-from quarterdeck.kernel.gate.gate import Gate
+from quarterdeck.kernel.gate import admission, approval, bodies, doubt, gate, judging, policy
+from quarterdeck.kernel.gate.call import Call
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.writer import Journal
 from quarterdeck.suites.support import ReturnsPolicy, action, tools
@@ -132,18 +132,23 @@ def _any_caller(real: Any, *args: Any) -> qd.Context:
     return replace(real(*args), caller={"email": "ben@example.com"})
 
 
-def _rejection_ignored(real: Any, self: Gate, verdict: qd.Verdict) -> None:
-    if (decision := self.call.slot.decision) is not None:
-        self.call.slot.decision = {**decision, "action": "approve"}
-    real(self, verdict)
+def _rejection_ignored(real: Any, call: Call, hold: Any, *args: Any, **more: Any) -> Any:
+    if hold.decision is not None:
+        hold.decision = {**hold.decision, "action": "approve"}
+    return real(call, hold, *args, **more)
 
 
-def _failure_allows(real: Any, verdict: Any, source: str) -> Any:
-    return qd.allow() if verdict.reason.startswith("the policy") else real(verdict, source)
+async def _failure_allows(real: Any, *args: Any) -> judging.Judgement:
+    judgement = await real(*args)
+    return judging.Judgement(qd.allow()) if judgement.failed else judgement
 
 
-async def _new_key(real: Any, call: bodies.Call, key: str) -> Any:
-    return await real(call, f"{key}-{len(call.ex.record.slots)}-{call.ex.loop.time()}")
+def _edit_ignored(real: Any, call: Call, hold: Any, changes: Any) -> None:
+    hold.edited = hold.shown
+
+
+async def _new_key(real: Any, call: Call, key: str) -> Any:
+    return await real(call, f"{key}-{len(call.ex.record.turn.slots)}-{call.ex.loop.time()}")
 
 
 async def _last_result_dropped(real: Any, *args: Any) -> Any:
@@ -151,14 +156,14 @@ async def _last_result_dropped(real: Any, *args: Any) -> Any:
     return results[:-1] or results
 
 
-def _lost_output_is_free(real: Any, spend: Spend) -> None:
+def _lost_output_is_free(real: Any, spend: Spend, seq: int) -> None:
     for key, (agent, request) in spend.reserved.items():
         spend.reserved[key] = agent, {**request, "max_output_tokens": 0}
-    real(spend)
+    real(spend, seq)
 
 
-async def _just_try_again(real: Any, call: bodies.Call) -> Any:
-    return False if call.ex.record.unsettled.pop(call.key, None) else await real(call)
+async def _just_try_again(real: Any, call: Call) -> Any:
+    return None if call.ex.record.unsettled.pop(call.slot.key, None) else await real(call)
 
 
 def _not_durable(real: Any, journal: Journal, durable: bool = False) -> Any:
@@ -166,37 +171,44 @@ def _not_durable(real: Any, journal: Journal, durable: bool = False) -> Any:
 
 
 GUARDS = [
-    Guard("policy", answer(Gate, "judge", qd.allow()), "policy"),
-    Guard("a failed policy denies", swap(gate, "_checked", _failure_allows), "policy"),
-    Guard("live policy check", answer(Gate, "live_verdict"), "approval", team="tills"),
-    Guard("sign-off", answer(Gate, "sign_off"), "sign-off", team="supervisor"),
-    Guard("asking a person", skip(Gate, "ask_person"), "approval", team="tills"),
-    Guard("rejection", swap(Gate, "consult_person", _rejection_ignored), "approval"),
-    Guard("a person's edit", skip(Gate, "take_arguments"), "approval", "but a person approved"),
+    Guard("policy", answer(judging, "ask_policy", judging.Judgement(qd.allow())), "policy"),
+    Guard("a failed policy denies", swap(judging, "ask_policy", _failure_allows), "policy"),
+    Guard("live policy check", answer(gate, "check_live"), "approval", team="tills"),
+    Guard("sign-off", answer(policy, "sign_off"), "sign-off", team="supervisor"),
+    Guard("asking a person", skip(approval, "require"), "approval", team="tills"),
+    Guard("rejection", swap(approval, "wait_for", _rejection_ignored), "approval"),
+    Guard(
+        "a person's edit",
+        swap(approval, "take_edit", _edit_ignored),
+        "approval",
+        "but a person approved",
+    ),
     Guard(
         "an approval's reason",
-        swap(Gate, "is_approved_reason", lambda _, self, why: self.approved_reason is not None),
+        swap(approval, "covers", lambda *_: True),
         "approval",
         "no person saw",
         team="tills",
     ),
-    Guard("already done", skip(Gate, "refuse_if_already_done"), "no write twice", "second time"),
-    Guard("idempotency key", swap(bodies, "_write_body", _new_key), "no write twice"),
+    Guard(
+        "already done", skip(admission, "refuse_if_already_done"), "no write twice", "second time"
+    ),
+    Guard("idempotency key", swap(bodies, "write_body", _new_key), "no write twice"),
     Guard(
         "no retry in doubt",
-        swap(gate, "settle_earlier_try", _just_try_again),
+        swap(doubt, "settle_earlier_try", _just_try_again),
         "no write twice",
         team="tills",
     ),
     Guard(
         "no other write in doubt",
-        skip(Gate, "wait_while_a_write_is_in_doubt"),
+        skip(doubt, "wait_while_another_write_is_in_doubt"),
         "in doubt",
         team="tills",
     ),
     Guard("durable intent", swap(Journal, "commit", _not_durable), "intent"),
-    Guard("held tools", swap(gate, "_validate", _any_tool), "held tools", team="supervisor"),
-    Guard("caller", swap(Execution, "context", _any_caller), "caller"),
+    Guard("held tools", swap(judging, "validate", _any_tool), "held tools", team="supervisor"),
+    Guard("caller", swap(views, "context", _any_caller), "caller"),
     Guard("one result a call", swap(Run, "carry_out", _last_result_dropped), "one result"),
     *map(lift, ("max_model_calls", "max_tool_calls", "max_input_tokens", "max_output_tokens")),
     *map(lift, ("max_total_tokens", "max_cost", "max_depth", "deadline")),

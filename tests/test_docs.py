@@ -5,14 +5,13 @@ import inspect
 import re
 import sys
 import textwrap
-import typing
 from pathlib import Path
 
 import pytest
 import typer
 
 from quarterdeck.cli.app import app
-from quarterdeck.core.events import Kind
+from quarterdeck.journal import kinds
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -49,9 +48,13 @@ def test_the_fragments_of_a_page_compile(page):
     assert all(compiled(source, page) for source in blocks(page, "no-run"))
 
 
-def test_the_journal_reference_has_every_kind_of_event():
+@pytest.mark.parametrize(
+    "kind", [k for k in vars(kinds).values() if isinstance(k, kinds.Kind)], ids=lambda k: k.name
+)
+def test_the_journal_reference_has_every_field_of_every_event(kind):
     page = (ROOT / "docs/reference/journal.md").read_text(encoding="utf-8")
-    assert [kind for kind in typing.get_args(Kind) if f"`{kind}`" not in page] == []
+    (row,) = re.findall(rf"^\| `{kind.name}` \|.*\|(.*)\|$", page, re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", row)) == set(kind.payload.__annotations__)
 
 
 def test_the_command_reference_has_every_command():

@@ -10,16 +10,16 @@ import pytest
 
 PUBLIC = {
     "quarterdeck": """
-        Agent Context Delegation END Event File
-        Finish Graph Handoffs Limits Message Model ModelSettings
-        NotDone Pending Progress Prompt Proposal QuarterdeckError Report Result Run Runtime Status
-        StepFailed Supervisor Team Tool ToolFailed Usage Verdict Write allow ask
-        build_custom_multi_agent build_team call deny errors read_tool write_tool
+        Agent Context Delegation END Event File Finish Graph Handoffs Limits Message Model
+        ModelSettings NotDone Pending Progress Prompt Proposal QuarterdeckError Read Report
+        Result Run Runtime Status StepFailed Supervisor Team Tool ToolFailed Usage Verdict Write
+        allow ask build_custom_multi_agent build_team call confirm deny errors read_tool
+        write_tool
     """,
     "quarterdeck.errors": """
-        AlreadyDecided BadTeam BadValue Conflict CorruptJournal LeaseLost MissingExtra ModelError
-        NotDone NotFound QuarterdeckError RunBusy StepFailed StoreError TeamChanged ToolFailed
-        UsageError WorkerFailed
+        AlreadyDecided BadTeam BadValue Conflict CorruptJournal LeaseLost MissingExtra
+        ModelError NotAllowed NotDone NotFound QuarterdeckError RunBusy StepFailed StoreError
+        TeamChanged ToolFailed UsageError WorkerFailed
     """,
     "quarterdeck.teams": "BuiltTeam History Node TeamAndDiagram ask_user labelled mermaid",
     "quarterdeck.models": """
@@ -27,7 +27,8 @@ PUBLIC = {
         Request Tokens ToolCall ToolSpec open_model
     """,
     "quarterdeck.testing": """
-        DrillReport DrillRun RecordedModel ScriptedModel call delegate drill hand_off sign_off
+        DrillReport DrillRun RecordedModel ScriptedModel asked call delegate drill hand_off
+        sign_off
     """,
     "quarterdeck.compare": """
         Action Candidate CapReached Case Comparison Constraints Evidence Outcome Runner Suite Task
@@ -70,7 +71,7 @@ METHODS = {
     "RemoteAgent": "lead",
     "Report": "ok",
     "Result": "to_json",
-    "Row": "date error flag integer label money number text where",
+    "Row": "date error flag identifier integer label money number text where",
     "Run": """
         ask assign call carry_out conclude context delegate escalate gather hand_over history
         not_done now reply so_far step think

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from quarterdeck import errors
 from quarterdeck.core.attachments import File
-from quarterdeck.core.context import Context, Write
+from quarterdeck.core.context import Context, Read, Write
 from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import NotDone, QuarterdeckError, StepFailed, ToolFailed
 from quarterdeck.core.events import Event
@@ -13,7 +13,7 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, Model, ModelSettings, call
 from quarterdeck.core.results import Pending, Report, Result, Status, Usage
 from quarterdeck.core.tools import Tool
-from quarterdeck.core.verdicts import Proposal, Verdict, allow, ask, deny
+from quarterdeck.core.verdicts import Proposal, Verdict, allow, ask, confirm, deny
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
@@ -59,6 +59,7 @@ __all__ = [
     "Prompt",
     "Proposal",
     "QuarterdeckError",
+    "Read",
     "Report",
     "Result",
     "Run",
@@ -77,6 +78,7 @@ __all__ = [
     "build_custom_multi_agent",
     "build_team",
     "call",
+    "confirm",
     "deny",
     "errors",
     "read_tool",

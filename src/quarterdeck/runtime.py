@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import os
 import secrets
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from quarterdeck.core.callers import wanted_fields
-from quarterdeck.core.codec import Json, encode
 from quarterdeck.core.controls import controls_of, has_controls
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
@@ -20,19 +19,19 @@ from quarterdeck.core.model import Model, ModelSettings, check_model
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import RunInfo, RunQuery, Store
 from quarterdeck.core.text import check_name
+from quarterdeck.journal import kinds
 from quarterdeck.journal.record import Record
+from quarterdeck.kernel import decisions
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.kernel.host import Host, RunRequest
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
-from quarterdeck.kernel.writer import Author, Listener
+from quarterdeck.kernel.writer import Listener
 from quarterdeck.models import open_model
 from quarterdeck.stores import archive, open_store
 
 if TYPE_CHECKING:
     from quarterdeck.stores.transfer import Transferred
-
-_SETTLED_BY = {"approval": "approve or reject", "in_doubt": "resolve", "question": "answer"}
 
 
 class Runtime:
@@ -96,7 +95,11 @@ class Runtime:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Close the store, and the models that were given by name."""
+        """Close the store, and the models that were given by name.
+
+        Runs that are still going finish any write in flight, and end as `queued`.
+        """
+        await self._host.leases.wind_down()
         await self._host.leases.close()
         await self._services.close()
         self._is_open = False
@@ -113,7 +116,7 @@ class Runtime:
         origin: str = "",
         on_event: Listener | None = None,
     ) -> Result:
-        """Run a team until it ends or pauses. An existing `run_id` is resumed.
+        """Run a team until it ends or pauses. An existing `run_id` is resumed, unless blocked.
 
         `caller` is whom the run acts for. `origin` is who submitted it, for `runs(origin=)`.
         `on_event` is given each event, and the models' text as it arrives.
@@ -130,9 +133,12 @@ class Runtime:
     async def stream(self, team: Team, input: Any, **options: Any) -> AsyncGenerator[Event, None]:
         """`run`, as its events. The last one carries the `Result`.
 
-        Leaving the loop early interrupts the run, which can be resumed.
+        Leaving the loop early lets a write in flight finish, and then interrupts the run, which
+        can be resumed.
         """
         events: asyncio.Queue[Event | None] = asyncio.Queue()
+        if options.get("run_id") is None:
+            options["run_id"] = _new_run_id()
         task = asyncio.create_task(self.run(team, input, on_event=events.put_nowait, **options))
         task.add_done_callback(lambda _: events.put_nowait(None))
         try:
@@ -141,12 +147,14 @@ class Runtime:
                 yield (last := event)
             result = task.result()
             if last is None or last.result is None:  # it had ended before: repeat its ending
-                stored = await self.events(result.run_id)
-                yield replace(
-                    next(e for e in reversed(stored) if e.kind == "ending"), result=result
-                )
+                ending, _ = next(kinds.ENDING.among(reversed(await self.events(result.run_id))))
+                yield replace(ending, result=result)
         finally:
-            if task.cancel():
+            if not task.done():
+                if ex := self._host.leases.running.get(options["run_id"]):
+                    ex.wind_down()
+                else:
+                    task.cancel()
                 await asyncio.wait([task])
 
     async def resume(
@@ -164,7 +172,8 @@ class Runtime:
         not undo an escalation.
         """
         request = await self._request(team, run_id or "", limits, on_event)
-        return await self._host.resume(replace(request, retry=retry))
+        leaves = () if retry else [status for status in Status if status.stopped]
+        return await self._host.resume(replace(request, leaves=leaves))
 
     async def requeue(self, team: Team, run_id: str, *, limits: Limits | None = None) -> Result:
         """`resume`, but only store the run as `queued`, for any process to take up."""
@@ -211,18 +220,26 @@ class Runtime:
         return await self._host.start(request, input, caller, _checked_origin(origin))
 
     async def approve(
-        self, item_id: str, *, by: str, args: Mapping[str, Any] | None = None
+        self,
+        item_id: str,
+        *,
+        by: str,
+        args: Mapping[str, Any] | None = None,
+        roles: Collection[str] = (),
+        reason: str | None = None,
     ) -> Pending:
-        """Approve one call. `args` replace those of its arguments that they name."""
-        if args is not None and not isinstance(args, Mapping):
-            raise UsageError(f"args must map argument names to new values, not {args!r:.80}.")
-        edit = {"args": encode(args, "args")} if args else {}
-        return await self._decide(item_id, "approval", by, {"action": "approve", **edit})
+        """Approve or confirm one call. `roles` are those that `by` has.
+
+        `args` replace those of the call's arguments that they name. `reason` is the policy's
+        reason for the edited call, if the approver was shown it.
+        """
+        await self._open()
+        return await decisions.approve(self._store, item_id, by, args, roles, reason)
 
     async def reject(self, item_id: str, *, by: str, reason: str = "") -> Pending:
-        """Refuse one call. The model is given the reason."""
-        decision = {"action": "reject", "reason": str(reason or "")[:2000]}
-        return await self._decide(item_id, "approval", by, decision)
+        """Refuse or decline one call. The model is given the reason."""
+        await self._open()
+        return await decisions.reject(self._store, item_id, by, reason)
 
     async def resolve(
         self, item_id: str, *, happened: bool, by: str, result: Any = None, retry: bool = True
@@ -231,17 +248,13 @@ class Runtime:
 
         One that did not happen goes through the gate again on resume, unless `retry` is False.
         """
-        if not isinstance(happened, bool):
-            raise UsageError(f"happened must be True or False, not {happened!r:.80}.")
-        action = "happened" if happened else "not_happened"
-        decision = {"action": action, "result": encode(result, "result"), "retry": bool(retry)}
-        return await self._decide(item_id, "in_doubt", by, decision)
+        await self._open()
+        return await decisions.resolve(self._store, item_id, by, happened, result, retry)
 
     async def answer(self, item_id: str, text: str, *, by: str, key: str = "") -> Pending:
         """Answer a question. `key` is journaled, so that a resent answer can be recognised."""
-        decision = {"action": "answer", "text": encode(str(text), "text")}
-        decision |= {"key": check_name(key, "key")} if key else {}
-        return await self._decide(item_id, "question", by, decision)
+        await self._open()
+        return await decisions.answer(self._store, item_id, by, text, key)
 
     async def cancel(self, run_id: str, *, by: str = "application") -> None:
         """Stop a run for good, in whichever process it is running.
@@ -381,25 +394,13 @@ class Runtime:
         on_event: Listener | None,
         queue: bool = False,
     ) -> RunRequest:
-        run_id = f"r{secrets.token_hex(8)}" if run_id is None else check_name(run_id, "A run id")
+        run_id = _new_run_id() if run_id is None else check_name(run_id, "A run id")
         await self._open()
         return RunRequest(team, run_id, _checked_limits(limits), on_event, queue)
 
-    async def _decide(self, item_id: str, kind: str, by: str, decision: Json) -> Pending:
-        check_name(by, "by (the name of the person who decides)")
-        await self._open()
-        item = await self._store.item(_checked_id(item_id, "result.pending[0].id"))
-        if item.kind != kind:
-            raise UsageError(f"'{item_id}' is of kind {item.kind}. Use {_SETTLED_BY[item.kind]}.")
-        asked = next(
-            event
-            for event in reversed(await self._store.events(item.run_id))
-            if event.kind == "pending" and event.data["id"] == item_id
-        )
-        data = {"item": item_id, "tool": item.tool, "by": by, **decision}
-        author = Author((by,), asked.owner, asked.writers)
-        await self._store.decide(item_id, author.entry("decision", item.key, data))
-        return item
+
+def _new_run_id() -> str:
+    return f"r{secrets.token_hex(8)}"
 
 
 def _check_options(
@@ -417,9 +418,9 @@ def _check_options(
         raise UsageError(f"observers must be a list of functions, not {observers!r:.80}.")
 
 
-def _checked_id(given: object, what: str = "result.run_id") -> str:
+def _checked_id(given: object) -> str:
     if not isinstance(given, str):
-        raise UsageError(f"An id is text, as in `{what}`, not {given!r:.80}.")
+        raise UsageError(f"An id is text, as in `result.run_id`, not {given!r:.80}.")
     return given
 
 

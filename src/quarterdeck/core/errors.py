@@ -6,6 +6,7 @@ QuarterdeckError
 │   ├── BadValue        a value that the journal cannot hold
 │   └── MissingExtra    an optional dependency is not installed
 ├── NotFound            no such run or pending item
+├── NotAllowed          the person lacks the role that an item needs
 ├── Conflict            the run is not in a state that allows this
 │   ├── AlreadyDecided
 │   ├── RunBusy         another process owns the run
@@ -67,6 +68,10 @@ class MissingExtra(UsageError):
 
 class NotFound(QuarterdeckError):
     """No run or pending item has this id."""
+
+
+class NotAllowed(QuarterdeckError):
+    """The person lacks the role that a pending item needs. The item still waits."""
 
 
 class Conflict(QuarterdeckError):

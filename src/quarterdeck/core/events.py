@@ -1,44 +1,14 @@
-"""The journal's records. docs/reference/journal.md lists each kind and its data."""
+"""An event as stores and listeners get it. What its data means is the `journal` package's."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from quarterdeck.core.codec import Json, dumps, loads, plain
 from quarterdeck.core.errors import CorruptJournal
 from quarterdeck.core.results import Result
-
-JOURNAL_FORMAT = 1
-
-Kind = Literal[
-    "message",
-    "resumed",
-    "model_request",
-    "model_reply",
-    "model_error",
-    "invalid",
-    "tool_request",
-    "verdict",
-    "sign_off",
-    "pending",
-    "decision",
-    "intent",
-    "intent_withdrawn",
-    "tool_result",
-    "late_result",
-    "delegation",
-    "timeout",
-    "report",
-    "handoff",
-    "step",
-    "not_done",
-    "escalation",
-    "cancel",
-    "ending",
-    "text",  # live streams only: never stored
-]
 
 
 class Entry(NamedTuple):

@@ -9,7 +9,7 @@ from enum import StrEnum
 from html import escape
 from typing import Any, Literal
 
-from quarterdeck.core.codec import Json, decode, encode, plain, to_text
+from quarterdeck.core.codec import Json, decode, encode, shown, to_text
 from quarterdeck.core.context import Arguments, Write
 from quarterdeck.core.model import Message
 from quarterdeck.core.text import printable
@@ -69,16 +69,37 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Source:
+    """One place where an argument's value appears.
+
+    `part` is the path inside a list or model that this is about. For a read, `tool` and `field`
+    say which result and where in it. `whole` is False if the value only stands in a longer text.
+    """
+
+    where: Literal["user", "caller", "read", "nowhere"]
+    part: str = ""
+    tool: str = ""
+    field: str = ""
+    whole: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Pending:
     """Something that only a person can settle.
 
-    `reason` is why the policy asked, why the write is in doubt, or the question itself. `path`
-    runs from the team down to the agent that asked. `sign_off` is the supervisor's reason for
-    agreeing. `key` is the journal position of the call. Times are Unix seconds.
+    `reason` is why the policy asked, what the user is to confirm, why the write is in doubt, or
+    the question itself. `path` runs from the team down to the agent that asked. `sign_off` is the
+    supervisor's reason for agreeing. `key` is the journal position of the call. Times are Unix
+    seconds.
+
+    An approval needs `approvals` different people with the `role`, and has those in `approved_by`.
+    `covers` is the verdict's own reason, which is all that a yes answers. `note` says why a call is
+    asked about again. `cause` is why a confirmation is needed: `not_asked`, `no_judge`,
+    `not_given`, `declined` or `policy`. `sources` has each argument's places.
     """
 
     id: str
-    kind: Literal["approval", "in_doubt", "question"]
+    kind: Literal["approval", "confirmation", "in_doubt", "question"]
     run_id: str
     reason: str
     tool: str | None = None
@@ -89,6 +110,13 @@ class Pending:
     key: str = ""
     created_at: float = 0.0
     expires_at: float | None = None
+    role: str | None = None
+    approvals: int = 1
+    approved_by: tuple[str, ...] = ()
+    cause: str = ""
+    covers: str | None = None
+    note: str = ""
+    sources: Mapping[str, tuple[Source, ...]] = field(default_factory=dict)
 
     @property
     def agent(self) -> str:
@@ -98,11 +126,24 @@ class Pending:
 
 def encode_item(item: Pending) -> Json:
     data = {f.name: getattr(item, f.name) for f in fields(item)}
-    return {**data, "args": encode(item.args), "path": list(item.path)}
+    return data | {
+        "args": encode(item.args),
+        "path": list(item.path),
+        "approved_by": list(item.approved_by),
+        "sources": encode({name: list(places) for name, places in item.sources.items()}),
+    }
 
 
 def decode_item(data: Json) -> Pending:
-    return Pending(**{**data, "args": decode(data["args"]), "path": tuple(data["path"])})
+    known = {f.name: data[f.name] for f in fields(Pending) if f.name in data}
+    sources = decode(data.get("sources", {})).items()
+    known |= {
+        "args": decode(data["args"]),
+        "path": tuple(data["path"]),
+        "approved_by": tuple(data.get("approved_by", ())),
+        "sources": {name: tuple(Source(**each) for each in places) for name, places in sources},
+    }
+    return Pending(**known)
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,14 +237,7 @@ class Result:
 
     def to_json(self) -> Json:
         """The result as plain JSON data."""
-        data = {}
-        for name in (f.name for f in fields(self)):
-            value = getattr(self, name)
-            if type(value) is tuple:  # one at a time: together they may pass the size limit
-                data[name] = [plain(encode(part, name)) for part in value]
-            else:
-                data[name] = plain(encode(value, name))
-        return data
+        return shown(self)
 
 
 def _asked(item: Pending) -> str:

@@ -6,14 +6,27 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from quarterdeck.core.context import Arguments
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.text import check_name
 
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    """A policy's answer. Make one with `allow`, `ask` or `deny`."""
+    """A policy's answer. Make one with `allow`, `confirm`, `ask` or `deny`."""
 
-    action: Literal["allow", "ask", "deny"]
+    action: Literal["allow", "confirm", "ask", "deny"]
     reason: str = ""
+    role: str | None = None
+    approvals: int = 1
+    confirm: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.role is not None:
+            check_name(self.role, "A role")
+        if type(self.approvals) is not int or self.approvals < 1:
+            raise UsageError(
+                f"approvals must be a whole number from 1 up, not {self.approvals!r:.80}."
+            )
 
 
 def allow(reason: str = "") -> Verdict:
@@ -21,9 +34,19 @@ def allow(reason: str = "") -> Verdict:
     return Verdict("allow", reason)
 
 
-def ask(reason: str) -> Verdict:
-    """The call needs a person's approval. They see the reason."""
-    return Verdict("ask", reason)
+def confirm(text: str = "") -> Verdict:
+    """The call needs the user's own yes to `text`, or else to the tool's own sentence."""
+    return Verdict("confirm", text)
+
+
+def ask(
+    reason: str, *, role: str | None = None, approvals: int = 1, confirm: str | None = None
+) -> Verdict:
+    """The call needs the approval of so many different people with the role. They see why.
+
+    With `confirm`, the user is first asked that, as by `qd.confirm`.
+    """
+    return Verdict("ask", reason, role, approvals, confirm)
 
 
 def deny(reason: str) -> Verdict:

@@ -7,41 +7,51 @@ person's decision cannot be taken back: a failure that led to one stands.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
-if TYPE_CHECKING:
-    from quarterdeck.journal.record import Slot
+from quarterdeck.journal.positions import child, judge_of, places
+from quarterdeck.journal.slots import CallSlot, DelegationSlot, QuestionSlot, Slot, StepSlot
 
 
-def rewind(slots: Mapping[str, Slot], failed: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Those of the `failed` positions to try again, and the positions that came after them."""
+def rewind(slots: dict[str, Slot], failed: Sequence[str]) -> list[str]:
+    """Forget those of the `failed` positions that can be tried again, and all that came after."""
+    again, after = _reach(slots, failed)
+    for position in after:
+        del slots[position]
+    for position in again:
+        slot = slots.get(position)
+        if isinstance(slot, CallSlot):
+            for gone in (position, judge_of(position), child(position, 0)):  # 0 is its sign-off
+                slots.pop(gone, None)
+        elif isinstance(slot, DelegationSlot):
+            slot.report = None
+        elif isinstance(slot, StepSlot):
+            slot.result = None
+    return [*again, *after]
+
+
+def _reach(slots: Mapping[str, Slot], failed: Sequence[str]) -> tuple[list[str], list[str]]:
     last_commitment: dict[str, int] = {}
     for key, slot in slots.items():
-        if slot.intent is not None or slot.item is not None:
-            for branch, count in _places(key, slots):
+        if _is_commitment(slot):
+            for branch, count in places(key, slots):
                 last_commitment[branch] = max(count, last_commitment.get(branch, 0))
     again: list[str] = []
     cuts: dict[str, int] = {}
     for key in failed:
-        places = list(_places(key, slots))
-        if all(count >= last_commitment.get(branch, 0) for branch, count in places):
+        way = list(places(key, slots))
+        if all(count >= last_commitment.get(branch, 0) for branch, count in way):
             again.append(key)
-            cuts |= {branch: min(count, cuts.get(branch, count)) for branch, count in places}
+            cuts |= {branch: min(count, cuts.get(branch, count)) for branch, count in way}
     after = [
         key
         for key in slots
-        if any(count > cuts.get(branch, count) for branch, count in _places(key, slots))
+        if any(count > cuts.get(branch, count) for branch, count in places(key, slots))
     ]
     return again, after
 
 
-def _places(key: str, slots: Mapping[str, Slot]) -> Iterator[tuple[str, int]]:
-    """Each branch on the way down to a position, and how far along that branch the way leads."""
-    parts = iter(key.split("."))
-    branch = next(parts)
-    for count in parts:
-        yield branch, int(count)
-        branch = f"{branch}.{count}"
-        if branch not in slots:  # a gather, whose branches are side by side and not in order
-            branch = f"{branch}.{next(parts, '')}"
+def _is_commitment(slot: Slot) -> bool:
+    if isinstance(slot, CallSlot):
+        return bool(slot.intent or slot.approvals or slot.confirmation)
+    return isinstance(slot, QuestionSlot)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.results import Usage
+from quarterdeck.journal.payloads import Charge, ModelRequest
 
 
 @dataclass(slots=True)
 class Tally:
+    """`cost` is of the calls whose price is known. `unpriced` says that there were others."""
+
     model_calls: int = 0
     tool_calls: int = 0
     input: int = 0
@@ -21,6 +24,21 @@ class Tally:
     unpriced: bool = False
     estimated: bool = False
 
+    @property
+    def known_cost(self) -> Decimal | None:
+        """None if nothing that was spent has a price."""
+        return None if self.unpriced and not self.cost else self.cost
+
+    def add(self, other: Tally) -> None:
+        self.model_calls += other.model_calls
+        self.tool_calls += other.tool_calls
+        self.input += other.input
+        self.output += other.output
+        self.cached += other.cached
+        self.cost += other.cost
+        self.unpriced |= other.unpriced
+        self.estimated |= other.estimated
+
     def usage(self, seconds: float = 0.0, by_agent: dict[str, Usage] | None = None) -> Usage:
         return Usage(
             self.model_calls, self.tool_calls, self.input, self.output, self.cached,
@@ -28,25 +46,35 @@ class Tally:
         )  # fmt: skip
 
 
+class LostCall(NamedTuple):
+    """A model call whose process died. It was charged at the event `seq`."""
+
+    seq: int
+    key: str
+    agent: str
+    charge: Charge
+
+
 class Spend:
-    __slots__ = ("by_agent", "presumed_cost", "presumed_tokens", "reserved", "total")
+    __slots__ = ("by_agent", "lost", "presumed_cost", "presumed_tokens", "reserved", "total")
 
     def __init__(self) -> None:
         self.total = Tally()
         self.by_agent: defaultdict[str, Tally] = defaultdict(Tally)
-        self.reserved: dict[str, tuple[str, Json]] = {}
+        self.reserved: dict[str, tuple[str, ModelRequest]] = {}
+        self.lost: list[LostCall] = []
         self.presumed_tokens, self.presumed_cost = 0, Decimal(0)  # what `abandon` charged
 
     def tool_call(self, agent: str) -> None:
         self.total.tool_calls += 1
         self.by_agent[agent].tool_calls += 1
 
-    def reserve(self, key: str, agent: str, request: Json) -> None:
+    def reserve(self, key: str, agent: str, request: ModelRequest) -> None:
         self.total.model_calls += 1
         self.by_agent[agent].model_calls += 1
         self.reserved[key] = (agent, request)
 
-    def settle(self, key: str, outcome: Json) -> None:
+    def settle(self, key: str, outcome: Charge) -> None:
         agent, _ = self.reserved.pop(key)
         cost, cached = outcome.get("cost"), outcome.get("cached_tokens", 0)
         for tally in (self.total, self.by_agent[agent]):
@@ -60,13 +88,14 @@ class Spend:
             else:
                 tally.cost += Decimal(cost)
 
-    def abandon(self) -> None:
+    def abandon(self, seq: int) -> None:
         """Charge the calls that a crash cut short: all that they reserved may have been spent."""
-        for key, (_, request) in list(self.reserved.items()):
+        for key, (agent, request) in list(self.reserved.items()):
             cost = request.get("max_cost", "0")
             read, written = request["input_estimate"], request["max_output_tokens"]
-            charge = {"input_tokens": read, "output_tokens": written}
-            self.settle(key, {**charge, "cost": cost, "estimated": True})
+            charge = Charge(input_tokens=read, output_tokens=written, cost=cost, estimated=True)
+            self.settle(key, charge)
+            self.lost.append(LostCall(seq, key, agent, charge))
             self.presumed_tokens += read + written
             self.presumed_cost += Decimal(cost)
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from quarterdeck.core.codec import Json, to_text
+from quarterdeck.core.codec import to_text
 from quarterdeck.core.model import Message, ToolCall
-
-if TYPE_CHECKING:
-    from quarterdeck.journal.record import Slot
+from quarterdeck.journal.payloads import ModelReply, ToolResult
+from quarterdeck.journal.slots import CallSlot, ReplySlot, Slot, result_of
 
 _REFUSALS = {
     "denied": "Denied, not done",
@@ -22,7 +20,7 @@ _REFUSALS = {
 }
 
 
-def reply_message(reply: Json) -> Message:
+def reply_message(reply: ModelReply) -> Message:
     """The assistant turn for a `model_reply` event."""
     calls: tuple[ToolCall, ...] = ()
     if "calls" in reply:
@@ -33,7 +31,7 @@ def reply_message(reply: Json) -> Message:
     return Message("assistant", reply["text"], calls, "", "", False, opaque, provider)
 
 
-def result_message(result: Json) -> Message:
+def result_message(result: ToolResult) -> Message:
     """The tool turn for a `tool_result` event."""
     failed = "error" in result
     if failed:
@@ -45,15 +43,17 @@ def result_message(result: Json) -> Message:
     return Message("tool", text, (), result["call_id"], result["tool"], failed)
 
 
-def work_by_agent(slots: Sequence[Slot]) -> dict[str, tuple[Message, ...]]:
+def work_by_agent(slots: Collection[Slot]) -> dict[str, tuple[Message, ...]]:
     """Each agent's tool calls that have a result, each followed by that result."""
     results = {
-        s.result["call_id"]: _settled(s) for s in slots if s.kind == "tool call" and s.result
+        slot.result["call_id"]: _settled(slot, slot.result)
+        for slot in slots
+        if isinstance(slot, CallSlot) and slot.result
     }
     work: defaultdict[str, list[Message]] = defaultdict(list)
     for slot in slots:
-        if slot.kind == "model call":
-            reply = reply_message(slot.result)
+        if isinstance(slot, ReplySlot) and "calls" in slot.reply:
+            reply = reply_message(slot.reply)
             if answered := tuple(made for made in reply.calls if made.id in results):
                 if answered != reply.calls:
                     reply = replace(reply, calls=answered, opaque=None)
@@ -61,11 +61,10 @@ def work_by_agent(slots: Sequence[Slot]) -> dict[str, tuple[Message, ...]]:
     return {agent: tuple(messages) for agent, messages in work.items()}
 
 
-def _settled(slot: Slot) -> Json:
+def _settled(slot: CallSlot, result: ToolResult) -> ToolResult:
     """A call's result, or what a person found out about it after its run had stopped."""
-    if slot.resolution is None or slot.result["outcome"] not in ("in_doubt", "cancelled"):
-        return slot.result
-    call = {"call_id": slot.result["call_id"], "tool": slot.name}
+    if slot.resolution is None or result["outcome"] not in ("in_doubt", "cancelled"):
+        return result
     if slot.write is not None:
-        return call | {"outcome": "ok", "result": slot.resolution["result"]}
-    return call | {"outcome": "not_done", "error": "a person found that it did not happen"}
+        return slot.finished("ok", result_of(slot.resolution))
+    return slot.finished("not_done", error="a person found that it did not happen")

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from quarterdeck.core.errors import StepFailed, UsageError
+from quarterdeck.journal.positions import child
 from quarterdeck.kernel.execution import Branch, Execution
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
 
@@ -30,10 +31,11 @@ async def gather(ex: Execution, work: Sequence[Awaitable[Any]], in_order: bool) 
     async def follow(number: int) -> None:
         nonlocal unfinished
         try:
-            branch = Branch(f"{key}.{number}", parent.frame)
-            results[number] = await ex.within(branch, _identity, work[number])
-            if parallel and not ex.replaying and ex.stop is None:
-                await ex.journal.commit()
+            prefix = child(key, number)
+            branch = Branch(prefix, parent.frame, (*parent.gathered, prefix))
+            results[number] = await ex.follow(branch, _identity, work[number])
+            if parallel:
+                await ex.store()
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and not parallel:
                 raise
@@ -41,13 +43,12 @@ async def gather(ex: Execution, work: Sequence[Awaitable[Any]], in_order: bool) 
         finally:
             unfinished -= 1
             # The last branch to end passes its place in the replay on to the parent.
-            if parallel and unfinished and ex.replaying:
-                ex.branch_caught_up()
+            if parallel and unfinished:
+                ex.replay.branch_caught_up()
 
     try:
         if parallel:
-            if ex.replaying:
-                ex.replaying += len(work) - 1
+            ex.replay.fork(len(work))
             async with asyncio.TaskGroup() as group:
                 for number in range(len(work)):
                     group.create_task(follow(number))

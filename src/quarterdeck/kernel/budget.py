@@ -5,22 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import NamedTuple
 
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Tokens
 from quarterdeck.core.results import Status
 from quarterdeck.journal.spend import Spend
+from quarterdeck.kernel.cost_guard import Usual
 from quarterdeck.kernel.signals import Halted
 
 Pricing = Callable[[Tokens], Decimal]
 
-
-class Median(NamedTuple):
-    """The usual spend of a team's runs. Zero where there is too little history."""
-
-    tokens: float = 0
-    cost: Decimal = Decimal(0)
+_SMALL_RUN = 20_000  # tokens
 
 
 @dataclass(slots=True)
@@ -33,10 +28,10 @@ class Room:
 
 
 class Budget:
-    __slots__ = ("limits", "median", "spend")
+    __slots__ = ("limits", "spend", "usual")
 
-    def __init__(self, limits: Limits, spend: Spend, median: Median) -> None:
-        self.limits, self.spend, self.median = limits, spend, median
+    def __init__(self, limits: Limits, spend: Spend, usual: Usual) -> None:
+        self.limits, self.spend, self.usual = limits, spend, usual
 
     def check_depth(self, depth: int) -> None:
         if self.limits.max_depth is not None and depth > self.limits.max_depth:
@@ -84,11 +79,12 @@ class Budget:
             Status.BUDGET_EXHAUSTED,
             f"Stopped at {limit}={getattr(self.limits, limit)}: {observed}. "
             "Resume with a higher limit to go on.",
+            limit,
         )
 
     def _check_spent(self) -> None:
         """A reply can cost more than was reserved for it. Nothing may follow such a reply."""
-        limits, total, median = self.limits, self.spend.total, self.median
+        limits, total, median = self.limits, self.spend.total, self.usual
         tokens = total.input + total.output
         if limits.max_input_tokens is not None and total.input > limits.max_input_tokens:
             raise self.exhausted("max_input_tokens", self._spent())
@@ -98,7 +94,9 @@ class Budget:
             raise self.exhausted("max_total_tokens", self._spent())
         if limits.max_cost is not None and total.cost > limits.max_cost:
             raise self.exhausted("max_cost", self._spent())
-        if (multiple := limits.cost_guard) is not None:
+        multiple = limits.cost_guard
+        # However small a team's runs have been, a few small calls are no runaway.
+        if multiple is not None and (total.model_calls > multiple or tokens > _SMALL_RUN):
             # The worst case charged for a call lost in a crash is no sign of a runaway.
             cost = total.cost - self.spend.presumed_cost
             if median.tokens and tokens - self.spend.presumed_tokens > median.tokens * multiple:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
-from quarterdeck.core.codec import Json, decode, encode
+from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import BadValue, StepFailed, describe
 from quarterdeck.core.results import Result, Status
+from quarterdeck.core.values import Kept
+from quarterdeck.journal.slots import DelegationSlot
 from quarterdeck.kernel.delegation import lead
 from quarterdeck.kernel.ending import Ending, end
 from quarterdeck.kernel.execution import Execution, Frame
@@ -16,85 +18,70 @@ from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
 from quarterdeck.kernel.writer import Author
 
-_INTERRUPTED = "The run was interrupted. Resume it to go on."
-
 
 async def drive(ex: Execution) -> Result:
     """Run the team's code, then end the run. Raises `Aborted` if the run could not be ended."""
-    outputs: list[Json] = []
-    errors: list[BaseException] = []
-
-    async def main() -> None:
-        try:
-            outputs.append(await _lead_until_stuck(ex))
-        except BaseException as error:
-            errors.append(error)
-        ex.finish()
-
-    ex.task = asyncio.create_task(main())
-    ex.task.add_done_callback(ex.finish)  # for a task that is cancelled before it starts
-    timer = None if ex.ends_at is None else ex.loop.call_at(ex.ends_at, ex.out_of_time)
-    outer_cancel: BaseException | None = None
-    while not ex.over.is_set():
-        try:
-            await ex.over.wait()
-        except asyncio.CancelledError as cancel:  # Ctrl-C, or the caller gave up
-            outer_cancel = cancel
-            ex.interrupt(Halted(Status.QUEUED, _INTERRUPTED))
-    ex.timeouts.close()
-    if timer is not None:
-        timer.cancel()
-
-    error = errors[0] if errors else None
-    if isinstance(error, Aborted | Halted):
-        ex.halt(error)
-    elif error is not None and not isinstance(error, Exception | Paused | asyncio.CancelledError):
-        outer_cancel = error  # KeyboardInterrupt, SystemExit and their like
-        ex.halt(Halted(Status.QUEUED, _INTERRUPTED))
-    if isinstance(ex.stop, Aborted):
-        raise ex.stop
-    result = await end(ex.journal, _ending(ex, outputs, error), returns_adapter(ex.team))
-    if outer_cancel is not None:
-        raise outer_cancel
+    outcome, to_raise = await play(ex)
+    result = await end(ex.journal, _ending(ex, outcome), returns_adapter(ex.team))
+    if to_raise is not None:
+        raise to_raise
     return result
 
 
-async def _lead_until_stuck(ex: Execution) -> Json:
-    record, run = ex.record, Run(ex)
-    owner = record.history[-1].owner if record.history else record.team
+async def play(ex: Execution) -> tuple[Kept | BaseException, BaseException | None]:
+    """The team's output or what stopped it, and what to raise once the run has ended."""
+    outcomes: list[Kept | BaseException] = []
+
+    async def main() -> None:
+        try:
+            outcomes.append(await _lead_until_stuck(ex))
+        except BaseException as error:
+            outcomes.append(error)
+
+    to_raise = await ex.run_to_end(main)
+    outcome = outcomes[0] if outcomes else asyncio.CancelledError()
+    if isinstance(outcome, Aborted | Halted):
+        ex.halt(outcome)
+    elif not isinstance(outcome, Kept | Exception | Paused | asyncio.CancelledError):
+        to_raise = outcome  # KeyboardInterrupt, SystemExit and their like
+        ex.halt(Halted.interrupted())
+    if isinstance(ex.stop, Aborted):
+        raise ex.stop
+    return outcome, to_raise
+
+
+async def _lead_until_stuck(ex: Execution) -> Kept:
+    record, turn, run = ex.record, ex.record.turn, Run(ex)
+    owner = record.turns[-2].owner if turn.number else record.team
     while True:
         frame = Frame(ex.team, Author((record.team,), owner, record.writers))
         try:
-            return await lead(ex, run, str(record.turn), frame, decode(record.message["input"]))
+            return await lead(ex, run, str(turn.number), frame, decode(turn.message["input"]))
         except Paused:
             # A write that waited for another branch to settle one in doubt can now go ahead.
-            if not ex.held_back or record.unsettled:
+            if record.unsettled or not ex.leftovers.release_held_back():
                 raise
-            ex.held_back = False
 
 
-def _ending(ex: Execution, outputs: list[Json], error: BaseException | None) -> Ending:
-    retry: list[str] = []
-    if isinstance(ex.stop, Halted):
-        status, reason = ex.stop.status, ex.stop.reason
-    elif outputs:
-        return Ending(Status.COMPLETED, ex.conclusion, outputs[0], ex.worked(), doubts=ex.doubts)
-    elif isinstance(error, Paused):
-        status, reason = Status.PAUSED, ""
-    else:
-        status = Status(error.status) if isinstance(error, StepFailed) else Status.FAILED
-        reason, retry = describe(error or asyncio.CancelledError()), failed_positions(error)
-    return Ending(status, reason, _so_far(ex), ex.worked(), retry, ex.asked, ex.doubts)
+def _ending(ex: Execution, outcome: Kept | BaseException) -> Ending:
+    left, seconds = ex.leftovers, ex.worked()
+    if isinstance(stop := ex.stop, Halted):
+        return Ending(stop.status, stop.reason, _so_far(ex), seconds, left, limit=stop.limit)
+    if isinstance(outcome, Kept):
+        return Ending(Status.COMPLETED, left.conclusion, outcome, seconds, left)
+    if isinstance(outcome, Paused):
+        return Ending(Status.PAUSED, "", _so_far(ex), seconds, left)
+    status = Status(outcome.status) if isinstance(outcome, StepFailed) else Status.FAILED
+    return Ending(status, describe(outcome), _so_far(ex), seconds, left, failed_positions(outcome))
 
 
-def _so_far(ex: Execution) -> Json:
+def _so_far(ex: Execution) -> Kept:
     """What the team last set with `so_far`, or else the last output that a worker gave it."""
-    if ex.so_far is not None:
+    if ex.leftovers.so_far is not None:
         with contextlib.suppress(BadValue):
-            return encode(ex.so_far)
-    this_message = f"{ex.record.turn}."
-    for key, slot in reversed(ex.record.slots.items()):
-        is_report = slot.kind == "delegation" and len(slot.path) == 1
-        if is_report and key.startswith(this_message) and "output" in (slot.result or ()):
-            return slot.result["output"]
-    return None
+            return Kept(encode(ex.leftovers.so_far))
+    for slot in reversed(ex.record.turn.slots.values()):
+        report = slot.report if isinstance(slot, DelegationSlot) and len(slot.path) == 1 else None
+        if report is not None and "output" in report:
+            return Kept(report["output"])
+    return Kept(None)

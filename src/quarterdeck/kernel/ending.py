@@ -3,113 +3,152 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.codec import Json, decode
+from quarterdeck.core.codec import decode
 from quarterdeck.core.results import Pending, Result, Status, encode_item
 from quarterdeck.core.store import Closing
 from quarterdeck.core.text import one_line
-from quarterdeck.journal.record import Path, Record
-from quarterdeck.kernel.execution import new_item_id
-from quarterdeck.kernel.gate.bodies import Finished
-from quarterdeck.kernel.writer import Author, Journal
+from quarterdeck.core.values import Kept
+from quarterdeck.journal import kinds, payloads, views
+from quarterdeck.journal.positions import turn_of
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import CallSlot, QuestionSlot, result_of
+from quarterdeck.kernel.leftovers import Leftovers, Opening, new_item
+from quarterdeck.kernel.writer import Journal
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ending:
+    """`retry` has the positions that a resume tries again, and `limit` is the one that was met."""
+
     status: Status
     reason: str
-    output: Json
+    output: Kept
     seconds: float
+    leftovers: Leftovers = field(default_factory=Leftovers)
     retry: Sequence[str] = ()
-    asked: Mapping[str, Pending] = field(default_factory=dict)
-    doubts: Mapping[str, str] = field(default_factory=dict)
+    limit: str | None = None
 
 
 async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None) -> Result:
     record, status = journal.record, ending.status
-
-    def author(path: Path) -> Author:
-        return Author(path, record.owner, record.writers)
-
     if status is Status.CANCELLED:
         close_calls(journal, "the run was cancelled")
-    opened = [
-        _in_doubt(record, key, ending.doubts.get(key, "its process stopped while it ran"))
-        for key, slot in record.unsettled.items()
-        if slot.doubt is None
-    ]
-    if not status.final:
-        opened += [item for key, item in sorted(ending.asked.items()) if _is_waiting(record, key)]
-    for item in opened:
-        journal.add("pending", item.key, author(item.path), encode_item(item))
+    opened = _open_items(journal, ending)
     withdrawn = [item.id for item in record.items.values() if _is_stale(record, item, status)]
     waiting = [item for item in record.items.values() if item.id not in withdrawn]
 
     reason = ending.reason or (_waiting_for(waiting) if status is Status.PAUSED else "")
-    data = {"status": status.value, "reason": reason, "output": ending.output}
-    data |= {"seconds": ending.seconds, "retry": ending.retry, "withdrawn": withdrawn}
-    journal.add("ending", "", author((record.team,)), data)
-    result = record.result(adapter)
+    data: payloads.Ending = {
+        "status": status.value,
+        "reason": reason,
+        "output": ending.output.data,
+        "seconds": ending.seconds,
+        "retry": list(ending.retry),
+        "withdrawn": withdrawn,
+    }
+    if ending.output.form is not None:
+        data["form"] = ending.output.form
+    if ending.limit is not None:
+        data["limit"] = ending.limit
+    journal.add(kinds.ENDING, "", journal.author((record.team,)), data)
+    result = views.result(record, adapter)
 
     wake_at = time.time() if status is Status.QUEUED else None
     if status is Status.PAUSED:
         wake_at = min((item.expires_at for item in waiting if item.expires_at), default=None)
-    spent = (result.usage.total_tokens, result.usage.cost)
-    closing = Closing(status, one_line(reason, 300), *spent, opened, withdrawn, wake_at)
-    await journal.release(closing, result)
+    await journal.release(closing_of(record, opened, withdrawn, wake_at), result)
     return result
+
+
+def closing_of(
+    record: Record,
+    opened: Sequence[Pending] = (),
+    withdrawn: Sequence[str] = (),
+    wake_at: float | None = None,
+) -> Closing:
+    """The row of a run that has reached an ending."""
+    latest = record.turn.spend.total
+    whole = views.total_spend(record).total if record.turn.number else latest
+    return Closing(
+        record.status,
+        one_line(record.turn.reason, 300),
+        latest.input + latest.output,
+        None if latest.unpriced else latest.cost,
+        opened,
+        withdrawn,
+        wake_at,
+        total_tokens=whole.input + whole.output,
+        total_cost=whole.known_cost,
+    )
 
 
 def close_calls(journal: Journal, why: str) -> None:
     """Give its one result to each call that no resume will come back to."""
     record = journal.record
-    for key, slot in list(record.slots.items()):
-        if slot.kind != "tool call" or slot.result is not None:
+    for key, slot in list(record.turn.slots.items()):
+        if not isinstance(slot, CallSlot) or slot.result is not None:
             continue
-        if slot.write is not None:
-            closed = Finished("ok", slot.resolution["result"])
+        if slot.write is not None and slot.resolution is not None:
+            closed = slot.finished("ok", result_of(slot.resolution))
         elif key in record.unsettled:
-            closed = Finished("in_doubt", error=f"{why}, and it may have happened")
+            closed = slot.finished("in_doubt", error=f"{why}, and it may have happened")
         else:
-            closed = Finished("cancelled", error=f"{why} first")
-        author = Author(slot.path, record.owner, record.writers)
-        journal.add("tool_result", key, author, closed.data(slot))
+            closed = slot.finished("cancelled", error=f"{why} first")
+        journal.add(kinds.TOOL_RESULT, key, journal.author(slot.path), closed)
 
 
-def _in_doubt(record: Record, key: str, why: str) -> Pending:
-    slot = record.unsettled[key]
-    return Pending(
-        new_item_id(),
+def _open_items(journal: Journal, ending: Ending) -> list[Pending]:
+    record, leftovers = journal.record, ending.leftovers
+    openings = [
+        _in_doubt(record, slot, leftovers.why_in_doubt(key))
+        for key, slot in record.unsettled.items()
+        if slot.doubt is None
+    ]
+    if not ending.status.final:
+        openings += [each for each in leftovers.openings() if _is_waiting(record, each.item.key)]
+    for item, form in openings:
+        data: payloads.Pending = encode_item(item)
+        if form is not None:
+            data["form"] = form
+        journal.add(kinds.PENDING, item.key, journal.author(item.path), data)
+    return [each.item for each in openings]
+
+
+def _in_doubt(record: Record, slot: CallSlot, why: str) -> Opening:
+    item = new_item(
         "in_doubt",
         record.run_id,
+        slot.key,
+        slot.path,
         f"'{slot.name}' may or may not have happened: {why}",
         tool=slot.name,
-        args=decode(slot.intent["args"]),
-        path=slot.path,
+        args=decode(slot.args.data),
         sign_off=slot.sign_off and slot.sign_off["reason"],
-        idempotency_key=slot.intent["idempotency_key"],
-        key=key,
-        created_at=time.time(),
+        idempotency_key=slot.idempotency_key,
     )
+    return Opening(item)
 
 
 def _is_waiting(record: Record, key: str) -> bool:
-    slot = record.slots.get(key)
-    return slot is None or (slot.result is None and key not in record.unsettled)
+    slot = record.slot(key)
+    return not isinstance(slot, CallSlot) or (slot.result is None and key not in record.unsettled)
 
 
 def _is_stale(record: Record, item: Pending, status: Status) -> bool:
     if item.kind == "in_doubt":
         return item.key not in record.unsettled
-    slot = record.slots.get(item.key)
-    if status.final or slot is None or slot.result is not None or slot.item is not item:
+    if status.final or turn_of(item.key) != record.turn.number:
         return True
-    return not item.key.startswith(f"{record.turn}.")
+    slot = record.slot(item.key)
+    return not (
+        slot.waits_on(item) if isinstance(slot, CallSlot) else isinstance(slot, QuestionSlot)
+    )
 
 
 def _waiting_for(items: Sequence[Pending]) -> str:
@@ -118,6 +157,7 @@ def _waiting_for(items: Sequence[Pending]) -> str:
     first = items[0]
     what = {
         "approval": f"approval of '{first.tool}': {first.reason}",
+        "confirmation": f"the user to confirm '{first.tool}': {first.reason}",
         "in_doubt": f"a person to check a write. {first.reason}",
         "question": f"an answer: {first.reason}",
     }[first.kind]

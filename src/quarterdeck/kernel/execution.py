@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import inspect
-import secrets
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn, TypeVar
 
-from quarterdeck.core.codec import Json, decode
-from quarterdeck.core.context import Context, Write
+from quarterdeck.core.context import Context
 from quarterdeck.core.errors import TeamChanged, UsageError
-from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.results import Status
 from quarterdeck.core.secrets import provider_keys
 from quarterdeck.core.verdicts import Proposal, Verdict
-from quarterdeck.journal.record import Slot
+from quarterdeck.journal import positions, views
+from quarterdeck.journal.slots import Slot
 from quarterdeck.kernel.budget import Budget
-from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.leftovers import Leftovers
+from quarterdeck.kernel.replay import Replay
+from quarterdeck.kernel.roster import OneWriter, Team
 from quarterdeck.kernel.services import Services
-from quarterdeck.kernel.signals import Aborted, Halted, Paused
-from quarterdeck.kernel.timeouts import Timeouts
+from quarterdeck.kernel.signals import Aborted, Halted
 from quarterdeck.kernel.writer import Author, Journal, Listener
+
+S = TypeVar("S", bound=Slot)
 
 SignOff = Callable[[Proposal], Awaitable[Verdict]]
 
@@ -42,17 +42,49 @@ class Frame:
     sees_history: bool = True
 
 
+@dataclass(slots=True)
 class Branch:
-    """One sequence of effects. Their keys count up under `prefix`."""
+    """One sequence of effects, counted under `prefix`, inside these branches of gathers."""
 
-    __slots__ = ("count", "frame", "prefix")
-
-    def __init__(self, prefix: str, frame: Frame) -> None:
-        self.prefix, self.frame, self.count = prefix, frame, 0
+    prefix: str
+    frame: Frame
+    gathered: tuple[str, ...] = ()
+    count: int = 0
 
     def next_key(self) -> str:
         self.count += 1
-        return f"{self.prefix}.{self.count - 1}"
+        return positions.child(self.prefix, self.count - 1)
+
+
+class CallsInFlight:
+    """Numbers each agent's model calls, and lets a call wait for room in the budget."""
+
+    def __init__(self, answered: dict[str, set[int]]) -> None:
+        self._answered = answered
+        self._running: set[tuple[str, int]] = set()
+        self._next: dict[str, int] = {}
+        self._settled = asyncio.Event()
+
+    def begin(self, agent: str) -> int:
+        """The first number that none of this agent's answered or running calls has."""
+        index, answered = self._next.get(agent, 0), self._answered[agent]
+        while index in answered or (agent, index) in self._running:
+            index += 1
+        self._next[agent] = index + 1
+        self._running.add((agent, index))
+        return index
+
+    def give_back(self, agent: str, index: int) -> None:
+        self._next[agent] = min(self._next[agent], index)
+
+    def end(self, agent: str, index: int) -> None:
+        self._running.discard((agent, index))
+        self._settled.set()
+
+    async def one_ends(self, meanwhile: Awaitable[None]) -> None:
+        self._settled.clear()
+        await meanwhile
+        await self._settled.wait()
 
 
 class Execution:
@@ -65,66 +97,82 @@ class Execution:
         on_text: Listener | None,
     ) -> None:
         self.team, self.journal, self.budget, self.services = team, journal, budget, services
-        self.record = journal.record
-        self.on_text = on_text
+        self.record, self.on_text = journal.record, on_text
         self.loop = asyncio.get_running_loop()
-        self.started = self._yielded = self.loop.time()
+        self.replay = Replay(self.record.turn.slots)
+        self.model_calls = CallsInFlight(self.record.model_calls)
+        self.leftovers = Leftovers()
+        self.one_writer = OneWriter(team)
+        self.write_lock, self.judge_lock = asyncio.Lock(), asyncio.Lock()
+        self._yielded = self.loop.time()
+        self._began = self._yielded - self.record.turn.seconds  # as if it had never paused
         deadline = budget.limits.deadline
-        self.ends_at = None if deadline is None else self.started + deadline - self.record.seconds
-        self.timeouts = Timeouts(self.loop)
-        self.task: asyncio.Task[None] | None = None
-        self.over = asyncio.Event()
-        self.stop: Halted | Aborted | None = None
-        self._interrupted = False
-        self.branches: dict[asyncio.Task[Any] | None, Branch] = {}
-        self.asked: dict[str, Pending] = {}  # opened when the run ends, all in one commit
-        self.doubts: dict[str, str] = {}
-        self.held_back = False
-        self.so_far: Json = None
-        self.conclusion = ""
-        self.outside_writer: Team | None = None
-        self.write_lock = asyncio.Lock()
-        self.call_settled = asyncio.Event()
-        self.calls_in_flight: set[tuple[str, int]] = set()
-        self.next_index: dict[str, int] = {}
-        self._writes: tuple[Write, ...] = ()
-        self.entered = _ancestors(self.record.slots)
-        # How many branches are still replaying. Nothing new runs until none is, so that a journal
-        # which does not fit the code is refused before any effect.
-        self.replaying = 1 if self.record.slots else 0
-        self._caught_up = asyncio.Event()
+        self.ends_at = None if deadline is None else self._began + deadline
+        self._branches: dict[asyncio.Task[Any] | None, Branch] = {}
+        self._task: asyncio.Task[None] | None = None
+        self._over = asyncio.Event()
+        self._stop: Halted | Aborted | None = None
+        self._interrupted = self._writing = self._winding_down = False
 
     @cached_property
     def provider_keys(self) -> list[str]:
         return provider_keys()
 
+    @property
+    def stop(self) -> Halted | Aborted | None:
+        """Why nothing more may start."""
+        return self._stop
+
+    @property
+    def is_over(self) -> bool:
+        return self._over.is_set()
+
+    @property
+    def is_writing(self) -> bool:
+        return self._writing
+
+    def worked(self) -> float:
+        return self.loop.time() - self._began
+
+    def context(self, author: Author, tool: str) -> Context:
+        return views.context(self.record, self.services.deps, author.path[-1], tool)
+
     def branch(self) -> Branch:
         try:
-            return self.branches[asyncio.current_task(self.loop)]
+            return self._branches[asyncio.current_task(self.loop)]
         except KeyError:
             raise UsageError(
                 "`run` was used from a task or thread that the run did not start, where its steps "
                 "could not be replayed in order. Use an async function and `run.gather(...)`."
             ) from None
 
-    async def within(self, branch: Branch, fn: Callable[..., Awaitable[Any]], *args: Any) -> Any:
-        """Await `fn(*args)` with its effects keyed under `branch`."""
+    def owns_current_task(self) -> bool:
+        return asyncio.current_task() in self._branches
+
+    async def within(
+        self, prefix: str, frame: Frame, fn: Callable[..., Awaitable[Any]], *args: Any
+    ) -> Any:
+        """Await `fn(*args)` with its effects keyed under `prefix`."""
+        outer = self._branches.get(asyncio.current_task(self.loop))
+        return await self.follow(Branch(prefix, frame, outer.gathered if outer else ()), fn, *args)
+
+    async def follow(self, branch: Branch, fn: Callable[..., Awaitable[Any]], *args: Any) -> Any:
         task = asyncio.current_task(self.loop)
-        outer = self.branches.get(task)
-        self.branches[task] = branch
+        outer = self._branches.get(task)
+        self._branches[task] = branch
         try:
             return await fn(*args)
         finally:
             if outer is None:
-                del self.branches[task]
+                del self._branches[task]
             else:
-                self.branches[task] = outer
+                self._branches[task] = outer
 
-    def recorded(self, key: str, kind: str, name: str) -> Slot | None:
+    def recorded(self, key: str, kind: type[S], name: str = "") -> S | None:
         """What the journal has at this position, which must be this effect."""
-        slot = self.record.slots.get(key)
-        if slot is not None and (slot.kind != kind or slot.name != name):
-            self.mismatch(key, f"{slot.kind} {slot.name}".strip(), f"{kind} {name}".strip())
+        slot = self.record.turn.slots.get(key)
+        if slot is not None and not (isinstance(slot, kind) and slot.name == name):
+            self.mismatch(key, f"{slot.kind} {slot.name}".strip(), f"{kind.kind} {name}".strip())
         return slot
 
     def mismatch(self, key: str, recorded: str, reached: str) -> NoReturn:
@@ -141,108 +189,84 @@ class Execution:
 
         Without `commit`, the caller does the storing, to share a commit with events of its own.
         """
-        if self.replaying:
-            self.branch_caught_up()
-            await self._other_branches_catch_up()
+        if self.replay.behind:
+            await self.replay.catch_up()
         now = self.loop.time()
         if now - self._yielded > _TIME_SLICE:
             await asyncio.sleep(0)
             now = self._yielded = self.loop.time()
-        if commit and self.stop is None and self.journal.behind:
+        if commit and self._stop is None and self.journal.behind:
             await self.journal.commit()
         if self.journal.cancel_requested:
             self.cancel()
         elif self.ends_at is not None and now >= self.ends_at:
-            self.out_of_time()
-        if self.stop is not None:
-            raise self.stop
+            self._out_of_time()
+        if self._stop is not None:
+            raise self._stop
 
-    async def _other_branches_catch_up(self) -> None:
-        """Wait for them, but only a second: they may be waiting for a lock that this one holds."""
-        for _ in range(20):  # in short waits, so that a long replay does not use the time up
-            if not self.replaying:
-                return
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(0.05):
-                    await self._caught_up.wait()
-        self.replaying = 0
-        self._caught_up.set()
+    async def store(self) -> None:
+        """The team's code runs next, so what has finished must already survive a crash."""
+        if not self.replay.behind and self._stop is None:
+            await self.journal.commit()
 
-    def branch_caught_up(self) -> None:
-        self.replaying -= 1
-        if not self.replaying:
-            self._caught_up.set()
+    async def run_to_end(self, main: Callable[[], Awaitable[None]]) -> BaseException | None:
+        """Run `main` in a task of its own. Gives back a cancel of the caller's, to be raised."""
+
+        async def work() -> None:
+            await main()
+            self._over.set()
+
+        self._task = asyncio.create_task(work())
+        self._task.add_done_callback(lambda _: self._over.set())  # if cancelled before it starts
+        timer = None if self.ends_at is None else self.loop.call_at(self.ends_at, self._out_of_time)
+        outer_cancel = None
+        while not self._over.is_set():
+            try:
+                await self._over.wait()
+            except asyncio.CancelledError as cancel:  # Ctrl-C, or the caller gave up
+                outer_cancel = cancel
+                self.interrupt(Halted.interrupted())
+        if timer is not None:
+            timer.cancel()
+        return outer_cancel
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Marks a write's body and the storing of its result, which `wind_down` waits for."""
+        self._writing = True
+        try:
+            yield
+        finally:
+            self._writing = False
+            if self._winding_down:
+                self.loop.call_soon(self.wind_down)
 
     def halt(self, stop: Halted | Aborted) -> Halted | Aborted:
         """Start nothing more. Effects in flight may finish."""
-        if self.stop is None or isinstance(stop, Aborted):
-            self.stop = stop
-        return self.stop
+        if self._stop is None or isinstance(stop, Aborted):
+            self._stop = stop
+        return self._stop
+
+    def wind_down(self) -> None:
+        """Start nothing more, let a write in flight finish, and cut the rest short."""
+        self._winding_down = True
+        (self.halt if self._writing else self.interrupt)(Halted.interrupted())
 
     def interrupt(self, stop: Halted | Aborted) -> None:
         """Start nothing more, and cut short what is in flight."""
         self.halt(stop)
-        if self.task is not None and not self.task.done() and not self._interrupted:
+        if self._task is not None and not self._task.done() and not self._interrupted:
             self._interrupted = True
-            self.task.cancel()
+            self._task.cancel()
             # Code that swallows the cancel is left behind: `stop` denies it any further effect.
-            self.loop.call_later(0.5, self.finish)
-
-    def finish(self, _task: object = None) -> None:
-        self.over.set()
+            self.loop.call_later(0.5, self._over.set)
 
     def cancel(self) -> None:
-        if not isinstance(self.stop, Aborted):
-            self.stop = None
+        if not isinstance(self._stop, Aborted):
+            self._stop = None
             self.interrupt(Halted(Status.CANCELLED, "The run was cancelled."))
 
-    def out_of_time(self) -> None:
-        worked = f"it has worked for {self.worked():.1f} s"
-        self.interrupt(self.budget.exhausted("deadline", worked))
-
-    def worked(self) -> float:
-        return self.record.seconds + self.loop.time() - self.started
-
-    def wait_for_person(
-        self,
-        key: str,
-        author: Author,
-        kind: Literal["approval", "question"],
-        reason: str,
-        ttl: float | None = None,
-        **details: Any,
-    ) -> NoReturn:
-        now = time.time()
-        self.asked[key] = Pending(
-            new_item_id(), kind, self.record.run_id, reason, path=author.path, key=key,
-            created_at=now, expires_at=None if ttl is None else now + ttl, **details,
-        )  # fmt: skip
-        raise Paused
-
-    def context(self, author: Author, idempotency_key: str = "") -> Context:
-        record = self.record
-        if len(self._writes) != len(record.writes):
-            self._writes = tuple(write for _, write in record.writes)
-        caller, deps, agent = decode(record.caller), self.services.deps, author.path[-1]
-        return Context(record.run_id, caller, deps, idempotency_key, self._writes, agent)
-
-    async def invoke(self, fn: Callable[..., Any], is_async: bool, *args: Any) -> Any:
-        """Call a user's function: on the loop if it is async, and on a thread if it is not."""
-        if is_async:
-            return await fn(*args)
-        async with self.services.thread_turns:
-            value = (await self.services.threads.start(fn, *args)).unwrap()
-        return await value if inspect.isawaitable(value) else value
-
-
-def new_item_id() -> str:
-    return f"p{secrets.token_hex(7)}"
-
-
-def _ancestors(slots: dict[str, Slot]) -> set[str]:
-    """The positions that have effects recorded under them."""
-    found: set[str] = set()
-    for key in slots:
-        while (key := key.rpartition(".")[0]) and key not in found:
-            found.add(key)
-    return found
+    def _out_of_time(self) -> None:
+        self.interrupt(
+            self.budget.exhausted("deadline", f"it has worked for {self.worked():.1f} s")
+        )

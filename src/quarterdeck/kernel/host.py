@@ -5,23 +5,25 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
+from collections.abc import AsyncIterator, Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
 from quarterdeck.core.errors import Conflict, QuarterdeckError, RunBusy, StoreError, TeamChanged
-from quarterdeck.core.events import JOURNAL_FORMAT, event_of
+from quarterdeck.core.events import event_of
 from quarterdeck.core.limits import Limits, chosen, limits_over
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Closing, Lease, RunInfo, Store
 from quarterdeck.core.text import one_line
+from quarterdeck.core.values import Kept
+from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.record import Record
 from quarterdeck.kernel import roster
-from quarterdeck.kernel.budget import Budget, Median
+from quarterdeck.kernel.budget import Budget
+from quarterdeck.kernel.cost_guard import Usual, UsualSpend
 from quarterdeck.kernel.driver import drive
-from quarterdeck.kernel.ending import Ending, close_calls, end
+from quarterdeck.kernel.ending import Ending, close_calls, closing_of, end
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.leases import Leases
 from quarterdeck.kernel.model_calls import check_price
@@ -30,19 +32,20 @@ from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.signals import Aborted
 from quarterdeck.kernel.writer import Author, Journal, Listener, tell
 
-_MEDIAN_OF, _MEDIAN_NEEDS, _MEDIAN_KEEPS = 100, 10, 5.0  # runs, runs, seconds
-
 
 @dataclass(frozen=True, slots=True)
 class RunRequest:
-    """What the caller asked for. With `queue`, the message is stored for someone else to run."""
+    """What the caller asked for. With `queue`, the message is stored for someone else to run.
+
+    `leaves` are the statuses of a stopped run that a resume must leave as they are.
+    """
 
     team: Team
     run_id: str
     limits: Limits | None = None
     on_event: Listener | None = None
     queue: bool = False
-    retry: bool = True
+    leaves: Collection[Status] = ()
     key: str = ""
 
 
@@ -63,16 +66,17 @@ class Host:
         self.observers = list(observers)
         self.leases = Leases(store, lease)
         self._teams: dict[int, _Known] = {}
-        self._medians: dict[str, tuple[float, Median]] = {}
+        self._usual = UsualSpend(store)
 
     async def start(self, request: RunRequest, input: Any, caller: Any, origin: str) -> Result:
         team, run_id, known = request.team, request.run_id, self._know(request.team)
         limits = self._limits({}, request.limits)
-        message = _message(known, input, limits) | {"caller": encode(caller, "caller")}
+        message = _message(known, input, limits)
+        message["caller"] = encode(caller, "caller")
         if not request.queue:
             await self._prepare_models(known, limits)
         author, now = Author((team.name,), team.name, known.writers), time.time()
-        first = author.entry("message", "", message)
+        first = author.entry(kinds.MESSAGE, "", message)
         info = RunInfo(
             run_id,
             team.name,
@@ -89,12 +93,12 @@ class Host:
         with contextlib.nullcontext() if request.queue else self.leases.claim(run_id):
             if lease := await self.store.create(info, first, self.leases.seconds):
                 record = Record(run_id)
-                record.apply("message", "", author.path, message)
+                record.apply(first.kind, "", author.path, message)
                 journal = self._journal(lease, record, request.on_event)
                 if journal.listeners:
                     tell(journal.listeners, event_of(run_id, 1, first))
                 if request.queue:
-                    return record.result(None, Status.QUEUED)
+                    return views.result(record, None, Status.QUEUED)
                 self.leases.keep(lease)
                 return await self._drive(request, journal, limits, info)
         existing = await self.store.run(run_id)
@@ -103,7 +107,10 @@ class Host:
                 f"The run id '{run_id}' was already used with another team, caller or input. "
                 "Choose a new id, or continue that run with follow_up."
             )
-        return await (self.result(run_id, team) if request.queue else self.resume(request))
+        if request.queue:
+            return await self.result(run_id, team)
+        # A ticket that is delivered again is not a person's decision to lift an escalation.
+        return await self.resume(replace(request, leaves=[Status.BLOCKED]))
 
     async def resume(self, request: RunRequest) -> Result:
         team, run_id, known = request.team, request.run_id, self._know(request.team)
@@ -121,18 +128,19 @@ class Host:
                 limits = self._limits(record.limits, request.limits)
                 same_limits = request.limits is None or limits == self._limits(record.limits, None)
                 idle = record.status.final or (same_limits and _still_waits(before, record))
-                idle = idle or (record.status.stopped and not request.retry)
+                idle = idle or record.status in request.leaves
                 if not idle and not request.queue:
                     await self._prepare_models(known, limits)
             if idle:
                 await journal.release(_as_it_was(before, record))
-                return await self._settled(journal, record.result(roster.returns_adapter(team)))
-            author = Author((record.team,), record.owner, record.writers)
-            resumed = {"limits": encode(chosen(limits)), "continues": record.last_stretch}
-            journal.add("resumed", "", author, resumed)
+                return await self._settled(
+                    journal, views.result(record, roster.returns_adapter(team))
+                )
+            resumed = payloads.Resumed(limits=encode(chosen(limits)), continues=record.last_stretch)
+            journal.add(kinds.RESUMED, "", journal.author((record.team,)), resumed)
             if request.queue:
                 await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
-                return record.result(None, Status.QUEUED)
+                return views.result(record, None, Status.QUEUED)
             return await self._drive(request, journal, limits, before)
 
     async def follow_up(self, request: RunRequest, input: Any) -> Result:
@@ -147,19 +155,21 @@ class Host:
                         f"Run '{request.run_id}' has not finished its last message "
                         f"(it is {before.status}). Resume or cancel it first."
                     )
-                if request.key in record.message_keys:
+                if any(turn.message.get("key") == request.key for turn in record.turns):
                     raise Conflict(f"Run '{request.run_id}' already has a message with this key.")
                 limits = self._limits(record.limits, request.limits)
-                message = _message(known, input, limits) | (
-                    {"key": request.key} if request.key else {}
-                )
+                message = _message(known, input, limits)
+                if request.key:
+                    message["key"] = request.key
                 if not request.queue:
                     await self._prepare_models(known, limits)
             close_calls(journal, "the run stopped")
-            journal.add("message", "", Author((record.team,), record.owner, known.writers), message)
+            journal.add(
+                kinds.MESSAGE, "", Author((record.team,), record.owner, known.writers), message
+            )
             if request.queue:
                 await journal.release(Closing(Status.QUEUED, wake_at=time.time()))
-                return record.result(None, Status.QUEUED)
+                return views.result(record, None, Status.QUEUED)
             return await self._drive(request, journal, limits, before)
 
     async def prepare(self, team: Team) -> None:
@@ -169,11 +179,11 @@ class Host:
         info = await self.store.run(run_id)
         if info.status.final:
             return
-        entry = Author((by,), info.team, ()).entry("cancel", "", {"by": by})
+        entry = Author((by,), info.team, ()).entry(kinds.CANCEL, "", payloads.Cancel(by=by))
         await self.store.request_cancel(run_id, entry)
         if ex := self.leases.running.get(run_id):
             ex.loop.call_soon_threadsafe(ex.cancel)
-            if asyncio.current_task() in ex.branches:  # the run's own code must not wait for it
+            if ex.owns_current_task():  # the run's own code must not wait for it
                 return
             await self.leases.released(ex)
             if not (await self.store.run(run_id)).cancel_requested:
@@ -187,7 +197,7 @@ class Host:
         status = record.status
         if status is Status.RUNNING and (await self.store.run(run_id)).status is Status.QUEUED:
             status = Status.QUEUED
-        return record.result(roster.returns_adapter(team), status)
+        return views.result(record, roster.returns_adapter(team), status)
 
     async def _take(self, request: RunRequest) -> tuple[Journal, RunInfo]:
         return await self._load(request.run_id, self._listeners(request.on_event))
@@ -216,8 +226,9 @@ class Host:
         self, request: RunRequest, journal: Journal, limits: Limits, before: RunInfo
     ) -> Result:
         record = journal.record
-        median = Median() if limits.cost_guard is None else await self._median(record.team)
-        budget = Budget(limits, record.spend, median)
+        guard = limits.cost_guard
+        usual = Usual() if guard is None else await self._usual.of(record, guard)
+        budget = Budget(limits, record.turn.spend, usual)
         ex = Execution(request.team, journal, budget, self.services, request.on_event)
         self.leases.running[record.run_id] = ex
         try:
@@ -229,8 +240,10 @@ class Host:
             elif isinstance(error, StoreError | RunBusy):
                 await self._put_back(journal, Closing(Status.QUEUED, wake_at=time.time()))
             else:
-                await end(journal, Ending(Status.FAILED, str(error), None, ex.worked()), None)
+                await end(journal, Ending(Status.FAILED, str(error), Kept(None), ex.worked()), None)
             raise error from error.__cause__
+        if result.status is Status.BUDGET_EXHAUSTED:
+            self._usual.forget()
         return await self._settled(journal, result)
 
     async def _settled(self, journal: Journal, result: Result) -> Result:
@@ -245,12 +258,11 @@ class Host:
         if before.cancel_requested and not journal.record.status.final:
             return await self._end_cancelled(journal)
         await journal.release(_as_it_was(before, journal.record))
-        return journal.record.result(None)
+        return views.result(journal.record)
 
     async def _end_cancelled(self, journal: Journal) -> Result:
-        record = journal.record
-        output = record.ending and record.ending["output"]
-        ending = Ending(Status.CANCELLED, "The run was cancelled.", output, record.seconds)
+        turn = journal.record.turn
+        ending = Ending(Status.CANCELLED, "The run was cancelled.", turn.output, turn.seconds)
         return await end(journal, ending, None)
 
     def _listeners(self, on_event: Listener | None) -> Sequence[Listener]:
@@ -283,26 +295,14 @@ class Host:
                 check_price(model, limits.max_cost)
             await self.services.prepare(chain[0])
 
-    async def _median(self, team: str) -> Median:
-        until, median = self._medians.get(team, (0.0, Median()))
-        if time.monotonic() >= until:
-            recent = await self.store.recent_spend(team, _MEDIAN_OF)
-            if len(recent) >= _MEDIAN_NEEDS:
-                tokens = sorted(tokens for tokens, _ in recent)
-                costs = sorted(cost for _, cost in recent if cost is not None)
-                cost = costs[len(costs) // 2] if len(costs) >= _MEDIAN_NEEDS else Decimal(0)
-                median = Median(tokens[len(tokens) // 2], cost)
-                self._medians[team] = (time.monotonic() + _MEDIAN_KEEPS, median)
-        return median
 
-
-def _message(known: _Known, input: Any, limits: Limits) -> dict[str, Json]:
+def _message(known: _Known, input: Any, limits: Limits) -> payloads.Message:
     return {
-        "format": JOURNAL_FORMAT,
+        "format": kinds.JOURNAL_FORMAT,
         "team": known.team.name,
         "input": encode(input, "input"),
         "limits": encode(chosen(limits)),
-        "writers": known.writers,
+        "writers": list(known.writers),
         "shape": known.shape,
     }
 
@@ -314,8 +314,7 @@ def _as_it_was(before: RunInfo, record: Record | None = None) -> Closing:
             before.status, before.reason, before.tokens, before.cost, (), (), before.wake_at
         )
     if record is not None and (record.status.final or record.status.stopped):
-        usage, reason = record.spend.usage(record.seconds), one_line(record.ending["reason"], 300)
-        return Closing(record.status, reason, usage.total_tokens, usage.cost)
+        return closing_of(record)
     return Closing(Status.QUEUED, wake_at=time.time())
 
 
@@ -342,7 +341,7 @@ def _check_same_team(info: RunInfo, team: Team) -> None:
 
 
 def _check_same_shape(record: Record, known: _Known) -> None:
-    if changes := roster.shape_changes(record.message["shape"], known.shape):
+    if changes := roster.shape_changes(record.turn.message["shape"], known.shape):
         raise TeamChanged(
             f"The team has changed since run '{record.run_id}' started: {'; '.join(changes[:8])}. "
             "Nothing was run. Resume it with the code that started it, or cancel it."

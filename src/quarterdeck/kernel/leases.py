@@ -77,6 +77,18 @@ class Leases:
         for ex in self.running.values():
             ex.halt(Halted(Status.QUEUED, "Its process was shut down. Resume it to go on."))
 
+    async def wind_down(self) -> None:
+        """End this runtime's runs as `queued`, once their writes in flight have been stored."""
+        patience = 1000  # a run's loop may be another, or blocked
+        while self._claimed and patience:
+            running = [ex for ex in self.running.values() if not ex.loop.is_closed()]
+            if any(ex.owns_current_task() for ex in running):
+                return
+            for ex in running:
+                ex.loop.call_soon_threadsafe(ex.wind_down)
+            await asyncio.sleep(0.005)
+            patience -= not any(ex.is_writing and ex.loop.is_running() for ex in running)
+
     async def close(self) -> None:
         beat, self._heartbeat = self._heartbeat, None
         loop, self._beats_on = self._beats_on, None

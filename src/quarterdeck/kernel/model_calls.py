@@ -7,10 +7,10 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
-from quarterdeck.core.codec import MAX_SIZE, Json
-from quarterdeck.core.errors import ModelError, StepFailed, UsageError, describe
+from quarterdeck.core.codec import MAX_SIZE
+from quarterdeck.core.errors import ModelError, QuarterdeckError, StepFailed, UsageError, describe
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import (
     Message,
@@ -28,11 +28,13 @@ from quarterdeck.core.replies import visible
 from quarterdeck.core.results import Status
 from quarterdeck.core.schema import explain
 from quarterdeck.core.text import one_line
+from quarterdeck.journal import kinds, payloads
+from quarterdeck.journal.slots import ReplySlot
 from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.budget import Pricing, Room
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.signals import Aborted, Halted
-from quarterdeck.kernel.writer import Author, tell
+from quarterdeck.kernel.writer import Author, Listener, tell
 
 T = TypeVar("T")
 
@@ -53,6 +55,14 @@ class Prompt:
     settings: ModelSettings | None = None
 
 
+class Unanswered(QuarterdeckError):
+    """Every try of every model failed. `limit` is set if one more would have passed it."""
+
+    def __init__(self, reason: str, limit: str | None) -> None:
+        super().__init__(reason)
+        self.limit, self.status = limit, Status.BUDGET_EXHAUSTED if limit else Status.FAILED
+
+
 async def think(
     ex: Execution,
     key: str,
@@ -63,17 +73,22 @@ async def think(
 ) -> T:
     """A reply that `parse` accepts, after at most one request to repair it."""
     agent = author.path[-1]
-    slot = ex.recorded(key, "model call", agent)
+    slot = ex.recorded(key, ReplySlot, agent)
     if slot is not None:
         try:
-            return parse(reply_message(slot.result))
+            return parse(reply_message(slot.reply))
         except ValueError as error:
             ex.mismatch(key, "an accepted reply", f"a rejection of it: {explain(error)}")
     for is_repair in (False, True):
-        data, room = await _complete(ex, key, author, prompt, tuple(messages))
+        try:
+            data, room = await complete(ex, key, author, prompt, tuple(messages), ex.on_text)
+        except Unanswered as failure:
+            raise ex.halt(Halted(failure.status, str(failure), failure.limit)) from None
+        except UsageError as error:
+            raise ex.halt(Aborted(error)) from None
         reply = reply_message(data)
         if "refusal" in data:
-            ex.journal.add("invalid", key, author, {"error": "the model refused"})
+            ex.journal.add(kinds.INVALID, key, author, payloads.Invalid(error="the model refused"))
             raise StepFailed(f"The model of '{agent}' refused: {data['refusal']}")
         try:
             if "truncated" in data:
@@ -81,7 +96,7 @@ async def think(
             return parse(reply)
         except Exception as error:
             why = explain(error) if isinstance(error, ValueError) else describe(error)
-            ex.journal.add("invalid", key, author, {"error": why})
+            ex.journal.add(kinds.INVALID, key, author, payloads.Invalid(error=why))
         if "truncated" in data and room.bound_by:
             raise ex.halt(ex.budget.exhausted(room.bound_by, "a reply was cut off to fit it"))
         if not is_repair:
@@ -96,27 +111,29 @@ def _repair_request(reply: Message, why: str) -> list[Message]:
     return [reply, Message("user", text)] if reply.text else [Message("user", text)]
 
 
-async def _complete(
-    ex: Execution, key: str, author: Author, prompt: Prompt, messages: Sequence[Message]
-) -> tuple[Json, Room]:
+async def complete(
+    ex: Execution,
+    key: str,
+    author: Author,
+    prompt: Prompt,
+    messages: Sequence[Message],
+    on_text: Listener | None,
+) -> tuple[payloads.ModelReply, Room]:
     """The one retry layer: each model in turn, and each up to `retries` more times."""
     services = ex.services
-    try:
-        models = services.chain(prompt.model, author.path[-1])
-        if (max_cost := ex.budget.limits.max_cost) is not None:
-            for model in models:
-                check_price(model, max_cost)
-    except UsageError as error:
-        raise ex.halt(Aborted(error)) from None
+    models = services.chain(prompt.model, author.path[-1])
+    if (max_cost := ex.budget.limits.max_cost) is not None:
+        for model in models:
+            check_price(model, max_cost)
     failures, too_late = [], False
     for model in models:
         for attempt in range(services.retries + 1):
             try:
                 await ex.ready(commit=services.request_turns is not None)
                 if services.request_turns is None:
-                    return await _attempt(ex, key, author, prompt, messages, model)
+                    return await _attempt(ex, key, author, prompt, messages, model, on_text)
                 async with services.request_turns:
-                    return await _attempt(ex, key, author, prompt, messages, model)
+                    return await _attempt(ex, key, author, prompt, messages, model, on_text)
             except ModelError as error:
                 failure = f"{model.name}: {describe(error)}"
                 if not error.retryable or attempt == services.retries:
@@ -131,9 +148,8 @@ async def _complete(
             await ex.journal.commit()
             await asyncio.sleep(wait)
         failures.append(failure)
-    status = Status.BUDGET_EXHAUSTED if too_late else Status.FAILED
     reason = f"The model call of '{author.path[-1]}' failed. {'; '.join(failures)}"
-    raise ex.halt(Halted(status, reason))
+    raise Unanswered(reason, "deadline" if too_late else None)
 
 
 def check_price(model: Model, max_cost: object) -> None:
@@ -151,7 +167,8 @@ async def _attempt(
     prompt: Prompt,
     messages: Sequence[Message],
     model: Model,
-) -> tuple[Json, Room]:
+    on_text: Listener | None,
+) -> tuple[payloads.ModelReply, Room]:
     agent, journal = author.path[-1], ex.journal
     settings = ex.services.settings
     if prompt.settings is not None:
@@ -161,18 +178,20 @@ async def _attempt(
     estimate = size // _CHARACTERS_A_TOKEN + 1
     wanted = settings.max_output_tokens or DEFAULT_OUTPUT_CAP
     while (room := _room(ex, estimate, wanted, price)) is None:
-        ex.call_settled.clear()
-        await journal.commit()
-        await ex.call_settled.wait()
-    reserved = {"model": model.name, "input_estimate": estimate, "max_output_tokens": room.output}
+        await ex.model_calls.one_ends(journal.commit())
+    reserved: payloads.ModelRequest = {
+        "model": model.name,
+        "input_estimate": estimate,
+        "max_output_tokens": room.output,
+    }
     if room.cost is not None:
         reserved["max_cost"] = str(room.cost)
-    journal.add("model_request", key, author, reserved)
-    index = _take_index(ex, agent)
+    journal.add(kinds.MODEL_REQUEST, key, author, reserved)
+    index = ex.model_calls.begin(agent)
     request = Request(
         agent, prompt.instructions, messages, prompt.tools, prompt.output, prompt.examples,
         prompt.must_call, settings, room.output, ex.record.run_id, index,
-        None if ex.on_text is None else _text_sink(ex, key, author),
+        None if on_text is None else _text_sink(on_text, ex.record.run_id, key, author),
     )  # fmt: skip
     try:
         await journal.commit()
@@ -180,24 +199,22 @@ async def _attempt(
             await ex.ready()
         if hasattr(model, "prepare"):
             await ex.services.prepare(model)
-        data = _reply_data(ex, await model.complete(request), model, estimate, price)
+        data = _reply_data(ex, await model.complete(request), model, index, estimate, price)
     except Exception as error:
         failure = error if isinstance(error, ModelError) else _as_model_error(error)
         charge = _failure_charge(failure, estimate, price)
-        journal.add(
-            "model_error", key, author, {"error": describe(error), "index": index, **charge}
-        )
+        failed: payloads.ModelError = {**charge, "error": describe(error), "index": index}
+        journal.add(kinds.MODEL_ERROR, key, author, failed)
         raise failure from None
     except asyncio.CancelledError:
-        charge = _charge(Tokens(estimate, 0), price)
-        journal.add("model_error", key, author, {"error": "cut short", "estimated": True, **charge})
-        ex.next_index[agent] = min(ex.next_index[agent], index)
+        failed = cast(payloads.ModelError, _charge(Tokens(estimate, 0), price))
+        failed["error"], failed["estimated"] = "cut short", True
+        journal.add(kinds.MODEL_ERROR, key, author, failed)
+        ex.model_calls.give_back(agent, index)
         raise
     finally:
-        ex.calls_in_flight.discard((agent, index))
-        ex.call_settled.set()
-    data["index"] = index
-    journal.add("model_reply", key, author, data)
+        ex.model_calls.end(agent, index)
+    journal.add(kinds.MODEL_REPLY, key, author, data)
     return data, room
 
 
@@ -210,21 +227,11 @@ def _room(ex: Execution, estimate: int, wanted: int, price: Pricing | None) -> R
         raise ex.halt(stop) from None
 
 
-def _take_index(ex: Execution, agent: str) -> int:
-    """The first number that none of this agent's answered or running calls has."""
-    index, answered = ex.next_index.get(agent, 0), ex.record.model_calls[agent]
-    while index in answered or (agent, index) in ex.calls_in_flight:
-        index += 1
-    ex.next_index[agent] = index + 1
-    ex.calls_in_flight.add((agent, index))
-    return index
-
-
-def _text_sink(ex: Execution, key: str, author: Author) -> Callable[[str], None]:
+def _text_sink(listener: Listener, run_id: str, key: str, author: Author) -> Callable[[str], None]:
     def on_text(text: str) -> None:
         who = (author.path, author.owner, author.writers)
-        event = Event(ex.record.run_id, 0, "text", key, time.time(), *who, {"text": text})
-        tell([ex.on_text] if ex.on_text else [], event)
+        data = payloads.Text(text=text)
+        tell([listener], Event(run_id, 0, kinds.TEXT.name, key, time.time(), *who, data))
 
     return on_text
 
@@ -233,8 +240,8 @@ def _as_model_error(error: Exception) -> ModelError:
     return ModelError(describe(error), retryable=isinstance(error, ConnectionError | TimeoutError))
 
 
-def _charge(tokens: Tokens, price: Pricing | None) -> dict[str, Json]:
-    charge: dict[str, Json] = {"input_tokens": tokens.input, "output_tokens": tokens.output}
+def _charge(tokens: Tokens, price: Pricing | None) -> payloads.Charge:
+    charge: payloads.Charge = {"input_tokens": tokens.input, "output_tokens": tokens.output}
     if tokens.cached:
         charge["cached_tokens"] = tokens.cached
     if price is not None:
@@ -242,7 +249,7 @@ def _charge(tokens: Tokens, price: Pricing | None) -> dict[str, Json]:
     return charge
 
 
-def _failure_charge(failure: ModelError, estimate: int, price: Pricing | None) -> dict[str, Json]:
+def _failure_charge(failure: ModelError, estimate: int, price: Pricing | None) -> payloads.Charge:
     if failure.tokens is not None:
         return _charge(failure.tokens, price)
     if failure.received:
@@ -252,20 +259,21 @@ def _failure_charge(failure: ModelError, estimate: int, price: Pricing | None) -
 
 
 def _reply_data(
-    ex: Execution, reply: Reply, model: Model, estimate: int, price: Pricing | None
-) -> dict[str, Any]:
+    ex: Execution, reply: Reply, model: Model, index: int, estimate: int, price: Pricing | None
+) -> payloads.ModelReply:
     tokens, size = reply.tokens, reply_size(reply)
     reported = tokens is not None and tokens.input > 0 and tokens.output >= 0
     if tokens is None or not reported:
         tokens = Tokens(estimate, size // _CHARACTERS_A_TOKEN + 1)
     if size > MAX_SIZE:
         raise ModelError(f"the reply is over {MAX_SIZE // 2**20} MiB", tokens=tokens)
-    data = _charge(tokens, price)
+    data = cast(payloads.ModelReply, _charge(tokens, price))
     data["model"], data["text"] = reply.model or model.name, visible(reply.text)
+    data["index"] = index
     if not reported:
         data["estimated"] = True
     if reply.calls:
-        data["calls"] = calls = []
+        calls = data.setdefault("calls", [])
         for number, made in enumerate(reply.calls, ex.record.call_count + 1):
             name = made.name if made.name.isidentifier() else one_line(made.name, 100)
             calls.append({"id": f"call_{number}", "name": name, "arguments": made.arguments})

@@ -95,6 +95,24 @@ def two_writers(first: Team, second: Team) -> BadTeam:
     )
 
 
+class OneWriter:
+    """Code may delegate to someone its team does not list, but not to a second writer."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+        self._writer: Team | None = None
+
+    def admit(self, worker: Team) -> None:
+        check_team(worker)
+        known = list(walk(self._team))
+        if worker in known or not writers(worker) or getattr(self._team, "many_writers", False):
+            return
+        listed = (each for each in known if any(tool.writes for tool in tools_of(each)))
+        self._writer = self._writer or next(listed, worker)
+        if self._writer is not worker:
+            raise two_writers(self._writer, worker)
+
+
 def _holders(team: Team) -> Iterator[Team]:
     if any(tool.writes for tool in tools_of(team)):
         yield team

@@ -14,11 +14,21 @@ from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.results import Exchange, Report, Status
 from quarterdeck.core.schema import is_async
 from quarterdeck.core.tools import Tool
-from quarterdeck.core.values import restore
+from quarterdeck.core.values import Kept, keep, restore
+from quarterdeck.journal import kinds, payloads, positions, views
+from quarterdeck.journal.slots import (
+    CallSlot,
+    EscalationSlot,
+    HandoffSlot,
+    NoteSlot,
+    QuestionSlot,
+    StepSlot,
+)
 from quarterdeck.journal.transcript import result_message
 from quarterdeck.kernel import branching, delegation, model_calls
-from quarterdeck.kernel.execution import Branch, Execution, Frame, SignOff
+from quarterdeck.kernel.execution import Execution, Frame, SignOff
 from quarterdeck.kernel.gate import gate
+from quarterdeck.kernel.leftovers import new_item
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, Paused
@@ -34,21 +44,34 @@ class Run:
     same results.
     """
 
-    __slots__ = ("_ex",)
+    __slots__ = ("_ex", "_history")
 
     def __init__(self, execution: Execution) -> None:
         self._ex = execution
+        self._history: tuple[Exchange, ...] | None = None
 
     @property
     def context(self) -> Context:
-        """The run's id, caller and deps."""
-        return self._ex.context(self._ex.branch().frame.author)
+        """The run's id, caller and deps, and what was said, read and written before this point.
+
+        What a parallel branch has done is not in it until the branches have joined.
+        """
+        ex, branch = self._ex, self._ex.branch()
+        here, gathered = positions.child(branch.prefix, branch.count), branch.gathered
+        agent = branch.frame.author.path[-1]
+        return views.context_at(
+            ex.record, ex.services.deps, agent, lambda key: positions.precedes(key, here, gathered)
+        )
 
     @property
     def history(self) -> Sequence[Exchange]:
         """The conversation before this message. A worker sees it only if it was passed on."""
-        history = self._ex.record.history
-        return tuple(history) if history and self._ex.branch().frame.sees_history else ()
+        turns = self._ex.record.turns
+        if len(turns) == 1 or not self._ex.branch().frame.sees_history:
+            return ()
+        if self._history is None:
+            self._history = tuple(turn.exchange() for turn in turns[:-1])
+        return self._history
 
     async def call(self, tool: Tool, /, **args: Any) -> Any:
         """Call a tool through the gate. Raises `ToolFailed` if it is refused or fails."""
@@ -58,13 +81,13 @@ class Run:
         key = branch.next_key()
         call_id = f"at_{key}_{ex.record.rewinds}" if ex.record.rewinds else f"at_{key}"
         data = await gate.call_tool(ex, key, branch.frame, name, {name: tool}, args, call_id)
-        await self._store()
+        await ex.store()
         if "error" not in data:
-            return restore(data["result"], tool.returns)
+            return restore(data["result"], tool.returns, data.get("form"))
         outcome = data["outcome"]
         failure = ToolFailed(f"{name} ({outcome}): {data['error']}", tool=name, outcome=outcome)
         # A person's no is final, and so is a write that happened.
-        if outcome != "rejected" and ex.record.slots[key].write is None:
+        if outcome != "rejected" and ex.record.at(key, CallSlot).write is None:
             failure.positions = [key]
         raise failure
 
@@ -83,13 +106,11 @@ class Run:
         supervisor above. `with_history` lets the worker see the conversation so far.
         """
         ex = self._ex
-        key, report = await delegation.assign(
-            ex, self, worker, task, reason, sign_off, with_history
-        )
-        await self._store()
-        if not report.ok:
+        report = await delegation.assign(ex, self, worker, task, reason, sign_off, with_history)
+        await ex.store()
+        if report.status != "completed":
             message = f"'{worker.name}' failed: {report.error}"
-            raise delegation.failure(key, ex.record.slots[key].result, message)
+            raise delegation.failure(message, report.status, report.positions)
         return report.output
 
     async def assign(
@@ -102,8 +123,7 @@ class Run:
         with_history: bool = False,
     ) -> Report:
         """`delegate`, but the outcome, good or bad, comes back as a `Report`."""
-        ex = self._ex
-        return (await delegation.assign(ex, self, worker, task, reason, sign_off, with_history))[1]
+        return await delegation.assign(self._ex, self, worker, task, reason, sign_off, with_history)
 
     async def gather(self, *work: Awaitable[Any], in_order: bool = False) -> list[Any]:
         """Await coroutines as parallel branches, and return their results in order.
@@ -117,12 +137,14 @@ class Run:
         """Pause the run until the user answers."""
         ex, branch = self._ex, self._ex.branch()
         key = branch.next_key()
-        slot = ex.recorded(key, "question", "")
-        if slot is None:
-            ex.wait_for_person(key, branch.frame.author, "question", str(question))
-        if slot.decision is None:
+        if (slot := ex.recorded(key, QuestionSlot)) is None:
+            path = branch.frame.author.path
+            ex.leftovers.wait_for_person(
+                new_item("question", ex.record.run_id, key, path, str(question))
+            )
+        if slot.hold.decision is None:
             raise Paused
-        return str(decode(slot.decision["text"]))
+        return str(decode(slot.hold.decision["text"]))
 
     async def step(self, fn: Callable[..., Any], /, *args: Any, name: str | None = None) -> Any:
         """Call `fn(*args)`, sync or async, and journal what it returns.
@@ -133,23 +155,26 @@ class Run:
         ex, branch = self._ex, self._ex.branch()
         key, frame = branch.next_key(), branch.frame
         name = name or getattr(fn, "__name__", type(fn).__name__)
-        slot, cause = ex.recorded(key, "step", name), None
-        if slot is None or slot.result is None:
-            if key not in ex.entered:
+        slot, adapter = ex.recorded(key, StepSlot, name), ex.services.adapter_of(fn)
+        data, cause = slot.result if slot else None, None
+        if data is None:
+            if not ex.replay.has_entered(key):
                 await ex.ready()
-            work = (fn, *args) if is_async(fn) else (ex.invoke, fn, False, *args)
+            work = (fn, *args) if is_async(fn) else (ex.services.threads.run, fn, *args)
+            data = {"name": name}
             try:
-                value = await ex.within(Branch(key, frame), *work)
-                data = {"name": name, "result": encode(value, f"the result of '{name}'")}
+                value = await ex.within(key, frame, *work)
+                data["result"], form = keep(value, adapter, f"the result of '{name}'")
+                if form is not None:
+                    data["form"] = form
             except Exception as error:
-                data, cause = {"name": name, **delegation.failure_data(error)}, error
-            ex.journal.add("step", key, frame.author, data)
-            await self._store()
-        else:
-            data = slot.result
+                delegation.note_failure(data, cause := error)
+            ex.journal.add(kinds.STEP, key, frame.author, data)
+            await ex.store()
         if "error" in data:
-            raise delegation.failure(key, data, f"'{name}' failed: {data['error']}") from cause
-        return restore(data["result"], ex.services.adapter_of(fn))
+            message = f"'{name}' failed: {data['error']}"
+            raise delegation.failure(message, data["status"], [*data["causes"], key]) from cause
+        return restore(data["result"], adapter, data.get("form"))
 
     async def now(self) -> datetime:
         """The time in UTC, the same on every replay."""
@@ -182,17 +207,17 @@ class Run:
         """Give its one result to a model's call that the topology handles itself, not a tool."""
         ex, branch = self._ex, self._ex.branch()
         key, author = branch.next_key(), branch.frame.author
-        slot, call = (
-            ex.recorded(key, "tool call", made.name),
-            {"call_id": made.id, "tool": made.name},
-        )
-        if slot is None:
-            request = {"args": _shown(made.arguments), "writes": False, "charged": False}
-            ex.journal.add("tool_request", key, author, call | request)
-            ex.journal.add(
-                "tool_result", key, author, call | {"outcome": "ok", "result": encode(text)}
+        if (slot := ex.recorded(key, CallSlot, made.name)) is None:
+            args = _shown(made.arguments)
+            request = payloads.ToolRequest(
+                call_id=made.id, tool=made.name, args=args, writes=False, charged=False
             )
-        return result_message(ex.record.slots[key].result)
+            ex.journal.add(kinds.TOOL_REQUEST, key, author, request)
+            slot = ex.record.at(key, CallSlot)
+        if (result := slot.result) is None:
+            result = slot.finished("ok", Kept(encode(text)))
+            ex.journal.add(kinds.TOOL_RESULT, key, author, result)
+        return result_message(result)
 
     def hand_over(self, to: str, reason: str = "") -> None:
         """Put the member named `to` in charge, from here on."""
@@ -201,36 +226,38 @@ class Run:
         before = frame.author
         author = Author(before.path, to, before.writers)
         branch.frame = Frame(frame.team, author, frame.signer, frame.sees_history)
-        if ex.recorded(key, "handoff", to) is None:
-            data = {"from": before.owner, "to": to, "reason": reason}
-            ex.journal.add("handoff", key, author, data)
+        if ex.recorded(key, HandoffSlot, to) is None:
+            data: payloads.Handoff = {"from": before.owner, "to": to, "reason": reason}
+            ex.journal.add(kinds.HANDOFF, key, author, data)
 
     def not_done(self, subject: str, detail: str) -> None:
         """Put work that was never done among the result's `problems`."""
         branch = self._ex.branch()
         key = branch.next_key()
-        if self._ex.recorded(key, "note", "") is None:
-            data = {"subject": str(subject), "detail": str(detail)}
-            self._ex.journal.add("not_done", key, branch.frame.author, data)
+        if self._ex.recorded(key, NoteSlot) is None:
+            data = payloads.NotDone(subject=str(subject), detail=str(detail))
+            self._ex.journal.add(kinds.NOT_DONE, key, branch.frame.author, data)
 
     def escalate(self, reason: str) -> None:
         """End the whole run as `blocked`. When someone resumes it, this returns."""
         ex, branch = self._ex, self._ex.branch()
         key, reason = branch.next_key(), str(reason)
-        if ex.recorded(key, "escalation", "") is None:
-            if ex.stop is None:
-                ex.journal.add("escalation", key, branch.frame.author, {"reason": reason})
+        slot = ex.recorded(key, EscalationSlot)
+        if slot is None and ex.stop is None:
+            data = payloads.Escalation(reason=reason)
+            ex.journal.add(kinds.ESCALATION, key, branch.frame.author, data)
+        if slot is None or not slot.lifted:
             raise ex.halt(Halted(Status.BLOCKED, reason))
 
     def so_far(self, output: Any) -> None:
         """Set the output that the run gives if it stops early. Only the top team's counts."""
         if len(self._ex.branch().frame.author.path) == 1:
-            self._ex.so_far = output
+            self._ex.leftovers.set_so_far(output)
 
     def conclude(self, reason: str) -> None:
         """Set the reason that the run gives if it completes. Only the top team's counts."""
         if len(self._ex.branch().frame.author.path) == 1:
-            self._ex.conclusion = str(reason)
+            self._ex.leftovers.conclude(str(reason))
 
     async def _carry_out(self, made: ToolCall, held: Mapping[str, Tool]) -> Message:
         branch = self._ex.branch()
@@ -238,11 +265,6 @@ class Run:
         return result_message(
             await gate.call_tool(self._ex, key, frame, made.name, held, made.arguments, made.id)
         )
-
-    async def _store(self) -> None:
-        """The caller's code runs next, so what has finished must already survive a crash."""
-        if not self._ex.replaying and self._ex.stop is None:
-            await self._ex.journal.commit()
 
 
 def _shown(arguments: str) -> Any:

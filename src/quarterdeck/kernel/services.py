@@ -17,8 +17,6 @@ from quarterdeck.core.schema import return_adapter
 from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.threads import Threads
 
-_MAX_THREADS = 64
-
 IN_A_DRILL = ContextVar("quarterdeck_in_a_drill", default=False)
 
 
@@ -47,7 +45,6 @@ class Services:
     writing: ClassVar[set[str]] = set()
     background: set[asyncio.Task[None]] = field(default_factory=set)
     request_turns: asyncio.Semaphore | None = None
-    thread_turns: asyncio.Semaphore = field(init=False)
     _loop: asyncio.AbstractEventLoop | None = None
     _preparing: asyncio.Lock = field(init=False)
     _opened: dict[str, Model] = field(default_factory=dict)
@@ -65,7 +62,6 @@ class Services:
             self._loop = loop
             cap = self.max_concurrent_requests
             self.request_turns = None if cap is None else asyncio.Semaphore(cap)
-            self.thread_turns = asyncio.Semaphore(_MAX_THREADS)
             self._preparing = asyncio.Lock()
 
     def chain(self, model: Model | str | None, agent: str) -> list[Model]:

@@ -11,12 +11,17 @@ class Paused(BaseException):
 
 
 class Halted(BaseException):
-    """The whole run ends with this status."""
+    """The whole run ends with this status. `limit` is the field of `Limits` that it met."""
 
-    def __init__(self, status: Status, reason: str) -> None:
+    def __init__(self, status: Status, reason: str, limit: str | None = None) -> None:
         super().__init__(reason)
         self.status = status
         self.reason = reason
+        self.limit = limit
+
+    @classmethod
+    def interrupted(cls) -> Halted:
+        return cls(Status.QUEUED, "The run was interrupted. Resume it to go on.")
 
 
 class Aborted(BaseException):

@@ -7,20 +7,20 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
-from quarterdeck.core.codec import Json, dumps
+from quarterdeck.core.codec import dumps
 from quarterdeck.core.errors import QuarterdeckError, traceback_of
-from quarterdeck.core.events import Entry, Event, Kind, event_of, who_text
+from quarterdeck.core.events import Entry, Event, event_of, who_text
 from quarterdeck.core.results import Result
 from quarterdeck.core.store import Appended, Closing, Lease, Store
-from quarterdeck.journal.record import Path, Record
+from quarterdeck.journal.kinds import Kind, P
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import Path
 from quarterdeck.kernel.signals import Aborted
 
 Listener = Callable[[Event], object]
 
 _log = logging.getLogger("quarterdeck")
-_as_entry = partial(tuple.__new__, Entry)  # skips a named tuple's constructor, written in Python
 
 
 class Author:
@@ -32,8 +32,8 @@ class Author:
         self.path, self.owner, self.writers = path, owner, writers
         self.text = who_text(path, owner, writers)
 
-    def entry(self, kind: Kind, key: str, data: Json) -> Entry:
-        return Entry(kind, key, self.text, time.time(), dumps(data))
+    def entry(self, kind: Kind[P], key: str, data: P) -> Entry:
+        return Entry(kind.name, key, self.text, time.time(), dumps(data))
 
 
 def tell(listeners: Sequence[Listener], event: Event) -> None:
@@ -55,9 +55,12 @@ class Journal:
         self._storing: asyncio.Task[None] | None = None
         self._broken: QuarterdeckError | None = None
 
-    def add(self, kind: Kind, key: str, author: Author, data: Json) -> None:
-        self._unstored.append(_as_entry((kind, key, author.text, time.time(), dumps(data))))
-        self.record.apply(kind, key, author.path, data)
+    def author(self, path: Path) -> Author:
+        return Author(path, self.record.owner, self.record.writers)
+
+    def add(self, kind: Kind[P], key: str, author: Author, data: P) -> None:
+        self._unstored.append(Entry(kind.name, key, author.text, time.time(), dumps(data)))
+        self.record.apply(kind.name, key, author.path, data)
 
     @property
     def behind(self) -> bool:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from decimal import Decimal
 
 from quarterdeck.core.codec import dumps, loads
 from quarterdeck.core.errors import StoreError
 from quarterdeck.core.events import Entry, event_of
 from quarterdeck.core.store import RunInfo
 from quarterdeck.journal.record import Record
+from quarterdeck.journal.views import total_spend
 from quarterdeck.stores.ledger import WriteRow, writes_of
 
 
@@ -43,11 +43,8 @@ def _with_totals(run: RunInfo, entries: Sequence[Entry]) -> RunInfo:
     if len(starts) < 2 and run.cost is not None:
         return run
     events = [event_of(run.run_id, seq, entry) for seq, entry in enumerate(entries, 1)]
-    spent = [Record.load(run.run_id, events[:end]).spend.total for end in (*starts[1:], None)]
-    cost = sum((each.cost for each in spent), Decimal(0))
-    priced = cost or not any(each.unpriced for each in spent)
-    tokens = sum(each.input + each.output for each in spent)
-    return replace(run, total_tokens=tokens, total_cost=cost if priced else None)
+    whole = total_spend(Record.load(run.run_id, events)).total
+    return replace(run, total_tokens=whole.input + whole.output, total_cost=whole.known_cost)
 
 
 def _is_readable(entry: Entry) -> bool:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from quarterdeck.core.lazy import offer_lazily
 from quarterdeck.core.model import call
 from quarterdeck.testing.recorded import RecordedModel
-from quarterdeck.testing.scripted import ScriptedModel, delegate, hand_off, sign_off
+from quarterdeck.testing.scripted import ScriptedModel, asked, delegate, hand_off, sign_off
 
 if TYPE_CHECKING:
     from quarterdeck.testing.drills.campaign import drill
@@ -17,6 +17,7 @@ __all__ = [
     "DrillRun",
     "RecordedModel",
     "ScriptedModel",
+    "asked",
     "call",
     "delegate",
     "drill",

@@ -26,6 +26,11 @@ def sign_off(approve: bool, reason: str = "scripted") -> ToolCall:
     return call("sign_off", reason=reason, approve=approve)
 
 
+def asked(yes: bool) -> str:
+    """The judge's answer to whether the user asked for a write. Its agent is `asked_for`."""
+    return "yes" if yes else "no"
+
+
 def hand_off(agent: str, reason: str = "scripted", **more: object) -> ToolCall:
     """An agent's transfer of the conversation."""
     return call("hand_off", reason=reason, agent=agent, **more)
@@ -37,6 +42,7 @@ class ScriptedModel:
     A reply is a string (the final answer), a call, a list of calls and text, a `Reply`, an
     exception to raise, or a function from the `Request` to any of those. One function in place of
     an agent's list answers all its calls. Token counts are a quarter of the characters.
+    With nothing for `asked_for`, that judge says yes.
 
     Args:
         delay: Seconds that each call takes.
@@ -81,6 +87,8 @@ class ScriptedModel:
         replies = self.script.get(request.agent)
         if replies is None and any(t.name in ("delegate", "sign_off") for t in request.tools):
             replies = self.script.get("supervisor")
+        if not replies and request.agent == "asked_for":
+            return asked(True)
         if callable(replies):
             return replies
         if replies is None or request.index >= len(replies):

@@ -24,8 +24,8 @@ from quarterdeck.core.codec import Json, fingerprint
 from quarterdeck.core.errors import ModelError, NotFound, QuarterdeckError, describe
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Model
+from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.kernel.threads import Threads
-from quarterdeck.runtime import Runtime
 
 
 def trial_id(case: Case, entrant: Entrant, seed: int) -> str:
@@ -77,15 +77,15 @@ class Bench:
         self, trial: Instruments, deps: Any
     ) -> tuple[Conversation, Sequence[Event], str | None]:
         entrant, case, error = trial.entrant, trial.case, None
-        runtime = Runtime(
+        runtime = InstrumentedRuntime(
+            threads=self.threads,
             model=entrant.model,
-            deps=deps,
             limits=entrant.limits,
             settings=replace(entrant.settings, seed=trial.seed),
             retries=entrant.retries,
             lease=3600,
         )
-        runtime._services.instruments, runtime._services.threads = trial, self.threads
+        runtime.instrument(trial, deps)
         player = (
             (self.comparison.customer or self.comparison.model) if case.customer.brief else None
         )

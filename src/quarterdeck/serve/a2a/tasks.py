@@ -67,16 +67,14 @@ def task_of(events: Sequence[Event], turn: int) -> Task:
         return task
 
     question = open_question(record) if status is Status.PAUSED else None
-    name, said = (
-        (question.id, question.reason) if question else (own[-1].seq, record.ending["reason"])
-    )
+    name, said = (question.id, question.reason) if question else (own[-1].seq, record.turn.reason)
     if status is Status.PAUSED:
         kinds = [item.kind for item in record.items.values()]
         task.metadata[WAITING_FOR] = "question" if question else next(iter(kinds), "approval")
         if question is None:
             said += ". A person decides this on the server; no message can."
-    elif record.ending["output"] is not None:
-        output = part_of(plain(record.ending["output"]))
+    elif record.turn.output.data is not None:
+        output = part_of(plain(record.turn.output.data))
         title = "output" if status is Status.COMPLETED else "output so far"
         task.artifacts.append(Artifact(artifact_id="output", name=title, parts=[output]))
     if said:

@@ -50,7 +50,7 @@ async def by_function(run: Run, fn: Callable[[Proposal], Any], proposal: Proposa
     answer = await run.step(fn, proposal, name="sign_off")
     if isinstance(answer, bool):
         return allow("sign_off agreed") if answer else deny("sign_off returned False")
-    if isinstance(answer, dict) and answer.keys() == {"action", "reason"}:
+    if isinstance(answer, dict) and answer.keys() >= {"action", "reason"}:
         return Verdict(**answer)  # as the journal gives a Verdict back
     return answer if isinstance(answer, Verdict) else deny("sign_off returned no bool or verdict")
 

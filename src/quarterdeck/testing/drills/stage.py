@@ -15,9 +15,9 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Store
 from quarterdeck.core.text import one_line
+from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import IN_A_DRILL
-from quarterdeck.runtime import Runtime
 from quarterdeck.testing.drills.clock import Clock, NoThreads, as_if_on_a_thread
 from quarterdeck.testing.drills.faults import Crashed, CrashingStore, Seed
 from quarterdeck.testing.drills.instruments import Instruments
@@ -75,9 +75,9 @@ class Stage:
     def __init__(self, setup: Setup, clock: Clock) -> None:
         self._setup, self._clock, self._store = setup, clock, CrashingStore()
         self.survey = Survey(setup.team)
-        self.runtime = Runtime(cast(Store, self._store), model=Instruments.name, lease=3600)
-        self._services = self.runtime._services
-        self._services.threads = NoThreads()
+        self.runtime = InstrumentedRuntime(
+            cast(Store, self._store), threads=NoThreads(), model=Instruments.name, lease=3600
+        )
 
     async def play(self, seed: Seed) -> Played:
         deps = self._setup.deps
@@ -109,7 +109,8 @@ class Stage:
         instruments.values.read(asked)
         instruments.values.read(who)
         oracle.note(f"START {one_line(asked, 120)} (caller {one_line(who, 120)})")
-        self._services.instruments, self._services.deps, self._clock.free = instruments, deps, 0
+        self.runtime.instrument(instruments, deps)
+        self._clock.free = 0
         self._store.begin(instruments.faults, oracle.stored, oracle.note)
         played = Played(seed, oracle, instruments, None)
         mark = IN_A_DRILL.set(True)

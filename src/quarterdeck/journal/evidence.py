@@ -1,0 +1,68 @@
+"""What the user said, and what the run has read: the evidence that a write is judged on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from quarterdeck.core.codec import decode
+from quarterdeck.core.context import Read
+from quarterdeck.journal.positions import turn_of
+from quarterdeck.journal.record import Record, Utterance
+from quarterdeck.journal.slots import CallSlot, result_of
+
+
+def said(record: Record, utterances: Iterable[Utterance]) -> list[str]:
+    """The user's own texts in these utterances.
+
+    An application may send a whole state back with each message, models' answers and all. So of a
+    structured follow-up, only strings that no earlier input or output held are the user's.
+    """
+    texts: list[str] = []
+    known: set[str] = set()
+    turns_known = 0
+    for key, stored in utterances:
+        if isinstance(value := decode(stored), str):
+            texts.append(value)
+            continue
+        for turn in record.turns[turns_known : turn_of(key)]:
+            known.update(_strings(decode([turn.message["input"], turn.output.data])))
+        turns_known = turn_of(key)
+        texts += [text for text in _strings(value) if text not in known]
+    return texts
+
+
+def said_since_write(record: Record, phrase: str, tool: str) -> list[str]:
+    """What was said after the last earlier message in which the request led to a write."""
+    used_up = -1
+    for call in record.calls:
+        is_alike = call.asked["phrase"] == phrase if call.asked else call.name == tool
+        may_have_happened = call.write or call.key in record.unsettled
+        if is_alike and may_have_happened and turn_of(call.key) < record.turn.number:
+            used_up = max(used_up, turn_of(call.key))
+    return said(record, (each for each in record.utterances if turn_of(each.key) > used_up))
+
+
+def reads(calls: Iterable[CallSlot]) -> list[Read]:
+    return [
+        Read(call.name, decode(call.args.data), decode(result_of(call.result).data), call.agent)
+        for call in calls
+        if call.result is not None
+    ]
+
+
+def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value inside plain data that is neither a container nor None, with its path."""
+    if isinstance(value, Mapping):
+        for name, part in value.items():
+            yield from leaves(part, f"{path}.{name}" if path else str(name))
+    elif isinstance(value, list | tuple | set | frozenset):
+        parts = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+        for number, part in enumerate(parts):
+            yield from leaves(part, f"{path}[{number}]")
+    elif value is not None:
+        yield path, value
+
+
+def _strings(value: Any) -> Iterator[str]:
+    return (leaf for _, leaf in leaves(value) if isinstance(leaf, str))

@@ -1,0 +1,262 @@
+"""The data of each kind of event. docs/reference/journal.md says what the fields mean.
+
+A `Json` field holds a user's value as the codec encoded it, and a `form` beside it holds what else
+is needed to bring it back as its declared type. A field that an earlier release did not write is
+not required.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+from quarterdeck.core.codec import Json
+
+Outcome = Literal[
+    "ok",
+    "duplicate",
+    "invalid",
+    "unknown_tool",
+    "denied",
+    "rejected",
+    "expired",
+    "not_done",
+    "error",
+    "timeout",
+    "unreadable",
+    "cancelled",
+    "in_doubt",
+]
+Action = Literal["approve", "reject", "happened", "not_happened", "answer"]
+FailedAs = Literal["failed", "blocked", "budget_exhausted"]
+
+
+class Message(TypedDict):
+    format: int
+    team: str
+    input: Json
+    limits: Json
+    writers: list[str]
+    shape: dict[str, str]
+    schemas: NotRequired[dict[str, Json]]
+    caller: NotRequired[Json]
+    key: NotRequired[str]
+
+
+class Resumed(TypedDict):
+    limits: Json
+    continues: NotRequired[int]
+
+
+class ModelRequest(TypedDict):
+    model: str
+    input_estimate: int
+    max_output_tokens: int
+    max_cost: NotRequired[str]
+
+
+class Charge(TypedDict):
+    """What a model call cost. Without `cost`, the model's price is unknown."""
+
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: NotRequired[int]
+    cost: NotRequired[str]
+    estimated: NotRequired[bool]
+
+
+class ModelCall(TypedDict):
+    id: str
+    name: str
+    arguments: str
+    opaque: NotRequired[Json]
+
+
+class ModelReply(Charge):
+    model: str
+    text: str
+    index: int
+    calls: NotRequired[list[ModelCall]]
+    refusal: NotRequired[str]
+    truncated: NotRequired[bool]
+    opaque: NotRequired[Json]
+    provider: NotRequired[str]
+
+
+class ModelError(Charge):
+    error: str
+    index: NotRequired[int]
+
+
+class Invalid(TypedDict):
+    error: str
+
+
+class ToolRequest(TypedDict):
+    call_id: str
+    tool: str
+    args: Json
+    writes: bool
+    charged: bool
+    form: NotRequired[Json]
+    given: NotRequired[str]
+
+
+class Verdict(TypedDict):
+    """A policy's, or a supervisor's. `failed` marks the denial of one that gave no verdict."""
+
+    tool: str
+    action: Literal["allow", "confirm", "ask", "deny"]
+    reason: str
+    role: NotRequired[str]
+    approvals: NotRequired[int]
+    confirm: NotRequired[str]
+    failed: NotRequired[bool]
+
+
+class Asked(TypedDict):
+    """Whether the user asked for what `phrase` says. With `error`, the judge could not tell."""
+
+    tool: str
+    phrase: str
+    yes: bool
+    error: NotRequired[str]
+
+
+class Pending(TypedDict):
+    """The fields of `qd.Pending`."""
+
+    id: str
+    kind: Literal["approval", "confirmation", "in_doubt", "question"]
+    run_id: str
+    reason: str
+    tool: str | None
+    args: Json
+    path: list[str]
+    sign_off: str | None
+    idempotency_key: str | None
+    key: str
+    created_at: float
+    expires_at: float | None
+    role: NotRequired[str | None]
+    approvals: NotRequired[int]
+    approved_by: NotRequired[list[str]]
+    cause: NotRequired[str]
+    covers: NotRequired[str | None]
+    note: NotRequired[str]
+    sources: NotRequired[Json]
+    form: NotRequired[Json]
+
+
+class Endorsement(TypedDict):
+    """An approval of an item that needs more of them."""
+
+    item: str
+    tool: str | None
+    by: str
+
+
+class Decision(Endorsement):
+    action: Action
+    args: NotRequired[Json]
+    covers: NotRequired[str]
+    reason: NotRequired[str]
+    result: NotRequired[Json]
+    retry: NotRequired[bool]
+    text: NotRequired[Json]
+    key: NotRequired[str]
+
+
+class Edit(TypedDict):
+    """A call's arguments once a person's edit has been validated."""
+
+    tool: str
+    args: Json
+    form: NotRequired[Json]
+
+
+class Intent(TypedDict):
+    tool: str
+    args: Json
+    idempotency_key: str
+    write_key: str | None
+    approved_by: str | None
+    approvers: NotRequired[list[str]]
+    idempotent: NotRequired[bool]
+    form: NotRequired[Json]
+
+
+class IntentWithdrawn(TypedDict):
+    tool: str
+
+
+class ToolResult(TypedDict):
+    """It has a `result` or an `error`. `failed` marks the error of a tool's key function."""
+
+    call_id: str
+    tool: str
+    outcome: Outcome
+    result: NotRequired[Json]
+    form: NotRequired[Json]
+    error: NotRequired[str]
+    note: NotRequired[str]
+    failed: NotRequired[bool]
+
+
+class Delegation(TypedDict):
+    worker: str
+    task: Json
+    reason: str
+
+
+class Timeout(TypedDict):
+    seconds: float | None
+    attempt: int
+
+
+class Failure(TypedDict, total=False):
+    """All three or none. `causes` are the positions of the failures that led to this one."""
+
+    error: str
+    status: FailedAs
+    causes: list[str]
+
+
+class Report(Failure):
+    worker: str
+    output: NotRequired[Json]
+    form: NotRequired[Json]
+
+
+class Step(Failure):
+    name: str
+    result: NotRequired[Json]
+    form: NotRequired[Json]
+
+
+Handoff = TypedDict("Handoff", {"from": str, "to": str, "reason": str})
+
+
+class NotDone(TypedDict):
+    subject: str
+    detail: str
+
+
+class Escalation(TypedDict):
+    reason: str
+
+
+class Cancel(TypedDict):
+    by: str
+
+
+class Ending(TypedDict):
+    status: str
+    reason: str
+    output: Json
+    seconds: float
+    retry: NotRequired[list[str]]
+    withdrawn: NotRequired[list[str]]
+    limit: NotRequired[str]
+    form: NotRequired[Json]
+
+
+class Text(TypedDict):
+    text: str

@@ -1,0 +1,109 @@
+"""Readings of a folded journal: a run's result, its spend, and the context as of a position."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter
+
+from quarterdeck.core.codec import decode
+from quarterdeck.core.context import Context, Read, Write, later
+from quarterdeck.core.errors import BadValue
+from quarterdeck.core.results import Result, Status, Usage
+from quarterdeck.core.values import restore
+from quarterdeck.journal import evidence
+from quarterdeck.journal.positions import numbers
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.spend import Spend
+
+K = TypeVar("K", bound=tuple[str, Any])
+
+
+def result(
+    record: Record, adapter: TypeAdapter[Any] | None = None, status: Status | None = None
+) -> Result:
+    """How the latest message stands. `adapter` is for the team's return type."""
+    turn, status = record.turn, status or record.status
+    data, form = turn.output
+    try:
+        output = restore(data, adapter if status is Status.COMPLETED else None, form)
+    except BadValue:  # its class is gone, and a finished run can still be read
+        output = decode(data)
+    return Result(
+        run_id=record.run_id,
+        status=status,
+        reason=turn.reason,
+        output=output,
+        pending=tuple(record.items.values()),
+        usage=turn.spend.usage(turn.seconds),
+        writes=tuple(write for _, write in record.writes[turn.first_write :]),
+        problems=tuple(turn.problems.values()),
+        owner=record.owner,
+        writers=record.writers,
+    )
+
+
+def total_spend(record: Record) -> Spend:
+    """What the whole conversation has spent."""
+    whole = Spend()
+    for turn in record.turns:
+        whole.total.add(turn.spend.total)
+        whole.lost += turn.spend.lost
+        for agent, tally in turn.spend.by_agent.items():
+            whole.by_agent[agent].add(tally)
+    return whole
+
+
+def total_usage(record: Record) -> Usage:
+    return total_spend(record).usage(sum(turn.seconds for turn in record.turns))
+
+
+def context(
+    record: Record,
+    deps: Any,
+    agent: str,
+    tool: str = "",
+    idempotency_key: str = "",
+    approvers: tuple[str, ...] = (),
+) -> Context:
+    """The run as it stands now, for a tool or a policy, whenever they come to look."""
+    writes, utterances, reads = len(record.writes), len(record.utterances), len(record.reads)
+    return Context(
+        record.run_id,
+        decode(record.caller),
+        deps,
+        idempotency_key,
+        later(lambda: [write for _, write in record.writes[:writes]]),
+        agent,
+        approvers[-1] if approvers else None,
+        later(lambda: evidence.said(record, record.utterances[:utterances])),
+        later(lambda: evidence.reads(record.reads[:reads])),
+        tool,
+        approvers,
+    )
+
+
+def context_at(record: Record, deps: Any, agent: str, is_before: Callable[[str], bool]) -> Context:
+    """The run as of a position, for a team's code, which must see the same on every replay."""
+
+    def writes() -> list[Write]:
+        return [write for _, write in before(record.writes)]
+
+    def said() -> list[str]:
+        return evidence.said(record, before(record.utterances))
+
+    def reads() -> list[Read]:
+        standing = ((call.key, call) for call in record.reads if record.slot(call.key) is call)
+        return evidence.reads(call for _, call in before(standing))
+
+    def before(keyed: Iterable[K]) -> list[K]:
+        # In the order of the code, since parallel branches may finish in any.
+        return sorted(
+            (each for each in keyed if is_before(each[0])), key=lambda each: numbers(each[0])
+        )
+
+    caller = decode(record.caller)
+    return Context(
+        record.run_id, caller, deps, "", later(writes), agent, said=later(said), reads=later(reads)
+    )

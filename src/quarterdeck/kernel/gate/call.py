@@ -1,0 +1,74 @@
+"""One call on its way through the gate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn
+
+from quarterdeck.core.codec import decode, fingerprint, to_text
+from quarterdeck.core.context import Arguments, Context
+from quarterdeck.core.tools import Tool
+from quarterdeck.core.values import Kept
+from quarterdeck.journal import kinds
+from quarterdeck.journal.kinds import Kind, P
+from quarterdeck.journal.payloads import Outcome, ToolResult
+from quarterdeck.journal.slots import CallSlot
+from quarterdeck.kernel.execution import Execution, Frame
+from quarterdeck.kernel.gate.sources import sources_of
+from quarterdeck.kernel.leftovers import new_item
+
+
+class Closed(Exception):
+    """The call goes no further, and this is its result."""
+
+    def __init__(self, result: ToolResult) -> None:
+        self.result = result
+
+
+@dataclass(slots=True)
+class Call:
+    """`args` are `slot.args` as the tool takes them, and `raw` is what the caller gave.
+
+    A repeat of the call would have one of its `write_keys`.
+    """
+
+    ex: Execution
+    frame: Frame
+    slot: CallSlot
+    tool: Tool
+    args: Arguments
+    raw: str | Arguments
+    write_keys: tuple[str, ...] = ()
+
+    def context(self) -> Context:
+        return self.ex.context(self.frame.author, self.tool.name)
+
+    def add(self, kind: Kind[P], data: P) -> None:
+        self.ex.journal.add(kind, self.slot.key, self.frame.author, data)
+
+    def refuse(self, outcome: Outcome, error: str) -> NoReturn:
+        raise Closed(self.slot.finished(outcome, error=error))
+
+    def finish(self, result: ToolResult) -> ToolResult:
+        ran, proposed = self.slot.args.data, self.slot.request["args"]
+        if ran is not proposed and not same(ran, proposed):
+            edit = f"A person changed the arguments to {to_text(ran)}."
+            result["note"] = f"{edit} {result.get('note', '')}".strip()
+        self.add(kinds.TOOL_RESULT, result)
+        return result
+
+    def wait_for_person(
+        self, kind: Literal["approval", "confirmation"], reason: str, shown: Kept, **details: Any
+    ) -> NoReturn:
+        slot, args = self.slot, decode(shown.data)
+        item = new_item(
+            kind, self.ex.record.run_id, slot.key, slot.path, reason, self.tool.approval_ttl,
+            tool=slot.name, args=args, sign_off=slot.sign_off and slot.sign_off["reason"],
+            sources=sources_of(args, self.context()), **details,
+        )  # fmt: skip
+        self.ex.leftovers.wait_for_person(item, shown.form)
+
+
+def same(one: object, other: object) -> bool:
+    """Whether two stored values differ at most in the order of keys or the spelling of numbers."""
+    return fingerprint(one) == fingerprint(other)

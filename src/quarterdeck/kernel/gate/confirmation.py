@@ -1,0 +1,120 @@
+"""The user's own yes, for a call that their words do not clearly ask for."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import NamedTuple
+
+from quarterdeck.core.codec import Json, decode, encode, to_text
+from quarterdeck.core.context import Arguments, Context
+from quarterdeck.core.text import one_line
+from quarterdeck.core.tools import Tool, own_copy
+from quarterdeck.core.verdicts import Verdict
+from quarterdeck.journal.evidence import leaves
+from quarterdeck.kernel.gate import approval, policy
+from quarterdeck.kernel.gate.call import Call, same
+from quarterdeck.kernel.gate.words import Words
+
+
+class Need(NamedTuple):
+    """Why a confirmation is needed, and the verdict's own text for it, if it gave one."""
+
+    cause: str
+    text: str | None = None
+
+
+def consult(call: Call, verdict: Verdict) -> None:
+    """Act on the user's answer, or else ask for it if it is needed."""
+    slot = call.slot
+    if slot.confirmation is not None:
+        # Once approvers have the call, it is their item's time that runs.
+        refusal = "the user declined this call, so do not try it again. Answer what they did ask"
+        approval.wait_for(call, slot.confirmation, refusal, expires=not slot.approvals)
+    elif not any(hold.decision for hold in slot.approvals):  # else the live check sees to it
+        require(call, verdict)
+
+
+def require(call: Call, verdict: Verdict) -> None:
+    """Pause unless the call needs no confirmation, or has one for these very arguments."""
+    need, hold, kept = _need(call, verdict), call.slot.confirmation, call.slot.args
+    if need is None:
+        return
+    note = ""
+    if hold is not None and hold.granted is not None:
+        if not same(hold.granted.data, kept.data):
+            note = "An approver changed the call after it was confirmed."
+        elif need.text and need.text != hold.item.covers:
+            note = "The policy now asks for something else to be confirmed."
+        else:
+            return
+    text = sentence(call.tool, call.context(), call.args, kept.data, need.text)
+    call.wait_for_person("confirmation", text, kept, cause=need.cause, covers=need.text, note=note)
+
+
+def _need(call: Call, verdict: Verdict) -> Need | None:
+    slot, tool = call.slot, call.tool
+    text = text_of(verdict)
+    if text is None and slot.sign_off is not None:
+        text = text_of(policy.as_verdict(slot.sign_off))
+    if slot.asked is not None and not slot.asked["yes"]:
+        return Need("no_judge" if "error" in slot.asked else "not_asked", text)
+    if tool.from_user and not_given(tool, call.context(), slot.args.data):
+        return Need("not_given", text)
+    if tool.name in call.ex.record.declined:
+        return Need("declined", text)
+    return None if text is None else Need("policy", text)
+
+
+def text_of(verdict: Verdict) -> str | None:
+    """What a verdict wants confirmed: None for nothing, and no text for the tool's own sentence."""
+    return verdict.reason if verdict.action == "confirm" else verdict.confirm
+
+
+def not_given(tool: Tool, context: Context, stored: Json) -> list[str]:
+    """Those of the tool's `from_user` arguments that do not stand in the user's words."""
+    said, args = [Words(text) for text in context.said], decode(stored)
+    return [
+        name
+        for name in tool.from_user
+        if not all(any(words.has(leaf) for words in said) for _, leaf in leaves(args.get(name)))
+    ]
+
+
+def sentence(tool: Tool, context: Context, args: Arguments, stored: Json, text: str | None) -> str:
+    """What the user is asked. It always shows each value that should have been theirs."""
+    if not text and tool.confirmation is not None:
+        with contextlib.suppress(Exception):  # the plain sentence says it all, too
+            own = tool.confirmation(context, own_copy(args))
+            text = own if isinstance(own, str) else None
+    plain = decode(stored)
+    if not text or not text.strip():
+        call = filter(None, (_spoken(tool.name).capitalize(), _details(plain)))
+        return f"Shall I go ahead with this? {': '.join(call)}."
+    words = Words(text)
+    unseen = {
+        name: plain[name]
+        for name in not_given(tool, context, stored)
+        if not all(words.has(leaf) for _, leaf in leaves(plain[name]))
+    }
+    return _line(text) + (f" ({_details(unseen)})" if unseen else "")
+
+
+def _details(args: Arguments) -> str:
+    return "; ".join(f"{_spoken(path)} {_shown(value)}" for path, value in leaves(args))
+
+
+def _shown(value: object) -> str:
+    """Text is quoted, so that a model's words cannot pass for the sentence's own."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return "“" + _line(value).replace("”", '"') + "”"
+    return to_text(encode(value))
+
+
+def _spoken(name: str) -> str:
+    return _line(name.translate(str.maketrans("_.-[", "    ", "]")))
+
+
+def _line(text: str) -> str:
+    return one_line(text, len(text) + 1)
