@@ -36,8 +36,8 @@ class Message:
     """One turn of a transcript.
 
     A user turn may have `files`, and an assistant turn `calls`. A tool turn answers the call
-    `call_id` to the tool `name`. `opaque`, here and on the calls, may be sent only to the
-    `provider` that wrote it.
+    `call_id` to the tool `name`, and has the journal's `outcome`. `opaque`, here and on the calls,
+    may be sent only to the `provider` that wrote it.
     """
 
     role: Literal["user", "assistant", "tool"]
@@ -49,6 +49,7 @@ class Message:
     opaque: Json = None
     provider: str = ""
     files: tuple[File, ...] = ()
+    outcome: str = field(default="", repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,7 +40,9 @@ def result_message(result: ToolResult) -> Message:
         text = to_text(result["result"])
     if "note" in result:
         text = f"{result['note']}\n{text}"
-    return Message("tool", text, (), result["call_id"], result["tool"], failed)
+    return Message(
+        "tool", text, (), result["call_id"], result["tool"], failed, outcome=result["outcome"]
+    )
 
 
 def work_by_agent(slots: Collection[Slot]) -> dict[str, tuple[Message, ...]]:

@@ -31,6 +31,8 @@ class Agent(Drawn):
         ask_user: Whether it may ask the user a question, which pauses the run.
         history: What it sees of earlier messages: the last so many, or a `History`. By default
             it sees all of them, except as a supervisor's worker, when it sees none.
+        max_repeats: Stops it once it has made the same refused or invalid call so many times
+            running. Its task then fails as `blocked`.
     """
 
     agents: Sequence[Team] = ()
@@ -51,6 +53,7 @@ class Agent(Drawn):
         timeout: float | timedelta | None = 300.0,
         ask_user: bool = False,
         history: History | int | None = None,
+        max_repeats: int | None = None,
     ) -> None:
         self.name = check_name(name, "An agent's name", BadTeam)
         if not isinstance(instructions, str):
@@ -71,7 +74,9 @@ class Agent(Drawn):
                 f"not {history!r:.80}."
             )
         self.history = History(history) if isinstance(history, int) else history
-        self.ask_user = ask_user
+        if max_repeats is not None and (type(max_repeats) is not int or max_repeats < 1):
+            raise BadTeam(f"max_repeats must be a whole number from 1 up, not {max_repeats!r:.80}.")
+        self.ask_user, self.max_repeats = ask_user, max_repeats
         self.shape = {"asks the user": ""} if ask_user else {}
         if self.history is not None and self.history.summarise:
             self.shape["summarises history before"] = str(self.history.last)

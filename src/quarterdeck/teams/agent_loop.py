@@ -13,6 +13,7 @@ from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.history import History, recall
 from quarterdeck.teams.prompting import Answer, Example, as_text, example_turns
+from quarterdeck.teams.repeats import Repeats
 
 if TYPE_CHECKING:
     from quarterdeck.teams.agent import Agent
@@ -38,6 +39,7 @@ class AgentLoop:
         self, agent: Agent, targets: Sequence[str] = (), rules: str = "", returns: Any = None
     ) -> None:
         self._name, self._targets = agent.name, targets
+        self._max_repeats = agent.max_repeats
         self._history = agent.history or History()
         self._held = {tool.name: tool for tool in agent.tools}
         self._answer = Answer(returns or agent.returns, agent.name)
@@ -67,13 +69,17 @@ class AgentLoop:
         messages = await recall(run, self._history, self._name, self._prompt) if run.history else []
         messages.append(Message("user", as_text(task)))
         start = len(messages)
+        repeats = Repeats(self._name, self._max_repeats) if self._max_repeats else None
         while True:
             reply, answer, transfer = await run.think(self._prompt, messages, self._parse)
             if not reply.calls:
                 return Stint(messages[start:], answer)
-            messages += [reply, *await self._results(run, reply.calls, transfer)]
+            results = await self._results(run, reply.calls, transfer)
+            messages += [reply, *results]
             if transfer is not None:
                 return Stint(messages[start:], transfer=transfer)
+            if repeats is not None:
+                repeats.check(reply.calls, results)
 
     async def _results(
         self, run: Run, calls: Sequence[ToolCall], transfer: ToolCall | None
