@@ -19,9 +19,9 @@ from quarterdeck.cli.options import (
     person,
 )
 from quarterdeck.cli.output import command, print_json, print_pending, progress, results, say
-from quarterdeck.core.codec import plain
+from quarterdeck.core.codec import shown
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.results import Pending, encode_item
+from quarterdeck.core.results import Pending
 from quarterdeck.runtime import Runtime
 
 ItemArgument = Annotated[str, typer.Argument(metavar="ID", help="From `quarterdeck approvals`.")]
@@ -42,7 +42,7 @@ def approvals(
 
     items = asyncio.run(read())
     if as_json:
-        print_json([plain(encode_item(item)) for item in items])
+        print_json(shown(list(items)))
     elif not items:
         say(results, "Nothing is waiting.")
     else:
@@ -123,7 +123,7 @@ def _decide(
 
     item = asyncio.run(main())
     if as_json:
-        print_json(plain(encode_item(item)))
+        print_json(shown(item))
         return
     say(results, f"{done} {item.id} of run {item.run_id}.")
     resume = command(store, "resume", "MODULE:TEAM", item.run_id)

@@ -7,7 +7,6 @@ import logging
 import os
 import socket
 from contextlib import AsyncExitStack, closing
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -27,7 +26,7 @@ from quarterdeck.cli.options import (
     pairs,
 )
 from quarterdeck.cli.output import as_text, print_json, print_table, progress, results, say, when
-from quarterdeck.core.codec import encode, plain
+from quarterdeck.core.codec import shown
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.kernel.roster import Team
@@ -156,7 +155,10 @@ def _announce(team: Team, tokens: Tokens, url: str) -> None:
         say(progress, "Sign in with a token, or get a link: quarterdeck tokens link NAME")
         return
     secret = tokens.create(FIRST_TOKEN, ROLES)
-    say(results, f"Made the token '{FIRST_TOKEN}', with all three roles. It is not shown again:")
+    say(
+        results,
+        f"Made the token '{FIRST_TOKEN}', to submit, view and approve. It is not shown again:",
+    )
     say(results, "  ", (secret, "bold"))
     say(results, "Open the console with this link, which works once, within 15 minutes:")
     say(results, "  ", (tokens.link(FIRST_TOKEN, url), "bold cyan"))
@@ -168,7 +170,7 @@ tokens_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke the s
 @tokens_app.command("create")
 def create_token(
     name: NameArgument,
-    role: Annotated[list[str], typer.Option(help="submit, view or approve. Repeatable.")],
+    role: Annotated[list[str], typer.Option(help="submit, view, approve or freeze. Repeatable.")],
     caller: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Fix whom its runs act for. Repeatable, or JSON."),
@@ -206,7 +208,7 @@ def list_tokens(token_file: TokensOption = DEFAULT_TOKENS, as_json: JsonOption =
     with closing(_existing(token_file)) as tokens:
         found = tokens.all()
     if as_json:
-        print_json([plain(encode(asdict(token))) for token in found])
+        print_json(shown(found))
         return
     rows = [
         (

@@ -19,6 +19,7 @@ from quarterdeck.core.text import check_name
 from quarterdeck.serve.server_file import ServerFile
 
 ROLES = ("submit", "view", "approve")
+_GRANTABLE = (*ROLES, "freeze")  # no token may freeze writes unless it was made to
 LINK_SECONDS = 15 * 60
 SESSION_SECONDS = 12 * 3600
 
@@ -70,7 +71,7 @@ class Tokens:
         """Make a token and return its secret, which cannot be read again.
 
         Args:
-            roles: Any of "submit", "view" and "approve".
+            roles: Any of "submit", "view", "approve" and "freeze".
             caller: Whom all its runs act for.
             approver_roles: The roles that it holds when a policy asks for one, such as "finance".
             person: Whose it is, if not `name`'s. One person's tokens count as one approver.
@@ -78,9 +79,9 @@ class Tokens:
         check_name(name, "A token's name")
         person = name if person is None else check_name(person, "A token's person")
         given = {roles} if isinstance(roles, str) else set(roles)
-        if not given or not given <= set(ROLES):
+        if not given or not given <= set(_GRANTABLE):
             raise UsageError(
-                f"A token needs one or more of the roles {', '.join(ROLES)}, "
+                f"A token needs one or more of the roles {', '.join(_GRANTABLE)}, "
                 f"not {sorted(given)!r:.80}. A role that a policy asks for is an approver role: "
                 "pass approver_roles=, or --approver-role."
             )
@@ -89,7 +90,7 @@ class Tokens:
         if approves_as and "approve" not in given:
             raise UsageError("A token with approver roles also needs the role approve.")
         secret = f"qd_{secrets.token_urlsafe(32)}"
-        held = " ".join(role for role in ROLES if role in given)
+        held = " ".join(role for role in _GRANTABLE if role in given)
         row = (name, _hash(secret), held, dumps(encode(caller, "caller")), time.time())
         insert = "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING 1"
         if not self._file.execute(insert, *row, dumps(approves_as), person):
