@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psycopg
 import pytest
@@ -84,6 +85,14 @@ class _Server:
             self.process.wait()
             self.process = None
 
+    def _account(self):
+        """Postgres and PgBouncer refuse to run as root."""
+        if os.geteuid() != 0:
+            return {}
+        nobody = pwd.getpwnam("nobody")
+        os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
     def _launch(self, command, **options):
         log = self.folder / "log"
         with log.open("a") as output:
@@ -119,11 +128,7 @@ class Postgres(_Server):
         return self.url(name)
 
     def start(self):
-        account, data = {}, self.folder / "data"
-        if os.geteuid() == 0:  # Postgres refuses to run as root
-            nobody = pwd.getpwnam("nobody")
-            account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        account, data = self._account(), self.folder / "data"
         if not data.exists():
             password = self.folder / "password"
             password.write_text(self._password)
@@ -152,6 +157,31 @@ def _postgres_binaries():
         if initdb.with_name("postgres").exists():
             return initdb.parent
     return _missing("Postgres", "postgresql")
+
+
+class PgBouncer(_Server):
+    """In transaction mode, with few server connections, in front of the database at `url`."""
+
+    def __init__(self, url):
+        found = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+        self.program = found or _missing("PgBouncer", "pgbouncer")
+        super().__init__()
+        self._target = urlsplit(url)
+        self.url = url.replace(f":{self._target.port}/", f":{self.port}/")
+
+    def start(self):
+        target = self._target
+        (self.folder / "users").write_text(f'"{target.username}" "{target.password}"')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={target.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = plain\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 3\n"
+        )
+        self._launch([self.program, "pgbouncer.ini"], **self._account())
+
+    def _is_ready(self):
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", self.port))
 
 
 class Temporal(_Server):

@@ -343,15 +343,22 @@ class Runtime:
         await self._open()
         return await archive.prune(self._store, older_than, team, stopped, dry_run)
 
-    async def erase(self, caller: Any, *, by: str = "application") -> archive.Erased:
-        """Cancel and remove the runs whose `caller` equals this one."""
+    async def erase(
+        self, caller: Any, *, by: str = "application", partial: bool = False
+    ) -> archive.Erased:
+        """Cancel and remove the runs whose `caller` equals this one, and clear it from the ledger.
+
+        With `partial`, a caller matches if it has these fields, whatever others it has.
+        """
         await self._open()
-        return await archive.erase(self._store, caller, lambda run_id: self.cancel(run_id, by=by))
+        return await archive.erase(
+            self._store, caller, partial, lambda run_id: self.cancel(run_id, by=by)
+        )
 
     async def export_runs(
         self, path: str | os.PathLike[str], run_ids: Sequence[str] | None = None
     ) -> Transferred:
-        """Write these runs, or else all runs and tombstones, to a new JSON Lines file."""
+        """Write these runs, or else all that the store holds, to a new JSON Lines file."""
         from quarterdeck.stores.transfer import export_runs
 
         await self._open()

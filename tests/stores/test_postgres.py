@@ -70,6 +70,21 @@ async def test_many_can_migrate_an_empty_database_at_once(url):
     assert sql(url, "SELECT version FROM quarterdeck.schema_version") == [(2,)]
 
 
+async def test_many_runs_share_a_few_connections_of_pgbouncer(url):
+    till = Till()
+    with services.PgBouncer(url) as pooler:
+        async with qd.Runtime(pooler.url, model=script(pay(5), "Done.")) as runtime:
+            results = await asyncio.gather(*(runtime.run(till.agent, "go") for _ in range(100)))
+    assert ({result.status for result in results}, len(till.paid)) == ({"completed"}, 100)
+
+
+async def test_statements_are_prepared_on_a_direct_connection(url):
+    async with opened(url, connections=1) as store:
+        for n in range(8):
+            await held(store, f"r{n}")
+        assert await store._db.rows("SELECT name FROM pg_prepared_statements", {})
+
+
 async def test_a_newer_schema_is_refused(url):
     async with opened(url):
         sql(url, "UPDATE quarterdeck.schema_version SET version = 99")

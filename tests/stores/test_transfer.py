@@ -100,7 +100,7 @@ def last(old, new):
         (lambda text: text[: text.rindex('{"end"')], "line 3: the file was cut short"),
         (lambda text: text[:-100], "line 3"),
         (lambda text: text * 2, "line 5: this follows the last line"),
-        (last('"version":1', '"version":2'), "version 2.*upgrade"),
+        (last('"version":2', '"version":3'), "version 3.*upgrade"),
         (last('"format":1', '"format":2'), "line 3.*journal format 2"),
         (last('"end":2', '"end":3'), "should have 3 records"),
         (last('"seq":4', '"seq":5'), "line 3.*event 4 is missing"),

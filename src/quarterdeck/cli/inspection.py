@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from quarterdeck.cli.loading import open_runtime
-from quarterdeck.cli.options import DEFAULT_STORE, JsonOption, StoreOption
+from quarterdeck.cli.options import DEFAULT_STORE, CallerOption, JsonOption, StoreOption
 from quarterdeck.cli.output import (
     as_text,
     print_json,
@@ -22,6 +22,7 @@ from quarterdeck.cli.output import (
     when,
 )
 from quarterdeck.cli.timeline import Timeline
+from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.codec import encode, plain
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result, Status
@@ -35,7 +36,8 @@ _TIMES = ("created_at", "updated_at")
 def runs(
     status: Annotated[str | None, typer.Option(help="Only runs with this status.")] = None,
     team: Annotated[str | None, typer.Option(help="Only this team's, by name.")] = None,
-    search: Annotated[str | None, typer.Option(help="Part of the id or the request.")] = None,
+    search: Annotated[str | None, typer.Option(help="Part of the id, request or caller.")] = None,
+    caller: CallerOption = None,
     after: Annotated[str | None, typer.Option(help="Start after this run.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 20,
     store: StoreOption = DEFAULT_STORE,
@@ -46,7 +48,12 @@ def runs(
     async def read() -> Sequence[RunInfo]:
         async with open_runtime(store) as runtime:
             return await runtime.runs(
-                team=team, status=status, search=search, after=after, limit=limit
+                team=team,
+                status=status,
+                search=search,
+                caller=parse_caller(caller, "--caller"),
+                after=after,
+                limit=limit,
             )
 
     found = asyncio.run(read())

@@ -11,6 +11,7 @@ import typer
 from quarterdeck.core.codec import Json, loads
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
+from quarterdeck.core.pairs import pairs as pairs
 
 DEFAULT_STORE = "sqlite:///quarterdeck.db"
 
@@ -35,6 +36,10 @@ LimitOption = Annotated[
     list[str] | None,
     typer.Option("--limit", metavar="NAME=VALUE", help="A limit, as max_cost=0.5. Repeatable."),
 ]
+CallerOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="Only callers with this field. Repeatable, or JSON."),
+]
 ByOption = Annotated[
     str | None, typer.Option("--by", metavar="NAME", help="Who decides. By default, your login.")
 ]
@@ -45,23 +50,6 @@ def person(by: str | None) -> str:
         return by or getpass.getuser()
     except (KeyError, OSError):
         raise UsageError("Your login name is not known. Pass --by NAME.") from None
-
-
-def pairs(given: Sequence[str] | None, flag: str) -> dict[str, Json]:
-    """NAME=VALUE options, whose values stay text, and JSON objects, merged in order."""
-    merged: dict[str, Json] = {}
-    for text in given or ():
-        name, equals, value = text.partition("=")
-        if text.lstrip().startswith("{"):
-            try:
-                merged |= loads(text)
-            except ValueError as error:
-                raise UsageError(f"{flag} {text!r:.80} is not valid JSON: {error}.") from None
-        elif equals and name.strip():
-            merged[name.strip()] = value
-        else:
-            raise UsageError(f"{flag} takes NAME=VALUE or a JSON object, not {text!r:.80}.")
-    return merged
 
 
 def json_or_text(text: str) -> Json:

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from quarterdeck.cli.loading import open_runtime
-from quarterdeck.cli.options import DEFAULT_STORE, ByOption, JsonOption, StoreOption, pairs, person
+from quarterdeck.cli.options import DEFAULT_STORE, ByOption, JsonOption, StoreOption, person
 from quarterdeck.cli.output import print_json, print_outcome, progress, results, say
+from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import QuarterdeckError, RunBusy, UsageError
 from quarterdeck.core.limits import Limits
@@ -64,19 +65,29 @@ def erase(
         list[str],
         typer.Option(metavar="NAME=VALUE", help="The whole caller, as given to its runs. Or JSON."),
     ],
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Also callers that have other fields besides these.")
+    ] = False,
     by: ByOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Cancel and remove all of one caller's runs."""
-    who = pairs(caller, "--caller")
-    erased = _in(open_runtime(store), lambda runtime: runtime.erase(who, by=person(by)))
+    """Cancel and remove all of one caller's runs, and clear the caller from the ledger."""
+    who = parse_caller(caller, "--caller")
+    erased = _in(
+        open_runtime(store), lambda runtime: runtime.erase(who, by=person(by), partial=partial)
+    )
     if as_json:
         print_json(asdict(erased))
     else:
         say(results, f"Erased {count(erased.removed, 'run')}.")
-    if not erased.removed and not erased.kept:
-        say(progress, "No run has exactly this caller. Give all its fields; use JSON for numbers.")
+    if erased.writes:
+        say(progress, f"Cleared the caller from {count(erased.writes, 'write')} in the ledger.")
+    if erased.near:
+        left = f"Left {count(erased.near, 'run')} whose caller has these fields but is not equal."
+        say(progress, f"{left} Add --partial to erase those too.")
+    elif not (erased.removed or erased.kept or erased.writes):
+        say(progress, "No run or write has this caller. Check its fields' names and values.")
     for run_id in erased.kept:
         say(progress, f"Kept {run_id}: it has a write in doubt, or is still stopping.")
     if erased.kept:

@@ -52,3 +52,16 @@ class Claim(NamedTuple):
 
 def exact_sum(amounts: Iterable[Decimal]) -> Decimal:
     return reduce(EXACT.add, amounts, Decimal(0))
+
+
+def checked_amount(value: object) -> Decimal:
+    """The exact value of a number, or of text that is one. Raises ValueError."""
+    try:
+        amount = Decimal(str(value) if isinstance(value, int | float | str | Decimal) else "")
+    except (ArithmeticError, ValueError):
+        amount = Decimal("NaN")
+    if not amount.is_finite():
+        raise ValueError(f"{value!r:.80} is not a number")
+    if amount.adjusted() >= _DIGITS or -int(amount.as_tuple().exponent) > _DIGITS:
+        raise ValueError(f"{value!r:.80} has over {_DIGITS} digits on one side of its point")
+    return amount

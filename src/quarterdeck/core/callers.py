@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from quarterdeck.core.codec import Json, encode, fingerprint, plain, to_text
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.pairs import pairs
 
 
 def field_hashes(caller: Json) -> tuple[str, ...]:
@@ -27,3 +30,11 @@ def wanted_fields(caller: object) -> tuple[str, ...]:
     if encoded == {}:
         raise UsageError('Give at least one field of the caller, such as {"email": "…"}.')
     return field_hashes(encoded)
+
+
+def parse_caller(given: Sequence[str] | None, flag: str = "caller") -> Json:
+    """A caller from NAME=VALUE texts or JSON. One text that is neither is the whole caller."""
+    if not given:
+        return None
+    is_text = len(given) == 1 and "=" not in given[0] and not given[0].lstrip().startswith("{")
+    return given[0] if is_text else pairs(given, flag)

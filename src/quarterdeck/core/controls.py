@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol, TypeGuard
 
 from quarterdeck.core.allowances import Claim
-from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.codec import Json, shown
 from quarterdeck.core.context import Arguments
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Entry, Event
@@ -70,7 +70,7 @@ class LedgerEntry:
 
     def to_json(self) -> Json:
         """The entry as plain JSON data."""
-        data = {f.name: plain(encode(getattr(self, f.name), f.name)) for f in fields(self)}
+        data = {f.name: shown(getattr(self, f.name)) for f in fields(self)}
         return {"id": self.id, **data, "erased": self.erased}
 
 
@@ -85,6 +85,7 @@ class WriteQuery:
     approved_by: str | None = None
     outcome: str | None = None
     run_id: str | None = None
+    team: str | None = None
     after: str | None = None
     limit: int = 100
     newest_first: bool = False

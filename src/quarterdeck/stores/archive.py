@@ -7,10 +7,11 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
+from quarterdeck.core.callers import field_hashes, wanted_fields
 from quarterdeck.core.codec import encode, fingerprint
-from quarterdeck.core.controls import Controls, Freeze, WriteQuery
+from quarterdeck.core.controls import Controls, Freeze, WriteQuery, controls_of, has_controls
 from quarterdeck.core.errors import NotFound, UsageError
 from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Status
@@ -39,10 +40,16 @@ class Removal:
 
 @dataclass(frozen=True, slots=True)
 class Erased:
-    """How many runs are gone. Those `kept` are still stopping, or have a write in doubt."""
+    """How many runs are gone. Those `kept` are still stopping, or have a write in doubt.
+
+    `writes` counts the ledger's entries that were cleared. `near` counts the runs, pruned or not,
+    that were left because their caller has these fields but is not equal to the one given.
+    """
 
     removed: int
     kept: tuple[str, ...]
+    writes: int = 0
+    near: int = 0
 
 
 @runtime_checkable
@@ -92,6 +99,10 @@ def archive_of(store: Store) -> Archive:
     return store
 
 
+def ledger_archive_of(store: Store) -> LedgerArchive | None:
+    return cast(LedgerArchive, store) if has_controls(store) else None
+
+
 async def prune(
     store: Store, older_than: timedelta | float, team: str | None, stopped: bool, dry_run: bool
 ) -> int:
@@ -103,10 +114,16 @@ async def prune(
     return await (archive.count(which) if dry_run else _remove_all(archive, which))
 
 
-async def erase(store: Store, caller: object, cancel: Callable[[str], Awaitable[None]]) -> Erased:
+async def erase(
+    store: Store, caller: object, partial: bool, cancel: Callable[[str], Awaitable[None]]
+) -> Erased:
     if caller is None:
         raise UsageError("Give the caller whose runs to erase, as it was given to them.")
-    archive, query = archive_of(store), RunQuery(caller=fingerprint(encode(caller, "caller")))
+    archive, encoded = archive_of(store), encode(caller, "caller")
+    if partial:
+        controls_of(store, "erase by some of a caller's fields")
+    alike = RunQuery(fields=wanted_fields(caller) if partial else field_hashes(encoded))
+    query = alike if partial else RunQuery(caller=fingerprint(encoded))
     async for run in every_run(store, query):
         if not run.status.final:
             await cancel(run.run_id)
@@ -114,8 +131,29 @@ async def erase(store: Store, caller: object, cancel: Callable[[str], Awaitable[
         if not await store.runs(replace(query, status=Status.RUNNING)):
             break
         await asyncio.sleep(0.1)
-    removed = await _remove_all(archive, Removal(caller=query.caller))
-    return Erased(removed, tuple([run.run_id async for run in every_run(store, query)]))
+    removed = await _remove_all(archive, Removal(caller=query.caller, fields=query.fields))
+    kept = tuple([run.run_id async for run in every_run(store, query)])
+    if (ledger := ledger_archive_of(store)) is None:
+        return Erased(removed, kept)
+    keys, near = [], set[str | None]()
+    async for row in every_write(ledger, WriteQuery(fields=alike.fields)):
+        if query.caller in (None, row.caller_hash):
+            keys.append(row.key)
+        else:
+            near.add(row.run_id)
+    if not partial:
+        near |= {run.run_id async for run in every_run(store, alike) if run.caller != query.caller}
+    batches = (keys[at : at + _BATCH] for at in range(0, len(keys), _BATCH))
+    return Erased(removed, kept, sum([await ledger.erase_writes(b) for b in batches]), len(near))
+
+
+async def every_write(ledger: LedgerArchive, query: WriteQuery) -> AsyncIterator[WriteRow]:
+    """From `query.after` on, whatever its limit."""
+    while page := await ledger.write_rows(replace(query, limit=_BATCH)):
+        for row in page:
+            yield row
+        query = replace(query, after=page[-1].key)
+        await asyncio.sleep(0)
 
 
 async def every_run(store: Store, query: RunQuery) -> AsyncIterator[RunInfo]:
@@ -126,6 +164,7 @@ async def every_run(store: Store, query: RunQuery) -> AsyncIterator[RunInfo]:
             for run in page:
                 yield run
             places += [run.run_id for run in page]
+            await asyncio.sleep(0)  # a SQLite store answers without yielding
         elif (place := places.pop()) is None or await _exists(store, place):
             return
 

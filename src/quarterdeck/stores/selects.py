@@ -59,6 +59,7 @@ class Selects(ABC):
             "tool": "w.tool = %(tool)s",
             "outcome": "w.outcome = %(outcome)s"
             + " AND w.outcome != 'ok'" * (query.outcome != "ok"),
+            "team": "w.team = %(team)s",
             "run_id": "w.run_id = %(run_id)s",
             "after": f"({time}, {row}) {beyond} ({last('time')}, {last('id')})",
         }

@@ -1,11 +1,13 @@
 """Runs as JSON Lines, for moving them between stores.
 
-A header names the version. Each run is one line, with its row and its events. Then come the
-tombstones, and a last line that counts both, so that a file which was cut short is refused.
+A header names the version. Each run is one line, with its row and its events. An export of a
+whole store also has what outlives runs: freezes, reservations, the writes of runs that are not in
+the file, and tombstones. The last line counts the others, so that a file cut short is refused.
 """
 
 from __future__ import annotations
 
+import asyncio
 import codecs
 import os
 import re
@@ -18,17 +20,20 @@ from typing import NamedTuple
 from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, dumps, loads
+from quarterdeck.core.controls import controls_of
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
 from quarterdeck.core.events import Entry, Event, event_of, who_text
 from quarterdeck.core.results import Status, decode_item
 from quarterdeck.core.schema import explain
 from quarterdeck.core.store import RunInfo, RunQuery, Store
 from quarterdeck.core.text import check_name, one_line, printable
-from quarterdeck.stores.archive import Archive, archive_of, every_run
+from quarterdeck.stores.archive import Archive, archive_of, every_run, ledger_archive_of
+from quarterdeck.stores.control_lines import ControlLine, limit_lines, write_lines
 from quarterdeck.stores.derived import upgraded
 from quarterdeck.stores.rows import ItemRow, run_values
+from quarterdeck.stores.threads import off_loop
 
-_FORMAT, _VERSION = "quarterdeck-runs", 1
+_FORMAT, _VERSION = "quarterdeck-runs", 2
 _ROW = TypeAdapter(RunInfo)
 _BATCH = 1000
 
@@ -59,7 +64,12 @@ async def export_runs(
     wanted = dict.fromkeys([run_ids] if isinstance(run_ids, str) else run_ids)
     skipped: dict[str, str] = {}
 
+    ledger = ledger_archive_of(store) if whole else None
+
     async def lines() -> AsyncIterator[Json]:
+        if ledger:  # first, so that they hold for each run from the moment that it is imported
+            async for line in limit_lines(ledger):
+                yield line
         for run_id in wanted:
             try:
                 if line := await _run_line(store, run_id):
@@ -70,6 +80,9 @@ async def export_runs(
                 if not whole:
                     raise
                 skipped[run_id] = "it was removed meanwhile"
+        if ledger:
+            async for line in write_lines(ledger, wanted.keys() - skipped.keys()):
+                yield line
         after = ""
         while whole and (tombstones := await archive.tombstones(after, _BATCH)):
             yield {"tombstones": tombstones}
@@ -81,15 +94,25 @@ async def export_runs(
 
 async def import_runs(store: Store, path: str | os.PathLike[str], check: Check) -> Transferred:
     archive, copied, skipped = archive_of(store), 0, {}
-    for _ in _read(Path(path), check):  # all of it first, so that a bad file changes nothing
-        pass
+    # All of it is checked first, so that a bad file changes nothing.
     for found in _read(Path(path), check):
-        if not isinstance(found, _Run):
+        if isinstance(found, ControlLine):
+            controls_of(store, "import allowances, freezes or a ledger")
+        await asyncio.sleep(0)
+    ledger = ledger_archive_of(store)
+    for found in _read(Path(path), check):
+        if isinstance(found, ControlLine):
+            if ledger:
+                await found.add_to(ledger)
+        elif not isinstance(found, _Run):
             await archive.add_tombstones(found)
         elif why := await _restore(archive, found):
             skipped[found.info.run_id] = why
         else:
             copied += 1
+        await asyncio.sleep(0)
+    if ledger:
+        await ledger.add_freezes(())  # a run that came without its freeze is due
     return Transferred(copied, skipped)
 
 
@@ -120,8 +143,9 @@ async def _write(path: Path, lines: AsyncIterator[Json]) -> None:
                 async for line in lines:
                     print(dumps(line), file=file)
                     count += 1
+                    await asyncio.sleep(0)  # a SQLite store answers without yielding
                 print(dumps({"end": count}), file=file, flush=True)
-                os.fsync(descriptor)
+                await off_loop(os.fsync, descriptor)
         except BaseException:
             path.unlink()
             raise
@@ -141,7 +165,7 @@ async def _restore(archive: Archive, run: _Run) -> str | None:
     return "another run in this store has its id"
 
 
-def _read(path: Path, check: Check) -> Iterator[_Run | list[str]]:
+def _read(path: Path, check: Check) -> Iterator[_Run | ControlLine | list[str]]:
     number, count, has_ended = 1, 0, False
     try:
         with path.open(encoding=_encoding(path)) as file:
@@ -154,9 +178,12 @@ def _read(path: Path, check: Check) -> Iterator[_Run | list[str]]:
                 if has_ended := "end" in line:
                     if line["end"] != count:
                         raise ValueError(f"it should have {line['end']} records, and has {count}")
+                    continue
+                count += 1
+                if "tombstones" in line:
+                    yield _tombstones(line)
                 else:
-                    count += 1
-                    yield _tombstones(line) if "tombstones" in line else _run(line, check)
+                    yield ControlLine.read(line) or _run(line, check)
             if not has_ended:
                 raise ValueError("the file was cut short here")
     except OSError as error:
@@ -184,10 +211,10 @@ def _check_header(text: str) -> None:
     header = loads(text) if text.lstrip().startswith("{") else {}
     if header.get("format") != _FORMAT:
         raise ValueError("this is not an export of runs")
-    if header["version"] != _VERSION:
+    if header["version"] not in range(1, _VERSION + 1):
         raise ValueError(
-            f"it has version {header['version']!r:.20}, and this Quarterdeck reads {_VERSION}; "
-            "upgrade Quarterdeck"
+            f"it has version {header['version']!r:.20}, and this Quarterdeck reads up to "
+            f"{_VERSION}; upgrade Quarterdeck"
         )
 
 
@@ -209,8 +236,13 @@ def _run(line: Json, check: Check) -> _Run:
         events.append(event_of(run_id, e["seq"], entries[-1]))
     labels = [info.team, info.identity, info.caller, info.origin, info.preview, info.reason]
     labels += [info.frozen]
+    spent = (info.tokens, info.total_tokens)
     text = "".join([*labels, *(entry.key for entry in entries)])
-    if printable(text) != text or not 0 <= info.tokens < 2**63 or info.status is Status.RUNNING:
+    if (
+        printable(text) != text
+        or not 0 <= min(spent) <= max(spent) < 2**63
+        or info.status is Status.RUNNING
+    ):
         raise ValueError(f"the row of run '{run_id}' was altered")
     check(run_id, events)
     if "total_tokens" not in line["run"]:

@@ -21,11 +21,12 @@ from typing import Any
 
 import psycopg
 from psycopg import AsyncConnection
-from psycopg.conninfo import conninfo_to_dict
+from psycopg.conninfo import conninfo_attempts, conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 
 from quarterdeck.core.errors import StoreError, UsageError
 from quarterdeck.core.text import one_line
+from quarterdeck.stores.threads import off_loop
 
 Migration = Sequence[str | Callable[[AsyncConnection], Awaitable[None]]]
 
@@ -127,7 +128,28 @@ class Database:
     async def _connection(self) -> AsyncConnection:
         if idle := self._idle.get(os.getpid()):
             return idle.pop()
-        return await AsyncConnection.connect(autocommit=True, **self._settings)
+        connection = await self._connect()
+        watchdog = asyncio.get_running_loop().call_later(self._timeout, _cut, connection)
+        try:
+            # A pooler such as PgBouncer gives a process id of its own making. It may send each
+            # statement to another server process, which has not seen what was prepared.
+            cursor = await connection.execute("SELECT pg_backend_pid()")
+            if await cursor.fetchone() != (connection.info.backend_pid,):
+                connection.prepare_threshold = None
+        except BaseException:
+            connection.pgconn.finish()
+            raise
+        finally:
+            watchdog.cancel()
+        return connection
+
+    async def _connect(self) -> AsyncConnection:
+        """Left to itself, psycopg would look the host up in the loop's default executor."""
+        *others, last = await off_loop(conninfo_attempts, self._settings)
+        for address in others:
+            with contextlib.suppress(psycopg.OperationalError):
+                return await AsyncConnection.connect(make_conninfo(**address), autocommit=True)
+        return await AsyncConnection.connect(make_conninfo(**last), autocommit=True)
 
     def _put_back(self, connection: AsyncConnection) -> None:
         if self._is_open and connection.pgconn.transaction_status == TransactionStatus.IDLE:

@@ -7,15 +7,19 @@ there for a lock. Syncing takes far longer: it runs on a thread, once for all wh
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import random
 import sqlite3
+import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from quarterdeck.core.errors import CorruptJournal, StoreError
+from quarterdeck.stores.threads import off_loop
 
 T = TypeVar("T")
 Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
@@ -33,12 +37,60 @@ class SQLiteFile:
         self.path = Path(path).expanduser().resolve()
         self._migrations = migrations
         self._db: sqlite3.Connection | None = None
+        self._is_open = False
+        self._in_use = threading.RLock()
         self._latest_sync: asyncio.Task[None] | None = None
         self._sync_is_waiting = False
+        with _files_lock:
+            _files.add(self)
 
     async def open(self) -> None:
-        if self._db is not None:
-            return
+        self._is_open = True
+        try:
+            await self._patiently(False, lambda _: None)
+        except BaseException:
+            self._is_open = self._db is not None
+            raise
+
+    def close(self) -> None:
+        self._is_open = False
+        self._disconnect()
+
+    async def read(self, sql: str, *values: object) -> list[Any]:
+        def fetch(db: sqlite3.Connection) -> list[Any]:
+            return db.execute(sql, values).fetchall()
+
+        return await self._patiently(False, fetch)
+
+    async def write(self, work: Callable[..., T], *args: object, durable: bool = False) -> T:
+        """Run `work(connection, *args)` as one transaction."""
+        result = await self._patiently(True, work, *args)
+        if durable:
+            await self._sync()
+        return result
+
+    def write_now(self, work: Callable[..., T], *args: object) -> T:
+        """`write`, without syncing. Raises `Locked` in place of waiting."""
+        return self._attempt(True, work, args)
+
+    def insert_now(self, sql: str, values: Sequence[object]) -> bool:
+        """One statement as its own transaction. False if it added nothing, for any reason."""
+        try:
+            with self._in_use:
+                return self._db is not None and self._db.execute(sql, values).rowcount > 0
+        except sqlite3.Error:
+            return False
+
+    async def empty_log(self) -> None:
+        """Leave no copy of deleted rows in the write-ahead log, unless a reader holds on to it."""
+        for _ in range(20):
+            if not (await self.read("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
+                break
+            await asyncio.sleep(0.05)
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._is_open:
+            raise StoreError(f"The store {self.path} is closed. Use it inside `async with`.")
         try:
             # A journal holds customers' text, so only its owner may read a new one. An existing
             # file is not opened here: closing it would drop this process's SQLite locks on it.
@@ -53,63 +105,24 @@ class SQLiteFile:
                 "Check that its folder exists and that you may write to it."
             ) from error
         try:
-            await self._patiently(db, False, self._prepare)
+            self._prepare(db)
         except BaseException:
             db.close()
             raise
-        if self._db is None:
-            self._db = db
-        else:
-            db.close()
+        self._db = db
+        return db
 
-    def close(self) -> None:
-        if self._db is not None:
-            self._db.close()
-            self._db = None
+    def _disconnect(self) -> None:
+        with self._in_use:
+            if self._db is not None:
+                self._db.close()
+                self._db = None
 
-    async def read(self, sql: str, *values: object) -> list[Any]:
-        def fetch(db: sqlite3.Connection) -> list[Any]:
-            return db.execute(sql, values).fetchall()
-
-        return await self._patiently(self._open_db(), False, fetch)
-
-    async def write(self, work: Callable[..., T], *args: object, durable: bool = False) -> T:
-        """Run `work(connection, *args)` as one transaction."""
-        result = await self._patiently(self._open_db(), True, work, *args)
-        if durable:
-            await self._sync()
-        return result
-
-    def write_now(self, work: Callable[..., T], *args: object) -> T:
-        """`write`, without syncing. Raises `Locked` in place of waiting."""
-        return self._attempt(self._open_db(), True, work, args)
-
-    def insert_now(self, sql: str, values: Sequence[object]) -> bool:
-        """One statement as its own transaction. False if it added nothing, for any reason."""
-        try:
-            return self._open_db().execute(sql, values).rowcount > 0
-        except sqlite3.Error:
-            return False
-
-    async def empty_log(self) -> None:
-        """Leave no copy of deleted rows in the write-ahead log, unless a reader holds on to it."""
-        for _ in range(20):
-            if not (await self.read("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
-                break
-            await asyncio.sleep(0.05)
-
-    def _open_db(self) -> sqlite3.Connection:
-        if self._db is None:
-            raise StoreError(f"The store {self.path} is closed. Use it inside `async with`.")
-        return self._db
-
-    async def _patiently(
-        self, db: sqlite3.Connection, writing: bool, work: Callable[..., T], *args: object
-    ) -> T:
+    async def _patiently(self, writing: bool, work: Callable[..., T], *args: object) -> T:
         started = time.monotonic()
         while True:
             try:
-                return self._attempt(db, writing, work, args)
+                return self._attempt(writing, work, args)
             except Locked:
                 waited = time.monotonic() - started
                 if waited > _LOCK_PATIENCE:
@@ -119,20 +132,20 @@ class SQLiteFile:
                     ) from None
                 await asyncio.sleep(random.uniform(0, min(0.001 + waited / 4, 0.05)))
 
-    def _attempt(
-        self, db: sqlite3.Connection, writing: bool, work: Callable[..., T], args: Sequence[object]
-    ) -> T:
+    def _attempt(self, writing: bool, work: Callable[..., T], args: Sequence[object]) -> T:
         try:
-            try:
-                if writing:
-                    db.execute("BEGIN IMMEDIATE")
-                result = work(db, *args)
-                if writing:
-                    db.execute("COMMIT")
-                return result
-            finally:
-                if db.in_transaction:
-                    db.rollback()
+            with self._in_use:
+                db = self._db or self._connect()
+                try:
+                    if writing:
+                        db.execute("BEGIN IMMEDIATE")
+                    result = work(db, *args)
+                    if writing:
+                        db.execute("COMMIT")
+                    return result
+                finally:
+                    if db.in_transaction:
+                        db.rollback()
         except sqlite3.Error as error:
             raise self._explain(error) from error
 
@@ -202,15 +215,44 @@ class SQLiteFile:
             await asyncio.wait([previous])
         self._sync_is_waiting = False
         try:
-            await asyncio.to_thread(self._sync_log)
+            await off_loop(self._sync_log)
         except OSError as error:
             raise self._unwritable(error) from error
 
     def _sync_log(self) -> None:
         # Syncing the write-ahead log is all that `synchronous = FULL` adds to a commit.
         # SQLite holds no lock on that file, so opening and closing it here is safe.
-        descriptor = os.open(f"{self.path}-wal", os.O_RDWR)
+        try:
+            descriptor = os.open(f"{self.path}-wal", os.O_RDWR)
+        except FileNotFoundError:
+            if self.path.exists():  # the last connection closed, which synced the file itself
+                return
+            raise
         try:
             getattr(os, "fdatasync", os.fsync)(descriptor)
         finally:
             os.close(descriptor)
+
+
+# A child would take its parent's locks for its own, and could then lose commits. So connections
+# are closed for a fork, and each side connects again when it next needs to.
+_files: weakref.WeakSet[SQLiteFile] = weakref.WeakSet()
+_files_lock = threading.Lock()
+_held_for_fork = contextlib.ExitStack()
+
+
+def _before_fork() -> None:
+    _held_for_fork.enter_context(_files_lock)
+    for file in _files:
+        _held_for_fork.enter_context(file._in_use)
+        file._disconnect()
+
+
+def _after_fork() -> None:
+    _held_for_fork.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

@@ -1,0 +1,83 @@
+"""The lines of an export that hold freezes, reservations and the ledger."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Container
+from dataclasses import asdict, dataclass
+
+from pydantic import ConfigDict, TypeAdapter
+
+from quarterdeck.core.allowances import checked_amount
+from quarterdeck.core.codec import Json
+from quarterdeck.core.controls import Freeze, WriteQuery
+from quarterdeck.core.text import printable
+from quarterdeck.stores.archive import LedgerArchive, every_write
+from quarterdeck.stores.ledger import Reservation, WriteRow
+
+_BATCH = 500
+
+
+@dataclass(frozen=True, slots=True)
+class ControlLine:
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    freezes: tuple[Freeze, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
+    writes: tuple[WriteRow, ...] = ()
+
+    @staticmethod
+    def read(line: Json) -> ControlLine | None:
+        """None if it is some other kind of line. Raises ValueError if it is damaged."""
+        if not any(name in line for name in ("freezes", "reservations", "writes")):
+            return None
+        found = _LINE.validate_python(line)
+        for reservation in found.reservations:
+            if checked_amount(reservation.amount) < 0:
+                raise ValueError("a reservation's amount is negative")
+        for row in found.writes:
+            row.read()
+        labels = [
+            *(value for freeze in found.freezes for value in asdict(freeze).values()),
+            *(value for reservation in found.reservations for value in reservation),
+            *(
+                v
+                for w in found.writes
+                for v in (w.key, w.tool, w.team, w.run_id, w.position, w.caller_hash)
+            ),
+        ]
+        if any(isinstance(label, str) and printable(label) != label for label in labels):
+            raise ValueError("it has a control character, so it was altered")
+        return found
+
+    async def add_to(self, ledger: LedgerArchive) -> None:
+        if self.freezes:
+            await ledger.add_freezes(self.freezes)
+        if self.reservations:
+            await ledger.add_reservations(self.reservations)
+        if self.writes:
+            await ledger.add_writes(self.writes)
+
+
+_LINE = TypeAdapter(ControlLine)
+
+
+async def limit_lines(ledger: LedgerArchive) -> AsyncIterator[Json]:
+    if freezes := await ledger.freezes():
+        yield {"freezes": [asdict(freeze) for freeze in freezes]}
+    last = None
+    while page := await ledger.reservations(last, _BATCH):
+        yield {"reservations": [each._asdict() | {"amount": str(each.amount)} for each in page]}
+        last = page[-1]
+
+
+async def write_lines(ledger: LedgerArchive, exported: Container[str]) -> AsyncIterator[Json]:
+    """The writes that do not follow from the journals of the `exported` runs."""
+    rows = []
+    async for row in every_write(ledger, WriteQuery()):
+        if row.run_id not in exported:
+            rows.append(row._asdict())
+        if len(rows) == _BATCH:
+            yield {"writes": rows}
+            rows = []
+    if rows:
+        yield {"writes": rows}
