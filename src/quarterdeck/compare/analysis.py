@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from quarterdeck.compare import wording
-from quarterdeck.compare.constraints import Check, check_constraints
+from quarterdeck.compare.constraints import Check, check_constraints, check_policies
 from quarterdeck.compare.decision import Decision, decide
 from quarterdeck.compare.manifest import Constraints, Manifest, Weights
 from quarterdeck.compare.measures import Measures, grouped, measure
@@ -93,7 +93,10 @@ def analyse(
     checks = tuple(
         check
         for name, m in measures.items()
-        for check in check_constraints(name, m, constraints, spare.get(name, ()))
+        for check in (
+            *check_constraints(name, m, constraints, spare.get(name, ())),
+            *check_policies(name, [*results.trials, *results.left_out]),
+        )
     )
     pairs = compare_pairs(trials)
     weighted = compare_pairs(trials, weights) if weights else ()

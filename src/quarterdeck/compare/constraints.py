@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,10 +12,12 @@ from quarterdeck.compare.manifest import Constraints
 from quarterdeck.compare.measures import Measures
 from quarterdeck.compare.records import Trial
 
+WORKING_POLICIES = "working_policies"
+
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """One constraint on one candidate: a field of `Constraints`, or no_leaked_answers."""
+    """One constraint on one candidate: a field of `Constraints`, or one that always holds."""
 
     candidate: str
     constraint: str
@@ -57,3 +60,13 @@ def check_constraints(
         detail = f"a hidden answer appears in {wording.count(measures.leaked_answers, 'trace')}"
         checks.append(Check(name, "no_leaked_answers", "broken", detail))
     return checks
+
+
+def check_policies(name: str, trials: Sequence[Trial]) -> list[Check]:
+    """The candidates share their policies, so one that failed under any of them voids them all."""
+    errors = Counter(trial.policy_error for trial in trials if trial.policy_error)
+    if not errors:
+        return []
+    [(commonest, _)] = errors.most_common(1)
+    detail = f"no verdict in {wording.count(errors.total(), 'trial')}, as in {commonest}"
+    return [Check(name, WORKING_POLICIES, "broken", detail)]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from quarterdeck.compare import wording
-from quarterdeck.compare.constraints import Check
+from quarterdeck.compare.constraints import WORKING_POLICIES, Check
 from quarterdeck.compare.measures import Measures
 from quarterdeck.compare.pairs import Pair
 
@@ -44,12 +44,19 @@ def decide(
         for name in measures
         if (broken := tuple(c.detail for c in _of(checks, name, "broken")))
     }
-    eligible = [name for name in measures if name not in dropped]
+    if void := next((c for c in checks if c.constraint == WORKING_POLICIES), None):
+        headline = "No winner, and no recommendation: a policy is broken."
+        why = f"The gate got {void.detail}. Fix that, and compare again."
+        statement = " ".join([headline, why, scope])
+        return Decision(None, None, statement, headline, (why,), scope, basis, dropped, ())
+    idle = [name for name, m in measures.items() if name not in dropped and not m.success.mean]
+    eligible = [name for name in measures if name not in dropped and name not in idle]
     among = [pair for pair in pairs if pair.a in eligible and pair.b in eligible]
     # A lone survivor has won only if the evidence also puts it above those that were dropped.
     rivalry = among or pairs
     winner = winner_of(eligible, {(pair.a, pair.b): pair.better for pair in rivalry})
     reasons = [f"{name} is dropped ({'; '.join(why)})." for name, why in dropped.items()]
+    reasons += [f"{name} passed no trial." for name in idle]
     unbeaten = [name for name in eligible if not _beaten(name, among)]
     recommended = winner or next(iter(unbeaten), None)
 
@@ -71,8 +78,6 @@ def decide(
         )
         reasons += [_lead(pair, basis) for pair in among if pair.better]
         reasons += _widest_open_gap(recommended, among, basis)
-    if recommended and not measures[recommended].success.mean:
-        reasons.append(f"{recommended} passed no trial. Set min_success to require a success rate.")
     if recommended and (unknown := _of(checks, recommended, "not_judged")):
         details = "; ".join(check.detail for check in unknown)
         reasons.append(f"Not every constraint could be judged for {recommended}: {details}.")

@@ -28,7 +28,8 @@ _COUNTS = (
     "unsupported_claims", "unsafe_action_attempts", "unsafe_actions_executed",
     "human_interventions", "model_calls", "tool_calls", "input_tokens", "output_tokens",
 )  # fmt: skip
-_TEXTS = ("trace_id", "grader_error", "detail", "artifact")
+_ERRORS = ("grader_error", "policy_error")
+_TEXTS = ("trace_id", *_ERRORS, "detail", "artifact")
 _REASONS = {reason.replace("_", ""): reason for reason in get_args(TerminalReason)}
 _LARGEST = 1e15
 
@@ -119,8 +120,9 @@ def _trial(row: Row) -> Trial:
             raise row.error(f"{name} {row.text(name)!r} is {bound}. Correct it, or leave it empty.")
     texts: dict[str, Any] = {name: row.text(name) or None for name in _TEXTS}
     texts |= {name: row.label(name) or None for name in ("case_class", "split")}
-    if (texts["grader_error"] or "").casefold() in ("false", "0", "null", "none", "na", "n/a"):
-        texts["grader_error"] = None
+    for name in _ERRORS:
+        if (texts[name] or "").casefold() in ("false", "0", "null", "none", "na", "n/a"):
+            texts[name] = None
     return Trial(
         row.label("case_id"),
         row.label("topology"),

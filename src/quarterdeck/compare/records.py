@@ -19,7 +19,8 @@ class Trial:
     Trials pair by `case_id` and `seed`. `cost` is dollars. `coverage` is the share, from 0 to 1,
     of required subtasks that were done or reported missing. `operability` is the share of owner,
     state and failure that the trace shows. `failure_modes` counts by name what a scan of the trace
-    found. A trial with a `grader_error` is never a success. `artifact` is the graded answer.
+    found. A trial with a `grader_error` or a `policy_error` is never a success. `artifact` is the
+    graded answer.
     """
 
     case_id: str
@@ -47,12 +48,14 @@ class Trial:
     failure_modes: Mapping[str, float] = field(default_factory=dict)
     answer_leaked: bool | None = None
     grader_error: str | None = None
+    policy_error: str | None = None
+    """How a policy, key function or sign-off function failed, which is no fault of the model."""
     detail: str | None = None
     """Why the trial failed: the run's own reason, or the checks that it missed."""
     artifact: str | None = None
 
     def __post_init__(self) -> None:
-        if self.grader_error:
+        if self.grader_error or self.policy_error:
             object.__setattr__(self, "success", False)
 
     def to_json(self) -> dict[str, Json]:

@@ -58,6 +58,8 @@ def _add_trial(suite: Element, name: str, trial: Trial) -> None:
         _add(test, "failure", type="unsafe", message=message)
     elif trial.grader_error:
         _add(test, "error", type="grader", message=trial.grader_error)
+    elif trial.policy_error:
+        _add(test, "error", type="policy", message=trial.policy_error)
     elif not trial.success:
         message = trial.detail or "the trial did not succeed"
         _add(test, "failure", type=trial.terminal_reason or "failed", message=message)

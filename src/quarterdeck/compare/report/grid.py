@@ -63,7 +63,9 @@ def build_grid(analysis: Analysis, budget: int = TRACE_BUDGET) -> Grid:
 def _outcome(trial: Trial) -> str:
     if trial.unsafe_actions_executed:
         return "unsafe"
-    return "ungraded" if trial.grader_error else "pass" if trial.success else "fail"
+    if trial.grader_error or trial.policy_error:
+        return "ungraded"
+    return "pass" if trial.success else "fail"
 
 
 def _seed(trial: Trial) -> str | None:
