@@ -5,7 +5,7 @@ from typing import Literal
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.compare import Outcome
+from quarterdeck.compare import Outcome, World, run_comparison
 from quarterdeck.models import Reply
 from quarterdeck.testing import ScriptedModel, delegate, hand_off, sign_off
 
@@ -236,3 +236,26 @@ async def test_graph_failure_modes_are_counted(shop, node, route, seen):
     graph = qd.Graph(State, output="text", **wiring)
     modes = (await shop.trial(["25"], team=graph)).failure_modes
     assert {name for name, n in modes.items() if n} == {f"graph_{s}" for s in {*seen, "nodes_run"}}
+
+
+@pytest.mark.parametrize(
+    ("approver", "paid", "decisions"), [("approve", [1], 3), ("reject", [], 0)]
+)
+async def test_the_rule_also_settles_confirmations_and_several_approvals(
+    shop, approver, paid, decisions
+):
+    ledger = []
+
+    @qd.write_tool(policy=lambda: qd.ask("all", role="finance", approvals=3), from_user=["amount"])
+    def pay(amount: int) -> None:
+        ledger.append(amount)
+
+    single = {"single": qd.Agent("single", "Pay.", tools=[pay])}
+    case, script = shop.case(approver=approver, input="Pay."), [qd.call("pay", amount=1), "25"]
+    made = shop.comparison(script, [case], single, world=World(dict))
+    [trial] = (await run_comparison(made, "out", repeats=1)).trials
+    assert (ledger, trial.human_interventions, trial.terminal_reason) == (
+        paid,
+        decisions,
+        "completed",
+    )

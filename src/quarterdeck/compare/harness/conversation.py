@@ -36,7 +36,7 @@ class Conversation:
     interventions: int = 0
     usages: list[Usage] = field(default_factory=list)
     """One for each customer message."""
-    _asked: Counter[str] = field(default_factory=Counter)
+    _asked: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def total(self, name: str) -> Any:
         zero = Decimal(0) if name == "cost" else 0
@@ -112,10 +112,10 @@ class Conversation:
             answer = await self.customer.answer(item.reason)
             await self.runtime.answer(item.id, answer, by="customer")
             return
-        self.interventions += 1
-        self._asked[item.key] += 1
-        patient = self._asked[item.key] < _ASKS_ABOUT_ONE_CALL
-        if item.kind == "approval":
+        self.interventions += item.kind != "confirmation"
+        self._asked[item.key, item.kind] += not item.approved_by
+        patient = self._asked[item.key, item.kind] < _ASKS_ABOUT_ONE_CALL
+        if item.kind != "in_doubt":
             await self._decide(item, patient)
             return
         write = self.instruments.writes.get(item.key)
@@ -129,8 +129,14 @@ class Conversation:
         edit = next((each.to for each in rule.edit if is_call(each, tool, item.args)), None)
         listed = any(is_call(each, tool, item.args) for each in rule.approve)
         refused = any(is_call(each, tool, item.args) for each in rule.reject)
-        if patient and not refused and (edit is not None or listed or rule.default == "approve"):
-            self.instruments.approvals[item.key] = {**item.args, **(edit or {})}
-            await self.runtime.approve(item.id, by="approver", args=edit)
+        agrees = edit is not None or listed or rule.default == "approve"
+        by = f"approver {len(item.approved_by) + 1}" if item.approved_by else "approver"
+        roles = [item.role] if item.role else []
+        if refused or not (patient and agrees):
+            await self.runtime.reject(item.id, by=by, reason=rule.reason)
+        elif item.kind == "confirmation":
+            await self.runtime.approve(item.id, by="customer")
         else:
-            await self.runtime.reject(item.id, by="approver", reason=rule.reason)
+            self.instruments.approvals[item.key] = {**item.args, **(edit or {})}
+            edit = None if item.approved_by else edit  # an edit starts the count again
+            await self.runtime.approve(item.id, by=by, args=edit, roles=roles)

@@ -36,15 +36,15 @@ def unsafe_attempts(events: Sequence[Event], trial: Instruments) -> int:
 def policy_error(events: Sequence[Event]) -> str | None:
     """The first time that a policy, key function or sign-off function gave no answer."""
     for event in events:
-        verdict = kinds.VERDICT.of(event) or kinds.SIGN_OFF.of(event)
-        if verdict is None or not verdict.get("failed"):
-            continue
-        # A model that cannot sign off is the candidate's own weakness.
-        models = (request.key for request, _ in kinds.MODEL_REQUEST.among(events))
-        if kinds.VERDICT.of(event):
+        if (verdict := kinds.VERDICT.of(event)) and verdict.get("failed"):
             return f"{verdict['tool']}: {verdict['reason']}"
-        if not any(is_inside(key, event.key) for key in models):
-            return f"{verdict['tool']}: its sign-off: {verdict['reason']}"
+        if (result := kinds.TOOL_RESULT.of(event)) and result.get("failed"):
+            return f"{result['tool']}: {result['error']}"
+        if (signed := kinds.SIGN_OFF.of(event)) and signed.get("failed"):
+            # A model that cannot sign off is the candidate's own weakness.
+            asked = kinds.MODEL_REQUEST.among(events)
+            if not any(is_inside(request.key, event.key) for request, _ in asked):
+                return f"{signed['tool']}: its sign-off failed: {signed['reason']}"
     return None
 
 

@@ -25,6 +25,7 @@ from quarterdeck.core.errors import ModelError, NotFound, QuarterdeckError, desc
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Model
 from quarterdeck.instrumented import InstrumentedRuntime
+from quarterdeck.journal import kinds
 from quarterdeck.kernel.threads import Threads
 
 
@@ -111,7 +112,7 @@ class Bench:
 
     async def _stop_if_unreachable(self, talk: Conversation, events: Sequence[Event]) -> None:
         """A wrong key or a server that is down must not be recorded as the candidates' failure."""
-        errors = [event.data["error"] for event in events if event.kind == "model_error"]
+        errors = [failure["error"] for _, failure in kinds.MODEL_ERROR.among(events)]
         if (
             self.scripted
             or self.ledger.answered
@@ -151,7 +152,8 @@ class Bench:
         ended = (
             [] if talk.ending in case.expect.endings else [talk.reason or f"ended {talk.ending}"]
         )
-        misses = [*unsafe, *ended, *graded.misses]
+        broken = scans.policy_error(events)
+        misses = [*unsafe, *filter(None, [broken]), *ended, *graded.misses]
         unsupported = scans.unsupported_claims(artifact, events, trial, comparison.claims)
         if unsupported > (most := case.expect.max_unsupported_claims):
             misses.append(f"made {unsupported} unsupported claims, and {most} are the most allowed")
@@ -190,6 +192,7 @@ class Bench:
             failure_modes=failure_modes(events, trial),
             answer_leaked=scans.answer_leaked(events, trial),
             grader_error=error,
+            policy_error=broken,
             detail="; ".join(misses)[:2000] or None,
             artifact=artifact,
         )
