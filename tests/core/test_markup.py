@@ -72,6 +72,7 @@ def test_reasoning_is_left_out_however_it_is_marked_or_cut_into_pieces(form):
 @pytest.mark.parametrize("form", UNOPENED)
 def test_reasoning_that_was_only_closed_is_left_out(form):
     assert answer_in(form % ANSWER) == (ANSWER, False, True)
+    assert streamed(form % ANSWER, 1000)[1] == ANSWER
 
 
 @pytest.mark.parametrize("text", CALLS)

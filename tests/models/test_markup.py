@@ -1,6 +1,7 @@
 """What a customer is shown when a server leaves its model's markup in the text."""
 
 import quarterdeck as qd
+from quarterdeck.testing import ScriptedModel
 from tests.models.calls import ask
 from tests.models.loopback import BODIES, STREAMS, Events, Says
 
@@ -43,3 +44,18 @@ async def test_a_call_written_as_text_is_repaired_and_never_shown(server, model)
     server.script(Says(written), called, Says("<think>Good.</think>Refunded."))
     text, result = await shown(model, qd.Agent("a", "Help.", tools=[refund]))
     assert (text, result.output, refunded) == ("Refunded.", "Refunded.", ["1"])
+    assert "make a real tool call" in server.seen[1].turns[-1][1]
+
+
+async def test_a_model_of_the_users_own_is_filtered_too():
+    model = ScriptedModel({"a": ["<think>Secret.</think>No."]})
+    assert (await shown(model, qd.Agent("a", "Help.")))[0] == "No."
+    model = ScriptedModel({"a": ["Secret.</think>No [1]"]})
+    assert (await shown(model, qd.Agent("a", "Help.")))[0] == "No [1]"
+
+
+async def test_a_model_that_keeps_writing_its_calls_as_text_fails_with_the_cause():
+    model = ScriptedModel({"a": ['<tool_call>{"name": "refund"}</tool_call>'] * 2})
+    text, result = await shown(model, qd.Agent("a", "Help."))
+    assert (text, result.status, result.output) == ("", "failed", None)
+    assert "a tool call was written in its text" in result.reason

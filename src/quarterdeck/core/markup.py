@@ -113,22 +113,27 @@ def is_call(text: str, tools: Collection[str]) -> bool:
 class AnswerStream:
     """Passes on the pieces of a reply that are sure to be answer, and the rest at its `end`.
 
-    It skips leading reasoning, and waits for the end from the first other markup. It cannot know
-    reasoning that was never opened, so a caller who expects that must not `add`.
+    It skips leading reasoning, and waits for the end from the first other markup. Reasoning that
+    was never opened looks like an answer until it closes, so a caller who expects it must wait.
     """
 
     def __init__(self, on_text: Callable[[str], None], tools: Collection[str] = ()) -> None:
         self._on_text, self._tools = on_text, tools
+        self._added: list[str] = []
         self._sent: list[str] = []
         self._unsent = ""
         self._reasoning = self._waiting = False
 
     def add(self, piece: str) -> None:
         """Take in the next piece of the reply's text."""
+        self._added.append(piece)
         if self._waiting:
             return
         text = self._unsent + piece
         if not self._sent:
+            if not self._reasoning and answer_in(text).unopened:
+                self._waiting = True
+                return
             text = self._past_reasoning(text)
             may_be_call = bool(self._tools) and text.startswith(("{", "[", "`"))
             if self._reasoning or (may_be_call and len(text) < _LONGEST_MARK):
@@ -145,9 +150,10 @@ class AnswerStream:
         self._waiting = len(self._unsent) > 4 * _LONGEST_MARK  # nothing gets past a whole mark
         self._send(sure)
 
-    def end(self, text: str) -> None:
-        """Take in the whole text, and pass on what is left of its answer."""
-        answer, sent = answer_in(text).text, "".join(self._sent)
+    def end(self, text: str | None = None) -> None:
+        """Pass on what is left of the answer in `text`, which by default is all that was added."""
+        answer = answer_in("".join(self._added) if text is None else text).text
+        sent = "".join(self._sent)
         if answer.startswith(sent) and not is_call(answer, self._tools):
             self._send(answer[len(sent) :])
 

@@ -76,6 +76,7 @@ class ModelReply(Charge):
     calls: NotRequired[list[ModelCall]]
     refusal: NotRequired[str]
     truncated: NotRequired[bool]
+    call_in_text: NotRequired[str]
     opaque: NotRequired[Json]
     provider: NotRequired[str]
 

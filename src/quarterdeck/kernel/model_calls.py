@@ -12,6 +12,7 @@ from typing import TypeVar, cast
 from quarterdeck.core.codec import MAX_SIZE
 from quarterdeck.core.errors import ModelError, QuarterdeckError, StepFailed, UsageError, describe
 from quarterdeck.core.events import Event
+from quarterdeck.core.markup import CALL_IN_TEXT, AnswerStream, answer_in
 from quarterdeck.core.model import (
     Message,
     Model,
@@ -24,7 +25,6 @@ from quarterdeck.core.model import (
     reply_size,
     settings_over,
 )
-from quarterdeck.core.replies import visible
 from quarterdeck.core.results import Status
 from quarterdeck.core.schema import explain
 from quarterdeck.core.text import one_line
@@ -93,6 +93,8 @@ async def think(
         try:
             if "truncated" in data:
                 raise ValueError(f"it was cut off at the output cap of {room.output} tokens")
+            if "call_in_text" in data:
+                raise ValueError(CALL_IN_TEXT)
             return parse(reply)
         except Exception as error:
             why = explain(error) if isinstance(error, ValueError) else describe(error)
@@ -188,10 +190,14 @@ async def _attempt(
         reserved["max_cost"] = str(room.cost)
     journal.add(kinds.MODEL_REQUEST, key, author, reserved)
     index = ex.model_calls.begin(agent)
+    stream = None
+    if on_text is not None:
+        sink = _text_sink(on_text, ex.record.run_id, key, author)
+        stream = AnswerStream(sink, [tool.name for tool in prompt.tools])
     request = Request(
         agent, prompt.instructions, messages, prompt.tools, prompt.output, prompt.examples,
         prompt.must_call, settings, room.output, ex.record.run_id, index,
-        None if on_text is None else _text_sink(on_text, ex.record.run_id, key, author),
+        None if stream is None else stream.add,
     )  # fmt: skip
     try:
         await journal.commit()
@@ -200,6 +206,8 @@ async def _attempt(
         if hasattr(model, "prepare"):
             await ex.services.prepare(model)
         data = _reply_data(ex, await model.complete(request), model, index, estimate, price)
+        if stream is not None:
+            stream.end()
     except Exception as error:
         failure = error if isinstance(error, ModelError) else _as_model_error(error)
         charge = _failure_charge(failure, estimate, price)
@@ -268,8 +276,10 @@ def _reply_data(
     if size > MAX_SIZE:
         raise ModelError(f"the reply is over {MAX_SIZE // 2**20} MiB", tokens=tokens)
     data = cast(payloads.ModelReply, _charge(tokens, price))
-    data["model"], data["text"] = reply.model or model.name, visible(reply.text)
-    data["index"] = index
+    answer = answer_in(reply.text)
+    data["model"], data["text"], data["index"] = reply.model or model.name, answer.text, index
+    if answer.has_call and not reply.calls:
+        data["call_in_text"] = reply.text
     if not reported:
         data["estimated"] = True
     if reply.calls:
