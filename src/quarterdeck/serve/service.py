@@ -17,6 +17,7 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import check_name
+from quarterdeck.journal.record import Record
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve.refusals import Forbidden, QueueFull
@@ -125,6 +126,9 @@ class Service:
             raise NotFound(f"There is no run {run_id!r:.220} that this token can read.")
         return info
 
+    async def record(self, run_id: str) -> Record:
+        return Record.load(run_id, await self.runtime.events(run_id))
+
     async def result(self, info: RunInfo) -> Result:
         """How a run stands. One that is about to go on is queued, whatever its last ending."""
         result = await self.runtime.result(info.run_id)
@@ -204,10 +208,9 @@ class Service:
             return None
 
     async def _was_sent(self, run_id: str, key: str, input: Any) -> bool:
-        events: Sequence[Event] = await self.runtime.events(run_id) if key else ()
-        for event in events:
-            if event.kind == "message" and event.data.get("key") == key:
-                if fingerprint(event.data["input"]) != fingerprint(encode(input, "input")):
+        for turn in (await self.record(run_id)).turns if key else ():
+            if turn.message.get("key") == key:
+                if fingerprint(turn.message["input"]) != fingerprint(encode(input, "input")):
                     raise _key_reused()
                 return True
         return False

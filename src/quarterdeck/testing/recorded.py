@@ -10,6 +10,7 @@ from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Reply, Tokens, ToolCall
+from quarterdeck.journal import kinds
 from quarterdeck.testing.scripted import ScriptedModel
 
 RECORDING_FORMAT = 1
@@ -34,9 +35,9 @@ class RecordedModel(ScriptedModel):
     def from_events(cls, events: Iterable[Event]) -> RecordedModel:
         """Record a run from its journal, as given by `await runtime.events(run_id)`."""
         replies: dict[str, list[Json]] = {}
-        answered = [event for event in events if event.kind == "model_reply"]
-        for event in sorted(answered, key=lambda event: event.data["index"]):
-            kept = {name: event.data[name] for name in (*_KEPT, *_FLAGS) if name in event.data}
+        answered = kinds.MODEL_REPLY.among(events)
+        for event, reply in sorted(answered, key=lambda each: each[1]["index"]):
+            kept = {name: value for name, value in reply.items() if name in (*_KEPT, *_FLAGS)}
             replies.setdefault(event.agent, []).append(kept)
         return cls(replies)
 

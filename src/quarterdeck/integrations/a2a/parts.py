@@ -14,6 +14,8 @@ from quarterdeck.core.text import utf8_safe
 JSON, TEXT = "application/json", "text/plain"
 WAITING_FOR = "quarterdeck/waiting_for"
 """In a task's metadata: "question", or else what only a person on that server can settle."""
+ITEM = "quarterdeck/item"
+"""In a task's metadata: the id of the pending item that it waits for."""
 
 _EXACT = 2**53  # protobuf holds every number as a double
 _DEEPEST = 25  # its parser gives up not far past this

@@ -1,9 +1,9 @@
-"""The methods of A2A, carried out by the service. None of them can approve, reject or resolve."""
+"""The methods of A2A, carried out by the service. None can confirm, approve or resolve."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Collection, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, NoReturn
 
 from a2a import types
@@ -15,18 +15,21 @@ from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 
 from quarterdeck.core.codec import Json, fingerprint, loads, to_text
-from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
+from quarterdeck.core.errors import Conflict, CorruptJournal, NotFound, QuarterdeckError, UsageError
 from quarterdeck.core.store import RunInfo
 from quarterdeck.integrations.a2a.parts import value_of
+from quarterdeck.journal import kinds
 from quarterdeck.journal.record import Record
-from quarterdeck.serve.a2a.tasks import STATES, messages, open_question, task_of
+from quarterdeck.serve.a2a.tasks import STATES, awaited, task_of
 from quarterdeck.serve.access import authenticate, require
 from quarterdeck.serve.refusals import Forbidden, refusal
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.tokens import ROLES, Token
 
 _AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
-_TURNING_POINTS = ("message", "resumed", "decision", "ending")
+_TURNING_POINTS = {
+    kind.name for kind in (kinds.MESSAGE, kinds.RESUMED, kinds.DECISION, kinds.ENDING)
+}
 _LISTED = 1000  # runs
 
 
@@ -110,7 +113,10 @@ class Handler(RequestHandler):
             ):
                 raise errors.InvalidParamsError("This page token is not one of this server's.")
             start, found = int(params.page_token or 0), await self._matching(token, params)
-            tasks = [await self._task(*each) for each in found[start : start + size]]
+            tasks = []
+            for run_id, turn in found[start : start + size]:
+                with suppress(CorruptJournal, NotFound):  # one run must not hide the others
+                    tasks.append(await self._task(run_id, turn))
         for task in () if params.include_artifacts else tasks:
             task.ClearField("artifacts")
         return types.ListTasksResponse(
@@ -165,25 +171,27 @@ class Handler(RequestHandler):
             raise errors.InvalidParamsError(
                 "There is no such context. Leave contextId out to start one."
             ) from None
-        keys = [m.data.get("key") for m in messages(await self.runtime.events(message.context_id))]
-        return message.context_id, keys.index(fingerprint(key))
+        turns = (await self.service.record(message.context_id)).turns
+        sent = next(turn for turn in turns if turn.message.get("key") == fingerprint(key))
+        return message.context_id, sent.number
 
     async def _answer(self, token: Token, info: RunInfo, turn: int, text: str, key: str) -> None:
         if info.origin != token.name:
             raise Forbidden("Only the token that submitted a task may answer its question here.")
         events = await self.runtime.events(info.run_id)
-        if any(event.kind == "decision" and event.data.get("key") == key for event in events):
+        if any(decision.get("key") == key for _, decision in kinds.DECISION.among(events)):
             return
-        state = task_of(events, turn).status.state
+        record = Record.load(info.run_id, events)
+        state = task_of(record, events, turn).status.state
         if state in TERMINAL_TASK_STATES:
             raise errors.UnsupportedOperationError(
                 "This task has ended. To go on, send its contextId and no taskId."
             )
-        question = open_question(Record.load(info.run_id, events))
-        if question is None:
+        question = awaited(record)
+        if question is None or question.kind != "question":
             raise errors.UnsupportedOperationError(
-                "This task has asked no question, and a message is never an approval. "
-                "Subscribe to it, or cancel it."
+                "This task has asked no question, and a message is never an approval or a "
+                "confirmation. Subscribe to it, or cancel it."
             )
         await self.runtime.answer(question.id, text, by=token.person, key=key)
         self.service.scheduler.wake(info.run_id)
@@ -194,34 +202,41 @@ class Handler(RequestHandler):
         except NotFound:
             run_id, _, turn = task_id.rpartition("~")
             info = await self.service.find(token, run_id) if run_id else None
-            turns = range(1, len(messages(await self.runtime.events(run_id)))) if info else ()
+            turns = range(1, len((await self.service.record(run_id)).turns)) if info else ()
             if info is None or turn not in map(str, turns):
                 raise
             return info, int(turn)
 
     async def _task(self, run_id: str, turn: int | None) -> types.Task:
-        events = await self.runtime.events(run_id)
-        return task_of(events, len(messages(events)) - 1 if turn is None else turn)
+        return (await self._task_at(run_id, turn, None))[0]
+
+    async def _task_at(
+        self, run_id: str, turn: int | None, seq: int | None
+    ) -> tuple[types.Task, int]:
+        """The task as of an event, or else as of the last, and that event's `seq`."""
+        events = await self.runtime.events(run_id, limit=seq)
+        record = Record.load(run_id, events)
+        return task_of(record, events, record.turn.number if turn is None else turn), record.seq
 
     async def _watch(
         self, context: ServerCallContext, run_id: str, turn: int, until: Collection[int]
     ) -> AsyncGenerator[types.Task]:
         """The task now, and again whenever its status changes. It ends if the server stops."""
-        events = list(await self.runtime.events(run_id))
-        yield (task := task_of(events, turn))
+        task, seen = await self._task_at(run_id, turn, None)
+        yield task
         if task.status.state in until:
             return
         request = context.state["request"]
-        async with aclosing(self.service.follow(run_id, len(events), stay=True)) as news:
+        async with aclosing(self.service.follow(run_id, seen, stay=True)) as news:
             async for event in news:
                 if event is None and await request.is_disconnected():
                     return
                 if event is not None and not event.seq:
                     continue
                 authenticate(request, self.service.tokens)  # it may have been revoked since
-                events += [event] if event else []
                 if event is not None and event.kind in _TURNING_POINTS:
-                    before, task = task.status, task_of(events, turn)
+                    before = task.status
+                    task, _ = await self._task_at(run_id, turn, event.seq)
                     if (task.status.state, task.status.message) != (before.state, before.message):
                         yield task
                     if task.status.state in until:
@@ -243,8 +258,9 @@ class Handler(RequestHandler):
             except NotFound:
                 return []
             events = await self.runtime.events(run_id)
-            for turn in reversed(range(len(messages(events)))):
-                status = task_of(events, turn).status
+            record = Record.load(run_id, events)
+            for turn in reversed(range(len(record.turns))):
+                status = task_of(record, events, turn).status
                 rows.append((status.timestamp.ToNanoseconds() / 1e9, status.state, run_id, turn))
         since = params.status_timestamp_after.ToNanoseconds() / 1e9
         rows.sort(key=lambda row: -row[0])

@@ -9,7 +9,8 @@ from a2a.types import Artifact, Message, Role, Task, TaskState
 from quarterdeck.core.codec import Json, plain
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Status
-from quarterdeck.integrations.a2a.parts import WAITING_FOR, part_of
+from quarterdeck.integrations.a2a.parts import ITEM, WAITING_FOR, part_of
+from quarterdeck.journal import kinds
 from quarterdeck.journal.record import Record
 
 STATES = {
@@ -29,36 +30,33 @@ def task_id(run_id: str, turn: int) -> str:
     return f"{run_id}~{turn}" if turn else run_id
 
 
-def messages(events: Sequence[Event]) -> list[Event]:
-    return [event for event in events if event.kind == "message"]
+def awaited(record: Record) -> Pending | None:
+    """The open item that is most the sender's own: a question, a confirmation, or else any."""
+    order = {"question": 0, "confirmation": 1}
+    return min(record.items.values(), key=lambda item: order.get(item.kind, 2), default=None)
 
 
-def open_question(record: Record) -> Pending | None:
-    return next((item for item in record.items.values() if item.kind == "question"), None)
-
-
-def task_of(events: Sequence[Event], turn: int) -> Task:
-    first, *later = messages(events)[turn:]
-    events = events[: later[0].seq - 1] if later else events
-    record, own = Record.load(first.run_id, events), events[first.seq - 1 :]
-    task = Task(id=task_id(first.run_id, turn), context_id=first.run_id)
+def task_of(record: Record, events: Sequence[Event], number: int) -> Task:
+    """The task of one message. `record` is the fold of `events`."""
+    turn, is_latest = record.turns[number], number == record.turn.number
+    own = events[turn.seq - 1 : None if is_latest else record.turns[number + 1].seq - 1]
+    task = Task(id=task_id(record.run_id, number), context_id=record.run_id)
 
     def message(name: object, role: Role, value: Json) -> Message:
         ids: Json = {"task_id": task.id, "context_id": task.context_id}
         return Message(message_id=f"{task.id}#{name}", role=role, parts=[part_of(value)], **ids)
 
+    task.history.append(message(turn.seq, Role.ROLE_USER, plain(turn.message["input"])))
     for event in own:
-        if event.kind == "message":
-            task.history.append(message(event.seq, Role.ROLE_USER, plain(event.data["input"])))
-        elif event.kind == "pending" and event.data["kind"] == "question":
-            task.history.append(message(event.data["id"], Role.ROLE_AGENT, event.data["reason"]))
-        elif event.kind == "decision" and event.data["action"] == "answer":
-            task.history.append(message(event.seq, Role.ROLE_USER, plain(event.data["text"])))
+        if (asked := kinds.PENDING.of(event)) and asked["kind"] == "question":
+            task.history.append(message(asked["id"], Role.ROLE_AGENT, asked["reason"]))
+        elif (decision := kinds.DECISION.of(event)) and decision["action"] == "answer":
+            task.history.append(message(event.seq, Role.ROLE_USER, plain(decision["text"])))
 
-    status = record.status
+    status = turn.status
     if len(own) == 1:
         status = Status.QUEUED
-    elif status is Status.QUEUED or (status is Status.PAUSED and record.news):
+    elif status is Status.QUEUED or (status is Status.PAUSED and is_latest and record.news):
         status = Status.RUNNING  # it only waits for its turn to go on
     task.status.state = STATES[status]
     task.status.timestamp.FromNanoseconds(int(own[-1].time * 1e3) * 10**6)
@@ -66,17 +64,27 @@ def task_of(events: Sequence[Event], turn: int) -> Task:
     if status in (Status.QUEUED, Status.RUNNING):
         return task
 
-    question = open_question(record) if status is Status.PAUSED else None
-    name, said = (question.id, question.reason) if question else (own[-1].seq, record.turn.reason)
-    if status is Status.PAUSED:
-        kinds = [item.kind for item in record.items.values()]
-        task.metadata[WAITING_FOR] = "question" if question else next(iter(kinds), "approval")
-        if question is None:
-            said += ". A person decides this on the server; no message can."
-    elif record.turn.output.data is not None:
-        output = part_of(plain(record.turn.output.data))
+    name, said = str(own[-1].seq), turn.reason
+    if status is Status.PAUSED and (item := awaited(record)):
+        task.metadata.update({WAITING_FOR: item.kind, ITEM: item.id})
+        name, said = item.id, _request(item, turn.reason)
+    elif status is Status.PAUSED:
+        task.metadata[WAITING_FOR] = "unfreeze"
+    elif turn.output.data is not None:
         title = "output" if status is Status.COMPLETED else "output so far"
+        output = part_of(plain(turn.output.data))
         task.artifacts.append(Artifact(artifact_id="output", name=title, parts=[output]))
     if said:
         task.status.message.CopyFrom(message(name, Role.ROLE_AGENT, said))
     return task
+
+
+def _request(item: Pending, reason: str) -> str:
+    if item.kind == "question":
+        return item.reason
+    if item.kind == "confirmation":
+        return (
+            f"{item.reason}\n\nA person confirms or declines this through the server's "
+            f"/api/pending/{item.id}/approve or /reject; no message can."
+        )
+    return f"{reason}. A person decides this on the server; no message can."
