@@ -14,7 +14,7 @@ from quarterdeck.errors import UsageError
 from quarterdeck.integrations.temporal import TemporalClient, TemporalError, TemporalWorker
 from quarterdeck.testing import ScriptedModel, call
 from scripts import soak_desk, soak_fleet
-from tests import services
+from tests import parcels, services
 from tests.till import over_100
 
 NEVER = 1000  # as a sweep interval: only signals wake runs
@@ -106,6 +106,24 @@ async def test_a_run_and_a_decision_that_were_never_signalled_are_found(url):
         await runtime.approve((await until(runtime, "paused")).pending[0].id, by="ops")
         await until(runtime, "completed")
     assert desk.paid == [500]
+
+
+async def test_a_confirmation_and_two_approvals_each_wake_the_run(url):
+    desk = Desk(url)
+    desk.team = qd.Agent(desk.name, "Help.", tools=parcels.team.tools)
+    redirect = call("redirect", order_id="1", address=parcels.ADDRESS, speed="express")
+    desk.model = ScriptedModel({desk.name: [redirect, "Done."]})
+    async with desk.client() as client, desk.worker():
+        await client.submit(desk.team, "Hurry it up", run_id="r")
+        waited_for = []
+        for person in ("the customer", "omar", "ana"):
+            [item] = (await client.wait(desk.team, "r")).pending
+            waited_for.append(item.kind)
+            await client.runtime.approve(item.id, by=person, roles=["finance"])
+            await client.wake(desk.name, "r")
+        result = await client.wait(desk.team, "r")
+    assert waited_for == ["confirmation", "approval", "approval"]
+    assert [write.approvers for write in result.writes] == [("omar", "ana")]
 
 
 async def test_a_paused_run_holds_no_worker(url):

@@ -14,6 +14,7 @@ import quarterdeck as qd
 from quarterdeck.errors import ModelError, UsageError
 from quarterdeck.integrations.otel import Redactor, Telemetry
 from quarterdeck.testing import ScriptedModel, delegate
+from tests import parcels
 from tests.integrations.otel import desk
 from tests.integrations.otel.receiver import Receiver, attributes
 from tests.serve.serving import Client, Process
@@ -236,3 +237,30 @@ def test_telemetry_with_nowhere_to_go_is_refused(receiver, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
     with pytest.raises(UsageError, match="OTLP/HTTP"):
         Telemetry.otlp()
+
+
+async def test_the_judge_a_confirmation_an_edit_and_each_count_of_approvals_show(receiver):
+    with Telemetry.otlp(receiver.url) as telemetry:
+        async with qd.Runtime(observers=[telemetry]) as runtime:
+            result = await runtime.run(parcels.team, "Order 4417 is urgent")
+            for person in ("ada", "omar", "ada", "ana"):
+                edit = {"speed": "air"} if person == "omar" else None
+                item = result.pending[0].id
+                await runtime.approve(item, by=f"MARK-{person}", args=edit, roles=["finance"])
+                result = await runtime.resume(parcels.team, result.run_id)
+    assert result.output == "Done." and b"MARK" not in receiver.raw and b"Dock" not in receiver.raw
+    tree = receiver.tree()
+    assert tree[tree.index("    execute_tool redirect: paused") + 1] == "      chat scripted: ok"
+    spans = receiver.named("execute_tool redirect")
+    notes = [(event.name, attributes(event)) for span in spans for event in span.events]
+    assert ("quarterdeck.asked", {"answer": "yes"}) in notes
+    waits = [facts for name, facts in notes if name == "quarterdeck.pending"]
+    assert [(each["kind"], each.get("cause"), each.get("approved")) for each in waits] == [
+        ("confirmation", "not_given", None),
+        ("approval", None, 0),
+        ("confirmation", "not_given", None),
+        ("approval", None, 1),
+    ]
+    assert [n for n, span in enumerate(spans) if "quarterdeck.edited" in attributes(span)] == [2]
+    assert attributes(spans[-1])["quarterdeck.approvals"] == 2
+    assert receiver.total("quarterdeck.judgements") == 1

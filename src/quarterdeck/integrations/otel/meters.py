@@ -6,12 +6,13 @@ from importlib.metadata import version
 
 from opentelemetry.metrics import MeterProvider
 
-from quarterdeck.core.codec import Json
 from quarterdeck.integrations.otel.tracing import Attributes
+from quarterdeck.journal.payloads import Charge
 
 _SECONDS = [0.01 * 2**step for step in range(17)]
 _TOKENS = [4**step for step in range(14)]
 _INFERENCE = "gen_ai.client.inference"
+_CACHED = "cache_read.input_tokens"
 
 
 class Meters:
@@ -29,11 +30,8 @@ class Meters:
             )
         }
         self._totals = {
-            "input_tokens": meter.create_counter(f"{_INFERENCE}.usage.input_tokens", "{token}"),
-            "output_tokens": meter.create_counter(f"{_INFERENCE}.usage.output_tokens", "{token}"),
-            "cached_tokens": meter.create_counter(
-                f"{_INFERENCE}.usage.cache_read.input_tokens", "{token}"
-            ),
+            name: meter.create_counter(f"{_INFERENCE}.usage.{name}", "{token}")
+            for name in ("input_tokens", "output_tokens", _CACHED)
         }
         self._spreads = {
             field: meter.create_histogram(
@@ -47,13 +45,24 @@ class Meters:
         self.endings = meter.create_counter("quarterdeck.endings", "{ending}", "Endings, pauses.")
         self.verdicts = meter.create_counter("quarterdeck.verdicts", "{verdict}", "Policy checks.")
         self.pending = meter.create_counter("quarterdeck.pending", "{item}", "Calls for a person.")
+        self.judgements = meter.create_counter(
+            "quarterdeck.judgements", "{judgement}", "Whether the user asked for a write."
+        )
 
-    def charge(self, outcome: Json, attributes: Attributes) -> None:
+    def charge(self, charge: Charge, attributes: Attributes) -> None:
         """Count a model call's cost, and its tokens if the provider reported them."""
-        if cost := float(outcome.get("cost", 0)):
+        if cost := float(charge.get("cost", 0)):
             self._cost.add(cost, attributes)
-        for field, total in self._totals.items():
-            if (tokens := outcome.get(field)) and "estimated" not in outcome:
-                total.add(tokens, {**attributes, "gen_ai.token.modality": "text"})
-                if field in self._spreads:
-                    self._spreads[field].record(tokens, attributes)
+        for name, tokens in reported_tokens(charge).items():
+            if tokens:
+                self._totals[name].add(tokens, {**attributes, "gen_ai.token.modality": "text"})
+                if name in self._spreads:
+                    self._spreads[name].record(tokens, attributes)
+
+
+def reported_tokens(charge: Charge) -> dict[str, int]:
+    """The counts that the provider gave, by their names in the conventions."""
+    if "estimated" in charge:
+        return {}
+    counts = {"input_tokens": charge["input_tokens"], "output_tokens": charge["output_tokens"]}
+    return counts | ({_CACHED: charge["cached_tokens"]} if "cached_tokens" in charge else {})

@@ -11,30 +11,20 @@ from typing import Any
 
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
+from quarterdeck.core.codec import Json
 from quarterdeck.core.events import Event
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.integrations.otel.content import Content
-from quarterdeck.integrations.otel.meters import Meters
+from quarterdeck.integrations.otel.facts import answer_of, facts_of
+from quarterdeck.integrations.otel.meters import Meters, reported_tokens
 from quarterdeck.integrations.otel.tracing import ROOT, Attributes, Tracing, nanos
+from quarterdeck.journal import kinds, payloads, positions
+from quarterdeck.journal.record import approvers_of
 
 _PROVIDERS = {"openai-responses": "openai"}
-_TOKENS = {
-    "input_tokens": "gen_ai.usage.input_tokens",
-    "output_tokens": "gen_ai.usage.output_tokens",
-    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
-}
 _STOPPED = ("failed", "blocked", "budget_exhausted")
 # The gate refusing a call is the gate working, and no error.
 _TOOL_ERRORS = ("error", "timeout", "invalid", "unknown_tool", "unreadable", "not_done", "in_doubt")
-# What may leave the process of each lesser event, beside its kind.
-_FACTS = {
-    "verdict": ("action",),
-    "sign_off": ("action",),
-    "pending": ("kind", "id"),
-    "handoff": ("from", "to"),
-    "step": ("name", "status"),
-    "timeout": ("seconds", "attempt"),
-}
 
 
 @dataclass(slots=True)
@@ -58,7 +48,7 @@ class Stretch:
         self.has_worked = False
 
         labels = {"gen_ai.operation.name": "invoke_workflow", **self._team}
-        earlier = first.data.get("continues") if first.kind == "resumed" else None
+        earlier = resumed.get("continues") if (resumed := kinds.RESUMED.of(first)) else None
         span = tracing.start(
             first,
             f"stretch {first.seq}",
@@ -67,13 +57,16 @@ class Stretch:
             {**labels, **self._common},
             links=[Link(tracing.context_of(first, f"stretch {earlier}"))] if earlier else (),
         )
-        if first.kind == "message":
-            span.set_attributes(content.input(first.data["input"]))
+        if message := kinds.MESSAGE.of(first):
+            span.set_attributes(content.input(message["input"]))
         self._whole = _Open(span, first.time, labels)
 
     def take(self, event: Event) -> None:
         self._last, self.has_worked = event, True
-        getattr(self, f"_on_{event.kind}", self._note)(event)
+        if handler := getattr(self, f"_on_{event.kind}", None):
+            handler(event, event.data)
+        else:
+            self._note(event)
 
     def abandon(self) -> None:
         """End a stretch whose ending this process will not see. One only queued has no span."""
@@ -81,22 +74,22 @@ class Stretch:
             self._end_all(self._last, "abandoned")
             self._end(self._whole, self._last, "abandoned")
 
-    def _on_delegation(self, event: Event) -> None:
-        data, parent = event.data, self._agent(event, event.path)
+    def _on_delegation(self, event: Event, data: payloads.Delegation) -> None:
+        parent = self._agent(event, event.path)
         agent = self._agents[event.key] = self._start_agent(event, parent, data["worker"], "worker")
         agent.span.set_attributes(self._content.input(data["task"]))
         agent.span.set_attributes(self._content.value("quarterdeck.reason", data["reason"]))
 
-    def _on_report(self, event: Event) -> None:
+    def _on_report(self, event: Event, data: payloads.Report) -> None:
         agent = self._agents.pop(event.key, None)
         if agent is None:
             agent = self._agent(event, event.path)
             self._agents = {at: each for at, each in self._agents.items() if each is not agent}
-        agent.span.set_attributes(self._content.output(event.data.get("output")))
-        self._end(agent, event, event.data.get("status", "completed"), "error" in event.data)
+        agent.span.set_attributes(self._content.output(data.get("output")))
+        self._end(agent, event, data.get("status", "completed"), "error" in data, data.get("error"))
 
-    def _on_model_request(self, event: Event) -> None:
-        name = utf8_safe(event.data["model"])
+    def _on_model_request(self, event: Event, data: payloads.ModelRequest) -> None:
+        name = utf8_safe(data["model"])
         provider, _, model = name.partition(":")
         labels = {
             "gen_ai.operation.name": "chat",
@@ -104,95 +97,113 @@ class Stretch:
             "gen_ai.request.model": model or name,
             "gen_ai.agent.name": event.agent,
         }
-        parent = self._agent(event, event.path)
+        parent = self._judged(event) or self._agent(event, event.path)
         call = self._start(event, parent, f"chat {model or name}", labels, SpanKind.CLIENT)
-        call.span.set_attribute("gen_ai.request.max_tokens", event.data["max_output_tokens"])
+        call.span.set_attribute("gen_ai.request.max_tokens", data["max_output_tokens"])
         self._models[event.key] = call
 
-    def _on_model_reply(self, event: Event) -> None:
-        data, call = event.data, self._models.pop(event.key, None)
-        if call is None:
-            return
-        span, failed = call.span, event.kind == "model_error"
-        if "estimated" in data:
-            span.set_attribute("quarterdeck.usage_estimated", True)
-        else:
-            span.set_attributes({name: data[f] for f, name in _TOKENS.items() if f in data})
-        if "cost" in data:
-            span.set_attribute("quarterdeck.cost", float(data["cost"]))
-        if not failed:
-            reason = _finish_reason(event)
+    def _on_model_reply(self, event: Event, data: payloads.ModelReply) -> None:
+        if call := self._models.pop(event.key, None):
+            reason = _finish_reason(data)
             call.labels["gen_ai.response.model"] = utf8_safe(data["model"])
-            span.set_attribute("gen_ai.response.finish_reasons", [reason])
-            span.set_attributes(self._content.output(data["text"], data.get("calls", ()), reason))
-        self._meters.charge(data, call.labels)
-        self._end(call, event, "model_error" if failed else "ok", failed)
+            call.span.set_attribute("gen_ai.response.finish_reasons", [reason])
+            output = self._content.output(data["text"], data.get("calls", ()), reason)
+            call.span.set_attributes(output)
+            self._charge(call, data)
+            self._end(call, event, "ok")
 
-    _on_model_error = _on_model_reply
+    def _on_model_error(self, event: Event, data: payloads.ModelError) -> None:
+        if call := self._models.pop(event.key, None):
+            self._charge(call, data)
+            self._end(call, event, "model_error", True, data["error"])
 
-    def _on_tool_request(self, event: Event) -> None:
-        data = event.data
-        span = self._tool(event).span
+    def _on_tool_request(self, event: Event, data: payloads.ToolRequest) -> None:
+        span = self._tool(event, data["tool"]).span
         span.set_attribute("gen_ai.tool.call.id", data["call_id"])
         span.set_attribute("quarterdeck.writes", data["writes"])
         span.set_attributes(self._content.value("gen_ai.tool.call.arguments", data["args"]))
 
-    def _on_verdict(self, event: Event) -> None:
-        data = event.data
+    def _on_verdict(self, event: Event, data: payloads.Verdict) -> None:
         labels = {"gen_ai.tool.name": data["tool"], "quarterdeck.action": data["action"]}
         self._meters.verdicts.add(1, self._team | labels)
-        self._note(event, self._tool(event))
+        self._note(event, self._tool(event, data["tool"]))
 
-    def _on_sign_off(self, event: Event) -> None:
+    def _on_asked(self, event: Event, data: payloads.Asked) -> None:
+        labels = {"gen_ai.tool.name": data["tool"], "quarterdeck.answer": answer_of(data)}
+        self._meters.judgements.add(1, self._team | labels)
+        self._note(event, self._tool(event, data["tool"]))
+
+    def _on_sign_off(self, event: Event, data: payloads.Verdict) -> None:
         self._note(event, self._tools.get(event.key))
 
-    def _on_intent(self, event: Event) -> None:
-        call = self._tool(event)
-        call.span.set_attribute("quarterdeck.writes", True)
-        call.span.set_attribute("quarterdeck.approved", event.data["approved_by"] is not None)
-        arguments = self._content.value("gen_ai.tool.call.arguments", event.data["args"])
-        call.span.set_attributes(arguments)  # a person may have edited them
+    def _on_edit(self, event: Event, data: payloads.Edit) -> None:
+        call = self._tool(event, data["tool"])
+        call.span.set_attribute("quarterdeck.edited", True)
+        call.span.set_attributes(self._content.value("gen_ai.tool.call.arguments", data["args"]))
         self._note(event, call)
 
-    def _on_tool_result(self, event: Event) -> None:
-        data, call = event.data, self._tool(event)
+    def _on_intent(self, event: Event, data: payloads.Intent) -> None:
+        call = self._tool(event, data["tool"])
+        call.span.set_attribute("quarterdeck.writes", True)
+        call.span.set_attribute("quarterdeck.approved", data["approved_by"] is not None)
+        call.span.set_attribute("quarterdeck.approvals", len(approvers_of(data)))
+        call.span.set_attributes(self._content.value("gen_ai.tool.call.arguments", data["args"]))
+        self._note(event, call)
+
+    def _on_tool_result(self, event: Event, data: payloads.ToolResult) -> None:
+        call = self._tool(event, data["tool"])
         del self._tools[event.key]
         if data["outcome"] == "unknown_tool":  # its name is the model's invention
             call.span.update_name("execute_tool")
             call.labels["gen_ai.tool.name"] = "_OTHER"
         call.span.set_attribute("gen_ai.tool.call.id", data["call_id"])
         call.span.set_attributes(self._content.value("gen_ai.tool.call.result", data.get("result")))
-        self._end(call, event, data["outcome"], data["outcome"] in _TOOL_ERRORS)
+        self._end(call, event, data["outcome"], data["outcome"] in _TOOL_ERRORS, data.get("error"))
 
-    def _on_pending(self, event: Event) -> None:
-        kind, call = event.data["kind"], self._tools.pop(event.key, None)
+    def _on_pending(self, event: Event, data: payloads.Pending) -> None:
+        kind, call = data["kind"], self._tools.pop(event.key, None)
         self._meters.pending.add(1, self._team | {"quarterdeck.kind": kind})
         self._note(event, call)
         if call is not None:
             self._end(call, event, kind if kind == "in_doubt" else "paused", kind == "in_doubt")
 
-    def _on_ending(self, event: Event) -> None:
-        status = event.data["status"]
+    def _on_ending(self, event: Event, data: payloads.Ending) -> None:
+        status = data["status"]
         self._meters.endings.add(1, self._team | {"quarterdeck.outcome": status})
-        self._end_all(event, status)
-        self._whole.span.set_attributes(self._content.output(event.data["output"]))
-        self._end(self._whole, event, status, status in _STOPPED)
+        self._end_all(event, status, data["reason"])
+        self._whole.span.set_attributes(self._content.output(data["output"]))
+        self._end(self._whole, event, status, status in _STOPPED, data["reason"])
 
     def _note(self, event: Event, on: _Open | None = None) -> None:
-        data, redact = event.data, self._content.redact
-        facts = {name: data[name] for name in _FACTS.get(event.kind, ()) if name in data}
-        facts = {name: redact(v) if isinstance(v, str) else v for name, v in facts.items()}
-        why = data.get("reason") or data.get("error") or data.get("detail")
-        facts |= self._content.value("reason", why)
+        facts, why = facts_of(event)
+        redact = self._content.redact
+        shown = {name: redact(v) if isinstance(v, str) else v for name, v in facts.items()}
         span = (on or self._agent(event, event.path)).span
-        span.add_event(f"quarterdeck.{event.kind}", facts, nanos(event))
+        shown |= self._content.value("reason", why)
+        span.add_event(f"quarterdeck.{event.kind}", shown, nanos(event))
+
+    def _charge(self, call: _Open, charge: payloads.Charge) -> None:
+        if "estimated" in charge:
+            call.span.set_attribute("quarterdeck.usage_estimated", True)
+        for name, tokens in reported_tokens(charge).items():
+            call.span.set_attribute(f"gen_ai.usage.{name}", tokens)
+        if "cost" in charge:
+            call.span.set_attribute("quarterdeck.cost", float(charge["cost"]))
+        self._meters.charge(charge, call.labels)
+
+    def _judged(self, event: Event) -> _Open | None:
+        """The call that this event is the judge's work on."""
+        for key in positions.ancestors(event.key):
+            judge = positions.judge_of(key)
+            if key in self._tools and (event.key == judge or positions.is_inside(event.key, judge)):
+                return self._tools[key]
+        return None
 
     def _agent(self, event: Event, path: tuple[str, ...]) -> _Open:
         """The span of the agent at `path`. The team's own work belongs to the whole stretch."""
         if len(path) < 2:
             return self._whole
-        key = event.key
-        while key := key.rpartition(".")[0]:
+        for key in positions.ancestors(event.key):
             agent = self._agents.get(key)
             if agent is not None and agent.labels["gen_ai.agent.name"] == path[-1]:
                 return agent
@@ -205,9 +216,9 @@ class Stretch:
         labels = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}
         return self._start(event, parent, f"invoke_agent {name}", labels, place=place)
 
-    def _tool(self, event: Event) -> _Open:
+    def _tool(self, event: Event, tool: str) -> _Open:
         if event.key not in self._tools:
-            name = utf8_safe(event.data["tool"])
+            name = utf8_safe(tool)
             labels = {
                 "gen_ai.operation.name": "execute_tool",
                 "gen_ai.tool.name": name,
@@ -232,16 +243,16 @@ class Stretch:
         span = self._tracing.start(event, place, above, name, attributes, kind=kind)
         return _Open(span, event.time, labels)
 
-    def _end_all(self, event: Event, outcome: str) -> None:
+    def _end_all(self, event: Event, outcome: str, reason: str = "") -> None:
         for group in (self._models.values(), self._tools.values(), self._agents.values()):
             for each in reversed(group):
-                self._end(each, event, outcome, outcome in _STOPPED)
+                self._end(each, event, outcome, outcome in _STOPPED, reason)
 
-    def _end(self, it: _Open, event: Event, outcome: str, failed: bool = False) -> None:
+    def _end(
+        self, it: _Open, event: Event, outcome: str, failed: bool = False, reason: Json = None
+    ) -> None:
         labels = it.labels | {"quarterdeck.outcome": outcome}
-        why = self._content.value("quarterdeck.reason", event.data.get("error"))
-        if event.kind == "ending":
-            why = self._content.value("quarterdeck.reason", event.data["reason"])
+        why = self._content.value("quarterdeck.reason", reason)
         if failed:
             labels["error.type"] = outcome
             it.span.set_status(StatusCode.ERROR, why.get("quarterdeck.reason"))
@@ -251,6 +262,6 @@ class Stretch:
         self._meters.durations[labels["gen_ai.operation.name"]].record(seconds, labels)
 
 
-def _finish_reason(reply: Event) -> str:
+def _finish_reason(reply: payloads.ModelReply) -> str:
     reasons = (("refusal", "content_filter"), ("truncated", "length"), ("calls", "tool_call"))
-    return next((reason for field, reason in reasons if field in reply.data), "stop")
+    return next((reason for field, reason in reasons if field in reply), "stop")

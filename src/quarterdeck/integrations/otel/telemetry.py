@@ -23,6 +23,7 @@ from quarterdeck.integrations.otel.redactor import Redactor
 from quarterdeck.integrations.otel.stretch import Stretch
 from quarterdeck.integrations.otel.tracing import ROOT, Tracing, nanos, root_name
 from quarterdeck.integrations.outside import origin_of
+from quarterdeck.journal import kinds, payloads
 from quarterdeck.models.endpoint import setting
 
 _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -98,16 +99,17 @@ class Telemetry:
     def __call__(self, event: Event) -> None:
         if not event.seq:  # live text
             return
-        run, begins = (event.path[0], event.run_id), event.kind in ("message", "resumed")
+        run, message = (event.path[0], event.run_id), kinds.MESSAGE.of(event)
+        begins = bool(message or kinds.RESUMED.of(event))
         with self._lock:
             stretch = self._stretches.pop(run, None)
             if stretch is not None and begins:
                 stretch.abandon()
-            if event.seq == 1:
-                self._send_root(event)
+            if message and event.seq == 1:
+                self._send_root(event, message)
             if stretch is None or begins:
                 stretch = Stretch(event, self._tracing, self._meters, self._content)
-            if event.kind != "ending":
+            if not kinds.ENDING.of(event):
                 self._stretches[run] = stretch
             if not begins:
                 stretch.take(event)
@@ -129,12 +131,12 @@ class Telemetry:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send_root(self, first: Event) -> None:
+    def _send_root(self, first: Event, message: payloads.Message) -> None:
         """The root has no length: the run may go on days later, in another process."""
         attributes = {
             "gen_ai.workflow.name": first.path[0],
             "gen_ai.conversation.id": self._content.redact(first.run_id),
-            **self._content.input(first.data["input"]),
+            **self._content.input(message["input"]),
         }
         around = trace.get_current_span().get_span_context()
         links = [trace.Link(around)] if around.is_valid else []
