@@ -15,12 +15,21 @@ from quarterdeck.cli.options import (
     JsonOption,
     StoreOption,
     json_or_text,
+    listed,
     pairs,
     person,
 )
-from quarterdeck.cli.output import command, print_json, print_pending, progress, results, say
+from quarterdeck.cli.output import (
+    command,
+    needs_text,
+    print_json,
+    print_pending,
+    progress,
+    results,
+    say,
+)
 from quarterdeck.core.codec import shown
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import NotAllowed, UsageError
 from quarterdeck.core.results import Pending
 from quarterdeck.runtime import Runtime
 
@@ -34,7 +43,7 @@ def approvals(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """List what waits for a person: approvals, writes in doubt and questions."""
+    """List what waits for a person: approvals, confirmations, writes in doubt and questions."""
 
     async def read() -> Sequence[Pending]:
         async with open_runtime(store) as runtime:
@@ -58,13 +67,23 @@ def approve(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Change an argument. Repeatable, or JSON."),
     ] = None,
+    role: Annotated[
+        list[str] | None, typer.Option(help="A role that you hold, if the policy asks for one.")
+    ] = None,
     by: ByOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Approve one call, as it is or with changed arguments."""
+    """Approve one call, as it is or with changed arguments, or confirm one for the user."""
     edit = pairs(args, "--args")
-    _decide("Approved", lambda r: r.approve(item, by=person(by), args=edit), store, as_json)
+
+    def decide(runtime: Runtime) -> Awaitable[Pending]:
+        return runtime.approve(item, by=person(by), args=edit, roles=listed(role))
+
+    try:
+        _decide("Approved", decide, store, as_json)
+    except NotAllowed as error:
+        raise UsageError(f"{error} If you hold that role, say so with --role.") from None
 
 
 def reject(
@@ -74,7 +93,7 @@ def reject(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Refuse one call."""
+    """Refuse one call, or decline one for the user."""
     _decide("Rejected", lambda r: r.reject(item, by=person(by), reason=reason), store, as_json)
 
 
@@ -117,14 +136,22 @@ def answer(
 def _decide(
     done: str, decide: Callable[[Runtime], Awaitable[Pending]], store: str, as_json: bool
 ) -> None:
-    async def main() -> Pending:
+    async def main() -> tuple[Pending, Pending | None]:
         async with open_runtime(store) as runtime:
-            return await decide(runtime)
+            item = await decide(runtime)
+            waiting = await runtime.pending(item.run_id, limit=10_000)
+            return item, next((each for each in waiting if each.id == item.id), None)
 
-    item = asyncio.run(main())
+    item, still_open = asyncio.run(main())
     if as_json:
         print_json(shown(item))
         return
+    if item.kind == "confirmation":
+        done = {"Approved": "Confirmed", "Rejected": "Declined"}[done]
     say(results, f"{done} {item.id} of run {item.run_id}.")
+    if still_open:
+        so_far = len(still_open.approved_by)
+        say(results, f"It still waits: it needs {needs_text(still_open)}, and has {so_far}.")
+        return
     resume = command(store, "resume", "MODULE:TEAM", item.run_id)
     say(progress, "A server or worker now goes on with it. Without one: ", (resume, "cyan"))

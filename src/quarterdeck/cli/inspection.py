@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -23,13 +24,16 @@ from quarterdeck.cli.output import (
 )
 from quarterdeck.cli.timeline import Timeline
 from quarterdeck.core.callers import parse_caller
-from quarterdeck.core.codec import encode, plain
+from quarterdeck.core.codec import shown
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import one_line
+from quarterdeck.journal import views
+from quarterdeck.journal.record import Record
 
 _LISTED = ("run_id", "team", "status", "reason", "preview", "origin", "tokens", "cost")
+_TOTALS = ("total_tokens", "total_cost")
 _TIMES = ("created_at", "updated_at")
 
 
@@ -43,7 +47,7 @@ def runs(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """List runs, newest first."""
+    """List runs, newest first, with what each whole conversation has spent."""
 
     async def read() -> Sequence[RunInfo]:
         async with open_runtime(store) as runtime:
@@ -58,20 +62,23 @@ def runs(
 
     found = asyncio.run(read())
     if as_json:
-        rows = [{name: getattr(info, name) for name in (*_LISTED, *_TIMES)} for info in found]
-        print_json([plain(encode(row)) for row in rows])
+        rows = [
+            {name: getattr(info, name) for name in (*_LISTED, *_TOTALS, *_TIMES)} for info in found
+        ]
+        print_json(shown(rows))
     elif not found:
         say(results, "No runs match.")
     else:
         print_table(
-            ("run", "status", "started", "team", "tokens", "request"),
+            ("run", "status", "started", "team", "tokens", "cost", "request"),
             (
                 (
                     info.run_id,
                     status_part(info.status),
                     when(info.created_at),
                     info.team,
-                    f"{info.tokens:,}",
+                    f"{info.total_tokens:,}",
+                    f"${info.total_cost:.4f}" if info.total_cost else "",
                     one_line(info.preview, 60),
                 )
                 for info in found
@@ -95,13 +102,15 @@ def show(
             return await runtime.result(run_id), await runtime.events(run_id)
 
     result, events = asyncio.run(read())
+    record = Record.load(run_id, events)
+    writes = tuple(write for _, write in record.writes)
+    whole = replace(result, usage=views.total_usage(record), writes=writes)
     if as_json:
-        print_json({**result.to_json(), "events": [event.to_json() for event in events]})
+        totals = shown({"total_usage": whole.usage, "all_writes": writes})
+        print_json({**result.to_json(), **totals, "events": [event.to_json() for event in events]})
         return
-    timeline = Timeline(results, full=full)
-    for event in events:
-        timeline(event)
+    Timeline(results, full=full).replay(record, events)
     results.print()
-    print_outcome(results, result, store)
+    print_outcome(results, whole, store)
     if result.status is Status.COMPLETED:
         say(results, "\n", as_text(result.output))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from rich.console import Console
@@ -13,7 +13,7 @@ from rich.text import Text
 
 from quarterdeck.cli.options import DEFAULT_STORE
 from quarterdeck.core.codec import Json, encode, plain, to_text
-from quarterdeck.core.results import Pending, Result, Status, Usage
+from quarterdeck.core.results import Pending, Result, Source, Status, Usage
 from quarterdeck.core.text import count, one_line, printable
 
 results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -27,6 +27,13 @@ STATUS_STYLES = {
     Status.PAUSED: "yellow",
     Status.QUEUED: "cyan",
     Status.RUNNING: "cyan",
+}
+_CAUSES = {
+    "not_asked": "the user does not seem to have asked for this",
+    "no_judge": "it could not be judged whether the user asked for this",
+    "not_given": "an argument is not in the user's words",
+    "declined": "the user declined such a call before",
+    "policy": "the tool's policy asks the user",
 }
 
 
@@ -97,12 +104,16 @@ def command(store: str, *words: str) -> str:
 
 def print_pending(console: Console, item: Pending, store: str) -> None:
     """What waits for a person, and the commands that settle it."""
-    title = {"approval": "Approval", "in_doubt": "Write in doubt", "question": "Question"}
-    say(console, (f"{title[item.kind]} {item.id}", "bold yellow"), f"  run {item.run_id}")
+    title = "Write in doubt" if item.kind == "in_doubt" else item.kind.capitalize()
+    say(console, (f"{title} {item.id}", "bold yellow"), f"  run {item.run_id}")
     details = {
         "call": item.tool and call_text(item.tool, item.args),
         "from": " > ".join(item.path),
-        "asks" if item.kind == "question" else "why": item.reason,
+        "asks" if item.kind in ("question", "confirmation") else "why": item.reason,
+        "because": _CAUSES.get(item.cause),
+        "note": item.note,
+        "needs": (item.role or item.approvals > 1) and needs_text(item),
+        "approved by": ", ".join(item.approved_by),
         "supervisor": item.sign_off,
         "idempotency key": item.idempotency_key,
         "expires": item.expires_at and when(item.expires_at),
@@ -110,13 +121,43 @@ def print_pending(console: Console, item: Pending, store: str) -> None:
     for label, value in details.items():
         if value:  # on one line, so that a model's text cannot pose as another field
             say(console, (f"  {label}: ", "dim"), " ".join(str(value).split()))
+    for line in source_lines(item):
+        say(console, "  ", *line)
+    role = ("--role", item.role) if item.role else ()
     commands: dict[str, list[tuple[str, ...]]] = {
-        "approval": [("approve", item.id), ("reject", item.id, "--reason", "WHY")],
+        "confirmation": [("approve", item.id), ("reject", item.id)],
+        "approval": [("approve", item.id, *role), ("reject", item.id, "--reason", "WHY")],
         "in_doubt": [("resolve", item.id, "--happened"), ("resolve", item.id, "--not-happened")],
         "question": [("answer", item.id, "TEXT")],
     }
     for words in commands[item.kind]:
         say(console, ("  $ ", "dim"), (command(store, *words), "cyan"))
+
+
+def needs_text(item: Pending) -> str:
+    role = f" with the role {item.role}" if item.role else ""
+    return count(item.approvals, "approver") + role
+
+
+def source_lines(item: Pending) -> Iterator[list[Part]]:
+    """Where each argument's value appears. One with no firm source stands out."""
+    for name, sources in item.sources.items():
+        places: dict[str, list[Source]] = {}
+        for source in sources:
+            places.setdefault(source.part, []).append(source)
+        for part, found in places.items():
+            is_firm = any(each.where in ("user", "caller") or each.whole for each in found)
+            label = one_line(f"{name}{'.' * (part[:1] not in ('', '['))}{part}", 80)
+            where = one_line("; ".join(dict.fromkeys(map(_source_text, found))), 300)
+            yield [(f"source of {label}: ", "dim"), (where, "" if is_firm else "bold red")]
+
+
+def _source_text(source: Source) -> str:
+    field = f" ({source.field})" if source.field else ""
+    if source.where == "read":
+        return f"{'the result' if source.whole else 'text in the result'} of {source.tool}{field}"
+    places = {"user": "the user's words", "caller": f"the caller{field}", "nowhere": "nowhere"}
+    return places[source.where]
 
 
 def print_outcome(console: Console, result: Result, store: str) -> None:
@@ -130,7 +171,7 @@ def print_outcome(console: Console, result: Result, store: str) -> None:
     if result.reason and result.status is not Status.PAUSED:
         say(console, f"  {one_line(result.reason, 2000)}")
     for write in result.writes:
-        by = f", approved by {write.approved_by}" if write.approved_by else ""
+        by = f", approved by {' and '.join(write.approvers)}" if write.approvers else ""
         say(console, ("  wrote: ", "green"), one_line(call_text(write.tool, write.args), 400), by)
     for problem in result.problems:
         say(console, ("  not done: ", "red"), one_line(str(problem), 400))
