@@ -20,6 +20,7 @@ from quarterdeck.serve.hosting import listen, url_of
 from tests.serve import desk
 
 ROOT = Path(__file__).parents[2]
+_PATH = os.pathsep.join([str(ROOT / "src"), str(ROOT)])
 ROLES = {
     "shop": ["submit"],
     "other shop": ["submit"],
@@ -134,7 +135,7 @@ class Process:
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*QUARTERDECK, *words], cwd=folder, stdout=log, stderr=log,
-                env=os.environ | {"PYTHONPATH": str(ROOT), **environment},
+                env=os.environ | {"PYTHONPATH": _PATH, **environment},
             )  # fmt: skip
 
     def __enter__(self):

@@ -1,6 +1,7 @@
 """The routes of what waits for a person. Who decided is always the token's person."""
 
 import time
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -10,12 +11,13 @@ from quarterdeck.core.results import Pending
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import needs
 from quarterdeck.serve.cases import case_json, check_edit
-from quarterdeck.serve.refusals import JsonResponse
+from quarterdeck.serve.refusals import Forbidden, JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
 
 Reader = Annotated[Token, needs("view", "approve")]
 Approver = Annotated[Token, needs("approve")]
+Confirmer = Annotated[Token, needs("approve", "submit")]
 
 _PAGE = 200
 
@@ -46,6 +48,20 @@ def decision_routes(service: Service) -> APIRouter:
             raise NotFound(f"'{item_id}' belongs to a team that this server does not serve.")
         return item
 
+    async def find_to_settle(token: Token, item_id: str) -> Pending:
+        """Without the role approve, a token settles only its own runs' confirmations."""
+        if "approve" in token.roles:
+            return await find(item_id)
+        with suppress(NotFound):
+            item = await find(item_id)
+            run = await service.find(token, item.run_id)
+            if item.kind == "confirmation" and run.origin == token.name:
+                return item
+        raise Forbidden(
+            f"This needs the role approve. The token '{token.name}' can settle only the "
+            "confirmations of runs that it submitted."
+        )
+
     def decided(item: Pending) -> Response:
         service.scheduler.wake(item.run_id)
         return JsonResponse(shapes.pending_json(item))
@@ -71,20 +87,22 @@ def decision_routes(service: Service) -> APIRouter:
 
     @router.post("/{item_id}/approve", response_model=Pending)
     async def approve(
-        token: Approver, item_id: str, body: shapes.Approval | None = None
+        token: Confirmer, item_id: str, body: shapes.Approval | None = None
     ) -> Response:
-        """Approve one call, as it is or edited. An edit meets the policy again when it runs."""
-        item, edit = await find(item_id), body.args if body else None
+        """Approve one call, as it is or edited, or confirm one. An edit meets the policy again."""
+        item, edit = await find_to_settle(token, item_id), body.args if body else None
         if edit and item.kind == "approval":
             check_edit(team, item, edit)
-        return decided(await runtime.approve(item_id, by=token.person, args=edit))
+        return decided(
+            await runtime.approve(item_id, by=token.person, args=edit, roles=token.approver_roles)
+        )
 
     @router.post("/{item_id}/reject", response_model=Pending)
     async def reject(
-        token: Approver, item_id: str, body: shapes.Rejection | None = None
+        token: Confirmer, item_id: str, body: shapes.Rejection | None = None
     ) -> Response:
-        """Refuse one call."""
-        await find(item_id)
+        """Refuse one call, or decline a confirmation."""
+        await find_to_settle(token, item_id)
         reason = body.reason if body else ""
         return decided(await runtime.reject(item_id, by=token.person, reason=reason))
 

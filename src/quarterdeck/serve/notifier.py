@@ -100,6 +100,8 @@ class Notifier:
             item_id=item.id if item else None,
             tool=item.tool if item else None,
             expires_at=item.expires_at if item else None,
+            role=item.role if item else None,
+            approvals=item.approvals if item else None,
             url=console and f"{console.rstrip('/')}/#/{page}",
         )
         timestamp = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

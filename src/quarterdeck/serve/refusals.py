@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from quarterdeck.core.codec import Json, dumps
-from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
+from quarterdeck.core.errors import Conflict, NotAllowed, NotFound, QuarterdeckError, UsageError
 
 _log = logging.getLogger("quarterdeck")
 
@@ -37,8 +37,8 @@ class NotStarted(QuarterdeckError):
 
 
 _STATUSES = (
-    (Unauthorized, 401), (Forbidden, 403), (NotFound, 404), (Conflict, 409), (TooLarge, 413),
-    (UsageError, 422), (QueueFull, 429),
+    (Unauthorized, 401), (Forbidden, 403), (NotAllowed, 403), (NotFound, 404), (Conflict, 409),
+    (TooLarge, 413), (UsageError, 422), (QueueFull, 429),
 )  # fmt: skip
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 

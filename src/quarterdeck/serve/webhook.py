@@ -24,6 +24,8 @@ class Need(TypedDict):
     item_id: str | None
     tool: str | None
     expires_at: float | None
+    role: str | None
+    approvals: int | None
     url: str | None
 
 
