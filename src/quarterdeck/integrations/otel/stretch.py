@@ -161,10 +161,11 @@ class Stretch:
         self._end(call, event, data["outcome"], data["outcome"] in _TOOL_ERRORS, data.get("error"))
 
     def _on_pending(self, event: Event, data: payloads.Pending) -> None:
-        kind, call = data["kind"], self._tools.pop(event.key, None)
+        kind, call = data["kind"], self._tool(event, data["tool"]) if data["tool"] else None
         self._meters.pending.add(1, self._team | {"quarterdeck.kind": kind})
         self._note(event, call)
         if call is not None:
+            del self._tools[event.key]
             self._end(call, event, kind if kind == "in_doubt" else "paused", kind == "in_doubt")
 
     def _on_ending(self, event: Event, data: payloads.Ending) -> None:
