@@ -216,6 +216,8 @@ def _warnings(
             warnings.append("These constraints or weights are not those set before the run.")
         if len(manifest.model.returned) > max(1, len(manifest.model.pinned)):
             warnings.append("The provider answered with more model ids than were pinned.")
+        if dropped := ", ".join(manifest.model.dropped):
+            warnings.append(f"A provider would not take {dropped}, so its calls ran without it.")
         if copies := manifest.suite.copies:
             warnings.append(
                 f"{copies:,} of the cases repeat another's task. Copies are not more evidence, so "

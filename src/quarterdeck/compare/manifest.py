@@ -59,6 +59,8 @@ class ModelRecord(_Record):
     pinned: tuple[str, ...] = ()
     returned: tuple[str, ...] = ()
     """The ids that the provider's replies carried."""
+    dropped: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    """The settings, such as `seed`, that a provider would not take. The trials ran without them."""
     scripted: bool = False
     settings: dict[str, Json] = {}
     judge: str | None = None
@@ -73,7 +75,7 @@ class CandidateRecord(_Record):
 
 
 class Manifest(_Record):
-    """Written before the first trial; `model.returned` and the last two fields are added later."""
+    """Written before the first trial. What replies showed, and the last two fields, come later."""
 
     format: Literal[1] = 1
     suite: SuiteRecord

@@ -33,7 +33,7 @@ _PERMANENT = frozenset(
     }
 )
 _ABOUT_FILES = re.compile(
-    r"image|(\b|_)(file|pdf|document)|vision|multi-?modal"
+    r"image|(\b|_)(file|pdf|document)|\bvision|multi-?modal"
     r"|content.{0,20}(type|string)|message format",
     re.IGNORECASE,
 )

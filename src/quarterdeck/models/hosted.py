@@ -108,7 +108,7 @@ class Hosted(ABC):
             except Failed as error:
                 reason = error.failure.reason if error.failure.is_refusal else ""
                 further = self._remedies.suggested(reason, sent, [*known, *tried])
-                if not further or error.file_refused:
+                if not further:
                     raise
                 tried += further
                 if not self._resends:

@@ -16,6 +16,8 @@ from quarterdeck.compare.reading import read_results
 from quarterdeck.errors import Conflict, ModelError, UsageError
 from quarterdeck.models import Price, Reply, Tokens
 from quarterdeck.testing import ScriptedModel
+from tests.models import services
+from tests.models.loopback import Loopback, Says
 
 FIND = qd.call("find_order", order_id="A1")
 
@@ -80,6 +82,19 @@ async def test_twice_interrupted_it_pays_for_no_call_twice(shop):
     assert sum(trial.success for trial in results.trials) == 20
     assert sum(trial.cost for trial in results.trials) == spent("out") == Decimal("0.40")
     assert results.manifest.finished_at and results.manifest.model.returned == ("paid-2026",)
+
+
+async def test_a_seed_that_the_provider_refuses_is_left_out_and_the_manifest_says_so(shop):
+    with Loopback() as server:
+        server.demand = services.gemini
+        server.script(Says("25"))
+        comparison = replace(shop.comparison(["25"]), model=server.model("openai"))
+        for _ in range(2):  # the second start resumes the folder
+            results = await run_comparison(comparison, "out", repeats=1)
+    assert server.refused
+    assert analyse(results).topologies["single"].endings == {"completed": 1}
+    assert json.loads(Path("out/manifest.json").read_text())["model"]["dropped"] == ["seed"]
+    assert any("would not take seed" in warning for warning in analyse(results).warnings)
 
 
 async def test_a_changed_setup_does_not_reuse_old_results(shop):

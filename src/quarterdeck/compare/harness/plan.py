@@ -130,7 +130,7 @@ def setup_key(manifest: Manifest) -> str:
         mode="json",
         exclude={
             "started_at": True, "finished_at": True, "rows_hash": True, "environment": True,
-            "model": {"returned"}, "suite": {"sealed_opened", "cases_left_out"},
+            "model": {"returned", "dropped"}, "suite": {"sealed_opened", "cases_left_out"},
         },
     )  # fmt: skip
     return fingerprint(fixed)[:8]

@@ -106,10 +106,11 @@ async def run_plan(
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
         finally:
-            returned = tuple(sorted(ledger.returned.union(manifest.model.returned)))
-            update: dict[str, object] = {
-                "model": manifest.model.model_copy(update={"returned": returned})
+            shown = {
+                "returned": tuple(sorted(ledger.returned.union(manifest.model.returned))),
+                "dropped": tuple(sorted(ledger.dropped.union(manifest.model.dropped))),
             }
+            update: dict[str, object] = {"model": manifest.model.model_copy(update=shown)}
             # Set once, so that running again does not make edited rows look original.
             if finished == plan.size and manifest.finished_at is None:
                 update |= {"finished_at": now(), "rows_hash": folder.rows_hash()}

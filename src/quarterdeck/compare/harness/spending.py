@@ -32,6 +32,7 @@ class Ledger:
     def __init__(self, file: Path, cap: Decimal | None, unfinished: Container[str]) -> None:
         self.spent = Decimal(0)
         self.returned: set[str] = set()
+        self.dropped: set[str] = set()
         self.answered = 0
         self._path, self._cap = file, cap
         self._reserved, self._in_flight = Decimal(0), 0
@@ -98,6 +99,7 @@ class Ledger:
 
     def _count(self, call: Json) -> None:
         self.spent += Decimal(call["cost"])
+        self.dropped.update(call.get("reply", {}).get("dropped", ()))
         if "reply" in call and call["role"] == "candidate":
             self.answered += 1
             self.returned.add(call["reply"]["model"])
@@ -134,4 +136,5 @@ def _key(model: Model, request: Request, role: str) -> str:
 
 def _reply(data: Json) -> Reply:
     calls = tuple(ToolCall(**made) for made in data["calls"])
-    return Reply(**data | {"calls": calls, "tokens": data["tokens"] and Tokens(**data["tokens"])})
+    tokens, dropped = data["tokens"] and Tokens(**data["tokens"]), tuple(data.get("dropped", ()))
+    return Reply(**data | {"calls": calls, "tokens": tokens, "dropped": dropped})
