@@ -52,6 +52,7 @@ nav:
   - Build:
       - guides/tools.md
       - guides/approvals.md
+      - guides/intent.md
       - guides/runs.md
       - guides/conversations.md
       - guides/models.md

@@ -78,10 +78,9 @@ METHODS = {
     """,
     "Runner": "name run",
     "Runtime": """
-        aclose answer approve cancel count_runs due erase events export_runs follow_up hand_back
-        import_runs
-        lease pending prepare prune reject requeue resolve result resume run run_sync runs store
-        stream submit
+        aclose answer approve cancel check count_runs due erase events export_runs follow_up
+        hand_back import_runs lease pending prepare prune reject requeue resolve result resume
+        run run_sync runs store stream submit
     """,
     "ScriptedModel": "complete",
     "Status": "final stopped",

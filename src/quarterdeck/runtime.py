@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.controls import controls_of, has_controls
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import CorruptJournal, NotFound, TeamChanged, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings, check_model
@@ -102,6 +102,7 @@ class Runtime:
         await self._host.leases.wind_down()
         await self._host.leases.close()
         await self._services.close()
+        self._host.recent.clear()
         self._is_open = False
         await self._store.close()
 
@@ -183,6 +184,23 @@ class Runtime:
         """Check a team and load its models now, so that a mistake shows before any run does."""
         await self._open()
         await self._host.prepare(team)
+
+    async def check(self, team: Team) -> Mapping[str, str]:
+        """The team's unfinished runs that this code could not take up, each with the reason.
+
+        It replays them, and runs no model, policy or tool. Nothing is stored.
+        """
+        await self._open()
+        stranded = {}
+        for status in (status for status in Status if not status.final):
+            async for run in archive.every_run(self._store, RunQuery(team.name, status)):
+                try:
+                    await self._host.rehearse(team, run.run_id)
+                except (TeamChanged, CorruptJournal) as error:
+                    stranded[run.run_id] = str(error)
+                except NotFound:  # it was pruned meanwhile
+                    continue
+        return stranded
 
     async def follow_up(
         self,

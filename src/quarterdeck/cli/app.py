@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from quarterdeck.cli import (
+    check,
     compare,
     decisions,
     demo,
@@ -48,6 +49,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Operate": [
         serve.serve,
         worker.worker,
+        check.check,
         upkeep.prune,
         upkeep.erase,
         upkeep.export,

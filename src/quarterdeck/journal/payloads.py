@@ -28,6 +28,13 @@ Action = Literal["approve", "reject", "happened", "not_happened", "answer"]
 FailedAs = Literal["failed", "blocked", "budget_exhausted"]
 
 
+class Part(TypedDict):
+    """A member of the team, or a tool with the schema of its arguments."""
+
+    name: str
+    schema: NotRequired[Json]
+
+
 class Message(TypedDict):
     format: int
     team: str
@@ -35,7 +42,7 @@ class Message(TypedDict):
     limits: Json
     writers: list[str]
     shape: dict[str, str]
-    schemas: NotRequired[dict[str, Json]]
+    parts: NotRequired[dict[str, Part]]
     caller: NotRequired[Json]
     key: NotRequired[str]
 

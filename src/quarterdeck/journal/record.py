@@ -77,42 +77,36 @@ class Record:
         self.rewinds = 0
         self.news = False  # a person has decided something since the ending
         self.last_stretch = 0  # the `seq` that began the last stretch of work to reach an ending
+        self._stretch = 0
 
     @classmethod
     def load(cls, run_id: str, events: Sequence[Event]) -> Record:
         if not events:
             raise CorruptJournal(f"Run '{run_id}' has no events. Restore the store from a backup.")
-        record = cls(run_id)
+        return cls(run_id).extend(events)
+
+    def extend(self, events: Sequence[Event]) -> Record:
+        """Apply the stored events that follow an ending, or all of them."""
         since = last = 0.0
-        began = 0
-        for number, event in enumerate(events, 1):
+        for event in events:
             try:
-                if event.seq != number or (number == 1 and event.kind != "message"):
-                    raise ValueError(f"event {number} is missing")
-                if event.kind == "resumed" and record.turn.ending is None:
-                    record.turn.seconds += max(last - since, 0)  # the stretch before a crash
+                if event.seq != self.seq + 1 or (event.seq == 1 and event.kind != "message"):
+                    raise ValueError(f"event {self.seq + 1} is missing")
+                if event.kind == "resumed" and self.turn.ending is None:
+                    self.turn.seconds += max(last - since, 0)  # the stretch before a crash
                 if event.kind in ("message", "resumed"):
-                    since, began = event.time, event.seq
-                elif event.kind == "ending":
-                    record.last_stretch = began
+                    since = event.time
                 if event.kind not in _FROM_OUTSIDE:
                     last = event.time
-                record.apply(event.kind, event.key, event.path, event.data)
-            except (
-                KeyError,
-                IndexError,
-                TypeError,
-                ValueError,
-                AttributeError,
-                ArithmeticError,
-            ) as error:
+                self.apply(event.kind, event.key, event.path, event.data)
+            except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
                 raise CorruptJournal(
-                    f"The journal of run '{run_id}' is corrupt at event {event.seq} "
+                    f"The journal of run '{self.run_id}' is corrupt at event {event.seq} "
                     f"({event.kind}: {error!r:.100}). Restore the store from a backup."
                 ) from error
-        if record.turn.ending is None:
-            record.turn.seconds += max(last - since, 0)
-        return record
+        if self.turn.ending is None:
+            self.turn.seconds += max(last - since, 0)
+        return self
 
     def apply(self, kind: str, key: str, path: Path, data: object) -> None:
         self.seq += 1
@@ -148,6 +142,7 @@ class Record:
         owner = self.owner if self.turns else self.team
         self.turn = Turn(len(self.turns), self.seq, data, owner, len(self.writes))
         self.turns.append(self.turn)
+        self._stretch = self.seq
         self.writers, self.limits, self.news = tuple(data["writers"]), data["limits"], False
         self._heard(str(self.turn.number), data["input"])
 
@@ -167,11 +162,13 @@ class Record:
             for position in rewind(turn.slots, failed):
                 turn.problems.pop(position, None)
         turn.spend.abandon(self.seq)
+        self._stretch = self.seq
         self.limits, turn.ending, self.news = data["limits"], None, False
 
     def _on_ending(self, key: str, path: Path, data: payloads.Ending) -> None:
         self.turn.spend.abandon(self.seq)
         self.turn.ending, self.turn.seconds = data, data["seconds"]
+        self.last_stretch = self._stretch
         for item_id in data.get("withdrawn", ()):
             if self.items.pop(item_id, None):
                 self.holds[item_id].withdrawn = True

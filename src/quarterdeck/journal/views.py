@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -74,7 +75,7 @@ def context(
         decode(record.caller),
         deps,
         idempotency_key,
-        later(lambda: [write for _, write in record.writes[:writes]]),
+        later(lambda: [deepcopy(write) for _, write in record.writes[:writes]]),
         agent,
         approvers[-1] if approvers else None,
         later(lambda: evidence.said(record, record.utterances[:utterances])),
@@ -88,7 +89,7 @@ def context_at(record: Record, deps: Any, agent: str, is_before: Callable[[str],
     """The run as of a position, for a team's code, which must see the same on every replay."""
 
     def writes() -> list[Write]:
-        return [write for _, write in before(record.writes)]
+        return [deepcopy(write) for _, write in before(record.writes)]
 
     def said() -> list[str]:
         return evidence.said(record, before(record.utterances))

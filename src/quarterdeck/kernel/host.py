@@ -19,7 +19,7 @@ from quarterdeck.core.text import one_line
 from quarterdeck.core.values import Kept
 from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.record import Record
-from quarterdeck.kernel import roster
+from quarterdeck.kernel import deploys, roster
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.cost_guard import Usual, UsualSpend
 from quarterdeck.kernel.driver import drive
@@ -27,8 +27,10 @@ from quarterdeck.kernel.ending import Ending, close_calls, closing_of, end
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.leases import Leases
 from quarterdeck.kernel.model_calls import check_price
+from quarterdeck.kernel.recent import RecentRecords
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
+from quarterdeck.kernel.shapes import Shape, repeats_parts
 from quarterdeck.kernel.signals import Aborted
 from quarterdeck.kernel.writer import Author, Journal, Listener, tell
 
@@ -52,7 +54,7 @@ class RunRequest:
 @dataclass(frozen=True, slots=True)
 class _Known:
     team: Team  # held, so that its id is not reused
-    shape: dict[str, str]
+    shape: Shape
     writers: tuple[str, ...]
     thinkers: tuple[Team, ...]
 
@@ -67,6 +69,7 @@ class Host:
         self.leases = Leases(store, lease)
         self._teams: dict[int, _Known] = {}
         self._usual = UsualSpend(store)
+        self.recent = RecentRecords(store)
 
     async def start(self, request: RunRequest, input: Any, caller: Any, origin: str) -> Result:
         team, run_id, known = request.team, request.run_id, self._know(request.team)
@@ -124,7 +127,7 @@ class Host:
             if before.cancel_requested and not record.status.final:
                 return await self._end_cancelled(journal)
             async with self._undone_on_error(journal, before):
-                _check_same_shape(record, known)
+                deploys.check_shape(record, record.turn, known.shape)
                 limits = self._limits(record.limits, request.limits)
                 same_limits = request.limits is None or limits == self._limits(record.limits, None)
                 idle = record.status.final or (same_limits and _still_waits(before, record))
@@ -159,6 +162,8 @@ class Host:
                     raise Conflict(f"Run '{request.run_id}' already has a message with this key.")
                 limits = self._limits(record.limits, request.limits)
                 message = _message(known, input, limits)
+                if repeats_parts(record, known.shape):
+                    del message["parts"]
                 if request.key:
                     message["key"] = request.key
                 if not request.queue:
@@ -174,6 +179,9 @@ class Host:
 
     async def prepare(self, team: Team) -> None:
         await self._prepare_models(self._know(team), self.limits)
+
+    async def rehearse(self, team: Team, run_id: str) -> None:
+        await deploys.rehearse(self.store, self.services, team, self._know(team).shape, run_id)
 
     async def cancel(self, run_id: str, by: str) -> None:
         info = await self.store.run(run_id)
@@ -206,7 +214,7 @@ class Host:
         lease, before = await self.leases.acquire(run_id)
         journal = Journal(self.store, lease, Record(run_id), listeners)
         async with self._undone_on_error(journal, before):
-            journal.record = Record.load(run_id, await self.store.events(run_id))
+            journal.record = await self.recent.load(run_id)
         return journal, before
 
     @contextlib.asynccontextmanager
@@ -244,6 +252,7 @@ class Host:
             raise error from error.__cause__
         if result.status is Status.BUDGET_EXHAUSTED:
             self._usual.forget()
+        self.recent.keep(journal)
         return await self._settled(journal, result)
 
     async def _settled(self, journal: Journal, result: Result) -> Result:
@@ -283,7 +292,7 @@ class Host:
             if len(self._teams) >= 256:
                 self._teams.clear()
             thinkers = tuple(each for each in roster.walk(team) if getattr(each, "thinks", False))
-            known = _Known(team, roster.shape_of(team), roster.writers(team), thinkers)
+            known = _Known(team, Shape.of(team), roster.writers(team), thinkers)
             self._teams[id(team)] = known
         return known
 
@@ -303,7 +312,8 @@ def _message(known: _Known, input: Any, limits: Limits) -> payloads.Message:
         "input": encode(input, "input"),
         "limits": encode(chosen(limits)),
         "writers": list(known.writers),
-        "shape": known.shape,
+        "shape": known.shape.digests,
+        "parts": known.shape.parts,
     }
 
 
@@ -337,12 +347,4 @@ def _check_same_team(info: RunInfo, team: Team) -> None:
         raise TeamChanged(
             f"Run '{info.run_id}' belongs to the team '{info.team}', not '{team.name}'. "
             "Give the team that started it."
-        )
-
-
-def _check_same_shape(record: Record, known: _Known) -> None:
-    if changes := roster.shape_changes(record.turn.message["shape"], known.shape):
-        raise TeamChanged(
-            f"The team has changed since run '{record.run_id}' started: {'; '.join(changes[:8])}. "
-            "Nothing was run. Resume it with the code that started it, or cancel it."
         )

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.codec import Json, fingerprint
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.schema import adapter_for, json_schema
+from quarterdeck.core.schema import adapter_for
 from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
 
@@ -25,6 +24,7 @@ class Team(Protocol):
     `timeout` (seconds for one task), `tools` (those it calls itself), `many_writers`, `thinks`
     (it calls `model`, or else the runtime's, which is then checked before a run starts), and
     `shape` (a mapping of names to text: anything else that must not change under a paused run).
+    `shape_may_grow` names those of its entries that may be new, or whose list may get longer.
     """
 
     @property
@@ -136,41 +136,3 @@ def returns_adapter(team: object) -> TypeAdapter[Any] | None:
 @lru_cache(maxsize=512)
 def _adapter(kind: Any) -> TypeAdapter[Any]:
     return adapter_for(kind, f"The return type {getattr(kind, '__name__', kind)}")
-
-
-def shape_of(team: Team, prefix: str = "") -> dict[str, str]:
-    """Each part of a team that replay depends on, by name. Prompts are not among them."""
-    where = f"{prefix}'{team.name}'"
-    shape = {where: ""}
-    if adapter := returns_adapter(team):
-        shape[f"{where} return type"] = _digest(json_schema(adapter))
-    for tool in tools_of(team):
-        kind = "write" if tool.writes else "read"
-        shape[f"{where} {kind} tool '{tool.name}'"] = _digest(tool.spec.parameters)
-    for name, value in getattr(team, "shape", {}).items():
-        shape[f"{where} {name}"] = str(value)
-    for member in members(team):
-        shape |= shape_of(member, f"{where} > ")
-    return shape
-
-
-def shape_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    changes = [f"{part} is gone" for part in old if part not in new]
-    changes += [f"{part} is new" for part in new if part not in old]
-    return changes + [f"{part} changed" for part in old if new.get(part, old[part]) != old[part]]
-
-
-def _digest(schema: Json) -> str:
-    return fingerprint(_without_prose(schema))[:8]
-
-
-def _without_prose(schema: Json) -> Json:
-    if isinstance(schema, list):
-        return [_without_prose(part) for part in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: _without_prose(part)
-        for key, part in schema.items()
-        if not (key in ("description", "title") and isinstance(part, str))
-    }

@@ -51,6 +51,7 @@ class Journal:
         self.store, self.lease, self.record, self.listeners = store, lease, record, listeners
         self.cancel_requested = False
         self.untouched = True
+        self.last_stored = (0, 0.0)  # the `seq` and time of the last event that this stored
         self._unstored: list[Entry] = []
         self._storing: asyncio.Task[None] | None = None
         self._broken: QuarterdeckError | None = None
@@ -109,6 +110,8 @@ class Journal:
     ) -> None:
         last_seq, self.cancel_requested = appended
         self.untouched = False
+        if entries:
+            self.last_stored = (last_seq, entries[-1].time)
         if self.listeners:
             for seq, entry in enumerate(entries, last_seq - len(entries) + 1):
                 event = event_of(self.lease.run_id, seq, entry)

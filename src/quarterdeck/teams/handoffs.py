@@ -64,6 +64,7 @@ class Handoffs(Drawn):
             raise BadTeam(f"'{name}' lists an agent twice. List each once.")
         self.edges = _checked_edges(edges, self._members)
         self.shape = {f"edges from '{a}'": ", ".join(sorted(to)) for a, to in self.edges.items()}
+        self.shape_may_grow = tuple(self.shape)
         self.shape["first agent"] = agents[0].name
         tools = {tool.name: tool for agent in agents for tool in tools_of(agent)}
         self.share = (share,) if isinstance(share, str) else tuple(share)

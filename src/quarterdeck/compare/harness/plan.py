@@ -24,7 +24,7 @@ from quarterdeck.core.codec import fingerprint
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, Tokens, prompt_size
 from quarterdeck.kernel.model_calls import check_price
-from quarterdeck.kernel.roster import shape_of
+from quarterdeck.kernel.shapes import shape_of
 from quarterdeck.models import open_model
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.graph.graph import Graph

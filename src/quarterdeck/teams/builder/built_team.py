@@ -89,6 +89,7 @@ class BuiltTeam(Drawn):
         self._names = dict.fromkeys(workers)
         self.agents = distinct(self._teams.values())
         self.shape = {f"worker '{key}'": "" for key in workers}
+        self.shape_may_grow = tuple(self.shape)
         self.shape |= {"checkpointer": ""} if checkpointer else {}
         check_team(self)
 

@@ -91,6 +91,10 @@ class Graph(Drawn):
         self.returns = returns
         self.agents = distinct(node.team for node in self.nodes.values() if node.team is not None)
         self.shape = self._shape()
+        # One more parallel branch would move the recorded steps, and one more choice would not.
+        ways = (name for name, edge in self.edges.items() if edge.choose or len(edge.targets) == 1)
+        self.shape_may_grow = [f"edge from '{name}'" for name in ways]
+        self.shape_may_grow += [f"node '{name}'" for name in self.nodes]
         check_team(self)
 
     async def lead(self, run: Run, input: Any) -> Any:

@@ -1,0 +1,35 @@
+"""The folded journals of recent conversations, so that a next message reads only what is new."""
+
+from __future__ import annotations
+
+from quarterdeck.core.store import Store
+from quarterdeck.journal.record import Record
+from quarterdeck.kernel.writer import Journal
+
+_MOST = 32
+
+
+class RecentRecords:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kept: dict[str, tuple[Record, float]] = {}
+
+    async def load(self, run_id: str) -> Record:
+        """The caller holds the run's lease, and has the record to itself."""
+        if kept := self._kept.pop(run_id, None):
+            record, last_time = kept
+            events = await self._store.events(run_id, record.seq - 1)
+            if events and events[0].time == last_time:  # or else the store was restored
+                return record.extend(events[1:])
+        return Record.load(run_id, await self._store.events(run_id))
+
+    def keep(self, journal: Journal) -> None:
+        """Keep a released run's record, if it is the fold of exactly what the store holds."""
+        record, (seq, last_time) = journal.record, journal.last_stored
+        if len(record.turns) > 1 and record.turn.ending is not None and record.seq == seq:
+            self._kept[record.run_id] = (record, last_time)
+            if len(self._kept) > _MOST:
+                del self._kept[next(iter(self._kept))]
+
+    def clear(self) -> None:
+        self._kept.clear()
