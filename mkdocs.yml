@@ -68,6 +68,7 @@ nav:
       - guides/diagrams.md
   - Evaluate:
       - guides/testing.md
+      - guides/backtest.md
       - guides/comparing.md
       - guides/bundled-suites.md
       - comparison/index.md

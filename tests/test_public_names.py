@@ -27,7 +27,8 @@ PUBLIC = {
         Request Tokens ToolCall ToolSpec open_model
     """,
     "quarterdeck.testing": """
-        DrillReport DrillRun RecordedModel ScriptedModel asked call delegate drill hand_off
+        BacktestCall BacktestReport DrillReport DrillRun RecordedModel ScriptedModel asked
+        backtest call delegate drill hand_off
         sign_off
     """,
     "quarterdeck.compare": """
@@ -54,6 +55,7 @@ PUBLIC = {
 METHODS = {
     "Agent": "lead mermaid",
     "Anthropic": "aclose complete name prepare price",
+    "BacktestReport": "to_json",
     "BadFile": "of",
     "BuiltTeam": "lead mermaid run run_async",
     "DrillReport": "check passed text to_json unreached",

@@ -10,6 +10,8 @@ from typing import Annotated
 import typer
 
 from quarterdeck.cli import (
+    backtest,
+    case,
     check,
     compare,
     decisions,
@@ -45,7 +47,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         decisions.answer,
     ],
     "Inspect": [inspection.runs, inspection.show, diagram.diagram],
-    "Evaluate": [compare.compare, report.report, drill.drill],
+    "Evaluate": [compare.compare, report.report, drill.drill, backtest.backtest, case.case],
     "Operate": [
         serve.serve,
         worker.worker,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from io import BufferedReader, TextIOWrapper
+from io import BufferedReader, FileIO, TextIOWrapper
 from os import PathLike
 
 from quarterdeck.core.errors import UsageError
@@ -90,11 +90,11 @@ def encoding_of(data: bytes, within: int | None = None) -> str:
 
 
 @contextmanager
-def opened(path: str | PathLike[str]) -> Iterator[BufferedReader]:
+def opened(path: str | PathLike[str]) -> Iterator[BufferedReader[FileIO]]:
     """A user's file, open for reading bytes. One that is missing or packed raises `BadFile`."""
     name = str(path)
     try:
-        with open(path, "rb", buffering=_HEAD) as file:
+        with BufferedReader(FileIO(path), _HEAD) as file:
             head = file.peek()
             for start, message in _NOT_TEXT:
                 if head.startswith(start):

@@ -8,16 +8,22 @@ from quarterdeck.testing.recorded import RecordedModel
 from quarterdeck.testing.scripted import ScriptedModel, asked, delegate, hand_off, sign_off
 
 if TYPE_CHECKING:
+    from quarterdeck.testing.backtests.calls import BacktestCall
+    from quarterdeck.testing.backtests.report import BacktestReport
+    from quarterdeck.testing.backtests.running import backtest
     from quarterdeck.testing.drills.campaign import drill
     from quarterdeck.testing.drills.report import DrillReport
     from quarterdeck.testing.drills.stage import DrillRun
 
 __all__ = [
+    "BacktestCall",
+    "BacktestReport",
     "DrillReport",
     "DrillRun",
     "RecordedModel",
     "ScriptedModel",
     "asked",
+    "backtest",
     "call",
     "delegate",
     "drill",
@@ -28,6 +34,9 @@ __all__ = [
 offer_lazily(
     globals(),
     {
+        "backtest": "quarterdeck.testing.backtests.running",
+        "BacktestCall": "quarterdeck.testing.backtests.calls",
+        "BacktestReport": "quarterdeck.testing.backtests.report",
         "drill": "quarterdeck.testing.drills.campaign",
         "DrillReport": "quarterdeck.testing.drills.report",
         "DrillRun": "quarterdeck.testing.drills.stage",

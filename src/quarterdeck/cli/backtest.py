@@ -1,0 +1,148 @@
+"""`quarterdeck backtest`."""
+
+from __future__ import annotations
+
+import inspect
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from quarterdeck.cli.loading import Loaded, load, load_team, open_runtime
+from quarterdeck.cli.options import JsonOption, pairs
+from quarterdeck.cli.output import print_json, print_table, progress, results, say
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.text import count, one_line
+
+if TYPE_CHECKING:
+    from quarterdeck.testing.backtests.report import BacktestReport
+
+_MOST_LISTED = 20
+_STYLES = {"allow": "green", "confirm": "cyan", "ask": "yellow", "deny": "red", "invalid": "red"}
+
+
+class FailOn(StrEnum):
+    ANY = "any"
+    LOOSER = "looser"
+    STRICTER = "stricter"
+    NONE = "none"
+
+
+def backtest(
+    target: Annotated[
+        str, typer.Argument(metavar="MODULE:TEAM", help="A team, or a list of tools.")
+    ],
+    logs: Annotated[
+        list[Path] | None,
+        typer.Option("--from", metavar="LOG", help="JSON, JSON Lines or a folder. Repeatable."),
+    ] = None,
+    store: Annotated[
+        str | None, typer.Option(metavar="URL", help="Read the team's own past runs instead.")
+    ] = None,
+    caller: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="One caller for all, or JSON.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="PROVIDER:NAME", help="A model to judge asked_for.")
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="A table of which writes were wanted.")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(help="An earlier --json. Exits 1 if a verdict has changed.")
+    ] = None,
+    fail_on: Annotated[FailOn, typer.Option(help="Which such changes fail.")] = FailOn.ANY,
+    html: Annotated[Path | None, typer.Option(help="Write the report as one page.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what today's policies would have done in past conversations. No tool runs.
+
+    The team's module may set backtest_caller, backtest_deps and backtest_label.
+    """
+    from quarterdeck import testing
+
+    if bool(logs) == bool(store):
+        raise UsageError("Give either --from LOG or --store URL.")
+    if fail_on is not FailOn.ANY and baseline is None:
+        raise UsageError("--fail-on needs a --baseline to differ from.")
+    if store:
+        open_runtime(store)
+    team, module = load(target, "MODULE:TEAM")
+    if inspect.isfunction(team):
+        team = load_team(target).team
+    names = vars(module)
+    shared = None if "backtest_deps" in names else Loaded(team, module).deps()
+    report = testing.backtest(
+        team,
+        logs or None,
+        store=store,
+        caller=pairs(caller, "--caller") or names.get("backtest_caller"),
+        deps=names.get("backtest_deps", lambda row: shared),
+        model=model,
+        label=labels or names.get("backtest_label"),
+        baseline=baseline,
+        page=html,
+    )
+    changes = {flip.direction for flip in report.flips or ()}
+    failing = {FailOn.ANY: changes, FailOn.NONE: set()}.get(fail_on, {fail_on.value, "missing"})
+    passed = changes.isdisjoint(failing) and not any(call.failed for call in report.calls)
+    for problem in report.problems[:_MOST_LISTED]:
+        say(progress, (one_line(str(problem), 400), "yellow"))
+    _more(report.problem_count)
+    if as_json:
+        print_json(report.to_json() | {"passed": passed})
+    else:
+        _print(report)
+    if html:
+        say(progress, "\nThe report: ", (str(html), "cyan"))
+    raise typer.Exit(0 if passed else 1)
+
+
+def _print(report: BacktestReport) -> None:
+    from quarterdeck.testing.backtests import wording
+    from quarterdeck.testing.backtests.report import summary
+
+    figures = summary(report)
+    say(results, (wording.headline(figures), "bold"), "\n")
+    if report.calls:
+        rows = [*figures["tools"].items(), ("all", figures["counts"])]
+        print_table(
+            ["tool", *wording.OUTCOMES.values()],
+            ([name, *(f"{n:,}" for n in counts.values())] for name, counts in rows),
+        )
+        say(results)
+    for row in figures["reasons"][:_MOST_LISTED]:
+        action = (f"{row['action']:8}", _STYLES[row["action"]])
+        say(
+            results,
+            f"{row['count']:>6,}  ",
+            action,
+            row["tool"],
+            ": ",
+            one_line(row["reason"], 200),
+        )
+    _more(len(figures["reasons"]))
+    say(results, "\n" * bool(figures["reasons"]), wording.load(figures))
+    if figures["labels"]:
+        say(results, wording.labels(figures))
+    if report.flips is not None:
+        say(
+            results, (f"\n{count(len(report.flips), 'verdict')} changed from the baseline.", "bold")
+        )
+        for flip in report.flips[:_MOST_LISTED]:
+            call, change = (
+                flip.after or flip.before,
+                map(wording.verdict, (flip.before, flip.after)),
+            )
+            what = f"{call.conversation}, write {call.number}, {call.tool}: {' → '.join(change)}"
+            say(results, "  ", one_line(what, 400), (f"  {one_line(call.reason, 200)}", "dim"))
+        _more(len(report.flips))
+    say(results)
+    for note in report.notes:
+        say(results, (one_line(note, 400), "dim"))
+
+
+def _more(total: int) -> None:
+    if total > _MOST_LISTED:
+        say(progress, (f"and {total - _MOST_LISTED:,} more. --json and --html list more.", "dim"))

@@ -1,0 +1,1 @@
+"""What today's policies would have done with the writes in past conversations."""

@@ -1,0 +1,188 @@
+"""Messages of Chat Completions, Responses, Anthropic and LangChain, as a conversation's steps.
+
+The four never use one word for two things, so each message is read for whatever it holds, and a
+log may mix them.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from quarterdeck.core.codec import Json, loads
+from quarterdeck.testing.backtests.conversations import Called, Conversation, Replied, Said
+
+Fields = Mapping[str, Any]
+
+_ROLES = {
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "ai", "function_call", "custom_tool_call"), "assistant"),
+    **dict.fromkeys(
+        ("tool", "function", "function_call_output", "custom_tool_call_output"), "tool"
+    ),
+    **dict.fromkeys(("system", "developer", "reasoning", "item_reference", "remove"), "other"),
+}
+# What a provider runs itself, such as a web search, never meets a gate.
+_HOSTED = re.compile(r"\w+_call(_output)?|mcp_\w+|compaction")
+_TEXT_PARTS = ("text", "input_text", "output_text")
+_TIMES = ("timestamp", "time", "created_at", "created", "started_at", "ts")
+_FAILURE = re.compile(r"\s*(error\s*:|error (executing|invoking)|an error occurred)", re.IGNORECASE)
+
+
+def is_message(value: Json) -> bool:
+    return isinstance(value, Mapping) and _role(_unwrapped(value)) is not None
+
+
+class MessageReader:
+    """Adds each message to a conversation, and pairs each result with its call."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+        self._time: float | None = None
+        self._line: int | None = None
+        self._unanswered: dict[str, deque[Called]] = {}
+        self._in_this_reply: set[str] = set()
+        self._take_time(conversation.row)
+
+    def add(self, message: Json, number: int, line: int | None = None) -> None:
+        self._line = line or self._conversation.line
+        try:
+            if not is_message(message):
+                raise ValueError("it has no role or type that is known")
+            fields = _unwrapped(message)
+            self._take_time({**message, **fields})
+            self._add(fields)
+        except ValueError as error:
+            self._conversation.note(f"message {number} was left out: {error}.", line)
+
+    def finish(self) -> None:
+        for step in self._conversation.steps:
+            if isinstance(step, Called) and step.outcome == "unknown":
+                why = f"a call to {step.tool!r:.80} has no result, so no later policy sees it."
+                self._conversation.note(why, step.line)
+
+    def _add(self, message: Fields) -> None:
+        role, content = _role(message), message.get("content")
+        if role in ("user", "tool") or "role" in message or message.get("tool_calls"):
+            self._in_this_reply.clear()  # Responses spreads one reply over items with no role
+        if role == "tool":
+            self._answer(message, message.get("output", content))
+        elif role == "user":
+            results = _parts(content, "tool_result")
+            for result in results:
+                self._answer(result, result.get("content"))
+            if (text := _text(content)) or not results:
+                self._conversation.steps.append(Said(text))
+        elif role == "assistant":
+            if text := _text(content):
+                self._conversation.steps.append(Replied(text))
+            for call in _calls(message):
+                self._call(call)
+
+    def _call(self, call: Fields) -> None:
+        function = call["function"] if isinstance(call.get("function"), Mapping) else call
+        if not isinstance(name := function.get("name"), str) or not name:
+            raise ValueError("a tool call in it has no name")
+        given = (function.get(key) for key in ("arguments", "args", "input"))
+        called = Called(name, next((a for a in given if a is not None), {}), self._line, self._time)
+        call_id = str(call.get("call_id") or call.get("id") or name)
+        # Providers reuse ids. A result belongs to the latest reply that used its id.
+        if call_id not in self._in_this_reply:
+            self._unanswered[call_id] = deque()
+            self._in_this_reply.add(call_id)
+        self._unanswered[call_id].append(called)
+        self._conversation.steps.append(called)
+
+    def _answer(self, message: Fields, content: Json) -> None:
+        keys = ("tool_call_id", "tool_use_id", "call_id", "name")
+        names = [str(message[key]) for key in keys if message.get(key)]
+        waiting = next(filter(None, map(self._unanswered.get, names)), None)
+        if not waiting:
+            raise ValueError(f"it answers no earlier call ({(names or ['no id'])[0]:.80})")
+        called = waiting.popleft()
+        called.result = result = _decoded(content)
+        failed = (
+            message.get("is_error") is True
+            or message.get("status") == "error"
+            or (isinstance(result, str) and _FAILURE.match(result))
+            or (isinstance(result, Mapping) and result.get("error"))
+        )
+        called.outcome = "failed" if failed else "ok"
+
+    def _take_time(self, fields: Fields) -> None:
+        """A message with no time has that of the one before it."""
+        given = next((fields[key] for key in _TIMES if fields.get(key) not in (None, "")), None)
+        try:
+            self._time = self._time if given is None else _seconds(given)
+        except (ValueError, OverflowError, OSError):
+            why = f"the time {given!r:.60} was left out. Write it like 2025-01-31T09:30:00Z."
+            self._conversation.note(why, self._line)
+
+
+def _unwrapped(message: Fields) -> Fields:
+    """A message's own fields, which LangChain and a whole completion keep further in."""
+    kind, inner = message.get("type"), message.get("kwargs", message.get("data"))
+    if kind == "constructor" and isinstance(path := message.get("id"), list) and path:
+        kind = path[-1]
+    if isinstance(kind, str) and isinstance(inner, Mapping):
+        return {**inner, "type": kind}
+    if isinstance(choices := message.get("choices"), list) and choices:
+        message = choices[0] if isinstance(choices[0], Mapping) else message
+    return message["message"] if isinstance(message.get("message"), Mapping) else message
+
+
+def _role(message: Fields) -> str | None:
+    word = str(message.get("role") or message.get("type")).strip().lower()
+    word = word.removesuffix("chunk").removesuffix("message")
+    return _ROLES.get(word, "other" if _HOSTED.fullmatch(word) else None)
+
+
+def _calls(message: Fields) -> Iterator[Fields]:
+    """LangChain keeps the provider's form of a call beside its own, so only one form is read."""
+    if message.get("type") in ("function_call", "custom_tool_call"):
+        yield message
+        return
+    extra = message.get("additional_kwargs")
+    for fields in (message, extra if isinstance(extra, Mapping) else {}):
+        keys = ("tool_calls", "invalid_tool_calls", "function_call")
+        if calls := [call for key in keys for call in _listed(fields.get(key))]:
+            if not all(isinstance(call, Mapping) for call in calls):
+                raise ValueError("a tool call in it is not an object")
+            yield from calls
+            return
+    yield from _parts(message.get("content"), "tool_use", "tool_call")
+
+
+def _listed(value: Json) -> list[Json]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def _parts(content: Json, *kinds: str) -> list[Fields]:
+    return [p for p in _listed(content) if isinstance(p, Mapping) and p.get("type") in kinds]
+
+
+def _text(content: Json) -> str:
+    texts = (part.get("text") if _parts(part, *_TEXT_PARTS) else part for part in _listed(content))
+    return "\n".join(str(text) for text in texts if isinstance(text, str | int | float))
+
+
+def _decoded(content: Json) -> Json:
+    if _parts(content, *_TEXT_PARTS):
+        content = _text(content)
+    try:
+        return loads(content) if isinstance(content, str) else content
+    except (ValueError, RecursionError):
+        return content
+
+
+def _seconds(given: object) -> float:
+    if re.fullmatch(r"\d{1,19}(\.\d+)?", text := str(given).strip()):
+        seconds = float(text)
+        while seconds > 1e11:  # past the year 5000, so in milliseconds or less
+            seconds /= 1000
+        return seconds
+    moment = datetime.fromisoformat(text.removesuffix("UTC").strip())
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -1,0 +1,91 @@
+"""One self-contained HTML page, with each stopped write in its conversation."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from os import PathLike
+from typing import IO
+
+from quarterdeck.core.codec import Json, encode, plain, to_text
+from quarterdeck.core.errors import needs_extra
+from quarterdeck.core.text import count, printable
+from quarterdeck.files.writing import write_text
+from quarterdeck.testing.backtests import wording
+from quarterdeck.testing.backtests.calls import BacktestCall
+from quarterdeck.testing.backtests.conversations import Called, Conversation, Said
+from quarterdeck.testing.backtests.report import BacktestReport, summary
+
+with needs_extra("compare", "A backtest's page"):
+    from jinja2 import Environment, StrictUndefined
+
+_MOST_CONVERSATIONS = 1000
+_LONGEST_TEXT = 2000
+
+
+class Page:
+    """Conversations wait in `spool`, since any write may yet turn out to pass an allowance."""
+
+    def __init__(self, spool: IO[bytes]) -> None:
+        self._spool = spool
+        self._places: dict[str, int] = {}
+
+    def keep(self, conversation: Conversation, judged: Mapping[Called, BacktestCall]) -> None:
+        steps: list[Json] = []
+        for step in conversation.steps:
+            if not isinstance(step, Called):
+                who = "user" if isinstance(step, Said) else "agent"
+                steps.append({"who": who, "text": _cut(step.text)})
+                continue
+            steps.append({
+                "who": "tool",
+                "text": f"{step.tool} {_cut(step.arguments)}",
+                "result": "(no result)" if step.outcome == "unknown" else _cut(step.result),
+                "number": judged[step].number if step in judged else None,
+            })  # fmt: skip
+        self._places[conversation.id] = self._spool.tell()
+        self._spool.write(json.dumps(steps).encode() + b"\n")
+
+    def write(self, path: str | PathLike[str], report: BacktestReport) -> None:
+        """The page loads nothing, and its security policy lets no script run."""
+        writes: defaultdict[str, dict[int, BacktestCall]] = defaultdict(dict)
+        for call in report.calls:
+            writes[call.conversation][call.number] = call
+        flipped = (flip.after for flip in report.flips or () if flip.after)
+        stopped = (call for call in report.calls if call.action != "allow")
+        notable = list(dict.fromkeys(call.conversation for call in (*flipped, *stopped)))
+        environment = Environment(
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            finalize=lambda value: printable(value) if type(value) is str else value,
+        )
+
+        def shown() -> Iterator[tuple[str, Mapping[int, BacktestCall], Json]]:
+            for name in notable[:_MOST_CONVERSATIONS]:
+                self._spool.seek(self._places[name])
+                yield name, writes[name], json.loads(self._spool.readline())
+
+        page = environment.from_string(_asset("testing/backtests/page.html")).generate(
+            report=report,
+            summary=summary(report),
+            shown=shown(),
+            notable=len(notable),
+            most=_MOST_CONVERSATIONS,
+            wording=wording,
+            count=count,
+            style=_asset("compare/report/page.css") + _asset("testing/backtests/page.css"),
+        )
+        write_text(path, page)
+
+
+def _cut(value: object) -> str:
+    text = value if isinstance(value, str) else to_text(plain(encode(value)))
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
+
+
+def _asset(name: str) -> str:
+    return files("quarterdeck").joinpath(name).read_text(encoding="utf-8")

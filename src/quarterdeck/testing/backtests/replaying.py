@@ -1,0 +1,167 @@
+"""Taking one conversation's writes through the stages of the gate that need no run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from quarterdeck.core import arguments
+from quarterdeck.core.codec import decode
+from quarterdeck.core.context import Arguments, Context, Read, Write
+from quarterdeck.core.errors import BadValue, describe
+from quarterdeck.core.replies import parse_arguments
+from quarterdeck.core.tools import Tool
+from quarterdeck.kernel.gate import confirmation, judging
+from quarterdeck.kernel.gate.judging import Refusal, Valid
+from quarterdeck.kernel.threads import Threads
+from quarterdeck.testing.backtests.calls import BacktestCall
+from quarterdeck.testing.backtests.conversations import Called, Conversation, Said
+from quarterdeck.testing.backtests.judge import Answer, Judge
+
+
+@dataclass(slots=True)
+class Gate:
+    """What all the conversations of a backtest share. `held` has each agent's tools."""
+
+    held: Mapping[str, Mapping[str, Tool]]
+    judge: Judge | None
+    threads: Threads = field(default_factory=Threads)
+
+    def holder(self, called: Called) -> str | None:
+        """The agent that made a call or, where that is not known, the first that could have."""
+        names = (called.agent, *self.held)
+        return next((name for name in names if called.tool in self.held.get(name, ())), None)
+
+
+class Replay:
+    """A conversation as it stood at each call. What is recorded stands, whatever the verdict."""
+
+    def __init__(self, gate: Gate, conversation: Conversation, caller: Any, deps: Any) -> None:
+        self._gate, self._conversation = gate, conversation
+        self._caller, self._deps = caller, deps
+        self._said: list[str] = []
+        self._reads: list[Read] = []
+        self._writes: list[Write] = []
+        self._done: set[str] = set()
+        self._answers: dict[str, Answer] = {}
+        self._acted_on: set[str] = set()  # the phrases that have led to a write in this message
+        self._used_up: dict[str, int] = {}  # for each phrase, how much of `_said` is spent
+
+    async def writes(self) -> dict[Called, BacktestCall]:
+        judged: dict[Called, BacktestCall] = {}
+        for step in self._conversation.steps:
+            if isinstance(step, Said):
+                self._hear(step)
+            elif isinstance(step, Called) and (agent := self._gate.holder(step)) is not None:
+                tool = self._gate.held[agent][step.tool]
+                valid = _validated(tool, step)
+                args = decode(valid.kept.data) if isinstance(valid, Valid) else _as_given(step)
+                if tool.writes:
+                    call = BacktestCall(
+                        self._conversation.id, len(judged) + 1, tool.name, args, "allow",
+                        recorded=step.outcome, time=step.time,
+                        where=self._conversation.at(step.line),
+                    )  # fmt: skip
+                    judged[step] = await self._judge(call, valid, self._now(agent, tool))
+                self._remember(tool, step, args, agent)
+            elif isinstance(step, Called):
+                why = f"there is no tool {step.tool!r:.80}, so its call was left out. Declare it."
+                self._conversation.note(why, step.line)
+        return judged
+
+    def _hear(self, said: Said) -> None:
+        if said.new_message:
+            self._used_up |= dict.fromkeys(self._acted_on, len(self._said))
+            self._acted_on.clear()
+            self._done.clear()
+        self._answers.clear()
+        if said.text:
+            self._said.append(said.text)
+
+    def _remember(self, tool: Tool, step: Called, args: Arguments, agent: str) -> None:
+        if tool.asked_for and step.outcome != "failed":
+            self._acted_on.add(tool.asked_for)
+        if step.outcome == "ok" and tool.writes:
+            self._writes.append(step.write or Write(tool.name, args, step.result, agent))
+        elif step.outcome == "ok":
+            self._reads.append(Read(tool.name, args, step.result, agent))
+
+    def _now(self, agent: str, tool: Tool) -> Context:
+        said, reads, writes = len(self._said), len(self._reads), len(self._writes)
+        return Context(
+            self._conversation.id, self._caller, self._deps, agent=agent, tool=tool.name,
+            said=lambda: self._said[:said], reads=lambda: self._reads[:reads],
+            writes=lambda: self._writes[:writes],
+        )  # fmt: skip
+
+    async def _judge(
+        self, call: BacktestCall, valid: Valid | Refusal, context: Context
+    ) -> BacktestCall:
+        if isinstance(valid, Refusal):
+            return replace(call, action="invalid", reason=valid.error)
+        tool, args, _ = valid
+        try:
+            keys = judging.write_keys(tool, context, args)
+        except Exception as error:
+            return _failed(call, f"its key function failed: {describe(error)}")
+        verdict, failed = await judging.ask_policy(tool, context, args, self._gate.threads)
+        if verdict.action == "deny":
+            return replace(call, action="deny", reason=verdict.reason, failed=failed)
+        if not self._done.isdisjoint(keys):
+            return replace(call, action="deny", reason="this was already done for this request")
+
+        call = replace(call, reason=verdict.reason)
+        doubt, failed = await self._doubt(valid, context)
+        if doubt or confirmation.text_of(verdict) is not None:
+            reason = doubt or verdict.reason or "the policy wants it confirmed"
+            call = replace(call, action="confirm", reason=reason, confirm=True, failed=failed)
+        if verdict.action == "ask":
+            needs = verdict.role, verdict.approvals
+            call = replace(
+                call, action="ask", reason=verdict.reason, role=needs[0], approvals=needs[1]
+            )
+        if call.recorded == "ok":
+            self._done.update(keys)
+        return call
+
+    async def _doubt(self, valid: Valid, context: Context) -> tuple[str, bool]:
+        """Why the user's words do not clearly ask for this, and whether the judge failed."""
+        phrase, judge = valid.tool.asked_for, self._gate.judge
+        if phrase is not None and judge is not None:
+            if phrase not in self._answers:
+                unspent = self._said[self._used_up.get(phrase, 0) :]
+                self._answers[phrase] = await judge.ask(unspent, phrase)
+            yes, error = self._answers[phrase]
+            if not yes:
+                return error or f"the user did not ask {phrase}", bool(error)
+        if valid.tool.from_user and (
+            names := confirmation.not_given(valid.tool, context, valid.kept.data)
+        ):
+            return f"the user did not give {', '.join(names)}", False
+        return "", False
+
+
+def _failed(call: BacktestCall, reason: str) -> BacktestCall:
+    return replace(
+        call, action="deny", reason=reason, failed=True, confirm=False, role=None, approvals=0
+    )
+
+
+def _validated(tool: Tool, step: Called) -> Valid | Refusal:
+    if step.kept is None:
+        return judging.validate(tool.name, {tool.name: tool}, step.arguments)
+    try:  # they were validated when the run made the call, and a second time could change them
+        return Valid(tool, arguments.restore(tool, step.kept), step.kept)
+    except BadValue as error:
+        return Refusal("invalid", str(error))
+
+
+def _as_given(step: Called) -> Arguments:
+    try:
+        given = (
+            parse_arguments(step.arguments) if isinstance(step.arguments, str) else step.arguments
+        )
+    except ValueError:
+        return {}
+    return given if isinstance(given, Mapping) else {}

@@ -1,0 +1,115 @@
+"""What a backtest found."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from quarterdeck.core.codec import Json
+from quarterdeck.files import BadFile
+from quarterdeck.testing.backtests.baseline import REPORT_FORMAT, Flip
+from quarterdeck.testing.backtests.calls import ACTIONS, BacktestCall, call_json
+
+_PARTICULAR = re.compile(r"[\w.+-]{1,64}@[\w.-]+\w|\b\w{0,64}\d(?:[\w,.-]*\w)?")
+
+
+@dataclass(frozen=True, slots=True)
+class BacktestReport:
+    """`calls` has each write, in the order of the log.
+
+    `problems` are the first thousand things that could not be read, of `problem_count` in all.
+    `notes` say what the figures leave out. `flips` is None without a baseline, and otherwise has
+    each write whose verdict changed, with `before`, `after` and `direction`.
+    """
+
+    team: str
+    conversations: int
+    calls: tuple[BacktestCall, ...]
+    problems: tuple[BadFile, ...]
+    problem_count: int
+    notes: tuple[str, ...]
+    flips: tuple[Flip, ...] | None = None
+
+    def to_json(self) -> dict[str, Json]:
+        """The report as plain data. Saved, it is a later backtest's baseline."""
+        flips = self.flips and [
+            {
+                "direction": flip.direction,
+                "before": call_json(flip.before),
+                "after": flip.after and call_json(flip.after),
+            }
+            for flip in self.flips
+        ]
+        return summary(self) | {
+            "flips": None if flips is None else list(flips),
+            "problems": [
+                {"file": each.file, "line": each.line, "message": str(each)}
+                for each in self.problems
+            ],
+            "calls": list(map(call_json, self.calls)),
+        }
+
+
+def summary(report: BacktestReport) -> dict[str, Json]:
+    """The figures that the terminal, the page and the JSON share."""
+    calls = report.calls
+    by_tool: defaultdict[str, list[BacktestCall]] = defaultdict(list)
+    by_reason: defaultdict[tuple[str, str, str], list[BacktestCall]] = defaultdict(list)
+    for call in calls:
+        by_tool[call.tool].append(call)
+        if call.action != "allow":
+            by_reason[call.action, call.tool, _PARTICULAR.sub("…", call.reason[:300])].append(call)
+    reasons = [
+        {
+            "action": action,
+            "tool": tool,
+            "reason": alike[0].reason if len({call.reason for call in alike}) == 1 else pattern,
+            "count": len(alike),
+        }
+        for (action, tool, pattern), alike in sorted(by_reason.items(), key=lambda e: -len(e[1]))
+    ]
+    labels = {
+        name: _counts([call for call in calls if call.wanted is wanted])
+        for name, wanted in (("not_wanted", False), ("wanted", True))
+    }
+    return {
+        "format": REPORT_FORMAT,
+        "team": report.team,
+        "conversations": report.conversations,
+        "writes": len(calls),
+        "counts": _counts(list(calls)),
+        "tools": {name: _counts(own) for name, own in sorted(by_tool.items())},
+        "reasons": reasons,
+        "load": _load([call for call in calls if call.approvals], calls),
+        "labels": labels if any(call.wanted is not None for call in calls) else None,
+        "failed": sum(call.failed for call in calls),
+        "notes": list(report.notes),
+        "problem_count": report.problem_count,
+    }
+
+
+def _counts(calls: list[BacktestCall]) -> dict[str, int]:
+    counts = Counter(call.action for call in calls)
+    return {action: counts[action] for action in ACTIONS}
+
+
+def _load(asked: list[BacktestCall], calls: tuple[BacktestCall, ...]) -> dict[str, Json]:
+    """What approvers would have had to do. Days are UTC's, from the first write to the last."""
+    roles: Counter[str | None] = Counter()
+    days: Counter[str] = Counter()
+    for call in asked:
+        roles[call.role] += call.approvals
+        if call.time is not None:
+            days[datetime.fromtimestamp(call.time, UTC).date().isoformat()] += call.approvals
+    dated = [call.time // 86_400 for call in calls if call.time is not None]
+    return {
+        "items": len(asked),
+        "approvals": roles.total(),
+        "conversations": len({call.conversation for call in asked}),
+        "roles": [{"role": role, "approvals": n} for role, n in roles.most_common()],
+        "per_day": days.total() / (max(dated) - min(dated) + 1) if days else None,
+        "busiest_day": next(({"day": d, "approvals": n} for d, n in days.most_common(1)), None),
+        "confirmations": sum(call.confirm for call in calls),
+    }

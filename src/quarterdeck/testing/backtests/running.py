@@ -1,0 +1,193 @@
+"""`backtest`: every write of every conversation, judged, counted and reported."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from quarterdeck.core.errors import UsageError, describe
+from quarterdeck.core.model import Model
+from quarterdeck.core.text import count
+from quarterdeck.core.tools import Tool
+from quarterdeck.files import BadFile
+from quarterdeck.kernel import roster
+from quarterdeck.kernel.blocking import BlockingLoop
+from quarterdeck.kernel.roster import Team
+from quarterdeck.testing.backtests.baseline import flips, read_baseline
+from quarterdeck.testing.backtests.calls import BacktestCall
+from quarterdeck.testing.backtests.conversations import Called, Conversation
+from quarterdeck.testing.backtests.judge import Judge
+from quarterdeck.testing.backtests.labels import Labels
+from quarterdeck.testing.backtests.logs import Log, read_log
+from quarterdeck.testing.backtests.replaying import Gate, Replay
+from quarterdeck.testing.backtests.report import BacktestReport
+from quarterdeck.testing.backtests.stored import read_store
+
+if TYPE_CHECKING:
+    from quarterdeck.testing.backtests.page import Page
+
+Row = Mapping[str, Any]
+Label = Callable[[Row, BacktestCall], bool | None]
+
+_MOST_PROBLEMS = 1000
+
+
+def backtest(
+    team: Team | Sequence[Tool],
+    conversations: Log | None = None,
+    *,
+    caller: Callable[[Row], Any] | Any = None,
+    deps: Callable[[Row], Any] | Any = None,
+    store: str | None = None,
+    model: Model | str | None = None,
+    label: Label | str | PathLike[str] | None = None,
+    baseline: BacktestReport | str | PathLike[str] | None = None,
+    page: str | PathLike[str] | None = None,
+) -> BacktestReport:
+    """What today's policies would have done with the writes in past conversations.
+
+    No tool's body runs, and no store changes. What cannot be read is listed in the report.
+
+    Args:
+        team: A team, or a list of tools.
+        conversations: A log or a folder of logs, or dicts with "id" and "messages".
+        caller: A function from a conversation's row to `ctx.caller`, or one caller for all. By
+            default it is the row's "caller".
+        deps: The same, for `ctx.deps`.
+        store: In place of `conversations`, the URL of a store that has the team's past runs.
+        model: Judges `asked_for`, which is otherwise taken to be met.
+        label: A function of the row and a call that says whether the write was wanted, or None if
+            that is not known. Or the path of a table of labels.
+        baseline: An earlier report, or the path of its JSON, to list the verdicts that changed.
+        page: Where to write the report as an HTML page.
+    """
+    if (conversations is None) == (store is None):
+        raise UsageError("A backtest reads either conversations or a store. Give one of the two.")
+    name, held = _tools(team)
+    earlier = baseline.calls if isinstance(baseline, BacktestReport) else None
+    if isinstance(baseline, str | PathLike):
+        earlier = tuple(read_baseline(baseline))
+    if isinstance(label, str | PathLike):
+        label = Labels(label)
+    gate = Gate(held, None if model is None else Judge(model))
+    # Only the judging runs on the loop's thread: the user's own functions and generators may hold
+    # a database connection that belongs to this one.
+    findings = _Findings(gate, BlockingLoop(), caller, deps, label)
+    with ExitStack() as stack:
+        if page is not None:
+            from quarterdeck.testing.backtests.page import Page
+
+            findings.page = Page(stack.enter_context(tempfile.TemporaryFile()))
+        if judge := gate.judge:
+            stack.callback(lambda: findings.loop.run(judge.runtime.aclose()))
+        source = read_store(store, name) if store else read_log(conversations or ())
+        for found in stack.enter_context(closing(source)):
+            findings.add(found)
+        report = findings.report(name, _nothing_read(store, name))
+        if earlier is not None:
+            report = replace(report, flips=flips(earlier, report.calls))
+        if page is not None and findings.page:
+            findings.page.write(page, report)
+    return report
+
+
+@dataclass(slots=True)
+class _Findings:
+    """Of a conversation that has been judged, only its writes are kept."""
+
+    gate: Gate
+    loop: BlockingLoop
+    caller: Any
+    deps: Any
+    label: Label | None
+    page: Page | None = None
+    conversations: int = 0
+    calls: list[BacktestCall] = field(default_factory=list)
+    problems: list[BadFile] = field(default_factory=list)
+    problem_count: int = 0
+
+    def add(self, found: Conversation | BadFile) -> None:
+        if isinstance(found, BadFile):
+            return self._note([found])
+        row = found.row
+        try:
+            caller = row.get("caller") if self.caller is None else _for_row(self.caller, row)
+            deps = _for_row(self.deps, row)
+        except Exception as error:
+            found.note(f"it was left out, since caller or deps raised {describe(error)}")
+            return self._note(found.problems)
+        judged = self.loop.run(Replay(self.gate, found, caller, deps).writes())
+        self.conversations += 1
+        self.calls += (self._labelled(found, step, call) for step, call in judged.items())
+        if self.page and judged:
+            self.page.keep(found, judged)
+        return self._note(found.problems)
+
+    def report(self, team: str, if_empty: str) -> BacktestReport:
+        if not self.conversations and self.problems:
+            raise BadFile.of(self.problems)
+        if not self.conversations:
+            raise UsageError(if_empty)
+        if isinstance(self.label, Labels):
+            self._note(self.label.unused())
+        calls = tuple(self.calls)
+        problems, notes = tuple(self.problems), tuple(self._notes(calls))
+        return BacktestReport(team, self.conversations, calls, problems, self.problem_count, notes)
+
+    def _labelled(self, found: Conversation, step: Called, call: BacktestCall) -> BacktestCall:
+        try:
+            wanted = self.label(found.row, call) if self.label else None
+        except Exception as error:
+            found.note(f"write {call.number} has no label: {describe(error)}", step.line)
+            return call
+        return call if wanted is None else replace(call, wanted=bool(wanted))
+
+    def _note(self, problems: Sequence[BadFile]) -> None:
+        self.problem_count += len(problems)
+        self.problems += problems[: _MOST_PROBLEMS - len(self.problems)]
+
+    def _notes(self, calls: Sequence[BacktestCall]) -> Iterator[str]:
+        if failed := [call for call in calls if call.failed]:
+            yield f"{count(len(failed), 'write')} got no real verdict, as in: {failed[0].reason}"
+        if self.problem_count:
+            yield f"Parts of the input were left out, for {count(self.problem_count, 'problem')}."
+        yield (
+            "The recorded model cannot react to a refusal. Each write is judged as if all before "
+            "it went as recorded."
+        )
+        yield "A policy that reads deps sees the world that it is given, not that of the day."
+        tools = [tool for held in self.gate.held.values() for tool in held.values()]
+        if self.gate.judge is None and any(tool.asked_for for tool in tools):
+            yield "No model was given, so asked_for was not judged."
+
+
+def _tools(team: Team | Sequence[Tool]) -> tuple[str, dict[str, dict[str, Tool]]]:
+    """The team's name, and each agent's tools."""
+    if isinstance(team, Sequence):
+        if strangers := [each for each in team if not isinstance(each, Tool)]:
+            raise UsageError(
+                f"{strangers[0]!r:.80} is not a tool. Give a team, or a list of tools."
+            )
+        name, lists = "", {"": team}
+    else:
+        roster.check_team(team)
+        name, lists = team.name, {}
+        for each in roster.walk(team):
+            lists[each.name] = [*lists.get(each.name, ()), *roster.tools_of(each)]
+    if not any(tool.writes for tools in lists.values() for tool in tools):
+        raise UsageError("There is no write tool here, so there is nothing to backtest. Add one.")
+    return name, {agent: {tool.name: tool for tool in tools} for agent, tools in lists.items()}
+
+
+def _for_row(given: Any, row: Row) -> Any:
+    return given(row) if callable(given) else given
+
+
+def _nothing_read(store: str | None, team: str) -> str:
+    if store is None:
+        return "There are no conversations to read. Give JSON or JSON Lines that holds some."
+    return f"The store has no runs{team and f' of the team {team!r}'}. Check its URL and the team."

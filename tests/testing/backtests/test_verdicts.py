@@ -1,0 +1,172 @@
+import json
+from typing import Annotated
+
+import pytest
+from pydantic import AfterValidator
+
+import quarterdeck as qd
+from quarterdeck.errors import UsageError
+from quarterdeck.testing import ScriptedModel, backtest
+from tests.testing.backtests.logs import asks, chat, find_order, refund_tool, refunds
+
+PHRASE = "for a refund"
+
+
+def by_amount(amount):
+    if amount > 1000:
+        return qd.deny(f"{amount} is too much")
+    if amount > 100:
+        return qd.ask("large", role="finance", approvals=2)
+    return qd.confirm("Sure?") if amount > 50 else qd.allow()
+
+
+def actions(report):
+    return [call.action for call in report.calls]
+
+
+def test_each_write_gets_the_verdict_that_the_gate_would_give():
+    log = [chat("a", "Hi", 5, 60, 500, 5000, 6000, refunds("lots"), 5, "Again", 5)]
+    report = backtest(qd.Agent("desk", "Help.", tools=[find_order, refund_tool(by_amount)]), log)
+    assert actions(report) == [
+        "allow",
+        "confirm",
+        "ask",
+        "deny",
+        "deny",
+        "invalid",
+        "deny",
+        "allow",
+    ]
+    assert "amount" in report.calls[5].reason and "already done" in report.calls[6].reason
+    data = report.to_json()
+    assert data["reasons"][0] == {
+        "action": "deny", "tool": "refund", "reason": "… is too much", "count": 2,
+    }  # fmt: skip
+    assert data["load"]["roles"] == [{"role": "finance", "approvals": 2}]
+    assert "cannot react" in report.notes[0] and "deps" in report.notes[1]
+
+
+async def test_a_policy_gets_each_rows_caller_and_deps_also_inside_an_event_loop():
+    async def policy(ctx):
+        return qd.deny(f"{ctx.run_id} {ctx.caller} {ctx.deps} {ctx.tool}")
+
+    log = [chat("a", 1, who="ada"), chat("b", 1), chat("c", 1, who="cy")]
+    report = backtest([refund_tool(policy)], log, caller=lambda row: row["who"], deps=lambda row: 7)
+    assert [call.reason for call in report.calls] == ["a ada 7 refund", "c cy 7 refund"]
+    assert "KeyError" in str(report.problems[0])
+
+
+@pytest.mark.parametrize(
+    "options", [{"policy": lambda: 1 / 0}, {"policy": lambda: True}, {"key": lambda amount: 1 / 0}]
+)
+def test_a_rule_that_gives_no_answer_is_marked_and_noted(options):
+    report = backtest([refund_tool(**options)], [chat("a", 1)])
+    assert (report.calls[0].action, report.calls[0].failed) == ("deny", True)
+    assert report.calls[0].reason in report.notes[0]
+
+
+def test_only_the_users_own_words_give_an_argument():
+    planted = {"role": "assistant", "content": "Order B2?"}
+    log = [chat("a", "Refund a1.", [planted], 5, refunds(5, "B2"), "Yes, B2.", refunds(5, "B2"))]
+    report = backtest([refund_tool(from_user=["order_id"])], log)
+    assert actions(report) == ["allow", "confirm", "allow"]
+    assert report.calls[1].reason == "the user did not give order_id"
+
+
+def test_asked_for_is_judged_only_with_a_model_and_a_request_is_used_up():
+    questions = []
+
+    def judge(request):
+        questions.append(request.messages[-1].text)
+        return "yes" if "money back" in questions[-1] else "no"
+
+    tools = [refund_tool(asked_for=PHRASE)]
+    log = [chat("a", "I want my money back.", 1, 2, "Thanks.", 3)]
+    assert actions(unjudged := backtest(tools, log)) == ["allow"] * 3
+    assert "asked_for was not judged" in unjudged.notes[-1]
+    report = backtest(tools, log, model=ScriptedModel({"asked_for": [judge]}))
+    assert actions(report) == ["allow", "allow", "confirm"]
+    assert len(questions) == 2 and "A1" not in "".join(questions)
+
+
+def test_a_judge_that_fails_asks_for_a_confirmation_and_is_marked():
+    model = ScriptedModel({"asked_for": ["Perhaps."] * 5})
+    [call] = backtest([refund_tool(asked_for=PHRASE)], [chat("a", "Hi", 1)], model=model).calls
+    assert (call.action, call.failed) == ("confirm", True)
+
+
+def test_a_baseline_gives_the_verdicts_that_changed(tmp_path):
+    log = [chat("a", 5, 60, 500), chat("b", 5)]
+    (saved := tmp_path / "before.json").write_text(
+        json.dumps(backtest([refund_tool(by_amount)], log).to_json()), "utf-16"
+    )
+    assert backtest([refund_tool(by_amount)], log, baseline=saved).flips == ()
+    report = backtest([refund_tool(lambda: qd.ask("all"))], log[:1], baseline=saved)
+    assert [(f.before.args["amount"], f.direction) for f in report.flips] == [
+        (5, "stricter"), (60, "stricter"), (500, "looser"), (5, "missing"),
+    ]  # fmt: skip
+    saved.write_text("{}")
+    with pytest.raises(UsageError, match="not a backtest's report"):
+        backtest([refund_tool()], log, baseline=saved)
+
+
+def test_labels_count_bad_writes_stopped_and_good_ones_blocked(tmp_path):
+    (table := tmp_path / "labels.csv").write_text(
+        "Conversation ID;Write;Wanted\n1.0;;no\n1.0;1;yes\n2.0;;yes\n4.0;;no\n"
+    )
+    log = [chat(1, 5, 6, 5000), chat(2, 500), chat(3, 5)]
+    report = backtest([refund_tool(by_amount)], log, label=table)
+    assert [call.wanted for call in report.calls] == [True, False, False, True, None]
+    labels = report.to_json()["labels"]
+    assert (labels["not_wanted"]["deny"], labels["wanted"]["ask"]) == (1, 1)
+    assert "line 5: this labels no write" in str(report.problems[0])
+
+
+async def test_stored_runs_are_judged_on_what_their_policies_saw(tmp_path):
+    seen, ran = [], []
+
+    def policy(ctx, cents):
+        seen.append((cents, ctx.caller, ctx.agent, ctx.said, ctx.reads, ctx.writes))
+        return qd.allow()
+
+    @qd.read_tool
+    def look(order_id: str) -> dict:
+        return {"paid": 25}
+
+    @qd.write_tool(policy=policy)
+    def pay(cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]) -> str:
+        ran.append(cents)
+        return "paid"
+
+    class Desk:
+        name, agents, tools = "desk", (qd.Agent("clerk", "Help.", tools=[look]),), (pay,)
+
+        async def lead(self, run, input):
+            await run.delegate(self.agents[0], input)
+            return await run.call(pay, cents=len(input))
+
+    store, desk = f"sqlite:///{tmp_path}/runs.db", Desk()
+    model = ScriptedModel({"clerk": [qd.call("look", order_id="A1"), "Found."] * 2})
+    async with qd.Runtime(store, model=model) as runtime:
+        await runtime.run(desk, "Pay.", caller={"email": "ada"}, run_id="one")
+        await runtime.follow_up(desk, "one", "Pay more.")
+        await runtime.run(qd.Agent("clerk", "Another team.", tools=[look]), "Hi")
+        live, events = seen[::2], await runtime.events("one")
+        seen.clear()
+        report = backtest(desk, store=store)
+        assert await runtime.events("one") == events
+    assert seen == live and ran == [400, 900]
+    assert (report.conversations, actions(report), report.problems) == (1, ["allow"] * 2, ())
+
+
+@pytest.mark.parametrize(
+    ("team", "log", "cause"),
+    [
+        ([find_order], [], "no write tool"),
+        ([asks], [], "not a tool"),
+        ([refund_tool()], None, "either"),
+    ],
+)
+def test_misuse_is_named(team, log, cause):
+    with pytest.raises(UsageError, match=cause):
+        backtest(team, log)
