@@ -160,6 +160,8 @@ class _Findings:
             "it went as recorded."
         )
         yield "A policy that reads deps sees the world that it is given, not that of the day."
+        if refused := sum(call.recorded == "failed" for call in calls):
+            yield f"The counts include {count(refused, 'write')} that failed at the time."
         tools = [tool for held in self.gate.held.values() for tool in held.values()]
         if self.gate.judge is None and any(tool.asked_for for tool in tools):
             yield "No model was given, so asked_for was not judged."
