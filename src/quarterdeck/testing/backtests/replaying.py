@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from quarterdeck.core import arguments
 from quarterdeck.core.codec import decode
-from quarterdeck.core.context import Arguments, Context, Read, Write
+from quarterdeck.core.context import Arguments, Context, Read, Write, later
 from quarterdeck.core.errors import BadValue, describe
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.tools import Tool
@@ -91,8 +92,9 @@ class Replay:
         said, reads, writes = len(self._said), len(self._reads), len(self._writes)
         return Context(
             self._conversation.id, self._caller, self._deps, agent=agent, tool=tool.name,
-            said=lambda: self._said[:said], reads=lambda: self._reads[:reads],
-            writes=lambda: self._writes[:writes],
+            said=later(lambda: self._said[:said]),
+            reads=later(lambda: deepcopy(self._reads[:reads])),
+            writes=later(lambda: deepcopy(self._writes[:writes])),
         )  # fmt: skip
 
     async def _judge(
