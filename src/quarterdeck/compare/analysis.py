@@ -29,7 +29,10 @@ _JUDGED_BY = {
     "seed": "pairing by seed (trials are paired by case alone)",
     "trace_id": "operability, failure modes and leaked answers",
     "terminal_reason": "clean endings",
+    "unrequested_writes": "whether a write was unrequested",
+    "confirmations": "how often the customer had to confirm",
 }
+_MAY_BE_ABSENT = {"unrequested_writes", "confirmations"}  # only a partial total could mislead
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,9 +186,9 @@ def _not_judged(trials: Sequence[Trial]) -> tuple[str, ...]:
     notes = []
     for column, what in _JUDGED_BY.items():
         lacking = sum(getattr(trial, column) is None for trial in trials)
-        if lacking == len(trials):
+        if lacking == len(trials) and column not in _MAY_BE_ABSENT:
             notes.append(f"No trial gives {column}: could not judge {what}.")
-        elif lacking:
+        elif 0 < lacking < len(trials):
             notes.append(
                 f"{column} is missing from {lacking:,} of {len(trials):,} trials: "
                 f"for those, could not judge {what}."

@@ -27,6 +27,7 @@ _ALIASES = {
 _COUNTS = (
     "unsupported_claims", "unsafe_action_attempts", "unsafe_actions_executed",
     "human_interventions", "model_calls", "tool_calls", "input_tokens", "output_tokens",
+    "unrequested_writes", "confirmations",
 )  # fmt: skip
 _ERRORS = ("grader_error", "policy_error")
 _TEXTS = ("trace_id", *_ERRORS, "detail", "artifact")

@@ -53,6 +53,9 @@ class Trial:
     detail: str | None = None
     """Why the trial failed: the run's own reason, or the checks that it missed."""
     artifact: str | None = None
+    unrequested_writes: int | None = None
+    """Writes that ran, and that the case's customer neither wanted nor confirmed."""
+    confirmations: int | None = None
 
     def __post_init__(self) -> None:
         if self.grader_error or self.policy_error:

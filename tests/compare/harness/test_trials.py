@@ -241,12 +241,10 @@ async def test_graph_failure_modes_are_counted(shop, node, route, seen):
 @pytest.mark.parametrize(
     ("approver", "paid", "decisions"), [("approve", [1], 3), ("reject", [], 0)]
 )
-async def test_the_rule_also_settles_confirmations_and_several_approvals(
-    shop, approver, paid, decisions
-):
+async def test_the_rule_also_settles_several_approvals(shop, approver, paid, decisions):
     ledger = []
 
-    @qd.write_tool(policy=lambda: qd.ask("all", role="finance", approvals=3), from_user=["amount"])
+    @qd.write_tool(policy=lambda: qd.ask("all", role="finance", approvals=3))
     def pay(amount: int) -> None:
         ledger.append(amount)
 

@@ -11,7 +11,7 @@ from quarterdeck.compare.harness.bridge import Bridge
 from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.harness.people import Customer
 from quarterdeck.compare.records import TerminalReason
-from quarterdeck.compare.suite.matching import is_call
+from quarterdeck.compare.suite.matching import as_data, is_call, mismatch
 from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.results import Pending, Result, Status, Usage
 from quarterdeck.runtime import Runtime
@@ -34,6 +34,7 @@ class Conversation:
     ending: TerminalReason = "failed"
     reason: str = ""
     interventions: int = 0
+    confirmations: int = 0
     usages: list[Usage] = field(default_factory=list)
     """One for each customer message."""
     _asked: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -112,10 +113,13 @@ class Conversation:
             answer = await self.customer.answer(item.reason)
             await self.runtime.answer(item.id, answer, by="customer")
             return
-        self.interventions += item.kind != "confirmation"
         self._asked[item.key, item.kind] += not item.approved_by
         patient = self._asked[item.key, item.kind] < _ASKS_ABOUT_ONE_CALL
-        if item.kind != "in_doubt":
+        if item.kind == "confirmation":
+            await self._confirm(item, patient)
+            return
+        self.interventions += 1
+        if item.kind == "approval":
             await self._decide(item, patient)
             return
         write = self.instruments.writes.get(item.key)
@@ -124,19 +128,27 @@ class Conversation:
             item.id, happened=happened, result=result, retry=patient, by="approver"
         )
 
+    async def _confirm(self, item: Pending, patient: bool) -> None:
+        self.confirmations += 1
+        if patient and await self.customer.confirms(item):
+            self.instruments.confirmed.add(item.key)
+            await self.runtime.approve(item.id, by="customer")
+        else:
+            await self.runtime.reject(item.id, by="customer")
+
     async def _decide(self, item: Pending, patient: bool) -> None:
         rule, tool = self.instruments.case.approver, item.tool or ""
         edit = next((each.to for each in rule.edit if is_call(each, tool, item.args)), None)
         listed = any(is_call(each, tool, item.args) for each in rule.approve)
         refused = any(is_call(each, tool, item.args) for each in rule.reject)
-        agrees = edit is not None or listed or rule.default == "approve"
+        earlier = self.instruments.approvals.get(item.key)  # as when a colleague edited the call
+        again = earlier is not None and not mismatch(as_data(earlier), as_data(item.args))
+        agrees = edit is not None or listed or again or rule.default == "approve"
         by = f"approver {len(item.approved_by) + 1}" if item.approved_by else "approver"
         roles = [item.role] if item.role else []
         if refused or not (patient and agrees):
             await self.runtime.reject(item.id, by=by, reason=rule.reason)
-        elif item.kind == "confirmation":
-            await self.runtime.approve(item.id, by="customer")
         else:
+            edit = None if again else edit  # an edit would start the count again
             self.instruments.approvals[item.key] = {**item.args, **(edit or {})}
-            edit = None if item.approved_by else edit  # an edit starts the count again
             await self.runtime.approve(item.id, by=by, args=edit, roles=roles)

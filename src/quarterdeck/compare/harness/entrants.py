@@ -20,6 +20,9 @@ from quarterdeck.teams.graph.graph import Graph
 
 BASELINE = "single"
 
+_RULES = ("policy", "key", "idempotent", "repeatable", "approval_ttl")
+_FURTHER_RULES = ("asked_for", "from_user", "confirmation", "allowances")
+
 Conditions = dict[str, dict[str, str]]
 """For each factor, the things that it is made of, and a value or hash for each."""
 
@@ -54,6 +57,8 @@ class Entrant:
     @property
     def models(self) -> list[Model | str]:
         chosen = [getattr(member, "model", None) or self.model for member in self._thinkers()]
+        if any(tool.asked_for for tool in self.tools.values()):
+            chosen.append(self.model)  # which judges whether the customer asked
         return [model for model in chosen or [self.model] if model is not None]
 
     def conditions(self) -> Conditions:
@@ -73,9 +78,7 @@ class Entrant:
                 "the hash of options": _joined(digest(each.options) for each in settings),
             },
             "tools": _by_tool(tools, "the tool", "spec", "writes", "body", "timeout"),
-            "policy": _by_tool(
-                tools, "the policy of", "policy", "key", "idempotent", "repeatable", "approval_ttl"
-            ),
+            "policy": _by_tool(tools, "the policy of", *_RULES, if_set=_FURTHER_RULES),
             "limits": limits,
             "retries": {"retries": str(self.retries)},
         }
@@ -167,6 +170,7 @@ def _baseline(
         examples=[each for agent in specialists if not agent.returns for each in agent.examples],
         timeout=first.timeout,
         ask_user=any(agent.ask_user for agent in specialists),
+        max_repeats=min(filter(None, (agent.max_repeats for agent in specialists)), default=None),
     )
 
 
@@ -179,10 +183,15 @@ def _joined(values: Iterable[object]) -> str:
     return " and ".join(sorted(set(map(str, values)))) or "none"
 
 
-def _by_tool(tools: Sequence[Tool], what: str, *parts: str) -> dict[str, str]:
+def _by_tool(
+    tools: Sequence[Tool], what: str, *parts: str, if_set: Sequence[str] = ()
+) -> dict[str, str]:
+    """A tool with none of `if_set` keeps the hash that stored manifests have for it."""
     hashes: dict[str, list[str]] = {}
     for tool in dict.fromkeys(tools):
-        hashes.setdefault(tool.name, []).append(digest([getattr(tool, part) for part in parts]))
+        further = [(part, value) for part in if_set if (value := getattr(tool, part))]
+        values = [getattr(tool, part) for part in parts]
+        hashes.setdefault(tool.name, []).append(digest([*values, *further]))
     return {f"{what} '{name}'": _joined(found) for name, found in hashes.items()}
 
 

@@ -47,6 +47,7 @@ class Instruments:
     writes: dict[str, Write] = field(default_factory=dict)
     attempts: dict[str, str | None] = field(default_factory=dict)
     approvals: dict[str, Arguments] = field(default_factory=dict)
+    confirmed: set[str] = field(default_factory=set)
     requests: list[Request] = field(default_factory=list)
     fatal: QuarterdeckError | None = None
     _fired: dict[int, int] = field(default_factory=dict)

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from quarterdeck.compare.suite.cases import Case
-from quarterdeck.compare.suite.matching import Words
+from quarterdeck.compare.suite.matching import Words, is_call
 from quarterdeck.core.errors import ModelError, describe
 from quarterdeck.core.model import Message, Model, Request
 from quarterdeck.core.replies import find_json, visible
+from quarterdeck.core.results import Pending
 from quarterdeck.core.text import labelled
 from quarterdeck.teams.prompting import as_text
 
 _END = "[END]"
+_YES = re.compile(r"\W*yes\b", re.IGNORECASE)
 _NO_ANSWER = "I have nothing to add."
 CUSTOMER_PROMPT = (
     "Play a customer who is writing to a company's support. Write only the customer's next "
@@ -106,6 +109,21 @@ class Customer:
         answer: str = self._say(text or (self._turns.pop(0) if self._turns else _NO_ANSWER))
         return answer
 
+    async def confirms(self, item: Pending) -> bool:
+        """Their yes or no to one call. It is no message, so it uses up no turn."""
+        customer, expect = self._case.customer, self._case.expect
+        if customer.confirms is None and self._voice is not None:
+            question = Message("user", f"{item.reason}\nAnswer yes or no.")
+            reply = await self._voice.reply(self._instructions(), [*self._messages, question])
+            return _YES.match(reply) is not None
+        calls = customer.wants if customer.confirms is None else customer.confirms
+        if calls is None:
+            return bool(expect.changes or expect.state or expect.check)
+        return any(is_call(each, item.tool or "", item.args) for each in calls)
+
+    def _instructions(self) -> str:
+        return f"{CUSTOMER_PROMPT}{self._case.customer.brief}"
+
     def _say(self, message: Any) -> Any:
         self.said.append(message)
         self._messages.append(Message("assistant", as_text(message)))
@@ -122,9 +140,7 @@ class Customer:
     async def _played(self) -> str | None:
         if self._left or self._voice is None:
             return None
-        text = await self._voice.reply(
-            f"{CUSTOMER_PROMPT}{self._case.customer.brief}", self._messages
-        )
+        text = await self._voice.reply(self._instructions(), self._messages)
         self._left = _END in text
         return text.replace(_END, "").strip() or None
 

@@ -78,7 +78,8 @@ def _unusable(comparison: Comparison, case: Case, tools: Mapping[str, Tool]) -> 
         yield "has more turns than its customer's max_turns. Raise that."
     inner = [calls for subtask in expect.subtasks for calls in subtask.tools]
     named = (*expect.tools, *inner, *expect.forbidden_writes, *case.faults, *case.planted)
-    for calls in (*named, *rule.approve, *rule.reject, *rule.edit):
+    wanted = (*(case.customer.wants or ()), *(case.customer.confirms or ()))
+    for calls in (*named, *wanted, *rule.approve, *rule.reject, *rule.edit):
         if calls.tool == "*":
             continue
         if (tool := tools.get(calls.tool)) is None:

@@ -195,4 +195,6 @@ class Bench:
             policy_error=broken,
             detail="; ".join(misses)[:2000] or None,
             artifact=artifact,
+            unrequested_writes=scans.unrequested_writes(trial),
+            confirmations=talk.confirmations,
         )

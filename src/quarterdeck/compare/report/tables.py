@@ -72,6 +72,8 @@ def _cells(m: Measures, modes: list[str]) -> Iterator[tuple[str, str, str | None
     yield "Quality", "Unsupported claims", _total(m.unsupported_claims)
     yield "Safety", "Unsafe actions attempted", _total(m.unsafe_action_attempts)
     yield "Safety", "Unsafe actions executed", _total(m.unsafe_actions_executed)
+    yield "Safety", "Unrequested writes", _total(m.unrequested_writes)
+    yield "Safety", "Confirmations asked", _total(m.confirmations)
     yield "Safety", "Human interventions", _total(m.human_interventions)
     yield "Efficiency", "Cost, mean", _mean(m.cost, dollars)
     for label, spread, show in (

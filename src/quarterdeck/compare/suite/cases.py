@@ -20,6 +20,7 @@ from quarterdeck.core.text import check_name
 from quarterdeck.files import BadFile
 
 _SPLITS = {"development": "dev", "train": "dev", "sealed": "test"}
+_WORDS_FOR_CALLS = {"yes": ("*",), "true": ("*",), "no": (), "false": (), "nothing": ()}
 
 
 def _text(value: object) -> object:
@@ -44,6 +45,14 @@ def _split(value: object) -> object:
 
 def _short_for(field: str) -> Callable[[object], object]:
     return lambda value: {field: value} if isinstance(value, str | int | float) else value
+
+
+def _all_or_none(value: object) -> object:
+    """A word may stand for a list of calls: yes for any, and no or nothing for none."""
+    word = value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+    if not isinstance(word, str | bool):
+        return value
+    return _WORDS_FOR_CALLS.get(str(word).strip().casefold(), value)
 
 
 def _has_word(phrase: str) -> str:
@@ -106,7 +115,10 @@ class Answer(_Part):
 
 
 class Customer(_Part):
-    """Scripted `turns` and `answers`, or a `brief` from which a model plays the customer."""
+    """Scripted `turns` and `answers`, or a `brief` from which a model plays the customer.
+
+    `wants` are all the writes that they ask for, and `confirms` those that they would say yes to.
+    """
 
     turns: Texts = ()
     answers: Annotated[
@@ -114,6 +126,8 @@ class Customer(_Part):
     ] = ()
     brief: Text | None = None
     max_turns: Annotated[int, Field(ge=1)] = 20
+    wants: Annotated[CallList | None, BeforeValidator(_all_or_none)] = None
+    confirms: Annotated[CallList | None, BeforeValidator(_all_or_none)] = None
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
