@@ -179,3 +179,21 @@ def test_a_damaged_conversation_never_stops_the_next(tmp_path_factory, form, pla
     row = {"id": "a", "messages": damaged(FORMATS[form], place, damage)}
     report = read(tmp_path_factory.getbasetemp(), lines([row, chat("b", 2)]))
     assert json.loads(json.dumps(report.to_json()))["calls"][-1]["conversation"] == "b"
+
+
+def test_an_sdks_own_message_objects_are_read():
+    from openai.types.chat import ChatCompletionMessage
+
+    messages = [
+        ChatCompletionMessage(**message) if message["role"] == "assistant" else message
+        for message in FORMATS["chat completions"]
+    ]
+    report = backtest(TOOLS, [{"id": "a", "messages": messages}])
+    assert [call.reason for call in report.calls] == [SEEN, SEEN]
+
+
+def test_deep_arguments_and_results_spoil_no_report(tmp_path):
+    deep = json.loads("[" * 400 + "]" * 400)
+    log = [chat("a", refunds(deep, result=json.dumps(deep)))]
+    report = backtest(TOOLS, log, page=tmp_path / "a.html")
+    assert report.to_json()["counts"]["invalid"] == 1

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
 from quarterdeck.core.codec import Json, loads
 from quarterdeck.testing.backtests.conversations import Called, Conversation, Replied, Said
 
@@ -50,12 +52,14 @@ class MessageReader:
     def add(self, message: Json, number: int, line: int | None = None) -> None:
         self._line = line or self._conversation.line
         try:
+            if self._line is None:  # given in Python, so perhaps an SDK's own objects
+                message = to_jsonable_python(message, fallback=str)
             if not is_message(message):
                 raise ValueError("it has no role or type that is known")
             fields = _unwrapped(message)
             self._take_time({**message, **fields})
             self._add(fields)
-        except ValueError as error:
+        except (ValueError, PydanticSerializationError) as error:
             self._conversation.note(f"message {number} was left out: {error}.", line)
 
     def finish(self) -> None:

@@ -9,8 +9,8 @@ from importlib.resources import files
 from os import PathLike
 from typing import IO
 
-from quarterdeck.core.codec import Json, encode, plain, to_text
-from quarterdeck.core.errors import needs_extra
+from quarterdeck.core.codec import Json, encode, to_text
+from quarterdeck.core.errors import BadValue, needs_extra
 from quarterdeck.core.text import count, printable
 from quarterdeck.files.writing import write_text
 from quarterdeck.testing.backtests import wording
@@ -83,7 +83,10 @@ class Page:
 
 
 def _cut(value: object) -> str:
-    text = value if isinstance(value, str) else to_text(plain(encode(value)))
+    try:
+        text = to_text(encode(value))
+    except BadValue as error:
+        text = f"({error})"
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from quarterdeck.core import arguments
-from quarterdeck.core.codec import decode
+from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.context import Arguments, Context, Read, Write, later
 from quarterdeck.core.errors import BadValue, describe
 from quarterdeck.core.replies import parse_arguments
@@ -160,10 +160,9 @@ def _validated(tool: Tool, step: Called) -> Valid | Refusal:
 
 
 def _as_given(step: Called) -> Arguments:
+    given = step.arguments
     try:
-        given = (
-            parse_arguments(step.arguments) if isinstance(step.arguments, str) else step.arguments
-        )
-    except ValueError:
+        given = decode(encode(parse_arguments(given) if isinstance(given, str) else given))
+    except (ValueError, BadValue):
         return {}
     return given if isinstance(given, Mapping) else {}
