@@ -112,14 +112,14 @@ def test_a_baseline_gives_the_verdicts_that_changed(tmp_path):
 
 def test_labels_count_bad_writes_stopped_and_good_ones_blocked(tmp_path):
     (table := tmp_path / "labels.csv").write_text(
-        "Conversation ID;Write;Wanted\n1.0;;no\n1.0;1;yes\n2.0;;yes\n4.0;;no\n"
+        "Conversation ID;Write;Wanted\n1.0;;no\n1.0;1;yes\n2.0;;yes\n4.0;;no\n5.0;;yes\n"
     )
-    log = [chat(1, 5, 6, 5000), chat(2, 500), chat(3, 5)]
+    log = [chat(1, 5, 6, 5000), chat(2, 500), chat(3, 5), chat(5, "Hi")]
     report = backtest([refund_tool(by_amount)], log, label=table)
     assert [call.wanted for call in report.calls] == [True, False, False, True, None]
     labels = report.to_json()["labels"]
     assert (labels["not_wanted"]["deny"], labels["wanted"]["ask"]) == (1, 1)
-    assert "line 5: this labels no write" in str(report.problems[0])
+    assert ["line 5: this labels no write" in str(each) for each in report.problems] == [True]
 
 
 async def test_stored_runs_are_judged_on_what_their_policies_saw(tmp_path):

@@ -53,9 +53,9 @@ def read_orders(file: str | Path, encoding: str | None = None) -> list[Order]:
             raise row.error(f"order_id {row.text('order_id')!r:.80} needs 1 to 64 characters.")
         if (first := lines.setdefault(number, row.line)) == row.line:
             orders[number] = _order(number, row)
-        elif row.text("paid") or row.text("status") or not row.text("item"):
+        elif row.text("paid") or row.text("status"):
             raise row.error(f"order {number} is also on line {first}. Keep one row an order.")
-        elif order := orders.get(number):  # a further line item
+        elif (order := orders.get(number)) and row.text("item"):  # a further line item
             orders[number] = replace(order, item=f"{order.item}, {row.text('item')}")
 
     _, problems = table.convert(read)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from os import PathLike
 from typing import Any
 
@@ -32,11 +32,11 @@ class Labels:
         self._used.update(keys)
         return next((self._labels[key][0] for key in keys if key in self._labels), None)
 
-    def unused(self) -> list[BadFile]:
+    def unused(self, conversations: Container[str]) -> list[BadFile]:
         return [
             row.error(f"this labels no write of the log. Check the id {key[0]!r:.80}.")
             for key, (_, row) in self._labels.items()
-            if key not in self._used
+            if key not in self._used and (key[1] is not None or key[0] not in conversations)
         ]
 
     def _add(self, row: Row) -> None:

@@ -105,7 +105,7 @@ class _Findings:
     deps: Any
     label: Label | None
     page: Page | None = None
-    conversations: int = 0
+    conversations: set[str] = field(default_factory=set)
     calls: list[BacktestCall] = field(default_factory=list)
     problems: list[BadFile] = field(default_factory=list)
     problem_count: int = 0
@@ -121,7 +121,7 @@ class _Findings:
             found.note(f"it was left out, since caller or deps raised {describe(error)}")
             return self._note(found.problems)
         judged = self.loop.run(Replay(self.gate, found, caller, deps).writes())
-        self.conversations += 1
+        self.conversations.add(found.id)
         self.calls += (self._labelled(found, step, call) for step, call in judged.items())
         if self.page and judged:
             self.page.keep(found, judged)
@@ -133,10 +133,12 @@ class _Findings:
         if not self.conversations:
             raise UsageError(if_empty)
         if isinstance(self.label, Labels):
-            self._note(self.label.unused())
+            self._note(self.label.unused(self.conversations))
         calls = tuple(self.calls)
         problems, notes = tuple(self.problems), tuple(self._notes(calls))
-        return BacktestReport(team, self.conversations, calls, problems, self.problem_count, notes)
+        return BacktestReport(
+            team, len(self.conversations), calls, problems, self.problem_count, notes
+        )
 
     def _labelled(self, found: Conversation, step: Called, call: BacktestCall) -> BacktestCall:
         try:
