@@ -1,7 +1,9 @@
 """The official A2A client against a served team."""
 
 import asyncio
+import sqlite3
 import uuid
+from contextlib import closing
 
 import pytest
 from a2a import types
@@ -274,3 +276,14 @@ async def test_it_works_under_a_path_and_the_caller_is_the_tokens():
             task = await send(client, "hello", metadata={"caller": "ben"})
             assert (await runtime.events(task.id))[0].data["caller"] == "ada"
     tokens.close()
+
+
+async def test_one_corrupt_run_does_not_hide_the_other_tasks(tmp_path):
+    async with serving(f"sqlite:///{tmp_path}/runs.db") as served:
+        client = await connect(served)
+        await send(client, "hello")
+        with closing(sqlite3.connect(tmp_path / "runs.db")) as db, db:
+            db.execute("UPDATE events SET data = '{}' WHERE kind = 'model_reply'")
+        sound = await send(client, "hello")
+        listed = await client.list_tasks(types.ListTasksRequest())
+    assert [task.id for task in listed.tasks] == [sound.id]

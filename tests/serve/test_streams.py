@@ -4,7 +4,7 @@ from contextlib import aclosing
 
 import quarterdeck as qd
 from tests.serve import desk
-from tests.serve.serving import serving
+from tests.serve.serving import serving, until
 
 
 async def collect(frames):
@@ -113,6 +113,19 @@ async def test_a_reader_that_stalls_holds_a_page_and_not_the_journal(tmp_path):
                 tracemalloc.stop()
         assert seqs == [event.seq for event in await served.runtime.events(run_id)]
     assert max(held) < 2_000_000  # of a journal of 6 MB
+
+
+async def test_a_reader_that_stalls_lets_go_of_live_events_and_misses_none(served, monkeypatch):
+    monkeypatch.setattr("quarterdeck.serve.feed._STALLED", 0.01)
+    service, run_id = served.app.state.service, await served["shop"].submit("slow")
+    with service.scheduler.feed.following(run_id) as stalled:
+        events = service.follow(run_id)
+        first = await anext(events)
+        served.shop.opened.set()
+        await served["shop"].settled(run_id)
+        await until(lambda: not stalled.events)
+    seqs = [event.seq for event in (first, *await collect(events)) if event and event.seq]
+    assert seqs == [event.seq for event in await served.runtime.events(run_id)]
 
 
 async def test_revoking_a_token_ends_its_open_stream(served):
