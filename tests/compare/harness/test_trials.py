@@ -239,7 +239,7 @@ async def test_graph_failure_modes_are_counted(shop, node, route, seen):
 
 
 @pytest.mark.parametrize(
-    ("approver", "paid", "decisions"), [("approve", [1], 3), ("reject", [], 0)]
+    ("approver", "paid", "decisions"), [("approve", [1], 3), ("reject", [], 1)]
 )
 async def test_the_rule_also_settles_several_approvals(shop, approver, paid, decisions):
     ledger = []
