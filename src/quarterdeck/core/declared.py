@@ -60,6 +60,14 @@ class Declared:
         )
 
     @cached_property
+    def is_plain(self) -> bool:
+        """Whether it validates alike and, below its top, has no class that data could lose."""
+        top = self.options(self.root)[0]
+        classes = (node for node in self.nodes if node is not top and "cls" in node)
+        refers = any(node["type"] == "definition-ref" for node in self.nodes)
+        return self.validates_alike and not refers and not any(classes)
+
+    @cached_property
     def has_factories(self) -> bool:
         return any(node.get("default_factory", list) not in _EMPTY for node in self.nodes)
 

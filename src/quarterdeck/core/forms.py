@@ -6,7 +6,7 @@ The declared type says what most data was. A note says the rest about one place 
 - `unset`: the fields of a model that were left out.
 - `data`: what to build it from, where that is not what is shown.
 - `parse`: only its own validator can make it, and that was seen to give the same value.
-- `lost`: why it cannot come back. What a class hides from its own dump is never stored.
+- `lost`: why it cannot come back. What a class hides from its own dump is not stored.
 """
 
 from __future__ import annotations
@@ -111,6 +111,8 @@ class Builder:
         for name, field in self._declared.fields(record).items():
             if (key := field.key_in(rest)) is not None:
                 values[name] = self.build(rest.pop(key), field.schema, (*at, name))
+            elif "data" in self._notes.get((*at, name), _NO_NOTE):
+                values[name] = self.build(None, field.schema, (*at, name))
             elif field.factory is not None:
                 values[name] = field.factory(values)
             elif field.default is not NO_DEFAULT:
@@ -132,8 +134,9 @@ class Builder:
             return data
         made = construct(record["cls"], self.fill(data, record, at))
         if isinstance(made, BaseModel):
-            fields = self._declared.fields(record).items()
-            made.model_fields_set.difference_update(n for n, f in fields if not f.key_in(data))
+            for name, field in self._declared.fields(record).items():
+                if field.key_in(data) is None and (*at, name) not in self._notes:
+                    made.model_fields_set.discard(name)
         return _with_unset(made, self._notes.get(at, _NO_NOTE))
 
     def _scalar(self, data: Any, schema: Schema) -> Any:
@@ -173,10 +176,13 @@ class Noter:
     """Finds what a `Builder` must be told, to make a value again from its decoded data.
 
     Where no type is declared, a value comes back as plain data. With `exact`, that counts as lost.
+    `bare` is for a value that the journal holds anyway: what its dump hides goes into a note.
     """
 
-    def __init__(self, declared: Declared, name: str, exact: bool = False) -> None:
-        self._declared, self._name, self._exact = declared, name, exact
+    def __init__(
+        self, declared: Declared, name: str, exact: bool = False, bare: bool = False
+    ) -> None:
+        self._declared, self._name, self._exact, self._bare = declared, name, exact, bare
         self._builder = Builder(declared)
 
     def notes(self, value: Any, data: Any, schema: Schema, at: Path = ()) -> list[Note]:
@@ -230,10 +236,17 @@ class Noter:
         fields, notes = self._declared.fields(record), []
         for name, value in values.items():
             field = fields.get(name) or Field(extras_schema(record), (name,), True)
+            here, found = (*at, name), []
             if (key := field.key_in(data)) is not None:
-                notes += self.notes(value, data[key], field.schema, (*at, name))
+                found = self.notes(value, data[key], field.schema, here)
             elif not identical(value, field.default):
-                notes += self._lost((*at, name), "is excluded when its model is dumped")
+                found = self._lost(here, "is excluded when its model is dumped")
+            if self._bare and any("lost" in each and each["at"] == list(here) for each in found):
+                with contextlib.suppress(BadValue):
+                    own = encode(value)
+                    more = self.notes(value, decode(own), field.schema, here)
+                    found = [{"at": list(here), "data": own}, *more]
+            notes += found
         return notes
 
     def _of_container(self, value: Any, data: Any, options: list[Schema], at: Path) -> list[Note]:

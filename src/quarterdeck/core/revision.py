@@ -47,6 +47,10 @@ class Reviser:
                 return _without_drift(old, again, revised)
         return revised
 
+    def again(self, schema: Schema, value: Any, parts: Any) -> Any:
+        """What the validators of the whole make of a valid value, given as its `parts`."""
+        return self._validated(schema, value, parts, parts, None, True)
+
     def _validated(
         self, schema: Schema, old: Any, new: Any, given: Any, config: Any, still: bool = False
     ) -> Any:

@@ -52,7 +52,9 @@ def keep_output(value: Any, adapter: TypeAdapter[Any] | None, name: str, valid: 
         return Kept(encode(value, name))
     value = value if valid else conform(value, adapter)
     data, types = encode(value, name), declared(adapter)
-    return whole(Kept(data, Noter(types, name).notes(value, decode(data), types.root) or None))
+    # A team validates only a model's text or its own state, both of which are in the journal.
+    noter = Noter(types, name, bare=valid)
+    return whole(Kept(data, noter.notes(value, decode(data), types.root) or None))
 
 
 def restore(data: Json, adapter: TypeAdapter[Any] | None, form: Json = None) -> Any:

@@ -4,23 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.model import Message, ToolCall, ToolSpec
+from quarterdeck.core.model import Message, Model, ModelSettings, ToolCall, ToolSpec
 from quarterdeck.core.replies import parse_arguments
+from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.history import History, recall
 from quarterdeck.teams.prompting import Answer, Example, as_text, example_turns
 from quarterdeck.teams.repeats import Repeats
 
-if TYPE_CHECKING:
-    from quarterdeck.teams.agent import Agent
-
 HAND_OFF, ASK_USER = "hand_off", "ask_user"
 
 _TEXT = {"type": "string"}
+
+
+class Specialist(Protocol):
+    """What the loop needs to know of an agent."""
+
+    name: str
+    instructions: str
+    tools: tuple[Tool, ...]
+    returns: Any
+    model: Model | str | None
+    settings: ModelSettings | None
+    examples: tuple[Example, ...]
+    ask_user: bool
+    history: History | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +48,7 @@ class AgentLoop:
     """An agent as one topology runs it: able to hand off to `targets`, and held to `rules`."""
 
     def __init__(
-        self, agent: Agent, targets: Sequence[str] = (), rules: str = "", returns: Any = None
+        self, agent: Specialist, targets: Sequence[str] = (), rules: str = "", returns: Any = None
     ) -> None:
         self._name, self._targets = agent.name, targets
         self._max_repeats = agent.max_repeats

@@ -16,7 +16,7 @@ from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.agent_loop import ASK_USER, HAND_OFF, AgentLoop, Stint
 from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.diagram.outline import Link, Mark, Outline
-from quarterdeck.teams.members import StandIn, checked_count, cycle_in
+from quarterdeck.teams.members import StandIn, as_output, checked_count, cycle_in, packed, unpacked
 from quarterdeck.teams.prompting import as_text
 from quarterdeck.teams.supervisor.routing import MAX_TASK
 
@@ -39,6 +39,8 @@ class Handoffs(Drawn):
             or the results of the tools that it names.
         returns: The type of the final answer, whoever gives it.
     """
+
+    validates_output = True
 
     def __init__(
         self,
@@ -90,12 +92,12 @@ class Handoffs(Drawn):
         route: list[str] = [owner]
         notes: list[_Note] = []
         while (loop := self._loops.get(owner)) is not None:
-            work = partial(_stint, loop, owner, self._brief(input, notes, route))
+            work = partial(_stint, self, loop, owner, self._brief(input, notes, route))
             member = StandIn(owner, work, getattr(self._members[owner], "timeout", None))
             # The notes are in the journal already, so the recorded task is only the request.
             outcome = await run.delegate(member, input, reason=reason, with_history=True)
             if "answer" in outcome:
-                return outcome["answer"]
+                return unpacked(self, "answer", {"form": None, **outcome})
             owner, reason = outcome["to"], outcome["reason"]
             notes += outcome["notes"]
             route.append(owner)
@@ -105,7 +107,10 @@ class Handoffs(Drawn):
             run.hand_over(owner, reason)
         task = self._brief(input, notes, route)
         task = f"{self._always}{as_text(task)}" if self._always else task
-        return await run.delegate(self._members[owner], task, reason=reason, with_history=True)
+        last = self._members[owner]
+        return as_output(
+            self, await run.delegate(last, task, reason=reason, with_history=True), last
+        )
 
     def _diagram_outline(self) -> Outline:
         links = [Link(Mark.START, self.agents[0].name)]
@@ -140,10 +145,10 @@ class Handoffs(Drawn):
         return f"Handoffs({self.name!r}, agents=[{', '.join(self._members)}])"
 
 
-async def _stint(loop: AgentLoop, agent: str, task: Any, run: Run) -> dict[str, Any]:
+async def _stint(team: Team, loop: AgentLoop, agent: str, task: Any, run: Run) -> dict[str, Any]:
     stint = await loop.work(run, task)
     if stint.transfer is None:
-        return {"answer": stint.answer}
+        return packed(team, "answer", stint.answer)
     args = parse_arguments(stint.transfer.arguments)
     to, reason = args.pop("agent"), args.pop("reason")
     said = "\n".join(turn.text for turn in stint.turns if turn.role == "assistant" and turn.text)

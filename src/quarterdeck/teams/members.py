@@ -7,10 +7,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.codec import decode, encode
+from quarterdeck.core.errors import BadTeam, StepFailed
+from quarterdeck.core.schema import explain
 from quarterdeck.core.text import one_line
 from quarterdeck.core.tools import Tool
-from quarterdeck.kernel.roster import Team
+from quarterdeck.core.values import conform, keep_output, restore
+from quarterdeck.kernel.roster import Team, returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.prompting import as_text
 
@@ -25,6 +28,7 @@ class StandIn:
     work: Callable[[Run], Awaitable[Any]]
     timeout: float | None = None
     returns: Any = None
+    validates_output: bool = False
     agents: Sequence[Team] = ()
 
     async def lead(self, run: Run, input: Any) -> Any:
@@ -41,8 +45,34 @@ async def delegate_state(run: Run, member: Team, task: Any, reason: str, history
         lambda run: member.lead(run, task),
         getattr(member, "timeout", None),
         getattr(member, "returns", None),
+        getattr(member, "validates_output", False),
     )
     return await run.delegate(stand_in, one_line(text, 500), reason=reason, with_history=history)
+
+
+def as_output(team: Team, output: Any, given_by: object = None) -> Any:
+    """An output as the team's `returns` type. A member of that type has validated its own."""
+    adapter, kind = returns_adapter(team), getattr(team, "returns", None)
+    if adapter is None or getattr(given_by, "returns", None) == kind:
+        return output
+    try:
+        return conform(output, adapter)
+    except ValueError as error:
+        raise StepFailed(f"'{team.name}' returned the wrong type: {explain(error)}") from None
+
+
+def packed(team: Team, field: str, output: Any) -> dict[str, Any]:
+    """A valid output on its way through a step or a report, where it is plain data."""
+    if (adapter := returns_adapter(team)) is None:
+        return {field: output}
+    data, form = keep_output(output, adapter, f"the output of '{team.name}'", valid=True)
+    return {field: decode(data), "form": form}
+
+
+def unpacked(team: Team, field: str, stored: Mapping[str, Any]) -> Any:
+    if "form" not in stored:  # it has no type, or release 1 stored it
+        return as_output(team, stored[field])
+    return restore(encode(stored[field]), returns_adapter(team), stored["form"])
 
 
 def teams_among(workers: Mapping[str, Any]) -> dict[str, Any]:

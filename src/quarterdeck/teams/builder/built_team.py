@@ -16,11 +16,12 @@ from quarterdeck.core.model import Model
 from quarterdeck.core.schema import is_async
 from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
+from quarterdeck.kernel.blocking import Caller, run_once
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.diagram.outline import Outline, hub_and_spokes
-from quarterdeck.teams.direct import OnCaller, on_thread, output_of, run_alone, wait_for
+from quarterdeck.teams.direct import OnCaller, on_thread, output_of, run_alone
 from quarterdeck.teams.graph.functions import Function
 from quarterdeck.teams.graph.graph import Graph
 from quarterdeck.teams.graph.state import Delta, State
@@ -97,7 +98,8 @@ class BuiltTeam(Drawn):
         self, state: Mapping[str, Any] | None = None, *, model: Model | str | None = None
     ) -> dict[str, Any]:
         """The final state. Nothing is stored. `model` serves the agents that have none."""
-        return wait_for(partial(self._call, state, model))
+        caller = Caller()
+        return run_once(self._call(state, model, caller.call), caller)
 
     __call__ = run
 
@@ -145,7 +147,7 @@ class BuiltTeam(Drawn):
                     stop.status, stop.positions = error.status, error.positions
                     raise stop from error.__cause__
                 text = f"Worker {error}"
-                errors = [*state.values.get("worker_errors", ()), text]
+                errors = [*_listed(state.values.get("worker_errors")), text]
                 delta, failed = {"set": {"error": text, "worker_errors": errors}}, True
             else:
                 if failed and not any("error" in part for part in delta.values()):
@@ -248,6 +250,10 @@ def _updates(state: State, returned: Any) -> Delta:
     if not isinstance(returned, Mapping | None):
         raise UsageError(f"it must return a dict of updates or None, not {returned!r:.80}.")
     return state.changes(returned or {})
+
+
+def _listed(errors: Any) -> Sequence[Any]:
+    return errors if isinstance(errors, list | tuple) else [errors] if errors else ()
 
 
 def _body(worker: Any) -> Any:

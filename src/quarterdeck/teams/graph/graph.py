@@ -9,11 +9,12 @@ from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import Model
 from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
+from quarterdeck.kernel.blocking import run_once
 from quarterdeck.kernel.roster import check_team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.diagram.outline import Link, Mark, Outline
-from quarterdeck.teams.direct import output_of, run_alone, wait_for
+from quarterdeck.teams.direct import output_of, run_alone
 from quarterdeck.teams.graph.edges import END, Edge, Wiring
 from quarterdeck.teams.graph.nodes import BoundNode, Node
 from quarterdeck.teams.graph.state_type import ANSWER_FIELDS, StateType, is_record
@@ -97,12 +98,24 @@ class Graph(Drawn):
         self.shape_may_grow += [f"node '{name}'" for name in self.nodes]
         check_team(self)
 
+    @property
+    def inputs(self) -> StateType:
+        """What lets an input that holds models come back from the journal as it was given."""
+        return self.state
+
+    @property
+    def validates_output(self) -> bool:
+        """Whether the output is the state or one of its fields, and so is valid already."""
+        if isinstance(self.output, str):
+            return bool(self.returns == self.state.hints.get(self.output))
+        return self.output is None and self.returns is self.state.kind
+
     async def lead(self, run: Run, input: Any) -> Any:
         return await Walk(self, run).through(input)
 
     def run(self, state: Any, *, model: Model | str | None = None) -> Any:
         """The output, with nothing stored. `model` serves the agents that have none."""
-        return output_of(wait_for(lambda _: run_alone(self, state, model)), self.name)
+        return output_of(run_once(run_alone(self, state, model)), self.name)
 
     def _diagram_outline(self) -> Outline:
         links = []

@@ -2,43 +2,80 @@
 
 Its deltas have two more parts. `merge` holds updates for the fields that have a merge function.
 `same` names the fields that were written with the value they had, which can still conflict.
+
+Unless the state's type is plain, a delta holds values as they were after their validation, and has
+a `form` with which they are built again. Its `derived` part is what validators wrote besides, and
+`entries` stands for `within` where a dict's new values are not plain data, and `item`
+for `merge` where the update is one item of a list.
 """
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from quarterdeck.core import declared
 from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import StepFailed, describe
+from quarterdeck.core.values import Kept, whole
 from quarterdeck.kernel.run import Run
-from quarterdeck.teams.graph.nodes import Snapshot
 from quarterdeck.teams.graph.state import Delta, State, same, updated
-from quarterdeck.teams.graph.state_type import StateType
+from quarterdeck.teams.graph.state_type import Snapshot, StateType, Updates
 
 _Writes = Sequence[tuple[str, Delta]]
 """Deltas in order, each with the node that made it."""
 
+_TYPED_PARTS = ("set", "extend", "entries", "merge", "item", "derived")
+_FORM, _AGAIN = "(form)", "(again)"
 _PURE = (operator.add, operator.or_, max, min)
 
 
 async def starting_values(
     run: Run, kind: StateType, field: str, input: Any, earlier: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The input as a state. Its defaults are journaled, since one may be a clock or a new id."""
-    given = input if input is None or isinstance(input, str) else decode(encode(input, "input"))
+    """The input as a state. What validation adds is journaled: a default may be the time."""
+    valid = input.valid if isinstance(input, Updates) else frozenset[str]()
+    if declared.is_record(input) and isinstance(input, kind.kind):
+        input, valid = kind.fields(input), frozenset(kind.hints)
+    as_given = isinstance(input, dict) and not kind.is_plain
+    given = input if as_given else decode(encode(input, "input"))
     given = given if isinstance(given, dict) else {} if given is None else {field: given}
     kept = {name: value for name, value in _by_field(kind, earlier).items() if kind.has(name)}
     given = kept | _by_field(kind, given)
+    plain = decode(encode(given, "input")) if as_given else given
 
-    async def defaults() -> Any:
-        return {
-            name: value for name, value in kind.validate(given, False).items() if name not in given
-        }
+    def validated() -> dict[str, Any]:
+        if kind.is_plain:
+            return kind.validate(given, False)
+        return kind.revised({name: given[name] for name in valid}, given)
 
-    return kind.validate({**await run.step(defaults, name="(input)"), **given}, False)
+    async def beyond_input() -> Any:
+        values = validated()
+        if kind.is_plain:
+            return {name: value for name, value in values.items() if name not in given}
+        new = {n: v for n, v in values.items() if n not in plain or not same(v, plain[n])}
+        notes = {name: kind.notes(name, value) for name, value in new.items()}
+        # A secret is not stored: it comes from the input or from its default, as it did now.
+        again = [name for name in new if any("lost" in note for note in notes[name])]
+        form = [note for name in new if name not in again for note in notes[name]]
+        return {name: new[name] for name in new if name not in again} | {_FORM: form, _AGAIN: again}
+
+    stored = await run.step(beyond_input, name="(input)")
+    form, again = stored.pop(_FORM, None), stored.pop(_AGAIN, [*given])
+    if kind.is_plain:
+        return kind.validate(
+            {**given, **stored} if form is not None else {**stored, **given}, False
+        )
+    values = plain | kind.built(stored, form)
+    if again or (
+        (kind.is_model or kind.is_dataclass) and values.keys() != kind.hints.keys()
+    ):  # or it has gained a field
+        fresh = validated()
+        values = fresh | {n: v for n, v in values.items() if n in fresh and n not in again}
+    return values
 
 
 def _by_field(kind: StateType, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,6 +126,8 @@ class GraphState:
                 delta["same"] = unchanged
             if merged := {k: v for k, v in (updates or {}).items() if k in self._merges}:
                 delta["merge"] = merged
+        if not kind.is_plain:
+            return self._valid(delta, getattr(updates, "valid", ()))
         stored = decode(encode(delta, "the update"))
         try:
             self._checked = stored, self._after(self.values, stored, strict=None)
@@ -101,7 +140,7 @@ class GraphState:
         """One delta for the items of a fan-out, checked as a whole."""
         _refuse_conflicts([[write] for write in deltas.items()])
         together: Delta = {"each": list(deltas.values())}
-        self._after(self.values, together)
+        self._after(self.values, decode(encode(together)))
         return together
 
     def take(self, node: str, delta: Delta) -> None:
@@ -129,13 +168,122 @@ class GraphState:
     def _after(
         self, values: Mapping[str, Any], delta: Delta, strict: bool | None = False
     ) -> dict[str, Any]:
-        return self._kind.validate(self._applied(dict(values), delta), strict)
+        kind = self._kind
+        if kind.is_plain:
+            return kind.validate(self._applied(dict(values), delta), strict)
+        if "each" in delta:
+            return self._joined(values, list(_singly(delta)))
+        if "form" not in delta:  # release 1 stored it, as the node gave it
+            return kind.revised(values, self._applied(dict(values), delta))
+        built = self._built(delta)
+        return self._applied(dict(values), built) | built.get("derived", {})
+
+    def _valid(self, delta: Delta, valid: Iterable[str]) -> Delta:
+        """A node's delta after its one validation."""
+        kind, old = self._kind, self.values
+        given = self._applied(dict(old), delta)
+        new = kind.revised(old | {name: given[name] for name in valid}, given)
+        merged, items = {}, {}
+        for field, update in delta.get("merge", {}).items():
+            if self._is_item(field, update, new[field]):
+                items[field] = new[field][-1:]
+                continue
+            merged[field] = self._valid_update(field, update, given[field], new)
+            if any("lost" in note for note in kind.notes(field, merged[field])):
+                merged[field] = decode(encode(update, "the update"))  # not of the field's type
+        written = _fields(delta, ("set", "extend", "within"))
+        stored = self._state.changes({field: new[field] for field in written})
+        for field, change in list(stored.get("within", {}).items()):
+            if not same(change, decode(encode(change, "the update"))):  # it holds a class
+                stored["entries"] = stored.get("entries", {}) | {
+                    field: {key: new[field][key] for key in updated(old[field], change)}
+                }
+                del stored["within"][field]
+        stored |= {"merge": merged, "item": items}
+        stored["same"] = [*delta.get("same", ()), *(f for f in written if same(new[f], old.get(f)))]
+        made = self._applied(dict(old), stored)
+        stored["derived"] = {f: v for f, v in new.items() if f not in made or not same(v, made[f])}
+        notes = [
+            note
+            for part in _TYPED_PARTS
+            for field, value in stored.get(part, {}).items()
+            for note in kind.notes(field, value, part)
+        ]
+        whole(Kept(None, notes))
+        return {part: change for part, change in stored.items() if change} | {"form": notes}
+
+    def _is_item(self, field: str, update: Any, valid: Any) -> bool:
+        """Whether a merge took the update as one more item of its list."""
+        if isinstance(update, list | tuple) or type(valid) is not list or field not in self.values:
+            return False
+        return len(valid) == len(self.values[field]) + 1 and same(
+            self._merged(self.values, field, valid[-1]), valid
+        )
+
+    def _valid_update(self, field: str, update: Any, given: Any, new: dict[str, Any]) -> Any:
+        """An update to a merged field, as validation has made it."""
+        valid, kind = new[field], self._kind
+        if same(valid, given):
+            return update
+        if isinstance(update, list | tuple) and isinstance(valid, list | tuple):
+            added = valid[-len(update) :]
+            if field not in self.values or same(self._merged(self.values, field, added), valid):
+                return added
+        if isinstance(update, dict) and isinstance(valid, dict) and update.keys() <= valid.keys():
+            return {key: valid[key] for key in update}
+        with contextlib.suppress(StepFailed):
+            if field in self.values and not same(
+                kind.validate_field(field, copy.deepcopy(valid)), valid
+            ):
+                # Its validator converts, so it is for the update alone and not for the total.
+                update = kind.validate_field(field, update)
+                new[field] = self._merged(self.values, field, update)
+        return update
+
+    def _built(self, delta: Delta) -> Delta:
+        kind = self._kind
+        parts = (part for part in _TYPED_PARTS if part in delta)
+        return delta | {part: kind.built(delta[part], delta["form"], part) for part in parts}
+
+    def _joined(self, old: Mapping[str, Any], deltas: Sequence[Delta]) -> dict[str, Any]:
+        """Valid writes taken together, which the validators of a whole may still refuse."""
+        kind, values = self._kind, dict(old)
+        for delta in deltas:
+            if "form" in delta:
+                self._applied(values, self._built(delta))
+            else:
+                values = self._after(values, delta)
+        derived = {field for delta in deltas for field in delta.get("derived", ())}
+        for field in dict.fromkeys(_fields({"each": deltas}, ("merge", "item"))):
+            try:
+                checked = kind.validate_field(field, copy.deepcopy(values[field]))
+            except StepFailed:
+                if all(self._passes_again(field, old, delta) for delta in deltas):
+                    raise
+            else:
+                if field in derived:
+                    values[field] = checked
+        again = kind.derived(values)
+        return values | {field: again[field] for field in derived}
+
+    def _passes_again(self, field: str, old: Mapping[str, Any], delta: Delta) -> bool:
+        """Whether the field's validators accept their own output, after this one write."""
+        alone = {key: change for key, change in delta.items() if key in ("merge", "item", "form")}
+        values = self._after(old, alone)
+        try:
+            return field not in values or same(
+                self._kind.validate_field(field, copy.deepcopy(values[field])), values[field]
+            )
+        except StepFailed:
+            return False
 
     def _applied(self, values: dict[str, Any], delta: Delta) -> dict[str, Any]:
         for part in delta.get("each", ()):
             self._applied(values, part)
         values |= updated(values, delta)
-        for field, update in delta.get("merge", {}).items():
+        values |= {field: values[field] | more for field, more in delta.get("entries", {}).items()}
+        items = {field: item for field, [item] in delta.get("item", {}).items()}
+        for field, update in (delta.get("merge", {}) | items).items():
             values[field] = self._merged(values, field, update) if field in values else update
         return values
 
@@ -149,6 +297,11 @@ class GraphState:
             raise StepFailed(f"the merge of '{field}' failed: {describe(error)}") from error
 
 
+def _singly(delta: Delta) -> Iterator[Delta]:
+    for part in delta["each"]:
+        yield from _singly(part) if "each" in part else [part]
+
+
 def _fields(delta: Delta, parts: Iterable[str]) -> list[str]:
     inner = [field for part in delta.get("each", ()) for field in _fields(part, parts)]
     return [*inner, *(field for part in parts for field in delta.get(part, ()))]
@@ -159,10 +312,10 @@ def _refuse_conflicts(branches: Sequence[_Writes]) -> None:
     first: dict[str, tuple[int, str, bool]] = {}
     for number, writes in enumerate(branches):
         for node, delta in writes:
-            whole = _fields(delta, ("set", "extend", "within", "same"))
-            for field in (*whole, *_fields(delta, ("merge",))):
-                branch, other, replaced = first.setdefault(field, (number, node, field in whole))
-                if branch != number and (replaced or field in whole):
+            replaces = _fields(delta, ("set", "extend", "within", "entries", "same"))
+            for field in (*replaces, *_fields(delta, ("merge", "item"))):
+                branch, other, replaced = first.setdefault(field, (number, node, field in replaces))
+                if branch != number and (replaced or field in replaces):
                     raise StepFailed(
                         f"Conflict: '{other}' and '{node}' both wrote '{field}' in parallel. Give "
                         f"each its own field, or declare merge={{'{field}': function}}."

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import EnumType
-from typing import Any, Literal, get_origin
+from typing import Any, Literal, Optional, get_origin
 
 from pydantic import BaseModel
 
@@ -13,7 +13,14 @@ from quarterdeck.core.codec import encode
 from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.graph.functions import Function
-from quarterdeck.teams.graph.state_type import ANSWER_FIELDS, StateType, is_record
+from quarterdeck.teams.graph.state_type import (
+    ANSWER_FIELDS,
+    Snapshot,
+    StateType,
+    Updates,
+    hints_of,
+    is_record,
+)
 from quarterdeck.teams.members import delegate_state
 
 
@@ -88,7 +95,8 @@ class BoundNode:
 
     def updates(self, output: Any) -> Any:
         if isinstance(self.output, str):
-            return {self.output: output}
+            alike = self.each is None and self._gives(self.state.hints.get(self.output))
+            return Updates({self.output: output}, [self.output] if alike else ())
         return output if self.output is None else self.output(output)
 
     def _task(self, state: Any, *item: Any) -> Any:
@@ -99,7 +107,8 @@ class BoundNode:
         inner = getattr(self.team, "state", None)
         fields = self.state.fields(state).items()
         if isinstance(inner, StateType):
-            return {name: value for name, value in fields if inner.has(name)}
+            shared = {name: value for name, value in fields if inner.has(name)}
+            return Updates(shared, inner.alike(self.state.hints))
         return {name: value for name, value in fields if encode(value) not in (None, "", [], {})}
 
     def _read(self, source: Any, state: Any, *item: Any) -> Any:
@@ -127,8 +136,11 @@ class BoundNode:
         if isinstance(inner := getattr(self.team, "state", None), StateType):
             output = inner.fields(output) if self.team.returns is inner.kind else output
         fields = dict(output) if isinstance(output, BaseModel | Mapping) else {}
-        return Snapshot({name: value for name, value in fields.items() if self.state.has(name)})
+        shared = {name: value for name, value in fields.items() if self.state.has(name)}
+        hints = inner.hints if isinstance(inner, StateType) else hints_of(type(output))
+        return Snapshot(shared, self.state.alike(hints))
 
-
-class Snapshot(dict[str, Any]):
-    """Whole values, as in a returned state. Only what differs counts as written."""
+    def _gives(self, hint: Any) -> bool:
+        """Whether the node's team returns this type, and so has validated its output."""
+        returns = getattr(self.team, "returns", None)
+        return returns is not None and hint in (returns, Optional[returns])  # noqa: UP045

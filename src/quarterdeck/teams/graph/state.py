@@ -19,10 +19,12 @@ from typing import Any, TypeAlias, cast
 from pydantic import BaseModel
 
 Delta: TypeAlias = dict[str, Any]
+_Pairs: TypeAlias = dict[tuple[int, int], tuple[Any, Any]]
 
 _ATOMS = frozenset({str, int, float, bool, type(None), bytes, Decimal, datetime})
 _MISSING: Any = object()
 _SHORT = 32  # items or characters
+_DEEP = 8  # levels of dicts, below which a change replaces the whole: a dict may hold itself
 
 
 class State:
@@ -72,8 +74,8 @@ class State:
 
     def copy_of(self, value: Any) -> Any:
         try:
-            return _copy(value, self._records)
-        except RecursionError:  # it contains itself
+            return _copy(value, self._records, {})
+        except RecursionError:  # it is nested a thousand deep
             return value
 
     def _change(self, side: dict[Any, Any], key: Any, part: str, change: Any) -> None:
@@ -99,7 +101,7 @@ def _changed(value: Any, part: str, change: Any) -> Any:
 
 
 def _changes(
-    old: Mapping[Any, Any], updates: Mapping[Any, Any], texts: Container[Any] = ()
+    old: Mapping[Any, Any], updates: Mapping[Any, Any], texts: Container[Any] = (), depth: int = 0
 ) -> Delta:
     delta: Delta = {}
     for key, new in updates.items():
@@ -109,8 +111,8 @@ def _changes(
         part, change = "set", new
         if kind is type(was) and kind in (str, list, tuple, dict) and 0 < len(was) <= len(new):
             if kind is dict:
-                if same(list(new)[: len(was)], list(was)):
-                    part, change = "within", _changes(was, new)
+                if depth < _DEEP and same(list(new)[: len(was)], list(was)):
+                    part, change = "within", _changes(was, new, depth=depth + 1)
             elif (kind is not str or len(was) > _SHORT) and same(
                 new[: len(was)], was, key in texts
             ):
@@ -119,31 +121,39 @@ def _changes(
     return delta
 
 
-def same(one: Any, other: Any, texts: bool = False) -> bool:
+def same(one: Any, other: Any, texts: bool = False, met: _Pairs | None = None) -> bool:
     """Equality that tells 1 from True and 1.0 from 1.00. `texts` says `other` is a list of text."""
     kind = type(one)
     if one is other or kind is not type(other):
         return one is other
     if kind is str or kind is int:
         return bool(one == other)
-    if kind in (list, tuple, dict) and len(one) != len(other):
-        return False
     try:
-        if kind in (list, tuple, dict) and len(one) <= _SHORT:
-            return _same_items(one, other)
+        if kind in (list, tuple, dict):
+            if len(one) != len(other):
+                return False
+            if len(one) <= _SHORT:
+                return _same_items(one, other, met)
         if (one == other) is not True:
             return False
-        return texts or _same_though_equal(one, other)
-    except Exception:  # arrays have no one answer, and a container may hold itself
+        return texts or _same_though_equal(one, other, met)
+    except Exception:  # arrays have no one answer, and a long container may hold itself
         return False
 
 
-def _same_items(one: Any, other: Any) -> bool:
-    values = not isinstance(one, dict) or all(map(same, one.values(), other.values()))
-    return values and all(map(same, one, other))
+def _same_items(one: Any, other: Any, met: _Pairs | None) -> bool:
+    """A pair that is met again has been compared, or is being: containers may be shared."""
+    met = {} if met is None else met
+    if (id(one), id(other)) in met:
+        return True
+    met[id(one), id(other)] = one, other
+    pairs = zip(one, other, strict=True)
+    if isinstance(one, dict):
+        pairs = zip((*one, *one.values()), (*other, *other.values()), strict=True)
+    return all(a is b or same(a, b, False, met) for a, b in pairs)
 
 
-def _same_though_equal(one: Any, other: Any) -> bool:
+def _same_though_equal(one: Any, other: Any, met: _Pairs | None) -> bool:
     if isinstance(one, float | Decimal | datetime):
         return str(one) == str(other)
     if isinstance(one, list | tuple | dict | deque):
@@ -152,7 +162,7 @@ def _same_though_equal(one: Any, other: Any) -> bool:
         try:  # far faster than a walk; version 2 does not record which objects are shared
             return marshal.dumps(cast(Any, one), 2) == marshal.dumps(other, 2)
         except ValueError:
-            return _same_items(one, other)
+            return _same_items(one, other, met)
     if isinstance(one, set | frozenset):
         twins = {item: item for item in other}
         return all(same(item, twins[item]) for item in one)
@@ -172,30 +182,26 @@ def _is_texts(value: Any) -> bool:
     return kinds <= {str, type(None)}
 
 
-def _copy(value: Any, records: bool) -> Any:
-    """A copy of the containers. Any other object is shared."""
+def _copy(value: Any, records: bool, copies: dict[int, Any]) -> Any:
+    """A copy of the containers, in which what was shared is shared. Any other object is as is."""
     kind = type(value)
     if kind in _ATOMS:
         return value
-    if kind is list:
-        return [item if type(item) in _ATOMS else _copy(item, records) for item in value]
-    if kind is dict:
-        return {k: v if type(v) in _ATOMS else _copy(v, records) for k, v in value.items()}
+    if id(value) in copies:
+        return copies[id(value)]
     if kind is tuple:
-        return tuple([_copy(item, records) for item in value])
-    if kind in (set, bytearray):
-        return value.copy()
-    if kind is deque:
-        return deque(_copy(list(value), records), value.maxlen)
-    if kind.__module__ == "collections" and isinstance(value, dict):
-        made = copy.copy(value)
-        for key, item in value.items():
-            made[key] = _copy(item, records)
-        return made
-    if records and isinstance(value, BaseModel):
-        model = copy.copy(value)
-        vars(model).update(_copy(vars(value), records))
-        return model
-    if records and dataclasses.is_dataclass(value):
-        return copy.deepcopy(value)
-    return value
+        made: Any = tuple([_copy(item, records, copies) for item in value])
+        return copies.setdefault(id(value), made)
+    is_model = records and isinstance(value, BaseModel)
+    if kind in (list, dict, set, bytearray, deque):
+        made = copies[id(value)] = value.copy()
+    elif is_model or (kind.__module__ == "collections" and isinstance(value, dict)):
+        made = copies[id(value)] = copy.copy(value)
+    else:
+        return copy.deepcopy(value) if records and dataclasses.is_dataclass(value) else value
+    if kind not in (set, bytearray):
+        held, into = (vars(value), vars(made)) if is_model else (value, made)
+        for place, item in held.items() if isinstance(held, dict) else enumerate(held):
+            if type(item) not in _ATOMS:
+                into[place] = _copy(item, records, copies)
+    return made

@@ -5,16 +5,34 @@ from __future__ import annotations
 import dataclasses
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
 from pydantic import BaseModel
 from typing_extensions import TypedDict, is_typeddict
 
+from quarterdeck.core import declared
+from quarterdeck.core.codec import Json, decode, encode
 from quarterdeck.core.errors import BadTeam, StepFailed
+from quarterdeck.core.forms import Builder, Note, Noter, construct
+from quarterdeck.core.revision import Reviser
 from quarterdeck.core.schema import adapter_for, explain
+from quarterdeck.core.values import Kept, conform, whole
+from quarterdeck.teams.graph.state import same
 
 ANSWER_FIELDS = ("answer", "output", "result")
+
+
+class Updates(dict[str, Any]):
+    """Values by field. Those named in `valid` have been validated as their field's type."""
+
+    def __init__(self, values: Mapping[str, Any], valid: Collection[str] = ()) -> None:
+        super().__init__(values)
+        self.valid = frozenset(valid).intersection(values)
+
+
+class Snapshot(Updates):
+    """Whole values, as in a returned state. Only what differs counts as written."""
 
 
 class StateType:
@@ -25,9 +43,9 @@ class StateType:
         self.is_dataclass = isinstance(kind, type) and dataclasses.is_dataclass(kind)
         self.hints: dict[str, Any] = {}
         self.aliases: dict[str, str] = {}
-        required: typing.Collection[str] = ()
+        required: Collection[str] = ()
         if self.is_model:
-            self.hints = {n: f.rebuild_annotation() for n, f in kind.model_fields.items()}
+            self.hints = hints_of(kind)
             required = [name for name, field in kind.model_fields.items() if field.is_required()]
             self.aliases = {f.alias: name for name, f in kind.model_fields.items() if f.alias}
         elif self.is_dataclass:
@@ -56,20 +74,98 @@ class StateType:
     def has(self, field: object) -> bool:
         return self.kind is dict or field in self.hints
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether validating stored data again is sure to give the state that it came from."""
+        return self._types.is_plain
+
+    def alike(self, hints: Mapping[str, Any]) -> list[str]:
+        return [name for name, hint in hints.items() if self.hints.get(name) == hint]
+
     def validate(self, values: Mapping[str, Any], strict: bool | None = None) -> dict[str, Any]:
         """The fields of a valid state. Raises `StepFailed`."""
+        self._refuse_strangers(values)
+        try:
+            return self.fields(conform(values, self._adapter, strict))
+        except ValueError as error:
+            raise self._invalid(error) from None
+
+    def revised(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+        """`validate`, for which the parts of `new` that are as in `old` are valid already."""
+        self._refuse_strangers(new)
+        if not old or self._types.validates_alike:
+            try:
+                return self.validate(new)
+            except StepFailed:
+                if not old:  # an input is JSON, which a strict type would refuse
+                    return self.validate(new, strict=False)
+        try:
+            reviser = Reviser(self._types, same)
+            return self.fields(reviser.revise(self._types.root, self.make(dict(old)), dict(new)))
+        except ValueError as error:
+            raise self._invalid(error) from None
+
+    def derived(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """What the validators of the whole state make of valid fields. Raises `StepFailed`."""
+        try:
+            state, reviser = self.make(dict(values)), Reviser(self._types, same)
+            return self.fields(reviser.again(self._types.root, state, dict(values)))
+        except ValueError as error:
+            raise self._invalid(error) from None
+
+    def validate_field(self, name: str, value: Any) -> Any:
+        try:
+            return self._types.validator(self._schema(name), users=True).validate_python(value)
+        except ValueError as error:
+            raise self._invalid(error, f"{name}, ") from None
+
+    def notes(self, name: str, value: Any, *at: str) -> list[Note]:
+        """What `built` needs, to make a field's value or a part of it from plain data."""
+        data = decode(encode(value, f"state.{name}"))
+        notes = Noter(self._types, "state").notes(value, data, self._schema(name), (name,))
+        return [note | {"at": [*at, *note["at"]]} for note in notes]
+
+    def built(self, values: Mapping[str, Any], notes: Json, *at: str) -> dict[str, Any]:
+        builder = Builder(self._types, notes)
+        return {n: builder.build(value, self._schema(n), (*at, n)) for n, value in values.items()}
+
+    def form_of(self, input: Any) -> Json:
+        """What `restored` needs, if an input is a state or holds models: they are valid already."""
+        is_state = declared.is_record(input) and isinstance(input, self.kind)
+        if self.is_plain or not (is_state or isinstance(input, dict)):
+            return None
+        shown, valid, notes = decode(encode(input, "input")), {}, []
+        for name, value in self.fields(input).items():
+            if name in self.hints and (is_state or _holds_records(value)):
+                notes += whole(Kept(None, self.notes(name, value))).form
+                is_shown = name in shown and same(decode(encode(value)), shown[name])
+                valid[name] = [] if is_shown else [encode(value)]
+        return {"state": is_state, "fields": valid, "notes": notes} if valid else None
+
+    def restored(self, input: Mapping[str, Any], form: Json) -> Updates:
+        """An input, as plain data, with its models again."""
+        kept = {n: decode(own[0]) if own else input[n] for n, own in form["fields"].items()}
+        built = self.built(kept, form["notes"])
+        return Updates(built, built) if form["state"] else Updates({**input, **built})
+
+    @property
+    def _types(self) -> declared.Declared:
+        return declared.declared(self._adapter)
+
+    def _schema(self, name: str) -> declared.Schema:
+        types = self._types
+        field = types.fields(types.options(types.root)[0]).get(name) if self.hints else None
+        return declared.ANY if field is None else field.schema
+
+    def _refuse_strangers(self, values: Mapping[str, Any]) -> None:
         if strangers := [repr(field) for field in values if not self.has(field)]:
             raise StepFailed(
                 f"{self.kind.__name__} has no field {', '.join(strangers):.200}. "
                 f"Its fields are: {', '.join(self.hints)}."
             )
-        try:
-            state = self._adapter.validate_python(
-                values, strict=strict, by_alias=True, by_name=True
-            )
-        except ValueError as error:
-            raise StepFailed(f"not a valid {self.kind.__name__}: {explain(error)}") from None
-        return self.fields(state)
+
+    def _invalid(self, error: ValueError, where: str = "") -> StepFailed:
+        return StepFailed(f"not a valid {self.kind.__name__}: {where}{explain(error)}")
 
     def fields(self, state: Any) -> dict[str, Any]:
         if isinstance(state, Mapping):
@@ -78,14 +174,7 @@ class StateType:
 
     def make(self, values: dict[str, Any]) -> Any:
         """A state from fields that are valid already."""
-        if self.is_model:
-            return self.kind.model_construct(**values)
-        if not self.is_dataclass:
-            return values
-        state = object.__new__(self.kind)
-        for name, value in values.items():
-            object.__setattr__(state, name, value)
-        return state
+        return construct(self.kind, values) if self.is_model or self.is_dataclass else values
 
     def merges(self) -> dict[str, Callable[[Any, Any], Any]]:
         """The functions in hints such as `Annotated[list[str], operator.add]`."""
@@ -102,6 +191,11 @@ class StateType:
         return [name for name, hint in self.hints.items() if kind in _choices(hint)]
 
 
+def hints_of(model: type) -> dict[str, Any]:
+    fields = model.model_fields if issubclass(model, BaseModel) else {}
+    return {name: field.rebuild_annotation() for name, field in fields.items()}
+
+
 def _hints(kind: type) -> dict[str, Any]:
     try:
         return typing.get_type_hints(kind, include_extras=True)
@@ -109,6 +203,12 @@ def _hints(kind: type) -> dict[str, Any]:
         raise BadTeam(
             f"The state type {kind.__name__} has an unknown type ({error}). Import it at the top."
         ) from error
+
+
+def _holds_records(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(_holds_records, value.values() if isinstance(value, dict) else value))
+    return declared.is_record(value)
 
 
 def _unwrapped(hint: Any) -> Any:

@@ -3,26 +3,42 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from quarterdeck.core.errors import StepFailed
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram.outline import choice_step
-from quarterdeck.teams.graph.edges import END, Edge
+from quarterdeck.teams.graph.edges import END, Edge, Wiring
 from quarterdeck.teams.graph.graph_state import GraphState, starting_values
 from quarterdeck.teams.graph.nodes import BoundNode
 from quarterdeck.teams.graph.state import Delta
+from quarterdeck.teams.graph.state_type import StateType
 from quarterdeck.teams.history import earlier_fields
 from quarterdeck.teams.members import cycle_in
 
-if TYPE_CHECKING:
-    from quarterdeck.teams.graph.graph import Graph
+
+class Layout(Protocol):
+    """A graph, once it has been checked."""
+
+    name: str
+    state: StateType
+    nodes: dict[str, BoundNode]
+    start: Edge
+    edges: dict[str, Edge]
+    wiring: Wiring
+    on_error: dict[str, str]
+    stops: dict[str, str]
+    merges: dict[str, Callable[[Any, Any], Any]]
+    max_visits: dict[str, int]
+    input: str
+    output: str | Callable[[Any], Any] | None
+    returns: Any
 
 
 class Walk:
-    def __init__(self, graph: Graph, run: Run) -> None:
+    def __init__(self, graph: Layout, run: Run) -> None:
         self.graph, self.run = graph, run
         self.visits: Counter[str] = Counter()
         self.unfinished: list[str] = []  # the failures whose recovery edge led straight to a stop

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from quarterdeck.core.codec import Json
+from quarterdeck.core.declared import is_record
 from quarterdeck.core.errors import StepFailed
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.core.replies import find_json, parse_arguments
@@ -14,7 +16,9 @@ from quarterdeck.core.results import Exchange, Report
 from quarterdeck.core.schema import is_async
 from quarterdeck.core.text import labelled
 from quarterdeck.kernel.model_calls import Prompt
+from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
+from quarterdeck.teams.members import as_output, packed, unpacked
 from quarterdeck.teams.prompting import Answer, as_text, conversation
 
 MAX_TASK = 8000
@@ -80,10 +84,9 @@ def call_in_text(reply: Message, tool: str, field: str) -> Sequence[ToolCall]:
 class ModelRouter:
     """Keeps the supervisor's transcript for one run: its own choices and the reports on them."""
 
-    def __init__(
-        self, run: Run, input: Any, prompt: Prompt, answer: Answer, workers: Sequence[str]
-    ) -> None:
-        self._run, self._prompt, self._answer, self._workers = run, prompt, answer, workers
+    def __init__(self, run: Run, input: Any, prompt: Prompt, answer: Answer, team: Team) -> None:
+        self._run, self._prompt, self._answer, self._team = run, prompt, answer, team
+        self._workers = {worker.name: worker for worker in team.agents}
         self._opening = [*conversation(run.history), Message("user", as_text(input))]
         self._turns: list[list[Message]] = []
         self._messages = list(self._opening)
@@ -140,8 +143,14 @@ class ModelRouter:
         if not isinstance(source, str) or source not in self._answers:
             given = ", ".join(self._answers) or "none yet"
             raise ValueError(f"answer_from must be a worker that has answered ({given})")
-        output = self._answers[source]
-        return Finish(output if self._answer.spec is None else self._answer.parse(as_text(output)))
+        output, kinds = self._answers[source], (self._team, self._workers[source])
+        ours, theirs = (getattr(each, "returns", None) for each in kinds)
+        if ours is None or ours == theirs:
+            return Finish(output)
+        if self._answer.spec is None or is_record(output):
+            with contextlib.suppress(StepFailed):  # an instance of the type is valid as it is
+                return Finish(as_output(self._team, output))
+        return Finish(self._answer.parse(as_text(output)))
 
     def _delegation(self, made: ToolCall) -> Delegation:
         if made.name != "delegate":
@@ -160,10 +169,9 @@ class ModelRouter:
 class CodeRouter:
     """Asks a `route=` function, as a journaled step."""
 
-    def __init__(
-        self, run: Run, input: Any, route: Callable[[Progress], Any], workers: Sequence[str]
-    ) -> None:
-        self._run, self._input, self._route, self._workers = run, input, route, workers
+    def __init__(self, run: Run, input: Any, route: Callable[[Progress], Any], team: Team) -> None:
+        self._run, self._input, self._route, self._team = run, input, route, team
+        self._workers = {worker.name: worker for worker in team.agents}
 
     async def choose(self, reports: Sequence[Report]) -> Finish | Sequence[Delegation]:
         progress = Progress(self._input, tuple(reports), self._run.history)
@@ -172,8 +180,8 @@ class CodeRouter:
         if isinstance(choice, list):
             return [Delegation(**each) for each in choice]
         if choice is not None:
-            return Finish(**choice)
-        return Finish(reports[-1].output if reports else None)
+            return Finish(unpacked(self._team, "output", choice))
+        return Finish(self._output(reports[-1].output if reports else None, reports))
 
     def observe(self, reports: Sequence[Report], texts: Sequence[str]) -> None:
         pass
@@ -184,7 +192,11 @@ class CodeRouter:
     async def _ask_async(self, progress: Progress) -> Any:
         return self._checked(await self._route(progress), progress)
 
-    def _checked(self, choice: Any, progress: Progress) -> Finish | list[Delegation] | None:
+    def _output(self, output: Any, reports: Sequence[Report]) -> Any:
+        source = next((each.worker for each in reversed(reports) if each.output is output), "")
+        return as_output(self._team, output, self._workers.get(source))
+
+    def _checked(self, choice: Any, progress: Progress) -> Any:
         if choice in (None, []) and progress.reports and not (last := progress.reports[-1]).ok:
             # Raised inside the step, so that a resume tries the worker and then routes again.
             failure = StepFailed(
@@ -193,8 +205,10 @@ class CodeRouter:
             )
             failure.positions = list(last.positions)
             raise failure
-        if choice is None or isinstance(choice, Finish):
-            return choice
+        if choice is None:
+            return None
+        if isinstance(choice, Finish):
+            return packed(self._team, "output", self._output(choice.output, progress.reports))
         chosen = []
         for each in choice if isinstance(choice, list) else [choice]:
             delegation = each if isinstance(each, Delegation) else Delegation(each)

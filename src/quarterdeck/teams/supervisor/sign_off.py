@@ -52,7 +52,9 @@ async def by_function(run: Run, fn: Callable[[Proposal], Any], proposal: Proposa
         return allow("sign_off agreed") if answer else deny("sign_off returned False")
     if isinstance(answer, dict) and answer.keys() >= {"action", "reason"}:
         return Verdict(**answer)  # as the journal gives a Verdict back
-    return answer if isinstance(answer, Verdict) else deny("sign_off returned no bool or verdict")
+    if not isinstance(answer, Verdict):
+        raise TypeError("sign_off returned no bool or verdict")
+    return answer
 
 
 def _parse(reply: Message) -> Verdict:

@@ -48,6 +48,8 @@ class Supervisor(Drawn):
         examples: Of routing, as for an agent. `sign_off_examples` are the same for signing off.
     """
 
+    validates_output = True
+
     def __init__(
         self,
         workers: Sequence[Team],
@@ -102,11 +104,10 @@ class Supervisor(Drawn):
         self._signing = signing.sign_off_prompt(instructions, sign_off_examples, model, settings)
 
     async def lead(self, run: Run, input: Any) -> Any:
-        names = list(self._workers)
         router = (
-            ModelRouter(run, input, self._prompt, self._answer, names)
+            ModelRouter(run, input, self._prompt, self._answer, self)
             if self.route is None
-            else CodeRouter(run, input, self.route, names)
+            else CodeRouter(run, input, self.route, self)
         )
         reports: list[Report] = []
         seen: set[tuple[str, str, str]] = set()
