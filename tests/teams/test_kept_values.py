@@ -109,7 +109,9 @@ async def test_an_input_that_is_a_state_is_valid_already():
     given = Case(amount=5, decision=Reject(reason="no"))
     state = await resumed(chain(Case, lambda state: None), given)
     assert (state.amount, state.decision) == (500, Reject(reason="no"))
-    state = await resumed(chain(Case, lambda state: None), {"amount": 5, "decision": given.decision})
+    state = await resumed(
+        chain(Case, lambda state: None), {"amount": 5, "decision": given.decision}
+    )
     assert (state.amount, state.decision) == (500, Reject(reason="no"))
 
 
@@ -189,13 +191,18 @@ def teams(returns):
 )
 async def test_an_answer_is_validated_once_whoever_passes_it_on(number, returns, text, answer):
     delegate = call("delegate", reason="It knows.", worker="a", task="Quote.")
-    script = {"a": [text], "supervisor": [delegate, call("finish", reason="Done.", answer_from="a")]}
+    script = {
+        "a": [text],
+        "supervisor": [delegate, call("finish", reason="Done.", answer_from="a")],
+    }
     result = await qd.Runtime(model=ScriptedModel(script)).run(teams(returns)[number], "How much?")
     assert (result.status, result.output) == ("completed", answer)
 
 
 def built(worker):
-    return qd.build_team(lambda s: "FINISH" if "done" in s or s.get("error") else "w", {"w": worker})
+    return qd.build_team(
+        lambda s: "FINISH" if "done" in s or s.get("error") else "w", {"w": worker}
+    )
 
 
 def test_a_state_that_holds_itself_is_copied_like_any_other():

@@ -190,6 +190,19 @@ def unnamed(node: Schema, **changes: Any) -> Schema:
     return {key: part for key, part in node.items() if key != "ref"} | changes
 
 
+def accepts_output_of(schema: Schema, source: Schema) -> bool:
+    """Whether two nodes have one type and the same validators, but for None or a default."""
+
+    def bare(node: Schema) -> Schema:
+        return {key: part for key, part in node.items() if key not in ("metadata", "ref")}
+
+    while source["type"] == "default":
+        source = source["schema"]
+    if _rewritten(schema, bare) == _rewritten(source, bare):
+        return True
+    return schema["type"] in ("default", "nullable") and accepts_output_of(schema["schema"], source)
+
+
 def is_record(value: object) -> bool:
     return isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))
 

@@ -44,6 +44,7 @@ class Message(TypedDict):
     shape: dict[str, str]
     parts: NotRequired[dict[str, Part]]
     caller: NotRequired[Json]
+    form: NotRequired[Json]
     key: NotRequired[str]
 
 

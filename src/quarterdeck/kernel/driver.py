@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
-from quarterdeck.core.codec import decode, encode
+from quarterdeck.core.codec import encode
 from quarterdeck.core.errors import BadValue, StepFailed, describe
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.values import Kept
@@ -13,7 +13,7 @@ from quarterdeck.journal.slots import DelegationSlot
 from quarterdeck.kernel.delegation import lead
 from quarterdeck.kernel.ending import Ending, end
 from quarterdeck.kernel.execution import Execution, Frame
-from quarterdeck.kernel.roster import returns_adapter
+from quarterdeck.kernel.roster import restored_input, returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
 from quarterdeck.kernel.writer import Author
@@ -56,7 +56,8 @@ async def _lead_until_stuck(ex: Execution) -> Kept:
     while True:
         frame = Frame(ex.team, Author((record.team,), owner, record.writers))
         try:
-            return await lead(ex, run, str(turn.number), frame, decode(turn.message["input"]))
+            input = restored_input(ex.team, turn.message["input"], turn.message.get("form"))
+            return await lead(ex, run, str(turn.number), frame, input)
         except Paused:
             # A write that waited for another branch to settle one in doubt can now go ahead.
             if record.unsettled or not ex.leftovers.release_held_back():

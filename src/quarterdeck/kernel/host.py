@@ -306,7 +306,7 @@ class Host:
 
 
 def _message(known: _Known, input: Any, limits: Limits) -> payloads.Message:
-    return {
+    message: payloads.Message = {
         "format": kinds.JOURNAL_FORMAT,
         "team": known.team.name,
         "input": encode(input, "input"),
@@ -315,6 +315,9 @@ def _message(known: _Known, input: Any, limits: Limits) -> payloads.Message:
         "shape": known.shape.digests,
         "parts": known.shape.parts,
     }
+    if (form := roster.form_of_input(known.team, input)) is not None:
+        message["form"] = form
+    return message
 
 
 def _as_it_was(before: RunInfo, record: Record | None = None) -> Closing:

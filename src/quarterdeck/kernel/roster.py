@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import TypeAdapter
 
+from quarterdeck.core.codec import Json, decode
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.schema import adapter_for
 from quarterdeck.core.text import check_name
@@ -121,6 +122,17 @@ def _holders(team: Team) -> Iterator[Team]:
             yield from _holders(member)
         elif writers(member):
             yield member  # it has answered for its own members
+
+
+def form_of_input(team: object, input: Any) -> Json:
+    """What a team with a typed input, such as a graph, needs to have its models back."""
+    inputs = getattr(team, "inputs", None)
+    return inputs.form_of(input) if inputs and hasattr(inputs, "form_of") else None
+
+
+def restored_input(team: object, data: Json, form: Json) -> Any:
+    inputs = getattr(team, "inputs", None)
+    return decode(data) if form is None or inputs is None else inputs.restored(decode(data), form)
 
 
 def returns_adapter(team: object) -> TypeAdapter[Any] | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.markup import CALL_IN_TEXT, is_call
 from quarterdeck.core.model import Message, Model, ModelSettings, ToolCall, ToolSpec
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.tools import Tool
@@ -32,6 +33,7 @@ class Specialist(Protocol):
     settings: ModelSettings | None
     examples: tuple[Example, ...]
     ask_user: bool
+    max_repeats: int | None
     history: History | None
 
 
@@ -47,11 +49,14 @@ class Stint:
 class AgentLoop:
     """An agent as one topology runs it: able to hand off to `targets`, and held to `rules`."""
 
+    _max_repeats: int | None = None
+
     def __init__(
         self, agent: Specialist, targets: Sequence[str] = (), rules: str = "", returns: Any = None
     ) -> None:
         self._name, self._targets = agent.name, targets
-        self._max_repeats = agent.max_repeats
+        if agent.max_repeats is not None:  # so that stored manifests' hashes still match
+            self._max_repeats = agent.max_repeats
         self._history = agent.history or History()
         self._held = {tool.name: tool for tool in agent.tools}
         self._answer = Answer(returns or agent.returns, agent.name)
@@ -112,6 +117,8 @@ class AgentLoop:
 
     def _parse(self, reply: Message) -> tuple[Message, Any, ToolCall | None]:
         if not reply.calls:
+            if is_call(reply.text, [tool.name for tool in self._prompt.tools]):
+                raise ValueError(CALL_IN_TEXT)
             return reply, self._answer.parse(reply.text), None
         transfer = None
         for made in reply.calls:

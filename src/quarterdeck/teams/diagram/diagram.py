@@ -8,9 +8,10 @@ from typing import Any, Literal, TypedDict, Unpack, cast
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
+from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team, tools_of
 from quarterdeck.teams.diagram.outline import Link, Mark, Outline, outline_of
-from quarterdeck.teams.diagram.trail import Trail
+from quarterdeck.teams.diagram.trail import ToolTrail, Trail
 
 _CLASSES = {
     "lead": "fill:#dbeafe,stroke:#1d4ed8,color:#0f172a",
@@ -141,14 +142,29 @@ class _Page:
         if any(tool.writes for tool in tools):
             lines, role = [f"{lines[0]} (writer)", *lines[1:]], "writer"
         holder = self.box(lines, "[]", role, seen)
-        asked = (e for e in self.events if e.kind == "tool_request" and e.path == path)
-        called = {event.data["tool"] for event in asked}
+        trail = ToolTrail(self.events, path)
         for tool in tools:
             if tool.writes or tool.policy is not None:
                 rule = "policy or approval" if tool.policy else "needs approval"
-                gate = self.box([tool.name, f"gate · {rule}"], "{{}}", "gate", tool.name in called)
-                self.link(holder, "-->", "", gate, tool.name in called)
+                called = tool.name in trail.called
+                gate = self.box([tool.name, f"gate · {rule}"], "{{}}", "gate", called)
+                self.link(holder, "-->", "", gate, called)
+                self.user_stage(tool, gate, trail)
         return holder
+
+    def user_stage(self, tool: Tool, gate: str, trail: ToolTrail) -> None:
+        """What the user must have said for a write, and their confirmation if they have not."""
+        needs = [f"did the user ask {tool.asked_for}"] if tool.asked_for else []
+        needs += [f"did the user give {', '.join(tool.from_user)}"] if tool.from_user else []
+        confirming = tool.name in trail.confirming
+        if needs:
+            reached = tool.name in trail.reached_user
+            check = self.box(needs, "{{}}", "gate", reached)
+            self.link(gate, "-->", "", check, reached)
+            gate = check
+        if needs or confirming or tool.confirmation is not None:
+            confirm = self.box(["the user confirms"], "{{}}", "gate", confirming)
+            self.link(gate, "-.->", "if not" if needs else "", confirm, confirming)
 
     def box(self, lines: Sequence[str], shape: str, role: str, seen: bool) -> str:
         name, half = self.new_id(lines[0].removesuffix(" (writer)")), len(shape) // 2

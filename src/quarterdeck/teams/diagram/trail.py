@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from quarterdeck.core.events import Event
+from quarterdeck.journal import kinds
 from quarterdeck.teams.diagram.outline import Link, Mark, Outline, choice_step
+
+_FROM_OUTSIDE = (kinds.DECISION.name, kinds.ENDORSEMENT.name, kinds.CANCEL.name)
 
 
 class Trail:
@@ -23,22 +26,26 @@ class Trail:
         boxes = {t.name: n for n, t in outline.boxes.items() if t and teams.count(t.name) == 1}
         last, stopped = "", False
         for event in events:
-            if event.path[: len(path)] != path or event.kind in ("decision", "cancel"):
+            if event.path[: len(path)] != path or event.kind in _FROM_OUTSIDE:
                 continue
-            data, here = event.data, event.path == path
             self._done.add(Mark.START)
-            if here and event.kind == "step" and data["name"] in sources:
-                chosen = (Mark.END if to == "END" else to for to in data.get("result", ()))
-                self._moves |= {(sources[data["name"]], to) for to in chosen}
-            elif here and event.kind == "step":
-                (self._failed if "error" in data else self._done).add(data["name"])
-            elif here and event.kind == "handoff":
-                self._moves.add((data["from"], data["to"]))
-            elif here and event.kind == "delegation" and data["worker"] in boxes:
-                self.visited.add(last := boxes[data["worker"]])
-            elif here and _ends_well(event):
+            if event.path != path:
+                continue
+            if (step := kinds.STEP.of(event)) and step["name"] in sources:
+                chosen = (Mark.END if to == "END" else to for to in step.get("result", ()))
+                self._moves |= {(sources[step["name"]], to) for to in chosen}
+            elif step:
+                (self._failed if "error" in step else self._done).add(step["name"])
+            elif handoff := kinds.HANDOFF.of(event):
+                self._moves.add((handoff["from"], handoff["to"]))
+            elif (task := kinds.DELEGATION.of(event)) and task["worker"] in boxes:
+                self.visited.add(last := boxes[task["worker"]])
+            elif (report := kinds.REPORT.of(event)) and "error" not in report:
                 self._answered.add(last)
-                stopped = data.get("reason") in outline.stops
+                stopped = False
+            elif (ending := kinds.ENDING.of(event)) and ending["status"] == "completed":
+                self._answered.add(last)
+                stopped = ending["reason"] in outline.stops
         if Mark.START in self._done and outline.leader is not None:
             self.visited.add(outline.leader)
         self.visited |= self._done | self._failed
@@ -57,7 +64,15 @@ class Trail:
         return self._ended if link.source == self._leader else link.source in self._done
 
 
-def _ends_well(event: Event) -> bool:
-    if event.kind == "report":
-        return "error" not in event.data
-    return event.kind == "ending" and event.data["status"] == "completed"
+class ToolTrail:
+    """How far the calls of one agent went: the tools that it called, and the user's part."""
+
+    def __init__(self, events: Sequence[Event], path: tuple[str, ...]) -> None:
+        own = [event for event in events if event.path == path]
+        self.called = {request["tool"] for _, request in kinds.TOOL_REQUEST.among(own)}
+        self.confirming = {
+            item["tool"] for _, item in kinds.PENDING.among(own) if item["kind"] == "confirmation"
+        }
+        judged = {asked["tool"] for _, asked in kinds.ASKED.among(own)}
+        allowed = {v["tool"] for _, v in kinds.VERDICT.among(own) if v["action"] != "deny"}
+        self.reached_user = judged | allowed | self.confirming

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from quarterdeck.core.declared import accepts_output_of, declared
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import Model
 from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.blocking import run_once
-from quarterdeck.kernel.roster import check_team
+from quarterdeck.kernel.roster import check_team, returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.diagram.outline import Link, Mark, Outline
@@ -106,8 +107,10 @@ class Graph(Drawn):
     @property
     def validates_output(self) -> bool:
         """Whether the output is the state or one of its fields, and so is valid already."""
-        if isinstance(self.output, str):
-            return bool(self.returns == self.state.hints.get(self.output))
+        if isinstance(self.output, str) and (wanted := returns_adapter(self)):
+            return self.returns == self.state.hints.get(self.output) or accepts_output_of(
+                declared(wanted).root, self.state.schema_of(self.output)
+            )
         return self.output is None and self.returns is self.state.kind
 
     async def lead(self, run: Run, input: Any) -> Any:

@@ -176,7 +176,7 @@ class GraphState:
         if "form" not in delta:  # release 1 stored it, as the node gave it
             return kind.revised(values, self._applied(dict(values), delta))
         built = self._built(delta)
-        return self._applied(dict(values), built) | built.get("derived", {})
+        return {**self._applied(dict(values), built), **built.get("derived", {})}
 
     def _valid(self, delta: Delta, valid: Iterable[str]) -> Delta:
         """A node's delta after its one validation."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import EnumType
-from typing import Any, Literal, Optional, get_origin
+from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel
 
 from quarterdeck.core.codec import encode
+from quarterdeck.core.declared import declared
 from quarterdeck.core.errors import BadTeam, StepFailed
+from quarterdeck.kernel.roster import returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.graph.functions import Function
 from quarterdeck.teams.graph.state_type import (
@@ -18,7 +20,6 @@ from quarterdeck.teams.graph.state_type import (
     Snapshot,
     StateType,
     Updates,
-    hints_of,
     is_record,
 )
 from quarterdeck.teams.members import delegate_state
@@ -95,8 +96,8 @@ class BoundNode:
 
     def updates(self, output: Any) -> Any:
         if isinstance(self.output, str):
-            alike = self.each is None and self._gives(self.state.hints.get(self.output))
-            return Updates({self.output: output}, [self.output] if alike else ())
+            update = {self.output: output}
+            return Updates(update, update) if self._has_validated(self.output) else update
         return output if self.output is None else self.output(output)
 
     def _task(self, state: Any, *item: Any) -> Any:
@@ -108,7 +109,7 @@ class BoundNode:
         fields = self.state.fields(state).items()
         if isinstance(inner, StateType):
             shared = {name: value for name, value in fields if inner.has(name)}
-            return Updates(shared, inner.alike(self.state.hints))
+            return Updates(shared, inner.shares_with(self.state))
         return {name: value for name, value in fields if encode(value) not in (None, "", [], {})}
 
     def _read(self, source: Any, state: Any, *item: Any) -> Any:
@@ -137,10 +138,12 @@ class BoundNode:
             output = inner.fields(output) if self.team.returns is inner.kind else output
         fields = dict(output) if isinstance(output, BaseModel | Mapping) else {}
         shared = {name: value for name, value in fields.items() if self.state.has(name)}
-        hints = inner.hints if isinstance(inner, StateType) else hints_of(type(output))
-        return Snapshot(shared, self.state.alike(hints))
+        source = returns_adapter(self.team)
+        return Snapshot(shared, self.state.shares_with(source) if source else ())
 
-    def _gives(self, hint: Any) -> bool:
-        """Whether the node's team returns this type, and so has validated its output."""
-        returns = getattr(self.team, "returns", None)
-        return returns is not None and hint in (returns, Optional[returns])  # noqa: UP045
+    def _has_validated(self, field: str) -> bool:
+        """Whether the node's team has validated its output as this field would."""
+        source = returns_adapter(self.team)
+        if source is None or self.each is not None or self.state.is_plain:
+            return False
+        return self.state.takes_as_valid(field, declared(source).root)

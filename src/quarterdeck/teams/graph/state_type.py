@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 from typing_extensions import TypedDict, is_typeddict
 
 from quarterdeck.core import declared
@@ -45,7 +45,7 @@ class StateType:
         self.aliases: dict[str, str] = {}
         required: Collection[str] = ()
         if self.is_model:
-            self.hints = hints_of(kind)
+            self.hints = {n: f.rebuild_annotation() for n, f in kind.model_fields.items()}
             required = [name for name, field in kind.model_fields.items() if field.is_required()]
             self.aliases = {f.alias: name for name, f in kind.model_fields.items() if f.alias}
         elif self.is_dataclass:
@@ -79,8 +79,18 @@ class StateType:
         """Whether validating stored data again is sure to give the state that it came from."""
         return self._types.is_plain
 
-    def alike(self, hints: Mapping[str, Any]) -> list[str]:
-        return [name for name, hint in hints.items() if self.hints.get(name) == hint]
+    def takes_as_valid(self, name: str, source: declared.Schema) -> bool:
+        """Whether a value that `source` has validated needs nothing more to go in this field."""
+        return declared.accepts_output_of(self.schema_of(name), source)
+
+    def shares_with(self, source: TypeAdapter[Any] | StateType) -> list[str]:
+        """The fields that another record has too, and validates in the same way."""
+        types = source._types if isinstance(source, StateType) else declared.declared(source)
+        record, *others = types.options(types.root)
+        if others or record["type"] not in (*declared.RECORDS, "typed-dict"):
+            return []
+        fields = types.fields(record).items()
+        return [name for name, field in fields if self.takes_as_valid(name, field.schema)]
 
     def validate(self, values: Mapping[str, Any], strict: bool | None = None) -> dict[str, Any]:
         """The fields of a valid state. Raises `StepFailed`."""
@@ -115,19 +125,19 @@ class StateType:
 
     def validate_field(self, name: str, value: Any) -> Any:
         try:
-            return self._types.validator(self._schema(name), users=True).validate_python(value)
+            return self._types.validator(self.schema_of(name), users=True).validate_python(value)
         except ValueError as error:
             raise self._invalid(error, f"{name}, ") from None
 
     def notes(self, name: str, value: Any, *at: str) -> list[Note]:
         """What `built` needs, to make a field's value or a part of it from plain data."""
         data = decode(encode(value, f"state.{name}"))
-        notes = Noter(self._types, "state").notes(value, data, self._schema(name), (name,))
+        notes = Noter(self._types, "state").notes(value, data, self.schema_of(name), (name,))
         return [note | {"at": [*at, *note["at"]]} for note in notes]
 
     def built(self, values: Mapping[str, Any], notes: Json, *at: str) -> dict[str, Any]:
         builder = Builder(self._types, notes)
-        return {n: builder.build(value, self._schema(n), (*at, n)) for n, value in values.items()}
+        return {n: builder.build(value, self.schema_of(n), (*at, n)) for n, value in values.items()}
 
     def form_of(self, input: Any) -> Json:
         """What `restored` needs, if an input is a state or holds models: they are valid already."""
@@ -137,7 +147,11 @@ class StateType:
         shown, valid, notes = decode(encode(input, "input")), {}, []
         for name, value in self.fields(input).items():
             if name in self.hints and (is_state or _holds_records(value)):
-                notes += whole(Kept(None, self.notes(name, value))).form
+                own = self.notes(name, value)
+                is_default = name not in getattr(input, "model_fields_set", [name])
+                if is_default and any("lost" in note for note in own):
+                    continue  # such as a secret, which its default gives again
+                notes += whole(Kept(None, own)).form
                 is_shown = name in shown and same(decode(encode(value)), shown[name])
                 valid[name] = [] if is_shown else [encode(value)]
         return {"state": is_state, "fields": valid, "notes": notes} if valid else None
@@ -152,7 +166,7 @@ class StateType:
     def _types(self) -> declared.Declared:
         return declared.declared(self._adapter)
 
-    def _schema(self, name: str) -> declared.Schema:
+    def schema_of(self, name: str) -> declared.Schema:
         types = self._types
         field = types.fields(types.options(types.root)[0]).get(name) if self.hints else None
         return declared.ANY if field is None else field.schema
@@ -189,11 +203,6 @@ class StateType:
     def fields_of_type(self, kind: Any) -> list[str]:
         """The fields that hold this type, or this type or None."""
         return [name for name, hint in self.hints.items() if kind in _choices(hint)]
-
-
-def hints_of(model: type) -> dict[str, Any]:
-    fields = model.model_fields if issubclass(model, BaseModel) else {}
-    return {name: field.rebuild_annotation() for name, field in fields.items()}
 
 
 def _hints(kind: type) -> dict[str, Any]:
