@@ -167,3 +167,30 @@ def test_the_users_part_is_declared_with_the_tool():
 def test_a_bad_option_names_the_fix(options, fix):
     with pytest.raises(BadTeam, match=fix):
         qd.write_tool(cancel, **options)
+
+
+def test_a_body_that_did_not_run_is_not_a_write():
+    ran = []
+
+    async def later(order: str) -> str:
+        ran.append(order)
+        return "refunded"
+
+    def never(order: str):
+        ran.append("never")
+        yield order
+
+    @wraps(later)
+    async def unawaited(order):
+        return later(order)
+
+    for wrapped in (passing(later), unawaited):
+        assert run(allowed(wrapped), call("refund", order="1")).writes[0].result == "refunded"
+    result = run(allowed(passing(never)), call("refund", order="1"))
+    assert (result.writes, result.problems[0].outcome, ran) == ((), "not_done", ["1", "1"])
+
+    def hidden(order: str):
+        return never(order)
+
+    result = run(allowed(hidden), call("refund", order="1"))
+    assert (result.writes, result.pending[0].kind) == ((), "in_doubt")

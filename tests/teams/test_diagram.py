@@ -115,3 +115,19 @@ def test_the_command_draws_a_team_and_a_stored_run(tmp_path):
     text = subprocess.check_output([*command, "app:team", *options], cwd=tmp_path, text=True)
     assert text.startswith("flowchart LR") and "subgraph Mine" in text and "class" not in text
     assert taken(text) == {("start", "supervisor"), ("supervisor", "a"), ("supervisor", "end")}
+
+
+async def test_the_users_part_of_the_gate_is_drawn_and_a_confirmation_marked():
+    @qd.write_tool(policy=lambda: qd.allow(), asked_for="to move an order", from_user=["address"])
+    def move(address: str) -> str:
+        return "moved"
+
+    agent = qd.Agent("a", "Help.", tools=[move])
+    stage = "did the user ask to move an order<br/>did the user give address"
+    assert labels(agent.mermaid())[-3:-1] == [stage, "the user confirms"]
+    for address, confirms in (("1 Elm Road", False), ("9 Oak Lane", True)):
+        runtime = qd.Runtime(model=ScriptedModel({"a": [call("move", address=address), "Done."]}))
+        result = await runtime.run(agent, "Send it to 1 Elm Road.")
+        drawn = agent.mermaid(path=await runtime.events(result.run_id))
+        assert re.search(r"==> \w+didtheuser", drawn)
+        assert ('==>|"if not"|' in drawn) == confirms

@@ -142,7 +142,11 @@ class _Narrowing:
 
     def _record(self, node: Schema, old: Any, new: Mapping[str, Any]) -> Schema:
         if type(old) is not node["cls"]:
-            return self.of(self._declared.learn(type(old)), old, new)
+            # Inside a model, a subclass is shown with only the fields of the declared class.
+            shown = self._declared.fields(node)
+            more = {name: part for name, part in parts_of(old).items() if name not in shown}
+            own = self.of(self._declared.learn(type(old)), old, {**more, **new})
+            return core_schema.no_info_before_validator_function(lambda given: more | given, own)
         outer, self._config = self._config, node.get("config")
         inner = self._fields(node["schema"], node, old, new)
         validator = SchemaValidator(self._declared.whole(inner), self._config)

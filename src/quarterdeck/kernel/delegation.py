@@ -84,7 +84,7 @@ async def lead(ex: Execution, run: Any, key: str, frame: Frame, task: Any) -> Ke
     else:
         reason = f"'{team.name}' timed out twice, at {seconds:g} s each. Resume to try again."
         raise ex.halt(Halted(Status.BLOCKED, reason))
-    adapter, is_valid = roster.returns_adapter(team), getattr(team, "validates_output", False)
+    adapter, is_valid = roster.returns_adapter(team), getattr(team, "_validates_output", False)
     try:
         return keep_output(output, adapter, f"the output of '{team.name}'", valid=is_valid)
     except BadValue:

@@ -126,13 +126,13 @@ def _holders(team: Team) -> Iterator[Team]:
 
 def form_of_input(team: object, input: Any) -> Json:
     """What a team with a typed input, such as a graph, needs to have its models back."""
-    inputs = getattr(team, "inputs", None)
-    return inputs.form_of(input) if inputs and hasattr(inputs, "form_of") else None
+    state = getattr(team, "state", None)
+    return state.form_of(input) if state and hasattr(state, "form_of") else None
 
 
 def restored_input(team: object, data: Json, form: Json) -> Any:
-    inputs = getattr(team, "inputs", None)
-    return decode(data) if form is None or inputs is None else inputs.restored(decode(data), form)
+    state = getattr(team, "state", None)
+    return decode(data) if form is None or state is None else state.restored(decode(data), form)
 
 
 def returns_adapter(team: object) -> TypeAdapter[Any] | None:

@@ -37,7 +37,7 @@ class Agent(Drawn):
 
     agents: Sequence[Team] = ()
     thinks = True
-    validates_output = True
+    _validates_output = True
 
     def __init__(
         self,

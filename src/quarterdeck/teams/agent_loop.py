@@ -49,14 +49,11 @@ class Stint:
 class AgentLoop:
     """An agent as one topology runs it: able to hand off to `targets`, and held to `rules`."""
 
-    _max_repeats: int | None = None
-
     def __init__(
         self, agent: Specialist, targets: Sequence[str] = (), rules: str = "", returns: Any = None
     ) -> None:
         self._name, self._targets = agent.name, targets
-        if agent.max_repeats is not None:  # so that stored manifests' hashes still match
-            self._max_repeats = agent.max_repeats
+        self._max_repeats = agent.max_repeats
         self._history = agent.history or History()
         self._held = {tool.name: tool for tool in agent.tools}
         self._answer = Answer(returns or agent.returns, agent.name)

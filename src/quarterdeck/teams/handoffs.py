@@ -40,7 +40,7 @@ class Handoffs(Drawn):
         returns: The type of the final answer, whoever gives it.
     """
 
-    validates_output = True
+    _validates_output = True
 
     def __init__(
         self,

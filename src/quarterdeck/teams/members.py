@@ -28,7 +28,7 @@ class StandIn:
     work: Callable[[Run], Awaitable[Any]]
     timeout: float | None = None
     returns: Any = None
-    validates_output: bool = False
+    _validates_output: bool = False
     agents: Sequence[Team] = ()
 
     async def lead(self, run: Run, input: Any) -> Any:
@@ -45,7 +45,7 @@ async def delegate_state(run: Run, member: Team, task: Any, reason: str, history
         lambda run: member.lead(run, task),
         getattr(member, "timeout", None),
         getattr(member, "returns", None),
-        getattr(member, "validates_output", False),
+        getattr(member, "_validates_output", False),
     )
     return await run.delegate(stand_in, one_line(text, 500), reason=reason, with_history=history)
 

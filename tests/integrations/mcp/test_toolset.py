@@ -14,7 +14,7 @@ import pytest
 import quarterdeck as qd
 from quarterdeck.errors import BadTeam, UsageError
 from quarterdeck.integrations.mcp import MCPToolset, RemoteError
-from quarterdeck.testing import ScriptedModel, call
+from quarterdeck.testing import ScriptedModel, asked, call
 from tests.services import free_port
 
 SERVER = [sys.executable, str(Path(__file__).with_name("shop_server.py"))]
@@ -111,6 +111,36 @@ async def test_a_write_waits_for_approval_and_runs_once_as_edited(shop):
     assert [entry["amount"] for entry in shop.ledger] == [25]
     assert model.requests[0].tools[0].description == "Look an order up."
     assert json.loads(model.requests[1].messages[-1].text) == {"order_id": "A1", "total": 25}
+
+
+@pytest.mark.parametrize(
+    ("text", "yes", "cause"),
+    [
+        ("Refund A1.", True, None),
+        ("Refund B2.", True, "not_given"),
+        ("Is A1 late?", False, "not_asked"),
+    ],
+)
+async def test_a_write_that_the_user_did_not_ask_for_is_confirmed_first(shop, text, yes, cause):
+    refund = shop.mcp.write_tool(
+        "refund",
+        policy=allowed,
+        asked_for="to have an order refunded",
+        from_user=["order_id"],
+        confirmation="Refund {amount} of order {order_id}?",
+    )
+    team = qd.Agent("a", "Refund.", tools=[refund])
+    script = {"a": [call("refund", order_id="A1", amount=5), "done"], "asked_for": [asked(yes)]}
+    async with qd.Runtime(model=ScriptedModel(script)) as runtime:
+        result = await runtime.run(team, text)
+        if cause:
+            [item] = result.pending
+            assert (item.cause, item.reason, shop.ledger) == (cause, "Refund 5 of order A1?", [])
+            await runtime.approve(item.id, by="kim")
+            await runtime.resume(team, result.run_id)
+    assert [entry["amount"] for entry in shop.ledger] == [5]
+    with pytest.raises(BadTeam, match="any of: order_id"):
+        shop.mcp.write_tool("refund", from_user=["address"])
 
 
 async def test_a_rejected_call_never_reaches_the_server(shop):
@@ -248,7 +278,7 @@ class TestOverStdio:
         (tmp_path / "desk.py").write_text(f"""
 import quarterdeck as qd
 from quarterdeck.integrations.mcp import MCPToolset
-from quarterdeck.testing import ScriptedModel, call
+from quarterdeck.testing import ScriptedModel, asked, call
 
 refund = MCPToolset({shop.command!r}).write_tool("refund", policy=lambda: qd.allow())
 team = qd.Agent("a", "Refund.", tools=[refund])

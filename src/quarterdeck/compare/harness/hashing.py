@@ -22,6 +22,8 @@ from quarterdeck.core.tools import Tool
 
 _SCALARS = (str, bytes, int, float, Decimal, date, timedelta, Enum, type(None))
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+# Attributes that are newer than stored manifests. Each counts only where it is used.
+_ADDED = {"Message": ("files", "outcome"), "Reply": ("dropped",), "AgentLoop": ("_max_repeats",)}
 
 
 def digest(*values: object) -> str:
@@ -101,14 +103,13 @@ class _Describer:
         if isinstance(value, BaseModel):
             return self.describe((kind, dict(value)))
         if dataclasses.is_dataclass(value) and kind.__dataclass_params__.frozen:
-            return self.describe(
-                (kind, [getattr(value, f.name) for f in dataclasses.fields(value)])
-            )
+            held = _attributes(value, [f.name for f in dataclasses.fields(value)])
+            return self.describe((kind, list(held.values())))
         if kind.__module__.startswith(
             "quarterdeck.teams."
         ):  # a graph's nodes, edges and their like
             names = getattr(value, "__dict__", None) or getattr(kind, "__slots__", ())
-            return self.describe({name: getattr(value, name, None) for name in names})
+            return self.describe(_attributes(value, names))
         if hasattr(value, "__wrapped__"):
             return self.describe(value.__wrapped__)
         return self.describe(kind)  # what else it holds is state, which changes as it is used
@@ -139,6 +140,13 @@ class _Describer:
             return package == self._package or not inspect.getfile(value).startswith(_LIBRARIES)
         except (TypeError, OSError):
             return package != "builtins"
+
+
+def _attributes(value: object, names: Iterable[str]) -> dict[str, Any]:
+    ours = type(value).__module__.startswith("quarterdeck.")
+    added = _ADDED.get(type(value).__name__, ()) if ours else ()
+    held = {name: getattr(value, name, None) for name in names}
+    return {name: part for name, part in held.items() if name not in added or part}
 
 
 def _names(code: CodeType) -> Iterator[str]:

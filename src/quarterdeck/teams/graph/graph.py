@@ -100,12 +100,7 @@ class Graph(Drawn):
         check_team(self)
 
     @property
-    def inputs(self) -> StateType:
-        """What lets an input that holds models come back from the journal as it was given."""
-        return self.state
-
-    @property
-    def validates_output(self) -> bool:
+    def _validates_output(self) -> bool:
         """Whether the output is the state or one of its fields, and so is valid already."""
         if isinstance(self.output, str) and (wanted := returns_adapter(self)):
             return self.returns == self.state.hints.get(self.output) or accepts_output_of(

@@ -48,7 +48,7 @@ class Supervisor(Drawn):
         examples: Of routing, as for an agent. `sign_off_examples` are the same for signing off.
     """
 
-    validates_output = True
+    _validates_output = True
 
     def __init__(
         self,
