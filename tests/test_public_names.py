@@ -10,8 +10,8 @@ import pytest
 
 PUBLIC = {
     "quarterdeck": """
-        Agent Context Delegation END Event File Finish Graph Handoffs Limits Message Model
-        ModelSettings NotDone Pending Progress Prompt Proposal QuarterdeckError Read Report
+        Agent Allowance Context Delegation END Event File Finish Graph Handoffs Limits Message
+        Model ModelSettings NotDone Pending Progress Prompt Proposal QuarterdeckError Read Report
         Result Run Runtime Status StepFailed Supervisor Team Tool ToolFailed Usage Verdict Write
         allow ask build_custom_multi_agent build_team call confirm deny errors read_tool
         write_tool
@@ -53,6 +53,7 @@ PUBLIC = {
 }
 
 METHODS = {
+    "Allowance": "seconds",
     "Agent": "lead mermaid",
     "Anthropic": "aclose complete name prepare price",
     "BacktestReport": "to_json",
@@ -80,9 +81,9 @@ METHODS = {
     """,
     "Runner": "name run",
     "Runtime": """
-        aclose answer approve cancel check count_runs due erase events export_runs follow_up
-        hand_back import_runs lease pending prepare prune reject requeue resolve result resume
-        run run_sync runs store stream submit
+        aclose answer approve cancel check count_runs due erase events export_runs follow_up freeze
+        freezes hand_back import_runs lease pending prepare prune reject requeue resolve result
+        resume run run_sync runs store stream submit unfreeze writes
     """,
     "ScriptedModel": "complete",
     "Status": "final stopped",

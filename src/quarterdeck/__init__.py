@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from quarterdeck import errors
+from quarterdeck.core.allowances import Allowance
 from quarterdeck.core.attachments import File
 from quarterdeck.core.context import Context, Read, Write
 from quarterdeck.core.decorators import read_tool, write_tool
@@ -42,6 +43,7 @@ offer_lazily(
 __all__ = [
     "END",
     "Agent",
+    "Allowance",
     "Context",
     "Delegation",
     "Event",

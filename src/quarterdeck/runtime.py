@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from quarterdeck.core.callers import wanted_fields
-from quarterdeck.core.controls import controls_of, has_controls
+from quarterdeck.core.controls import Freeze, LedgerEntry, WriteQuery, controls_of, has_controls
 from quarterdeck.core.errors import CorruptJournal, NotFound, TeamChanged, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
@@ -19,6 +19,7 @@ from quarterdeck.core.model import Model, ModelSettings, check_model
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import RunInfo, RunQuery, Store
 from quarterdeck.core.text import check_name
+from quarterdeck.core.tools import Tool
 from quarterdeck.journal import kinds
 from quarterdeck.journal.record import Record
 from quarterdeck.kernel import decisions
@@ -28,7 +29,7 @@ from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.writer import Listener
 from quarterdeck.models import open_model
-from quarterdeck.stores import archive, open_store
+from quarterdeck.stores import archive, controls, open_store
 
 if TYPE_CHECKING:
     from quarterdeck.stores.transfer import Transferred
@@ -341,6 +342,56 @@ class Runtime:
         held = archive.every_run(self._store, RunQuery(team.name, Status.RUNNING))
         dead = [run.run_id async for run in held if self._host.leases.has_died(run.holder or "")]
         return list(dict.fromkeys([*dead, *await self._store.due(team.name, 2**31 - 1)]))
+
+    async def freeze(
+        self, tool: str | Tool | None = None, *, by: str, reason: str = ""
+    ) -> list[LedgerEntry]:
+        """Stop a tool's writes, or every write, in all processes. Runs that reach one pause.
+
+        Returns the writes that had begun, and are running or in doubt.
+        """
+        await self._open()
+        return await controls.freeze(self._store, tool, by, reason)
+
+    async def unfreeze(
+        self, tool: str | Tool | None = None, *, by: str, reason: str = ""
+    ) -> list[Freeze]:
+        """Lift the freeze that was made with this `tool`, and return those that remain."""
+        await self._open()
+        return await controls.unfreeze(self._store, tool, by, reason)
+
+    async def freezes(self, *, lifted: bool = False) -> list[Freeze]:
+        """The freezes in force, oldest first. `lifted` adds those that have ended."""
+        await self._open()
+        return await controls.freezes(self._store, lifted)
+
+    async def writes(
+        self,
+        *,
+        since: controls.Moment | None = None,
+        until: controls.Moment | None = None,
+        tool: str | Tool | None = None,
+        caller: Any = None,
+        approved_by: str | None = None,
+        outcome: str | None = None,
+        run_id: str | None = None,
+        team: str | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+        newest_first: bool = False,
+    ) -> list[LedgerEntry]:
+        """The ledger: each write whose intent was stored, from `since` to just before `until`.
+
+        They are oldest first. `caller` matches as in `runs`. For the next page, pass the last
+        entry's `id` as `after`.
+        """
+        query = WriteQuery(
+            controls.seconds(since, "since"), controls.seconds(until, "until"),
+            controls.tool_name(tool), wanted_fields(caller), approved_by, outcome, run_id, team,
+            after, newest_first=newest_first,
+        )  # fmt: skip
+        await self._open()
+        return await controls.writes(self._store, query, limit)
 
     def hand_back(self) -> None:
         """Have the runs in this runtime finish their calls in flight, and then end as `queued`."""

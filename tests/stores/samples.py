@@ -2,14 +2,23 @@
 
 import time
 
+import quarterdeck as qd
 from quarterdeck.core.codec import dumps, fingerprint
 from quarterdeck.core.events import Entry, who_text
 from quarterdeck.core.results import Pending, Status
-from quarterdeck.core.store import Closing, RunInfo
+from quarterdeck.core.store import Closing, RunInfo, Store
+from quarterdeck.stores.archive import Archive
+from quarterdeck.stores.memory import MemoryStore
+from tests.till import pay, script
 
 
 def entry(n=0, kind="step"):
     return Entry(kind, "0.0", who_text(("team",), "team", ()), time.time(), dumps({"n": n}))
+
+
+def intent(key="k"):
+    data = {"n": 1, "tool": "refund", "args": {}, "idempotency_key": key, "approved_by": None}
+    return entry(kind="intent")._replace(data=dumps(data))
 
 
 def item(item_id, run_id="r", **more):
@@ -39,3 +48,18 @@ async def numbers(store, run_id="r"):
     events = await store.events(run_id)
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
     return [event.data["n"] for event in events]
+
+
+def paying(store="memory://"):
+    """A runtime whose model refunds the amount that is a run's input."""
+    return qd.Runtime(store, model=script(lambda request: pay(request.messages[0].text), "Done."))
+
+
+class FirstReleaseStore:
+    """An application's own store, with no method beyond those of `Store` and `Archive`."""
+
+    def __init__(self):
+        inner = MemoryStore()
+        for name in (*vars(Store), *vars(Archive)):
+            if not name.startswith("_"):
+                setattr(self, name, getattr(inner, name))

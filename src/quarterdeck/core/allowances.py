@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import decimal
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
 from decimal import Decimal
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.text import check_name
+from quarterdeck.core.verdicts import ask
 
 _DIGITS = 30  # on each side of the point
 EXACT = decimal.Context(prec=4 * _DIGITS)
@@ -15,14 +20,90 @@ EXACT = decimal.Context(prec=4 * _DIGITS)
 
 
 @dataclass(frozen=True, slots=True)
+class Allowance:
+    """A limit on writes, across all runs of a store. A write that would pass it needs approval.
+
+    Args:
+        name: Tools share an allowance by its name, and the store knows it by that alone.
+        limit: The most that writes may add up to.
+        per: A sliding window. Without it, a write counts for ever.
+        amount: An argument's name, or a function of the context and the arguments. Without it,
+            calls are counted.
+        key: The same, for whose allowance a call draws on. Without it, all share one.
+        role: What an approver of a write past the limit must have.
+        approvals: How many different people must approve such a write.
+    """
+
+    name: str
+    limit: Decimal | float | str
+    _: KW_ONLY
+    per: timedelta | float | None = None
+    amount: str | Callable[..., Any] | None = None
+    key: str | Callable[..., Any] | None = None
+    role: str | None = None
+    approvals: int = 1
+
+    def __post_init__(self) -> None:
+        check_name(self.name, "An allowance's name", BadTeam)
+        try:
+            object.__setattr__(self, "limit", limit := checked_amount(self.limit, "its limit"))
+            if limit < 0:
+                raise ValueError("its limit must be 0 or more")
+            per = self.seconds
+            if per is not None and not (type(per) in (int, float) and 0 < per < 1e10):
+                raise ValueError(f"per must be a positive timedelta, not {self.per!r:.80}")
+            for part, given in (("amount", self.amount), ("key", self.key)):
+                if not (isinstance(given, str | None) or callable(given)):
+                    raise ValueError(
+                        f"its {part} must be an argument's name or a function, not {given!r:.80}"
+                    )
+            ask("", role=self.role, approvals=self.approvals)
+        except ValueError as error:
+            raise BadTeam(f"Bad allowance '{self.name}': {str(error).rstrip('.')}.") from None
+
+    @property
+    def seconds(self) -> float | None:
+        """The window's length."""
+        return self.per.total_seconds() if isinstance(self.per, timedelta) else self.per
+
+
+def check_terms(allowance: Allowance, known: dict[str, Allowance]) -> None:
+    """Add it to those known by name, unless one of that name has other terms."""
+    first, second = (
+        _terms(each) for each in (known.setdefault(allowance.name, allowance), allowance)
+    )
+    if changes := [f"{n}: {first[n]} and {second[n]}" for n in first if first[n] != second[n]]:
+        raise BadTeam(
+            f"Two allowances are named '{allowance.name}' and have different terms "
+            f"({'; '.join(changes)}). Give them the same terms, or different names."
+        )
+
+
+def _terms(allowance: Allowance) -> dict[str, object]:
+    """Each tool may find the amount and the key in its own way."""
+    return {
+        "limit": allowance.limit,
+        "per": allowance.seconds and timedelta(seconds=allowance.seconds),
+        "amount": "none" if allowance.amount is None else "given",
+        "key": "none" if allowance.key is None else "given",
+        "role": allowance.role,
+        "approvals": allowance.approvals,
+    }
+
+
+@dataclass(frozen=True, slots=True)
 class Exceeded:
-    """An allowance that a write would pass. `per` is its window in seconds, or None for ever."""
+    """An allowance that a write would pass, as its approver is shown it.
+
+    `per` is its window in seconds, or None for ever. `bucket` is a hash of its name and key.
+    """
 
     name: str
     limit: Decimal
     used: Decimal
     adds: Decimal
     per: float | None = None
+    bucket: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         return (
@@ -54,14 +135,16 @@ def exact_sum(amounts: Iterable[Decimal]) -> Decimal:
     return reduce(EXACT.add, amounts, Decimal(0))
 
 
-def checked_amount(value: object) -> Decimal:
+def checked_amount(value: object, what: str) -> Decimal:
     """The exact value of a number, or of text that is one. Raises ValueError."""
+    if value is None:
+        raise ValueError(f"{what} is missing")
     try:
         amount = Decimal(str(value) if isinstance(value, int | float | str | Decimal) else "")
     except (ArithmeticError, ValueError):
         amount = Decimal("NaN")
     if not amount.is_finite():
-        raise ValueError(f"{value!r:.80} is not a number")
+        raise ValueError(f"{what}, {value!r:.80}, is not a number")
     if amount.adjusted() >= _DIGITS or -int(amount.as_tuple().exponent) > _DIGITS:
-        raise ValueError(f"{value!r:.80} has over {_DIGITS} digits on one side of its point")
+        raise ValueError(f"{what} has over {_DIGITS} digits on one side of its point")
     return amount

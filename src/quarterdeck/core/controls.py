@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol, TypeGuard
 
@@ -145,6 +146,18 @@ class Controls(Store, Protocol):
     async def events(
         self, run_id: str, after: int = 0, limit: int | None = None
     ) -> Sequence[Event]: ...
+
+
+def extended(item: Pending, freezes: Iterable[Freeze]) -> Pending:
+    """The item, with its expiry moved on by the time frozen. `freezes` are oldest first."""
+    if item.expires_at is None or item.tool is None:
+        return item
+    counted_to, expires_at = item.created_at, item.expires_at
+    for freeze in freezes:
+        start, end = max(freeze.since, counted_to), freeze.until or time.time()
+        if freeze.covers(item.tool) and start < min(end, expires_at):
+            counted_to, expires_at = end, expires_at + end - start
+    return item if expires_at == item.expires_at else replace(item, expires_at=expires_at)
 
 
 def has_controls(store: Store) -> TypeGuard[Controls]:

@@ -14,6 +14,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from quarterdeck.core import arguments
+from quarterdeck.core.allowances import Allowance
 from quarterdeck.core.context import Context
 from quarterdeck.core.declared import declared
 from quarterdeck.core.errors import BadTeam
@@ -70,7 +71,7 @@ def write_tool(
     asked_for: str | None = ...,
     from_user: Sequence[str] = ...,
     confirmation: str | Function | None = ...,
-    allowances: Sequence[Any] = ...,
+    allowances: Sequence[Allowance] = ...,
     name: str | None = ...,
 ) -> Callable[[Function], Tool]: ...
 def write_tool(
@@ -86,7 +87,7 @@ def write_tool(
     asked_for: str | None = None,
     from_user: Sequence[str] = (),
     confirmation: str | Function | None = None,
-    allowances: Sequence[Any] = (),
+    allowances: Sequence[Allowance] = (),
     name: str | None = None,
     **unknown: Any,
 ) -> Tool | Callable[[Function], Tool]:
@@ -117,9 +118,14 @@ def write_tool(
         return _build(
             fn,
             name,
-            {"policy": policy, "key": key, "from_user": from_user, "confirmation": confirmation},
+            {
+                "policy": policy,
+                "key": key,
+                "from_user": from_user,
+                "confirmation": confirmation,
+                "allowances": allowances,
+            },
             asked_for=_checked_phrase(asked_for),
-            allowances=tuple(allowances),
             writes=True,
             idempotent=idempotent,
             repeatable=repeatable,

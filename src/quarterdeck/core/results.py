@@ -9,6 +9,7 @@ from enum import StrEnum
 from html import escape
 from typing import Any, Literal
 
+from quarterdeck.core.allowances import Exceeded
 from quarterdeck.core.codec import Json, decode, encode, shown, to_text
 from quarterdeck.core.context import Arguments, Write
 from quarterdeck.core.model import Message
@@ -95,7 +96,8 @@ class Pending:
     An approval needs `approvals` different people with the `role`, and has those in `approved_by`.
     `covers` is the verdict's own reason, which is all that a yes answers. `note` says why a call is
     asked about again. `cause` is why a confirmation is needed: `not_asked`, `no_judge`,
-    `not_given`, `declined` or `policy`. `sources` has each argument's places.
+    `not_given`, `declined` or `policy`. `sources` has each argument's places. `allowances` are
+    those that the call would pass.
     """
 
     id: str
@@ -117,6 +119,7 @@ class Pending:
     covers: str | None = None
     note: str = ""
     sources: Mapping[str, tuple[Source, ...]] = field(default_factory=dict)
+    allowances: tuple[Exceeded, ...] = ()
 
     @property
     def agent(self) -> str:
@@ -131,6 +134,7 @@ def encode_item(item: Pending) -> Json:
         "path": list(item.path),
         "approved_by": list(item.approved_by),
         "sources": encode({name: list(places) for name, places in item.sources.items()}),
+        "allowances": encode(list(item.allowances)),
     }
 
 
@@ -142,6 +146,7 @@ def decode_item(data: Json) -> Pending:
         "path": tuple(data["path"]),
         "approved_by": tuple(data.get("approved_by", ())),
         "sources": {name: tuple(Source(**each) for each in places) for name, places in sources},
+        "allowances": tuple(Exceeded(**each) for each in decode(data.get("allowances", []))),
     }
     return Pending(**known)
 

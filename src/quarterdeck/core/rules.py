@@ -9,9 +9,10 @@ from functools import partial
 from string import Formatter
 from typing import Any
 
+from quarterdeck.core.allowances import Allowance, check_terms
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.signatures import bound_keywords, is_context, open_parameters
-from quarterdeck.core.tools import Bound, Function
+from quarterdeck.core.tools import Bound, BoundAllowance, Function
 
 
 def bind_rules(
@@ -21,6 +22,7 @@ def bind_rules(
     key: Function | Sequence[str] | None = None,
     from_user: Sequence[str] = (),
     confirmation: str | Function | None = None,
+    allowances: Sequence[Allowance] = (),
 ) -> dict[str, Any]:
     """These fields of the `Tool` whose arguments have `names`."""
     if policy is not None and not callable(policy):
@@ -30,6 +32,7 @@ def bind_rules(
         "key": _key(key, f"The key of '{tool}'", names),
         "from_user": _chosen(from_user, f"from_user of '{tool}'", names),
         "confirmation": _sentence(confirmation, f"The confirmation of '{tool}'", names),
+        "allowances": _allowances(allowances, tool, names),
     }
 
 
@@ -54,6 +57,26 @@ def _key(key: Function | Sequence[str] | None, what: str, names: Sequence[str]) 
     if callable(key):
         return bind(key, what, names)
     return Bound(dict, False, _chosen(key, what, names), False)
+
+
+def _allowances(given: object, tool: str, names: Sequence[str]) -> tuple[BoundAllowance, ...]:
+    def bound(part: str, allowance: Allowance) -> str | Bound | None:
+        what = f"The {part} of the allowance '{allowance.name}' on '{tool}'"
+        source = getattr(allowance, part)
+        if callable(source):
+            return bind(source, what, names, True)
+        return None if source is None else _chosen(source, what, names)[0]
+
+    known: dict[str, Allowance] = {}
+    for each in given if isinstance(given, Iterable) else [given]:
+        if not isinstance(each, Allowance):
+            raise BadTeam(
+                f"The allowances of '{tool}' must be qd.Allowance(...), not {each!r:.80}."
+            )
+        check_terms(each, known)
+        if known[each.name] != each:
+            raise BadTeam(f"'{tool}' has two allowances named '{each.name}'. Rename one.")
+    return tuple(BoundAllowance(a, bound("amount", a), bound("key", a)) for a in known.values())
 
 
 def _chosen(given: Sequence[str], what: str, names: Sequence[str]) -> tuple[str, ...]:

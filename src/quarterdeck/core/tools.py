@@ -15,6 +15,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from quarterdeck.core.allowances import Allowance
 from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import NotDone, UsageError
 from quarterdeck.core.model import ToolSpec
@@ -57,6 +58,15 @@ class Bound:
         return self.fn(context, **args) if self.takes_context else self.fn(**args)
 
 
+@dataclass(frozen=True, slots=True)
+class BoundAllowance:
+    """An allowance on one tool. Text is the name of the argument that holds the value."""
+
+    allowance: Allowance
+    amount: str | Bound | None
+    key: str | Bound | None
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Tool:
     """A function that a model may call. Make one with `read_tool` or `write_tool`."""
@@ -75,7 +85,7 @@ class Tool:
     asked_for: str | None = None
     from_user: tuple[str, ...] = ()
     confirmation: Bound | None = None
-    allowances: tuple[Any, ...] = ()
+    allowances: tuple[BoundAllowance, ...] = ()
     # The arguments' types. A tool that is made from a JSON Schema has none.
     parameters: TypeAdapter[Any] | None = field(default=None, repr=False)
 

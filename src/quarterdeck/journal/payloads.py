@@ -151,6 +151,7 @@ class Pending(TypedDict):
     covers: NotRequired[str | None]
     note: NotRequired[str]
     sources: NotRequired[Json]
+    allowances: NotRequired[Json]
     form: NotRequired[Json]
 
 
@@ -190,6 +191,12 @@ class Intent(TypedDict):
     approvers: NotRequired[list[str]]
     idempotent: NotRequired[bool]
     form: NotRequired[Json]
+
+
+class Frozen(TypedDict):
+    tool: str
+    by: str
+    reason: str
 
 
 class IntentWithdrawn(TypedDict):

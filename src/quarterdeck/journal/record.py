@@ -334,6 +334,7 @@ def _work(slot: Slot | None) -> Json:
 
 _HANDLERS: Mapping[str, Callable[[Record, str, Path, Any], None] | None] = {
     "timeout": None,
+    "frozen": None,
     "cancel": None,
     **{name[4:]: handler for name, handler in vars(Record).items() if name.startswith("_on_")},
 }

@@ -24,6 +24,10 @@ class Hold:
     decision: payloads.Decision | None = None
     edited: Kept | None = None  # the decision's edit, once it has been validated
     withdrawn: bool = False
+    first_expiry: float | None = field(init=False)  # before any time frozen is added
+
+    def __post_init__(self) -> None:
+        self.first_expiry = self.item.expires_at
 
     @property
     def approvers(self) -> tuple[str, ...]:

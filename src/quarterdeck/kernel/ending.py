@@ -43,7 +43,9 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
     withdrawn = [item.id for item in record.items.values() if _is_stale(record, item, status)]
     waiting = [item for item in record.items.values() if item.id not in withdrawn]
 
-    reason = ending.reason or (_waiting_for(waiting) if status is Status.PAUSED else "")
+    reason = ending.reason
+    if status is Status.PAUSED and not reason:
+        reason = "; ".join(filter(None, (ending.leftovers.frozen, _waiting_for(waiting))))
     data: payloads.Ending = {
         "status": status.value,
         "reason": reason,

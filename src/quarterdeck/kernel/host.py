@@ -26,6 +26,7 @@ from quarterdeck.kernel.driver import drive
 from quarterdeck.kernel.ending import Ending, close_calls, closing_of, end
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.leases import Leases
+from quarterdeck.kernel.expiry import allow_for_freezes
 from quarterdeck.kernel.model_calls import check_price
 from quarterdeck.kernel.recent import RecentRecords
 from quarterdeck.kernel.roster import Team
@@ -202,6 +203,7 @@ class Host:
 
     async def result(self, run_id: str, team: Team | None) -> Result:
         record = Record.load(run_id, await self.store.events(run_id))
+        await allow_for_freezes(record, self.store)
         status = record.status
         if status is Status.RUNNING and (await self.store.run(run_id)).status is Status.QUEUED:
             status = Status.QUEUED
@@ -215,6 +217,7 @@ class Host:
         journal = Journal(self.store, lease, Record(run_id), listeners)
         async with self._undone_on_error(journal, before):
             journal.record = await self.recent.load(run_id)
+            await allow_for_freezes(journal.record, self.store)
         return journal, before
 
     @contextlib.asynccontextmanager

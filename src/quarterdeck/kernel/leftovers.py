@@ -41,12 +41,22 @@ class Leftovers:
         self._openings: dict[str, Opening] = {}
         self._doubts: dict[str, str] = {}
         self._held_back = False
+        self._frozen = ""
         self._so_far: object = None
         self._conclusion = ""
 
     def wait_for_person(self, item: Pending, form: Json = None) -> NoReturn:
         self._openings[item.key] = Opening(item, form)
         raise Paused
+
+    def wait_for_unfreeze(self, why: str) -> NoReturn:
+        self._frozen = why
+        raise Paused
+
+    @property
+    def frozen(self) -> str:
+        """Why a write waits for a freeze to be lifted, if one does."""
+        return self._frozen
 
     def openings(self) -> Iterator[Opening]:
         return (self._openings[key] for key in sorted(self._openings))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pydantic import TypeAdapter
 
+from quarterdeck.core.allowances import Allowance, check_terms
 from quarterdeck.core.codec import Json, decode
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.schema import adapter_for
@@ -85,6 +86,10 @@ def check_team(team: Any, _above: tuple[object, ...] = ()) -> None:
     holders = list({id(holder): holder for holder in _holders(team)}.values())
     if len(holders) > 1 and not getattr(team, "many_writers", False):
         raise two_writers(*holders[:2])
+    allowances: dict[str, Allowance] = {}
+    for tool in (tool for each in walk(team) for tool in tools_of(each)):
+        for bound in tool.allowances:
+            check_terms(bound.allowance, allowances)
 
 
 def two_writers(first: Team, second: Team) -> BadTeam:

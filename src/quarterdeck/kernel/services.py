@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Protocol
 
 from pydantic import TypeAdapter
 
+from quarterdeck.core.allowances import Allowance
 from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, ModelSettings
@@ -43,6 +44,7 @@ class Services:
     threads: Threads = field(default_factory=Threads)
     # The idempotency keys whose thread still lives. A thread outlasts the runtime that began it.
     writing: ClassVar[set[str]] = set()
+    allowances: dict[str, Allowance] = field(default_factory=dict)  # those met so far, by name
     background: set[asyncio.Task[None]] = field(default_factory=set)
     request_turns: asyncio.Semaphore | None = None
     _loop: asyncio.AbstractEventLoop | None = None

@@ -5,18 +5,24 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
+from quarterdeck.core.allowances import Claim
 from quarterdeck.core.codec import dumps
+from quarterdeck.core.controls import Freeze, Overdrawn, has_controls
 from quarterdeck.core.errors import QuarterdeckError, traceback_of
 from quarterdeck.core.events import Entry, Event, event_of, who_text
 from quarterdeck.core.results import Result
 from quarterdeck.core.store import Appended, Closing, Lease, Store
+from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import Path
 from quarterdeck.kernel.signals import Aborted
+
+T = TypeVar("T")
 
 Listener = Callable[[Event], object]
 
@@ -53,7 +59,7 @@ class Journal:
         self.untouched = True
         self.last_stored = (0, 0.0)  # the `seq` and time of the last event that this stored
         self._unstored: list[Entry] = []
-        self._storing: asyncio.Task[None] | None = None
+        self._storing: asyncio.Task[object] | None = None
         self._broken: QuarterdeckError | None = None
 
     def author(self, path: Path) -> Author:
@@ -82,11 +88,46 @@ class Journal:
                 if appended is not None:
                     self._stored(entries, appended)
                     return
-                # Shielded: a cancel must not leave it unknown whether these were stored.
-                self._storing = asyncio.create_task(self._append(entries, durable))
-                await asyncio.shield(self._storing)
+                await self._in_turn(lambda: self._append(entries, durable))
         if self._broken is not None:
             raise Aborted(self._broken)
+
+    async def intend(
+        self, key: str, author: Author, intent: payloads.Intent, claims: Sequence[Claim]
+    ) -> Freeze | Overdrawn | None:
+        """Store an intent durably, or say why not. The record has it only once it is stored."""
+        store, entry, abandoned = self.store, author.entry(kinds.INTENT, key, intent), False
+        if not has_controls(store):
+            self.add(kinds.INTENT, key, author, intent)
+            await self.commit(durable=True)
+            return None
+
+        async def send() -> Freeze | Overdrawn | None:
+            earlier, self._unstored = self._unstored, []
+            outcome = await store.intend(self.lease, [*earlier, entry], claims)
+            if not isinstance(outcome, Appended):
+                self._unstored[:0] = earlier
+                return outcome
+            if abandoned:
+                withdrawn = payloads.IntentWithdrawn(tool=intent["tool"])
+                self._unstored.insert(0, author.entry(kinds.INTENT_WITHDRAWN, key, withdrawn))
+            else:
+                self.record.apply(entry.kind, key, author.path, intent)
+            self._stored([*earlier, entry], outcome)
+            return None
+
+        try:
+            return await self._in_turn(send)
+        except asyncio.CancelledError:
+            abandoned = True
+            raise
+
+    async def retry(self, key: str, tool: str) -> Freeze | None:
+        """Tell the store that a write is tried again, or else learn of the freeze that stops it."""
+        store = self.store
+        if not has_controls(store):
+            return None
+        return await self._in_turn(lambda: store.retry(self.lease, key, tool))
 
     async def release(self, closing: Closing, result: Result | None = None) -> None:
         """Store what is left and give up the lease. The last event carries `result`."""
@@ -98,12 +139,29 @@ class Journal:
         self._stored(entries, await self.store.release(self.lease, entries, closing), result)
 
     async def _append(self, entries: list[Entry], durable: bool) -> None:
-        try:
-            self._stored(entries, await self.store.append(self.lease, entries, durable))
-        except QuarterdeckError as error:
-            self._broken = error
-        finally:
-            self._storing = None
+        self._stored(entries, await self.store.append(self.lease, entries, durable))
+
+    async def _in_turn(self, send: Callable[[], Awaitable[T]]) -> T | None:
+        """One call to the store at a time. A cancel must not leave its outcome unknown."""
+
+        async def shielded() -> T | None:
+            try:
+                return await send()
+            except QuarterdeckError as error:
+                self._broken = error
+                return None
+            finally:
+                self._storing = None
+
+        while self._storing is not None:
+            await asyncio.shield(self._storing)
+        outcome = None
+        if self._broken is None:
+            self._storing = task = asyncio.create_task(shielded())
+            outcome = await asyncio.shield(task)
+        if self._broken is not None:
+            raise Aborted(self._broken)
+        return outcome
 
     def _stored(
         self, entries: list[Entry], appended: Appended, result: Result | None = None

@@ -32,7 +32,7 @@ class ControlLine:
             return None
         found = _LINE.validate_python(line)
         for reservation in found.reservations:
-            if checked_amount(reservation.amount) < 0:
+            if checked_amount(reservation.amount, "a reservation's amount") < 0:
                 raise ValueError("a reservation's amount is negative")
         for row in found.writes:
             row.read()

@@ -187,7 +187,9 @@ class MCPToolset:
         parameters = Parameters(remote, listed.input_schema, supply)
         name = options.pop("name", None) or self._local_name(remote)
         named = (
-            ("policy", "key", "from_user", "confirmation") if kind is write_tool else ("policy",)
+            ("policy", "key", "from_user", "confirmation", "allowances")
+            if kind is write_tool
+            else ("policy",)
         )
         given = {rule: options.pop(rule) for rule in named if rule in options}
         rules = bind_rules(name, parameters.names, **given)

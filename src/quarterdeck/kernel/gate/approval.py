@@ -1,4 +1,4 @@
-"""People's approval. One covers only the arguments, reason, role and count that were shown."""
+"""People's approval. One covers only the arguments, reason, role, count and allowances shown."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import time
 from typing import NoReturn
 
 from quarterdeck.core import arguments
+from quarterdeck.core.allowances import Allowance, Claim
 from quarterdeck.core.codec import decode
 from quarterdeck.core.context import Arguments
 from quarterdeck.core.values import Kept
@@ -14,7 +15,7 @@ from quarterdeck.core.verdicts import Verdict, ask
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.journal.slots import Hold
-from quarterdeck.kernel.gate import admission, judging, policy
+from quarterdeck.kernel.gate import admission, allowances, judging, policy
 from quarterdeck.kernel.gate.call import Call, same
 from quarterdeck.kernel.gate.words import NUMERAL, as_number, readings
 from quarterdeck.kernel.signals import Paused
@@ -29,6 +30,12 @@ def consult(call: Call, verdict: Verdict) -> None:
     decision = wait_for(call, hold, "a person rejected this call")
     if "args" in decision and hold.edited is None:
         take_edit(call, hold, decode(decision["args"]))
+
+
+def may_ask(call: Call) -> bool:
+    """Whether `consult` could open an item: the first, or one after an edit that fails."""
+    holds = call.slot.approvals
+    return not holds or (holds[-1].edited is None and "args" in (holds[-1].decision or ()))
 
 
 def wait_for(call: Call, hold: Hold, refusal: str, expires: bool = True) -> payloads.Decision:
@@ -116,6 +123,16 @@ def is_approved(call: Call, verdict: Verdict) -> bool:
     )
 
 
+def may_pass(call: Call, allowance: Allowance, claim: Claim) -> bool:
+    """Whether people agreed to this allowance being passed, by at least this much."""
+    need = ask("", role=allowance.role, approvals=allowance.approvals)
+    return any(
+        _is_enough(hold, need) and shown.bucket == claim.bucket and shown.adds >= claim.amount
+        for hold in granted(call)
+        for shown in hold.item.allowances
+    )
+
+
 def covers(hold: Hold, reason: str, args: Arguments) -> bool:
     if hold.decision is not None and hold.decision.get("covers") == reason:
         return True
@@ -147,12 +164,16 @@ def ask_people(
     approved_by: tuple[str, ...] = (),
 ) -> NoReturn:
     """`shown` stands in for the call's arguments, and the reason then says so too."""
-    reason = need.reason
+    asked, exceeded = allowances.together(need, call.overdrafts)
+    if approved_by:  # they said yes to no other allowance
+        seen = {each.bucket for each in call.slot.approvals[-1].item.allowances}
+        approved_by = approved_by if seen.issuperset(each.bucket for each in exceeded) else ()
+    reason = asked.reason or ("it was over an allowance before the edit" if note else "")
     if note and call.slot.approvals[-1].edited is None and call.slot.approvals[-1].granted is None:
         reason = f"{reason} (asked again, because {note})"
     call.wait_for_person(
-        "approval", reason, shown or call.slot.args, covers=need.reason, role=need.role,
-        approvals=need.approvals, approved_by=approved_by,
+        "approval", reason, shown or call.slot.args, covers=need.reason, role=asked.role,
+        approvals=asked.approvals, approved_by=approved_by, allowances=exceeded,
         note=note and f"Asked again, because {note}.",
     )  # fmt: skip
 

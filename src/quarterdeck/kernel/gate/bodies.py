@@ -15,6 +15,7 @@ from quarterdeck.core.values import Kept, keep_result
 from quarterdeck.journal import kinds, views
 from quarterdeck.journal.payloads import Outcome, ToolResult
 from quarterdeck.journal.record import approvers_of
+from quarterdeck.kernel.gate import intent
 from quarterdeck.kernel.gate.call import Call
 from quarterdeck.kernel.signals import Aborted, Paused
 from quarterdeck.kernel.threads import Returned, timed
@@ -58,6 +59,8 @@ async def _try_write(call: Call, untried: bool) -> ToolResult:
         if attempt:
             await asyncio.sleep(0.05 * 4**attempt)
             await ex.ready()
+        if not untried:
+            await intent.retry(call)
         ex.leftovers.doubt(slot.key, "it was cut short")
         async with contextlib.nullcontext() if tool.body.is_async else ex.services.threads.turn():
             value, error, late = await timed(tool.timeout, write_body(call, slot.idempotency_key))

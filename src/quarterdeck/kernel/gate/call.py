@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
@@ -14,6 +15,7 @@ from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.payloads import Outcome, ToolResult
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.execution import Execution, Frame
+from quarterdeck.kernel.gate.allowances import Overdraft
 from quarterdeck.kernel.gate.sources import sources_of
 from quarterdeck.kernel.leftovers import new_item
 
@@ -29,7 +31,8 @@ class Closed(Exception):
 class Call:
     """`args` are `slot.args` as the tool takes them, and `raw` is what the caller gave.
 
-    A repeat of the call would have one of its `write_keys`.
+    A repeat of the call would have one of its `write_keys`. `overdrafts` are the allowances that
+    it was last found to pass.
     """
 
     ex: Execution
@@ -39,6 +42,7 @@ class Call:
     args: Arguments
     raw: str | Arguments
     write_keys: tuple[str, ...] = ()
+    overdrafts: Sequence[Overdraft] = ()
 
     def context(self) -> Context:
         return self.ex.context(self.frame.author, self.tool.name)

@@ -52,6 +52,8 @@ async def write(call: Call) -> ToolResult:
     await asked.judge(call)
     await policy.sign_off(call, verdict)
     confirmation.consult(call, verdict)
+    if approval.may_ask(call):
+        await intent.foresee(call, verdict)
     approval.consult(call, verdict)
     await call.ex.ready()
     async with call.ex.write_lock:
@@ -77,4 +79,5 @@ async def check_live(call: Call) -> None:
     """The policy again, on today's world. A yes covers only what the person was shown."""
     verdict = await policy.live_verdict(call)
     confirmation.require(call, verdict)
+    await intent.foresee(call, verdict)
     approval.require(call, verdict)

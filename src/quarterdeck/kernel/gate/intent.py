@@ -1,24 +1,92 @@
-"""The point of no return: a write's intent is stored durably before its body runs."""
+"""The point of no return. In one transaction: not frozen, allowances reserved, intent stored."""
 
 from __future__ import annotations
 
 import uuid
+from typing import NoReturn
 
+from quarterdeck.core.allowances import check_terms
+from quarterdeck.core.controls import Freeze, Overdrawn, controls_of
+from quarterdeck.core.errors import QuarterdeckError, UsageError
+from quarterdeck.core.results import Status
+from quarterdeck.core.verdicts import Verdict, ask
 from quarterdeck.journal import kinds, payloads
-from quarterdeck.kernel.gate import approval
+from quarterdeck.kernel.gate import allowances, approval
 from quarterdeck.kernel.gate.call import Call
+from quarterdeck.kernel.signals import Aborted, Halted
+
+
+async def foresee(call: Call, verdict: Verdict) -> None:
+    """If people may be asked about the call, have their item show the allowances it would pass."""
+    slot = call.slot
+    signed = slot.sign_off is not None and slot.sign_off["action"] == "ask"
+    if not call.tool.allowances or not (verdict.action == "ask" or signed or slot.approvals):
+        return
+    drawn, controls = await _draws(call), controls_of(call.ex.journal.store, "keep allowances")
+    try:
+        used = await controls.used([each.claim for each in drawn])
+    except QuarterdeckError as error:
+        raise call.ex.halt(Aborted(error)) from error
+    call.overdrafts = allowances.overdrafts(drawn, used)
 
 
 async def store(call: Call) -> None:
-    ex = call.ex
+    ex, slot = call.ex, call.slot
+    drawn = await _draws(call)
+    claims = [
+        each.claim._replace(approved=approval.may_pass(call, each.allowance, each.claim))
+        for each in drawn
+    ]
     await ex.ready()
-    call.add(kinds.INTENT, _intent(call))
     try:
-        await ex.journal.commit(durable=True)
-        await ex.ready()
+        refusal = await ex.journal.intend(slot.key, call.frame.author, _intent(call), claims)
+        if refusal is None:
+            await ex.ready()
     except BaseException:
-        call.add(kinds.INTENT_WITHDRAWN, payloads.IntentWithdrawn(tool=call.tool.name))
+        if slot.key in ex.record.unsettled:
+            call.add(kinds.INTENT_WITHDRAWN, payloads.IntentWithdrawn(tool=call.tool.name))
         raise
+    if isinstance(refusal, Freeze):
+        _wait_for_unfreeze(call, refusal)
+    if isinstance(refusal, Overdrawn):
+        unapproved = [n for n, claim in enumerate(claims) if not claim.approved]
+        call.overdrafts = allowances.overdrafts(
+            [drawn[n] for n in unapproved], [refusal.used[n] for n in unapproved]
+        )
+        approval.ask_people(call, ask(""), "it needs more than was approved" * bool(slot.approvals))
+
+
+async def retry(call: Call) -> None:
+    """An idempotent write keeps its intent and its reservations, but it waits for a freeze."""
+    if freeze := await call.ex.journal.retry(call.slot.key, call.tool.name):
+        _wait_for_unfreeze(call, freeze)
+
+
+async def _draws(call: Call) -> list[allowances.Draw]:
+    ex, tool = call.ex, call.tool
+    if not tool.allowances:
+        return []
+    await ex.ready()
+    try:
+        controls_of(ex.journal.store, "keep allowances")
+        for bound in tool.allowances:
+            check_terms(bound.allowance, ex.services.allowances)
+    except UsageError as error:
+        raise ex.halt(Halted(Status.FAILED, f"'{tool.name}' was not run. {error}")) from None
+    try:
+        return await allowances.draws(tool, call.context(), call.args, ex.services.threads)
+    except UsageError as error:
+        if not (call.slot.approvals or call.slot.confirmation):
+            call.refuse("denied", str(error))
+        # A denial would use up a person's yes for what may be a passing fault.
+        reason = f"'{tool.name}' was not run, because {error}. Resume to try again."
+        raise ex.halt(Halted(Status.FAILED, reason)) from None
+
+
+def _wait_for_unfreeze(call: Call, freeze: Freeze) -> NoReturn:
+    call.add(kinds.FROZEN, payloads.Frozen(tool=call.tool.name, by=freeze.by, reason=freeze.reason))
+    why = f": {freeze.reason}" if freeze.reason else "."
+    call.ex.leftovers.wait_for_unfreeze(f"'{call.tool.name}' is frozen by {freeze.by}{why}")
 
 
 def _intent(call: Call) -> payloads.Intent:

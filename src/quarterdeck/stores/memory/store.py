@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from quarterdeck.core.allowances import Claim
 from quarterdeck.core.codec import dumps, loads
-from quarterdeck.core.controls import Freeze, LedgerEntry, Overdrawn, WriteQuery
+from quarterdeck.core.controls import Freeze, LedgerEntry, Overdrawn, WriteQuery, extended
 from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending, Status, decode_item, encode_item
 from quarterdeck.core.store import (
@@ -32,7 +32,7 @@ from quarterdeck.core.store import (
 )
 from quarterdeck.stores.archive import Removal
 from quarterdeck.stores.derived import with_caller
-from quarterdeck.stores.freezes import SEVERAL_TOOLS, extended, has_expired, in_force
+from quarterdeck.stores.freezes import SEVERAL_TOOLS, has_expired, in_force
 from quarterdeck.stores.ledger import Reservation, Settlement, WriteRow, settlements, writes_of
 from quarterdeck.stores.memory.ledger import Ledger
 from quarterdeck.stores.overviews import Activity, OpenItem, activity_of

@@ -9,7 +9,7 @@ from typing import Any
 
 from quarterdeck.core.allowances import Claim
 from quarterdeck.core.codec import dumps
-from quarterdeck.core.controls import Freeze, Overdrawn
+from quarterdeck.core.controls import Freeze, Overdrawn, extended
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending
@@ -27,7 +27,6 @@ from quarterdeck.core.store import (
 from quarterdeck.core.text import printable
 from quarterdeck.stores.archive import Removal
 from quarterdeck.stores.derived import with_caller
-from quarterdeck.stores.freezes import extended
 from quarterdeck.stores.ledger import APPROVER, Reservation, Settlement, WriteRow, writes_of
 from quarterdeck.stores.postgres import sql
 from quarterdeck.stores.postgres.appends import Appends, entry_values

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
+from quarterdeck.core.allowances import Claim
+from quarterdeck.core.controls import Freeze, Overdrawn
 from quarterdeck.core.errors import StoreError, UsageError
 from quarterdeck.core.events import Entry
 from quarterdeck.core.store import Appended, Closing, Lease
@@ -114,6 +116,17 @@ class CrashingStore:
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         fault = self._before()
         return self._after(fault, entries, True, await self._inner.release(lease, entries, closing))
+
+    async def intend(
+        self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
+    ) -> Appended | Freeze | Overdrawn:
+        fault = self._before()
+        outcome = await self._inner.intend(lease, entries, claims)
+        if isinstance(outcome, Appended):
+            return self._after(fault, entries, True, outcome)
+        if fault:
+            raise self._die("just after its write was held back")
+        return outcome
 
     async def annotate(self, run_id: str, entry: Entry) -> None:
         if self._dead:

@@ -1,0 +1,84 @@
+"""What a call would take from its tool's allowances, and which of them it would pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from quarterdeck.core.allowances import Allowance, Claim, Exceeded, checked_amount
+from quarterdeck.core.codec import encode, fingerprint
+from quarterdeck.core.context import Arguments, Context
+from quarterdeck.core.errors import UsageError, describe
+from quarterdeck.core.tools import Bound, BoundAllowance, Tool, own_copy
+from quarterdeck.core.verdicts import Verdict, ask
+from quarterdeck.kernel.threads import Threads
+
+_TIMEOUT = 30.0
+
+
+class Draw(NamedTuple):
+    """One call's claim on one allowance."""
+
+    allowance: Allowance
+    claim: Claim
+
+
+class Overdraft(NamedTuple):
+    """An allowance that a call would pass: the approval that this needs, and what it shows."""
+
+    need: Verdict
+    shown: Exceeded
+
+
+async def draws(tool: Tool, context: Context, args: Arguments, threads: Threads) -> list[Draw]:
+    """Raises `UsageError`, naming the cause, if an amount or a key cannot be had."""
+
+    async def value_of(part: str, given: str | Bound) -> Any:
+        if isinstance(given, str):
+            return args.get(given)
+        seconds = min(_TIMEOUT, tool.timeout)
+        value, error, late = await threads.call(given, context, own_copy(args), seconds)
+        if error is not None:
+            why = f"gave nothing in {seconds:g} s" if late else f"failed: {describe(error)}"
+            raise ValueError(f"its {part} function {why}")
+        return value
+
+    async def draw(bound: BoundAllowance) -> Draw:
+        allowance, amount, key = bound.allowance, Decimal(1), None
+        try:
+            if bound.amount is not None:
+                amount = checked_amount(await value_of("amount", bound.amount), "its amount")
+            if bound.key is not None:
+                key = encode(await value_of("key", bound.key), "its key")
+        except ValueError as error:
+            raise UsageError(
+                f"the allowance '{allowance.name}' cannot be checked: {error}"
+            ) from None
+        bucket = fingerprint([allowance.name, key])
+        limit = Decimal(allowance.limit)
+        return Draw(allowance, Claim(bucket, max(amount, Decimal(0)), limit, allowance.seconds))
+
+    return [await draw(bound) for bound in tool.allowances]
+
+
+def overdrafts(drawn: Sequence[Draw], used: Sequence[Decimal]) -> list[Overdraft]:
+    found = []
+    for (allowance, claim), so_far in zip(drawn, used, strict=True):
+        if claim.passes_limit(so_far):
+            shown = Exceeded(
+                allowance.name, claim.limit, so_far, claim.amount, claim.per, claim.bucket
+            )
+            need = ask(str(shown), role=allowance.role, approvals=allowance.approvals)
+            found.append(Overdraft(need, shown))
+    return found
+
+
+def together(need: Verdict, over: Sequence[Overdraft]) -> tuple[Verdict, tuple[Exceeded, ...]]:
+    """One request for `need` and the overdrafts that it can show. It can ask for only one role."""
+    role = need.role or next((each.need.role for each in over if each.need.role), None)
+    fitting = [each for each in over if each.need.role in (None, role)]
+    needs = [need, *(each.need for each in fitting)]
+    reason = "; ".join(each.reason for each in needs if each.reason)
+    merged = ask(reason, role=role, approvals=max(each.approvals for each in needs))
+    return merged, tuple(each.shown for each in fitting)

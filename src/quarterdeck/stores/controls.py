@@ -1,0 +1,88 @@
+"""Freezing, unfreezing and reading the ledger, with the application's arguments checked."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import re
+from dataclasses import replace
+from datetime import date, datetime
+from typing import get_args
+
+from quarterdeck.core.controls import Freeze, LedgerEntry, WriteOutcome, WriteQuery, controls_of
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.store import Store
+from quarterdeck.core.text import check_name, one_line
+from quarterdeck.core.tools import Tool
+
+Moment = datetime | date | float
+
+_PAGE = 500
+
+
+async def freeze(store: Store, tool: str | Tool | None, by: str, reason: str) -> list[LedgerEntry]:
+    name = tool_name(tool)
+    await controls_of(store, "freeze writes").freeze(name, *_signature(by, reason))
+    # A write can go from running to in doubt between the reads, and not back while it is frozen.
+    found = {
+        entry.id: entry
+        for outcome in ("running", "in_doubt")
+        for entry in await writes(store, WriteQuery(tool=name, outcome=outcome), None)
+    }
+    return sorted(found.values(), key=lambda entry: entry.time)
+
+
+async def unfreeze(store: Store, tool: str | Tool | None, by: str, reason: str) -> list[Freeze]:
+    await controls_of(store, "freeze writes").unfreeze(tool_name(tool), *_signature(by, reason))
+    return await freezes(store, lifted=False)
+
+
+async def freezes(store: Store, lifted: bool) -> list[Freeze]:
+    found = await controls_of(store, "freeze writes").freezes()
+    return [each for each in found if lifted or each.until is None]
+
+
+async def writes(store: Store, query: WriteQuery, limit: int | None) -> list[LedgerEntry]:
+    if query.outcome not in (None, *get_args(WriteOutcome)):
+        known = ", ".join(get_args(WriteOutcome))
+        raise UsageError(f"Unknown outcome {query.outcome!r:.40}. Use one of: {known}.")
+    for name in ("approved_by", "run_id", "team", "after"):
+        if not isinstance(value := getattr(query, name), str | None):
+            raise UsageError(f"{name} must be text, not {value!r:.80}.")
+    if not isinstance(limit, int | None):
+        raise UsageError(f"limit must be a whole number or None, not {limit!r:.80}.")
+    controls, found = controls_of(store, "list writes"), list[LedgerEntry]()
+    while (size := _PAGE if limit is None else min(_PAGE, limit - len(found))) > 0:
+        page = await controls.writes(replace(query, limit=size))
+        found += page
+        if len(page) < size:
+            break
+        query = replace(query, after=page[-1].id)
+        await asyncio.sleep(0)  # a SQLite store answers without yielding
+    return found
+
+
+def tool_name(tool: str | Tool | None) -> str | None:
+    name = tool.name if isinstance(tool, Tool) else tool
+    if name is not None and not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,64}", name)):
+        raise UsageError(f"{name!r:.80} is not a tool's name. Give one, or none for every write.")
+    return name
+
+
+def seconds(moment: Moment | None, what: str) -> float | None:
+    """Unix seconds. A date is its midnight, and without a zone a time is local."""
+    if isinstance(moment, date):
+        moment = moment if isinstance(moment, datetime) else datetime(*moment.timetuple()[:3])
+        try:
+            return moment.timestamp()
+        except (ValueError, OverflowError):  # before or after all that a clock can show
+            return math.copysign(1e18, moment.year - 1970)
+    if moment is not None and not (type(moment) in (int, float) and abs(moment) < 1e18):
+        raise UsageError(f"{what} must be a datetime, a date or Unix seconds, not {moment!r:.80}.")
+    return None if moment is None else float(moment)
+
+
+def _signature(by: str, reason: str) -> tuple[str, str]:
+    return check_name(by, "by (the name of the person who decides)"), one_line(
+        str(reason or ""), 2000
+    )

@@ -1,0 +1,192 @@
+"""Freezes, on every store."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+import pytest
+
+import quarterdeck as qd
+from quarterdeck.core.controls import Freeze, extended
+from quarterdeck.core.results import Status
+from quarterdeck.core.store import Closing
+from quarterdeck.errors import AlreadyDecided, UsageError
+from quarterdeck.testing import ScriptedModel
+from tests.stores.samples import entry, held, intent, item, paused, paying
+from tests.till import Till, pay, raising
+
+
+async def test_a_frozen_write_waits_with_its_approval_and_is_due_once_lifted(store):
+    till, runtime = Till(), paying(store)
+    large = await runtime.run(till.agent, "500")
+    assert await runtime.freeze("refund", by="ops", reason="incident") == []
+    await runtime.approve(large.pending[0].id, by="maria")
+    results = [await runtime.resume(till.agent, large.run_id), await runtime.run(till.agent, "5")]
+    assert {(r.status, r.reason, r.pending) for r in results} == {
+        ("paused", "'refund' is frozen by ops: incident", ())
+    }
+    assert (till.paid, await runtime.writes(), await runtime.due(till.agent)) == ([], [], [])
+
+    met = (await runtime.events(large.run_id))[-2]
+    assert (met.kind, met.data) == ("frozen", {"tool": "refund", "by": "ops", "reason": "incident"})
+
+    assert await runtime.unfreeze(till.refund, by="omar", reason="fixed") == []
+    for run_id in await runtime.due(till.agent):
+        assert (await runtime.resume(till.agent, run_id)).status == "completed"
+    assert sorted(till.paid) == [5, 500]
+    [past] = await runtime.freezes(lifted=True)
+    assert (past.by, past.reason, past.lifted_by, past.lifted_reason) == (
+        "ops",
+        "incident",
+        "omar",
+        "fixed",
+    )
+
+
+async def test_each_freeze_is_lifted_by_itself(store):
+    till, runtime = Till(), paying(store)
+    await runtime.freeze("other", by="ops")
+    assert (await runtime.run(till.agent, "5")).status == "completed"
+    for tool in (None, "refund", "refund"):
+        await runtime.freeze(tool, by="ops")
+    run_id = (await runtime.run(till.agent, "6")).run_id
+    assert [f.tool for f in await runtime.unfreeze(by="ops")] == ["other", "refund"]
+    assert await runtime.due(till.agent) == []
+    await runtime.unfreeze("refund", by="ops")
+    assert await runtime.due(till.agent) == [run_id]
+
+
+async def test_reads_and_answers_go_on():
+    @qd.read_tool
+    def look() -> str:
+        return "shipped"
+
+    runtime = qd.Runtime(model=ScriptedModel({"a": [qd.call("look"), "It has shipped."]}))
+    await runtime.freeze(by="ops")
+    assert (await runtime.run(qd.Agent("a", "Help.", tools=[look]), "?")).status == "completed"
+
+
+async def test_the_call_lists_a_write_in_flight_and_its_retry_waits(store):
+    began, fail, keys = asyncio.Event(), asyncio.Event(), []
+
+    @qd.write_tool(policy=lambda: qd.allow(), idempotent=True, allowances=[qd.Allowance("once", 1)])
+    async def refund(ctx: qd.Context, order: str, amount: int) -> None:
+        keys.append(ctx.idempotency_key)
+        if not began.is_set():
+            began.set()
+            await fail.wait()
+            raise OSError
+
+    agent, runtime = qd.Agent("action", "Pay.", tools=[refund]), paying(store)
+    running = asyncio.create_task(runtime.run(agent, "5", run_id="r"))
+    await began.wait()
+    [in_flight] = await runtime.freeze(by="ops")
+    assert (in_flight.idempotency_key, in_flight.outcome) == (keys[0], "running")
+    fail.set()
+    assert ((await running).status, (await runtime.resume(agent, "r")).status) == ("paused",) * 2
+    assert (len(keys), (await runtime.writes())[0].outcome) == (1, "in_doubt")
+
+    await runtime.unfreeze(by="ops")
+    assert await runtime.due(agent) == ["r"]
+    assert (await runtime.resume(agent, "r")).status == "completed"
+    assert (keys, [w.outcome for w in await runtime.writes()]) == ([keys[0]] * 2, ["ok"])
+
+
+async def test_a_retry_that_fails_again_is_in_doubt_and_can_be_resolved(store):
+    till, runtime = (
+        Till(raising(OSError(), *[qd.NotDone("no")] * 5), idempotent=True),
+        paying(store),
+    )
+    first = await runtime.run(till.agent, "5")
+    await runtime.resume(till.agent, first.run_id)
+    assert (await runtime.writes())[0].outcome == "in_doubt"
+    await runtime.resolve(first.pending[0].id, happened=False, by="ops")
+    assert (await runtime.writes())[0].outcome == "not_done"
+
+
+async def test_a_freeze_lifted_while_its_run_is_still_held_is_not_slept_through(store):
+    lease = await held(store)
+    await store.freeze(None, "ops", "")
+    assert (await store.intend(lease, [intent()], [])).by == "ops"
+    await store.unfreeze(None, "ops", "")
+    await store.release(lease, [], Closing(Status.PAUSED))
+    assert await store.due("team", 10) == ["r"]
+
+
+async def test_an_item_can_be_decided_for_as_much_longer_as_it_was_frozen(store):
+    now = time.time()
+    late = item("p", created_at=now - 1000, expires_at=now - 400)
+    await paused(store, late, replace(late, id="q", tool="other"), replace(late, id="s"))
+    await store.add_freezes([Freeze("refund", "ops", "", now - 900, now - 100, "ops", "")])
+    assert [round(each.expires_at - now) for each in await store.pending()] == [400, -400, 400]
+    assert [each.item_id for each in await store.open_items("team")] == ["p", "s"]
+    await store.decide("p", entry(9))
+    seen = await store.item("s")
+    endorsed = replace(seen, approved_by=("li",))
+    assert await store.endorse(seen, endorsed, entry(9), False)
+    assert await store.item("s") == endorsed
+    with pytest.raises(AlreadyDecided, match="expired"):
+        await store.decide("q", entry(9))
+
+
+@pytest.mark.parametrize(
+    ("spans", "expires_at"),
+    [
+        ([(0, 50)], 200), ([(50, 130)], 230), ([(110, 150), (120, 160), (130, 140)], 250),
+        ([(110, 150), (230, 300)], 310), ([(200, 900)], 200),
+    ],
+)  # fmt: skip
+def test_only_time_frozen_within_an_items_life_is_added_and_only_once(spans, expires_at):
+    freezes = [Freeze(None, "ops", "", since, until) for since, until in spans]
+    assert extended(item("p", created_at=100, expires_at=200), freezes).expires_at == expires_at
+
+
+async def test_an_approval_outlasts_a_freeze_longer_than_its_ttl(monkeypatch):
+    till, runtime, real = Till(approval_ttl=600), paying(), time.time
+    used, unused, undecided = [await runtime.run(till.agent, n) for n in ("501", "502", "503")]
+    await runtime.freeze(by="ops")
+    await runtime.approve(used.pending[0].id, by="maria")
+    monkeypatch.setattr(time, "time", lambda: real() + 5000)
+    for result in (used, undecided):
+        assert (await runtime.resume(till.agent, result.run_id)).status == "paused"
+    await runtime.approve(unused.pending[0].id, by="maria")
+    assert await runtime.due(till.agent) == [unused.run_id]
+    await runtime.unfreeze(by="ops")
+    await runtime.resume(till.agent, used.run_id)
+    monkeypatch.setattr(time, "time", lambda: real() + 5700)
+    for result in (unused, undecided):
+        assert (await runtime.resume(till.agent, result.run_id)).problems[0].outcome == "expired"
+    assert till.paid == [501]
+
+
+async def test_a_freeze_moves_with_the_whole_store_and_not_with_one_run(store, tmp_path):
+    till, old, whole, part = Till(), paying(), paying(store), paying()
+    await old.freeze("refund", by="ops", reason="incident")
+    await old.run(till.agent, "5", run_id="r")
+    await old.export_runs(tmp_path / "whole")
+    await old.export_runs(tmp_path / "part", ["r"])
+    await part.import_runs(tmp_path / "part")
+    for _ in range(2):
+        await whole.import_runs(tmp_path / "whole")
+    assert (await whole.freezes(), await whole.due(till.agent)) == (await old.freezes(), [])
+    await whole.unfreeze("refund", by="ops")
+    assert await whole.due(till.agent) == await part.due(till.agent) == ["r"]
+
+
+async def test_parallel_writes_wait_and_a_frozen_run_can_be_cancelled(store):
+    till = Till()
+    runtime = qd.Runtime(store, model=ScriptedModel({"action": [[pay(5), pay(500)], "Done."]}))
+    await runtime.freeze(by="ops")
+    result = await runtime.run(till.agent, "go")
+    assert "frozen by ops" in result.reason and len(result.pending) == 1
+    await runtime.cancel(result.run_id)
+    await runtime.unfreeze(by="ops")
+    assert (await runtime.due(till.agent), await runtime.prune(0), till.paid) == ([], 1, [])
+
+
+@pytest.mark.parametrize(
+    ("tool", "by"), [("*", "ops"), ("", "ops"), (["refund"], "ops"), (None, "")]
+)
+async def test_a_freeze_needs_a_tools_name_and_a_person(tool, by):
+    with pytest.raises(UsageError):
+        await qd.Runtime().freeze(tool, by=by)
