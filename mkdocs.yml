@@ -53,6 +53,7 @@ nav:
       - guides/tools.md
       - guides/approvals.md
       - guides/intent.md
+      - guides/controls.md
       - guides/runs.md
       - guides/conversations.md
       - guides/models.md

@@ -24,6 +24,11 @@ ALLOWED = {
     "POST /api/pending/{item_id}/reject": {"approve"},
     "POST /api/pending/{item_id}/resolve": {"approve"},
     "POST /api/pending/{item_id}/answer": {"approve"},
+    "GET /api/writes": {"view", "approve"},
+    "GET /api/writes.csv": {"view", "approve"},
+    "GET /api/freezes": EVERYONE,
+    "POST /api/freeze": set(),  # it takes the role freeze, which none of these has
+    "POST /api/unfreeze": set(),
     "GET /api/overview": {"view"},
     "GET /api/reports": {"view"},
     "GET /api/reports/{name}": {"view"},

@@ -14,6 +14,7 @@ from quarterdeck.cli import (
     case,
     check,
     compare,
+    controls,
     decisions,
     demo,
     diagram,
@@ -47,6 +48,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         decisions.answer,
     ],
     "Inspect": [inspection.runs, inspection.show, diagram.diagram],
+    "Control": [controls.freeze, controls.unfreeze, controls.freezes, controls.writes],
     "Evaluate": [compare.compare, report.report, drill.drill, backtest.backtest, case.case],
     "Operate": [
         serve.serve,

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import importlib
 import inspect
 import os
 import sys
 import traceback
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from quarterdeck.cli.observers import observers_of
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
@@ -18,6 +20,8 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +82,14 @@ def open_runtime(store: str) -> Runtime:
             f"There is no store at {path}. Pass --store or set QUARTERDECK_STORE, or start a run."
         )
     return Runtime(store)
+
+
+def with_runtime(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with runtime:
+            return await work(runtime)
+
+    return asyncio.run(main())
 
 
 def _import(where: str) -> ModuleType:

@@ -168,7 +168,7 @@ def print_outcome(console: Console, result: Result, store: str) -> None:
         f"  {result.run_id}  ",
         (usage_text(result.usage), "dim"),
     )
-    if result.reason and result.status is not Status.PAUSED:
+    if result.reason and not (result.status is Status.PAUSED and result.pending):
         say(console, f"  {one_line(result.reason, 2000)}")
     for write in result.writes:
         by = f", approved by {' and '.join(write.approvers)}" if write.approvers else ""

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quarterdeck.cli.loading import open_runtime
+from quarterdeck.cli.loading import open_runtime, with_runtime
 from quarterdeck.cli.options import DEFAULT_STORE, ByOption, JsonOption, StoreOption, person
 from quarterdeck.cli.output import print_json, print_outcome, progress, results, say
 from quarterdeck.core.callers import parse_caller
@@ -25,8 +24,6 @@ from quarterdeck.runtime import Runtime
 
 if TYPE_CHECKING:
     from quarterdeck.stores.transfer import Transferred
-
-T = TypeVar("T")
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _RESUMED_AT_ONCE = 8
@@ -51,7 +48,7 @@ def prune(
             f"--older-than takes a number and s, m, h, d or w, such as 30d, not {older_than!r:.40}."
         )
     seconds = float(age[1]) * _UNITS[age[2]]
-    removed = _in(
+    removed = with_runtime(
         open_runtime(store), lambda r: r.prune(seconds, team=team, stopped=stopped, dry_run=dry_run)
     )
     if as_json:
@@ -74,7 +71,7 @@ def erase(
 ) -> None:
     """Cancel and remove all of one caller's runs, and clear the caller from the ledger."""
     who = parse_caller(caller, "--caller")
-    erased = _in(
+    erased = with_runtime(
         open_runtime(store), lambda runtime: runtime.erase(who, by=person(by), partial=partial)
     )
     if as_json:
@@ -104,7 +101,9 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write runs to a file, for another store to import."""
-    done = _in(open_runtime(store), lambda runtime: runtime.export_runs(file, run_ids or None))
+    done = with_runtime(
+        open_runtime(store), lambda runtime: runtime.export_runs(file, run_ids or None)
+    )
     _report("Exported", done, as_json)
 
 
@@ -116,7 +115,9 @@ def import_(
     """Add the runs of an export to this store."""
     if store == "memory://":
         raise UsageError("A memory:// store would lose the runs as this command ends. Use another.")
-    _report("Imported", _in(Runtime(store), lambda runtime: runtime.import_runs(file)), as_json)
+    _report(
+        "Imported", with_runtime(Runtime(store), lambda runtime: runtime.import_runs(file)), as_json
+    )
 
 
 def resume_all(
@@ -143,21 +144,13 @@ def resume_all(
         run_ids = list(reversed(await runtime.due(team)))
         await asyncio.gather(*(resume_each(run_ids) for _ in range(_RESUMED_AT_ONCE)))
 
-    _in(runtime, resume_due)
+    with_runtime(runtime, resume_due)
     statuses = [outcome["status"] for outcome in outcomes]
     if as_json:
         print_json(outcomes)
     else:
         say(results, f"Resumed {count(len(statuses) - statuses.count('error'), 'run')}.")
     return int("error" in statuses or Status.FAILED in statuses)
-
-
-def _in(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T:
-    async def main() -> T:
-        async with runtime:
-            return await work(runtime)
-
-    return asyncio.run(main())
 
 
 def _report(verb: str, done: Transferred, as_json: bool) -> None:

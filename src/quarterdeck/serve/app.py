@@ -18,6 +18,7 @@ from quarterdeck.serve import shapes
 from quarterdeck.serve.a2a.app import a2a_routes
 from quarterdeck.serve.access import Guard
 from quarterdeck.serve.decisions import decision_routes
+from quarterdeck.serve.freezes import freeze_routes
 from quarterdeck.serve.notifier import Notifier
 from quarterdeck.serve.pages import page_routes
 from quarterdeck.serve.refusals import JsonResponse, explain_errors
@@ -29,6 +30,7 @@ from quarterdeck.serve.streams import stream_routes
 from quarterdeck.serve.tickets import TicketBox
 from quarterdeck.serve.tokens import Credentials, Tokens
 from quarterdeck.serve.webhook import NeedsPerson, Webhook
+from quarterdeck.serve.writes import write_routes
 
 
 def create_app(
@@ -95,6 +97,8 @@ def create_app(
     app.include_router(stream_routes(service))  # first: a run's id may hold slashes
     app.include_router(run_routes(service))
     app.include_router(decision_routes(service))
+    app.include_router(write_routes(service))
+    app.include_router(freeze_routes(service))
     app.include_router(a2a_routes(service, public_url))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 

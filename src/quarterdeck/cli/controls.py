@@ -1,0 +1,204 @@
+"""`quarterdeck freeze`, `unfreeze`, `freezes` and `writes`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from quarterdeck.cli.loading import open_runtime, with_runtime
+from quarterdeck.cli.options import (
+    DEFAULT_STORE,
+    ByOption,
+    CallerOption,
+    JsonOption,
+    StoreOption,
+    person,
+)
+from quarterdeck.cli.output import (
+    as_text,
+    call_text,
+    command,
+    print_json,
+    print_table,
+    progress,
+    results,
+    say,
+    when,
+)
+from quarterdeck.core.callers import parse_caller
+from quarterdeck.core.controls import Freeze, LedgerEntry
+from quarterdeck.core.errors import UsageError
+from quarterdeck.core.text import count, one_line, printable
+from quarterdeck.runtime import Runtime
+
+ToolArgument = Annotated[str | None, typer.Argument(help="A write tool. By default, every write.")]
+ReasonOption = Annotated[str, typer.Option(help="Why. It is recorded.")]
+
+_TABLE_ROWS, _PAGE = 50, 1000
+
+
+def freeze(
+    tool: ToolArgument = None,
+    reason: ReasonOption = "",
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Stop writes in every process. Their runs pause, and keep their approvals."""
+
+    async def work(runtime: Runtime) -> tuple[list[LedgerEntry], list[Freeze], bool]:
+        in_flight = await runtime.freeze(tool, by=person(by), reason=reason)
+        return in_flight, await runtime.freezes(), bool(await runtime.writes(tool=tool, limit=1))
+
+    in_flight, frozen, is_known = with_runtime(open_runtime(store), work)
+    if as_json:
+        flying = [entry.to_json() for entry in in_flight]
+        print_json({"freezes": list(map(asdict, frozen)), "in_flight": flying})
+    else:
+        say(results, f"Froze {_scope(tool)}. {count(len(in_flight), 'write')} had already begun.")
+        if in_flight:
+            _print_writes(in_flight)
+    if tool and not is_known:
+        say(progress, f"This store has never seen a write of '{tool}'. Check the name.")
+
+
+def unfreeze(
+    tool: ToolArgument = None,
+    reason: ReasonOption = "",
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Lift a freeze. The runs that waited for it become due."""
+
+    async def work(runtime: Runtime) -> tuple[bool, list[Freeze]]:
+        was_frozen = any(each.tool == tool for each in await runtime.freezes())
+        return was_frozen, await runtime.unfreeze(tool, by=person(by), reason=reason)
+
+    was_frozen, left = with_runtime(open_runtime(store), work)
+    if as_json:
+        print_json({"freezes": list(map(asdict, left))})
+        return
+    say(results, f"{'Lifted the' if was_frozen else 'There was no'} freeze on {_scope(tool)}.")
+    if left:
+        say(results, "Still in force:")
+        _print_freezes(left)
+    if was_frozen:
+        resume = command(store, "resume", "MODULE:TEAM", "--all")
+        say(progress, f"A server or a worker takes up the runs that waited. Or run: {resume}")
+
+
+def freezes(
+    lifted: Annotated[bool, typer.Option("--lifted", help="Also those that have ended.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """List the freezes in force."""
+    found = with_runtime(open_runtime(store), lambda runtime: runtime.freezes(lifted=lifted))
+    if as_json:
+        print_json(list(map(asdict, found)))
+    elif found:
+        _print_freezes(found)
+    else:
+        say(results, "Nothing is frozen.")
+
+
+def writes(
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="From then, as 2026-03-01 or 2026-03-01T09:00Z."),
+    ] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="To just before then.")] = None,
+    tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool's.")] = None,
+    caller: CallerOption = None,
+    approved_by: Annotated[str | None, typer.Option(metavar="NAME", help="One approver's.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="ok, not_done, in_doubt or running.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="KEY", help="Start after this one.")] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="The most to list.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+) -> None:
+    """List the ledger: the newest 50 writes as a table, or all, oldest first, as JSON or CSV."""
+    if as_json and as_csv:
+        raise UsageError("Give --json or --csv, not both.")
+    span = _moment(since, "--since"), _moment(until, "--until")
+    who, as_table = parse_caller(caller, "--caller"), not (as_json or as_csv)
+
+    async def page(runtime: Runtime, last: str | None, size: int) -> list[LedgerEntry]:
+        return await runtime.writes(
+            since=span[0], until=span[1], tool=tool, caller=who, approved_by=approved_by,
+            outcome=outcome, after=last, limit=size, newest_first=as_table,
+        )  # fmt: skip
+
+    async def print_all(runtime: Runtime) -> None:
+        """A page at a time, so that a long ledger need not fit in memory."""
+        from quarterdeck.files.ledger_csv import HEADER, ledger_line
+
+        write, left = sys.stdout.buffer.write, limit or sys.maxsize
+        found, separator = await page(runtime, after, min(left, _PAGE)), "\n"
+        write(HEADER.encode() if as_csv else b"[")
+        while found:
+            for entry in found:
+                text = ledger_line(entry) if as_csv else separator + json.dumps(entry.to_json())
+                write((printable(text) if sys.stdout.isatty() else text).encode())
+                separator = ",\n"
+            left -= len(found)
+            found = await page(runtime, found[-1].id, min(left, _PAGE))
+        write(b"" if as_csv else b"\n]\n")
+        sys.stdout.flush()
+
+    if not as_table:
+        with_runtime(open_runtime(store), print_all)
+        return
+    rows = limit or _TABLE_ROWS
+    found = with_runtime(open_runtime(store), lambda runtime: page(runtime, after, rows + 1))
+    if found:
+        _print_writes(found[:rows])
+    else:
+        say(results, "No writes match.")
+    if len(found) > rows:
+        say(progress, f"There are more. For the next page, add --after {found[rows - 1].id}")
+
+
+def _scope(tool: str | None) -> str:
+    return "every write" if tool is None else f"'{tool}'"
+
+
+def _moment(text: str | None, flag: str) -> datetime | None:
+    try:
+        return None if text is None else datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise UsageError(
+            f"{flag} takes a date or a time, as 2026-03-01 or 2026-03-01T09:00Z, not {text!r:.40}."
+        ) from None
+
+
+def _print_writes(entries: Sequence[LedgerEntry]) -> None:
+    rows = (
+        (
+            entry.idempotency_key,
+            when(entry.time),
+            (entry.outcome, "green" if entry.outcome == "ok" else "yellow"),
+            one_line(call_text(entry.tool, entry.args or {}), 120),
+            "(erased)" if entry.erased else one_line(as_text(entry.caller or ""), 60),
+            one_line(", ".join(entry.approvers), 120),
+        )
+        for entry in entries
+    )
+    print_table(("idempotency key", "time", "outcome", "call", "caller", "approved by"), rows)
+
+
+def _print_freezes(found: Sequence[Freeze]) -> None:
+    def lifted(each: Freeze) -> str:
+        why = f": {each.lifted_reason}" if each.lifted_reason else ""
+        return "" if each.until is None else f"{when(each.until)} by {each.lifted_by}{why}"
+
+    rows = ((_scope(f.tool), when(f.since), f.by, f.reason, lifted(f)) for f in found)
+    print_table(("frozen", "since", "by", "reason", "lifted"), rows)
