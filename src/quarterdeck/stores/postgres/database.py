@@ -148,8 +148,8 @@ class Database:
         *others, last = await off_loop(conninfo_attempts, self._settings)
         for address in others:
             with contextlib.suppress(psycopg.OperationalError):
-                return await AsyncConnection.connect(make_conninfo(**address), autocommit=True)
-        return await AsyncConnection.connect(make_conninfo(**last), autocommit=True)
+                return await AsyncConnection.connect(make_conninfo("", **address), autocommit=True)
+        return await AsyncConnection.connect(make_conninfo("", **last), autocommit=True)
 
     def _put_back(self, connection: AsyncConnection) -> None:
         if self._is_open and connection.pgconn.transaction_status == TransactionStatus.IDLE:
