@@ -25,8 +25,8 @@ from quarterdeck.kernel.cost_guard import Usual, UsualSpend
 from quarterdeck.kernel.driver import drive
 from quarterdeck.kernel.ending import Ending, close_calls, closing_of, end
 from quarterdeck.kernel.execution import Execution
-from quarterdeck.kernel.leases import Leases
 from quarterdeck.kernel.expiry import allow_for_freezes
+from quarterdeck.kernel.leases import Leases
 from quarterdeck.kernel.model_calls import check_price
 from quarterdeck.kernel.recent import RecentRecords
 from quarterdeck.kernel.roster import Team
