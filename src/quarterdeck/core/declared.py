@@ -52,12 +52,7 @@ class Declared:
     @cached_property
     def validates_alike(self) -> bool:
         """Whether a value that was valid once passes again, unchanged and at any time."""
-        return not any(
-            node["type"].startswith("function-")
-            or node["type"] == "json"
-            or any(node.get(key) for key in ("now_op", "post_init", "custom_init"))
-            for node in self.nodes
-        )
+        return not any(map(_may_differ, self.nodes))
 
     @cached_property
     def is_plain(self) -> bool:
@@ -87,6 +82,33 @@ class Declared:
             and type(node.get("default")).__name__.lower()
             in ("nonetype", node.get("schema", ANY)["type"])
             for node in self.nodes[1:]
+        )
+
+    @cached_property
+    def lone_fields(self) -> dict[str, SchemaValidator]:
+        """Validators for those fields of the top record that validate alike, and by themselves."""
+        top = self.target(self.root)
+        if _may_differ(top) or top["type"] not in (*RECORDS, "typed-dict"):
+            return {}
+        if _may_differ(top.get("schema", ANY)):
+            return {}
+        schemas = {name: self.whole(field.schema) for name, field in self.fields(top).items()}
+        return {
+            name: SchemaValidator(schema, top.get("config"))
+            for name, schema in schemas.items()
+            if not any(map(_may_differ, _nodes(schema)))
+        }
+
+    @cached_property
+    def plain_fields(self) -> frozenset[str]:
+        """The lone fields that hold no class which data could lose."""
+        fields = self.fields(self.target(self.root)) if self.lone_fields else {}
+        return frozenset(
+            name
+            for name in self.lone_fields
+            if not any(
+                n.keys() & {"cls", "schema_ref", "expected"} for n in _nodes(fields[name].schema)
+            )
         )
 
     def options(self, schema: Schema) -> list[Schema]:
@@ -249,6 +271,13 @@ def _fields_of(record: Schema) -> Iterator[tuple[str, Field]]:
             yield name, Field(schema, keys, False, make() if make else schema.get("default"))
         else:
             yield name, Field(schema, keys, False, factory=partial(_made, schema))
+
+
+def _may_differ(node: Schema) -> bool:
+    """Whether a node runs code, or looks at the clock."""
+    if node["type"].startswith("function-") or node["type"] == "json":
+        return True
+    return any(node.get(key) for key in ("now_op", "post_init", "custom_init"))
 
 
 def _unless_instance(kind: type, value: Any, validate: Callable[[Any], Any]) -> Any:

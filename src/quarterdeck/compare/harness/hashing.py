@@ -33,7 +33,9 @@ def digest(*values: object) -> str:
 
 def digest_of_members(value: object) -> str:
     """A team or runner: its class, and what it was built with."""
-    return digest(type(value), getattr(value, "__dict__", {}))
+    members = dict(getattr(value, "__dict__", {}))
+    members.pop("shape_may_grow", None)  # it follows from the rest, and stored manifests lack it
+    return digest(type(value), members)
 
 
 def hold_the_same(a: object, b: object) -> bool:

@@ -3,7 +3,7 @@
 Its deltas have two more parts. `merge` holds updates for the fields that have a merge function.
 `same` names the fields that were written with the value they had, which can still conflict.
 
-Unless the state's type is plain, a delta holds values as they were after their validation, and has
+Unless the fields that it writes are plain, a delta holds values as they were after their validation, and has
 a `form` with which they are built again. Its `derived` part is what validators wrote besides, and
 `entries` stands for `within` where a dict's new values are not plain data, and `item`
 for `merge` where the update is one item of a list.
@@ -126,7 +126,7 @@ class GraphState:
                 delta["same"] = unchanged
             if merged := {k: v for k, v in (updates or {}).items() if k in self._merges}:
                 delta["merge"] = merged
-        if not kind.is_plain:
+        if not kind.are_plain(updates or ()):
             return self._valid(delta, getattr(updates, "valid", ()))
         stored = decode(encode(delta, "the update"))
         try:
@@ -173,7 +173,7 @@ class GraphState:
             return kind.validate(self._applied(dict(values), delta), strict)
         if "each" in delta:
             return self._joined(values, list(_singly(delta)))
-        if "form" not in delta:  # release 1 stored it, as the node gave it
+        if "form" not in delta:  # it writes plain fields, or release 1 stored it
             return kind.revised(values, self._applied(dict(values), delta))
         built = self._built(delta)
         return {**self._applied(dict(values), built), **built.get("derived", {})}

@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import types
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
 from pydantic import BaseModel, TypeAdapter
+from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict, is_typeddict
 
 from quarterdeck.core import declared
@@ -79,6 +81,10 @@ class StateType:
         """Whether validating stored data again is sure to give the state that it came from."""
         return self._types.is_plain
 
+    def are_plain(self, fields: Iterable[str]) -> bool:
+        """`is_plain`, for a write to only these fields."""
+        return self.is_plain or self._types.plain_fields.issuperset(fields)
+
     def takes_as_valid(self, name: str, source: declared.Schema) -> bool:
         """Whether a value that `source` has validated needs nothing more to go in this field."""
         return declared.accepts_output_of(self.schema_of(name), source)
@@ -103,12 +109,14 @@ class StateType:
     def revised(self, old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
         """`validate`, for which the parts of `new` that are as in `old` are valid already."""
         self._refuse_strangers(new)
-        if not old or self._types.validates_alike:
-            try:
-                return self.validate(new)
-            except StepFailed:
-                if not old:  # an input is JSON, which a strict type would refuse
-                    return self.validate(new, strict=False)
+        if not old:
+            return self.validate(new, strict=False)  # an input is JSON, even for a strict type
+        lone = self._types.lone_fields
+        changed = [name for name in new if name not in old or new[name] is not old[name]]
+        is_whole = new.keys() == self.hints.keys() or not (self.is_model or self.is_dataclass)
+        if lone and is_whole and lone.keys() >= set(changed):
+            with suppress(ValueError):  # the usual case; an error is worded below
+                return {**new, **{name: _valid(lone[name], new[name]) for name in changed}}
         try:
             reviser = Reviser(self._types, same)
             return self.fields(reviser.revise(self._types.root, self.make(dict(old)), dict(new)))
@@ -212,6 +220,10 @@ def _hints(kind: type) -> dict[str, Any]:
         raise BadTeam(
             f"The state type {kind.__name__} has an unknown type ({error}). Import it at the top."
         ) from error
+
+
+def _valid(validator: SchemaValidator, value: Any) -> Any:
+    return validator.validate_python(value, by_alias=True, by_name=True)
 
 
 def _holds_records(value: Any) -> bool:
