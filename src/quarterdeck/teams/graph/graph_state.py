@@ -3,10 +3,10 @@
 Its deltas have two more parts. `merge` holds updates for the fields that have a merge function.
 `same` names the fields that were written with the value they had, which can still conflict.
 
-Unless the fields that it writes are plain, a delta holds values as they were after their validation, and has
-a `form` with which they are built again. Its `derived` part is what validators wrote besides, and
-`entries` stands for `within` where a dict's new values are not plain data, and `item`
-for `merge` where the update is one item of a list.
+Unless the fields that it writes are plain, a delta holds values as they were after validation, and
+a `form` with which they are built again. It then has up to three more parts: `derived` is what
+validators wrote besides, `entries` stands for `within` where a dict's new values are not plain
+data, and `item` stands for `merge` where the update is one item of a list.
 """
 
 from __future__ import annotations

@@ -143,14 +143,20 @@ def same(one: Any, other: Any, texts: bool = False, met: _Pairs | None = None) -
 
 def _same_items(one: Any, other: Any, met: _Pairs | None) -> bool:
     """A pair that is met again has been compared, or is being: containers may be shared."""
-    met = {} if met is None else met
-    if (id(one), id(other)) in met:
-        return True
-    met[id(one), id(other)] = one, other
-    pairs = zip(one, other, strict=True)
+    if met is not None:
+        if (id(one), id(other)) in met:
+            return True
+        met[id(one), id(other)] = one, other
     if isinstance(one, dict):
-        pairs = zip((*one, *one.values()), (*other, *other.values()), strict=True)
-    return all(a is b or same(a, b, False, met) for a, b in pairs)
+        if not (all(map(operator.is_, one, other)) or all(map(same, one, other))):
+            return False
+        one, other = one.values(), other.values()
+    for ours, theirs in zip(one, other, strict=False):
+        if ours is not theirs:
+            met = {} if met is None else met
+            if not same(ours, theirs, False, met):
+                return False
+    return True
 
 
 def _same_though_equal(one: Any, other: Any, met: _Pairs | None) -> bool:
