@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import json
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +13,7 @@ import typer
 
 from quarterdeck.cli.loading import Loaded, load, load_team, open_runtime
 from quarterdeck.cli.options import JsonOption, pairs
-from quarterdeck.cli.output import print_json, print_table, progress, results, say
+from quarterdeck.cli.output import print_table, progress, results, say
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import count, one_line
 
@@ -91,7 +93,8 @@ def backtest(
         say(progress, (one_line(str(problem), 400), "yellow"))
     _more(report.problem_count)
     if as_json:
-        print_json(report.to_json() | {"passed": passed})
+        json.dump(report.to_json() | {"passed": passed}, sys.stdout, indent=2)  # a piece at a time
+        print()
     else:
         _print(report)
     if html:
