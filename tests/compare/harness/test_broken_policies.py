@@ -45,7 +45,7 @@ async def test_a_broken_rule_is_named_and_nothing_is_recommended(shop, options, 
     assert not check_gate(analysis).passed
 
 
-@pytest.mark.parametrize("signer", [lambda proposal: 1 / 0])
+@pytest.mark.parametrize("signer", [lambda proposal: 1 / 0, lambda proposal: "fine"])
 async def test_a_broken_sign_off_voids_every_candidate(shop, signer):
     single = paying()
     team = qd.Supervisor([qd.Agent("action", "Pay.", tools=single.tools)], sign_off=signer)

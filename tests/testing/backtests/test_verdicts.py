@@ -1,4 +1,5 @@
 import json
+from datetime import timedelta
 from typing import Annotated
 
 import pytest
@@ -57,7 +58,13 @@ async def test_a_policy_gets_each_rows_caller_and_deps_also_inside_an_event_loop
 
 
 @pytest.mark.parametrize(
-    "options", [{"policy": lambda: 1 / 0}, {"policy": lambda: True}, {"key": lambda amount: 1 / 0}]
+    "options",
+    [
+        {"policy": lambda: 1 / 0},
+        {"policy": lambda: True},
+        {"key": lambda amount: 1 / 0},
+        {"allowances": [qd.Allowance("a", limit=1, key=lambda amount: 1 / 0)]},
+    ],
 )
 def test_a_rule_that_gives_no_answer_is_marked_and_noted(options):
     report = backtest([refund_tool(**options)], [chat("a", 1)])
@@ -93,6 +100,39 @@ def test_a_judge_that_fails_asks_for_a_confirmation_and_is_marked():
     model = ScriptedModel({"asked_for": ["Perhaps."] * 5})
     [call] = backtest([refund_tool(asked_for=PHRASE)], [chat("a", "Hi", 1)], model=model).calls
     assert (call.action, call.failed) == ("confirm", True)
+
+
+def weekly():
+    week = timedelta(days=7)
+    allowance = qd.Allowance(
+        "weekly", limit=100, per=week, amount="amount", key=lambda ctx: ctx.caller, role="finance"
+    )
+    return [refund_tool(by_amount, allowances=[allowance])]
+
+
+def test_allowances_are_used_up_in_the_order_of_time_and_not_of_the_log():
+    def on(day, *parts, caller="ada"):
+        return chat(f"{caller} {day}", *parts, caller=caller, time=f"2025-01-{day:02}T09:00:00Z")
+
+    log = [on(3, 40), on(1, 40, 5000, refunds(45, result="Error: no")), on(2, 40), on(9, 40)]
+    report = backtest(weekly(), [*log, on(3, 40, caller="bo")])
+    assert actions(report) == ["ask", "allow", "deny", "allow", "allow", "allow", "allow"]
+    assert "'weekly'" in report.calls[0].reason and report.calls[0].role == "finance"
+    assert report.to_json()["load"]["busiest_day"] == {"day": "2025-01-03", "approvals": 1}
+
+
+def test_without_times_only_allowances_with_no_window_apply():
+    log = [chat(name, 45) for name in "abc"]
+    report = backtest(weekly(), log)
+    assert actions(report) == ["allow"] * 3 and "3 writes with no time" in report.notes[-1]
+    once = qd.Allowance("once", limit=1, key=lambda order_id: order_id)
+    assert actions(backtest([refund_tool(allowances=[once])], log)) == ["allow", "ask", "ask"]
+
+
+def test_a_write_that_needs_two_roles_counts_both_approvals():
+    never = qd.Allowance("never", limit=0, role="legal")
+    [call] = backtest([refund_tool(by_amount, allowances=[never])], [chat("a", 500)]).calls
+    assert (call.role, call.approvals) == ("finance", 3) and "'never'" in call.reason
 
 
 def test_a_baseline_gives_the_verdicts_that_changed(tmp_path):

@@ -10,12 +10,13 @@ from typing import Any
 from quarterdeck.core import arguments
 from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.context import Arguments, Context, Read, Write, later
-from quarterdeck.core.errors import BadValue, describe
+from quarterdeck.core.errors import BadValue, UsageError, describe
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.tools import Tool
-from quarterdeck.kernel.gate import confirmation, judging
+from quarterdeck.kernel.gate import allowances, confirmation, judging
 from quarterdeck.kernel.gate.judging import Refusal, Valid
 from quarterdeck.kernel.threads import Threads
+from quarterdeck.testing.backtests.allowances import Tally
 from quarterdeck.testing.backtests.calls import BacktestCall
 from quarterdeck.testing.backtests.conversations import Called, Conversation, Said
 from quarterdeck.testing.backtests.judge import Answer, Judge
@@ -27,6 +28,7 @@ class Gate:
 
     held: Mapping[str, Mapping[str, Tool]]
     judge: Judge | None
+    tally: Tally = field(default_factory=Tally)
     threads: Threads = field(default_factory=Threads)
 
     def holder(self, called: Called) -> str | None:
@@ -123,6 +125,11 @@ class Replay:
             call = replace(
                 call, action="ask", reason=verdict.reason, role=needs[0], approvals=needs[1]
             )
+        try:
+            drawn = await allowances.draws(tool, context, args, self._gate.threads)
+        except UsageError as error:
+            return _failed(call, str(error))
+        self._gate.tally.add(call, drawn)
         if call.recorded == "ok":
             self._done.update(keys)
         return call

@@ -134,7 +134,7 @@ class _Findings:
             raise UsageError(if_empty)
         if isinstance(self.label, Labels):
             self._note(self.label.unused(self.conversations))
-        calls = tuple(self.calls)
+        calls = tuple(self.gate.tally.settled(self.calls))
         problems, notes = tuple(self.problems), tuple(self._notes(calls))
         return BacktestReport(
             team, len(self.conversations), calls, problems, self.problem_count, notes
@@ -167,6 +167,9 @@ class _Findings:
         tools = [tool for held in self.gate.held.values() for tool in held.values()]
         if self.gate.judge is None and any(tool.asked_for for tool in tools):
             yield "No model was given, so asked_for was not judged."
+        if untimed := self.gate.tally.untimed:
+            writes = count(untimed, "write")
+            yield f"Allowances with a window were not applied to {writes} with no time."
 
 
 def _tools(team: Team | Sequence[Tool]) -> tuple[str, dict[str, dict[str, Tool]]]:
