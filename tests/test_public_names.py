@@ -77,13 +77,13 @@ METHODS = {
     "Row": "date error flag identifier integer label money number text where",
     "Run": """
         ask assign call carry_out conclude context delegate escalate gather hand_over history
-        not_done now reply so_far step think
+        not_done now reply so_far step think waiting
     """,
     "Runner": "name run",
     "Runtime": """
-        aclose answer approve cancel check count_runs due erase events export_runs follow_up freeze
-        freezes hand_back import_runs lease pending prepare prune reject requeue resolve result
-        resume run run_sync runs store stream submit unfreeze writes
+        aclose answer approve cancel check count_runs due erase events export_runs follow_up
+        freeze freezes guard hand_back import_runs lease pending prepare prune reject requeue
+        resolve result resume run run_sync runs store stream submit unfreeze withdraw writes
     """,
     "ScriptedModel": "complete",
     "Status": "final stopped",

@@ -32,6 +32,7 @@ from quarterdeck.models import open_model
 from quarterdeck.stores import archive, controls, open_store
 
 if TYPE_CHECKING:
+    from quarterdeck.guard.guard import Guard
     from quarterdeck.stores.transfer import Transferred
 
 
@@ -103,7 +104,7 @@ class Runtime:
         await self._host.leases.wind_down()
         await self._host.leases.close()
         await self._services.close()
-        self._host.recent.clear()
+        self._host.custody.recent.clear()
         self._is_open = False
         await self._store.close()
 
@@ -186,6 +187,23 @@ class Runtime:
         await self._open()
         await self._host.prepare(team)
 
+    def guard(
+        self,
+        tools: Sequence[Tool],
+        *,
+        run_id: str,
+        caller: Any = None,
+        name: str = "guard",
+        limits: Limits | None = None,
+    ) -> Guard:
+        """The gate, for one conversation of an agent that another framework runs.
+
+        `name` stands for that agent in the inbox and the ledger.
+        """
+        from quarterdeck.guard.guard import Guard
+
+        return Guard(self._host, self._open, tools, run_id, caller, name, _checked_limits(limits))
+
     async def check(self, team: Team) -> Mapping[str, str]:
         """The team's unfinished runs that this code could not take up, each with the reason.
 
@@ -211,10 +229,15 @@ class Runtime:
         *,
         limits: Limits | None = None,
         on_event: Listener | None = None,
+        while_waiting: bool = False,
     ) -> Result:
-        """Continue a finished run's conversation, with a fresh budget."""
+        """Continue a finished run's conversation, with a fresh budget.
+
+        With `while_waiting`, also one that waits for an approval or a confirmation. The result is
+        then `paused`, and its `output` is the answer.
+        """
         request = await self._request(team, run_id or "", limits, on_event)
-        return await self._host.follow_up(request, input)
+        return await self._host.follow_up(replace(request, while_waiting=while_waiting), input)
 
     async def submit(
         self,
@@ -227,6 +250,7 @@ class Runtime:
         origin: str = "",
         follow_up: bool = False,
         key: str = "",
+        while_waiting: bool = False,
     ) -> Result:
         """Store a run, or a follow-up to one, as `queued`. Any process can then `resume` it.
 
@@ -234,7 +258,9 @@ class Runtime:
         """
         if follow_up:
             request = await self._request(team, run_id or "", limits, None, queue=True)
-            return await self._host.follow_up(replace(request, key=key), input)
+            return await self._host.follow_up(
+                replace(request, key=key, while_waiting=while_waiting), input
+            )
         request = await self._request(team, run_id, limits, None, queue=True)
         return await self._host.start(request, input, caller, _checked_origin(origin))
 
@@ -260,6 +286,17 @@ class Runtime:
         await self._open()
         return await decisions.reject(self._store, item_id, by, reason)
 
+    async def withdraw(self, item_id: str, *, by: str) -> Pending:
+        """Take back the call of an approval or confirmation, even an approved one.
+
+        Raises `Conflict` once its intent is stored, and `RunBusy` while the run is working.
+        """
+        check_name(by, "by")
+        await self._open()
+        item = await self._store.item(_checked_id(item_id))
+        await self._host.withdraw(item, by)
+        return item
+
     async def resolve(
         self, item_id: str, *, happened: bool, by: str, result: Any = None, retry: bool = True
     ) -> Pending:
@@ -281,7 +318,7 @@ class Runtime:
         If this runtime is running it, it has ended by the time that this returns.
         """
         await self._open()
-        await self._host.cancel(_checked_id(run_id), check_name(by, "by"))
+        await self._host.custody.cancel(_checked_id(run_id), check_name(by, "by"))
 
     async def result(self, run_id: str, team: Team | None = None) -> Result:
         """How a run stands, without advancing it. With `team`, the output has its return type."""

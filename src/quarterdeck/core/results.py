@@ -96,7 +96,9 @@ class Pending:
     An approval needs `approvals` different people with the `role`, and has those in `approved_by`.
     `covers` is the verdict's own reason, which is all that a yes answers. `note` says why a call is
     asked about again. `cause` is why a confirmation is needed: `not_asked`, `no_judge`,
-    `not_given`, `declined` or `policy`. `sources` has each argument's places. `allowances` are
+    `not_given`, `another_waits`, `declined` or `policy`.
+
+    `sources` has each argument's places. `allowances` are
     those that the call would pass.
     """
 
@@ -203,7 +205,8 @@ class Result:
     """How a run stands. A stopped run's `output` is what it had so far.
 
     `writes` and `problems` come from the journal, whatever `output` claims. `owner` is the agent
-    or team in charge, and `writers` are the agents that hold write tools.
+    or team in charge, and `writers` are the agents that hold write tools. A paused run's
+    `notice` says what waits, in words for the customer.
     """
 
     run_id: str
@@ -216,6 +219,7 @@ class Result:
     problems: tuple[Problem, ...] = ()
     owner: str = ""
     writers: tuple[str, ...] = ()
+    notice: str = ""
 
     def _repr_html_(self) -> str:
         """A table for notebooks."""

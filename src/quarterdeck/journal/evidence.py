@@ -39,7 +39,8 @@ def said_since_write(record: Record, phrase: str, tool: str) -> list[str]:
         is_alike = call.asked["phrase"] == phrase if call.asked else call.name == tool
         may_have_happened = call.write or call.key in record.unsettled
         if is_alike and may_have_happened and turn_of(call.key) < record.turn.number:
-            used_up = max(used_up, turn_of(call.key))
+            # Words about a write that was still waiting do not ask for a second one.
+            used_up = max(used_up, min(call.latest_turn, record.turn.number - 1))
     return said(record, (each for each in record.utterances if turn_of(each.key) > used_up))
 
 

@@ -51,6 +51,8 @@ class Message(TypedDict):
 class Resumed(TypedDict):
     limits: Json
     continues: NotRequired[int]
+    turn: NotRequired[int]
+    alias: NotRequired[str]
 
 
 class ModelRequest(TypedDict):
@@ -174,6 +176,11 @@ class Decision(Endorsement):
     key: NotRequired[str]
 
 
+class Withdrawal(TypedDict):
+    tool: str
+    by: str
+
+
 class Edit(TypedDict):
     """A call's arguments once a person's edit has been validated."""
 
@@ -271,6 +278,7 @@ class Ending(TypedDict):
     retry: NotRequired[list[str]]
     withdrawn: NotRequired[list[str]]
     limit: NotRequired[str]
+    answered: NotRequired[bool]
     form: NotRequired[Json]
 
 

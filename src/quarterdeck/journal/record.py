@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,7 +36,7 @@ from quarterdeck.journal.slots import (
     StepSlot,
     result_of,
 )
-from quarterdeck.journal.turns import Turn
+from quarterdeck.journal.turns import Lengths, Turn
 
 S = TypeVar("S", bound=Slot)
 
@@ -51,7 +52,9 @@ class Utterance(NamedTuple):
 
 
 class Record:
-    """`turn` is the latest message. The lists only ever grow, so a prefix of one is a past view."""
+    """`turn` is the message that was last worked on. It is the latest, unless one that had been
+    set aside was taken up again. The lists only ever grow, so a prefix of one is a past view.
+    """
 
     turn: Turn
 
@@ -63,6 +66,8 @@ class Record:
         self.limits: Json = {}
         self.seq = 0  # how many events have been applied
         self.turns: list[Turn] = []
+        self.set_aside: dict[int, Turn] = {}  # the other messages that have unfinished calls
+        self.left: list[Turn] = []  # each message as it was when the run turned from it
         self.utterances: list[Utterance] = []
         self.calls: list[CallSlot] = []  # those that a resume went back over, too
         self.reads: list[CallSlot] = []
@@ -75,7 +80,6 @@ class Record:
         self.model_calls: defaultdict[str, set[int]] = defaultdict(set)
         self.call_count = 0
         self.rewinds = 0
-        self.news = False  # a person has decided something since the ending
         self.last_stretch = 0  # the `seq` that began the last stretch of work to reach an ending
         self._stretch = 0
 
@@ -115,7 +119,13 @@ class Record:
 
     @property
     def status(self) -> Status:
-        return self.turn.status
+        ending = self.turn.ending
+        return Status(ending["status"]) if ending else Status.RUNNING
+
+    @property
+    def news(self) -> bool:
+        """Whether a person has decided something since the ending."""
+        return any(turn.news for turn in (self.turn, *self.set_aside.values()))
 
     @property
     def owner(self) -> str:
@@ -140,11 +150,20 @@ class Record:
         if not self.turns:
             self.team, self.caller = data["team"], data["caller"]
         owner = self.owner if self.turns else self.team
-        self.turn = Turn(len(self.turns), self.seq, data, owner, len(self.writes))
+        if self.turns:
+            self._leave_turn()
+        began = Lengths(len(self.writes), len(self.reads), len(self.utterances), len(self.left))
+        waiting = (c for turn in self.set_aside.values() for c in turn.unfinished() if c.is_waiting)
+        self.turn = Turn(len(self.turns), self.seq, data, owner, began, tuple(waiting))
         self.turns.append(self.turn)
         self._stretch = self.seq
-        self.writers, self.limits, self.news = tuple(data["writers"]), data["limits"], False
+        self.writers, self.limits = tuple(data["writers"]), data["limits"]
         self._heard(str(self.turn.number), data["input"])
+
+    def _leave_turn(self) -> None:
+        self.left.append(copy(self.turn))
+        if self.turn.unfinished():
+            self.set_aside[self.turn.number] = self.turn
 
     def _heard(self, key: str, value: Json) -> None:
         self.utterances.append(Utterance(key, value))
@@ -152,6 +171,12 @@ class Record:
         self.declined.clear()
 
     def _on_resumed(self, key: str, path: Path, data: payloads.Resumed) -> None:
+        if "turn" in data:
+            self._leave_turn()
+            self.turn = self.turns[data["turn"]]
+            self.set_aside.pop(self.turn.number, None)
+        if "alias" in data:
+            self.at(key, CallSlot).aliases += (data["alias"],)
         turn = self.turn
         if turn.status is Status.BLOCKED:
             for slot in turn.slots.values():
@@ -163,7 +188,7 @@ class Record:
                 turn.problems.pop(position, None)
         turn.spend.abandon(self.seq)
         self._stretch = self.seq
-        self.limits, turn.ending, self.news = data["limits"], None, False
+        self.limits, turn.ending, turn.news = data["limits"], None, False
 
     def _on_ending(self, key: str, path: Path, data: payloads.Ending) -> None:
         self.turn.spend.abandon(self.seq)
@@ -233,7 +258,7 @@ class Record:
     def _on_decision(self, key: str, path: Path, data: payloads.Decision) -> None:
         hold, slot = self.holds[data["item"]], self.slot(key)
         self.items.pop(hold.item.id, None)
-        hold.decision, self.news = data, True
+        hold.decision, self.turns[turn_of(key)].news = data, True
         if hold.item.kind == "question":
             self._heard(key, data["text"])
         elif hold.item.kind == "confirmation" and data["action"] == "reject":
@@ -246,6 +271,13 @@ class Record:
             if data["action"] == "happened":
                 self._wrote(slot, result_of(data))
 
+    def _on_withdrawal(self, key: str, path: Path, data: payloads.Withdrawal) -> None:
+        slot = self.at(key, CallSlot)
+        slot.withdrawn = self.turns[turn_of(key)].news = True
+        self.declined.add(slot.name)
+        for item in [item for item in self.items.values() if item.key == key]:
+            self.holds[self.items.pop(item.id).id].withdrawn = True
+
     def _on_edit(self, key: str, path: Path, data: payloads.Edit) -> None:
         slot = self.at(key, CallSlot)
         slot.args = slot.approvals[-1].edited = Kept(data["args"], data.get("form"))
@@ -253,7 +285,7 @@ class Record:
     def _on_intent(self, key: str, path: Path, data: payloads.Intent) -> None:
         slot = self.unsettled[key] = self.at(key, CallSlot)
         slot.intent, slot.idempotency_key, slot.doubt = data, data["idempotency_key"], None
-        slot.args = Kept(data["args"], data.get("form"))
+        slot.args, slot.latest_turn = Kept(data["args"], data.get("form")), len(self.turns) - 1
 
     def _on_intent_withdrawn(self, key: str, path: Path, data: payloads.IntentWithdrawn) -> None:
         self.unsettled.pop(key).intent = None
@@ -265,16 +297,28 @@ class Record:
     def _on_tool_result(self, key: str, path: Path, data: payloads.ToolResult) -> None:
         slot, outcome = self.at(key, CallSlot), data["outcome"]
         slot.result = data
+        if slot.intent is None:
+            slot.latest_turn = len(self.turns) - 1
         if outcome != "in_doubt":
             self.unsettled.pop(key, None)
         if outcome in ("ok", "unreadable"):
             self._wrote(slot, result_of(data))
         if outcome == "ok" and slot.request["charged"] and not slot.request["writes"]:
             self.reads.append(slot)
-        if outcome in ("ok", "duplicate"):
+        if key not in self.turn.slots:
+            self._closed_aside(self.turns[turn_of(key)])
+        elif outcome in ("ok", "duplicate"):
             self._made_good(slot)
         else:
             self.turn.problems[key] = Problem(path[-1], slot.name, outcome, data["error"])
+
+    def _closed_aside(self, turn: Turn) -> None:
+        """A message that was set aside is over once none of its calls is left."""
+        if turn.number in self.set_aside and not turn.unfinished():
+            del self.set_aside[turn.number]
+            if turn.ending is not None and turn.status is Status.PAUSED:
+                turn.ending = {**turn.ending, "status": Status.CANCELLED.value}
+            self.left.append(copy(turn))
 
     def _on_delegation(self, key: str, path: Path, data: payloads.Delegation) -> None:
         slot = DelegationSlot(key, data["worker"], path, data["task"], len(self.writes))
@@ -312,7 +356,8 @@ class Record:
             slot.write = Write(slot.name, args, value, slot.agent, *approved)
             self.writes.append((slot.key, slot.write))
             if intent["write_key"]:
-                self.turn.done[intent["write_key"]] = result
+                for turn in (self.turn, self.turns[-1], *self.set_aside.values()):
+                    turn.done[intent["write_key"]] = result  # a waiting copy must not pay again
 
     def _made_good(self, slot: CallSlot | DelegationSlot) -> None:
         """Forget the earlier failures of the very work that has now succeeded."""

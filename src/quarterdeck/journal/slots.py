@@ -83,6 +83,14 @@ class CallSlot(Slot):
     late: payloads.ToolResult | None = None
     result: payloads.ToolResult | None = None
     write: Write | None = None
+    withdrawn: bool = False
+    latest_turn: int = -1  # the latest message when its intent was stored, or else its result
+    aliases: tuple[str, ...] = ()  # other ids under which a guard has met it
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it has neither begun nor ended."""
+        return self.result is None and self.intent is None and not self.withdrawn
 
     @property
     def resolution(self) -> payloads.Decision | None:
@@ -96,7 +104,8 @@ class CallSlot(Slot):
 
     def waits_on(self, item: Pending) -> bool:
         holds = (self.confirmation, *self.approvals[-1:])
-        return self.result is None and any(hold and hold.item.id == item.id for hold in holds)
+        is_open = self.result is None and not self.withdrawn
+        return is_open and any(hold and hold.item.id == item.id for hold in holds)
 
     def finished(
         self,

@@ -3,35 +3,55 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from quarterdeck.core.codec import decode
 from quarterdeck.core.results import Exchange, Problem, Status
 from quarterdeck.core.values import Kept
 from quarterdeck.journal import payloads
-from quarterdeck.journal.slots import Slot
+from quarterdeck.journal.slots import CallSlot, Slot
 from quarterdeck.journal.spend import Spend
 from quarterdeck.journal.transcript import work_by_agent
 
 
+class Lengths(NamedTuple):
+    writes: int
+    reads: int
+    utterances: int
+    left: int
+
+
 @dataclass(slots=True, eq=False)
 class Turn:
-    """`seq` is that of its `message` event. `ending` is None again once the run is resumed."""
+    """`seq` is that of its `message` event. `ending` is None again once the run is resumed.
+
+    `began` has the lengths of the record's lists when it came, and `found_waiting` the earlier
+    calls that waited then. `news` says that something was decided for it since its ending.
+    """
 
     number: int
     seq: int
     message: payloads.Message
     owner: str
-    first_write: int
+    began: Lengths
+    found_waiting: tuple[CallSlot, ...]
     slots: dict[str, Slot] = field(default_factory=dict)
     spend: Spend = field(default_factory=Spend)
     done: dict[str, Kept] = field(default_factory=dict)  # a write's key: its result
     problems: dict[str, Problem] = field(default_factory=dict)
     ending: payloads.Ending | None = None
     seconds: float = 0.0
+    news: bool = False
 
     @property
     def status(self) -> Status:
-        return Status(self.ending["status"]) if self.ending else Status.RUNNING
+        """Of this message. It is `completed` once answered, even if the run waits for another."""
+        if self.ending is None:
+            return Status.RUNNING
+        return Status.COMPLETED if "answered" in self.ending else Status(self.ending["status"])
+
+    def unfinished(self) -> list[CallSlot]:
+        return [s for s in self.slots.values() if isinstance(s, CallSlot) and s.result is None]
 
     @property
     def reason(self) -> str:

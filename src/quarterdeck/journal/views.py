@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any, TypeVar
 
@@ -14,9 +14,10 @@ from quarterdeck.core.errors import BadValue
 from quarterdeck.core.results import Result, Status, Usage
 from quarterdeck.core.values import restore
 from quarterdeck.journal import evidence
-from quarterdeck.journal.positions import numbers
+from quarterdeck.journal.positions import numbers, turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.spend import Spend
+from quarterdeck.journal.turns import Turn
 
 K = TypeVar("K", bound=tuple[str, Any])
 
@@ -26,9 +27,9 @@ def result(
 ) -> Result:
     """How the latest message stands. `adapter` is for the team's return type."""
     turn, status = record.turn, status or record.status
-    data, form = turn.output
+    (data, form), recent = turn.output, record.writes[turn.began.writes :]
     try:
-        output = restore(data, adapter if status is Status.COMPLETED else None, form)
+        output = restore(data, adapter if turn.status is Status.COMPLETED else None, form)
     except BadValue:  # its class is gone, and a finished run can still be read
         output = decode(data)
     return Result(
@@ -38,11 +39,35 @@ def result(
         output=output,
         pending=tuple(record.items.values()),
         usage=turn.spend.usage(turn.seconds),
-        writes=tuple(write for _, write in record.writes[turn.first_write :]),
+        writes=tuple(write for at, write in recent if turn_of(at) <= turn.number),
         problems=tuple(turn.problems.values()),
         owner=record.owner,
         writers=record.writers,
+        notice=notice(record) if status is Status.PAUSED else "",
     )
+
+
+def notice(record: Record) -> str:
+    """What a paused run waits for, fit to show a customer: it gives no policy's reason."""
+    sentences = []
+    for item in record.items.values():
+        request = f"Your “{(item.tool or '').replace('_', ' ')}” request"
+        if item.kind == "approval":
+            sentences.append(f"{request} is waiting for approval, so it is not done yet.")
+        elif item.kind == "in_doubt":
+            sentences.append(f"{request} is being checked, to see whether it went through.")
+        else:
+            sentences.append(item.reason)
+    return " ".join(dict.fromkeys(sentences)) or "Your request has not been carried out yet."
+
+
+def history(record: Record) -> list[Turn]:
+    """The earlier messages as they stood when this one came, in the order in which they ended."""
+    turn, earlier = record.turn, dict[int, Turn]()
+    for each in record.left[: turn.began.left]:
+        earlier.pop(each.number, None)
+        earlier[each.number] = each
+    return list(earlier.values())
 
 
 def total_spend(record: Record) -> Spend:
@@ -88,21 +113,22 @@ def context(
 def context_at(record: Record, deps: Any, agent: str, is_before: Callable[[str], bool]) -> Context:
     """The run as of a position, for a team's code, which must see the same on every replay."""
 
+    turn = record.turn
+
     def writes() -> list[Write]:
-        return [deepcopy(write) for _, write in before(record.writes)]
+        return [deepcopy(write) for _, write in before(record.writes, turn.began.writes)]
 
     def said() -> list[str]:
-        return evidence.said(record, before(record.utterances))
+        return evidence.said(record, before(record.utterances, turn.began.utterances))
 
     def reads() -> list[Read]:
-        standing = ((call.key, call) for call in record.reads if record.slot(call.key) is call)
-        return evidence.reads(call for _, call in before(standing))
+        calls = before([(call.key, call) for call in record.reads], turn.began.reads)
+        return evidence.reads(call for key, call in calls if record.slot(key) is call)
 
-    def before(keyed: Iterable[K]) -> list[K]:
+    def before(keyed: Sequence[K], earlier: int) -> list[K]:
         # In the order of the code, since parallel branches may finish in any.
-        return sorted(
-            (each for each in keyed if is_before(each[0])), key=lambda each: numbers(each[0])
-        )
+        own = (k for k in keyed[earlier:] if turn_of(k[0]) == turn.number and is_before(k[0]))
+        return [*keyed[:earlier], *sorted(own, key=lambda each: numbers(each[0]))]
 
     caller = decode(record.caller)
     return Context(

@@ -30,7 +30,7 @@ class UsualSpend:
     async def of(self, record: Record, multiple: float) -> Usual:
         """The team's usual spend, or this conversation's: each message carries all before it."""
         tokens, cost = await self._of_team(record.team, multiple)
-        for turn in record.turns[:-1]:
+        for turn in record.turns[: record.turn.number]:
             if turn.status is Status.COMPLETED:
                 spent = turn.spend.total
                 tokens = tokens and max(tokens, spent.input + spent.output)

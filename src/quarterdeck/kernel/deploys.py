@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from quarterdeck.core.errors import TeamChanged, describe
 from quarterdeck.core.limits import Limits
+from quarterdeck.core.results import Status
 from quarterdeck.core.store import Lease, Store
-from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.budget import Budget
@@ -29,13 +29,18 @@ def check_shape(record: Record, turn: Turn, shape: Shape) -> None:
 
 async def rehearse(store: Store, services: Services, team: Team, shape: Shape, run_id: str) -> None:
     """Replay a run up to its first new effect, and store nothing. Raises `TeamChanged`."""
-    record = Record.load(run_id, await store.events(run_id))
-    if record.status.final:
-        return
-    check_shape(record, record.turn, shape)
-    had_failed = record.status.stopped
+    events = await store.events(run_id)
+    record = Record.load(run_id, events)
+    for turn in [] if record.status.final else [record.turn, *record.set_aside.values()]:
+        if turn.status is not Status.COMPLETED:
+            check_shape(record, turn, shape)
+            await _replay(store, services, team, Record.load(run_id, events), turn.number)
+
+
+async def _replay(store: Store, services: Services, team: Team, record: Record, turn: int) -> None:
+    run_id, had_failed = record.run_id, record.turns[turn].status.stopped
     journal = Journal(store, Lease(run_id, -1), record, ())  # the store would refuse this lease
-    journal.add(kinds.RESUMED, "", journal.author((record.team,)), payloads.Resumed(limits={}))
+    journal.resume(record.turns[turn], {})
     budget = Budget(Limits(deadline=None), record.turn.spend, Usual())
     ex = Execution(team, journal, budget, services, None)
     ex.halt(Halted.interrupted())

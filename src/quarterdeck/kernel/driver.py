@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 
 from quarterdeck.core.codec import encode
 from quarterdeck.core.errors import BadValue, StepFailed, describe
@@ -18,23 +19,27 @@ from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
 from quarterdeck.kernel.writer import Author
 
+Work = Callable[[Execution], Awaitable[Kept]]
 
-async def drive(ex: Execution) -> Result:
+
+async def drive(ex: Execution, work: Work | None = None) -> Result:
     """Run the team's code, then end the run. Raises `Aborted` if the run could not be ended."""
-    outcome, to_raise = await play(ex)
+    outcome, to_raise = await play(ex, work)
     result = await end(ex.journal, _ending(ex, outcome), returns_adapter(ex.team))
     if to_raise is not None:
         raise to_raise
     return result
 
 
-async def play(ex: Execution) -> tuple[Kept | BaseException, BaseException | None]:
+async def play(
+    ex: Execution, work: Work | None = None
+) -> tuple[Kept | BaseException, BaseException | None]:
     """The team's output or what stopped it, and what to raise once the run has ended."""
     outcomes: list[Kept | BaseException] = []
 
     async def main() -> None:
         try:
-            outcomes.append(await _lead_until_stuck(ex))
+            outcomes.append(await (work or _lead_until_stuck)(ex))
         except BaseException as error:
             outcomes.append(error)
 
@@ -52,7 +57,7 @@ async def play(ex: Execution) -> tuple[Kept | BaseException, BaseException | Non
 
 async def _lead_until_stuck(ex: Execution) -> Kept:
     record, turn, run = ex.record, ex.record.turn, Run(ex)
-    owner = record.turns[-2].owner if turn.number else record.team
+    owner = record.left[turn.began.left - 1].owner if turn.number else record.team
     while True:
         frame = Frame(ex.team, Author((record.team,), owner, record.writers))
         try:

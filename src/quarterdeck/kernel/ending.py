@@ -18,6 +18,8 @@ from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.positions import turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, QuestionSlot, result_of
+from quarterdeck.journal.turns import Turn
+from quarterdeck.kernel import waiting as set_aside
 from quarterdeck.kernel.leftovers import Leftovers, Opening, new_item
 from quarterdeck.kernel.writer import Journal
 
@@ -38,8 +40,15 @@ class Ending:
 async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None) -> Result:
     record, status = journal.record, ending.status
     if status is Status.CANCELLED:
-        close_calls(journal, "the run was cancelled")
-    opened = _open_items(journal, ending)
+        for turn in (record.turn, *record.set_aside.values()):
+            close_calls(journal, turn, "the run was cancelled")
+    if is_answered := status is Status.COMPLETED:
+        # The team has answered in the place of the messages whose calls it withdrew.
+        for turn in list(record.set_aside.values()):
+            if all(call.withdrawn for call in turn.unfinished()):
+                close_calls(journal, turn, "it was withdrawn")
+        status = Status.PAUSED if record.set_aside else status
+    opened = _open_items(journal, ending, status)
     withdrawn = [item.id for item in record.items.values() if _is_stale(record, item, status)]
     waiting = [item for item in record.items.values() if item.id not in withdrawn]
 
@@ -56,6 +65,8 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
     }
     if ending.output.form is not None:
         data["form"] = ending.output.form
+    if is_answered and status is Status.PAUSED:
+        data["answered"] = True
     if ending.limit is not None:
         data["limit"] = ending.limit
     journal.add(kinds.ENDING, "", journal.author((record.team,)), data)
@@ -63,7 +74,8 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
 
     wake_at = time.time() if status is Status.QUEUED else None
     if status is Status.PAUSED:
-        wake_at = min((item.expires_at for item in waiting if item.expires_at), default=None)
+        wake_at = set_aside.wake_at(record)
+    withdrawn = [*withdrawn, *taken_back(record)]
     await journal.release(closing_of(record, opened, withdrawn, wake_at), result)
     return result
 
@@ -90,29 +102,37 @@ def closing_of(
     )
 
 
-def close_calls(journal: Journal, why: str) -> None:
+def taken_back(record: Record) -> list[str]:
+    """The items of withdrawn calls, which the store may still hold open."""
+    holds = (hold for hold in record.holds.values() if hold.withdrawn and not hold.decision)
+    calls = ((hold.item, record.slot(hold.item.key)) for hold in holds)
+    return [item.id for item, call in calls if isinstance(call, CallSlot) and call.withdrawn]
+
+
+def close_calls(journal: Journal, turn: Turn, why: str) -> None:
     """Give its one result to each call that no resume will come back to."""
-    record = journal.record
-    for key, slot in list(record.turn.slots.items()):
-        if not isinstance(slot, CallSlot) or slot.result is not None:
-            continue
-        if slot.write is not None and slot.resolution is not None:
-            closed = slot.finished("ok", result_of(slot.resolution))
-        elif key in record.unsettled:
-            closed = slot.finished("in_doubt", error=f"{why}, and it may have happened")
-        else:
-            closed = slot.finished("cancelled", error=f"{why} first")
-        journal.add(kinds.TOOL_RESULT, key, journal.author(slot.path), closed)
+    for slot in turn.unfinished():
+        close_call(journal, slot, why)
 
 
-def _open_items(journal: Journal, ending: Ending) -> list[Pending]:
+def close_call(journal: Journal, slot: CallSlot, why: str) -> None:
+    if slot.write is not None and slot.resolution is not None:
+        closed = slot.finished("ok", result_of(slot.resolution))
+    elif slot.key in journal.record.unsettled:
+        closed = slot.finished("in_doubt", error=f"{why}, and it may have happened")
+    else:
+        closed = slot.finished("cancelled", error=f"{why} first")
+    journal.add(kinds.TOOL_RESULT, slot.key, journal.author(slot.path), closed)
+
+
+def _open_items(journal: Journal, ending: Ending, status: Status) -> list[Pending]:
     record, leftovers = journal.record, ending.leftovers
     openings = [
         _in_doubt(record, slot, leftovers.why_in_doubt(key))
         for key, slot in record.unsettled.items()
         if slot.doubt is None
     ]
-    if not ending.status.final:
+    if not status.final:
         openings += [each for each in leftovers.openings() if _is_waiting(record, each.item.key)]
     for item, form in openings:
         data: payloads.Pending = encode_item(item)
@@ -145,7 +165,7 @@ def _is_waiting(record: Record, key: str) -> bool:
 def _is_stale(record: Record, item: Pending, status: Status) -> bool:
     if item.kind == "in_doubt":
         return item.key not in record.unsettled
-    if status.final or turn_of(item.key) != record.turn.number:
+    if status.final or turn_of(item.key) not in (record.turn.number, *record.set_aside):
         return True
     slot = record.slot(item.key)
     return not (

@@ -14,19 +14,21 @@ class RecentRecords:
         self._store = store
         self._kept: dict[str, tuple[Record, float]] = {}
 
-    async def load(self, run_id: str) -> Record:
-        """The caller holds the run's lease, and has the record to itself."""
+    async def load(self, journal: Journal) -> None:
+        """The journal's holder has the record to itself, until it is kept again."""
+        run_id = journal.lease.run_id
         if kept := self._kept.pop(run_id, None):
             record, last_time = kept
             events = await self._store.events(run_id, record.seq - 1)
             if events and events[0].time == last_time:  # or else the store was restored
-                return record.extend(events[1:])
-        return Record.load(run_id, await self._store.events(run_id))
+                return journal.go_on_from(record.extend(events[1:]), events[-1])
+        events = await self._store.events(run_id)
+        return journal.go_on_from(Record.load(run_id, events), events[-1])
 
     def keep(self, journal: Journal) -> None:
         """Keep a released run's record, if it is the fold of exactly what the store holds."""
         record, (seq, last_time) = journal.record, journal.last_stored
-        if len(record.turns) > 1 and record.turn.ending is not None and record.seq == seq:
+        if record.last_stretch > 1 and record.turn.ending is not None and record.seq == seq:
             self._kept[record.run_id] = (record, last_time)
             if len(self._kept) > _MOST:
                 del self._kept[next(iter(self._kept))]

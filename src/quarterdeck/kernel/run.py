@@ -32,6 +32,7 @@ from quarterdeck.kernel.leftovers import new_item
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, Paused
+from quarterdeck.kernel.waiting import Waiting, waiting_for
 from quarterdeck.kernel.writer import Author
 
 T = TypeVar("T")
@@ -66,12 +67,17 @@ class Run:
     @property
     def history(self) -> Sequence[Exchange]:
         """The conversation before this message. A worker sees it only if it was passed on."""
-        turns = self._ex.record.turns
-        if len(turns) == 1 or not self._ex.branch().frame.sees_history:
+        record = self._ex.record
+        if not record.turn.number or not self._ex.branch().frame.sees_history:
             return ()
         if self._history is None:
-            self._history = tuple(turn.exchange() for turn in turns[:-1])
+            self._history = tuple(turn.exchange() for turn in views.history(record))
         return self._history
+
+    @property
+    def waiting(self) -> Waiting | None:
+        """If earlier calls waited when this message came: a `note` and a `withdraw` tool."""
+        return waiting_for(self._ex.journal, self._ex.branch().frame.author)
 
     async def call(self, tool: Tool, /, **args: Any) -> Any:
         """Call a tool through the gate. Raises `ToolFailed` if it is refused or fails."""

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -17,6 +17,8 @@ from quarterdeck.core.model import Model, ModelSettings
 from quarterdeck.core.schema import return_adapter
 from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.threads import Threads
+
+T = TypeVar("T")
 
 IN_A_DRILL = ContextVar("quarterdeck_in_a_drill", default=False)
 
@@ -45,7 +47,7 @@ class Services:
     # The idempotency keys whose thread still lives. A thread outlasts the runtime that began it.
     writing: ClassVar[set[str]] = set()
     allowances: dict[str, Allowance] = field(default_factory=dict)  # those met so far, by name
-    background: set[asyncio.Task[None]] = field(default_factory=set)
+    background: set[asyncio.Task[Any]] = field(default_factory=set)
     request_turns: asyncio.Semaphore | None = None
     _loop: asyncio.AbstractEventLoop | None = None
     _preparing: asyncio.Lock = field(init=False)
@@ -105,10 +107,11 @@ class Services:
             self._adapters[key] = return_adapter(fn)
         return self._adapters[key]
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self.background.add(task)
         task.add_done_callback(self.background.discard)
+        return task
 
     async def close(self) -> None:
         loop = asyncio.get_running_loop()

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from quarterdeck.core.allowances import Claim
-from quarterdeck.core.codec import dumps
+from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.controls import Freeze, Overdrawn, has_controls
 from quarterdeck.core.errors import QuarterdeckError, traceback_of
 from quarterdeck.core.events import Entry, Event, event_of, who_text
@@ -20,6 +20,7 @@ from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import Path
+from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.signals import Aborted
 
 T = TypeVar("T")
@@ -57,10 +58,13 @@ class Journal:
         self.store, self.lease, self.record, self.listeners = store, lease, record, listeners
         self.cancel_requested = False
         self.untouched = True
-        self.last_stored = (0, 0.0)  # the `seq` and time of the last event that this stored
+        self.last_stored = (0, 0.0)  # the `seq` and time of the store's last event
         self._unstored: list[Entry] = []
         self._storing: asyncio.Task[object] | None = None
         self._broken: QuarterdeckError | None = None
+
+    def go_on_from(self, record: Record, last: Event) -> None:
+        self.record, self.last_stored = record, (last.seq, last.time)
 
     def author(self, path: Path) -> Author:
         return Author(path, self.record.owner, self.record.writers)
@@ -68,6 +72,15 @@ class Journal:
     def add(self, kind: Kind[P], key: str, author: Author, data: P) -> None:
         self._unstored.append(Entry(kind.name, key, author.text, time.time(), dumps(data)))
         self.record.apply(kind.name, key, author.path, data)
+
+    def resume(self, turn: Turn, limits: Json, key: str = "", alias: str | None = None) -> None:
+        """Begin a stretch of work on a message. A guard gives the call at `key` another id."""
+        data = payloads.Resumed(limits=limits, continues=self.record.last_stretch)
+        if turn is not self.record.turn:
+            data["turn"] = turn.number
+        if alias is not None:
+            data["alias"] = alias
+        self.add(kinds.RESUMED, key, self.author((self.record.team,)), data)
 
     @property
     def behind(self) -> bool:

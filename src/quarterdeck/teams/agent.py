@@ -80,7 +80,7 @@ class Agent(Drawn):
         self.shape = {"asks the user": ""} if ask_user else {}
         if self.history is not None and self.history.summarise:
             self.shape["summarises history before"] = str(self.history.last)
-        self._held = _by_name(self.tools, name)
+        self._held = by_name(self.tools, name)
         self._loop = AgentLoop(self)
 
     async def lead(self, run: Run, input: Any) -> Any:
@@ -90,7 +90,7 @@ class Agent(Drawn):
         return f"Agent({self.name!r}, tools=[{', '.join(self._held)}])"
 
 
-def _by_name(tools: Sequence[Tool], agent: str) -> dict[str, Tool]:
+def by_name(tools: Sequence[Tool], agent: str) -> dict[str, Tool]:
     held: dict[str, Tool] = {}
     for tool in tools:
         if hasattr(tool, "lead"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,7 +14,7 @@ from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.history import History, recall
-from quarterdeck.teams.prompting import Answer, Example, as_text, example_turns
+from quarterdeck.teams.prompting import Answer, Example, as_text, example_turns, with_waiting
 from quarterdeck.teams.repeats import Repeats
 
 HAND_OFF, ASK_USER = "hand_off", "ask_user"
@@ -82,13 +82,16 @@ class AgentLoop:
     async def work(self, run: Run, task: Any) -> Stint:
         messages = await recall(run, self._history, self._name, self._prompt) if run.history else []
         messages.append(Message("user", as_text(task)))
-        start = len(messages)
+        start, prompt, held = len(messages), self._prompt, self._held
+        if waiting := run.waiting:
+            prompt = with_waiting(prompt, waiting)
+            held = {**held, waiting.withdraw.name: waiting.withdraw}
         repeats = Repeats(self._name, self._max_repeats) if self._max_repeats else None
         while True:
-            reply, answer, transfer = await run.think(self._prompt, messages, self._parse)
+            reply, answer, transfer = await run.think(prompt, messages, self._parse)
             if not reply.calls:
                 return Stint(messages[start:], answer)
-            results = await self._results(run, reply.calls, transfer)
+            results = await self._results(run, held, reply.calls, transfer)
             messages += [reply, *results]
             if transfer is not None:
                 return Stint(messages[start:], transfer=transfer)
@@ -96,13 +99,17 @@ class AgentLoop:
                 repeats.check(reply.calls, results)
 
     async def _results(
-        self, run: Run, calls: Sequence[ToolCall], transfer: ToolCall | None
+        self,
+        run: Run,
+        held: Mapping[str, Tool],
+        calls: Sequence[ToolCall],
+        transfer: ToolCall | None,
     ) -> list[Message]:
         """One result for each call, in the order of the calls."""
         own = [made for made in calls if made.name not in self._added]
         if len(own) == len(calls):
-            return await run.carry_out(calls, self._held)
-        work = [run.carry_out(own, self._held)] if own else []
+            return await run.carry_out(calls, held)
+        work = [run.carry_out(own, held)] if own else []
         work += [_ask(run, made) for made in calls if made.name == ASK_USER and made not in own]
         results = {m.call_id: m for some in await run.gather(*work, in_order=True) for m in some}
         for made in calls:

@@ -13,6 +13,8 @@ from quarterdeck.core.replies import find_json
 from quarterdeck.core.results import Exchange, Status
 from quarterdeck.core.schema import adapter_for, json_schema
 from quarterdeck.core.text import utf8_safe
+from quarterdeck.kernel.model_calls import Prompt
+from quarterdeck.kernel.waiting import Waiting
 
 Example = Sequence[Any]
 """A task, any number of (call, result) pairs, and a last reply: a call or the answer."""
@@ -78,6 +80,13 @@ def _results(calls: Sequence[ToolCall], result: Any) -> list[Message]:
         Message("tool", as_text(value), call_id=made.id, name=made.name)
         for made, value in zip(calls, each, strict=True)
     ]
+
+
+def with_waiting(prompt: Prompt, waiting: Waiting) -> Prompt:
+    """The prompt of someone who is told what waits, and can withdraw it."""
+    tools = [tool for tool in prompt.tools if tool.name != waiting.withdraw.name]
+    instructions = f"{prompt.instructions}\n{waiting.note}"
+    return replace(prompt, instructions=instructions, tools=(*tools, waiting.withdraw.spec))
 
 
 def conversation(history: Sequence[Exchange], agent: str | None = None) -> list[Message]:

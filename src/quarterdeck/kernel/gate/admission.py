@@ -37,7 +37,7 @@ def admit(
         "args": _stored(valid, raw),
         "writes": writes,
         "charged": False,
-        "given": _digest(raw),
+        "given": digest(raw),
     }
     keys: tuple[str, ...] | Refusal = ()
     if isinstance(valid, Valid):
@@ -67,7 +67,6 @@ def take_up(
     ex: Execution, slot: CallSlot, frame: Frame, held: Mapping[str, Tool], raw: Raw
 ) -> Call | ToolResult:
     """A recorded call's result, or else the call with the arguments that the journal holds."""
-    _check_same_call(ex, slot, held, raw)
     if slot.result is not None:
         return slot.result
     if (tool := held.get(slot.name)) is None:
@@ -125,10 +124,10 @@ def _instrumented(ex: Execution, frame: Frame, slot: CallSlot, tool: Tool, args:
     return instruments.tool(tool, slot.key, ex.context(frame.author, tool.name), args)
 
 
-def _check_same_call(ex: Execution, slot: CallSlot, held: Mapping[str, Tool], raw: Raw) -> None:
+def check_same_call(ex: Execution, slot: CallSlot, held: Mapping[str, Tool], raw: Raw) -> None:
     """The same text or values are the same call, whatever validation would make of them today."""
     given = slot.request.get("given")
-    if isinstance(raw, str) if given is None else given and given == _digest(raw):
+    if isinstance(raw, str) if given is None else given and given == digest(raw):
         return  # release 1 kept no digest, but a model's text comes from the journal itself
     valid = judging.validate(slot.name, held, raw)
     was, now = slot.request["args"], _stored(valid, raw)
@@ -149,7 +148,7 @@ def _stored(valid: Valid | Refusal, raw: Raw) -> Json:
     return raw[:2000] if isinstance(raw, str) else None
 
 
-def _digest(raw: Raw) -> str:
+def digest(raw: Raw) -> str:
     try:
         return fingerprint(raw if isinstance(raw, str) else encode(raw))[:16]
     except BadValue:

@@ -48,6 +48,8 @@ def require(call: Call, verdict: Verdict) -> None:
         else:
             return
     text = sentence(call.tool, call.context(), call.args, kept.data, need.text)
+    if _another_waits(call):
+        text = f"An earlier request of this kind is still waiting, and this is another. {text}"
     call.wait_for_person("confirmation", text, kept, cause=need.cause, covers=need.text, note=note)
 
 
@@ -60,9 +62,16 @@ def _need(call: Call, verdict: Verdict) -> Need | None:
         return Need("no_judge" if "error" in slot.asked else "not_asked", text)
     if tool.from_user and not_given(tool, call.context(), slot.args.data):
         return Need("not_given", text)
+    if _another_waits(call):
+        return Need("another_waits", text)
     if tool.name in call.ex.record.declined:
         return Need("declined", text)
     return None if text is None else Need("policy", text)
+
+
+def _another_waits(call: Call) -> bool:
+    earlier = call.ex.record.turn.found_waiting
+    return any(each.name == call.tool.name and each.is_waiting for each in earlier)
 
 
 def text_of(verdict: Verdict) -> str | None:

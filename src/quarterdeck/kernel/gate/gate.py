@@ -34,10 +34,17 @@ async def call_tool(
     if (slot := ex.recorded(key, CallSlot, name)) is None:
         call = admission.admit(ex, key, frame, name, held, raw, call_id)
     else:
+        admission.check_same_call(ex, slot, held, raw)
         call = admission.take_up(ex, slot, frame, held, raw)
+    return await see_through(call)
+
+
+async def see_through(call: Call | ToolResult) -> ToolResult:
     if not isinstance(call, Call):
         return call
     try:
+        if call.slot.withdrawn:
+            call.refuse("rejected", "the user withdrew this call, so do not try it again")
         return await (write(call) if call.tool.writes else read(call))
     except Closed as closed:
         return call.finish(closed.result)

@@ -15,11 +15,12 @@ from quarterdeck.core.replies import find_json, parse_arguments
 from quarterdeck.core.results import Exchange, Report
 from quarterdeck.core.schema import is_async
 from quarterdeck.core.text import labelled
+from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.members import as_output, packed, unpacked
-from quarterdeck.teams.prompting import Answer, as_text, conversation
+from quarterdeck.teams.prompting import Answer, as_text, conversation, with_waiting
 
 MAX_TASK = 8000
 """The most characters in a task that a model writes, or in a report as a supervisor reads it."""
@@ -88,6 +89,10 @@ class ModelRouter:
         self._run, self._prompt, self._answer, self._team = run, prompt, answer, team
         self._workers = {worker.name: worker for worker in team.agents}
         self._opening = [*conversation(run.history), Message("user", as_text(input))]
+        self._held: dict[str, Tool] = {}
+        if waiting := run.waiting:
+            self._prompt = with_waiting(prompt, waiting)
+            self._held[waiting.withdraw.name] = waiting.withdraw
         self._turns: list[list[Message]] = []
         self._messages = list(self._opening)
         self._answers: dict[str, Any] = {}
@@ -97,6 +102,11 @@ class ModelRouter:
         self._reply, choice, not_done = await self._run.think(
             self._prompt, self._messages, self._parse
         )
+        if not choice:  # it withdrew a waiting call, and has yet to choose
+            turn = [self._reply, *await self._run.carry_out(self._reply.calls, self._held)]
+            self._turns.append(turn)
+            self._messages += turn
+            return await self.choose(reports)
         if not_done:
             self._run.not_done("request", not_done)
         return choice
@@ -131,6 +141,8 @@ class ModelRouter:
         calls = reply.calls if typed else call_in_text(reply, "delegate", "worker")
         if not calls:
             return reply, Finish(self._answer.parse(reply.text)), ""
+        if all(made.name in self._held for made in calls):
+            return reply, (), ""
         if len(calls) == 1 and calls[0].name == "finish":
             args = parse_arguments(calls[0].arguments)
             return reply, self._finish(args), as_text(args.get("not_done") or "")

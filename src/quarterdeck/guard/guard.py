@@ -1,0 +1,237 @@
+"""A guard takes the run for each message or call, and gives it up again before it returns."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
+from typing import Any, Self, TypeVar
+
+from quarterdeck.core.codec import encode, fingerprint
+from quarterdeck.core.errors import Conflict, NotFound, RunBusy, UsageError
+from quarterdeck.core.limits import Limits, chosen
+from quarterdeck.core.results import Status
+from quarterdeck.core.store import RunInfo
+from quarterdeck.core.text import check_name
+from quarterdeck.core.tools import Tool
+from quarterdeck.core.values import Kept
+from quarterdeck.guard.matching import find
+from quarterdeck.guard.outcome import Outcome, outcome_of
+from quarterdeck.journal import kinds, positions
+from quarterdeck.journal.slots import CallSlot
+from quarterdeck.kernel import waiting
+from quarterdeck.kernel.budget import Budget
+from quarterdeck.kernel.cost_guard import Usual
+from quarterdeck.kernel.custody import as_it_was, end_cancelled
+from quarterdeck.kernel.driver import Work
+from quarterdeck.kernel.ending import close_call
+from quarterdeck.kernel.execution import Execution, Frame
+from quarterdeck.kernel.gate import admission, gate
+from quarterdeck.kernel.host import Host, RunRequest
+from quarterdeck.kernel.signals import Paused
+from quarterdeck.kernel.writer import Journal
+from quarterdeck.teams.agent import by_name
+
+T = TypeVar("T")
+
+_POLL = 0.02
+
+
+class _Guarded:
+    """Stands in the journal for the agent that runs elsewhere."""
+
+    agents = ()
+
+    def __init__(self, name: str, tools: tuple[Tool, ...]) -> None:
+        self.name, self.tools = name, tools
+
+    async def lead(self, run: Any, input: Any) -> None:
+        """A first message needs no work."""
+
+
+class Guard:
+    """The gate, journal and inbox for one conversation. It may be used from any task or process."""
+
+    def __init__(
+        self,
+        host: Host,
+        open_store: Callable[[], Awaitable[None]],
+        tools: Iterable[Tool],
+        run_id: str,
+        caller: Any,
+        name: str,
+        limits: Limits | None,
+    ) -> None:
+        if not isinstance(tools, Iterable):
+            raise UsageError(f"tools must be a list of tools, not {tools!r:.80}.")
+        self.run_id, self.tools = check_name(run_id, "A run id"), tuple(tools)
+        self._held = by_name(self.tools, check_name(name, "A guard's name"))
+        self._host, self._open_store, self._caller, self._limits = host, open_store, caller, limits
+        self._team = _Guarded(name, self.tools)
+        self._exists = False
+
+    async def __aenter__(self) -> Self:
+        await self._look()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """A guard holds nothing between its calls."""
+
+    async def user_said(self, text: str, id: str | None = None) -> None:
+        """Record a message of the user's, which renews the budget. A known `id` is ignored."""
+        if not isinstance(text, str):
+            raise UsageError(f"What the user said must be text, not {text!r:.80}.")
+        key = "" if id is None else check_name(id, "id")
+        if not await self._start(text, key):
+            await _to_the_end(self._host, self._hear(text, key))
+
+    async def call(
+        self, tool: str, args: str | Mapping[str, Any], *, call_id: str | None = None
+    ) -> Outcome:
+        """Take a call through the gate. `args` may be the JSON text that the model wrote.
+
+        A call that was made before gives its recorded outcome, or runs if it has been approved
+        since. If the awaiting task is cancelled, the call still goes on to its end.
+        """
+        if not isinstance(tool, str) or not isinstance(args, str | Mapping):
+            raise UsageError("Give the tool's name, and its arguments as a dict or as JSON text.")
+        call_id = check_name(call_id, "call_id") if call_id else f"g{secrets.token_hex(8)}"
+        raw = args if isinstance(args, str) else dict(args)
+        await self._start(None, "")
+        return await _to_the_end(self._host, self._call(tool, raw, call_id))
+
+    async def _hear(self, text: str, key: str) -> None:
+        async with self._hold() as (journal, before):
+            record = journal.record
+            if key and any(turn.message.get("key") == key for turn in record.turns):
+                await self._let_go(journal, before)
+                return
+            limits = self._host.limits_for(record.limits, self._limits)
+            async with self._host.custody.undone_on_error(journal, before):
+                message = self._host.next_message(record, self._team, text, limits, key)
+            for turn in (record.turn, *list(record.set_aside.values())):
+                for call in turn.unfinished():
+                    if not _is_awaited(journal, call):
+                        close_call(journal, call, "the user wrote again")
+            journal.add(kinds.MESSAGE, "", journal.author((record.team,)), message)
+            await self._drive(journal, before, limits, _settle)
+
+    async def _call(self, name: str, raw: admission.Raw, call_id: str) -> Outcome:
+        async with self._hold() as (journal, before):
+            record, tool = journal.record, self._held.get(name)
+            known = find(record, self._held, name, raw, call_id)
+            turn = record.turns[positions.turn_of(known.key) if known else -1]
+            if known and (known.result or not waiting.may_go_on(record, known)):
+                await self._let_go(journal, before)
+                return outcome_of(record, known, tool)
+            if record.status is Status.CANCELLED:
+                await self._let_go(journal, before)
+                return outcome_of(record, None, tool)
+            limits = self._host.limits_for(record.limits, self._limits)
+            stored = encode(chosen(limits))
+            if known is None:
+                number = sum(isinstance(slot, CallSlot) for slot in turn.slots.values())
+                key = positions.child(str(turn.number), number)
+                journal.resume(turn, stored)
+            else:
+                key = known.key
+                journal.resume(turn, stored, key, call_id)
+
+            async def work(ex: Execution) -> Kept:
+                frame = Frame(self._team, journal.author((record.team,)))
+                if known is None:
+                    call = admission.admit(ex, key, frame, name, self._held, raw, call_id)
+                else:
+                    call = admission.take_up(ex, known, frame, self._held, raw)
+                await gate.see_through(call)
+                return await _settle(ex)
+
+            await self._drive(journal, before, limits, work)
+            made = turn.slots.get(key)
+            return outcome_of(record, made if isinstance(made, CallSlot) else None, tool)
+
+    async def _look(self) -> None:
+        """See whether the run exists, and that it is this guard's."""
+        await self._open_store()
+        with contextlib.suppress(NotFound):
+            info = await self._host.store.run(self.run_id)
+            caller = "" if self._caller is None else fingerprint(encode(self._caller, "caller"))
+            if (info.team, info.caller) != (self._team.name, caller):
+                raise Conflict(
+                    f"The run id '{self.run_id}' was already used with another team or caller. "
+                    "Give each conversation an id of its own, and always the same caller."
+                )
+            self._exists = True
+
+    async def _start(self, text: str | None, key: str) -> bool:
+        """Begin the run, unless it has been begun."""
+        await (self._open_store() if self._exists else self._look())
+        while not self._exists:
+            # If another has begun it meanwhile, it is left as it is.
+            request = RunRequest(
+                self._team, self.run_id, self._limits, leaves=list(Status), key=key
+            )
+            try:
+                await self._host.start(request, text, self._caller, "")
+            except Conflict as conflict:
+                await self._look()
+                if not (self._exists or isinstance(conflict, RunBusy)):
+                    raise  # it was pruned or erased
+            else:
+                self._exists = True
+                return True
+            await asyncio.sleep(_POLL)
+        return False
+
+    @contextlib.asynccontextmanager
+    async def _hold(self) -> AsyncIterator[tuple[Journal, RunInfo]]:
+        """Calls take turns, so this waits for one elsewhere, or for a dead process's lease."""
+        custody = self._host.custody
+        longest = max((tool.timeout for tool in self.tools), default=0)
+        give_up = time.monotonic() + custody.leases.seconds + 10 * longest
+        while True:
+            with contextlib.ExitStack() as claim:
+                try:
+                    claim.enter_context(custody.leases.claim(self.run_id))
+                    journal, before = await custody.take(self.run_id, custody.listeners())
+                except RunBusy:
+                    if time.monotonic() > give_up:
+                        raise
+                else:
+                    if not before.cancel_requested or journal.record.status.final:
+                        yield journal, before
+                        return
+                    await end_cancelled(journal)
+            await asyncio.sleep(_POLL)
+
+    async def _let_go(self, journal: Journal, before: RunInfo) -> None:
+        await journal.release(as_it_was(before, journal.record))
+        self._host.custody.recent.keep(journal)
+
+    async def _drive(self, journal: Journal, before: RunInfo, limits: Limits, work: Work) -> None:
+        budget = Budget(limits, journal.record.turn.spend, Usual())
+        ex = Execution(self._team, journal, budget, self._host.services, None)
+        await self._host.custody.drive(ex, before, work)
+
+
+async def _to_the_end(host: Host, work: Coroutine[Any, Any, T]) -> T:
+    """Frameworks cancel their tasks freely, and that must not cut a write short."""
+    return await asyncio.shield(host.services.spawn(work))
+
+
+async def _settle(ex: Execution) -> Kept:
+    if ex.record.turn.unfinished():
+        raise Paused
+    return Kept(None)
+
+
+def _is_awaited(journal: Journal, call: CallSlot) -> bool:
+    """Whether an unfinished call outlasts a new message: people have it, or have said yes to it."""
+    if call.key in journal.record.unsettled:
+        return True
+    holds = [hold for hold in (call.confirmation, *call.approvals[-1:]) if hold]
+    refused = any(hold.decision and hold.decision["action"] == "reject" for hold in holds)
+    expiry = max((hold.item.expires_at or 0 for hold in holds), default=0)
+    return call.is_waiting and not refused and expiry > time.time()

@@ -1,0 +1,60 @@
+"""What became of a guarded call."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from quarterdeck.core.codec import decode
+from quarterdeck.core.errors import BadValue
+from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.tools import Tool
+from quarterdeck.core.values import restore
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import CallSlot, result_of
+from quarterdeck.journal.transcript import result_message
+
+_WAITS_FOR = {
+    "approval": "approval",
+    "confirmation": "the user to confirm it",
+    "in_doubt": "a person to check whether it happened",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`status` is `ok`, `pending`, `budget_exhausted`, or another of the journal's outcomes.
+
+    `text` is for the model, and `result` is what the tool returned. `pending` is the item that a
+    pending call waits on. It is None if the call waits for a freeze to be lifted.
+    """
+
+    status: str
+    text: str
+    result: Any = None
+    pending: Pending | None = None
+
+
+def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outcome:
+    """`call` is None if the run stopped before it was let in."""
+    if call is not None and call.result is not None:
+        data, form = result_of(call.result)
+        try:
+            value = restore(data, tool.returns if tool and data is not None else None, form)
+        except BadValue:
+            value = decode(data)
+        return Outcome(call.result["outcome"], result_message(call.result).text, value)
+    if call is None or (record.status.stopped and call.key in record.turn.slots):
+        is_named = record.status in (Status.BUDGET_EXHAUSTED, Status.CANCELLED)
+        return Outcome(
+            record.status.value if is_named else "error", f"Not done: {record.turn.reason}"
+        )
+    items = record.items.values()
+    own = next((item for item in items if item.key == call.key), None)
+    if own is not None:
+        why = f"it waits for {_WAITS_FOR[own.kind]}"
+    else:  # it is held back by another write that is in doubt, or else frozen
+        own = next((item for item in items if item.kind == "in_doubt"), None)
+        why = "such writes are on hold"
+    text = f"No result yet: {why}. Tell the user. To go on later, make the very same call again."
+    return Outcome("pending", text, pending=own)

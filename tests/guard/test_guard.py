@@ -1,0 +1,146 @@
+import asyncio
+import threading
+import time
+
+import pytest
+
+import quarterdeck as qd
+from quarterdeck.errors import Conflict
+from quarterdeck.testing import ScriptedModel, asked
+from tests.kernel.conftest import on_disk, store  # noqa: F401
+from tests.till import Till, raising
+
+KIM = {"email": "kim@example.com"}
+
+
+async def opened(till, runtime=None, said="Refund it.", **options):
+    runtime = runtime or qd.Runtime()
+    async with runtime.guard([till.refund], run_id="chat", caller=KIM, **options) as guard:
+        await guard.user_said(said, id="m1")
+    return runtime, guard
+
+
+def pay(guard, amount, call_id="c1"):
+    return guard.call("refund", {"order": "A", "amount": amount}, call_id=call_id)
+
+
+async def test_a_call_runs_once_whatever_its_id():
+    till = Till()
+    runtime, guard = await opened(till)
+    outcomes = await asyncio.gather(pay(guard, 5), pay(guard, 5), pay(guard, "5.0", "c2"))
+    assert sorted(each.status for each in outcomes) in (
+        ["duplicate", "ok", "ok"],
+        ["duplicate"] * 2 + ["ok"],
+    )
+    assert ({each.result for each in outcomes}, till.paid) == ({"paid 5"}, [5])
+    assert ((await pay(guard, 6)).status, till.paid) == ("ok", [5, 6])
+    assert [row.caller for row in await runtime.writes()] == [KIM, KIM]
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "status"),
+    [
+        ("refund", {"order": "A", "amount": 5000}, "denied"),
+        ("refund", '{"order": "A", "amount": "lots"}', "invalid"),
+        ("wire", {}, "unknown_tool"),
+    ],
+)
+async def test_a_refused_call_runs_nothing_and_says_why(name, args, status):
+    till = Till()
+    _, guard = await opened(till)
+    outcome = await guard.call(name, args)
+    assert (outcome.status, bool(outcome.text), till.paid) == (status, True, [])
+
+
+async def test_an_approved_call_runs_when_it_is_made_again_in_any_process(on_disk):  # noqa: F811
+    till = Till()
+    runtime, guard = await opened(till, qd.Runtime(on_disk))
+    item = (await pay(guard, 500)).pending
+    assert (await pay(guard, 500, "c2")).pending == item == (await runtime.pending())[0]
+    await runtime.approve(item.id, by="ops")
+    _, again = await opened(till, qd.Runtime(on_disk))
+    assert till.paid == []
+    assert [(await pay(again, 500, id)).status for id in ("c3", "c1", "c3")] == ["ok"] * 3
+    assert (till.paid, (await runtime.result("chat")).status) == ([500], "completed")
+
+
+async def test_a_pending_call_outlasts_new_messages():
+    till = Till()
+    runtime, guard = await opened(till)
+    item = (await pay(guard, 500)).pending
+    await guard.user_said("Any news?")
+    assert (await pay(guard, 500, "c2")).pending == item
+    assert (await pay(guard, 400, "c3")).pending.cause == "another_waits"
+    await runtime.approve(item.id, by="ops")
+    await guard.user_said("And now?")
+    assert [(await pay(guard, 500, id)).status for id in ("c4", "c5")] == ["ok", "duplicate"]
+    assert till.paid == [500]
+
+
+async def test_a_repeat_meets_a_persons_no_or_edit():
+    till = Till()
+    runtime, guard = await opened(till)
+    await runtime.reject((await pay(guard, 500)).pending.id, by="ops")
+    assert [(await pay(guard, 500, id)).status for id in ("c1", "c2")] == ["rejected"] * 2
+    await runtime.approve((await pay(guard, 600, "c3")).pending.id, by="ops", args={"amount": 200})
+    assert [(await pay(guard, 600, id)).result for id in ("c3", "c4")] == ["paid 200"] * 2
+    assert (till.paid, await runtime.pending()) == ([200], [])
+
+
+async def test_only_a_new_message_renews_the_budget_and_ends_the_matching_of_repeats():
+    till, limits = Till(), qd.Limits(max_tool_calls=1)
+    runtime, guard = await opened(till, limits=limits)
+    await pay(guard, 5)
+    _, guard = await opened(till, runtime, limits=limits)
+    assert (await pay(guard, 6, "c2")).status == "budget_exhausted"
+    assert (await pay(guard, 5, "c3")).status == "duplicate"
+    await guard.user_said("Once more.", id="m2")
+    assert ((await pay(guard, 5, "c4")).status, till.paid) == ("ok", [5, 5])
+
+
+async def test_a_write_in_doubt_holds_back_the_rest_until_it_is_resolved():
+    till = Till(after=raising(OSError()))
+    runtime, guard = await opened(till)
+    item = (await pay(guard, 5)).pending
+    await guard.user_said("Hello?")
+    assert (await pay(guard, 5, "c2")).pending == item
+    assert (item.kind, till.paid) == ("in_doubt", [5])
+    await runtime.resolve(item.id, happened=True, result="paid", by="ops")
+    assert ((await pay(guard, 5, "c3")).result, till.paid) == ("paid", [5])
+
+
+async def test_the_judge_sees_what_the_user_said():
+    till, model = Till(asked_for="for a refund"), ScriptedModel({"asked_for": [asked(False)]})
+    runtime, guard = await opened(till, qd.Runtime(model=model), "Where is it?")
+    item = (await pay(guard, 5)).pending
+    assert (item.kind, "Where is it?" in model.requests[0].messages[0].text) == (
+        "confirmation",
+        True,
+    )
+    await runtime.approve(item.id, by="kim")
+    assert (await pay(guard, 5)).status == "ok"
+
+
+async def test_a_cancelled_task_does_not_cut_its_write_short():
+    began = threading.Event()
+    till = Till(before=lambda: began.set() or time.sleep(0.1))
+    _, guard = await opened(till)
+    task = asyncio.create_task(pay(guard, 5))
+    await asyncio.to_thread(began.wait)
+    task.cancel()
+    assert ((await pay(guard, 5)).status, till.paid) == ("ok", [5])
+
+
+async def test_a_frozen_call_waits():
+    till = Till()
+    runtime, guard = await opened(till)
+    await runtime.freeze(by="ops", reason="incident")
+    assert ((await pay(guard, 5)).status, till.paid) == ("pending", [])
+    await runtime.unfreeze(by="ops")
+    assert (await pay(guard, 5)).status == "ok"
+
+
+async def test_a_conversation_keeps_its_caller():
+    runtime, _ = await opened(till := Till())
+    with pytest.raises(Conflict, match="another team or caller"):
+        await runtime.guard([till.refund], run_id="chat", caller={"email": "eve"}).user_said("Hi")
