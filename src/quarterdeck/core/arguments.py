@@ -21,7 +21,8 @@ from quarterdeck.core.declared import (
     parts_of,
 )
 from quarterdeck.core.errors import BadValue
-from quarterdeck.core.forms import PLAIN, Builder, Note, Noter, Path, item_schemas, step
+from quarterdeck.core.forms import PLAIN, Builder, Note, Path, item_schemas, step
+from quarterdeck.core.notes import Noter
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.revision import Reviser, spelled_alike
 from quarterdeck.core.tools import Tool, own_copy

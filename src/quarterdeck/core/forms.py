@@ -22,7 +22,7 @@ from itertools import chain, repeat
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from pydantic import BaseModel, PydanticUserError
+from pydantic import BaseModel
 
 from quarterdeck.core.codec import Json, decode, encode, to_text
 from quarterdeck.core.declared import (
@@ -30,7 +30,6 @@ from quarterdeck.core.declared import (
     NO_DEFAULT,
     RECORDS,
     Declared,
-    Field,
     Schema,
     is_record,
     parts_of,
@@ -70,12 +69,12 @@ class Builder:
         kind = None if note.get("is") in (None, "container") else _class_named(options, note)
         if "parse" in note:
             with contextlib.suppress(ValueError):  # time may have passed
-                return _with_unset(self.parse(copy.deepcopy(data), schema, kind), note)
+                return with_unset(self.parse(copy.deepcopy(data), schema, kind), note)
         if kind is not None:
             if issubclass(kind, Enum):
                 return kind(data)
             return self._record(data, self._declared.schema_of(kind), at)
-        option = _container(options, data) if "is" in note else self.guess(options, data)
+        option = container_for(options, data) if "is" in note else self.guess(options, data)
         if option is None:
             return self._scalar(data, schema)
         if option["type"] in RECORDS:
@@ -90,19 +89,19 @@ class Builder:
             }
         places = enumerate(zip(data, item_schemas(option), strict=False))
         items = [self.build(item, each, (*at, number)) for number, (item, each) in places]
-        return _SEQUENCES[option["type"] if "is" not in note else _name(data)](items)
+        return _SEQUENCES[option["type"] if "is" not in note else type_name(data)](items)
 
     def guess(self, options: list[Schema], data: Any) -> Schema | None:
         """The record or container that data was, going by its fields and their types."""
         if data is None or any(each["type"] == PLAIN.get(type(data)) for each in options):
             return None
         if len(options) == 1 and options[0]["type"] not in RECORDS:
-            return _container(options, data)
+            return container_for(options, data)
         records = [each for each in options if each["type"] in (*RECORDS, "typed-dict")]
         scores = [self._fit(each, data) for each in records]
         if scores and (best := max(scores)) > -1:
             return records[scores.index(best)]
-        return _container(options, data)
+        return container_for(options, data)
 
     def fill(self, data: Mapping[Any, Any], record: Schema, at: Path) -> dict[str, Any]:
         """A record's fields. One that has been added since the data was stored gets its default."""
@@ -137,7 +136,7 @@ class Builder:
             for name, field in self._declared.fields(record).items():
                 if field.key_in(data) is None and (*at, name) not in self._notes:
                     made.model_fields_set.discard(name)
-        return _with_unset(made, self._notes.get(at, _NO_NOTE))
+        return with_unset(made, self._notes.get(at, _NO_NOTE))
 
     def _scalar(self, data: Any, schema: Schema) -> Any:
         bare = schema["schema"] if schema["type"] == "default" else schema
@@ -168,135 +167,8 @@ class Builder:
                 if data[key] not in [getattr(v, "value", v) for v in options[0]["expected"]]:
                     return -1
                 score += 1
-            score += 1 + any(each["type"] == _name(data[key]) for each in options) / 2
+            score += 1 + any(each["type"] == type_name(data[key]) for each in options) / 2
         return score
-
-
-class Noter:
-    """Finds what a `Builder` must be told, to make a value again from its decoded data.
-
-    Where no type is declared, a value comes back as plain data. With `exact`, that counts as lost.
-    `bare` is for a value that the journal holds anyway: what its dump hides goes into a note.
-    """
-
-    def __init__(
-        self, declared: Declared, name: str, exact: bool = False, bare: bool = False
-    ) -> None:
-        self._declared, self._name, self._exact, self._bare = declared, name, exact, bare
-        self._builder = Builder(declared)
-
-    def notes(self, value: Any, data: Any, schema: Schema, at: Path = ()) -> list[Note]:
-        kind = type(value)
-        if kind in PLAIN and schema["type"] == PLAIN[kind] and identical(value, data):
-            return []
-        options = self._declared.options(schema)
-        if is_record(value) and (note := _naming(options, kind)):
-            notes = self._of_record(value, data, options, note | {"at": list(at)})
-        elif kind in (list, tuple, dict) and kind is type(data) and len(value) == len(data):
-            notes = self._of_container(value, data, options, at)
-        else:
-            notes = self._of_scalar(value, data, schema, at)
-        if any("lost" in each for each in notes):
-            own = _naming(options, kind) if isinstance(value, BaseModel) else {}
-            with contextlib.suppress(Exception):  # a validator may raise anything at such data
-                again = self._builder.parse(copy.deepcopy(data), schema, kind if own else None)
-                note = {"at": list(at), "parse": True, **own, **_unset(value)}
-                if identical(value, _with_unset(again, note)):
-                    return [note]
-        return notes
-
-    def _of_record(self, value: Any, data: Any, options: list[Schema], note: Note) -> list[Note]:
-        kind, at = type(value), tuple(note["at"])
-        try:
-            record = self._declared.schema_of(kind)
-        except PydanticUserError:
-            return self._lost(at, f"is a {kind.__name__}, which pydantic cannot describe")
-        if all(each.get("cls") is not kind for each in options):
-            # Inside a model, pydantic dumps only the fields of the declared class.
-            if not identical(decode(own := encode(value, self._name)), data):
-                note["data"], data = own, decode(own)
-        elif len(options) == 1 and self._builder.guess(options, data) is not None:
-            del note["is"]
-        data = {"root": data} if record.get("root_model") else data
-        if type(data) is not dict:
-            return self._lost(at, "is changed by its serialiser")
-        note |= _unset(value)
-        notes = [note] if len(note) > 1 else []
-        notes += self.notes_on_fields(parts_of(value), data, record, at)
-        if hidden := _hidden(value):
-            made = _hidden(construct(kind, parts_of(value)))
-            for name in hidden:
-                if not identical(hidden[name], made.get(name, NO_DEFAULT)):
-                    notes += self._lost((*at, name), "is not a field, so it is not stored")
-        return notes
-
-    def notes_on_fields(
-        self, values: Mapping[str, Any], data: Mapping[str, Any], record: Schema, at: Path = ()
-    ) -> list[Note]:
-        fields, notes = self._declared.fields(record), []
-        for name, value in values.items():
-            field = fields.get(name) or Field(extras_schema(record), (name,), True)
-            here, found = (*at, name), []
-            if (key := field.key_in(data)) is not None:
-                found = self.notes(value, data[key], field.schema, here)
-            elif not identical(value, field.default):
-                found = self._lost(here, "is excluded when its model is dumped")
-            if self._bare and any("lost" in each and each["at"] == list(here) for each in found):
-                with contextlib.suppress(BadValue):
-                    own = encode(value)
-                    more = self.notes(value, decode(own), field.schema, here)
-                    found = [{"at": list(here), "data": own}, *more]
-            notes += found
-        return notes
-
-    def _of_container(self, value: Any, data: Any, options: list[Schema], at: Path) -> list[Note]:
-        option = _container(options, data)
-        if option is None and not self._exact and any(each["type"] == "any" for each in options):
-            return [] if len(options) == 1 else [{"at": list(at), "is": "data"}]
-        if option is None:
-            if identical(value, data):
-                return [] if options == [ANY] else [{"at": list(at), "is": "data"}]
-            return self._lost(at, "holds a class that its type does not declare")
-        guessed = self._builder.guess(options, data) is option
-        plainly = guessed and option["type"] in (_name(data), "typed-dict")
-        notes: list[Note] = [] if plainly else [{"at": list(at), "is": "container"}]
-        if option["type"] == "typed-dict":
-            return notes + self.notes_on_fields(value, data, option, at)
-        if option["type"] != "dict":
-            for number, parts in enumerate(zip(value, data, item_schemas(option), strict=False)):
-                notes += self.notes(*parts, (*at, number))
-            return notes
-        keys, values = option.get("keys_schema", ANY), option.get("values_schema", ANY)
-        for (key, item), (stored, part) in zip(value.items(), data.items(), strict=True):
-            if self.notes(key, stored, keys):
-                return self._lost(at, f"has the key {key!r:.40}, which is not of its declared type")
-            notes += self.notes(item, part, values, (*at, step(stored)))
-        return notes
-
-    def _of_scalar(self, value: Any, data: Any, schema: Schema, at: Path) -> list[Note]:
-        options, kind = self._declared.options(schema), type(value)
-        if isinstance(value, Enum) and len(options) > 1 and (note := _naming(options, kind)):
-            return [{"at": list(at), **note}]
-        with contextlib.suppress(TypeError):  # members of a set that cannot be hashed
-            if identical(value, self._builder.build(data, schema)):
-                return []
-        if identical(value, data):
-            return [{"at": list(at), "is": "data"}]
-        if not self._exact and any(each["type"] == "any" for each in options):
-            return [] if len(options) == 1 else [{"at": list(at), "is": "data"}]
-        if hasattr(value, "get_secret_value"):
-            return self._lost(at, "is a secret, which is never stored")
-        if kind in PLAIN or kind in (list, tuple, dict):
-            return self._lost(at, "is changed by its serialiser")
-        declared_as = any(each["type"] == _name(data) for each in options)
-        if declared_as and not self._exact and value == data:
-            return []  # such as a member of a StrEnum where `str` is declared
-        return self._lost(at, f"is a {kind.__name__}, which its declared type does not bring back")
-
-    def _lost(self, at: Path, why: str) -> list[Note]:
-        where = "".join(f"[{part}]" if type(part) is int else f".{part!s:.40}" for part in at)
-        fix = "Make it a plain field, leave it out, or keep it in deps."
-        return [{"at": list(at), "lost": f"{self._name}{where} cannot be kept: it {why}. {fix}"}]
 
 
 def identical(one: Any, other: Any) -> bool:
@@ -314,7 +186,7 @@ def identical(one: Any, other: Any) -> bool:
     if isinstance(one, dict):
         return one.keys() == other.keys() and all(identical(one[k], other[k]) for k in one)
     if is_record(one):
-        return identical(parts_of(one) | _hidden(one), parts_of(other) | _hidden(other))
+        return identical(parts_of(one) | hidden_parts(one), parts_of(other) | hidden_parts(other))
     if all("__eq__" not in vars(each) for each in type(one).__mro__[:-1]) and not isinstance(
         one, Enum | type
     ):
@@ -362,17 +234,17 @@ def extras_schema(record: Schema) -> Schema:
     return record.get("schema", record).get("extras_schema", ANY)
 
 
-def _name(data: Any) -> str:
+def type_name(data: Any) -> str:
     return PLAIN.get(type(data)) or type(data).__name__
 
 
-def _container(options: list[Schema], data: Any) -> Schema | None:
+def container_for(options: list[Schema], data: Any) -> Schema | None:
     if type(data) is dict:
         fitting = [each for each in options if each["type"] == "typed-dict"]
         covering = [each for each in fitting if data.keys() <= each["fields"].keys()]
         fitting = covering + [each for each in options if each["type"] == "dict"] + fitting
     elif type(data) in _SEQUENCES.values():
-        fitting = [each for each in options if each["type"] == _name(data)]
+        fitting = [each for each in options if each["type"] == type_name(data)]
         fitting += [each for each in options if each["type"] in _SEQUENCES]
     else:
         return None
@@ -383,20 +255,13 @@ def _takes_extras(record: Schema) -> bool:
     return bool(getattr(record["cls"], "model_config", {}).get("extra") == "allow")
 
 
-def _unset(value: Any) -> Note:
-    if not isinstance(value, BaseModel):
-        return {}
-    unset = [name for name in type(value).model_fields if name not in value.model_fields_set]
-    return {"unset": unset} if unset else {}
-
-
-def _with_unset(value: Any, note: Note) -> Any:
+def with_unset(value: Any, note: Note) -> Any:
     if "unset" in note and isinstance(value, BaseModel):
         value.model_fields_set.difference_update(note["unset"])
     return value
 
 
-def _hidden(record: Any) -> dict[str, Any]:
+def hidden_parts(record: Any) -> dict[str, Any]:
     """What a model or dataclass holds beside its fields. A cached property is made again."""
     if isinstance(record, BaseModel):
         return dict(record.__pydantic_private__ or {})
@@ -409,7 +274,7 @@ def _hidden(record: Any) -> dict[str, Any]:
     }
 
 
-def _classes(options: list[Schema], name: str) -> list[type]:
+def classes_named(options: list[Schema], name: str) -> list[type]:
     """The declared classes of a name, and then the subclasses of that name, latest first."""
     found = [each["cls"] for each in options if each["type"] in (*RECORDS, "enum")]
     # `Page(...)` is accepted where `Page[int]` is declared.
@@ -419,18 +284,8 @@ def _classes(options: list[Schema], name: str) -> list[type]:
     return [kind for kind in dict.fromkeys(found) if kind.__qualname__ == name]
 
 
-def _naming(options: list[Schema], kind: type) -> Note:
-    if len(options) == 1 and options[0].get("cls") is kind:
-        return {"is": kind.__qualname__}
-    namesakes = _classes(options, kind.__qualname__)
-    if kind not in namesakes:
-        return {}
-    nth = namesakes.index(kind)
-    return {"is": kind.__qualname__, "nth": nth} if nth else {"is": kind.__qualname__}
-
-
 def _class_named(options: list[Schema], note: Note) -> type:
-    namesakes = _classes(options, note["is"])[note.get("nth", 0) :]
+    namesakes = classes_named(options, note["is"])[note.get("nth", 0) :]
     if not namesakes:
         raise BadValue(
             f"A stored value is a {note['is']}, which is neither its declared type nor a subclass "

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 from quarterdeck.core.codec import Json, decode, encode
 from quarterdeck.core.declared import declared
 from quarterdeck.core.errors import BadValue
-from quarterdeck.core.forms import Builder, Noter
+from quarterdeck.core.forms import Builder
+from quarterdeck.core.notes import Noter
 
 
 class Kept(NamedTuple):

@@ -16,7 +16,8 @@ from typing_extensions import TypedDict, is_typeddict
 from quarterdeck.core import declared
 from quarterdeck.core.codec import Json, decode, encode
 from quarterdeck.core.errors import BadTeam, StepFailed
-from quarterdeck.core.forms import Builder, Note, Noter, construct
+from quarterdeck.core.forms import Builder, Note, construct
+from quarterdeck.core.notes import Noter
 from quarterdeck.core.revision import Reviser
 from quarterdeck.core.schema import adapter_for, explain
 from quarterdeck.core.values import Kept, conform, whole

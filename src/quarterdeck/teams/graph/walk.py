@@ -11,8 +11,9 @@ from quarterdeck.core.errors import StepFailed
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram.outline import choice_step
 from quarterdeck.teams.graph.edges import END, Edge, Wiring
-from quarterdeck.teams.graph.graph_state import GraphState, starting_values
+from quarterdeck.teams.graph.graph_state import GraphState
 from quarterdeck.teams.graph.nodes import BoundNode
+from quarterdeck.teams.graph.start import starting_values
 from quarterdeck.teams.graph.state import Delta
 from quarterdeck.teams.graph.state_type import StateType
 from quarterdeck.teams.history import earlier_fields
