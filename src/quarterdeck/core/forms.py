@@ -201,9 +201,8 @@ def construct(kind: Any, values: Mapping[str, Any]) -> Any:
         for name, value in values.items():
             object.__setattr__(made, name, value)
         return made
-    fields = kind.model_fields
-    state = {name: value for name, value in values.items() if name in fields}
-    extra = {name: value for name, value in values.items() if name not in fields}
+    state = dict(values)
+    extra = {name: state.pop(name) for name in values if name not in kind.__pydantic_fields__}
     object.__setattr__(made, "__dict__", state)
     object.__setattr__(made, "__pydantic_fields_set__", set(values))
     if not kind.__pydantic_root_model__:

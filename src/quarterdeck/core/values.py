@@ -26,6 +26,8 @@ def keep(value: Any, adapter: TypeAdapter[Any] | None, name: str) -> Kept:
     A value that is not of the declared type yet, such as a dict for a model, is validated here,
     once. One that is not valid comes back as plain data.
     """
+    if adapter is None:
+        return Kept(encode(value, name))
     return whole(keep_result(value, adapter, name))
 
 
