@@ -18,8 +18,6 @@ WRITE_COLUMNS = ", ".join(WriteRow._fields)
 FREEZE_COLUMNS = "tool, who, reason, since, until, lifted_by, lifted_reason"
 MAX_INT = 2**31 - 1
 
-_PROBE = 200  # how far a tag's writes are counted, to find the rarest
-
 
 class Selects(ABC):
     """Statements are written as for Postgres."""
@@ -45,9 +43,9 @@ class Selects(ABC):
         if tags:
             source, time, row = f"quarterdeck.write_tags t CROSS JOIN {source}", "t.time", "t.write"
             tests = ["t.tag = %(tag0)s AND w.id = t.write"]
-        tests += [
-            "EXISTS (SELECT 1 FROM quarterdeck.write_tags"
-            f" WHERE tag = %(tag{n})s AND time = w.time AND write = w.id)"
+        tests += [  # not EXISTS, which Postgres may turn into a join of all the tag's rows
+            "(SELECT 1 FROM quarterdeck.write_tags"
+            f" WHERE tag = %(tag{n})s AND time = w.time AND write = w.id) IS NOT NULL"
             for n in range(1, len(tags))
         ]
         beyond, order = ("<", "DESC") if query.newest_first else (">", "ASC")
@@ -118,12 +116,13 @@ class Selects(ABC):
         return [extended(item, freezes) for item in items]
 
     async def _rarest_first(self, tags: Sequence[str]) -> list[str]:
+        """The rarer a tag is, the further back its latest few writes reach."""
         query = (
-            "SELECT count(*) FROM (SELECT 1 FROM quarterdeck.write_tags WHERE tag = %(tag)s"
-            f" ORDER BY time LIMIT {_PROBE}) AS counted"
+            "SELECT time FROM quarterdeck.write_tags WHERE tag = %(tag)s"
+            " ORDER BY time DESC LIMIT 1 OFFSET 50"
         )
-        counts = {tag: await self._select(query, {"tag": tag}) for tag in tags if len(tags) > 1}
-        return sorted(tags, key=lambda tag: counts.get(tag, []))
+        reach = {tag: await self._select(query, {"tag": tag}) for tag in tags if len(tags) > 1}
+        return sorted(tags, key=lambda tag: reach.get(tag, []))
 
 
 def with_fields(fields: Sequence[str]) -> list[str]:

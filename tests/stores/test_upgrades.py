@@ -1,0 +1,99 @@
+"""Stores from before the ledger. The fixtures are dumps of runs of the till, by that version."""
+
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from decimal import Decimal
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from tests import services
+from tests.stores.samples import paying
+from tests.till import Till
+
+FIXTURES = Path(__file__).with_name("fixtures") / "before-the-ledger"
+WRITES = [
+    ("two messages", 1, "ok", ()),
+    ("two messages", 2, "ok", ()),
+    ("approved", 300, "ok", ("maria",)),
+    ("declined", 5, "not_done", ()),
+    ("in doubt", 6, "in_doubt", ()),
+    ("tried again", 7, "ok", ()),
+]
+KILLED_MIDWAY = """
+import asyncio, os, sys
+from quarterdeck.stores import derived, open_store
+
+def writes_of(run, entries, real=derived.writes_of):
+    return os.kill(os.getpid(), 9) if run.run_id == "in doubt" else real(run, entries)
+
+derived.writes_of = writes_of
+asyncio.run(open_store(sys.argv[1]).open())
+"""
+
+
+@contextmanager
+def connected(url):
+    if url.startswith("sqlite"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)) as db:
+            yield db
+    else:
+        with psycopg.connect(url, autocommit=True, options="-c search_path=quarterdeck") as db:
+            yield db
+
+
+def contents(url):
+    with connected(url) as db:
+        tables = ("runs", "events", "items")
+        return [db.execute(f"SELECT * FROM {name} ORDER BY 1, 2").fetchall() for name in tables]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def old(request, tmp_path):
+    url = services.store_url(request.param, tmp_path)
+    with connected(url) as db:
+        load = getattr(db, "executescript", db.execute)
+        load((FIXTURES / f"{request.param}.sql").read_text("utf-8"))
+    return url
+
+
+async def writes(runtime):
+    return [(w.run_id, w.args["amount"], w.outcome, w.approvers) for w in await runtime.writes()]
+
+
+async def test_an_upgrade_that_is_killed_changes_nothing_and_the_next_is_whole(old):
+    before = contents(old)
+    assert subprocess.call([sys.executable, "-c", KILLED_MIDWAY, old]) == -signal.SIGKILL
+    assert contents(old) == before
+
+    async with paying(old) as runtime:
+        assert (await writes(runtime), contents(old)[1:]) == (WRITES, before[1:])
+        ada = await runtime.runs(caller={"email": "ada@example.com"})
+        assert ada == await runtime.runs(search="ADA@") and ada[1].caller_value["via"] == "web"
+        replies = [e.data for e in await runtime.events("two messages") if e.kind == "model_reply"]
+        tokens = sum(reply["input_tokens"] + reply["output_tokens"] for reply in replies)
+        assert ada[1].tokens < ada[1].total_tokens == tokens
+        assert ada[1].total_cost == sum(Decimal(reply["cost"]) for reply in replies)
+
+        waiting, doubt = await runtime.pending()
+        await runtime.resolve(doubt.id, happened=True, by="ops")
+        await runtime.approve(waiting.id, by="omar")
+        await runtime.resume(Till().agent, "waiting")
+        assert (await writes(runtime))[4:] == [
+            ("in doubt", 6, "ok", ()),
+            WRITES[5],
+            ("waiting", 400, "ok", ("omar",)),
+        ]
+        assert (await runtime.erase({"email": "ada@example.com"}, partial=True)).writes == 3
+
+
+@pytest.mark.parametrize("damage", ["not JSON", "[]", "{}"])
+async def test_a_corrupt_run_does_not_keep_the_store_shut(old, damage):
+    with connected(old) as db:
+        db.execute(f"UPDATE events SET data = '{damage}' WHERE data LIKE '%ada@%' OR key = '1.1'")
+    async with paying(old) as runtime:
+        assert (await writes(runtime))[-4:] == WRITES[-4:]
