@@ -61,6 +61,8 @@ class Builder:
 
     def build(self, data: Any, schema: Schema, at: Path = ()) -> Any:
         note = self._notes.get(at, _NO_NOTE)
+        if not note and schema["type"] == PLAIN.get(type(data)):
+            return data
         if "data" in note:
             data = decode(note["data"])
         if note.get("is") == "data":
