@@ -26,9 +26,9 @@ async def main():
     async with getattr(side, sys.argv[1])(work.Setup(store=sys.argv[2])) as job:
         while sys.stdin.readline():
             began = time.process_time()
-            for _ in range(5):
+            for _ in range(20):
                 await job()
-            print((time.process_time() - began) / 5 / work.HOPS, flush=True)
+            print((time.process_time() - began) / 20 / work.HOPS, flush=True)
 
 asyncio.run(main())
 """
@@ -62,7 +62,7 @@ def _burst(side: subprocess.Popen[str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="another checkout")
-    parser.add_argument("--bursts", type=int, default=100)
+    parser.add_argument("--bursts", type=int, default=50)
     args = parser.parse_args()
     checkouts = [args.other.resolve(), Path(__file__).resolve().parent.parent]
     for job in ("agents", "functions", "gated_writes"):

@@ -100,7 +100,7 @@ def settings_over(settings: ModelSettings | None, base: ModelSettings) -> ModelS
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Request:
     """One model call.
 
@@ -156,7 +156,7 @@ class Tokens:
     cache_written: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Reply:
     """A model's answer. `model` is the id that the provider returned.
 

@@ -137,7 +137,7 @@ class Record:
 
     def at(self, key: str, kind: type[S]) -> S:
         """The effect of this kind that stands at a position. Raises KeyError."""
-        if not isinstance(slot := self.slot(key), kind):
+        if not isinstance(slot := self.turn.slots.get(key) or self.slot(key), kind):
             raise KeyError(key)
         return slot
 

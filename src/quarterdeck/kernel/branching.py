@@ -9,7 +9,7 @@ from typing import Any
 
 from quarterdeck.core.errors import StepFailed, UsageError
 from quarterdeck.journal.positions import child
-from quarterdeck.kernel.execution import Branch, Execution
+from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
 
 
@@ -32,8 +32,9 @@ async def gather(ex: Execution, work: Sequence[Awaitable[Any]], in_order: bool) 
         nonlocal unfinished
         try:
             prefix = child(key, number)
-            branch = Branch(prefix, parent.frame, (*parent.gathered, prefix))
-            results[number] = await ex.follow(branch, _identity, work[number])
+            results[number] = await ex.within(
+                prefix, parent.frame, _identity, work[number], gathered=(*parent.gathered, prefix)
+            )
             if parallel:
                 await ex.store()
         except BaseException as error:

@@ -150,16 +150,17 @@ class Execution:
         return asyncio.current_task() in self._branches
 
     async def within(
-        self, prefix: str, frame: Frame, fn: Callable[..., Awaitable[Any]], *args: Any
+        self,
+        prefix: str,
+        frame: Frame,
+        fn: Callable[..., Awaitable[Any]],
+        *args: Any,
+        gathered: tuple[str, ...] = (),
     ) -> Any:
-        """Await `fn(*args)` with its effects keyed under `prefix`."""
-        outer = self._branches.get(asyncio.current_task(self.loop))
-        return await self.follow(Branch(prefix, frame, outer.gathered if outer else ()), fn, *args)
-
-    async def follow(self, branch: Branch, fn: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+        """Await `fn(*args)` with its effects keyed under `prefix`. A gather says where it is."""
         task = asyncio.current_task(self.loop)
         outer = self._branches.get(task)
-        self._branches[task] = branch
+        self._branches[task] = Branch(prefix, frame, gathered or (outer.gathered if outer else ()))
         try:
             return await fn(*args)
         finally:

@@ -31,9 +31,9 @@ class Waiting:
 
 
 def waiting_for(journal: Journal, author: Author) -> Waiting | None:
-    calls = {call.request["call_id"]: call for call in journal.record.turn.found_waiting}
-    if not calls:
+    if not (found := journal.record.turn.found_waiting):
         return None
+    calls = {call.request["call_id"]: call for call in found}
 
     async def withdraw_request(id: str) -> str:
         """Withdraw a waiting call that the user no longer wants."""

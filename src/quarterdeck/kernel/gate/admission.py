@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from quarterdeck.journal.payloads import ToolRequest, ToolResult
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.execution import Execution, Frame
 from quarterdeck.kernel.gate import judging
-from quarterdeck.kernel.gate.call import Call, Closed, same
+from quarterdeck.kernel.gate.call import UNUSED, Call, Closed, same
 from quarterdeck.kernel.gate.judging import Refusal, Valid
 from quarterdeck.kernel.signals import Halted
 
@@ -89,7 +90,8 @@ def write_keys(
     ex: Execution, frame: Frame, tool: Tool, args: Arguments
 ) -> tuple[str, ...] | Refusal:
     try:
-        return judging.write_keys(tool, ex.context(frame.author, tool.name), args)
+        context = UNUSED if tool.key is None else ex.context(frame.author, tool.name)
+        return judging.write_keys(tool, context, args)
     except Exception as error:
         return Refusal("error", f"its key function failed: {describe(error)}")
 
@@ -149,7 +151,9 @@ def _stored(valid: Valid | Refusal, raw: Raw) -> Json:
 
 
 def digest(raw: Raw) -> str:
+    if isinstance(raw, str):
+        return hashlib.sha256(raw.encode(errors="surrogatepass")).hexdigest()[:16]
     try:
-        return fingerprint(raw if isinstance(raw, str) else encode(raw))[:16]
+        return fingerprint(encode(raw))[:16]
     except BadValue:
         return ""

@@ -8,7 +8,7 @@ from typing import Any, Literal, NoReturn
 
 from quarterdeck.core.codec import decode, fingerprint, to_text
 from quarterdeck.core.context import Arguments, Context
-from quarterdeck.core.tools import Tool
+from quarterdeck.core.tools import Bound, Tool
 from quarterdeck.core.values import Kept
 from quarterdeck.journal import kinds
 from quarterdeck.journal.kinds import Kind, P
@@ -18,6 +18,8 @@ from quarterdeck.kernel.execution import Execution, Frame
 from quarterdeck.kernel.gate.allowances import Overdraft
 from quarterdeck.kernel.gate.sources import sources_of
 from quarterdeck.kernel.leftovers import new_item
+
+UNUSED = Context()
 
 
 class Closed(Exception):
@@ -46,6 +48,10 @@ class Call:
 
     def context(self) -> Context:
         return self.ex.context(self.frame.author, self.tool.name)
+
+    def context_for(self, fn: Bound | None) -> Context:
+        """The context, which is made only for a function that takes it."""
+        return self.context() if fn is not None and fn.takes_context else UNUSED
 
     def add(self, kind: Kind[P], data: P) -> None:
         self.ex.journal.add(kind, self.slot.key, self.frame.author, data)

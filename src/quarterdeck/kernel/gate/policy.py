@@ -34,8 +34,8 @@ async def live_verdict(call: Call) -> Verdict:
 
 async def judge(call: Call) -> Judgement:
     await call.ex.ready()
-    threads = call.ex.services.threads
-    judgement = await judging.ask_policy(call.tool, call.context(), call.args, threads)
+    context, threads = call.context_for(call.tool.policy), call.ex.services.threads
+    judgement = await judging.ask_policy(call.tool, context, call.args, threads)
     call.add(kinds.VERDICT, _data(call, judgement))
     return judgement
 
