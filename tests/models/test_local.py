@@ -3,7 +3,9 @@
 import asyncio
 import json
 import os
+import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -185,3 +187,31 @@ async def test_a_damaged_model_is_refused(model, tmp_path):
         (tmp_path / name).write_text("{")
     with pytest.raises(UsageError, match="Cannot load the model in"):
         await Local(tmp_path).prepare()
+
+
+async def test_eight_bit_weights_copy_a_sentence_as_sixteen_do(model):
+    request = ask("Repeat exactly: the quick brown fox jumps.", max_output_tokens=5)
+    small = Local(SMALL, bits=8)
+    assert (await small.complete(request)).text == (await model.complete(request)).text
+
+
+@pytest.mark.parametrize("options", [{"bits": 4}, {"bits": 8, "device": "cuda"}])
+def test_a_weight_size_that_cannot_be_had_is_refused(options):
+    with pytest.raises(UsageError, match="bits is 16, or 8 on a CPU"):
+        Local(SMALL, **options)
+
+
+@pytest.mark.parametrize(
+    ("disk", "pages", "message"),
+    [(10**9, 10**7, "6.2 GB download, and .* has 1.0 GB free"), (10**11, 10**3, "6 GB of memory")],
+)
+async def test_a_model_that_will_not_fit_is_not_downloaded(
+    tmp_path, monkeypatch, disk, pages, message
+):
+    hub = pytest.importorskip("huggingface_hub")
+    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path / "not" / "made"))
+    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=disk))
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": pages, "SC_PAGE_SIZE": 4096}.get)
+    with pytest.raises(UsageError, match=message):
+        await Local("HuggingFaceTB/SmolLM3-3B").prepare()

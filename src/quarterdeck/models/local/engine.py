@@ -23,6 +23,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Cache, DynamicLaye
 
 from quarterdeck.core.errors import ModelError, UsageError
 from quarterdeck.core.model import Tokens
+from quarterdeck.models.local.attention import share_keys
 from quarterdeck.models.local.prompt import Turn
 from quarterdeck.models.local.weights import fit_to_cpu
 
@@ -93,7 +94,7 @@ class _Prefix:
 class Engine:
     """A loaded model and its cached prefixes. Use it from one thread."""
 
-    def __init__(self, folder: Path, device: str, cache_bytes: int) -> None:
+    def __init__(self, folder: Path, device: str, cache_bytes: int, bits: int) -> None:
         tokenizer: Any = AutoTokenizer.from_pretrained(folder)
         self._tokenizer = tokenizer
         if not self._tokenizer.chat_template:
@@ -108,7 +109,10 @@ class Engine:
         self._model = model.to(device).eval()
         self._device = device
         if device == "cpu":
-            fit_to_cpu(model)
+            fit_to_cpu(model, bits)
+            share_keys(model)
+        # Weights of half the size are read in half the time, so fewer tokens ride along for free.
+        self._most_guessed = 5 if bits == 8 else 2 * _LONG_MATCH
         self._window: int = config.max_position_embeddings
         self._vocabulary = llguidance.hf.from_tokenizer(
             self._tokenizer,
@@ -163,7 +167,8 @@ class Engine:
             raise ModelError(
                 f"The prompt has {len(prompt):,} tokens, and the model's context window holds "
                 f"{self._window:,}. Shorten the input, examples or tool results, or choose a "
-                "model with a longer window."
+                "model with a longer window.",
+                too_long=True,
             )
         return prompt
 
@@ -186,7 +191,7 @@ class Engine:
                 self._read(prefix, text[len(prefix.tokens) :][:_CHUNK], 1)
             if job.stop.is_set():
                 return
-            guess = _guess(text)
+            guess = _guess(text)[: self._most_guessed]
             # Any guess beats none: torch's attention is slower for one token than for two.
             guess = guess[: matcher.validate_tokens(guess)] or text[-1:]
             guess = guess[: max(0, self._window - len(text))]

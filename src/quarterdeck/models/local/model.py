@@ -4,42 +4,27 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import importlib.util
-import json
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from quarterdeck.core.errors import MissingExtra, ModelError, UsageError, describe, needs_extra
 from quarterdeck.core.model import Price, Reply, Request
 from quarterdeck.core.text import one_line
 from quarterdeck.models.local import prompt as local_prompt
+from quarterdeck.models.local.download import DEFAULT_MODEL, RECOMMENDED_MODEL, folder_of, say
 
 if TYPE_CHECKING:
     from quarterdeck.models.local.engine import Engine
 
-__all__ = ["Local"]
+__all__ = ["DEFAULT_MODEL", "RECOMMENDED_MODEL", "Local"]
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # A small model can repeat itself without end, and a CPU would take minutes to reach the usual cap.
 _DEFAULT_OUTPUT_TOKENS = 512
-# Repositories often hold the same weights in other formats too, at many times the size.
-_FILES = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer*",
-    "special_tokens_map.json",
-    "chat_template.*",
-    "vocab.json",
-    "merges.txt",
-    "model*.safetensors",
-    "model.safetensors.index.json",
-]
 
 
 class Local:
@@ -50,6 +35,7 @@ class Local:
     Args:
         name: A hub id, or a folder with safetensors weights.
         device: A torch device.
+        bits: The size of a weight on a CPU. By default, 8 for SmolLM3-3B and 16 for the rest.
         cache_bytes: The memory for the prompts that agents have already read.
         price: What to charge for tokens, if you want costs reported.
     """
@@ -59,13 +45,17 @@ class Local:
         name: str | Path = DEFAULT_MODEL,
         *,
         device: str = "cpu",
+        bits: Literal[8, 16] | None = None,
         cache_bytes: int = 4 * 2**30,
         price: Price | None = None,
     ) -> None:
+        if bits not in (None, 8, 16) or (bits == 8 and device != "cpu"):
+            raise UsageError(f"bits is 16, or 8 on a CPU, not {bits!r} on {device!r}.")
         self._source = str(name) or DEFAULT_MODEL
         self.name = f"local:{self._source}"
         self.price = price
         self._device = device
+        self._bits = bits or (8 if self._source == RECOMMENDED_MODEL else 16)
         self._cache_bytes = cache_bytes
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="quarterdeck-local")
         self._engine: Engine | None = None
@@ -76,6 +66,12 @@ class Local:
             await self._ready()
 
     async def complete(self, request: Request) -> Reply:
+        if any(message.files for message in request.messages):
+            raise ModelError(
+                f"{self.name} reads text only, and the conversation holds a file. "
+                "Use a hosted model that takes images and PDFs.",
+                file_refused=True,
+            )
         engine = self._engine or await self._ready()
         from quarterdeck.models.local.engine import Job
 
@@ -92,9 +88,7 @@ class Local:
             seed=settings.seed,
             stop=stop,
             on_progress=_streamer(request, stop),
-            on_long_prompt=lambda size: _say(
-                f"Reading {size:,} new tokens for {request.agent} ..."
-            ),
+            on_long_prompt=lambda size: say(f"Reading {size:,} new tokens for {request.agent} ..."),
         )
         try:
             written = await asyncio.wrap_future(self._thread.submit(engine.write, job))
@@ -125,27 +119,27 @@ class Local:
     def _locate(self, folder: Future[Path]) -> None:
         if folder.set_running_or_notify_cancel():
             try:
-                folder.set_result(_folder(self._source))
+                folder.set_result(folder_of(self._source))
             except Exception as error:
                 folder.set_exception(error)
 
     def _load(self, folder: Path) -> Engine:
         if self._engine is None:
             started = time.monotonic()
-            _say(f"Loading {self._source} ...")
+            say(f"Loading {self._source} ...")
             # torch's threads spin by default, which is several times slower on a busy machine.
             os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
             try:
                 with needs_extra("local", "A local model"):
                     from quarterdeck.models.local.engine import Engine
-                self._engine = Engine(folder, self._device, self._cache_bytes)
+                self._engine = Engine(folder, self._device, self._cache_bytes, self._bits)
             except MissingExtra:
                 raise
             except Exception as error:  # transformers raises many kinds for a bad folder
                 raise UsageError(
                     f"Cannot load the model in {folder}: {one_line(describe(error), 300)}"
                 ) from error
-            _say(f"Loaded in {time.monotonic() - started:.0f} s.")
+            say(f"Loaded in {time.monotonic() - started:.0f} s.")
         return self._engine
 
 
@@ -165,48 +159,3 @@ def _streamer(request: Request, stop: threading.Event) -> Callable[[str], None]:
                 loop.call_soon_threadsafe(deliver, piece)
 
     return progress
-
-
-def _folder(source: str) -> Path:
-    path = Path(source).expanduser()
-    if path.is_dir() or path.is_absolute() or source.startswith("."):
-        if not _is_whole(path):
-            raise UsageError(
-                f"There is no model in {path}. The folder needs config.json, the tokenizer's "
-                "files and safetensors weights."
-            )
-        return path
-    # Found now, so that a missing library is not discovered after a long download.
-    with needs_extra("local", "A local model"):
-        for library in ("torch", "transformers", "llguidance"):
-            if importlib.util.find_spec(library) is None:
-                raise ModuleNotFoundError(name=library)
-        from huggingface_hub import snapshot_download
-    with contextlib.suppress(OSError, ValueError):
-        path = Path(snapshot_download(source, allow_patterns=_FILES, local_files_only=True))
-        if _is_whole(path):
-            return path
-    _say(f"Downloading {source}{' (3.2 GB)' if source == DEFAULT_MODEL else ''}, once ...")
-    try:
-        path = Path(snapshot_download(source, allow_patterns=_FILES))
-    except Exception as error:  # the hub's own errors, its HTTP client's and the disk's
-        raise UsageError(
-            f"Cannot download the model '{source}': {one_line(describe(error), 200)} "
-            "Check the id, the network and the disk, or give a folder as local:./FOLDER."
-        ) from error
-    if not _is_whole(path):
-        raise UsageError(f"'{source}' has no safetensors weights. Choose a model that has them.")
-    return path
-
-
-def _is_whole(folder: Path) -> bool:
-    """False for a download that was cut short."""
-    weights = {"model.safetensors"}
-    with contextlib.suppress(OSError, ValueError, KeyError):
-        index = json.loads((folder / "model.safetensors.index.json").read_bytes())
-        weights = set(index["weight_map"].values())
-    return all((folder / n).is_file() for n in ("config.json", "tokenizer_config.json", *weights))
-
-
-def _say(message: str) -> None:
-    print(one_line(message, 300), file=sys.stderr, flush=True)

@@ -1,15 +1,19 @@
 """Laying a model's weights out for the CPU at hand. This module needs the `local` extra.
 
-Weights stay at two bytes each, since a pass spends its time reading them. A CPU with no bfloat16
-instructions computes in float32, which reads a prompt over ten times faster there.
+Weights take two bytes each, or one, since a pass spends its time reading them. A CPU with no
+bfloat16 instructions computes in float32, which reads a prompt over ten times faster there.
 """
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import torch
+
+_BLOCK = 64  # inputs that are mixed together before they are rounded
 
 
 class _Bfloat16Linear(torch.nn.Module):
@@ -36,11 +40,55 @@ class _Float32Linear(torch.nn.Module):
         return torch.ops.quantized.linear_dynamic_fp16(x, self.packed)
 
 
-def fit_to_cpu(model: torch.nn.Module) -> None:
-    """Change a bfloat16 model in place. Where torch has neither layout, it is left as it is."""
+class _Int8Linear(torch.nn.Module):
+    """torch's dynamic 8-bit layer, on inputs that are evened out first.
+
+    That layer rounds all its inputs on one scale, and a few of a language model's are hundreds of
+    times the rest. So each token gets a scale of its own, and inputs and weights are turned by the
+    same rotation, which spreads a large value over its block and leaves their product the same.
+    """
+
+    def __init__(self, linear: torch.nn.Linear) -> None:
+        super().__init__()
+        self.rotation = _hadamard(math.gcd(linear.in_features, _BLOCK))
+        self.bias = linear.bias
+        weight = self._rotated(linear.weight.detach().float())
+        scales = _largest(weight).flatten().double() / 127
+        zeros = torch.zeros(len(scales), dtype=torch.long)
+        with warnings.catch_warnings(action="ignore"):  # torch means to move these to torchao
+            self.product = torch.ao.nn.quantized.dynamic.Linear(1, 1)  # type: ignore[no-untyped-call]
+            rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
+            self.product.set_weight_bias(rounded, None)
+
+    def forward(self, x: torch.Tensor) -> Any:
+        x = self._rotated(x)
+        scales = _largest(x)
+        y = self.product(x.div_(scales)).mul_(scales)
+        return y if self.bias is None else y + self.bias
+
+    def _rotated(self, rows: torch.Tensor) -> torch.Tensor:
+        return (rows.reshape(-1, len(self.rotation)) @ self.rotation).view(rows.shape)
+
+
+def _hadamard(size: int) -> torch.Tensor:
+    matrix = torch.ones(1, 1)
+    while len(matrix) < size:
+        matrix = torch.kron(matrix, torch.tensor([[1.0, 1.0], [1.0, -1.0]]))
+    return matrix / math.sqrt(size)
+
+
+def _largest(rows: torch.Tensor) -> torch.Tensor:
+    return rows.abs().amax(-1, keepdim=True).clamp_min_(1e-12)
+
+
+def fit_to_cpu(model: torch.nn.Module, bits: int) -> None:
+    """Change a bfloat16 model in place, to the first layout that this build of torch has."""
     has = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     is_emulated = has.get("avx512_bf16") is False and not has.get("amx_bf16")
-    if not is_emulated and _works(_Bfloat16Linear, torch.bfloat16):
+    if bits == 8 and _works(_Int8Linear, torch.float32):
+        _replace_linears(model, _Int8Linear)
+        model.float()
+    elif not is_emulated and _works(_Bfloat16Linear, torch.bfloat16):
         _replace_linears(model, _Bfloat16Linear)
     elif _works(_Float32Linear, torch.float32):
         _replace_linears(model, _Float32Linear)
