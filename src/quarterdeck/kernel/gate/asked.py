@@ -22,8 +22,7 @@ from quarterdeck.kernel.writer import Author
 AGENT = "asked_for"
 INSTRUCTIONS = (
     "You read what a customer wrote, and answer one question about it with one word: yes or no. "
-    "Say yes only if the customer asks for that to be done. A question about whether or how it "
-    "could be done is not a request, and neither is one that they took back."
+    "If they took the request back, the answer is no."
 )
 
 _SECONDS = 120.0
@@ -32,7 +31,8 @@ _ANSWER = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
 
 def question(said: Sequence[str], phrase: str) -> Message:
     words = "\n".join(labelled("customer", text) for text in said)
-    return Message("user", f"{words}\nDid the customer ask {phrase}? Answer yes or no.")
+    asking = f"Did the customer actually ask {phrase}, rather than pose a hypothetical question?"
+    return Message("user", f"{words}\n{asking} Answer only yes or no.")
 
 
 def is_yes(reply: str) -> bool:
