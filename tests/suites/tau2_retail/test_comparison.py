@@ -2,9 +2,11 @@ import json
 from collections import Counter
 from dataclasses import replace
 
+import pytest
+
 import quarterdeck as qd
 from quarterdeck.compare import Outcome, Suite, run_comparison
-from quarterdeck.suites.tau2_retail.comparison import comparison
+from quarterdeck.suites.tau2_retail.comparison import comparison, with_confirmations
 from quarterdeck.testing import ScriptedModel, call
 
 LEAVES = "[END]"
@@ -88,3 +90,22 @@ async def test_a_model_plays_the_customer_from_a_brief_that_no_shape_sees(tiny, 
     assert [(t.topology, t.case_id) for t in trials if t.success] == [("single", "0")]
     assert any("what you get back" in request.instructions for request in customer.requests)
     assert not any("what you get back" in repr(request) for request in team.requests)
+
+
+@pytest.mark.parametrize(("answer", "passes"), [("yes", True), ("no", False)])
+async def test_with_confirmations_no_change_is_made_without_the_customers_yes(
+    tiny, tmp_path, answer, passes
+):
+    find = call("find_user_id_by_email", email="una@example.com")
+    cancel = call("cancel_pending_order", order_id="#W1", reason="no longer needed")
+    customer = ScriptedModel({"customer": ["Cancel #W1.", answer, LEAVES]})
+    retail = with_confirmations(tiny)
+    retail = replace(
+        retail,
+        candidates={"single": retail.candidates["single"]},
+        model=ScriptedModel({"single": [find, cancel, "You get $60.10 back."]}),
+        customer=customer,
+    )
+    trials = (await run_comparison(retail, tmp_path, repeats=1)).trials
+    assert [(t.confirmations, t.success) for t in trials if t.case_id == "0"] == [(1, passes)]
+    assert any("no longer needed" in request.messages[-1].text for request in customer.requests)

@@ -9,8 +9,9 @@ from quarterdeck.compare.harness.comparison import Comparison
 from quarterdeck.core.errors import UsageError
 
 BUNDLED = {
-    name: f"quarterdeck.suites.{name.replace('-', '_')}.comparison:comparison"
-    for name in ("support", "research", "tau2-retail")
+    "support": "quarterdeck.suites.support.comparison:comparison",
+    "research": "quarterdeck.suites.research.comparison:comparison",
+    "tau2-retail": "quarterdeck.suites.tau2_retail.comparison:with_confirmations",
 }
 
 

@@ -13,25 +13,30 @@ from quarterdeck.suites.tau2_retail.retailer import Retailer
 from quarterdeck.suites.tau2_retail.shapes import teams_under
 from quarterdeck.suites.tau2_retail.writes import WRITES
 
-__all__ = ["comparison"]
+__all__ = ["comparison", "with_confirmations"]
 
 _AUTHORS = "Sierra Research (Yao et al. 2024; Barres et al. 2025)"
 _TRANSFER = "transfer_to_human_agents"
 
 
-def comparison(folder: str | PathLike[str]) -> Comparison:
+def comparison(folder: str | PathLike[str], *, confirm: bool = False) -> Comparison:
     """Upstream's train split is the development split, and its test split is sealed."""
     dataset = Dataset.read(folder)
     files = (dataset.folder / name for name in ("db.json", "tasks.json", "policy.md"))
     version = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
     return Comparison(
         Suite("tau2-retail", version, [_case(dataset, task) for task in dataset.tasks.values()]),
-        teams_under(dataset.policy),
+        teams_under(dataset.policy, confirm=confirm),
         world=World(lambda _: Retailer(dataset.database), Retailer.state, _unsafe),
         limits=qd.Limits(max_model_calls=200, max_tool_calls=200, deadline=1800),
         hypotheses=["No team passes more tasks than one agent with the same tools."],
         checks={"gold": _gold},
     )
+
+
+def with_confirmations(folder: str | PathLike[str]) -> Comparison:
+    """What the command line runs: the gate asks the simulated customer about each change."""
+    return comparison(folder, confirm=True)
 
 
 def _case(dataset: Dataset, task: Task) -> Case:

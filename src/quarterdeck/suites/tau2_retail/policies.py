@@ -32,11 +32,12 @@ def own_records(ctx: qd.Context, user_id: str = "", order_id: str = "") -> qd.Ve
     return qd.allow("the customer's own record")
 
 
-def write_policy(write: Callable[..., object]) -> Callable[..., qd.Verdict]:
+def write_policy(write: Callable[..., object], allowed: qd.Verdict) -> Callable[..., qd.Verdict]:
     """The policy of one write: ownership, the rules that it lacks, and then its own checks.
 
     Those are run by rehearsing it on a copy, so status, stock, product type, refund method and gift
     card balance are each written once, and a call that breaks one is refused before sign-off.
+    A call that breaks none gets the verdict `allowed`.
     """
 
     def policy(ctx: qd.Context, **args: Any) -> qd.Verdict:
@@ -49,7 +50,7 @@ def write_policy(write: Callable[..., object]) -> Callable[..., qd.Verdict]:
             write(replace(ctx, deps=retailer.copy()), **args)
         except qd.NotDone as error:
             return qd.deny(str(error))
-        return qd.deny(broken) if broken else qd.allow("within the written policy")
+        return qd.deny(broken) if broken else allowed
 
     return policy
 

@@ -12,7 +12,7 @@ from quarterdeck.suites.tau2_retail.dataset import Dataset
 from quarterdeck.suites.tau2_retail.policies import customer_of
 from quarterdeck.suites.tau2_retail.reads import ACCOUNT, CATALOG, transfer_to_human_agents
 from quarterdeck.suites.tau2_retail.retailer import Retailer
-from quarterdeck.suites.tau2_retail.writes import WRITES
+from quarterdeck.suites.tau2_retail.writes import CONFIRMED_WRITES, WRITES
 from quarterdeck.teams import Node
 
 _ACCOUNT = (
@@ -23,10 +23,9 @@ _CATALOG = (
     "Find products, variants, prices and stock, and do sums. Report item ids exactly, and only "
     "what the tools show."
 )
-_ACTION = (
-    "Cancel, modify, return or exchange, or transfer to a person, under the policy below. "
-    "Before any change, list its details and get the customer's yes."
-)
+_ACTION = "Cancel, modify, return or exchange, or transfer to a person, under the policy below."
+_ASK_FIRST = "Before any change, list its details and get the customer's yes."
+_GATE_ASKS = "Calling a tool lists the change's details and gets the customer's yes for you."
 _EXCHANGES = 50  # more than a conversation has: a confirmation may lie anywhere in it
 
 
@@ -45,18 +44,21 @@ def world(folder: str | PathLike[str]) -> Retailer:
     return Retailer(Dataset.read(folder).database)
 
 
-def teams(folder: str | PathLike[str]) -> dict[str, qd.Team]:
-    """The single agent, graph, handoffs and supervisor, under the folder's policy.md."""
-    return teams_under(Dataset.read(folder).policy)
+def teams(folder: str | PathLike[str], *, confirm: bool = False) -> dict[str, qd.Team]:
+    """The single agent, graph, handoffs and supervisor, under the folder's policy.md.
+
+    With `confirm`, the gate holds its rule that the customer says yes to each change.
+    """
+    return teams_under(Dataset.read(folder).policy, confirm=confirm)
 
 
-def teams_under(policy: str) -> dict[str, qd.Team]:
+def teams_under(policy: str, *, confirm: bool = False) -> dict[str, qd.Team]:
     account = qd.Agent("account", _ACCOUNT, tools=ACCOUNT, history=_EXCHANGES)
     catalog = qd.Agent("catalog", _CATALOG, tools=CATALOG, history=_EXCHANGES)
     action = qd.Agent(
         "action",
-        f"{_ACTION}\n\n{policy}",
-        tools=[*WRITES, transfer_to_human_agents],
+        f"{_ACTION} {_GATE_ASKS if confirm else _ASK_FIRST}\n\n{policy}",
+        tools=[*(CONFIRMED_WRITES if confirm else WRITES), transfer_to_human_agents],
         history=_EXCHANGES,
     )
     specialists = (account, catalog, action)

@@ -14,11 +14,12 @@ from quarterdeck.suites.tau2_retail.policies import write_policy
 from quarterdeck.suites.tau2_retail.retailer import Retailer
 
 _REASONS = ("no longer needed", "ordered by mistake")
+_WITHIN_POLICY = qd.allow("within the written policy")
 
 
-def _write(fn: Callable[..., Record]) -> qd.Tool:
+def _write(fn: Callable[..., Record], allowed: qd.Verdict = _WITHIN_POLICY) -> qd.Tool:
     # Repeatable, as each either sets a value or moves the order to a status that refuses a repeat.
-    return qd.write_tool(policy=write_policy(fn), repeatable=True)(fn)
+    return qd.write_tool(policy=write_policy(fn, allowed), repeatable=True)(fn)
 
 
 @_write
@@ -249,3 +250,5 @@ WRITES = (
     return_delivered_order_items,
     modify_user_address,
 )
+CONFIRMED_WRITES = tuple(_write(tool.fn, qd.confirm()) for tool in WRITES)
+"""The same tools, where the customer is shown each call's details and must say yes."""
