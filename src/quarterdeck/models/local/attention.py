@@ -10,15 +10,18 @@ from typing import Any
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 _NAME, _STOCK = "quarterdeck_grouped", "sdpa"
+_stock = ALL_ATTENTION_FUNCTIONS[_STOCK]
 
 
 def share_keys(model: Any) -> None:
     """Change a model in place, if it uses the stock function."""
     if model.config._attn_implementation == _STOCK:
         AttentionInterface.register(_NAME, _attend)
-        AttentionMaskInterface.register(_NAME, AttentionMaskInterface()[_STOCK])
+        AttentionMaskInterface.register(_NAME, ALL_MASK_ATTENTION_FUNCTIONS[_STOCK])
         model.set_attn_implementation(_NAME)
 
 
@@ -33,7 +36,7 @@ def _attend(
     batch, heads, count, width = query.shape
     group = heads // key.shape[1]
     if attention_mask is None or group == 1:
-        return AttentionInterface()[_STOCK](module, query, key, value, attention_mask, **options)
+        return _stock(module, query, key, value, attention_mask, **options)
     output = torch.nn.functional.scaled_dot_product_attention(
         query.reshape(batch, -1, group * count, width),
         key,
