@@ -20,7 +20,8 @@ from quarterdeck.serve.tokens import ROLES, SESSION_SECONDS, Token
 Anyone = Annotated[Token, needs(*ROLES)]
 Viewer = Annotated[Token, needs("view")]
 
-_FILES = {file.name: file for file in Path(__file__).with_name("console").iterdir()}
+_FOLDER = Path(__file__).with_name("console")
+_FILES = {file.relative_to(_FOLDER).as_posix(): file for file in _FOLDER.rglob("*.*")}
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
 
@@ -31,7 +32,7 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
     async def index() -> Response:
         return await console_file("index.html")
 
-    @router.get("/console/{name}", include_in_schema=False)
+    @router.get("/console/{name:path}", include_in_schema=False)
     async def console_file(name: str) -> Response:
         if (file := _FILES.get(name)) is None:
             raise NotFound("The console has no such file.")

@@ -1,11 +1,11 @@
 // Signing in, the bar, the keyboard, and choosing a page by the URL's fragment.
 
-import { get, hasSession, keepFresh, news, signIn, signOut } from "./api.js";
-import { button, empty, field, fill, form, h, toast } from "./dom.js";
-import { inboxPage } from "./inbox.js";
+import { get, hasSession, keepFresh, news, signIn, signOut } from "./lib/api.js";
+import { button, empty, field, fill, form, h, toast } from "./lib/dom.js";
+import { inboxPage } from "./inbox/page.js";
 import { overviewPage, reportsPage } from "./overview.js";
-import { runPage } from "./run.js";
-import { runsPage } from "./runs.js";
+import { runPage } from "./runs/run.js";
+import { runsPage } from "./runs/list.js";
 import { ticketPage } from "./ticket.js";
 
 const PAGES = [

@@ -1,8 +1,8 @@
 // Spend against the median, endings and escalations; and the comparison reports.
 
-import { get, keepFresh, runPath } from "./api.js";
-import { empty, h, redraw } from "./dom.js";
-import { STATUSES, badge, count, dollars, number, tile, when } from "./format.js";
+import { get, keepFresh, runPath } from "./lib/api.js";
+import { empty, h, redraw } from "./lib/dom.js";
+import { STATUSES, badge, count, dollars, number, tile, when } from "./lib/format.js";
 
 const FAR_ABOVE = 3; // times the median
 

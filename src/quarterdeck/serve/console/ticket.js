@@ -1,8 +1,8 @@
 // The box to type a ticket in, and the samples that the server offers.
 
-import { jsonOrText, newKey, parse, post, runPath } from "./api.js";
-import { button, field, fill, form, h } from "./dom.js";
-import { callerText, isRecord, text } from "./format.js";
+import { jsonOrText, newKey, parse, post, runPath } from "./lib/api.js";
+import { button, field, fill, form, h } from "./lib/dom.js";
+import { callerText, isRecord, text } from "./lib/format.js";
 
 export function ticketPage({ me }) {
   const { samples, senders, samples_only } = me.ticket_box;

@@ -1,7 +1,7 @@
 // A run's events as rows: who acted, and why.
 
-import { fill, h, visible } from "./dom.js";
-import { STATUSES, callText, callerText, count, dollars, duration, value, words } from "./format.js";
+import { fill, h, visible } from "../lib/dom.js";
+import { STATUSES, callText, callerText, count, dollars, duration, value, words } from "../lib/format.js";
 
 const VERDICTS = { allow: ["good", "allowed"], ask: ["warn", "asks a person about"], deny: ["bad", "denied"] };
 const SIGN_OFFS = { ...VERDICTS, allow: ["good", "signed off"], deny: ["bad", "did not sign off"] };

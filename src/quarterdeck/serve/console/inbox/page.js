@@ -1,9 +1,9 @@
 // What waits for a person: the list, and beside it the chosen item.
 
-import { get, keepFresh, news } from "./api.js";
-import { caseCard } from "./case.js";
-import { empty, fill, h, redraw } from "./dom.js";
-import { KINDS, badge, count, isRecord, text, when } from "./format.js";
+import { get, keepFresh, news } from "../lib/api.js";
+import { caseCard } from "./card.js";
+import { empty, fill, h, redraw } from "../lib/dom.js";
+import { KINDS, badge, count, isRecord, text, when } from "../lib/format.js";
 
 const SHOWN = 200;
 

@@ -1,8 +1,8 @@
 // One pending item: the exact call, why it waits, what led to it, and the buttons that settle it.
 
-import { get, jsonOrText, post, runPath, tell } from "./api.js";
-import { button, exactly, field, fill, form, h, toast } from "./dom.js";
-import { badge, callText, callerText, text, value, when, words } from "./format.js";
+import { get, jsonOrText, post, runPath, tell } from "../lib/api.js";
+import { button, exactly, field, fill, form, h, toast } from "../lib/dom.js";
+import { badge, callText, callerText, text, value, when, words } from "../lib/format.js";
 
 // A card's buttons wake a moment after it appears or moves, so a double click cannot decide the next item.
 const WAKES_AFTER_MS = 500;

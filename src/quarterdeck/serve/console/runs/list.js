@@ -1,8 +1,8 @@
 // The list of runs, with search and filters that are kept in the URL.
 
-import { get, keepFresh, runPath } from "./api.js";
-import { button, empty, h, redraw, toast } from "./dom.js";
-import { STATUSES, badge, dollars, number, when } from "./format.js";
+import { get, keepFresh, runPath } from "../lib/api.js";
+import { button, empty, h, redraw, toast } from "../lib/dom.js";
+import { STATUSES, badge, dollars, number, when } from "../lib/format.js";
 
 export async function runsPage({ me, query, signal }) {
   const seesAll = me.can("view") || me.can("approve");

@@ -1,9 +1,9 @@
 // One run, live: how it stands, what it has spent, and its timeline.
 
-import { follow, get, newKey, post, runPath } from "./api.js";
-import { caseCard } from "./case.js";
-import { button, field, fill, form, h, redraw } from "./dom.js";
-import { badge, callText, count, dollars, duration, number, tile, when, words } from "./format.js";
+import { follow, get, newKey, post, runPath } from "../lib/api.js";
+import { caseCard } from "../inbox/card.js";
+import { button, field, fill, form, h, redraw } from "../lib/dom.js";
+import { badge, callText, count, dollars, duration, number, tile, when, words } from "../lib/format.js";
 import { timeline } from "./timeline.js";
 
 const STOPPED = ["failed", "blocked", "budget_exhausted"], FINAL = ["completed", "cancelled"];
