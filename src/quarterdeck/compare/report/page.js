@@ -101,6 +101,7 @@ function eventLine(event, first) {
 }
 
 $("search").oninput = $("filter").onchange = () => draw(0);
+$("close").onclick = () => $("trial").close(); // a sandbox that forbids forms would stop method="dialog"
 $("previous").onclick = () => draw(page - 1);
 $("next").onclick = () => draw(page + 1);
 draw(0);
