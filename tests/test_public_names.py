@@ -81,7 +81,7 @@ METHODS = {
     """,
     "Runner": "name run",
     "Runtime": """
-        aclose answer approve cancel check count_runs due erase events export_runs follow_up
+        aclose answer approve cancel check count_runs deps due erase events export_runs follow_up
         freeze freezes guard hand_back import_runs lease pending prepare prune reject requeue
         resolve result resume run run_sync runs store stream submit unfreeze withdraw writes
     """,

@@ -85,6 +85,11 @@ class Runtime:
         return self._store
 
     @property
+    def deps(self) -> Any:
+        """What tools and policies get as `ctx.deps`."""
+        return self._services.deps
+
+    @property
     def lease(self) -> float:
         """Seconds for which a run stays with a process that has gone silent."""
         return self._host.leases.seconds

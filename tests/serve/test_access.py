@@ -29,7 +29,11 @@ ALLOWED = {
     "GET /api/freezes": EVERYONE,
     "POST /api/freeze": set(),  # it takes the role freeze, which none of these has
     "POST /api/unfreeze": set(),
+    "POST /api/pending/{item_id}/check": {"approve"},
+    "GET /api/inbox": {"view", "approve"},
+    "GET /api/timelines/{run_id}": EVERYONE,
     "GET /api/overview": {"view"},
+    "GET /api/activity": {"view"},
     "GET /api/reports": {"view"},
     "GET /api/reports/{name}": {"view"},
     "GET /api/me": EVERYONE,

@@ -19,6 +19,7 @@ from quarterdeck.serve.a2a.app import a2a_routes
 from quarterdeck.serve.access import Guard
 from quarterdeck.serve.decisions import decision_routes
 from quarterdeck.serve.freezes import freeze_routes
+from quarterdeck.serve.inbox import inbox_routes
 from quarterdeck.serve.notifier import Notifier
 from quarterdeck.serve.pages import page_routes
 from quarterdeck.serve.refusals import JsonResponse, explain_errors
@@ -28,6 +29,7 @@ from quarterdeck.serve.scheduler import HandOver, Scheduler
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.streams import stream_routes
 from quarterdeck.serve.tickets import TicketBox
+from quarterdeck.serve.timelines import timeline_routes
 from quarterdeck.serve.tokens import Credentials, Tokens
 from quarterdeck.serve.webhook import NeedsPerson, Webhook
 from quarterdeck.serve.writes import write_routes
@@ -99,6 +101,8 @@ def create_app(
     app.include_router(decision_routes(service))
     app.include_router(write_routes(service))
     app.include_router(freeze_routes(service))
+    app.include_router(inbox_routes(service))
+    app.include_router(timeline_routes(service))
     app.include_router(a2a_routes(service, public_url))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 

@@ -10,7 +10,8 @@ from quarterdeck.core.errors import NotFound
 from quarterdeck.core.results import Pending
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import needs
-from quarterdeck.serve.cases import case_json, check_edit
+from quarterdeck.serve.cases import case_json
+from quarterdeck.serve.edits import check_edit, judge_edit
 from quarterdeck.serve.refusals import Forbidden, JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
@@ -80,10 +81,12 @@ def decision_routes(service: Service) -> APIRouter:
     async def read_pending(token: Reader, item_id: str) -> Response:
         """One item, with the request and the evidence that led to it."""
         item = await find(item_id)
-        is_open = any(each.id == item_id for each in await runtime.pending(item.run_id, limit=9999))
-        is_open = is_open and (item.expires_at is None or item.expires_at > time.time())
-        case = case_json(team, item, await runtime.events(item.run_id), is_open)
-        return JsonResponse(case | {"origin": (await service.find(token, item.run_id)).origin})
+        return JsonResponse(await case_json(service, await service.find(token, item.run_id), item))
+
+    @router.post("/{item_id}/check", response_model=shapes.EditCheck)
+    async def check(_: Approver, item_id: str, body: shapes.Edit) -> Response:
+        """What the policy says of an edit. It decides nothing."""
+        return JsonResponse(dict(await judge_edit(service, await find(item_id), body.args)))
 
     @router.post("/{item_id}/approve", response_model=Pending)
     async def approve(
@@ -92,9 +95,10 @@ def decision_routes(service: Service) -> APIRouter:
         """Approve one call, as it is or edited, or confirm one. An edit meets the policy again."""
         item, edit = await find_to_settle(token, item_id), body.args if body else None
         if edit and item.kind == "approval":
-            check_edit(team, item, edit)
+            await check_edit(service, item, edit)
+        reason, roles = body.reason if body else None, token.approver_roles
         return decided(
-            await runtime.approve(item_id, by=token.person, args=edit, roles=token.approver_roles)
+            await runtime.approve(item_id, by=token.person, args=edit, roles=roles, reason=reason)
         )
 
     @router.post("/{item_id}/reject", response_model=Pending)

@@ -1,36 +1,65 @@
-"""How a team's latest runs ended, and what they spent."""
+"""How a team's latest runs ended, and what it has written and spent over time."""
 
 from __future__ import annotations
 
+import time
 from collections import Counter
+from decimal import Decimal
 from statistics import median
+from typing import cast
 
 from quarterdeck.core.codec import Json
+from quarterdeck.core.controls import controls_of
+from quarterdeck.core.errors import UsageError
 from quarterdeck.core.results import Status
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.shapes import summary_json
+from quarterdeck.stores.overviews import Activity, Overviews
 
 _COUNTED, _CHARTED, _LISTED = 1000, 60, 8
+_MOST_STEPS = 1000
+
+
+def overviews(service: Service) -> Overviews:
+    return cast(Overviews, controls_of(service.runtime.store, "serve the console"))
 
 
 async def overview_json(service: Service) -> Json:
     runs = await service.runtime.runs(team=service.team.name, limit=_COUNTED)
     completed = [run for run in runs if run.status is Status.COMPLETED]
-    spenders = [run for run in runs if run.tokens]
-    costs = [run.cost for run in completed if run.cost is not None]
-    is_priced = bool(spenders) and all(run.cost is not None for run in spenders)
-    dearest = sorted(spenders, key=lambda run: (is_priced and run.cost) or 0, reverse=True)
-    if not is_priced:
-        dearest.sort(key=lambda run: run.tokens, reverse=True)
+    spenders = [run for run in runs if run.total_tokens]
+    known = [run.total_cost for run in spenders if run.total_cost is not None]
+    costs = [run.total_cost for run in completed if run.total_cost is not None]
+    dearest = sorted(spenders, key=lambda run: (run.total_cost or 0, run.total_tokens))
     return {
         "runs": len(runs),
         "since": runs[-1].created_at if runs else None,
         "statuses": dict(Counter(status_of(run).value for run in runs)),
-        "tokens": sum(run.tokens for run in runs),
-        "cost": str(sum(run.cost or 0 for run in spenders)) if is_priced else None,
-        "median_tokens": median(run.tokens for run in completed) if completed else None,
-        "median_cost": str(median(costs)) if is_priced and costs else None,
+        "tokens": sum(run.total_tokens for run in runs),
+        "cost": str(sum(known)) if known else None,
+        "unpriced": len(spenders) - len(known),
+        "median_tokens": median(run.total_tokens for run in completed) if completed else None,
+        "median_cost": str(median(costs)) if known and costs else None,
         "latest": [summary_json(run) for run in spenders[:_CHARTED]],
-        "dearest": [summary_json(run) for run in dearest[:_LISTED]],
+        "dearest": [summary_json(run) for run in reversed(dearest[-_LISTED:])],
         "escalations": [summary_json(run) for run in runs if run.status.stopped][:_LISTED],
     }
+
+
+async def activity_json(service: Service, since: float, step: float) -> Json:
+    steps = int((time.time() - since) // step) + 1
+    if steps > _MOST_STEPS:
+        raise UsageError(
+            f"That is {steps:,} steps, and the most is {_MOST_STEPS:,}. Use a longer step."
+        )
+    found = await overviews(service).activity(service.team.name, since, step)
+    by_number = {round((each.start - since) / step): each for each in found}
+    last = max(steps - 1, *by_number, 0)
+    buckets = [by_number.get(n) or Activity(since + n * step) for n in range(last + 1)]
+    _, *columns = zip(*buckets, strict=True)
+    total = Activity._make([since, *map(sum, columns)])
+    return {"buckets": list(map(_activity_json, buckets)), "total": _activity_json(total)}
+
+
+def _activity_json(activity: Activity) -> Json:
+    return activity._asdict() | {"cost": f"{Decimal(activity.cost):f}"}

@@ -5,13 +5,14 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
-from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.codec import Json, shown
 from quarterdeck.core.errors import NotFound
+from quarterdeck.kernel import roster
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import cookie_name, needs, refuse_other_sites
-from quarterdeck.serve.overview import overview_json
+from quarterdeck.serve.overview import activity_json, overview_json
 from quarterdeck.serve.refusals import JsonResponse, Unauthorized
 from quarterdeck.serve.reports import PAGE_POLICY, Reports
 from quarterdeck.serve.service import Service
@@ -72,13 +73,28 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
     @router.get("/api/me")
     async def me(token: Anyone) -> Response:
         """This token's name and roles, and the team that is served."""
-        about: Json = {**asdict(token), "team": service.team.name}
-        return JsonResponse(plain(encode(about | {"ticket_box": service.ticket_box})))
+        tools = (tool for each in roster.walk(service.team) for tool in roster.tools_of(each))
+        about: Json = {
+            **asdict(token),
+            "team": service.team.name,
+            "write_tools": sorted({tool.name for tool in tools if tool.writes}),
+            "ticket_box": service.ticket_box,
+        }
+        return JsonResponse(shown(about))
 
     @router.get("/api/overview")
     async def overview(_: Viewer) -> Response:
-        """Endings and spend over the latest 1,000 runs, counting each one's latest message."""
+        """Endings and spend over the latest 1,000 runs."""
         return JsonResponse(await overview_json(service))
+
+    @router.get("/api/activity")
+    async def activity(
+        _: Viewer,
+        since: Annotated[float, Query(ge=0, le=1e10)],
+        step: Annotated[float, Query(ge=1, le=1e9)] = 3600,
+    ) -> Response:
+        """Runs, spend and writes in each `step` seconds from `since` until now."""
+        return JsonResponse(await activity_json(service, since, step))
 
     @router.get("/api/reports")
     async def list_reports(_: Viewer) -> Response:

@@ -1,10 +1,12 @@
 """The routes of runs."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Response
 
+from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.codec import Json
+from quarterdeck.core.controls import has_controls
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
 from quarterdeck.serve import shapes
@@ -47,22 +49,26 @@ def run_routes(service: Service) -> APIRouter:
         status: Status | None = None,
         origin: str | None = None,
         search: Annotated[str | None, Query(max_length=200)] = None,
+        caller: Annotated[list[str] | None, Query(description="NAME=VALUE, or JSON.")] = None,
         after: str | None = None,
         limit: Annotated[int, Query(ge=1, le=200)] = 50,
     ) -> Response:
         """Runs, newest first. A token that can only submit gets its own."""
         if after is not None:
             await service.find(token, after)
-        found = await service.runtime.runs(
-            team=service.team.name,
-            status=status,
-            origin=origin if token.reads_all_runs else token.name,
-            search=search,
-            after=after,
-            limit=limit + 1,
-        )
+        filters: dict[str, Any] = {
+            "team": service.team.name,
+            "status": status,
+            "origin": origin if token.reads_all_runs else token.name,
+            "search": search,
+            "caller": parse_caller(caller),
+        }
+        found = await service.runtime.runs(**filters, after=after, limit=limit + 1)
+        counts = after is None and has_controls(service.runtime.store)
+        total = await service.runtime.count_runs(**filters) if counts else None
         last = found[limit - 1].run_id if len(found) > limit else None
-        return JsonResponse({"runs": list(map(shapes.summary_json, found[:limit])), "next": last})
+        page = list(map(shapes.summary_json, found[:limit]))
+        return JsonResponse({"runs": page, "next": last, "total": total})
 
     @router.post("/{run_id:path}/messages", status_code=202, response_model=shapes.Run)
     async def follow_up(

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import fields
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
 
-from quarterdeck.core.codec import Json, plain
+from quarterdeck.core.codec import Json, loads, plain, shown
 from quarterdeck.core.context import Write
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_item
 from quarterdeck.core.store import RunInfo
+from quarterdeck.journal.cases import Finding, Outcome, Said
+from quarterdeck.journal.timeline import Row
 from quarterdeck.serve.service import status_of
 
 
@@ -44,8 +47,12 @@ class Resumption(_Body):
         return limits
 
 
-class Approval(_Body):
+class Edit(_Body):
     args: dict[str, Any] = Field({}, description="An edit: new values for these arguments.")
+
+
+class Approval(Edit):
+    reason: str | None = Field(None, description="The policy's reason for the edit, as shown.")
 
 
 class Rejection(_Body):
@@ -60,6 +67,13 @@ class Resolution(_Body):
 
 class Answer(_Body):
     text: str = Field(min_length=1)
+
+    @field_validator("text")
+    @classmethod
+    def _is_not_blank(cls, text: str) -> str:
+        if not text.strip():
+            raise ValueError("it is empty")
+        return text
 
 
 class SignIn(_Body):
@@ -81,8 +95,11 @@ class RunSummary(BaseModel):
     preview: str
     created_at: float
     updated_at: float
-    tokens: int
-    cost: str | None = Field(description="Dollars, or null if a model's price is unknown.")
+    caller: Any
+    tokens: int = Field(description="The latest message's.")
+    cost: str | None = Field(description="Its dollars, or null if a model's price is unknown.")
+    total_tokens: int = Field(description="The whole conversation's, when it last ended or paused.")
+    total_cost: str | None = Field(description="The dollars of those of its calls with a price.")
 
 
 class Run(RunSummary):
@@ -93,27 +110,19 @@ class Run(RunSummary):
     problems: list[Problem]
     owner: str
     writers: list[str]
+    notice: str = Field(description="For a customer: what a paused run waits for.")
     setback: str | None = Field(description="Why this server cannot advance a queued run.")
 
 
 class RunPage(BaseModel):
     runs: list[RunSummary]
     next: str | None = Field(description="Pass it as `after` for the next page.")
+    total: int | None = Field(description="How many match, on all pages. Only the first says.")
 
 
 class PendingPage(BaseModel):
     pending: list[Pending]
     next: str | None = Field(description="Pass it as `after` for the next page.")
-
-
-class Finding(BaseModel):
-    kind: Literal["tool_result", "report", "late_result"]
-    agent: str
-    tool: str | None
-    args: Any
-    outcome: str
-    writes: bool
-    result: Any
 
 
 class Case(BaseModel):
@@ -122,7 +131,10 @@ class Case(BaseModel):
     item: Pending
     open: bool
     decision: dict[str, Any] | None
+    outcome: Outcome | None
+    earlier: dict[str, Any] | None = Field(description="Its last `reason` and `decision`, if any.")
     input: Any
+    said: list[Said]
     caller: Any
     origin: str
     description: str
@@ -130,10 +142,57 @@ class Case(BaseModel):
     evidence: list[Finding]
 
 
+class EditCheck(BaseModel):
+    action: Literal["allow", "confirm", "ask", "deny", "unknown"]
+    reason: str
+    is_new: bool = Field(default=False, description="The item does not cover this reason.")
+    asks_again: str = Field(default="", description="Why it would be asked about again anyway.")
+
+
+class InboxRow(BaseModel):
+    item: Pending
+    caller: Any
+    amount: dict[str, str] | None = Field(description="The `name` and `value` of its sum of money.")
+
+
+class Inbox(BaseModel):
+    items: list[InboxRow]
+    next: str | None = Field(description="Pass it as `after` for the next page.")
+    total: int
+    matching: int
+    sums: list[dict[str, str]] = Field(description="Each `tool`'s `amount`, over all that match.")
+    tools: list[str]
+    escalated: int
+
+
+class Conversation(BaseModel):
+    messages: int
+    usage: Usage
+    known_cost: str | None
+    writes: list[Write]
+
+
+class Timeline(BaseModel):
+    run: Run
+    conversation: Conversation
+    limit: dict[str, Any] | None = Field(description="The `name` and `value` that stopped it.")
+    seq: int = Field(description="Pass it as `after` for what changes from now on.")
+    rows: list[Row]
+    route: list[dict[str, Any]]
+
+
 def summary_json(info: RunInfo) -> Json:
-    data = {name: getattr(info, name) for name in RunSummary.model_fields}
-    cost = None if info.cost is None else str(info.cost)
-    return data | {"status": status_of(info).value, "cost": cost}
+    return {name: getattr(info, name) for name in RunSummary.model_fields} | {
+        "status": status_of(info).value,
+        "caller": plain(loads(info.caller_json or "null")),
+        "cost": shown(info.cost),
+        "total_cost": shown(info.total_cost),
+    }
+
+
+def fields_json(view: Finding | Outcome | Said | Row) -> Json:
+    """A view of the journal, whose values are plain JSON data already."""
+    return {field.name: getattr(view, field.name) for field in fields(view)}
 
 
 def pending_json(item: Pending) -> Json:

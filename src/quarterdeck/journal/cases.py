@@ -1,0 +1,133 @@
+"""What led to a pending item, and what came of it. Values are plain JSON data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from quarterdeck.core.codec import Json, plain, shown
+from quarterdeck.core.results import Pending
+from quarterdeck.journal import payloads
+from quarterdeck.journal.positions import numbers, turn_of
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import CallSlot, DelegationSlot, Hold, QuestionSlot
+from quarterdeck.journal.transfers import Transfer, Transfers
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: Literal["tool_result", "report", "late_result"]
+    agent: str
+    tool: str | None
+    args: Any
+    outcome: str
+    writes: bool
+    result: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Said:
+    """A message of the user's, or their answer to `question`. It `is_since` if it came later."""
+
+    text: Any
+    question: str | None
+    is_since: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What a yes has led to so far.
+
+    `state` is the call's outcome, `waiting`, `withdrawn`, or `stopped` if its run did. If a person
+    is needed once more it is `asked_again`, `needs_approval` or `in_doubt`, with the new `item`.
+    """
+
+    state: str
+    detail: Any = None
+    item: str | None = None
+
+
+def findings(record: Record, item: Pending) -> list[Finding]:
+    """What was learned for the item's message, every write of the run, and its own late result."""
+    turn, transfers = record.turns[turn_of(item.key)], Transfers(record)
+    found = [
+        (call.key, _result(call, "tool_result", call.result))
+        for call in record.calls
+        if call.result is not None and call.key != item.key
+        if call.request["writes"] or turn.slots.get(call.key) is call
+    ]
+    for slot in turn.slots.values():
+        if isinstance(slot, DelegationSlot) and (report := slot.report) is not None:
+            said = report.get("error") or transfers.output(slot.path, report)
+            if not isinstance(said, Transfer):
+                outcome = report.get("status", "ok")
+                finding = Finding("report", slot.name, None, None, outcome, False, plain(said))
+                found.append((slot.key, finding))
+    # A worker's report follows the calls that it made.
+    found.sort(key=lambda each: (*numbers(each[0]), float("inf")))
+    own = record.slot(item.key)
+    if isinstance(own, CallSlot) and own.late is not None:
+        found.append((own.key, _result(own, "late_result", own.late)))
+    return [finding for _, finding in found]
+
+
+def said(record: Record, item: Pending) -> list[Said]:
+    """All that the user has said in the run, oldest first."""
+    turn = turn_of(item.key)
+    return [
+        Said(plain(value), _question(record, key), turn_of(key) > turn)
+        for key, value in record.utterances
+    ]
+
+
+def earlier(record: Record, item: Pending) -> Hold | None:
+    """The approval that this one asks for again."""
+    holds = _holds_at(record, item)
+    before = holds[: holds.index(record.holds[item.id])]
+    alike = [hold for hold in before if hold.item.kind == item.kind and hold.decision]
+    return alike[-1] if alike and item.kind == "approval" else None
+
+
+def outcome(record: Record, item: Pending) -> Outcome | None:
+    """None unless a decision has let the call go on, or it was taken back."""
+    hold, call = record.holds[item.id], record.slot(item.key)
+    if isinstance(call, CallSlot) and call.withdrawn:
+        return Outcome("withdrawn")
+    goes_on = hold.decision is not None and hold.decision["action"] in ("approve", "not_happened")
+    if not goes_on or not isinstance(call, CallSlot):
+        return None
+    holds = _holds_at(record, item)
+    for later in (each.item for each in holds[holds.index(hold) + 1 :]):
+        if later.kind != "in_doubt":
+            is_next_stage = (item.kind, later.kind) == ("confirmation", "approval")
+            state = "needs_approval" if is_next_stage else "asked_again"
+            return Outcome(state, later.reason, later.id)
+        if later.id in record.items:
+            return Outcome("in_doubt", later.reason, later.id)
+    if call.write is not None:
+        return Outcome("ok", shown(call.write.result))
+    if call.result is not None and call.result["outcome"] != "in_doubt":
+        return Outcome(call.result["outcome"], _said_by(call.result))
+    turn = record.turns[turn_of(item.key)]
+    is_over = turn.status.stopped or turn.status.final
+    return Outcome("stopped", turn.reason) if is_over else Outcome("waiting")
+
+
+def _holds_at(record: Record, item: Pending) -> list[Hold]:
+    return [hold for hold in record.holds.values() if hold.item.key == item.key]
+
+
+def _question(record: Record, key: str) -> str | None:
+    slot = record.slot(key)
+    return slot.hold.item.reason if isinstance(slot, QuestionSlot) else None
+
+
+def _result(
+    call: CallSlot, kind: Literal["tool_result", "late_result"], data: payloads.ToolResult
+) -> Finding:
+    args, writes = plain(call.args.data), call.request["writes"]
+    return Finding(kind, call.agent, call.name, args, data["outcome"], writes, _said_by(data))
+
+
+def _said_by(result: payloads.ToolResult) -> Json:
+    return plain(result.get("error", result.get("result")))

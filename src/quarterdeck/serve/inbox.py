@@ -1,0 +1,148 @@
+"""The inbox: everything that waits, searched, sorted and summed."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Annotated, Any, Literal, NamedTuple
+
+from fastapi import APIRouter, Query, Response
+
+from quarterdeck.core.allowances import EXACT
+from quarterdeck.core.codec import Json, loads, plain
+from quarterdeck.core.controls import has_controls
+from quarterdeck.core.results import Pending, Status, decode_item
+from quarterdeck.journal.evidence import leaves
+from quarterdeck.serve import shapes
+from quarterdeck.serve.access import needs
+from quarterdeck.serve.decisions import waiting
+from quarterdeck.serve.overview import overviews
+from quarterdeck.serve.refusals import JsonResponse
+from quarterdeck.serve.service import Service
+from quarterdeck.serve.tokens import Token
+from quarterdeck.stores.overviews import OpenItem
+
+Sort = Literal["oldest", "newest", "amount", "expiry"]
+
+_LARGEST = Decimal("1e30")
+
+
+class Amount(NamedTuple):
+    name: str
+    value: Decimal
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    item: Pending
+    caller: Json
+    amount: Amount | None
+    words: str  # all that a search looks at
+
+    @classmethod
+    def of(cls, item: Pending, caller: Json = None, preview: str = "") -> "_Entry":
+        values = (str(leaf) for _, leaf in leaves([item.args, caller]))
+        words = "\n".join([item.id, item.run_id, item.tool or "", item.reason, preview, *values])
+        return cls(item, caller, amount_of(item), words.casefold())
+
+    def to_json(self) -> Json:
+        amount = self.amount and {"name": self.amount.name, "value": str(self.amount.value)}
+        return {"item": shapes.pending_json(self.item), "caller": self.caller, "amount": amount}
+
+
+_ORDERS: dict[Sort, Callable[[_Entry], Any]] = {
+    "oldest": lambda entry: 0,
+    "newest": lambda entry: -entry.item.created_at,
+    "amount": lambda entry: entry.amount.value.copy_negate() if entry.amount else _LARGEST,
+    "expiry": lambda entry: entry.item.expires_at or float("inf"),
+}
+
+
+def amount_of(item: Pending) -> Amount | None:
+    """The call's sum of money: the first number named like an amount, or else the first Decimal."""
+    named = [
+        (name, Decimal(str(value)))
+        for name, value in item.args.items()
+        if "amount" in name.lower() and type(value) in (int, float, Decimal)
+    ]
+    decimals = [(name, value) for name, value in item.args.items() if isinstance(value, Decimal)]
+    found = (Amount(*each) for each in (*named, *decimals))
+    return next((a for a in found if a.value.is_finite() and a.value.copy_abs() < _LARGEST), None)
+
+
+def inbox_routes(service: Service) -> APIRouter:
+    router, runtime, team = APIRouter(tags=["console"]), service.runtime, service.team.name
+    is_ours = has_controls(runtime.store)  # an application's own store can only page its items
+    decoded: dict[OpenItem, _Entry] = {}
+
+    async def entries() -> Sequence[_Entry]:
+        """Each item is decoded once, and forgotten when it is no longer open."""
+        nonlocal decoded
+        if not is_ours:
+            return [_Entry.of(item) for item in await waiting(service, None, sys.maxsize)]
+        rows = await overviews(service).open_items(team)
+        decoded = {row: decoded.get(row) or _decode(row) for row in rows}
+        return list(decoded.values())
+
+    @router.get("/api/inbox", response_model=shapes.Inbox)
+    async def read_inbox(
+        token: Annotated[Token, needs("view", "approve")],
+        search: Annotated[str, Query(max_length=200, description="Each word must occur.")] = "",
+        kind: str | None = None,
+        tool: str | None = None,
+        mine: Annotated[bool, Query(description="Only what this token can approve.")] = False,
+        sort: Sort = "oldest",
+        after: str | None = None,
+        limit: Annotated[int, Query(ge=0, le=200)] = 50,
+    ) -> Response:
+        """What waits for a person, with totals."""
+        everything, words = await entries(), search.casefold().split()
+        found = [
+            entry
+            for entry in everything
+            if kind in (None, entry.item.kind) and tool in (None, entry.item.tool)
+            if all(word in entry.words for word in words)
+            if not mine or _can_approve(token, entry.item)
+        ]
+
+        def place(entry: _Entry) -> tuple[Any, float, str]:
+            return _ORDERS[sort](entry), entry.item.created_at, entry.item.id
+
+        rest = sorted(found, key=place) if limit else []
+        if after is not None:  # it may have been decided since
+            last = place(_Entry.of(await runtime.store.item(after)))
+            rest = [entry for entry in rest if place(entry) > last]
+        page = {
+            "items": [entry.to_json() for entry in rest[:limit]],
+            "next": rest[limit - 1].item.id if len(rest) > limit else None,
+            "total": len(everything),
+            "matching": len(found),
+            "sums": _sums(found),
+            "tools": sorted({entry.item.tool for entry in everything if entry.item.tool}),
+            "escalated": await runtime.count_runs(team=team, status=Status.BLOCKED)
+            if is_ours
+            else 0,
+        }
+        return JsonResponse(page)
+
+    return router
+
+
+def _decode(row: OpenItem) -> _Entry:
+    caller = plain(loads(row.caller)) if row.caller else None
+    item = replace(decode_item(loads(row.data)), expires_at=row.expires_at)
+    return _Entry.of(item, caller, row.preview)
+
+
+def _can_approve(token: Token, item: Pending) -> bool:
+    return item.role in (None, *token.approver_roles) and token.person not in item.approved_by
+
+
+def _sums(entries: Sequence[_Entry]) -> list[Json]:
+    sums: defaultdict[str | None, Decimal] = defaultdict(Decimal)
+    for entry in entries:
+        if entry.amount is not None:
+            sums[entry.item.tool] = EXACT.add(sums[entry.item.tool], entry.amount.value)
+    largest_first = sorted(sums.items(), key=lambda each: each[1], reverse=True)
+    return [{"tool": tool, "amount": f"{amount:f}"} for tool, amount in largest_first]
