@@ -109,14 +109,16 @@ async def hosted(app):
 
 
 @contextlib.asynccontextmanager
-async def serving(store="memory://", *, token_file=None, team=desk.team, limits=None, **options):
+async def serving(
+    store="memory://", *, token_file=None, team=desk.team, limits=None, model=desk.model, **options
+):
     shop = desk.Shop()
     async with contextlib.AsyncExitStack() as stack:
         tokens = stack.enter_context(contextlib.closing(Tokens(token_file)))
         for token in tokens.all():
             tokens.revoke(token.name)
         secrets = {name: tokens.create(name, roles) for name, roles in ROLES.items()}
-        runtime = qd.Runtime(store, model=desk.model, deps=shop, limits=limits)
+        runtime = qd.Runtime(store, model=model, deps=shop, limits=limits)
         await stack.enter_async_context(runtime)
         app = create_app(team, runtime, tokens, **{"grace": 0, **options})
         url = await stack.enter_async_context(hosted(app))

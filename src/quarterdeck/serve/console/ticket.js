@@ -1,6 +1,6 @@
 // The box to type a ticket in, and the samples that the server offers.
 
-import { jsonOrText, newKey, parse, post, runPath } from "./lib/api.js";
+import { newKey, parseTyped, post, recordOrText, runPath } from "./lib/api.js";
 import { button, field, fill, form, h } from "./lib/dom.js";
 import { callerText, isRecord, text } from "./lib/format.js";
 
@@ -17,7 +17,7 @@ export function ticketPage({ me }) {
 
   const offer = (sample, n) =>
     h("button.card.sample", { value: n }, h("span", sample.text), sample.caller != null && h("small", `From ${sender(sample.caller)}`));
-  return h(".ticket",
+  const element = h(".ticket",
     h("h1", "New ticket"),
     !samples_only && box(me, senders, send),
     samples.length > 0 && [
@@ -26,6 +26,7 @@ export function ticketPage({ me }) {
       samples_only && h("p.muted", "Only these were recorded. Each runs once, and an edited refund is paid but gets no reply. ",
         "To type your own, start the demo without ", h("code", "--recorded"), "."),
     ]);
+  return { element };
 }
 
 const sender = (caller) => (isRecord(caller) ? text(Object.values(caller)[0] ?? "") : text(caller));
@@ -37,8 +38,7 @@ function box(me, senders, send) {
   const from = callers.length ? h("select", { onchange }, callers.map((caller) => h("option", sender(caller))))
     : h("input.code", { placeholder: '{"email": "ada@example.com"}', autocomplete: "off", spellcheck: "false" });
   const caller = () => (callers.length ? callers[from.selectedIndex] : from.value.trim() ? readCaller(from.value) : null);
-  const request = () => (input.value.trim().startsWith("{") ? jsonOrText(input.value) : input.value);
-  return form(".card", async () => send(request(), caller()),
+  return form(".card", async () => send(recordOrText(input.value), caller()),
     field("Ticket", input),
     me.caller != null ? h("p.muted", `It acts for ${callerText(me.caller)}.`)
       : callers.length ? [field("From", from), about] : field("Caller", from, "optional JSON: whom the run acts for"),
@@ -47,7 +47,7 @@ function box(me, senders, send) {
 
 function readCaller(typed) {
   try {
-    return parse(typed);
+    return parseTyped(typed);
   } catch {
     throw new Error("The caller is not valid JSON. Text needs double quotes.");
   }

@@ -1,84 +1,180 @@
-// What waits for a person: the list, and beside it the chosen item.
+// What waits for a person: the list, the chosen item, and the decisions made so far.
 
-import { get, keepFresh, news } from "../lib/api.js";
+import { get, itemPath, keepFresh, news } from "../lib/api.js";
+import { empty, fill, h, loading, notLoaded, redraw, rowsIn, select } from "../lib/dom.js";
+import { KINDS, amount, count, number } from "../lib/format.js";
+import { doze, hushIfTypingIn } from "../lib/keys.js";
+import { liveList, pagesOf, searchBox } from "../lib/list.js";
 import { caseCard } from "./card.js";
-import { empty, fill, h, redraw } from "../lib/dom.js";
-import { KINDS, badge, count, isRecord, text, when } from "../lib/format.js";
+import { decisionsOf } from "./decisions.js";
+import { decidedList, queueRow } from "./rows.js";
 
-const SHOWN = 200;
+const SORTS = { "": "Oldest first", newest: "Newest first", amount: "Largest amount", expiry: "Expires soonest" };
+const LOADED_AHEAD = 2, CARDS_KEPT = 30;
+const hashOf = (id) => (id ? `#/inbox/${encodeURIComponent(id)}` : "#/inbox");
 
-export async function inboxPage({ me, id, signal, showWaiting }) {
-  const list = h("nav.queue", { "aria-label": "Waiting" }), pane = h(".pane"), page = h(".inbox");
-  let items = [], more = false, escalated = "", chosen = null, card = null;
+export function inboxPage({ me, showWaiting }) {
+  const controls = {
+    search: searchBox("Search the inbox"), kind: select("Kind", { "": "Any kind", ...KINDS }), tool: select("Tool", { "": "Any tool" }),
+    sort: select("Sort", SORTS), ...(me.can("approve") && { mine: select("Who can decide", { "": "For anyone", true: "For me" }) }),
+  };
+  const list = liveList({
+    pageName: "inbox", controls, step: 100, moreLabel: "Show more", fetchPage: pagesOf("inbox", "items"), draw: take,
+    onfilter() {
+      [page, rows] = [null, []];
+      choose(null, false);
+    },
+  });
+  const rowList = h("nav.rows", { "aria-label": "Waiting" }), totals = h("p.totals.muted"), place = h("div"), whereabouts = h(".whereabouts");
+  const decided = decidedList(me), decisions = decisionsOf(me), cards = new Map();
+  const queue = h(".queue", h("h1", "Inbox"), h(".filters", Object.values(controls)), totals, h(".scroller", list.status, rowList, list.more));
+  const element = h(".inbox", queue, h(".pane", whereabouts, place), decided.element);
+  const showRows = rowsIn(rowList, (row) => queueRow(row, hashOf(row.item.id), pick));
+  let page = null, rows = [], chosen = null, listScroll = 0;
 
-  // The item in view never changes by itself, or a click meant for one could land on another.
-  async function choose(itemId, isPicked) {
-    chosen = itemId;
-    page.classList.toggle("picked", isPicked);
-    drawList();
-    const found = itemId && (await get(`pending/${encodeURIComponent(itemId)}`));
-    if (chosen !== itemId || signal.aborted) return;
-    card = found && caseCard(found, me, { withRun: true });
-    fill(pane, found && h("a.back", { href: "#/inbox", onclick: showList }, "← Inbox"), card || allClear(me));
-    if (isPicked) history.replaceState(null, "", `#/inbox/${encodeURIComponent(itemId)}`);
+  // A decision takes its item out of the list at once. It comes back if it could not be sent.
+  function isDecided({ item }) {
+    const mine = decisions.get(item.id);
+    return Boolean(mine) && mine.state !== "unsent" && !(page.askedAt > mine.endedAt);
+  }
+  const listed = () => rows.filter((row) => row.item.id === chosen || !(row.isGone || isDecided(row)));
+  const position = (id) => listed().findIndex((row) => row.item.id === id);
+  const isPicked = () => element.classList.contains("picked");
+
+  function take(latest) {
+    const before = listed(), at = position(chosen), ids = latest.rows.map((row) => row.item.id);
+    [page, rows] = [latest, [...latest.rows]];
+    if (at >= 0 && !ids.includes(chosen)) { // it keeps its place, so that j and k go on from there
+      const above = before.slice(0, at).findLast((row) => ids.includes(row.item.id));
+      rows.splice(ids.indexOf(above?.item.id) + 1, 0, { ...before[at], isGone: true });
+    }
+    const known = [...controls.tool.options].map((option) => option.value);
+    controls.tool.append(...page.tools.filter((tool) => !known.includes(tool)).map((tool) => h("option", { value: tool }, tool)));
+    if (chosen) draw();
+    else choose(listed()[0]?.item.id ?? null, false);
   }
 
-  function showList(event) {
-    event.preventDefault();
-    page.classList.remove("picked");
-    history.replaceState(null, "", "#/inbox");
+  // The highlight and the card change together, and no reply takes away a card that is shown.
+  function choose(id, picked) {
+    chosen = id;
+    element.classList.toggle("picked", picked && id !== null);
+    if (id && position(id) >= 0) cardOf(listed()[position(id)].item);
+    showCard();
+    draw();
+    refresh();
+    if (queue.checkVisibility()) rowList.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
 
-  function drawList() {
-    page.classList.toggle("clear", !items.length);
-    redraw(list, [items, chosen, escalated], () => [
-      h("h1", "Inbox"),
-      items.map((item) => row(item, item.id === chosen, (event) => {
-        if (event.ctrlKey || event.metaKey) return;
-        event.preventDefault();
-        if (!page.classList.contains("picked")) history.pushState(null, "", event.currentTarget.href); // so Back shows the list
-        choose(item.id, true).then(() => scrollTo(0, 0), () => {});
-      })),
-      more && h("p.muted", `These are the oldest ${SHOWN}. More follow as you decide.`),
-      escalated && h("a.escalated", { href: "#/runs?status=blocked" }, `${escalated} to look at`),
+  function cardOf(item, found) {
+    const card = cards.get(item.id) ?? caseCard(item, me, { withRun: true, ondecide: moveOn, found });
+    cards.delete(item.id);
+    cards.set(item.id, card);
+    for (const id of [...cards.keys()].slice(0, -CARDS_KEPT)) if (id !== chosen) cards.delete(id);
+    return card;
+  }
+
+  function showCard() {
+    const card = cards.get(chosen);
+    if (card && card.element.parentNode === place) return;
+    fill(place, card?.element ?? (chosen ? loading() : page && nothing(me, page)));
+    card?.draw();
+    doze(place);
+  }
+
+  /** Keep the chosen card up to date, and have the next ones ready. */
+  async function refresh() {
+    const id = chosen, at = position(id);
+    if (!id) return;
+    if (cards.has(id)) cards.get(id).refresh();
+    else await open(id);
+    for (const { item } of at < 0 ? [] : listed().slice(at + 1, at + 1 + LOADED_AHEAD)) if (!cards.has(item.id)) cardOf(item).refresh();
+  }
+
+  /** Load an item that a link names. */
+  async function open(id) {
+    try {
+      const found = await get(itemPath(id));
+      cardOf(found.item, found);
+      if (chosen === id) showCard();
+    } catch (error) {
+      if (chosen === id && !cards.has(id)) fill(place, notLoaded("This item", error));
+    }
+  }
+
+  function go(id, picked = true) {
+    choose(id, picked);
+    history.replaceState(null, "", hashOf(picked && id) + list.suffix());
+    if (isPicked() || queue.checkVisibility()) scrollTo(0, 0);
+    (cards.get(id)?.element ?? document.getElementById("page")).focus({ preventScroll: true });
+  }
+
+  /** Open an item. Where it takes the list's place, as on a phone, Back returns to the list. */
+  function pick(id) {
+    if (!place.checkVisibility()) {
+      listScroll = scrollY;
+      history.pushState(null, "", location.hash);
+    }
+    go(id);
+  }
+
+  function step(by) {
+    const at = position(chosen), next = listed()[at < 0 ? 0 : at + (place.checkVisibility() ? by : 0)];
+    if (next) pick(next.item.id);
+    if (at + by >= listed().length - LOADED_AHEAD) list.showMore();
+  }
+
+  function moveOn(id) {
+    const all = listed(), at = position(id), next = at < 0 ? all[0] : all[at + 1] ?? all[at - 1];
+    go(next?.item.id ?? null, isPicked());
+  }
+
+  function draw() {
+    const shown = listed(), hidden = rows.filter((row) => !row.isGone && isDecided(row)).length;
+    element.classList.toggle("clear", page !== null && !shown.length && !chosen);
+    showRows(shown.map((row) => ({ ...row, isUnsent: decisions.get(row.item.id)?.state === "unsent" })));
+    for (const link of rowList.children) link.ariaCurrent = link.hash === hashOf(chosen) ? "true" : null;
+    const [at, troubles] = [position(chosen), decided.draw()];
+    redraw(totals, [page && { ...page, rows: null, askedAt: null }, hidden], () => page && summary(page, hidden));
+    redraw(whereabouts, [at, page?.matching, hidden, troubles, list.suffix()], () => [
+      h("a.back", { href: hashOf(null) + list.suffix() }, "← Inbox"),
+      troubles > 0 && h("button.link.bad", { onclick: () => decided.element.scrollIntoView() }, `${count(troubles, "decision")} to look at`),
+      at >= 0 && h("span.muted.end", `${number(at + 1)} of ${number(Math.max(page.matching - hidden, at + 1))}`),
     ]);
+    if (page) showWaiting(page.total - hidden);
   }
 
-  async function look() {
-    const [found, blocked] = await Promise.all([get("pending", { limit: SHOWN }), get("runs", { status: "blocked", limit: 20 })]);
-    escalated = blocked.runs.length ? `${blocked.next ? "Over " : ""}${count(blocked.runs.length, "escalated run")}` : "";
-    showWaiting(found);
-    [items, more] = [found.pending, Boolean(found.next)];
-    drawList();
-    if (!chosen) await choose(id || (items[0]?.id ?? null), Boolean(id));
-    else if (!items.some((item) => item.id === chosen)) await card?.recheck();
-  }
+  news.addEventListener("decision", ({ detail: id }) => {
+    cards.get(id)?.draw();
+    draw();
+  }, { signal: me.gone });
 
-  news.addEventListener("decided", async ({ detail: decided }) => {
-    const place = Math.max(items.findIndex((item) => item.id === decided), 0);
-    items = items.filter((item) => item.id !== decided);
-    showWaiting({ pending: items, next: more });
-    const next = (items[place] ?? items.at(-1))?.id ?? null;
-    id = "";
-    if (!next) history.replaceState(null, "", "#/inbox");
-    await choose(next, Boolean(next) && page.classList.contains("picked"));
-    scrollTo(0, 0);
-    document.getElementById("page").focus({ preventScroll: true });
-  }, { signal });
-
-  await keepFresh(signal, 2, look);
-  page.append(list, pane);
-  return page;
+  return {
+    element,
+    step,
+    enter({ id, query }) {
+      const wasPicked = isPicked();
+      hushIfTypingIn(place);
+      list.use(query);
+      if (id) return go(id);
+      element.classList.remove("picked");
+      if (wasPicked && !place.checkVisibility()) scrollTo(0, listScroll);
+      const stays = rows.some((row) => row.item.id === chosen && !row.isGone && !isDecided(row));
+      choose(stays ? chosen : listed().find((row) => row.item.id !== chosen)?.item.id ?? null, false);
+    },
+    live(signal) {
+      keepFresh(signal, 2, list.look);
+      keepFresh(signal, 2, refresh);
+    },
+  };
 }
 
-function row(item, isChosen, onclick) {
-  const args = isRecord(item.args) ? Object.entries(item.args).map(([name, v]) => `${name} ${text(v).slice(0, 60)}`).join(" · ") : "";
-  return h("a.row", { href: `#/inbox/${item.id}`, "aria-current": isChosen && "true", onclick },
-    h(".line", h("b", item.tool ?? KINDS[item.kind]), item.kind === "in_doubt" && badge(item.kind), when(item.created_at)),
-    args && h(".code.clip", args),
-    h(".muted.clip", item.reason.slice(0, 200)));
-}
+const summary = ({ total, matching, sums, escalated }, hidden) => [
+  h("span", matching < total ? `${number(matching - hidden)} of ${number(total - hidden)} waiting` : `${number(total - hidden)} waiting`),
+  sums.slice(0, 2).map(({ tool, amount: sum }) => h("span", h("b", amount(sum)), ` in ${tool}`)),
+  escalated > 0 && h("a", { href: "#/runs?status=blocked" }, count(escalated, "escalated run")),
+];
 
-const allClear = (me) =>
-  empty("Nothing to decide", "Approvals, writes in doubt and questions appear here as they arise. ",
-    me.can("submit") && h("a", { href: "#/new" }, "Send a ticket"));
+const nothing = (me, { total, matching, next }) =>
+  next ? loading() : matching < total ? empty("Nothing matches", "Search looks at the call, the reason, the caller and the start of the request.")
+    : empty("Nothing to decide", "Approvals, confirmations, writes in doubt and questions appear here as they arise. ",
+      me.can("submit") && h("a", { href: "#/new" }, "Send a ticket"));

@@ -1,55 +1,81 @@
 // Talking to the server. URLs are relative, so the console works wherever it is mounted.
 
 const CSRF = `quarterdeck-csrf:${location.pathname}`;
+const GIVES_UP_AFTER_MS = 30_000;
 
-/** Fires "signed-out", "decided", and "reachable" with whether the server is. */
+// All tabs share the cookie. Each keeps the secret of the session that it shows, so the server
+// refuses its changes once the cookie is another person's.
+let csrf = null;
+
+/** Fires "signed-out", "session-changed", and "reachable" with whether the server is. */
 export const news = new EventTarget();
 export const tell = (name, detail) => news.dispatchEvent(new CustomEvent(name, { detail }));
 
-/** JSON.parse, but a number that JavaScript would round, such as a long id, keeps its digits. */
-export const parse = (text) =>
+addEventListener("storage", ({ key }) => key === CSRF && tell("session-changed"));
+
+const parseKeeping = (isKept) => (text) =>
   JSON.parse(text, (_, value, context) =>
-    Number.isInteger(value) && !Number.isSafeInteger(value) && JSON.rawJSON ? JSON.rawJSON(context.source) : value);
+    typeof value === "number" && isKept(value) && JSON.rawJSON ? JSON.rawJSON(context.source) : value);
+
+/** JSON.parse, but a number that JavaScript would round, such as a long id, keeps its digits. */
+const parse = parseKeeping((n) => Number.isInteger(n) && !Number.isSafeInteger(n));
+
+/** What a person typed as JSON. Its numbers are sent as they were typed. */
+export const parseTyped = parseKeeping(() => true);
 
 export function jsonOrText(typed) {
   try {
-    return parse(typed);
+    return parseTyped(typed);
   } catch {
     return typed;
   }
 }
 
+/** Text stays text, however much it looks like a number. Only a JSON object is read as data. */
+export const recordOrText = (typed) => (typed.trim().startsWith("{") ? jsonOrText(typed) : typed);
+
+/** An error has the response's `status`. One that `mayPass` is worth another try. */
 async function request(method, path, body, headers = {}) {
-  let response;
+  let response, text;
   try {
     response = await fetch(path, {
       method,
       body: body && JSON.stringify(body),
-      headers: { "Content-Type": "application/json", "X-CSRF-Token": localStorage.getItem(CSRF) ?? "", ...headers },
+      headers: { "Content-Type": "application/json", "X-CSRF-Token": csrf ?? "", ...headers },
+      signal: AbortSignal.timeout(GIVES_UP_AFTER_MS),
     });
+    text = await response.text();
   } catch {
     tell("reachable", false);
-    throw new Error("The server cannot be reached.");
+    throw Object.assign(new Error("The server cannot be reached."), { mayPass: true });
   }
-  tell("reachable", response.status < 500);
-  const isJson = response.headers.get("Content-Type")?.includes("json");
-  const data = isJson && response.status !== 204 ? parse(await response.text()) : null;
+  const { status } = response;
+  tell("reachable", status < 500);
+  const data = text && response.headers.get("Content-Type")?.includes("json") ? parse(text) : null;
   if (response.ok) return data;
-  if (response.status === 401 && path !== "sign-in") tell("signed-out");
-  const error = new Error(data?.detail ?? `The server answered ${response.status}.`);
-  throw Object.assign(error, { status: response.status });
+  if (status === 401 && path !== "sign-in") tell("signed-out");
+  if (status === 403 && localStorage.getItem(CSRF) !== csrf) tell("session-changed");
+  throw Object.assign(new Error(data?.detail ?? `The server answered ${status}.`), { status, mayPass: status >= 500 });
 }
 
-export function get(path, query = {}) {
-  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  return request("GET", `api/${path}${given.size ? `?${given}` : ""}`);
+export function url(path, query = {}) {
+  const given = new URLSearchParams(Object.entries(query).filter(([, value]) => value || value === 0));
+  return `api/${path}${given.size ? `?${given}` : ""}`;
 }
 
-export const post = (path, body = {}, key) => request("POST", `api/${path}`, body, key && { "Idempotency-Key": key });
+export const get = (path, query) => request("GET", url(path, query));
+export const post = (path, body = {}, key) => request("POST", url(path), body, key && { "Idempotency-Key": key });
 
 export const newKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
 export const runPath = (id) => `runs/${encodeURIComponent(id)}`;
-export const hasSession = () => localStorage.getItem(CSRF) !== null;
+export const itemPath = (id) => `pending/${encodeURIComponent(id)}`;
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Who this browser is signed in as, if anyone. This tab acts for them once it calls `adopt`. */
+export async function browserSession() {
+  const secret = localStorage.getItem(CSRF); // read first: a newer cookie makes it useless, never another's
+  return secret === null ? null : { me: await get("me"), adopt: () => (csrf = secret) };
+}
 
 export async function signIn(proof) {
   localStorage.setItem(CSRF, (await request("POST", "sign-in", proof)).csrf);
@@ -62,23 +88,22 @@ export async function signOut() {
   localStorage.removeItem(CSRF);
 }
 
-/** Call `look` now, then every few seconds while the tab is in view, until the page is left. */
-export async function keepFresh(signal, seconds, look) {
-  await look();
+/** Call `look` now, then every few seconds while the tab is in view, until `signal` aborts. */
+export function keepFresh(signal, seconds, look) {
   let timer;
   const again = async () => {
     if (signal.aborted) return;
-    if (!document.hidden) await look().catch(() => {}); // the banner tells of a lost server
+    if (!document.hidden || !timer) await look().catch(() => {}); // the banner tells of a lost server
     clearTimeout(timer);
     timer = setTimeout(again, seconds * 1000);
   };
-  timer = setTimeout(again, seconds * 1000);
   document.addEventListener("visibilitychange", again, { signal });
+  again();
 }
 
 /** Follow a run's events. A hidden tab lets go, since a browser has only six connections a host. */
-export function follow(signal, runId, onEvent) {
-  let source, timer, after = 0;
+export function follow(signal, runId, after, onEvent) {
+  let source, timer;
   const connect = () => {
     source?.close();
     clearTimeout(timer);

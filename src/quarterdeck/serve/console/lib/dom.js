@@ -43,41 +43,78 @@ export function redraw(element, data, draw) {
   if (href) [...element.querySelectorAll("a")].find((a) => a.getAttribute("href") === href)?.focus({ preventScroll: true });
 }
 
+/** Make `wanted` the element's children. Those that stay are not touched, so focus and scrolling hold. */
+export function arrange(element, wanted) {
+  const stays = new Set(wanted);
+  for (const child of [...element.children]) if (!stays.has(child)) child.remove();
+  let next = element.firstElementChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextElementSibling;
+    else element.insertBefore(child, next);
+  }
+}
+
+/** Gives a function that shows a list of data as the element's children, drawing only what changed. */
+export function rowsIn(element, draw) {
+  let drawn = new Map();
+  return (list) => {
+    drawn = new Map(list.map((data) => {
+      const key = JSON.stringify(data);
+      return [key, drawn.get(key) ?? draw(data)];
+    }));
+    arrange(element, [...drawn.values()]);
+  };
+}
+
 let toastTimer;
-export function toast(text) {
+export function toast(text, tone = "") {
   const place = document.getElementById("toast");
-  fill(place, h("p", text));
+  if (!tone && place.querySelector(".bad")) return; // good news never covers bad
+  fill(place, h(`p.${tone}`, text));
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill(place), 5000);
+  toastTimer = setTimeout(() => fill(place), tone ? 8000 : 4000);
 }
 
 export const empty = (title, ...more) => h(".empty", h("h2", title), h("p.muted", ...more));
+export const loading = () => h("p.muted.loading", "Loading…");
+export const notLoaded = (what, error) =>
+  h("p.trouble", { role: "alert" }, `${what} could not be loaded. ${error.message}`, error.mayPass && " Trying again…");
 
-/** A form that is sent once at a time, and shows the server's refusal in place. */
+/** A form that does one thing at a time, through `attempt`, and shows a refusal in place. */
 export function form(selector, send, ...children) {
   const problem = h("p.problem", { role: "alert" });
   const element = h(`form${selector}`, ...children, problem);
-  element.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) element.requestSubmit();
-  });
-  element.addEventListener("submit", async (event) => {
-    event.preventDefault();
+  element.attempt = async (work) => {
     if (element.ariaBusy) return;
     element.ariaBusy = "true";
     fill(problem);
     try {
-      await send(event.submitter);
+      await work();
     } catch (error) {
       fill(problem, error.message);
     } finally {
       element.ariaBusy = null;
     }
+  };
+  // Enter in a field sends the form, with Ctrl where it would begin a line. On a button it is that button's.
+  element.addEventListener("keydown", (event) => {
+    const { key, target, ctrlKey, metaKey, repeat, isComposing } = event;
+    if (key !== "Enter" || isComposing || !target.matches(ctrlKey || metaKey ? "input, select, textarea" : "input, select")) return;
+    event.preventDefault();
+    if (!repeat) element.requestSubmit();
+  });
+  element.addEventListener("submit", (event) => {
+    event.preventDefault();
+    element.attempt(() => send(event.submitter));
   });
   return element;
 }
 
 export const field = (label, control, hint) =>
   h("label.field", h("span", label, hint && h("small", hint)), control);
+
+export const select = (label, options) =>
+  h("select", { "aria-label": label }, Object.entries(options).map(([value, name]) => h("option", { value }, name)));
 
 export const button = (selector, label, onclick, key) =>
   h(`button${selector}`, { type: onclick ? "button" : "submit", onclick: onclick ?? undefined, "data-key": key },

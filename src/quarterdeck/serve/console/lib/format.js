@@ -7,7 +7,7 @@ export const STATUSES = {
   blocked: "Escalated", budget_exhausted: "Out of budget", failed: "Failed", cancelled: "Cancelled",
 };
 const WORTH_CUTTING = 40; // characters
-export const KINDS = { approval: "Approval", in_doubt: "Write in doubt", question: "Question" };
+export const KINDS = { approval: "Approval", confirmation: "Confirmation", in_doubt: "Write in doubt", question: "Question" };
 
 export const badge = (status) => h(`span.badge.${status}`, STATUSES[status] ?? KINDS[status] ?? status);
 export const number = (n) => Math.round(n).toLocaleString("en");
@@ -20,13 +20,18 @@ export function dollars(cost) {
   return n > 0 && n < 0.0001 ? "<$0.0001" : `$${n.toFixed(n > 0 && n < 1 ? 4 : 2)}`;
 }
 
+/** An exact decimal, with its thousands set apart. */
+export const amount = (digits) => String(digits).replace(/^-?\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
+
+export const dateTime = (at) => new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(Math.max(seconds, 0) * 1000)} ms`;
   if (seconds < 60) return `${seconds.toFixed(1)} s`;
   return roughly(seconds);
 }
 
-function roughly(seconds) {
+export function roughly(seconds) {
   if (seconds < 3570) return `${Math.max(1, Math.round(seconds / 60))} min`;
   return seconds < 86400 ? `${Math.round(seconds / 3600)} h` : count(Math.round(seconds / 86400), "day");
 }
@@ -54,6 +59,10 @@ export const callText = (tool, args) =>
 
 export const callerText = (caller) =>
   isRecord(caller) ? Object.entries(caller).map(([name, v]) => `${name}: ${text(v)}`).join(" · ") : text(caller);
+
+/** A caller in short: the values alone. */
+export const callerName = (caller) =>
+  caller == null ? "" : isRecord(caller) ? Object.values(caller).map((v) => text(v)).join(" · ") : text(caller);
 
 /** Any value. A long one is cut short, with a button that says how much more there is. */
 export function value(data, limit = 500) {

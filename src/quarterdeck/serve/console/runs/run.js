@@ -1,63 +1,85 @@
-// One run, live: how it stands, what it has spent, and its timeline.
+// One run, live: how it stands, what its whole conversation has spent and written, and its timeline.
 
-import { follow, get, newKey, post, runPath } from "../lib/api.js";
 import { caseCard } from "../inbox/card.js";
-import { button, field, fill, form, h, redraw } from "../lib/dom.js";
-import { badge, callText, count, dollars, duration, number, tile, when, words } from "../lib/format.js";
+import { decisionsOf } from "../inbox/decisions.js";
+import { follow, get, keepFresh, newKey, news, pause, post, runPath } from "../lib/api.js";
+import { arrange, button, field, fill, form, h, loading, notLoaded, redraw } from "../lib/dom.js";
+import { STATUSES, badge, callText, callerText, count, dollars, duration, number, tile, value, when, words } from "../lib/format.js";
+import { deliberate, doze, hushIfTypingIn } from "../lib/keys.js";
 import { timeline } from "./timeline.js";
 
 const STOPPED = ["failed", "blocked", "budget_exhausted"], FINAL = ["completed", "cancelled"];
-const LIMITS = ["max_model_calls", "max_tool_calls", "max_total_tokens", "max_input_tokens", "max_output_tokens", "max_cost", "max_depth", "deadline", "cost_guard"];
+const BETWEEN_LOOKS_MS = 150;
 
-export async function runPage({ me, id, signal }) {
-  const path = runPath(id), events = timeline(), cards = new Map();
-  const [head, side, waits, next] = [h("header.run-head"), h("aside"), h(".waits"), h(".next")];
-  let timer, latest = 0;
+export function runPage({ me, id }) {
+  const rows = timeline(), cards = new Map();
+  const [head, side, stop, waits, next] = [h(".run-head", loading()), h("aside"), h(".stop"), h(".waits"), h(".next")];
+  const story = h(".story", { hidden: true }, stop, waits, h("section.card", h("h2.unseen", "Timeline"), rows.list), next);
+  let seq = 0, status, looking, isBehind = false;
 
-  async function look() {
-    const turn = ++latest, run = await get(path);
-    if (turn !== latest) return;
-    redraw(head, [run.status, run.setback], () => heading(run, me, look));
-    redraw(side, [run.usage, run.writes, run.problems], () => summary(run, events.route));
-    redraw(next, [run.status, run.updated_at], () => [
-      STOPPED.includes(run.status) && me.can("approve") && resumption(run, look),
-      [...STOPPED, ...FINAL].includes(run.status) && run.origin === me.name && !me.ticket_box.samples_only && followUp(run, look),
-    ]);
-    await showWaits(run.pending);
-    if (run.status === "queued") lookSoon(2000); // a setback leaves no event
-  }
-
-  function lookSoon(ms) {
-    clearTimeout(timer);
-    timer = setTimeout(() => signal.aborted || look().catch(() => {}), ms);
-  }
-
-  async function showWaits(pending) {
-    if (!me.can("view") && !me.can("approve")) return;
-    for (const [itemId, place] of cards) {
-      if (!place.isConnected || pending.some((item) => item.id === itemId)) continue;
-      place.remove();
-      for (const card of waits.querySelectorAll(".case")) card.doze();
-    }
-    for (const item of pending) {
-      if (cards.has(item.id)) continue;
-      const place = waits.appendChild(h("div"));
-      cards.set(item.id, place);
+  /** Read what is new. Calls made meanwhile share one more reading. */
+  function look() {
+    isBehind = true;
+    return (looking ??= (async () => {
       try {
-        fill(place, caseCard(await get(`pending/${item.id}`), me, { withRun: false }));
-      } catch {
-        cards.delete(item.id);
-        place.remove();
+        for (; isBehind; await pause(BETWEEN_LOOKS_MS)) {
+          isBehind = false;
+          draw(await get(`timelines/${encodeURIComponent(id)}`, { after: seq }));
+        }
+      } catch (error) {
+        if (!error.mayPass && !error.status) reportError(error);
+        isBehind = Boolean(error.mayPass);
+        if (!seq) fill(head, notLoaded("This run", error));
+      } finally {
+        looking = null;
       }
-    }
+    })());
   }
 
-  await look();
-  follow(signal, id, (event) => {
-    events.add(event);
-    if (event.seq) lookSoon(60);
-  });
-  return h(".run", head, h(".story", waits, h("section.card", h("h2.unseen", "Timeline"), events.list), next), side);
+  function draw({ route, conversation, limit, ...latest }) {
+    const run = { ...latest.run, conversation, limit };
+    [seq, status, story.hidden] = [latest.seq, run.status, false];
+    rows.show(latest.rows);
+    redraw(head, [run.status, run.setback, run.reason], () => heading(run, me, look));
+    redraw(side, [run.conversation, run.problems, route], () => summary(run, route));
+    redraw(stop, STOPPED.includes(status) && [run.reason, run.updated_at, limit], () => STOPPED.includes(status) && stopped(run, me, look));
+    const mayContinue = [...STOPPED, "completed"].includes(status) && run.origin === me.name && !me.ticket_box.samples_only;
+    redraw(next, mayContinue && run.conversation.messages, () => {
+      hushIfTypingIn(next);
+      return mayContinue && followUp(run, look);
+    });
+    if (me.can("view") || me.can("approve")) showWaits(run.pending);
+  }
+
+  // A card that this person decided stays, to say what came of it.
+  function showWaits(pending) {
+    const before = [...cards.keys()].join();
+    for (const [itemId, card] of cards) {
+      if (decisionsOf(me).has(itemId) || pending.some((item) => item.id === itemId)) continue;
+      hushIfTypingIn(card.element);
+      cards.delete(itemId);
+    }
+    for (const item of pending) if (!cards.has(item.id)) cards.set(item.id, caseCard(item, me, { withRun: false }));
+    arrange(waits, [...cards.values()].map((card) => card.element));
+    if ([...cards.keys()].join() !== before) doze(waits);
+    refreshCards();
+  }
+
+  const refreshCards = () => Promise.all([...cards.values()].map((card) => card.refresh()));
+
+  function live(signal) {
+    let isFollowing = false;
+    news.addEventListener("decision", ({ detail }) => cards.get(detail)?.draw(), { signal });
+    keepFresh(signal, 2, refreshCards);
+    keepFresh(signal, 2, async () => {
+      if (!seq || isBehind || ["queued", "running"].includes(status)) await look(); // not every change leaves an event
+      if (!seq || isFollowing) return;
+      isFollowing = true;
+      follow(signal, id, seq, (event) => (event.kind === "text" ? rows.write(event.key, event.data.text) : look()));
+    });
+  }
+
+  return { element: h(".run", head, story, side), live };
 }
 
 function heading(run, me, look) {
@@ -72,25 +94,28 @@ function heading(run, me, look) {
   if (mayCancel) offer();
   return [
     h("div", h("h1.clip", run.preview || run.run_id),
-      h("p.line.muted", badge(run.status), h("code", run.run_id), h("span", "started ", when(run.created_at), run.origin && ` by ${run.origin}`)),
-      run.setback && h("p.problem", `This server cannot advance the run, and will keep trying. ${run.setback}`)),
+      h("p.line.muted", badge(run.status), run.caller != null && h("span", callerText(run.caller).slice(0, 300)), h("code", run.run_id),
+        h("span", "started ", when(run.created_at), run.origin && ` by ${run.origin}`)),
+      run.status === "paused" && !run.pending.length && h("p", run.reason),
+      run.setback && h("p.trouble", `This server cannot advance the run, and will keep trying. ${run.setback}`)),
     place,
   ];
 }
 
-function summary({ usage, writes, problems }, route) {
+function summary({ conversation: { messages, usage, known_cost, writes }, problems }, route) {
   const agents = Object.entries(usage.by_agent).filter(([, spent]) => spent.model_calls);
   const tokens = (spent) => spent.input_tokens + spent.output_tokens;
   const section = (title, ...body) => h("section.card", h("h3", title), body);
+  const isPartly = usage.cost == null && Number(known_cost) > 0;
   return [
-    h("dl.tiles.card",
+    section(messages > 1 ? `All ${messages} messages` : "Spend", h("dl.tiles",
       tile("Tokens", number(tokens(usage)), usage.estimated && "partly estimated"),
-      tile("Cost", dollars(usage.cost), usage.cost == null && "no price known"),
+      tile("Cost", dollars(isPartly ? known_cost : usage.cost), usage.cost == null && (isPartly ? "and calls with no price" : "no price known")),
       tile("Working time", duration(usage.seconds)),
-      tile("Model calls", number(usage.model_calls), count(usage.tool_calls, "tool call"))),
-    section("Path through the team", route),
-    writes.length > 0 && section("Written", h("ul.facts", writes.map((write) =>
-      h("li", h("code", callText(write.tool, write.args).slice(0, 400)), h("small", write.approved_by ? `approved by ${write.approved_by}` : "allowed by policy"))))),
+      tile("Model calls", number(usage.model_calls), count(usage.tool_calls, "tool call")))),
+    section("Path through the team", h("ol.route", route.map(({ name, is_person }) => h(is_person ? "li.person" : "li", h("span", name))))),
+    writes.length > 0 && section("Written", h("ul.facts", writes.map(({ tool, args, approvers }) =>
+      h("li", h("code", callText(tool, args).slice(0, 400)), h("small", approvers.length ? `approved by ${approvers.join(", ")}` : "allowed by policy"))))),
     problems.length > 0 && section("Not done", h("ul.facts", problems.map((problem) =>
       h("li", h("code", problem.subject), h("small", `${words(problem.outcome)}: ${problem.detail}`))))),
     agents.length > 0 && section("Tokens by agent", h(".bars", agents.map(([name, spent]) =>
@@ -98,13 +123,16 @@ function summary({ usage, writes, problems }, route) {
   ];
 }
 
-function resumption(run, look) {
-  const name = h("select", LIMITS.map((limit) => h("option", { selected: run.reason.includes(limit) }, limit)));
-  const amount = h("input", { type: "number", min: 0, step: "any" });
-  const send = () => post(`${runPath(run.run_id)}/resume`, { limits: amount.value ? { [name.value]: amount.value } : {} }).then(look);
-  return form(".card", send,
-    run.status === "budget_exhausted" && h(".fields", field("Limit to raise", name), field("New value", amount)),
-    h(".buttons", button(".primary", "Resume the run"), h("small", "Finished steps are not repeated.")));
+/** Why the run stopped, and the way on. Only the limit that stopped it is offered. */
+function stopped({ run_id, status, reason, limit }, me, look) {
+  const raised = limit && h("input", { type: "number", min: limit.value, step: "any", required: true });
+  const resume = deliberate("Resume the run", () => element.reportValidity() && element.attempt(() =>
+    post(`${runPath(run_id)}/resume`, { limits: limit ? { [limit.name]: raised.value } : {} }).then(look)));
+  const advice = status === "budget_exhausted" && !limit
+    ? "No limit of the run can help: this cap is set in the team's code. Resume once it has been raised there." : "Finished steps are not repeated.";
+  const element = form(`.card.${status}`, () => resume.focus(), h("h2", STATUSES[status]), value(reason),
+    me.can("approve") && [limit && field(`Raise ${limit.name} to`, raised, `it is ${limit.value}`), h(".buttons", resume, h("small", advice))]);
+  return element;
 }
 
 function followUp(run, look) {

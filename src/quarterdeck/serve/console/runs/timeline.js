@@ -1,29 +1,50 @@
-// A run's events as rows: who acted, and why.
+// The words for the rows of a run's timeline. The server says which rows there are.
 
 import { fill, h, visible } from "../lib/dom.js";
 import { STATUSES, callText, callerText, count, dollars, duration, value, words } from "../lib/format.js";
 
-const VERDICTS = { allow: ["good", "allowed"], ask: ["warn", "asks a person about"], deny: ["bad", "denied"] };
+const VERDICTS = {
+  allow: ["good", "allowed"], confirm: ["warn", "wants the customer to confirm"], ask: ["warn", "asks a person about"], deny: ["bad", "denied"],
+};
 const SIGN_OFFS = { ...VERDICTS, allow: ["good", "signed off"], deny: ["bad", "did not sign off"] };
 const DECISIONS = {
   approve: ["good", "approved"], reject: ["bad", "rejected"], answer: ["good", "answered"],
   happened: ["good", "confirmed that it happened:"], not_happened: ["warn", "found that it did not happen:"],
 };
-const WAITS = { approval: "waits for approval of", in_doubt: "cannot tell the outcome of", question: "asks a person" };
-const code = (text) => text && h("code", text.length > 400 ? `${text.slice(0, 400)}…` : text);
+const WAITS = {
+  approval: "waits for approval of", confirmation: "waits for the customer to confirm", in_doubt: "cannot tell the outcome of", question: "asks a person",
+};
 
-// Each gives a row's tone, its headline after the author's name, and its body.
+const code = (text) => text && h("code", text.length > 400 ? `${text.slice(0, 400)}…` : text);
+const why = (reason) => reason && h("p.because", reason);
+const outcome = (d) => [why(d.note), value(d.error ?? d.result)];
+const returned = (d) => d.returned && h(".result", outcome(d.returned));
+const charge = (d) =>
+  [d.model, count(d.input_tokens + d.output_tokens, "token") + (d.estimated ? " (estimated)" : ""), Number(d.cost) > 0 && dollars(d.cost),
+    d.seconds != null && duration(d.seconds)].filter(Boolean).join(" · ");
+
+// Each gives a row's tone, its headline after the author's name, its body, and the name if it is not the author's.
 const ROWS = {
+  message: (d) => ["said", d.caller != null && h("span.muted", callerText(d.caller)), value(d.input), "Request"],
+  thinking: () => ["quiet.busy", "is thinking…", h(".text.live")],
+  thought: (d) => [d.error ? "bad" : "quiet", `${d.error ? "got no reply" : "thought"} · ${charge(d)}`, value(d.error ?? d.text)],
+  lost: (d) => ["warn", `lost a model call when its process stopped · ${charge(d)}`, h("p.muted", "It is charged all that it could have spent.")],
+  resumed: (d) => [d.after === "paused" ? "quiet" : "lead", RESUMES[d.after] ?? "", d.limits && `With ${callerText(d.limits)}`, "Resumed"],
   delegation: (d) => ["lead", ["delegates to ", h("b", d.worker)], [why(d.reason), task(d.task)]],
-  handoff: (d) => ["lead", ["hands over to ", h("b", d.to)], why(d.reason)],
+  handoff: (d) => ["lead", ["hands over to ", h("b", d.to)], [why(d.reason), value(d.said)]],
   report: (d) => ("error" in d ? ["bad", "could not finish", value(d.error)] : ["lead", "reports", value(d.output)]),
-  tool_request: (d) => ["", [d.writes ? "proposes " : "calls ", code(callText(d.tool, d.args))]],
-  verdict: (d) => [VERDICTS[d.action][0], [`${VERDICTS[d.action][1]} `, code(d.tool)], value(d.reason)],
+  tool_request: (d) => ["", [d.writes ? "proposes " : "calls ", code(callText(d.tool, d.args))], returned(d)],
+  verdict: (d) => [VERDICTS[d.action][0], [`${VERDICTS[d.action][1]} `, code(d.tool)], value(d.reason), "Policy"],
+  recheck: (d) => ["", ["checks ", code(d.tool), " again"], value(d.reason), "Policy"],
+  asked: (d) => [d.yes ? "good" : "warn", `${d.error ? "may not have asked" : d.yes ? "asked" : "did not ask"} ${d.phrase}`, value(d.error), "The customer"],
   sign_off: (d) => [SIGN_OFFS[d.action][0], [`${SIGN_OFFS[d.action][1]} `, code(d.tool)], value(d.reason)],
-  pending: (d) => ["warn", [`${WAITS[d.kind]} `, code(d.tool)], d.kind !== "approval" && value(d.reason)],
+  pending: (d) => ["warn", [`${WAITS[d.kind]} `, code(d.tool)], [d.kind !== "approval" && value(d.reason), why(d.note)]],
+  endorsement: (d) => ["good", ["approved ", code(d.tool), ", which needs another approver"]],
   decision: (d) => [DECISIONS[d.action][0], [`${DECISIONS[d.action][1]} `, code(d.tool), d.args && `, with ${callerText(d.args)}`],
     value(d.reason ?? d.text ?? d.result)],
-  intent: (d) => ["good", ["writes ", code(callText(d.tool, d.args))]],
+  intent: (d) => ["good", ["writes ", code(callText(d.tool, d.args))], returned(d)],
+  frozen: (d) => ["warn", [code(d.tool), ` waits for a freeze by ${d.by} to be lifted`], value(d.reason), ""],
+  withdrawal: (d) => ["warn", ["withdrew ", code(d.tool)]],
   intent_withdrawn: (d) => ["warn", ["stopped before writing ", code(d.tool)]],
   tool_result: (d) => [d.outcome === "ok" ? "" : "bad", [code(d.tool), `: ${words(d.outcome)}`], outcome(d)],
   late_result: (d) => ["warn", [code(d.tool), ` came back late: ${words(d.outcome)}`], outcome(d)],
@@ -33,9 +54,12 @@ const ROWS = {
   not_done: (d) => ["bad", ["left undone: ", code(d.subject)], value(d.detail)],
   escalation: (d) => ["warn", "escalates", value(d.reason)],
   cancel: () => ["bad", "cancelled the run"],
+  ending: (d) => (d.status === "completed" || d.answered ? ["said.good", "", value(d.output, 4000), "Answer"]
+    : d.status === "queued" ? ["warn", "and put back in the queue", null, "Interrupted"] : ["said.bad", "", value(d.reason), STATUSES[d.status]]),
 };
-
-const why = (reason) => reason && h("p.because", reason);
+const RESUMES = {
+  running: "after its process stopped", failed: "after it failed", blocked: "after it was escalated", budget_exhausted: "after it ran out of budget",
+};
 
 // A task opens with what the supervisor shares. That is shown above already, so it is folded away.
 function task(given) {
@@ -47,81 +71,27 @@ function task(given) {
     h("details.shared", h("summary", `Sent with ${[...sources].join(", ")}`), value(shared, 4000))];
 }
 
-const outcome = (d) => [d.note && h("p.because", d.note), value(d.error ?? d.result)];
-
 export function timeline() {
-  const list = h("ol.timeline"), route = h("ol.route", { "aria-label": "Path through the team" });
-  const calls = new Map(), thinking = new Map(), asked = new Set();
-  let began, lastVerdict;
+  const list = h("ol.timeline"), drawn = new Map(), live = new Map();
 
-  function row(event, who, tone, headline, body) {
-    const depth = ["decision", "cancel"].includes(event.kind) ? 0 : Math.min(event.path.length - 1, 3);
-    const at = h("time", { title: new Date(event.time * 1000).toLocaleString() }, `+${duration(event.time - began)}`);
-    const element = h(`li.${tone}`, { "--depth": depth }, h(".line", h("span.what", who && h("b", who), " ", headline), at), h(".body", body));
-    list.append(element);
-    return element;
-  }
-
-  function visit(name, isPerson) {
-    if (route.lastChild?.agent === name) return;
-    route.append(Object.assign(h(isPerson ? "li.person" : "li", h("span", name)), { agent: name }));
-  }
-
-  function settleModelCall(event) {
-    const { key, data, time, agent } = event;
-    const { element, since } = thinking.get(key) ?? { element: row(event, agent, "quiet"), since: time };
-    thinking.delete(key);
-    const facts = [data.model, count(data.input_tokens + data.output_tokens, "token") + (data.estimated ? " (estimated)" : ""),
-      Number(data.cost) > 0 && dollars(data.cost), duration(time - since)];
-    element.className = data.error ? "bad" : "quiet";
-    fill(element.querySelector(".what"), h("b", agent), data.error ? " got no reply · " : " thought · ", facts.filter(Boolean).join(" · "));
-    // A reply without calls is shown by the report or ending that follows it.
-    fill(element.querySelector(".body"), value(data.error ?? (data.calls && data.text)));
-  }
-
-  function stopThinking() {
-    for (const { element } of thinking.values()) element.remove();
-    thinking.clear();
-  }
-
-  function add(event) {
-    const { kind, key, data, agent } = event;
-    if (kind === "message") {
-      began = event.time;
-      visit(agent);
-      row(event, "", "said", [h("b", "Request"), data.caller != null && h("span.muted", ` ${callerText(data.caller)}`)], value(data.input));
-    } else if (kind === "text") {
-      thinking.get(key)?.element.querySelector(".text").append(visible(data.text));
-    } else if (kind === "model_request") {
-      visit(agent);
-      thinking.set(key, { element: row(event, agent, "quiet.busy", "is thinking…", h(".text")), since: event.time });
-    } else if (kind === "model_reply" || kind === "model_error") {
-      settleModelCall(event);
-    } else if (kind === "resumed") {
-      stopThinking();
-    } else if (kind === "ending") {
-      stopThinking();
-      if (data.status === "completed") row(event, "Answer", "said.good", "", value(data.output, 4000));
-      else if (data.status === "queued") row(event, "Interrupted", "warn", "and put back in the queue");
-      else if (data.status !== "paused") row(event, STATUSES[data.status], "said.bad", "", value(data.reason));
-    } else if (kind === "tool_result" && data.outcome === "ok" && calls.has(key)) {
-      calls.get(key).querySelector(".body").append(h(".result", outcome(data)));
-    } else if (kind === "verdict" && lastVerdict === JSON.stringify([key, data])) {
-      // the second check, just before the write, said the same
-    } else if (kind === "verdict" && data.action === "ask" && asked.has(key)) {
-      // The approval covers this, unless a row that waits comes next.
-      lastVerdict = JSON.stringify([key, data]);
-      row(event, "Policy", "", ["checks ", code(data.tool), " again"], value(data.reason));
-    } else {
-      if (kind === "pending") asked.add(key);
-      if (kind === "verdict") lastVerdict = JSON.stringify([key, data]);
-      if (kind === "decision") visit(agent, true);
-      else if (kind !== "cancel") visit(agent);
-      const element = row(event, kind === "verdict" ? "Policy" : agent, ...(ROWS[kind]?.(data) ?? ["quiet", words(kind)]));
-      if (kind === "tool_request" || kind === "intent") calls.set(key, element);
-      if (kind === "delegation" || kind === "handoff") visit(data.worker ?? data.to);
+  /** Add rows, or replace those that have changed. */
+  function show(rows) {
+    for (const { seq, kind, key, agent, depth, time, elapsed, data } of rows) {
+      const [tone, headline, body, who = agent] = ROWS[kind]?.(data) ?? ["quiet", words(kind)];
+      const at = h("time", { title: new Date(time * 1000).toLocaleString() }, `+${duration(elapsed)}`);
+      const element = h(`li.${tone}`, { "--depth": Math.min(depth, 3) }, h(".line", h("span.what", h("b", who), " ", headline), at), h(".body", body));
+      if (drawn.has(seq)) drawn.get(seq).replaceWith(element);
+      else list.append(element);
+      drawn.set(seq, element);
+      if (kind === "thinking") fill(element.querySelector(".live"), textOf(key));
+      else live.delete(key);
     }
   }
 
-  return { list, route, add };
+  const textOf = (key) => live.get(key) ?? live.set(key, h("span")).get(key);
+
+  /** A piece of a model's reply, as it is written. */
+  const write = (key, text) => textOf(key).append(visible(text));
+
+  return { list, show, write };
 }

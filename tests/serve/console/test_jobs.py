@@ -1,16 +1,13 @@
-"""The console, in Chromium. Each test also fails on a script error or a request to another host."""
+"""The console's everyday jobs, in Chromium."""
 
 import contextlib
-import os
 import re
-import shutil
 from decimal import Decimal
 from typing import Literal
 
 import pytest
-import pytest_asyncio
 from fastapi import FastAPI
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 import quarterdeck as qd
 from quarterdeck.serve import Tokens, create_app, mount
@@ -18,53 +15,10 @@ from quarterdeck.serve.tickets import Sender, TicketBox
 from quarterdeck.suites.support import Shop
 from tests.compare import made_up
 from tests.serve import desk
-from tests.serve.serving import Process, hosted, serving, until
+from tests.serve.console.driving import PHONE, button, console, go, opened
+from tests.serve.serving import Process, hosted, until
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
-expect.set_options(timeout=30_000)
-
-PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        missing = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
-        missing("chromium is not on PATH")
-    async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=program)
-
-
-@contextlib.asynccontextmanager
-async def opened(browser, link, **options):
-    async with await browser.new_context(**options) as context:
-        problems, requests = [], []
-        context.on("weberror", lambda error: problems.append(error.error))
-        context.on("console", lambda m: "Security Policy" in m.text and problems.append(m.text))
-        context.on("request", lambda request: requests.append(request.url))
-        page = await context.new_page()
-        await page.goto(link)
-        yield page
-    assert not problems
-    assert {url.split("/")[2] for url in requests} == {link.split("/")[2]}
-
-
-@contextlib.asynccontextmanager
-async def console(browser, name="owner", options=None, **server):
-    async with serving(**server) as served:
-        link = served.tokens.link(name, served.url)
-        async with opened(browser, link, **options or {}) as page:
-            await expect(page.locator("#who")).to_have_text(name)
-            yield served, page
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-async def go(page, name):
-    await page.get_by_role("navigation", name="Pages").get_by_role("link", name=name).click()
+pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 async def test_ticket_pause_edit_approve_and_one_refund_in_the_ledger(browser):

@@ -1,0 +1,97 @@
+// What a person needs to know of an item: the exact call, where its values came from, why it waits, and what led to it.
+
+import { runPath } from "../lib/api.js";
+import { exactly, h } from "../lib/dom.js";
+import { amount, badge, callText, callerText, roughly, text, value, when, words } from "../lib/format.js";
+import { decisionText } from "./decisions.js";
+
+const WHY = { approval: "Why you are asked", confirmation: "The customer is asked", in_doubt: "Why it is in doubt" };
+const CAUSES = {
+  not_asked: "Their words do not seem to ask for this.",
+  no_judge: "It could not be checked whether they asked for this.",
+  not_given: "They did not give one of these values.",
+  declined: "They declined such a call before.",
+  another_waits: "An earlier call to this tool still waits.",
+  policy: "The policy wants their confirmation.",
+};
+
+/** Until the case has loaded, `found` has only its `item`. On a run's page, the timeline is the evidence. */
+export function details(found, withRun) {
+  const { item, earlier, evidence = [] } = found;
+  const [late, learned] = [true, false].map((isLate) => evidence.filter((each) => (each.kind === "late_result") === isLate));
+  const since = found.said?.filter((each) => each.is_since) ?? [];
+  return [
+    h(".line", badge(item.kind), h("span.muted", item.path.join(" › ")),
+      h("span.muted.end", "asked ", when(item.created_at), item.expires_at && [", expires ", when(item.expires_at)])),
+    item.tool ? call(found) : h("h2.question", item.reason),
+    late.map(({ outcome, result }) => box(`.why.${outcome === "ok" ? "good" : "bad"}`,
+      outcome === "ok" ? "It came back late, and succeeded" : `It came back late: ${words(outcome)}`, value(result))),
+    since.length > 0 && box(".why.lead", "The customer has said since", since.map((each) => value(each.text))),
+    (earlier || item.note) && box(".why.lead", "Asked again",
+      value(item.note || "A yes covers only the reason that was shown."),
+      earlier && h("p.muted", decisionText(item, earlier.decision), " The reason then: ", earlier.reason)),
+    item.tool && h(".reasons",
+      box(".why", WHY[item.kind], value(item.reason), item.cause && h("p.muted", CAUSES[item.cause] ?? words(item.cause))),
+      item.idempotency_key && box("", "Look for this idempotency key", h("code", item.idempotency_key)),
+      item.sign_off && box("", "The supervisor's reason", value(item.sign_off)),
+      (item.role || item.approvals > 1) && approvers(item),
+      item.allowances?.map(allowance)),
+    withRun && found.said && request(found),
+    withRun && learned.length > 0 && h("section", h("h3", "Evidence"), h("ol.evidence", learned.filter(isNews).map(finding))),
+  ];
+}
+
+const box = (kind, title, ...body) => h(`.reason${kind}`, h("h3", title), body);
+
+// Arguments are never cut short: they are what is being approved.
+const call = ({ item, description }) => [
+  h("h2.tool", item.tool, h("small", description?.split("\n")[0] || "\xa0")),
+  exactly(h("dl.arguments", Object.entries(item.args).map(([name, v]) => {
+    const isLong = text(v).length > 40;
+    return h(isLong ? ".long" : "div", h("dt", name), h("dd", isLong ? value(v, Infinity) : text(v) || '""'), sources(item.sources[name] ?? []));
+  }))),
+];
+
+/** A line for each part of a value. One that nobody gave, or that only a tool's prose holds, stands out. */
+function sources(places) {
+  return [...Map.groupBy(places, (place) => place.part)].map(([part, found]) => {
+    const isProse = (place) => place.where === "read" && !place.whole;
+    const solid = found.filter((place) => place.where !== "nowhere" && !isProse(place)), prose = found.filter(isProse);
+    const named = (some) => [...new Set(some.map(placeName))].slice(0, 3).join(", ");
+    const [tone, line] = solid.length ? ["", `from ${named(solid)}`]
+      : prose.length ? ["warn", `only in a tool's text: ${named(prose)}`] : ["bad", "from nowhere: not said, not read"];
+    return h(`dd.source.${tone}`, part && `${part}: `, line);
+  });
+}
+
+const placeName = ({ where, tool, field }) =>
+  where === "user" ? "the customer's words" : [where === "caller" ? "the caller" : tool, field].filter(Boolean).join(" › ");
+
+const approvers = ({ role, approvals, approved_by }) =>
+  box("", "Who must approve",
+    h("p", approvals > 1 ? `${approvals} different people` : "One person", role && [" with the role ", h("b", role)], "."),
+    approvals > 1 && h("p.muted", approved_by.length ? `${approved_by.length} of ${approvals} so far: ${approved_by.join(", ")}.` : "Nobody has yet."));
+
+function allowance({ name, limit, used, adds, per }) {
+  const whole = Math.max(Number(used) + Number(adds), Number(limit)) || 1;
+  return box("", `Allowance: ${name}`,
+    h(".meter", { "aria-hidden": "true", "--used": used / whole, "--adds": adds / whole, "--limit": limit / whole }, h("i"), h("i")),
+    h("p", h("b", amount(used)), ` of ${amount(limit)} used`, per && ` in ${roughly(per)}`, ". This adds ", h("b", amount(adds)), "."));
+}
+
+const request = ({ item, said, caller }) =>
+  h("section",
+    h(".line", h("h3", "The request"), caller != null && h("span.muted.caller", callerText(caller)),
+      h("a.end", { href: `#/${runPath(item.run_id)}` }, "Open the run")),
+    said.filter((each) => !each.is_since).map((each) => h("blockquote", each.question && h("p.muted", each.question), value(each.text))));
+
+// A worker that only passes on its tool's words adds nothing to read.
+const isNews = (each, n, all) =>
+  !(each.kind === "report" && each.outcome === "ok" && all[n - 1]?.agent === each.agent && text(all[n - 1].result) === text(each.result));
+
+function finding({ agent, tool, args, outcome, writes, result }) {
+  const mark = outcome !== "ok" ? words(outcome) : writes && "Already written";
+  return h("li",
+    h(".line", h("b", agent), tool ? h("code", callText(tool, args).slice(0, 300)) : h("span.muted", "reported"), mark && h("span.badge.paused", mark)),
+    value(result, 320));
+}
