@@ -3,6 +3,8 @@
 Unless the user gave that address, they must confirm. Sending it express needs two from finance.
 """
 
+import re
+
 import quarterdeck as qd
 from quarterdeck.testing import ScriptedModel, call
 
@@ -25,6 +27,10 @@ def redirect(order_id: str, address: str, speed: str) -> str:
 
 def _clerk(request):
     last = request.messages[-1]
+    if last.role == "user" and last.text.startswith("Hello"):
+        return "We open at nine."
+    if last.role == "user" and last.text.startswith("Stop"):
+        return call("withdraw_request", id=re.findall(r"(\S+): redirect", request.instructions)[0])
     if last.role == "user":
         return call("find_order", order_id="4417")
     if last.name == "find_order":

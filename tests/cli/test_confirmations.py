@@ -36,3 +36,15 @@ def test_a_call_is_confirmed_and_then_approved_by_two_with_the_role(tmp_path):
         "approved by omar and ana",
     ):
         assert line in timeline
+
+
+def test_a_message_is_answered_while_a_call_waits_and_the_call_is_withdrawn(tmp_path):
+    shell = Shell(tmp_path)
+    [item] = shell("run", PARCELS, "Order 4417?", "--run-id", "t", "--json", code=3)["pending"]
+    more = ("--run-id", "t", "--follow-up", "--while-waiting")
+    assert shell("run", PARCELS, "Hello?", *more, code=3) == "We open at nine.\n"
+    shell("withdraw", item["id"], "--by", "ada")
+    assert shell("resume", PARCELS, "t") == "Left as it was.\n"
+    timeline = shell("show", "t")
+    for line in ("answers: We open at nine.", "ada withdraws redirect", "resumed message 1"):
+        assert line in timeline

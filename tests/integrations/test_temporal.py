@@ -126,6 +126,21 @@ async def test_a_confirmation_and_two_approvals_each_wake_the_run(url):
     assert [write.approvers for write in result.writes] == [("omar", "ana")]
 
 
+async def test_a_message_is_answered_while_a_write_waits_and_a_freeze_holds_it(url):
+    desk = Desk(url, refund(500), "We open at nine.", "Refunded.")
+    async with desk.client() as client, desk.worker(sweep=0.2):
+        runtime = client.runtime
+        await client.submit(desk.team, "Refund me", run_id="r")
+        [item] = (await client.wait(desk.team, "r")).pending
+        await client.submit(desk.team, "Open?", run_id="r", follow_up=True, while_waiting=True)
+        assert (await client.wait(desk.team, "r")).output == "We open at nine."
+        await runtime.freeze(by="ops")
+        await runtime.approve(item.id, by="ops")
+        assert ("frozen" in (await client.wait(desk.team, "r")).reason, desk.paid) == (True, [])
+        await runtime.unfreeze(by="ops")
+        assert ((await client.wait(desk.team, "r")).output, desk.paid) == ("Refunded.", [500])
+
+
 async def test_a_paused_run_holds_no_worker(url):
     desk = Desk(url, refund(500))
     async with desk.client() as client, desk.worker(concurrency=1):

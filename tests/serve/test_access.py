@@ -22,6 +22,7 @@ ALLOWED = {
     "GET /api/pending/{item_id}": {"view", "approve"},
     "POST /api/pending/{item_id}/approve": {"approve"},
     "POST /api/pending/{item_id}/reject": {"approve"},
+    "POST /api/pending/{item_id}/withdraw": {"submit"},
     "POST /api/pending/{item_id}/resolve": {"approve"},
     "POST /api/pending/{item_id}/answer": {"approve"},
     "GET /api/writes": {"view", "approve"},

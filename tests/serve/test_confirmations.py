@@ -97,6 +97,7 @@ async def test_a_webhook_announces_the_confirmation_and_then_the_approval():
     assert (first["kind"], first["item_id"], first["reason"]) == (
         "confirmation", item["id"], item["reason"],
     )  # fmt: skip
+    assert "waiting for approval" in second["notice"] and "costs" not in second["notice"]
     assert (second["kind"], second["role"], second["approvals"]) == ("approval", "finance", 2)
 
 

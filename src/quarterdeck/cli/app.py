@@ -44,6 +44,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         decisions.approvals,
         decisions.approve,
         decisions.reject,
+        decisions.withdraw,
         decisions.resolve,
         decisions.answer,
     ],

@@ -1,4 +1,4 @@
-"""`quarterdeck approvals`, `approve`, `reject`, `resolve` and `answer`."""
+"""`quarterdeck approvals`, `approve`, `reject`, `withdraw`, `resolve` and `answer`."""
 
 from __future__ import annotations
 
@@ -97,6 +97,16 @@ def reject(
     _decide("Rejected", lambda r: r.reject(item, by=person(by), reason=reason), store, as_json)
 
 
+def withdraw(
+    item: ItemArgument,
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Take back a waiting call for the user, even an approved one."""
+    _decide("Withdrew", lambda r: r.withdraw(item, by=person(by)), store, as_json)
+
+
 def resolve(
     item: ItemArgument,
     happened: Annotated[
@@ -147,7 +157,7 @@ def _decide(
         print_json(shown(item))
         return
     if item.kind == "confirmation":
-        done = {"Approved": "Confirmed", "Rejected": "Declined"}[done]
+        done = {"Approved": "Confirmed", "Rejected": "Declined"}.get(done, done)
     say(results, f"{done} {item.id} of run {item.run_id}.")
     if still_open:
         so_far = len(still_open.approved_by)

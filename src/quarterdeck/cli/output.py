@@ -32,6 +32,7 @@ _CAUSES = {
     "not_asked": "the user does not seem to have asked for this",
     "no_judge": "it could not be judged whether the user asked for this",
     "not_given": "an argument is not in the user's words",
+    "another_waits": "another call to this tool is already waiting",
     "declined": "the user declined such a call before",
     "policy": "the tool's policy asks the user",
 }
@@ -60,6 +61,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Part]], whole: 
         table.add_row(*map(styled, row))
     width = None if results.is_terminal else 200
     Console(markup=False, highlight=False, emoji=False, width=width).print(table)
+
+
+def has_answer(result: Result) -> bool:
+    """A paused run has one if a message was answered while a write waits."""
+    is_paused = result.status is Status.PAUSED
+    return result.status is Status.COMPLETED or (is_paused and result.output is not None)
 
 
 def exit_code(status: Status) -> int:
@@ -112,6 +119,7 @@ def print_pending(console: Console, item: Pending, store: str) -> None:
         "asks" if item.kind in ("question", "confirmation") else "why": item.reason,
         "because": _CAUSES.get(item.cause),
         "note": item.note,
+        "allowances": "; ".join(map(str, item.allowances)),
         "needs": (item.role or item.approvals > 1) and needs_text(item),
         "approved by": ", ".join(item.approved_by),
         "supervisor": item.sign_off,

@@ -28,6 +28,7 @@ from quarterdeck.cli.output import (
     as_text,
     command,
     exit_code,
+    has_answer,
     print_json,
     print_outcome,
     progress,
@@ -61,6 +62,9 @@ def run(
     follow_up: Annotated[
         bool, typer.Option("--follow-up", help="Continue the conversation of --run-id.")
     ] = False,
+    while_waiting: Annotated[
+        bool, typer.Option("--while-waiting", help="Answer a follow-up even if a write waits.")
+    ] = False,
     source: Annotated[
         Path | None,
         typer.Option("--from", help="CSV, JSON Lines or a folder of .eml.", rich_help_panel=BATCH),
@@ -88,6 +92,8 @@ def run(
         raise UsageError("Give either the request, in quotes, or --from FILE.")
     if follow_up and (run_id is None or caller):
         raise UsageError("--follow-up needs --run-id, and keeps that run's caller.")
+    if while_waiting and not follow_up:
+        raise UsageError("--while-waiting goes with --follow-up.")
     if source is None and out is not None:
         raise UsageError("--out goes with --from. For one run, use --json.")
     if source is not None and run_id is not None:
@@ -107,7 +113,12 @@ def run(
     async def start(on_event: Callable[[Event], None]) -> Result:
         if follow_up:
             return await runtime.follow_up(
-                team, run_id or "", request, limits=limits, on_event=on_event
+                team,
+                run_id or "",
+                request,
+                limits=limits,
+                on_event=on_event,
+                while_waiting=while_waiting,
             )
         result = await runtime.run(
             team, request, caller=who or None, run_id=run_id, limits=limits, on_event=on_event
@@ -204,7 +215,7 @@ def _watch(
         print_next(result.run_id)
     if as_json:
         print_json(result.to_json())
-    elif result.status is Status.COMPLETED:
+    elif has_answer(result):
         say(results, as_text(result.output))
     raise typer.Exit(exit_code(result.status))
 

@@ -93,6 +93,14 @@ def serve(
         str | None,
         typer.Option(envvar="TEMPORAL_NAMESPACE", help="Temporal's.", rich_help_panel=LINKS),
     ] = None,
+    guard: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Also decide on this guard's runs. Repeatable; by default 'guard'.",
+            rich_help_panel=LINKS,
+        ),
+    ] = None,
 ) -> None:
     """Serve a team's HTTP API and its approval console."""
     from quarterdeck.serve import Tokens, Webhook
@@ -113,6 +121,7 @@ def serve(
             max_running=max_running, max_queued=max_queued, max_body=max_body, reports=reports,
             webhook=Webhook(webhook, secret, url, old_secret) if webhook else None,
             public_url=public_url, temporal=temporal, namespace=namespace,
+            guards=guard or ["guard"],
         )  # fmt: skip
 
 

@@ -16,7 +16,7 @@ from quarterdeck.journal.record import Record
 from quarterdeck.journal.spend import LostCall
 
 _VERDICT_STYLES = {"allow": "green", "confirm": "yellow", "ask": "yellow", "deny": "red"}
-_BY_PEOPLE = (kinds.DECISION.name, kinds.ENDORSEMENT.name, kinds.CANCEL.name)
+_BY_PEOPLE = {k.name for k in (kinds.DECISION, kinds.ENDORSEMENT, kinds.WITHDRAWAL, kinds.CANCEL)}
 
 
 class Timeline:
@@ -107,6 +107,11 @@ class Timeline:
             said = decision.get("reason") or decision.get("args") or decision.get("text")
             action = (f"decides: {decision['action'].replace('_', ' ')}", "yellow")
             return [action, f" {decision['tool'] or ''}", self._why(said)]
+        if withdrawal := kinds.WITHDRAWAL.of(event):
+            return [("withdraws", "yellow"), f" {withdrawal['tool']}"]
+        if frozen := kinds.FROZEN.of(event):
+            held = (f"waits: {frozen['tool']} is frozen by {frozen['by']}", "yellow")
+            return [held, self._why(frozen["reason"])]
         if kinds.CANCEL.of(event):
             return [("asks to cancel", "red")]
         return []
@@ -115,8 +120,8 @@ class Timeline:
         text, why = self._text, self._why
         if message := kinds.MESSAGE.of(event):
             return ["received: ", text(message["input"])]
-        if kinds.RESUMED.of(event):
-            return ["resumed"]
+        if resumed := kinds.RESUMED.of(event):
+            return [f"resumed message {resumed['turn'] + 1}" if "turn" in resumed else "resumed"]
         if task := kinds.DELEGATION.of(event):
             worker = (f"→ {text(task['worker'])}", "cyan")
             return [worker, f": {text(_last_line(task['task']))}", why(task["reason"])]
@@ -146,6 +151,8 @@ class Timeline:
             tokens = f"{reply['input_tokens']} in, {reply['output_tokens']} out"
             return [(f"model {text(reply['model'])}, {tokens}", "dim"), why(reply["text"])]
         if (ending := kinds.ENDING.of(event)) and (self._full or event.result is None):
+            if ending.get("answered"):
+                return ["answers: ", text(ending["output"]), why(ending["reason"])]
             return [f"ends: {ending['status']}", why(ending["reason"])]
         return []
 

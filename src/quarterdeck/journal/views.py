@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from quarterdeck.core.codec import decode
 from quarterdeck.core.context import Context, Read, Write, later
 from quarterdeck.core.errors import BadValue
-from quarterdeck.core.results import Result, Status, Usage
+from quarterdeck.core.results import Pending, Result, Status, Usage
 from quarterdeck.core.values import restore
 from quarterdeck.journal import evidence
 from quarterdeck.journal.positions import numbers, turn_of
@@ -49,16 +49,17 @@ def result(
 
 def notice(record: Record) -> str:
     """What a paused run waits for, fit to show a customer: it gives no policy's reason."""
-    sentences = []
-    for item in record.items.values():
-        request = f"Your “{(item.tool or '').replace('_', ' ')}” request"
-        if item.kind == "approval":
-            sentences.append(f"{request} is waiting for approval, so it is not done yet.")
-        elif item.kind == "in_doubt":
-            sentences.append(f"{request} is being checked, to see whether it went through.")
-        else:
-            sentences.append(item.reason)
-    return " ".join(dict.fromkeys(sentences)) or "Your request has not been carried out yet."
+    sentences = dict.fromkeys(map(notice_of, record.items.values()))
+    return " ".join(sentences) or "Your request has not been carried out yet."
+
+
+def notice_of(item: Pending) -> str:
+    request = f"Your “{(item.tool or '').replace('_', ' ')}” request"
+    if item.kind == "approval":
+        return f"{request} is waiting for approval, so it is not done yet."
+    if item.kind == "in_doubt":
+        return f"{request} is being checked, to see whether it went through."
+    return item.reason
 
 
 def history(record: Record) -> list[Turn]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 from fastapi import FastAPI, Response
 
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.text import check_name
 from quarterdeck.integrations.outside import origin_of
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
@@ -48,6 +49,7 @@ def create_app(
     webhook: Webhook | None = None,
     reports: str | os.PathLike[str] | None = None,
     hand_over: HandOver | None = None,
+    guards: Sequence[str] = ("guard",),
     _ticket_box: TicketBox | None = None,
 ) -> FastAPI:
     """An ASGI application that serves a team. The runtime and the tokens stay yours to close.
@@ -61,6 +63,7 @@ def create_app(
             card gives the address by which it was asked for, which a proxy may have changed.
         reports: A folder of comparison results for the console.
         hand_over: Is given the id of each run that can go on, to have it run elsewhere.
+        guards: The names given to `runtime.guard` whose runs are read and decided on here too.
     """
     check_team(team)
     if not isinstance(tokens, Tokens):
@@ -68,7 +71,10 @@ def create_app(
     if public_url is not None and origin_of(public_url) is None:
         raise UsageError("Give the public URL with its scheme, as in https://desk.example.com.")
     scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
-    service = Service(team, runtime, Credentials(tokens), scheduler, _ticket_box or TicketBox())
+    names = dict.fromkeys([guards] if isinstance(guards, str) else guards)
+    guarded = tuple(check_name(name, "A guard's name") for name in names if name != team.name)
+    ticket_box = _ticket_box or TicketBox()
+    service = Service(team, runtime, Credentials(tokens), scheduler, ticket_box, guarded)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -44,7 +44,7 @@ async def case_json(service: Service, info: RunInfo, item: Pending) -> Json:
 
 def tool_of(team: Team, item: Pending) -> Tool | None:
     """None for a tool that the team's code calls without declaring it."""
-    holder: Team | None = team
+    holder = team if item.path[0] == team.name else None  # a guard's tools are not known here
     for name in item.path[1:]:
         holder = holder and next((m for m in roster.members(holder) if m.name == name), None)
     held = roster.tools_of(holder) if holder else ()

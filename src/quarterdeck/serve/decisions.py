@@ -24,14 +24,14 @@ _PAGE = 200
 
 
 async def waiting(service: Service, after: str | None, limit: int) -> list[Pending]:
-    """The served team's items that can still be decided. The store may hold other teams' too."""
+    """This server's items that can still be decided."""
     found: list[Pending] = []
     while len(found) < limit:
         page, now = await service.runtime.pending(after=after, limit=_PAGE), time.time()
         found += [
             item
             for item in page
-            if item.path[0] == service.team.name and (item.expires_at or now) >= now
+            if item.path[0] in service.names and (item.expires_at or now) >= now
         ]
         if len(page) < _PAGE:
             break
@@ -45,7 +45,7 @@ def decision_routes(service: Service) -> APIRouter:
 
     async def find(item_id: str) -> Pending:
         item = await runtime.store.item(item_id)
-        if item.path[0] != team.name:
+        if item.path[0] not in service.names:
             raise NotFound(f"'{item_id}' belongs to a team that this server does not serve.")
         return item
 
@@ -64,7 +64,7 @@ def decision_routes(service: Service) -> APIRouter:
         )
 
     def decided(item: Pending) -> Response:
-        service.scheduler.wake(item.run_id)
+        service.go_on(item)
         return JsonResponse(shapes.pending_json(item))
 
     @router.get("", response_model=shapes.PendingPage)
@@ -109,6 +109,12 @@ def decision_routes(service: Service) -> APIRouter:
         await find_to_settle(token, item_id)
         reason = body.reason if body else ""
         return decided(await runtime.reject(item_id, by=token.person, reason=reason))
+
+    @router.post("/{item_id}/withdraw", response_model=Pending)
+    async def withdraw(token: Annotated[Token, needs("submit")], item_id: str) -> Response:
+        """Take back a waiting call of one's own run, even an approved one, until it begins."""
+        await service.withdraw(token, item := await find(item_id))
+        return decided(item)
 
     @router.post("/{item_id}/resolve", response_model=Pending)
     async def resolve(token: Approver, item_id: str, body: shapes.Resolution) -> Response:

@@ -22,6 +22,7 @@ from quarterdeck.core.errors import describe
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import utf8_safe
+from quarterdeck.journal.views import notice_of
 from quarterdeck.serve.decisions import waiting
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.webhook import Need, NeedsPerson, Webhook, signed_headers
@@ -29,7 +30,7 @@ from quarterdeck.serve.webhook import Need, NeedsPerson, Webhook, signed_headers
 _log = logging.getLogger("quarterdeck")
 _LOOK_EVERY, _TIMEOUT, _LONGEST_WAIT, _LONGEST_ASKED = 0.5, 15.0, 600.0, 3600.0  # seconds
 _AT_ONCE, _MOST = 8, 100_000
-_LONGEST_REASON = 2500  # characters, so that a body stays under 20 kB however they are escaped
+_LONGEST_REASON = 1500  # characters, so that a body stays under 20 kB however they are escaped
 _OVERLOADED = (429, 502, 504)
 
 
@@ -81,7 +82,7 @@ class Notifier:
     async def _needs(self) -> dict[str, Pending | RunInfo]:
         service = self.service
         items = await waiting(service, None, _MOST)
-        blocked = await service.runtime.runs(team=service.team.name, status="blocked", limit=_MOST)
+        blocked = await service.runs(status="blocked", limit=_MOST)
         return {
             **{item.id: item for item in items},
             **{f"b{fingerprint([run.run_id, run.updated_at])}": run for run in blocked},
@@ -94,9 +95,10 @@ class Notifier:
         console = self.webhook.console_url
         need = Need(
             kind=item.kind if item else "blocked",
-            team=self.service.team.name,
+            team=about.path[0] if isinstance(about, Pending) else about.team,
             run_id=about.run_id,
             reason=utf8_safe(about.reason[:_LONGEST_REASON]),
+            notice=utf8_safe(notice_of(item)[:_LONGEST_REASON]) if item else None,
             item_id=item.id if item else None,
             tool=item.tool if item else None,
             expires_at=item.expires_at if item else None,

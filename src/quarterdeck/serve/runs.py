@@ -57,25 +57,27 @@ def run_routes(service: Service) -> APIRouter:
         if after is not None:
             await service.find(token, after)
         filters: dict[str, Any] = {
-            "team": service.team.name,
             "status": status,
             "origin": origin if token.reads_all_runs else token.name,
             "search": search,
             "caller": parse_caller(caller),
         }
-        found = await service.runtime.runs(**filters, after=after, limit=limit + 1)
+        found = await service.runs(**filters, after=after, limit=limit + 1)
         counts = after is None and has_controls(service.runtime.store)
-        total = await service.runtime.count_runs(**filters) if counts else None
+        total = await service.count_runs(**filters) if counts else None
         last = found[limit - 1].run_id if len(found) > limit else None
         page = list(map(shapes.summary_json, found[:limit]))
         return JsonResponse({"runs": page, "next": last, "total": total})
 
     @router.post("/{run_id:path}/messages", status_code=202, response_model=shapes.Run)
     async def follow_up(
-        token: Submitter, run_id: str, body: shapes.NewMessage, key: Key = None
+        token: Submitter, run_id: str, body: shapes.FollowUp, key: Key = None
     ) -> Response:
-        """Continue a finished run's conversation."""
-        return await accepted(token, await service.follow_up(token, run_id, body.input, key=key))
+        """Continue a conversation, once its last message is finished or only waits."""
+        run = await service.follow_up(
+            token, run_id, body.input, key=key, while_waiting=body.while_waiting
+        )
+        return await accepted(token, run)
 
     @router.post("/{run_id:path}/cancel", response_model=shapes.Run)
     async def cancel(token: Annotated[Token, needs("submit", "approve")], run_id: str) -> Response:

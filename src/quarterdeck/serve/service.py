@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
+import heapq
 import secrets
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from quarterdeck.core.codec import dumps, encode, fingerprint
-from quarterdeck.core.errors import Conflict, NotFound, UsageError
+from quarterdeck.core.errors import Conflict, NotFound, RunBusy, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
-from quarterdeck.core.results import Result, Status
+from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import check_name
 from quarterdeck.journal.record import Record
@@ -27,6 +29,7 @@ from quarterdeck.serve.tokens import Credentials, Token
 
 _GOING = (Status.QUEUED, Status.RUNNING)
 _FASTEST_POLL, _SLOWEST_POLL = 0.1, 1.0  # seconds
+_PATIENCE = 3.0  # seconds for which a request waits for a run that is busy
 _FIRST_PAGE, _LONGEST_PAGE = 4, 256  # events
 _PAGE_SIZE = 128 * 1024  # characters
 
@@ -38,13 +41,23 @@ class Accepted(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """Roles are for the routes to check. Whose run it is, is checked by `find`."""
+    """Roles are for the routes to check. Whose run it is, is checked by `find`.
+
+    `guards` name the agents that run elsewhere. Their runs are read and decided on here, and only
+    their own application goes on with them.
+    """
 
     team: Team
     runtime: Runtime
     tokens: Credentials
     scheduler: Scheduler
     ticket_box: TicketBox
+    guards: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The teams whose runs this server shows. The store may hold other teams' too."""
+        return self.team.name, *self.guards
 
     async def submit(
         self, token: Token, input: Any, *, caller: Any = None, key: str | None = None
@@ -74,7 +87,13 @@ class Service:
         return Accepted(run_id, is_new)
 
     async def follow_up(
-        self, token: Token, run_id: str, input: Any, *, key: str | None = None
+        self,
+        token: Token,
+        run_id: str,
+        input: Any,
+        *,
+        key: str | None = None,
+        while_waiting: bool = False,
     ) -> Accepted:
         """Queue a further message. It acts for the run's caller, so only its submitter may."""
         info = await self.find(token, run_id)
@@ -86,19 +105,37 @@ class Service:
         if await self._was_sent(run_id, key, input):
             return Accepted(run_id, False)
         try:
-            if info.status in (*_GOING, Status.PAUSED):
+            is_paused = info.status is Status.PAUSED
+            if info.status in _GOING or (is_paused and not while_waiting):
+                otherwise = "send it with while_waiting, " if is_paused else ""
                 raise Conflict(
                     f"Run '{run_id}' is {status_of(info)}. Wait until it has finished its last "
-                    "message, or cancel it."
+                    f"message, {otherwise}or cancel it."
                 )
             with self.scheduler.admitting():
-                await self.runtime.submit(self.team, input, run_id=run_id, follow_up=True, key=key)
+                await _patiently(
+                    lambda: self.runtime.submit(
+                        self.team, input, run_id=run_id, follow_up=True, key=key,
+                        while_waiting=while_waiting,
+                    )
+                )  # fmt: skip
                 self.scheduler.wake(run_id)
         except (Conflict, QueueFull):
             if await self._was_sent(run_id, key, input):  # its twin came at the same moment
                 return Accepted(run_id, False)
             raise
         return Accepted(run_id, True)
+
+    async def withdraw(self, token: Token, item: Pending) -> None:
+        """Take back a waiting call, for the user."""
+        if (await self.find(token, item.run_id)).origin != token.name:
+            raise Forbidden("Only the token that submitted a run may withdraw its calls.")
+        await _patiently(lambda: self.runtime.withdraw(item.id, by=token.person))
+
+    def go_on(self, item: Pending) -> None:
+        """Wake the run of an item that was just settled, unless a guard keeps it."""
+        if item.path[0] == self.team.name:
+            self.scheduler.wake(item.run_id)
 
     async def cancel(self, token: Token, run_id: str) -> None:
         info = await self.find(token, run_id)
@@ -121,10 +158,18 @@ class Service:
     async def find(self, token: Token, run_id: str) -> RunInfo:
         """A run's row. One that the token may not read is `NotFound`, like one that is not."""
         info = await self._info(run_id)
-        is_ours = info is not None and info.team == self.team.name
+        is_ours = info is not None and info.team in self.names
         if info is None or not is_ours or not (token.reads_all_runs or info.origin == token.name):
             raise NotFound(f"There is no run {run_id!r:.220} that this token can read.")
         return info
+
+    async def runs(self, *, limit: int, **filters: Any) -> list[RunInfo]:
+        """`Runtime.runs`, over all of `names`."""
+        pages = [await self.runtime.runs(team=name, limit=limit, **filters) for name in self.names]
+        return list(heapq.merge(*pages, key=lambda run: -run.created_at))[:limit]
+
+    async def count_runs(self, **filters: Any) -> int:
+        return sum([await self.runtime.count_runs(team=name, **filters) for name in self.names])
 
     async def record(self, run_id: str) -> Record:
         return Record.load(run_id, await self.runtime.events(run_id))
@@ -135,7 +180,7 @@ class Service:
         if result.status is Status.PAUSED or result.status.stopped:
             now = status_of(await self.runtime.store.run(info.run_id))
             if now in _GOING:
-                return replace(result, status=now, reason="")
+                return replace(result, status=now, reason="", notice="")
             if now is not result.status:  # it moved on between the two readings
                 return await self.runtime.result(info.run_id)
         return result
@@ -220,6 +265,19 @@ def status_of(info: RunInfo) -> Status:
     """A paused run that has had its decision only waits for its turn."""
     is_due = info.wake_at is not None and info.wake_at <= time.time()
     return Status.QUEUED if info.status is Status.PAUSED and is_due else info.status
+
+
+async def _patiently(change: Callable[[], Awaitable[object]]) -> None:
+    """A run is often held only for a moment, as when the scheduler looks at it."""
+    give_up = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            await change()
+            return
+        except RunBusy:
+            if time.monotonic() > give_up:
+                raise
+        await asyncio.sleep(_FASTEST_POLL)
 
 
 def _small_page(events: Sequence[Event], limit: int) -> tuple[deque[Event], bool]:

@@ -32,6 +32,10 @@ class NewMessage(_Body):
         return input
 
 
+class FollowUp(NewMessage):
+    while_waiting: StrictBool = Field(False, description="Answer it even if a write waits.")
+
+
 class NewRun(NewMessage):
     caller: Any = Field(None, description="Whom the run acts for, as your application knows.")
 

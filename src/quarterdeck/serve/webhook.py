@@ -21,6 +21,7 @@ class Need(TypedDict):
     team: str
     run_id: str
     reason: str
+    notice: str | None
     item_id: str | None
     tool: str | None
     expires_at: float | None

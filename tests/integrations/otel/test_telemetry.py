@@ -264,3 +264,17 @@ async def test_the_judge_a_confirmation_an_edit_and_each_count_of_approvals_show
     assert [n for n, span in enumerate(spans) if "quarterdeck.edited" in attributes(span)] == [2]
     assert attributes(spans[-1])["quarterdeck.approvals"] == 2
     assert receiver.total("quarterdeck.judgements") == 1
+
+
+async def test_a_frozen_write_an_answer_meanwhile_and_a_withdrawal_show(receiver):
+    with Telemetry.otlp(receiver.url) as telemetry:
+        async with qd.Runtime(observers=[telemetry]) as runtime:
+            await runtime.freeze(by="MARK-ops", reason="MARK-incident")
+            [item] = (await runtime.run(parcels.team, "Order 4417?", run_id="r")).pending
+            await runtime.approve(item.id, by="MARK-ada")
+            await runtime.resume(parcels.team, "r")
+            await runtime.follow_up(parcels.team, "r", "Hello?", while_waiting=True)
+            await runtime.withdraw(item.id, by="MARK-ada")
+    assert "    execute_tool redirect: frozen" in receiver.tree() and b"MARK" not in receiver.raw
+    assert attributes(receiver.named("invoke_workflow clerk")[-1])["quarterdeck.answered"]
+    assert [receiver.total(f"quarterdeck.{name}") for name in ("frozen", "withdrawals")] == [1, 1]

@@ -14,6 +14,8 @@ from quarterdeck.core.text import utf8_safe
 JSON, TEXT = "application/json", "text/plain"
 WAITING_FOR = "quarterdeck/waiting_for"
 """In a task's metadata: "question", or else what only a person on that server can settle."""
+WHILE_WAITING = "quarterdeck/while_waiting"
+"""In a message's metadata: true to have it answered though an earlier task waits."""
 ITEM = "quarterdeck/item"
 """In a task's metadata: the id of the pending item that it waits for."""
 

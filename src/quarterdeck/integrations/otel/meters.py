@@ -45,6 +45,8 @@ class Meters:
         self.endings = meter.create_counter("quarterdeck.endings", "{ending}", "Endings, pauses.")
         self.verdicts = meter.create_counter("quarterdeck.verdicts", "{verdict}", "Policy checks.")
         self.pending = meter.create_counter("quarterdeck.pending", "{item}", "Calls for a person.")
+        self.frozen = meter.create_counter("quarterdeck.frozen", "{write}", "Held by a freeze.")
+        self.withdrawals = meter.create_counter("quarterdeck.withdrawals", "{call}", "Taken back.")
         self.judgements = meter.create_counter(
             "quarterdeck.judgements", "{judgement}", "Whether the user asked for a write."
         )

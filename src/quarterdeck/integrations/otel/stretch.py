@@ -142,6 +142,12 @@ class Stretch:
         call.span.set_attributes(self._content.value("gen_ai.tool.call.arguments", data["args"]))
         self._note(event, call)
 
+    def _on_frozen(self, event: Event, data: payloads.Frozen) -> None:
+        call = self._tool(event, data["tool"])
+        del self._tools[event.key]
+        self._meters.frozen.add(1, self._team | {"gen_ai.tool.name": data["tool"]})
+        self._end(call, event, "frozen", reason=data["reason"])
+
     def _on_intent(self, event: Event, data: payloads.Intent) -> None:
         call = self._tool(event, data["tool"])
         call.span.set_attribute("quarterdeck.writes", True)
@@ -172,6 +178,8 @@ class Stretch:
         status = data["status"]
         self._meters.endings.add(1, self._team | {"quarterdeck.outcome": status})
         self._end_all(event, status, data["reason"])
+        if data.get("answered"):
+            self._whole.span.set_attribute("quarterdeck.answered", True)
         self._whole.span.set_attributes(self._content.output(data["output"]))
         self._end(self._whole, event, status, status in _STOPPED, data["reason"])
 

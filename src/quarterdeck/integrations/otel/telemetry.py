@@ -99,6 +99,9 @@ class Telemetry:
     def __call__(self, event: Event) -> None:
         if not event.seq:  # live text
             return
+        if withdrawal := kinds.WITHDRAWAL.of(event):  # its author may be a person, between runs
+            self._meters.withdrawals.add(1, {"gen_ai.tool.name": withdrawal["tool"]})
+            return
         run, message = (event.path[0], event.run_id), kinds.MESSAGE.of(event)
         begins = bool(message or kinds.RESUMED.of(event))
         with self._lock:

@@ -13,13 +13,15 @@ from a2a.server.request_handlers.request_handler import RequestHandler, validate
 from a2a.utils import errors
 from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
+from google.protobuf.json_format import MessageToDict
 
 from quarterdeck.core.codec import Json, fingerprint, loads, to_text
 from quarterdeck.core.errors import Conflict, CorruptJournal, NotFound, QuarterdeckError, UsageError
 from quarterdeck.core.store import RunInfo
-from quarterdeck.integrations.a2a.parts import value_of
+from quarterdeck.integrations.a2a.parts import WHILE_WAITING, value_of
 from quarterdeck.journal import kinds
 from quarterdeck.journal.record import Record
+from quarterdeck.journal.turn_events import events_by_turn
 from quarterdeck.serve.a2a.tasks import STATES, awaited, task_of
 from quarterdeck.serve.access import authenticate, require
 from quarterdeck.serve.refusals import Forbidden, refusal
@@ -28,7 +30,8 @@ from quarterdeck.serve.tokens import ROLES, Token
 
 _AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
 _TURNING_POINTS = {
-    kind.name for kind in (kinds.MESSAGE, kinds.RESUMED, kinds.DECISION, kinds.ENDING)
+    kind.name
+    for kind in (kinds.MESSAGE, kinds.RESUMED, kinds.DECISION, kinds.WITHDRAWAL, kinds.ENDING)
 }
 _LISTED = 1000  # runs
 
@@ -165,8 +168,11 @@ class Handler(RequestHandler):
             return info.run_id, turn
         if not message.context_id:
             return (await self.service.submit(token, input, key=key)).run_id, 0
+        while_waiting = MessageToDict(message.metadata).get(WHILE_WAITING) is True
         try:
-            await self.service.follow_up(token, message.context_id, input, key=key)
+            await self.service.follow_up(
+                token, message.context_id, input, key=key, while_waiting=while_waiting
+            )
         except NotFound:
             raise errors.InvalidParamsError(
                 "There is no such context. Leave contextId out to start one."
@@ -182,19 +188,19 @@ class Handler(RequestHandler):
         if any(decision.get("key") == key for _, decision in kinds.DECISION.among(events)):
             return
         record = Record.load(info.run_id, events)
-        state = task_of(record, events, turn).status.state
+        state = task_of(record, turn, events_by_turn(events)[turn]).status.state
         if state in TERMINAL_TASK_STATES:
             raise errors.UnsupportedOperationError(
                 "This task has ended. To go on, send its contextId and no taskId."
             )
-        question = awaited(record)
+        question = awaited(record, record.turns[turn])
         if question is None or question.kind != "question":
             raise errors.UnsupportedOperationError(
                 "This task has asked no question, and a message is never an approval or a "
                 "confirmation. Subscribe to it, or cancel it."
             )
         await self.runtime.answer(question.id, text, by=token.person, key=key)
-        self.service.scheduler.wake(info.run_id)
+        self.service.go_on(question)
 
     async def _find(self, token: Token, task_id: str) -> tuple[RunInfo, int]:
         try:
@@ -216,7 +222,8 @@ class Handler(RequestHandler):
         """The task as of an event, or else as of the last, and that event's `seq`."""
         events = await self.runtime.events(run_id, limit=seq)
         record = Record.load(run_id, events)
-        return task_of(record, events, record.turn.number if turn is None else turn), record.seq
+        number = record.turns[-1].number if turn is None else turn
+        return task_of(record, number, events_by_turn(events)[number]), record.seq
 
     async def _watch(
         self, context: ServerCallContext, run_id: str, turn: int, until: Collection[int]
@@ -259,8 +266,8 @@ class Handler(RequestHandler):
                 return []
             events = await self.runtime.events(run_id)
             record = Record.load(run_id, events)
-            for turn in reversed(range(len(record.turns))):
-                status = task_of(record, events, turn).status
+            for turn, own in reversed(list(enumerate(events_by_turn(events)))):
+                status = task_of(record, turn, own).status
                 rows.append((status.timestamp.ToNanoseconds() / 1e9, status.state, run_id, turn))
         since = params.status_timestamp_after.ToNanoseconds() / 1e9
         rows.sort(key=lambda row: -row[0])

@@ -12,6 +12,7 @@ from quarterdeck.core.results import Pending, Status
 from quarterdeck.integrations.a2a.parts import ITEM, WAITING_FOR, part_of
 from quarterdeck.journal import kinds
 from quarterdeck.journal.record import Record
+from quarterdeck.journal.turns import Turn
 
 STATES = {
     Status.QUEUED: TaskState.TASK_STATE_SUBMITTED,
@@ -30,16 +31,16 @@ def task_id(run_id: str, turn: int) -> str:
     return f"{run_id}~{turn}" if turn else run_id
 
 
-def awaited(record: Record) -> Pending | None:
-    """The open item that is most the sender's own: a question, a confirmation, or else any."""
+def awaited(record: Record, turn: Turn) -> Pending | None:
+    """What a message waits for: first a question or a confirmation, which are the sender's own."""
     order = {"question": 0, "confirmation": 1}
-    return min(record.items.values(), key=lambda item: order.get(item.kind, 2), default=None)
+    items = (item for item in record.items.values() if item.key in turn.slots)
+    return min(items, key=lambda item: order.get(item.kind, 2), default=None)
 
 
-def task_of(record: Record, events: Sequence[Event], number: int) -> Task:
-    """The task of one message. `record` is the fold of `events`."""
-    turn, is_latest = record.turns[number], number == record.turn.number
-    own = events[turn.seq - 1 : None if is_latest else record.turns[number + 1].seq - 1]
+def task_of(record: Record, number: int, own: Sequence[Event]) -> Task:
+    """The task of one message, given that message's events."""
+    turn = record.turns[number]
     task = Task(id=task_id(record.run_id, number), context_id=record.run_id)
 
     def message(name: object, role: Role, value: Json) -> Message:
@@ -54,9 +55,11 @@ def task_of(record: Record, events: Sequence[Event], number: int) -> Task:
             task.history.append(message(event.seq, Role.ROLE_USER, plain(decision["text"])))
 
     status = turn.status
-    if len(own) == 1:
+    if status is Status.PAUSED and turn is not record.turn and number not in record.set_aside:
+        status = Status.CANCELLED  # a later message withdrew its calls, or the run was cancelled
+    elif len(own) == 1:
         status = Status.QUEUED
-    elif status is Status.QUEUED or (status is Status.PAUSED and is_latest and record.news):
+    elif status is Status.QUEUED or (status is Status.PAUSED and turn.news):
         status = Status.RUNNING  # it only waits for its turn to go on
     task.status.state = STATES[status]
     task.status.timestamp.FromNanoseconds(int(own[-1].time * 1e3) * 10**6)
@@ -64,8 +67,10 @@ def task_of(record: Record, events: Sequence[Event], number: int) -> Task:
     if status in (Status.QUEUED, Status.RUNNING):
         return task
 
-    name, said = str(own[-1].seq), turn.reason
-    if status is Status.PAUSED and (item := awaited(record)):
+    # The reason of a message that is over may be about another, which the run waits for.
+    is_its_own = turn.ending is not None and turn.ending["status"] == status
+    name, said = str(own[-1].seq), turn.reason if is_its_own else ""
+    if status is Status.PAUSED and (item := awaited(record, turn)):
         task.metadata.update({WAITING_FOR: item.kind, ITEM: item.id})
         name, said = item.id, _request(item, turn.reason)
     elif status is Status.PAUSED:
