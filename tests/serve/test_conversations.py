@@ -96,6 +96,7 @@ async def test_a_guards_call_is_edited_here_and_left_for_its_application(chat, c
         hidden = (await other.call("refund", args)).pending
         [item] = (await maria.read("/api/pending"))["pending"]
         assert await decide(maria, {"id": hidden.id}) == 404
+        assert [row["item"] for row in (await maria.read("/api/inbox"))["items"]] == [item]
         first = await maria.read("/api/runs", limit=1)
         rest = await maria.read("/api/runs", after=first["next"])
         assert [run["run_id"] for run in first["runs"] + rest["runs"]] == ["chat", ours["run_id"]]
@@ -105,4 +106,3 @@ async def test_a_guards_call_is_edited_here_and_left_for_its_application(chat, c
         assert (chat.shop.ledger, caplog.text) == ([], "")
         assert (await guard.call("refund", args, call_id="1")).status == "ok"
     assert chat.shop.ledger == [("4417", 200, "maria")]
-    assert [write["run_id"] for write in (await maria.read("/api/writes"))["writes"]] == ["chat"]

@@ -58,7 +58,7 @@ def freeze_routes(service: Service) -> APIRouter:
         in_flight = [
             entry.to_json() | ({} if token.reads_all_runs else _HIDDEN)
             for entry in begun
-            if entry.team in service.names
+            if entry.team == team.name
         ]
         freezes = list(map(asdict, await runtime.freezes()))
         return JsonResponse({"freezes": freezes, "in_flight": in_flight})

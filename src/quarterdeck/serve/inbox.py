@@ -72,7 +72,7 @@ def amount_of(item: Pending) -> Amount | None:
 
 
 def inbox_routes(service: Service) -> APIRouter:
-    router, runtime, team = APIRouter(tags=["console"]), service.runtime, service.team.name
+    router, runtime = APIRouter(tags=["console"]), service.runtime
     is_ours = has_controls(runtime.store)  # an application's own store can only page its items
     decoded: dict[OpenItem, _Entry] = {}
 
@@ -81,7 +81,7 @@ def inbox_routes(service: Service) -> APIRouter:
         nonlocal decoded
         if not is_ours:
             return [_Entry.of(item) for item in await waiting(service, None, sys.maxsize)]
-        rows = await overviews(service).open_items(team)
+        rows = [row for name in service.names for row in await overviews(service).open_items(name)]
         decoded = {row: decoded.get(row) or _decode(row) for row in rows}
         return list(decoded.values())
 
@@ -120,9 +120,7 @@ def inbox_routes(service: Service) -> APIRouter:
             "matching": len(found),
             "sums": _sums(found),
             "tools": sorted({entry.item.tool for entry in everything if entry.item.tool}),
-            "escalated": await runtime.count_runs(team=team, status=Status.BLOCKED)
-            if is_ours
-            else 0,
+            "escalated": await service.count_runs(status=Status.BLOCKED) if is_ours else 0,
         }
         return JsonResponse(page)
 

@@ -1,9 +1,8 @@
 """The routes of the ledger of writes."""
 
-import heapq
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
@@ -46,21 +45,15 @@ class LedgerPage(BaseModel):
 def write_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["controls"])
 
-    async def find(
-        filters: Filters, *, limit: int, after: str | None = None, newest_first: bool = False
-    ) -> list[LedgerEntry]:
+    async def find(filters: Filters, **paging: Any) -> list[LedgerEntry]:
         since, until = (
             at and at.replace(tzinfo=at.tzinfo or UTC) for at in (filters.since, filters.until)
         )
-        pages = [
-            await service.runtime.writes(
-                since=since, until=until, tool=filters.tool, caller=parse_caller(filters.caller),
-                approved_by=filters.approved_by, outcome=filters.outcome, run_id=filters.run_id,
-                team=name, limit=limit, newest_first=newest_first, after=after,
-            )
-            for name in service.names
-        ]  # fmt: skip
-        return list(heapq.merge(*pages, key=lambda entry: entry.time, reverse=newest_first))[:limit]
+        return await service.runtime.writes(
+            since=since, until=until, tool=filters.tool, caller=parse_caller(filters.caller),
+            approved_by=filters.approved_by, outcome=filters.outcome, run_id=filters.run_id,
+            team=service.team.name, **paging,
+        )  # fmt: skip
 
     @router.get("/writes", response_model=LedgerPage)
     async def list_writes(_: Reader, page: Annotated[Page, Query()]) -> Response:
