@@ -41,7 +41,7 @@ async def waiting(service: Service, after: str | None, limit: int) -> list[Pendi
 
 def decision_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api/pending", tags=["decisions"])
-    runtime, team = service.runtime, service.team
+    runtime = service.runtime
 
     async def find(item_id: str) -> Pending:
         item = await runtime.store.item(item_id)
