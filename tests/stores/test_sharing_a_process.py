@@ -4,12 +4,14 @@ import asyncio
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import quarterdeck as qd
 from tests import services
+from tests.stores.samples import entry, held, numbers
 from tests.till import Till, pay, script
 
 FORKING = """
@@ -84,3 +86,17 @@ async def test_other_tasks_run_between_the_runs_of_an_export_and_an_import(tmp_p
     watcher.cancel()
     assert len(lengths - {0, file.stat().st_size}) > 1
     assert await turns_during(qd.Runtime().import_runs(file)) >= 100
+
+
+async def test_a_sqlite_stores_log_is_checkpointed_while_the_loop_stands_still(tmp_path):
+    async with qd.Runtime(f"sqlite:///{tmp_path}/runs.db") as runtime:
+        lease = await held(runtime.store)
+        await runtime.store.append(lease, [entry("x" * 5_000_000)], durable=False)
+        assert (tmp_path / "runs.db").stat().st_size < 1_000_000
+        await runtime.store.append(lease, [], durable=True)
+        patience = time.monotonic() + 60
+        while (tmp_path / "runs.db-wal").stat().st_size > 5_000_000:
+            assert time.monotonic() < patience
+            time.sleep(0.01)
+        assert (tmp_path / "runs.db").stat().st_size > 5_000_000
+        assert len(await numbers(runtime.store)) == 2

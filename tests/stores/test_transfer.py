@@ -109,6 +109,9 @@ def last(old, new):
         (last('{"run_id":"b"', '{"run_id":"c"'), "line 3.*belongs to the run 'b'"),
         (last('"tokens":', '"tokens":-'), "altered"),
         (last('"preview":"', '"preview":"\\u0000'), "altered"),
+        (last('"idempotency_key":"', '"idempotency_key":"\\u0000'), "altered"),
+        (last('{"end":2}', '{"freezes":[{"tool":"refund"}]}\n{"end":3}'), "line 4.*by"),
+        (last('{"end":2}', '{"reservations":[["k","b",1,"-5",true]]}\n{"end":3}'), "negative"),
         (last('{"end":2}', '{"tombstones":["x"]}\n{"end":3}'), "hexadecimal"),
     ],
 )

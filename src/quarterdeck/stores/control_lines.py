@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Container
+from collections.abc import AsyncIterator, Container, Iterable
 from dataclasses import asdict, dataclass
 
 from pydantic import ConfigDict, TypeAdapter
@@ -34,19 +34,9 @@ class ControlLine:
         for reservation in found.reservations:
             if checked_amount(reservation.amount, "a reservation's amount") < 0:
                 raise ValueError("a reservation's amount is negative")
-        for row in found.writes:
-            row.read()
-        labels = [
-            *(value for freeze in found.freezes for value in asdict(freeze).values()),
-            *(value for reservation in found.reservations for value in reservation),
-            *(
-                v
-                for w in found.writes
-                for v in (w.key, w.tool, w.team, w.run_id, w.position, w.caller_hash)
-            ),
-        ]
-        if any(isinstance(label, str) and printable(label) != label for label in labels):
-            raise ValueError("it has a control character, so it was altered")
+        check_writes(found.writes)
+        _check_labels(value for freeze in found.freezes for value in asdict(freeze).values())
+        _check_labels(value for reservation in found.reservations for value in reservation)
         return found
 
     async def add_to(self, ledger: LedgerArchive) -> None:
@@ -58,7 +48,19 @@ class ControlLine:
             await ledger.add_writes(self.writes)
 
 
-_LINE = TypeAdapter(ControlLine)
+_LINE, _ROW = TypeAdapter(ControlLine), TypeAdapter(WriteRow)
+
+
+def check_writes(rows: Iterable[WriteRow]) -> None:
+    """Raises ValueError for one that a store could not take, or could not read back."""
+    for row in rows:
+        _ROW.validate_python(row).read()
+        _check_labels((row.key, row.tool, row.team, row.run_id, row.position, row.caller_hash))
+
+
+def _check_labels(labels: Iterable[object]) -> None:
+    if any(isinstance(label, str) and printable(label) != label for label in labels):
+        raise ValueError("it has a control character, so it was altered")
 
 
 async def limit_lines(ledger: LedgerArchive) -> AsyncIterator[Json]:

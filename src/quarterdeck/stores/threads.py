@@ -19,6 +19,10 @@ async def off_loop(fn: Callable[..., T], *args: object) -> T:
     return await asyncio.get_running_loop().run_in_executor(_executor(os.getpid()), fn, *args)
 
 
+def in_background(fn: Callable[[], None]) -> None:
+    _executor(os.getpid()).submit(fn)
+
+
 @cache
 def _executor(_process: int) -> ThreadPoolExecutor:
     """One for each process, since a fork has none of its parent's threads."""

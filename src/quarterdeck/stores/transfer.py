@@ -28,8 +28,9 @@ from quarterdeck.core.schema import explain
 from quarterdeck.core.store import RunInfo, RunQuery, Store
 from quarterdeck.core.text import check_name, one_line, printable
 from quarterdeck.stores.archive import Archive, archive_of, every_run, ledger_archive_of
-from quarterdeck.stores.control_lines import ControlLine, limit_lines, write_lines
+from quarterdeck.stores.control_lines import ControlLine, check_writes, limit_lines, write_lines
 from quarterdeck.stores.derived import upgraded
+from quarterdeck.stores.ledger import writes_of
 from quarterdeck.stores.rows import ItemRow, run_values
 from quarterdeck.stores.threads import off_loop
 
@@ -245,6 +246,7 @@ def _run(line: Json, check: Check) -> _Run:
     ):
         raise ValueError(f"the row of run '{run_id}' was altered")
     check(run_id, events)
+    check_writes(writes_of(info, entries))
     if "total_tokens" not in line["run"]:
         info = upgraded(info, entries)[0]
     return _Run(info, entries, _items(events))

@@ -35,6 +35,7 @@ async def analysed(shop, script, candidates):
         ({"policy": lambda: None}, "returned NoneType"),
         ({"policy": hangs, "timeout": 0.01}, "no verdict in"),
         ({"key": lambda order_id: {}[order_id]}, "KeyError"),
+        ({"allowances": [qd.Allowance("a", 1, key=lambda amount: 1 / 0)]}, "ZeroDivision"),
     ],
 )
 async def test_a_broken_rule_is_named_and_nothing_is_recommended(shop, options, cause):

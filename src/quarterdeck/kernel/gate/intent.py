@@ -12,7 +12,7 @@ from quarterdeck.core.results import Status
 from quarterdeck.core.verdicts import Verdict, ask
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.kernel.gate import allowances, approval
-from quarterdeck.kernel.gate.call import Call
+from quarterdeck.kernel.gate.call import Call, Closed
 from quarterdeck.kernel.signals import Aborted, Halted
 
 
@@ -77,7 +77,8 @@ async def _draws(call: Call) -> list[allowances.Draw]:
         return await allowances.draws(tool, call.context(), call.args, ex.services.threads)
     except UsageError as error:
         if not (call.slot.approvals or call.slot.confirmation):
-            call.refuse("denied", str(error))
+            denial = call.slot.finished("denied", error=str(error))
+            raise Closed({**denial, "failed": True}) from None
         # A denial would use up a person's yes for what may be a passing fault.
         reason = f"'{tool.name}' was not run, because {error}. Resume to try again."
         raise ex.halt(Halted(Status.FAILED, reason)) from None

@@ -1,13 +1,12 @@
-"""One SQLite file: opening, migrating, transactions and syncing.
+"""One SQLite file: opening, migrating and transactions.
 
 A commit that is not synced takes microseconds, so it runs on the event loop, and never waits
-there for a lock. Syncing takes far longer: it runs on a thread, once for all who are waiting.
+there for a lock. Syncs and checkpoints take far longer, and are in `log.py`.
 """
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import random
 import sqlite3
@@ -19,12 +18,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from quarterdeck.core.errors import CorruptJournal, StoreError
-from quarterdeck.stores.threads import off_loop
+from quarterdeck.stores.sqlite.log import APPLICATION_ID, SETTINGS, Log
 
 T = TypeVar("T")
 Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
 
-_APPLICATION_ID = 0x5144434B  # "QDCK"
 _LOCK_PATIENCE = 30.0
 
 
@@ -39,8 +37,7 @@ class SQLiteFile:
         self._db: sqlite3.Connection | None = None
         self._is_open = False
         self._in_use = threading.RLock()
-        self._latest_sync: asyncio.Task[None] | None = None
-        self._sync_is_waiting = False
+        self._log = Log(self.path)
         with _files_lock:
             _files.add(self)
 
@@ -66,7 +63,10 @@ class SQLiteFile:
         """Run `work(connection, *args)` as one transaction."""
         result = await self._patiently(True, work, *args)
         if durable:
-            await self._sync()
+            try:
+                await self._log.sync()
+            except OSError as error:
+                raise self._unwritable(error) from error
         return result
 
     def write_now(self, work: Callable[..., T], *args: object) -> T:
@@ -114,6 +114,7 @@ class SQLiteFile:
 
     def _disconnect(self) -> None:
         with self._in_use:
+            self._log.come_to_rest()
             if self._db is not None:
                 self._db.close()
                 self._db = None
@@ -171,14 +172,15 @@ class SQLiteFile:
         db.create_function("casefold", 1, str.casefold, deterministic=True)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("PRAGMA secure_delete = ON")
+        for setting in ("PRAGMA secure_delete = ON", *SETTINGS):
+            db.execute(setting)
         if version < len(self._migrations):
             db.execute("BEGIN IMMEDIATE")
             # Read again: another process may have migrated it meanwhile.
             for steps in self._migrations[self._version(db) :]:
                 for step in steps:
                     db.execute(step) if isinstance(step, str) else step(db)
-            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {len(self._migrations)}")
             db.execute("COMMIT")
 
@@ -187,7 +189,7 @@ class SQLiteFile:
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if tables and application != _APPLICATION_ID:
+        if tables and application != APPLICATION_ID:
             raise StoreError(
                 f"{self.path} is some other program's database. Give the store a file of its own."
             )
@@ -198,58 +200,26 @@ class SQLiteFile:
             )
         return int(version)
 
-    async def _sync(self) -> None:
-        latest = self._latest_sync
-        if latest is not None and (
-            latest.done() or latest.get_loop() is not asyncio.get_running_loop()
-        ):
-            latest = None
-        # A sync that has already begun may have missed this commit.
-        if latest is None or not self._sync_is_waiting:
-            self._sync_is_waiting = True
-            latest = self._latest_sync = asyncio.create_task(self._sync_after(latest))
-        await asyncio.shield(latest)
-
-    async def _sync_after(self, previous: asyncio.Task[None] | None) -> None:
-        if previous is not None:
-            await asyncio.wait([previous])
-        self._sync_is_waiting = False
-        try:
-            await off_loop(self._sync_log)
-        except OSError as error:
-            raise self._unwritable(error) from error
-
-    def _sync_log(self) -> None:
-        # Syncing the write-ahead log is all that `synchronous = FULL` adds to a commit.
-        # SQLite holds no lock on that file, so opening and closing it here is safe.
-        try:
-            descriptor = os.open(f"{self.path}-wal", os.O_RDWR)
-        except FileNotFoundError:
-            if self.path.exists():  # the last connection closed, which synced the file itself
-                return
-            raise
-        try:
-            getattr(os, "fdatasync", os.fsync)(descriptor)
-        finally:
-            os.close(descriptor)
-
 
 # A child would take its parent's locks for its own, and could then lose commits. So connections
 # are closed for a fork, and each side connects again when it next needs to.
 _files: weakref.WeakSet[SQLiteFile] = weakref.WeakSet()
 _files_lock = threading.Lock()
-_held_for_fork = contextlib.ExitStack()
+_held_for_fork: list[SQLiteFile] = []
 
 
 def _before_fork() -> None:
-    _held_for_fork.enter_context(_files_lock)
+    _files_lock.acquire()
     for file in _files:
-        _held_for_fork.enter_context(file._in_use)
+        file._in_use.acquire()
+        _held_for_fork.append(file)
         file._disconnect()
 
 
 def _after_fork() -> None:
-    _held_for_fork.close()
+    while _held_for_fork:
+        _held_for_fork.pop()._in_use.release()
+    _files_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
