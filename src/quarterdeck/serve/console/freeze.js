@@ -8,7 +8,8 @@ import { deliberate } from "./lib/keys.js";
 const frozen = ({ tool }) => (tool === null ? "Every write is frozen" : ["Writes of ", h("code", tool), " are frozen"]);
 const about = (freeze) => [h("b", frozen(freeze)), ` by ${freeze.by}, `, when(freeze.since), freeze.reason ? `: ${freeze.reason}` : "."];
 
-let changedAt = 0;
+let changedAt = 0, latest = [];
+news.addEventListener("freezes", ({ detail }) => (latest = detail));
 
 /** Keep the banner true. Each reading fires "freezes". */
 export function watchFreezes(me, signal) {
@@ -63,6 +64,8 @@ export function freezeControls(me) {
     return element;
   }
 
-  news.addEventListener("freezes", ({ detail }) => redraw(standing, detail, () => detail.map(lifting)), { signal: me.gone });
+  const list = () => redraw(standing, latest, () => latest.map(lifting));
+  news.addEventListener("freezes", list, { signal: me.gone });
+  list();
   return { offer, element: h(".freezes", place, standing, flying) };
 }

@@ -34,8 +34,14 @@ const main = byId("page");
 /** Show the console to one person, until `signal` aborts. */
 function showConsole(me, signal) {
   const pages = PAGES.filter((page) => page.roles.some(me.can)), kept = new Map(), waiting = h("span.count");
-  const showWaiting = (total) => fill(waiting, total ? number(total) : "");
-  let current, visit = new AbortController();
+  let current, title, visit = new AbortController();
+
+  const showTitle = () => (document.title = `${waiting.textContent && `(${waiting.textContent}) `}${title} · Quarterdeck`);
+  function showWaiting(total) {
+    if (signal.aborted) return;
+    fill(waiting, total ? number(total) : "");
+    showTitle();
+  }
 
   function pageAt(page, id) {
     if (page.single && (id || !page.make)) return page.single({ me, id });
@@ -48,7 +54,8 @@ function showConsole(me, signal) {
     const [name, encoded = ""] = path.split("/");
     const offersSamples = me.ticket_box.samples.length > 0 && me.can("submit");
     const page = pages.find((each) => each.name === (name || (offersSamples && "new"))) ?? pages[0];
-    document.title = `${page.title} · Quarterdeck`;
+    title = page.title;
+    showTitle();
     for (const link of byId("nav").children) link.ariaCurrent = link.hash === `#/${page.name}` ? "page" : null;
     let id, next;
     try {

@@ -5,6 +5,7 @@ import { exactly, h } from "../lib/dom.js";
 import { amount, badge, callText, callerText, roughly, text, value, when, words } from "../lib/format.js";
 import { decisionText } from "./decisions.js";
 
+const MOST_SOURCES = 6;
 const WHY = { approval: "Why you are asked", confirmation: "The customer is asked", in_doubt: "Why it is in doubt" };
 const CAUSES = {
   not_asked: "Their words do not seem to ask for this.",
@@ -52,16 +53,27 @@ const call = ({ item, description }) => [
   }))),
 ];
 
-/** A line for each part of a value. One that nobody gave, or that only a tool's prose holds, stands out. */
+/** A line for each origin of a value's parts. What nobody gave, or only a tool's prose holds, stands out. */
 function sources(places) {
-  return [...Map.groupBy(places, (place) => place.part)].map(([part, found]) => {
-    const isProse = (place) => place.where === "read" && !place.whole;
-    const solid = found.filter((place) => place.where !== "nowhere" && !isProse(place)), prose = found.filter(isProse);
-    const named = (some) => [...new Set(some.map(placeName))].slice(0, 3).join(", ");
-    const [tone, line] = solid.length ? ["", `from ${named(solid)}`]
-      : prose.length ? ["warn", `only in a tool's text: ${named(prose)}`] : ["bad", "from nowhere: not said, not read"];
-    return h(`dd.source.${tone}`, part && `${part}: `, line);
-  });
+  const parts = [...Map.groupBy(places, (place) => place.part)].map(([part, found]) => ({ part, ...origin(found) }));
+  const lines = [...Map.groupBy(parts, (each) => each.line).values()].sort((a, b) => Boolean(b[0].tone) - Boolean(a[0].tone));
+  return [
+    lines.slice(0, MOST_SOURCES).map((alike) => h(`dd.source.${alike[0].tone}`, alike[0].part && `${some(alike.map((each) => each.part))}: `, alike[0].line)),
+    lines.length > MOST_SOURCES && h("dd.source", `and ${lines.length - MOST_SOURCES} more`),
+  ];
+}
+
+function origin(places) {
+  const isProse = (place) => place.where === "read" && !place.whole;
+  const solid = places.filter((place) => place.where !== "nowhere" && !isProse(place)), prose = places.filter(isProse);
+  if (solid.length) return { tone: "", line: `from ${some(solid.map(placeName))}` };
+  return prose.length ? { tone: "warn", line: `only in a tool's text: ${some(prose.map(placeName))}` }
+    : { tone: "bad", line: "from nowhere: not said, not read" };
+}
+
+function some(names) {
+  const all = [...new Set(names)];
+  return all.slice(0, 3).join(", ") + (all.length > 3 ? ` and ${all.length - 3} more` : "");
 }
 
 const placeName = ({ where, tool, field }) =>

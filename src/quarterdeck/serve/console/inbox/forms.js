@@ -54,12 +54,12 @@ function edit(card) {
     checked = said;
     const changed = Object.entries(args).map(([name, now]) => exactly(h("p", `${name}: `, h("s", text(card.item.args[name])), " → ", h("b", text(now)))));
     fill(verdict, changed, warnings(said).length ? warnings(said) : h("p.muted", "The policy accepts this edit."));
-    return element.isConnected;
+    return element.checkVisibility();
   }
 
   const approve = deliberate("Approve as edited", () => element.attempt(async () => {
     const wasShown = Boolean(checked);
-    if (!wasShown && !(await check())) return element.isConnected || toast("The edit was not approved, because you left it while it was checked.", "bad");
+    if (!wasShown && !(await check())) return element.checkVisibility() || toast("The edit was not approved, because you left it while it was checked.", "bad");
     if (warnings(checked).length && !wasShown) return doze(element);
     card.decide("approve", { args: changes(), ...(checked.is_new && { reason: checked.reason }) });
   }));

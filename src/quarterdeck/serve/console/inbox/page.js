@@ -154,9 +154,10 @@ export function inboxPage({ me, showWaiting }) {
     enter({ id, query }) {
       const wasPicked = isPicked();
       hushIfTypingIn(place);
-      list.use(query);
+      if (query.size) list.use(query); // a link without filters leaves them as they are
       if (id) return go(id);
       element.classList.remove("picked");
+      if (list.suffix()) history.replaceState(null, "", hashOf(null) + list.suffix());
       if (wasPicked && !place.checkVisibility()) scrollTo(0, listScroll);
       const stays = rows.some((row) => row.item.id === chosen && !row.isGone && !isDecided(row));
       choose(stays ? chosen : listed().find((row) => row.item.id !== chosen)?.item.id ?? null, false);

@@ -76,6 +76,10 @@ export function onKey(event, commands) {
   const { key, target } = event, isDoubled = key === lastKey;
   lastKey = key;
   if (document.querySelector("dialog[open]") || event.isComposing) return;
+  if (["Escape", "Enter"].includes(key) && target.matches(key === "Enter" ? ".filters input" : ".filters *")) {
+    event.preventDefault(); // which keeps the search
+    return leave(target);
+  }
   if (key === "Escape") {
     const back = hint.hidden && marked("Esc");
     listen();

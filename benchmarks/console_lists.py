@@ -1,0 +1,110 @@
+"""Time the console's lists over many runs and pending items, at the server and in Chromium.
+
+    python -m benchmarks.console_lists --runs 50000 --pending 5000 --store sqlite
+
+The runs are real ones of a scripted model. A time is the median of 7 tries, after one that is
+shown apart. CPU is this process's, which holds the server and the client but not Postgres.
+"""
+
+import argparse
+import asyncio
+import shutil
+import statistics
+import tempfile
+import time
+from decimal import Decimal
+
+from playwright.async_api import async_playwright, expect
+
+import quarterdeck as qd
+from quarterdeck.models import Price
+from quarterdeck.testing import ScriptedModel, call
+from tests.serve.console.bank import refund
+from tests.serve.console.driving import opened
+from tests.serve.serving import serving
+from tests.services import store_url
+
+_TRIES, _AT_ONCE = 7, 200
+
+
+def _reply(request):
+    verb, order_id, amount = request.messages[-1].text.split()
+    return call("refund", order_id=order_id, amount=amount) if verb == "refund" else "It was sent."
+
+
+team = qd.Agent("clerk", "Settle the ticket.", tools=[refund])
+model = ScriptedModel({"clerk": _reply}, price=Price(Decimal(3), Decimal(15)), keep_requests=False)
+
+
+async def fill(runtime, runs, pending):
+    def ticket(n):
+        verb = "refund" if n % (runs // pending) == 0 else "find"
+        caller = {"email": f"c{n % 2000}@example.com"}
+        return runtime.run(team, f"{verb} A{n} {101 + n % 293}.50", caller=caller)
+
+    for start in range(0, runs, _AT_ONCE):
+        await asyncio.gather(*map(ticket, range(start, min(start + _AT_ONCE, runs))))
+
+
+async def timed(name, work):
+    walls, cpus = [], []
+    for _ in range(_TRIES + 1):
+        wall, cpu = time.perf_counter(), time.process_time()
+        await work()
+        walls.append((time.perf_counter() - wall) * 1000)
+        cpus.append((time.process_time() - cpu) * 1000)
+    first, wall, cpu = walls[0], statistics.median(walls[1:]), statistics.median(cpus[1:])
+    print(f"| {name} | {first:.0f} | {wall:.0f} | {cpu:.0f} |", flush=True)
+
+
+async def in_a_browser(served):
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        async with opened(browser, served.tokens.link("owner", served.url)) as page:
+            card = page.locator(".case:not([data-held])")
+            await expect(card).to_be_visible()
+
+            async def reload():
+                await page.reload()
+                await card.wait_for()
+
+            async def step():
+                await page.keyboard.press("j")
+                await card.wait_for()
+
+            await timed("Chromium: load the console, to the first whole card", reload)
+            await timed("Chromium: `j`, to the next whole card", step)
+
+
+async def main(options):
+    month = f"since={time.time() - 29.5 * 86400}&step=86400"
+    with tempfile.TemporaryDirectory() as folder:
+        async with serving(store_url(options.store, folder), team=team, model=model) as served:
+            await fill(served.runtime, options.runs, options.pending)
+            runs = await served["owner"].read("/api/runs")
+            waiting = len(await served.runtime.pending(limit=options.runs))
+            print(f"{runs['total']:,} runs and {waiting:,} pending items, on {options.store}\n")
+            print("| Milliseconds | First | Median | CPU |\n| --- | --- | --- | --- |")
+            for name, path in {
+                "Inbox, 100 rows": "inbox?limit=100",
+                "Inbox by amount": "inbox?limit=100&sort=amount",
+                "Inbox search": "inbox?limit=100&search=c70@example",
+                "Runs, 50 rows and the count": "runs",
+                "Runs search by caller": "runs?search=c77@example",
+                "Overview": "overview",
+                "Chart of 30 days": f"activity?{month}",
+            }.items():
+
+                async def get(path=path):
+                    (await served["owner"].get(f"/api/{path}")).raise_for_status()
+
+                await timed(name, get)
+            await in_a_browser(served)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=50_000)
+    parser.add_argument("--pending", type=int, default=5_000)
+    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
+    asyncio.run(main(parser.parse_args()))
