@@ -417,7 +417,7 @@ class Runtime:
         approved_by: str | None = None,
         outcome: str | None = None,
         run_id: str | None = None,
-        team: str | None = None,
+        team: str | Collection[str] | None = None,
         after: str | None = None,
         limit: int | None = None,
         newest_first: bool = False,
@@ -429,8 +429,8 @@ class Runtime:
         """
         query = WriteQuery(
             controls.seconds(since, "since"), controls.seconds(until, "until"),
-            controls.tool_name(tool), wanted_fields(caller), approved_by, outcome, run_id, team,
-            after, newest_first=newest_first,
+            controls.tool_name(tool), wanted_fields(caller), approved_by, outcome, run_id,
+            controls.team_names(team), after, newest_first=newest_first,
         )  # fmt: skip
         await self._open()
         return await controls.writes(self._store, query, limit)

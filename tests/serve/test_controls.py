@@ -4,6 +4,7 @@ import csv
 
 from tests.serve.serving import Client, until
 from tests.stores.samples import held, intent
+from tests.till import Till
 
 
 async def test_a_freeze_holds_a_run_and_the_server_takes_it_up_once_lifted(served):
@@ -28,6 +29,15 @@ async def test_a_freeze_holds_a_run_and_the_server_takes_it_up_once_lifted(serve
         assert (await pager.get("/api/freezes?lifted=true")).json()["freezes"][0]["lifted_by"]
         assert (await served["shop"].get("/api/freezes?lifted=true")).status_code == 403
         assert (await pager.get("/api/writes")).status_code == 403
+
+
+async def test_a_guards_writes_are_listed_and_can_be_frozen_by_name(served):
+    async with served.runtime.guard([Till(name="credit").refund], run_id="chat") as guard:
+        await guard.call("credit", {"order": "A", "amount": 5}, call_id="1")
+    [write] = (await served["auditor"].get("/api/writes")).json()["writes"]
+    async with Client(served.url, served.tokens.create("pager", ["freeze"])) as pager:
+        frozen = await pager.post("/api/freeze", json={"tool": "credit"})
+    assert (write["tool"], frozen.json()["freezes"][0]["tool"]) == ("credit", "credit")
 
 
 async def test_the_teams_writes_are_filtered_paged_and_downloaded(served):

@@ -43,6 +43,34 @@ async def test_a_frozen_write_waits_with_its_approval_and_is_due_once_lifted(sto
     )
 
 
+async def test_a_guarded_call_waits_for_a_freeze_and_then_meets_its_allowance(store):
+    till, runtime = Till(allowances=[qd.Allowance("all", 1)]), qd.Runtime(store)
+    await runtime.freeze(by="ops")
+    async with runtime.guard([till.refund], run_id="chat") as guard:
+
+        async def call(amount):
+            return await guard.call("refund", {"order": "A", "amount": amount}, call_id=str(amount))
+
+        frozen = await call(5)
+        assert (frozen.status, till.paid) == ("pending", [])
+        await runtime.unfreeze(by="ops")
+        assert (await call(5)).status == "ok"
+        assert (await call(6)).pending.allowances[0].used == 1
+    assert [write.outcome for write in await runtime.writes()] == ["ok"]
+
+
+async def test_a_message_is_answered_while_a_write_is_frozen():
+    till = Till()
+    runtime = qd.Runtime(model=ScriptedModel({"action": [pay(5), "Soon.", "Done."]}))
+    await runtime.freeze(by="ops")
+    await runtime.run(till.agent, "Refund me.", run_id="r")
+    answer = await runtime.follow_up(till.agent, "r", "Well?", while_waiting=True)
+    assert (answer.status, answer.output, await runtime.due(till.agent)) == ("paused", "Soon.", [])
+    await runtime.unfreeze(by="ops")
+    assert await runtime.due(till.agent) == ["r"]
+    assert ((await runtime.resume(till.agent, "r")).status, till.paid) == ("completed", [5])
+
+
 async def test_each_freeze_is_lifted_by_itself(store):
     till, runtime = Till(), paying(store)
     await runtime.freeze("other", by="ops")

@@ -6,18 +6,21 @@ import os
 import signal
 import time
 import traceback
+from collections import Counter
+from decimal import Decimal
 
 import psycopg
 import pytest
 
 import quarterdeck as qd
+from quarterdeck.core.allowances import Claim
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Closing
 from quarterdeck.errors import LeaseLost, RunBusy, StoreError, UsageError
 from quarterdeck.stores.postgres import PostgresStore
 from tests import services
 from tests.stores.relay import Relay
-from tests.stores.samples import entry, held, item, numbers, paused
+from tests.stores.samples import entry, held, intent, item, numbers, paused
 from tests.till import Till, pay, script
 
 
@@ -71,11 +74,34 @@ async def test_many_can_migrate_an_empty_database_at_once(url):
 
 
 async def test_many_runs_share_a_few_connections_of_pgbouncer(url):
-    till = Till()
+    till = Till(allowances=[qd.Allowance("all", 90)])
     with services.PgBouncer(url) as pooler:
         async with qd.Runtime(pooler.url, model=script(pay(5), "Done.")) as runtime:
             results = await asyncio.gather(*(runtime.run(till.agent, "go") for _ in range(100)))
-    assert ({result.status for result in results}, len(till.paid)) == ({"completed"}, 100)
+    assert Counter(result.status for result in results) == {"completed": 90, "paused": 10}
+    assert len(till.paid) == 90
+
+
+@pytest.mark.parametrize("level", ["read committed", "repeatable read"])
+async def test_an_intent_that_waited_for_a_freeze_to_commit_sees_it(url, level):
+    sql(url, f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_isolation='{level}'")
+    async with opened(url) as store:
+        lease = await held(store)
+        with psycopg.connect(url) as freezing:
+            freezing.execute("""SELECT quarterdeck.add_freezes('[[null, "ops", ""]]')""")
+            intending = asyncio.create_task(store.intend(lease, [intent()], []))
+            while not intending.done() and not sql(url, "SELECT 1 FROM pg_locks WHERE NOT granted"):
+                await asyncio.sleep(0.01)
+        assert (await intending).by == "ops"
+
+
+async def test_an_intent_whose_answer_is_lost_is_reserved_once(url):
+    claims = [Claim("b", Decimal(5), Decimal(5))]
+    async with Relay(url) as relay, opened(relay.url) as store:
+        lease = await held(store)
+        relay.lose_at = relay.statements + 1
+        assert await store.intend(lease, [intent()], claims) == (2, False)
+        assert (await store.used(claims), await numbers(store)) == ([5], [0, 1])
 
 
 async def test_statements_are_prepared_on_a_direct_connection(url):

@@ -77,7 +77,10 @@ class LedgerEntry:
 
 @dataclass(frozen=True, slots=True)
 class WriteQuery:
-    """Writes from `since` up to but not including `until`, whose caller has all of `fields`."""
+    """Writes from `since` up to but not including `until`, whose caller has all of `fields`.
+
+    Without `teams`, they may be of any team.
+    """
 
     since: float | None = None
     until: float | None = None
@@ -86,7 +89,7 @@ class WriteQuery:
     approved_by: str | None = None
     outcome: str | None = None
     run_id: str | None = None
-    team: str | None = None
+    teams: Sequence[str] = ()
     after: str | None = None
     limit: int = 100
     newest_first: bool = False

@@ -48,7 +48,10 @@ def freeze_routes(service: Service) -> APIRouter:
     @router.post("/freeze", response_model=Frozen)
     async def freeze(token: Freezer, body: FreezeChange) -> Response:
         """Stop writes in every process that uses this store, and list those that had begun."""
-        if body.tool is not None and body.tool not in tools:
+        # Only the ledger knows the tools of a guard.
+        if body.tool not in (None, *tools) and not await runtime.writes(
+            tool=body.tool, team=service.names, limit=1
+        ):
             raise UsageError(
                 f"This team has no write tool {body.tool!r:.80}, so nothing was frozen. "
                 f"It has: {', '.join(tools) or 'none'}."
@@ -58,7 +61,7 @@ def freeze_routes(service: Service) -> APIRouter:
         in_flight = [
             entry.to_json() | ({} if token.reads_all_runs else _HIDDEN)
             for entry in begun
-            if entry.team == team.name
+            if entry.team in service.names
         ]
         freezes = list(map(asdict, await runtime.freezes()))
         return JsonResponse({"freezes": freezes, "in_flight": in_flight})

@@ -52,7 +52,7 @@ def write_routes(service: Service) -> APIRouter:
         return await service.runtime.writes(
             since=since, until=until, tool=filters.tool, caller=parse_caller(filters.caller),
             approved_by=filters.approved_by, outcome=filters.outcome, run_id=filters.run_id,
-            team=service.team.name, **paging,
+            team=service.names, **paging,
         )  # fmt: skip
 
     @router.get("/writes", response_model=LedgerPage)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import date, datetime
 from typing import get_args
@@ -46,7 +47,7 @@ async def writes(store: Store, query: WriteQuery, limit: int | None) -> list[Led
     if query.outcome not in (None, *get_args(WriteOutcome)):
         known = ", ".join(get_args(WriteOutcome))
         raise UsageError(f"Unknown outcome {query.outcome!r:.40}. Use one of: {known}.")
-    for name in ("approved_by", "run_id", "team", "after"):
+    for name in ("approved_by", "run_id", "after"):
         if not isinstance(value := getattr(query, name), str | None):
             raise UsageError(f"{name} must be text, not {value!r:.80}.")
     if not isinstance(limit, int | None):
@@ -67,6 +68,13 @@ def tool_name(tool: str | Tool | None) -> str | None:
     if name is not None and not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,64}", name)):
         raise UsageError(f"{name!r:.80} is not a tool's name. Give one, or none for every write.")
     return name
+
+
+def team_names(team: str | Collection[str] | None) -> tuple[str, ...]:
+    if team is None:
+        return ()
+    names = team if isinstance(team, Collection) and not isinstance(team, str) and team else [team]
+    return tuple(check_name(name, "team") for name in names)
 
 
 def seconds(moment: Moment | None, what: str) -> float | None:

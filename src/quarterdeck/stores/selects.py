@@ -56,11 +56,13 @@ class Selects(ABC):
             "tool": "w.tool = %(tool)s",
             "outcome": "w.outcome = %(outcome)s"
             + " AND w.outcome != 'ok'" * (query.outcome != "ok"),
-            "team": "w.team = %(team)s",
             "run_id": "w.run_id = %(run_id)s",
             "after": f"({time}, {row}) {beyond} ({last('time')}, {last('id')})",
         }
         values: dict[str, object] = {f"tag{n}": tag for n, tag in enumerate(tags)}
+        if teams := {f"team{n}": printable(team) for n, team in enumerate(query.teams)}:
+            tests.append(f"w.team IN ({', '.join(f'%({name})s' for name in teams)})")
+            values |= teams
         for name, test in filters.items():
             if (value := getattr(query, name)) is not None:
                 values[name] = printable(value) if isinstance(value, str) else value

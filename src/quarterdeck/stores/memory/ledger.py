@@ -107,7 +107,7 @@ class Ledger:
             if (
                 query.tool in (None, row.tool)
                 and query.outcome in (None, row.outcome)
-                and query.team in (None, row.team)
+                and (not query.teams or row.team in query.teams)
                 and query.run_id in (None, row.run_id)
                 and (not tags or tags.issubset(row.tags()))
             ):
