@@ -75,6 +75,7 @@ nav:
       - comparison/index.md
   - Operate:
       - guides/serving.md
+      - guides/console.md
       - guides/deploying.md
       - guides/stores.md
       - guides/mcp.md

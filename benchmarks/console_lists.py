@@ -2,8 +2,8 @@
 
     python -m benchmarks.console_lists --runs 50000 --pending 5000 --store sqlite
 
-The runs are real ones of a scripted model. A time is the median of 7 tries, after one that is
-shown apart. CPU is this process's, which holds the server and the client but not Postgres.
+The runs are real ones of a scripted model, and their tool is frozen. A time is the median of 7
+tries, after one that is shown apart. CPU is this process's, which is both server and client.
 """
 
 import argparse
@@ -81,6 +81,7 @@ async def main(options):
     with tempfile.TemporaryDirectory() as folder:
         async with serving(store_url(options.store, folder), team=team, model=model) as served:
             await fill(served.runtime, options.runs, options.pending)
+            await served.runtime.freeze("refund", by="ops")  # which keeps every expiry moving
             runs = await served["owner"].read("/api/runs")
             waiting = len(await served.runtime.pending(limit=options.runs))
             print(f"{runs['total']:,} runs and {waiting:,} pending items, on {options.store}\n")

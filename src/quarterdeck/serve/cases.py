@@ -13,6 +13,7 @@ from quarterdeck.journal import cases, payloads
 from quarterdeck.journal.positions import turn_of
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.roster import Team
+from quarterdeck.serve.allowances import use_json
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.shapes import fields_json, pending_json
 
@@ -25,9 +26,11 @@ async def case_json(service: Service, info: RunInfo, item: Pending) -> Json:
     if outcome and outcome.state == "waiting":
         frozen = info.frozen and "its write is frozen"
         outcome = replace(outcome, detail=frozen or service.scheduler.setback(item.run_id))
+    is_open = item.id in record.items and (item.expires_at or float("inf")) > time.time()
     return {
         "item": pending_json(item),
-        "open": item.id in record.items and (item.expires_at or float("inf")) > time.time(),
+        "open": is_open,
+        "allowances": await use_json(service, record, item, tool) if is_open else None,
         "decision": _decision_json(record.holds[item.id].decision),
         "outcome": outcome and fields_json(outcome),
         "earlier": earlier

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from decimal import Decimal
+
 from quarterdeck.core import arguments
 from quarterdeck.core.allowances import Exceeded
 from quarterdeck.core.codec import decode
-from quarterdeck.core.context import Arguments, Context
-from quarterdeck.core.controls import controls_of
+from quarterdeck.core.context import Arguments
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.results import Pending
 from quarterdeck.core.text import count
@@ -14,13 +16,12 @@ from quarterdeck.core.tools import Tool
 from quarterdeck.core.verdicts import Verdict
 from quarterdeck.journal import views
 from quarterdeck.journal.record import Record
-from quarterdeck.kernel.gate import allowances, approval, judging
-from quarterdeck.kernel.threads import Threads
+from quarterdeck.kernel.gate import approval, judging
+from quarterdeck.kernel.gate.allowances import Draw, overdrafts
+from quarterdeck.serve.allowances import THREADS, drawn
 from quarterdeck.serve.cases import tool_of
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.shapes import EditCheck
-
-_THREADS = Threads()
 
 
 async def check_edit(service: Service, item: Pending, changes: Arguments) -> None:
@@ -37,7 +38,7 @@ async def judge_edit(service: Service, item: Pending, changes: Arguments) -> Edi
     if tool is None:
         return EditCheck(action="unknown", reason="the team does not declare this tool")
     context = views.context(record, service.runtime.deps, item.agent, tool.name)
-    verdict, failed = await judging.ask_policy(tool, context, args, _THREADS)
+    verdict, failed = await judging.ask_policy(tool, context, args, THREADS)
     if failed:
         return EditCheck(action="unknown", reason=verdict.reason)
     if verdict.action == "deny":
@@ -45,7 +46,7 @@ async def judge_edit(service: Service, item: Pending, changes: Arguments) -> Edi
     shown = item.reason if item.covers is None else item.covers
     after = decode(arguments.keep(tool, args).data)
     is_covered = approval.is_same_reason(shown, verdict.reason, item.args, after)
-    passed = await _passed_further(service, item, tool, context, args)
+    passed = _passed_further(item, await drawn(service, record, item, tool, args))
     return EditCheck(
         action=verdict.action,
         reason=verdict.reason,
@@ -54,14 +55,9 @@ async def judge_edit(service: Service, item: Pending, changes: Arguments) -> Edi
     )
 
 
-async def _passed_further(
-    service: Service, item: Pending, tool: Tool, context: Context, args: Arguments
-) -> Exceeded | None:
+def _passed_further(item: Pending, draws: Sequence[tuple[Draw, Decimal]]) -> Exceeded | None:
     """An allowance that the edited call would pass by more than the item shows."""
-    if not (drawn := await allowances.draws(tool, context, args, _THREADS)):
-        return None
-    store = controls_of(service.runtime.store, "keep allowances")
-    over = allowances.overdrafts(drawn, await store.used([each.claim for each in drawn]))
+    over = overdrafts([draw for draw, _ in draws], [used for _, used in draws])
     agreed = {each.bucket: each.adds for each in item.allowances}
     return next((o.shown for o in over if o.shown.adds > agreed.get(o.shown.bucket, -1)), None)
 

@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from fastapi import APIRouter, Query, Response
 
 from quarterdeck.core.allowances import EXACT
 from quarterdeck.core.codec import Json, loads, plain
-from quarterdeck.core.controls import has_controls
+from quarterdeck.core.controls import Freeze, extended, has_controls
 from quarterdeck.core.results import Pending, Status, decode_item
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.serve import shapes
@@ -46,9 +46,10 @@ class _Entry:
         words = "\n".join([item.id, item.run_id, item.tool or "", item.reason, preview, *values])
         return cls(item, caller, amount_of(item), words.casefold())
 
-    def to_json(self) -> Json:
+    def to_json(self, freezes: Sequence[Freeze]) -> Json:
+        item = shapes.pending_json(extended(self.item, freezes))
         amount = self.amount and {"name": self.amount.name, "value": str(self.amount.value)}
-        return {"item": shapes.pending_json(self.item), "caller": self.caller, "amount": amount}
+        return {"item": item, "caller": self.caller, "amount": amount}
 
 
 _ORDERS: dict[Sort, Callable[[_Entry], Any]] = {
@@ -74,7 +75,7 @@ def amount_of(item: Pending) -> Amount | None:
 def inbox_routes(service: Service) -> APIRouter:
     router, runtime = APIRouter(tags=["console"]), service.runtime
     is_ours = has_controls(runtime.store)  # an application's own store can only page its items
-    decoded: dict[OpenItem, _Entry] = {}
+    decoded: dict[str, _Entry] = {}  # by the item as it is stored
 
     async def entries() -> Sequence[_Entry]:
         """Each item is decoded once, and forgotten when it is no longer open."""
@@ -82,7 +83,7 @@ def inbox_routes(service: Service) -> APIRouter:
         if not is_ours:
             return [_Entry.of(item) for item in await waiting(service, None, sys.maxsize)]
         rows = [row for name in service.names for row in await overviews(service).open_items(name)]
-        decoded = {row: decoded.get(row) or _decode(row) for row in rows}
+        decoded = {row.data: decoded.get(row.data) or _decode(row) for row in rows}
         return list(decoded.values())
 
     @router.get("/api/inbox", response_model=shapes.Inbox)
@@ -111,10 +112,12 @@ def inbox_routes(service: Service) -> APIRouter:
 
         rest = sorted(found, key=place) if limit else []
         if after is not None:  # it may have been decided since
-            last = place(_Entry.of(await runtime.store.item(after)))
+            known = next((entry for entry in everything if entry.item.id == after), None)
+            last = place(known or _Entry.of(await runtime.store.item(after)))
             rest = [entry for entry in rest if place(entry) > last]
+        freezes = await runtime.freezes(lifted=True) if is_ours else ()
         page = {
-            "items": [entry.to_json() for entry in rest[:limit]],
+            "items": [entry.to_json(freezes) for entry in rest[:limit]],
             "next": rest[limit - 1].item.id if len(rest) > limit else None,
             "total": len(everything),
             "matching": len(found),
@@ -129,8 +132,7 @@ def inbox_routes(service: Service) -> APIRouter:
 
 def _decode(row: OpenItem) -> _Entry:
     caller = plain(loads(row.caller)) if row.caller else None
-    item = replace(decode_item(loads(row.data)), expires_at=row.expires_at)
-    return _Entry.of(item, caller, row.preview)
+    return _Entry.of(decode_item(loads(row.data)), caller, row.preview)
 
 
 def _can_approve(token: Token, item: Pending) -> bool:

@@ -135,6 +135,7 @@ class Case(BaseModel):
     item: Pending
     open: bool
     decision: dict[str, Any] | None
+    allowances: list[dict[str, Any]] | None = Field(description="Each one's use now, while open.")
     outcome: Outcome | None
     earlier: dict[str, Any] | None = Field(description="Its last `reason` and `decision`, if any.")
     input: Any

@@ -16,12 +16,14 @@ pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 
 async def test_a_card_shows_where_each_value_came_from_and_the_allowance(browser):
-    async with showroom(browser) as (_, page):
+    async with showroom(browser) as (served, page):
         sources = page.locator(".arguments .source")
         await expect(sources).to_have_text(["from the customer's words", "from find_order › total"])
         await expect(page.locator(".case")).to_contain_text(
             "60 of 500 used in 7 days. This adds 480"
         )
+        await served.runtime.run(team, "Order 1001 again", caller={"email": "ben@example.com"})
+        await expect(page.locator(".case")).to_contain_text("120 of 500 used")
         await press(page, "j")
         await expect(page.locator(".source.warn")).to_have_text(
             "only in a tool's text: find_order › note"

@@ -4,7 +4,7 @@ import { get, itemPath } from "../lib/api.js";
 import { fill, h, loading, notLoaded, redraw } from "../lib/dom.js";
 import { doze, hushIfTypingIn } from "../lib/keys.js";
 import { decide, decisionsOf, outcome, progress, verdict } from "./decisions.js";
-import { details } from "./details.js";
+import { details, isOver } from "./details.js";
 import { controlsFor } from "./forms.js";
 
 const FRESH_MS = 1500;
@@ -16,7 +16,7 @@ const FRESH_MS = 1500;
 export function caseCard(item, me, { withRun, ondecide, found = null }) {
   const top = h(".top"), status = h("div"), notice = h(".notice"), place = h(".controls");
   const element = h(`article.card.case.${item.kind}`, { tabindex: -1, "aria-label": "The item to decide" }, top, status, h(".actions", notice, place));
-  let problem, askedAt = -Infinity, loadedAt = found ? performance.now() : -Infinity;
+  let problem, gist, askedAt = -Infinity, loadedAt = found ? performance.now() : -Infinity;
 
   const controls = controlsFor({
     item, element,
@@ -30,9 +30,10 @@ export function caseCard(item, me, { withRun, ondecide, found = null }) {
   function draw() {
     const mine = decisionsOf(me).get(item.id);
     if (mine?.found && !mine.found.open && (found?.open ?? true)) found = mine.found;
-    const before = top.drawn;
+    const before = gist;
+    gist = gistOf(found);
     element.toggleAttribute("data-held", !found);
-    redraw(top, found ?? item, () => details(found ?? { item }, withRun));
+    redraw(top, [gist, found?.allowances], () => details(found ?? { item }, withRun));
     redraw(status, [Boolean(found), problem?.message], () => !found && (problem ? notLoaded("The rest of this case", problem) : loading()));
 
     const isClosed = found?.open === false, isSent = mine?.state === "sending" || (mine?.state === "counted" && loadedAt < mine.endedAt);
@@ -46,13 +47,13 @@ export function caseCard(item, me, { withRun, ondecide, found = null }) {
     } else if (!place.firstChild) fill(place, controls);
     redraw(notice, [isClosed && found, bar, mine?.state], () =>
       isClosed ? closed(found, mine) : bar ? h("p.muted", bar) : mine?.state === "unsent" && h("p.trouble", { role: "alert" }, progress(mine).line));
-    if (top.drawn !== before || !wasShown) doze(element);
+    if (gist !== before || !wasShown) doze(element);
   }
 
   /** Read the case again, unless that was done a moment ago or nothing more can come of it. */
   async function refresh() {
-    const now = performance.now(), isOver = found && !found.open && !["waiting", "stopped", "in_doubt"].includes(found.outcome?.state);
-    if (isOver || (now - askedAt < FRESH_MS && !problem)) return;
+    const now = performance.now(), isSettled = found && !found.open && !["waiting", "stopped", "in_doubt"].includes(found.outcome?.state);
+    if (isSettled || (now - askedAt < FRESH_MS && !problem)) return;
     askedAt = now;
     try {
       const latest = await get(itemPath(item.id));
@@ -66,6 +67,10 @@ export function caseCard(item, me, { withRun, ondecide, found = null }) {
   draw();
   return { element, draw, refresh };
 }
+
+/** What a person must have had time to see. An allowance's use moves all day, as does an expiry in a freeze. */
+const gistOf = (found) =>
+  JSON.stringify(found && { ...found, item: { ...found.item, expires_at: null }, allowances: found.allowances?.map(isOver) });
 
 /** Why this person cannot approve, if so. */
 function barTo(me, { role, approved_by }) {

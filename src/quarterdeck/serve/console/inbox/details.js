@@ -32,11 +32,13 @@ export function details(found, withRun) {
       value(item.note || "A yes covers only the reason that was shown."),
       earlier && h("p.muted", decisionText(item, earlier.decision), " The reason then: ", earlier.reason)),
     item.tool && h(".reasons",
-      box(".why", WHY[item.kind], value(item.reason), item.cause && h("p.muted", CAUSES[item.cause] ?? words(item.cause))),
+      box(".why", WHY[item.kind], value(item.allowances.length ? item.covers : item.reason),
+        item.allowances.map(({ name }) => h("p", "It goes over the allowance ", h("b", name), ".")),
+        item.cause && h("p.muted", CAUSES[item.cause] ?? words(item.cause))),
       item.idempotency_key && box("", "Look for this idempotency key", h("code", item.idempotency_key)),
       item.sign_off && box("", "The supervisor's reason", value(item.sign_off)),
       (item.role || item.approvals > 1) && approvers(item),
-      item.allowances?.map(allowance)),
+      (found.allowances ?? item.allowances).map(allowance)),
     withRun && found.said && request(found),
     withRun && learned.length > 0 && h("section", h("h3", "Evidence"), h("ol.evidence", learned.filter(isNews).map(finding))),
   ];
@@ -84,9 +86,11 @@ const approvers = ({ role, approvals, approved_by }) =>
     h("p", approvals > 1 ? `${approvals} different people` : "One person", role && [" with the role ", h("b", role)], "."),
     approvals > 1 && h("p.muted", approved_by.length ? `${approved_by.length} of ${approvals} so far: ${approved_by.join(", ")}.` : "Nobody has yet."));
 
+export const isOver = ({ limit, used, adds }) => Number(used) + Number(adds) > Number(limit);
+
 function allowance({ name, limit, used, adds, per }) {
   const whole = Math.max(Number(used) + Number(adds), Number(limit)) || 1;
-  return box("", `Allowance: ${name}`,
+  return box(isOver({ limit, used, adds }) ? ".over" : "", `Allowance: ${name}`,
     h(".meter", { "aria-hidden": "true", "--used": used / whole, "--adds": adds / whole, "--limit": limit / whole }, h("i"), h("i")),
     h("p", h("b", amount(used)), ` of ${amount(limit)} used`, per && ` in ${roughly(per)}`, ". This adds ", h("b", amount(adds)), "."));
 }

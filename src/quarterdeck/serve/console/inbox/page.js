@@ -131,7 +131,7 @@ export function inboxPage({ me, showWaiting }) {
   function draw() {
     const shown = listed(), hidden = rows.filter((row) => !row.isGone && isDecided(row)).length;
     element.classList.toggle("clear", page !== null && !shown.length && !chosen);
-    showRows(shown.map((row) => ({ ...row, isUnsent: decisions.get(row.item.id)?.state === "unsent" })));
+    showRows(shown.map((row) => ({ ...row, item: { ...row.item, expires_at: null }, isUnsent: decisions.get(row.item.id)?.state === "unsent" })));
     for (const link of rowList.children) link.ariaCurrent = link.hash === hashOf(chosen) ? "true" : null;
     const [at, troubles] = [position(chosen), decided.draw()];
     redraw(totals, [page && { ...page, rows: null, askedAt: null }, hidden], () => page && summary(page, hidden));
