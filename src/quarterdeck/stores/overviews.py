@@ -7,14 +7,15 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
-from quarterdeck.core.controls import Freeze, extended
+from quarterdeck.core.controls import Freeze
+from quarterdeck.stores.freezes import has_expired
 from quarterdeck.stores.rows import read_item
 
 
 class OpenItem(NamedTuple):
     """An open item, with its run's caller and preview. `data` and `caller` are JSON text.
 
-    `expires_at` allows for the time frozen, which the one in `data` does not.
+    `expires_at` is the stored one, before any time frozen is added.
     """
 
     item_id: str
@@ -23,12 +24,10 @@ class OpenItem(NamedTuple):
     preview: str
     expires_at: float | None
 
-    def unexpired(self, freezes: Sequence[Freeze]) -> OpenItem | None:
-        item, expires_at = self, self.expires_at
-        if expires_at is not None and freezes:
-            expires_at = extended(read_item(self.item_id, self.data), freezes).expires_at
-            item = self._replace(expires_at=expires_at)
-        return item if expires_at is None or expires_at > time.time() else None
+    def is_live(self, freezes: Sequence[Freeze]) -> bool:
+        if self.expires_at is None or self.expires_at > time.time():
+            return True
+        return bool(freezes) and not has_expired(read_item(self.item_id, self.data), freezes)
 
 
 class Activity(NamedTuple):

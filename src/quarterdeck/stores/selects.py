@@ -92,7 +92,7 @@ class Selects(ABC):
             {"team": team},
         )
         freezes = await self.freezes()
-        return [item for row in rows if (item := OpenItem(*row).unexpired(freezes))]
+        return [item for item in map(OpenItem._make, rows) if item.is_live(freezes)]
 
     async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
         values = {"team": team, "since": since, "step": step}

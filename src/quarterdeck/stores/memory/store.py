@@ -335,7 +335,7 @@ class MemoryStore:
             for item_id, item in self._items.items()
             if item.state == "open" and (info := self._runs[item.run_id].info).team == team
         )
-        return [item for each in found if (item := each.unexpired(self._freezes))]
+        return [item for item in found if item.is_live(self._freezes)]
 
     async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
         runs = (
