@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
-from tests.serve.console.bank import bank, decisions, item_of, refunds, tickets
-from tests.serve.console.driving import PHONE, Line, approve_by_keys, button, press
+from tests.serve.console.bank import Bank, bank, decisions, item_of, refund, refunds, tickets
+from tests.serve.console.driving import PHONE, Line, approve_by_keys, button, console, press
 from tests.serve.serving import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -41,9 +41,8 @@ async def test_words_typed_outside_a_field_never_cause_a_write(browser):
             for words in sentences:
                 await page.clock.fast_forward(3000)
                 await page.keyboard.type(f"{words}\n")
-                await press(page, "Escape")
-        await press(page, "Escape", "x")
-        await expect(page.get_by_text("the shortcuts are off")).to_be_visible()
+                await press(page, "Escape", "Escape")
+        await expect(page.locator(".decided li")).to_have_count(0)
         assert not await decisions(served, "A0") and not await decisions(served, "W0")
 
 
@@ -99,6 +98,22 @@ async def test_a_slow_reply_leaves_the_card_being_typed_in_alone(browser):
         await expect(page.locator(".decided")).to_contain_text("Done: Refunded 200.")
         await page.keyboard.type("son\n")
         assert (await until(lambda: decisions(served, "A2")))[0]["reason"] == "half a reason"
+
+
+async def test_on_a_runs_page_a_second_call_does_not_take_the_firsts_keys(browser):
+    class Both(Bank):
+        async def lead(self, run, input):
+            await run.gather(*(run.call(refund, order_id=name, amount=200) for name in "AB"))
+
+    async with console(browser, team=Both(), before=tickets("refund both")) as (served, page):
+        await page.clock.install()
+        await page.goto(f"{served.url}/#/runs/both")
+        await expect(page.locator(".waits .deliberate:not([aria-disabled])")).to_have_count(2)
+        await page.clock.pause_at(time.time() + 3600)
+        await button(page, "Approve").first.press("Enter")
+        await press(page, "a", "Enter")
+        await expect(page.get_by_text("Nothing was sent")).to_be_visible()
+        assert len(await until(lambda: decisions(served, "both"))) == 1
 
 
 async def test_an_edit_that_is_left_while_it_is_checked_is_not_approved(browser):

@@ -27,14 +27,14 @@ export const decisionsOf = (me) => everyones.get(me) ?? everyones.set(me, new Ma
 
 /** Send `body` to the route `verb`. `action` is what the journal will call it. */
 export async function decide(me, item, verb, body, action = verb) {
-  const mine = { item, action, state: "sending" }, all = decisionsOf(me);
+  const mine = { item: { ...item, args: { ...item.args, ...body.args } }, action, state: "sending" }, all = decisionsOf(me);
   all.delete(item.id);
   all.set(item.id, mine);
   const change = (more) => {
     Object.assign(mine, more);
     if (me.gone.aborted) return;
     const { tone, line, isOver } = progress(mine);
-    if (isOver && line !== mine.told) toast(`${subject(item)}: ${(mine.told = line)}`, tone === "good" || !tone ? "" : "bad");
+    if (isOver && line !== mine.told) toast(`${subject(mine.item)}: ${(mine.told = line)}`, tone === "good" || !tone ? "" : "bad");
     tell("decision", item.id);
   };
   const warn = (event) => event.preventDefault();

@@ -69,7 +69,10 @@ export function runPage({ me, id }) {
 
   function live(signal) {
     let isFollowing = false;
-    news.addEventListener("decision", ({ detail }) => cards.get(detail)?.draw(), { signal });
+    news.addEventListener("decision", ({ detail }) => {
+      cards.get(detail)?.draw();
+      if (cards.has(detail)) doze(waits); // the cards below it have moved
+    }, { signal });
     keepFresh(signal, 2, refreshCards);
     keepFresh(signal, 2, async () => {
       if (!seq || isBehind || ["queued", "running"].includes(status)) await look(); // not every change leaves an event
