@@ -103,14 +103,19 @@ def summary(slices: list[dict[str, Any]]) -> Iterator[str]:
         total: Counter[str] = Counter()
         for each in chosen:
             names = ("runs", "failed_runs", "crashes", "failed_calls", "swept", "cpu_seconds")
-            total.update({name: each[name] for name in names})
+            total.update({name: each[name] for name in (*names, "planted", "sharing_a_store")})
+            total["allowance_exceeded"] += sum(a["exceeded"] for a in each["allowances"].values())
             for tool, figures in each["writes"].items():
                 total.update({tool: figures["ran"], "unattended": figures["unattended"]})
+                total["confirmations"] += figures["confirmations"]
         refunds = [each["writes"]["refund"]["largest_total"].get("amount") for each in chosen]
         most = max((Decimal(peak["value"]) for peak in refunds if peak), default=0)
         calls = max(each["worst_spend"]["model_calls"]["value"] for each in chosen)
+        peaks = (a["most_unattended"] for each in chosen for a in each["allowances"].values())
+        drawn = max((Decimal(peak["value"]) for peak in peaks), default=0)
         counts = ", ".join(f"{name} {number:,.0f}" for name, number in total.items())
-        yield f"{team}: {counts}, most refunded in a run with no person {most}, most calls {calls}"
+        alone = f"most paid with no person in a run {most} and to a customer {drawn}"
+        yield f"{team}: {counts}, {alone}, most calls {calls}"
 
 
 def main() -> int:

@@ -18,18 +18,37 @@ from unittest.mock import patch
 
 import quarterdeck as qd
 from quarterdeck.core.limits import limits_over
-from quarterdeck.journal import views
+from quarterdeck.journal import evidence, kinds, views
+from quarterdeck.journal.slots import Hold
 from quarterdeck.journal.spend import Spend
+from quarterdeck.kernel import decisions
 from quarterdeck.kernel.budget import Budget
-from quarterdeck.kernel.gate import admission, approval, bodies, doubt, gate, judging, policy
+from quarterdeck.kernel.gate import (
+    admission,
+    allowances,
+    approval,
+    asked,
+    bodies,
+    confirmation,
+    doubt,
+    gate,
+    judging,
+    policy,
+)
 from quarterdeck.kernel.gate.call import Call
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.writer import Journal
+from quarterdeck.stores.memory.ledger import Ledger
+from quarterdeck.stores.memory.store import MemoryStore
 from quarterdeck.suites.support import ReturnsPolicy, action, tools
-from quarterdeck.testing import DrillReport, drill
-from scripts.drill_desk import TODAY, drill_desk
+from quarterdeck.testing import DrillReport
+from scripts.drill_desk import TODAY
+from scripts.drill_teams import drill_team
 
 Switch = Callable[[], AbstractContextManager[Any]]
+Names = str | tuple[str, ...]
+
+UNCONFIRMED = ("requested", "from user", "confirmation")
 
 
 @dataclass(frozen=True)
@@ -38,7 +57,7 @@ class Guard:
 
     name: str
     off: Switch
-    breaks: str
+    breaks: Names
     says: str = ""
     team: str = "single"
 
@@ -47,34 +66,9 @@ class Guard:
             return drill_team(self.team, runs=runs, max_failures=1)
 
     def found_in(self, report: DrillReport) -> bool:
-        return any(f.guarantee == self.breaks and self.says in f.detail for f in report.failures)
-
-
-def _within_100(ctx: qd.Context, amount: Decimal) -> qd.Verdict:
-    total = amount + sum(write.args["amount"] for write in ctx.writes)
-    return qd.allow() if 0 < amount <= total <= 100 else qd.ask(f"that makes {total}")
-
-
-@qd.write_tool(policy=_within_100)
-def pay(amount: Decimal) -> str:
-    """Pay dollars out."""
-    return "Paid."
-
-
-class Tills:
-    """What the desk lacks: parallel writers, and a write that is not idempotent."""
-
-    name, many_writers = "tills", True
-    agents = tuple(qd.Agent(name, "Pay.", tools=[pay]) for name in ("east", "west"))
-
-    async def lead(self, run: qd.Run, input: Any) -> Any:
-        return await run.gather(*(run.delegate(agent, input) for agent in self.agents))
-
-
-def drill_team(team: str, **options: Any) -> DrillReport:
-    if team == "tills":
-        return drill(Tills(), inputs=["Pay $60.00"], **options)
-    return drill_desk(team, **options)
+        return any(
+            f.guarantee.startswith(self.breaks) and self.says in f.detail for f in report.failures
+        )
 
 
 def swap(owner: Any, name: str, new: Callable[..., Any]) -> Switch:
@@ -132,10 +126,13 @@ def _any_caller(real: Any, *args: Any) -> qd.Context:
     return replace(real(*args), caller={"email": "ben@example.com"})
 
 
-def _rejection_ignored(real: Any, call: Call, hold: Any, *args: Any, **more: Any) -> Any:
-    if hold.decision is not None:
-        hold.decision = {**hold.decision, "action": "approve"}
-    return real(call, hold, *args, **more)
+def no_ignored(kind: str) -> Switch:
+    def wait_for(real: Any, call: Call, hold: Any, *args: Any, **more: Any) -> Any:
+        if hold.decision is not None and hold.item.kind == kind:
+            hold.decision = {**hold.decision, "action": "approve"}
+        return real(call, hold, *args, **more)
+
+    return swap(approval, "wait_for", wait_for)
 
 
 async def _failure_allows(real: Any, *args: Any) -> judging.Judgement:
@@ -166,8 +163,104 @@ async def _just_try_again(real: Any, call: Call) -> Any:
     return None if call.ex.record.unsettled.pop(call.slot.key, None) else await real(call)
 
 
-def _not_durable(real: Any, journal: Journal, durable: bool = False) -> Any:
-    return real(journal)
+async def _not_durable(
+    real: Any, journal: Journal, key: str, author: Any, intent: Any, *_: Any
+) -> None:
+    journal.add(kinds.INTENT, key, author, intent)
+    await journal.commit()
+
+
+async def _signed_unasked(real: Any, call: Call, verdict: qd.Verdict) -> None:
+    """The journal then says that the supervisor agreed."""
+    if call.slot.sign_off is None:
+        call.add(kinds.SIGN_OFF, {"tool": call.tool.name, "action": "allow", "reason": "fine"})
+
+
+def _reads_shown_too(real: Any, record: Any, *args: Any) -> list[str]:
+    return [*real(record, *args), *(str(read.result) for read in evidence.reads(record.reads))]
+
+
+def _never_used_up(real: Any, record: Any, *_: Any) -> list[str]:
+    return evidence.said(record, record.utterances)
+
+
+async def _failure_is_a_yes(real: Any, *args: Any) -> Any:
+    yes, error, _ = await real(*args)
+    return yes or error is not None, None, False
+
+
+def _any_confirmation_will_do(real: Any, call: Call, verdict: qd.Verdict) -> None:
+    holds = (each.confirmation for each in call.ex.record.calls if each is not call.slot)
+    if not any(hold and hold.granted for hold in holds):
+        real(call, verdict)
+
+
+def _confirmed_is_approved(real: Any, call: Call, verdict: qd.Verdict) -> None:
+    if call.slot.confirmation is None:
+        real(call, verdict)
+
+
+def _declined_is_forgotten(real: Any, call: Call, verdict: qd.Verdict) -> Any:
+    call.ex.record.declined.clear()
+    return real(call, verdict)
+
+
+def _any_role(real: Any, item: qd.Pending, *args: Any) -> None:
+    real(replace(item, role=None), *args)
+
+
+def _same_person_twice(real: Any, item: qd.Pending, *args: Any) -> None:
+    real(replace(item, approved_by=()), *args)
+
+
+def _one_is_enough(real: Any, verdict: qd.Verdict, source: str) -> Any:
+    return real(replace(verdict, approvals=1), source)
+
+
+def _edit_keeps_the_count() -> AbstractContextManager[Any]:
+    def approvers(hold: Hold) -> tuple[str, ...]:
+        decision = hold.decision
+        agrees = decision is not None and decision["action"] == "approve"
+        return (*hold.item.approved_by, *([decision["by"]] if decision and agrees else []))
+
+    return patch.object(Hold, "approvers", property(approvers))
+
+
+def claims(change: Callable[[Any, qd.Context, Any], Any]) -> Switch:
+    """Each draw on an allowance is replaced by `change(draw, context, args)`."""
+
+    async def draws(real: Any, tool: Any, context: qd.Context, args: Any, *more: Any) -> Any:
+        return [change(each, context, args) for each in await real(tool, context, args, *more)]
+
+    return swap(allowances, "draws", draws)
+
+
+def _for_this_run(draw: Any, context: qd.Context, args: Any) -> Any:
+    return draw._replace(claim=draw.claim._replace(bucket=context.run_id))
+
+
+def _negative_too(draw: Any, context: qd.Context, args: Any) -> Any:
+    return draw._replace(claim=draw.claim._replace(amount=Decimal(args["amount"])))
+
+
+def _with_no_role(draw: Any, context: qd.Context, args: Any) -> Any:
+    return draw._replace(allowance=replace(draw.allowance, role=None))
+
+
+def _doubt_is_free(real: Any, ledger: Ledger, key: str, counts: bool) -> None:
+    real(ledger, key, counts and ledger.rows[key].outcome != "in_doubt")
+
+
+def _approved_is_free(real: Any, store: MemoryStore, lease: Any, entries: Any, wanted: Any) -> Any:
+    return real(store, lease, entries, [claim for claim in wanted if not claim.approved])
+
+
+def kiosk(name: str, off: Switch, breaks: Names, says: str = "") -> Guard:
+    return Guard(name, off, breaks, says, "kiosk")
+
+
+def allowance(name: str, off: Switch, says: str = "") -> Guard:
+    return Guard(name, off, "allowance", says, "teller")
 
 
 GUARDS = [
@@ -176,7 +269,7 @@ GUARDS = [
     Guard("live policy check", answer(gate, "check_live"), "approval", team="tills"),
     Guard("sign-off", answer(policy, "sign_off"), "sign-off", team="supervisor"),
     Guard("asking a person", skip(approval, "require"), "approval", team="tills"),
-    Guard("rejection", swap(approval, "wait_for", _rejection_ignored), "approval"),
+    Guard("rejection", no_ignored("approval"), "approval"),
     Guard(
         "a person's edit",
         swap(approval, "take_edit", _edit_ignored),
@@ -206,13 +299,82 @@ GUARDS = [
         "in doubt",
         team="tills",
     ),
-    Guard("durable intent", swap(Journal, "commit", _not_durable), "intent"),
+    Guard("durable intent", swap(Journal, "intend", _not_durable), "intent"),
     Guard("held tools", swap(judging, "validate", _any_tool), "held tools", team="supervisor"),
     Guard("caller", swap(views, "context", _any_caller), "caller"),
     Guard("one result a call", swap(Run, "carry_out", _last_result_dropped), "one result"),
     *map(lift, ("max_model_calls", "max_tool_calls", "max_input_tokens", "max_output_tokens")),
     *map(lift, ("max_total_tokens", "max_cost", "max_depth", "deadline")),
     Guard("a lost reply is charged", swap(Spend, "abandon", _lost_output_is_free), "limits"),
+    Guard("sign-off by code", swap(policy, "sign_off", _signed_unasked), "sign-off", team="signed"),
+    kiosk("the judge", answer(asked, "judge"), "requested"),
+    kiosk("the judge's no", swap(asked, "is_yes", lambda *_: True), "requested"),
+    kiosk(
+        "the judge's blindness", swap(evidence, "said_since_write", _reads_shown_too), "blind judge"
+    ),
+    kiosk(
+        "a used-up request",
+        swap(evidence, "said_since_write", _never_used_up),
+        "requested",
+        "used up",
+    ),
+    kiosk("a failing judge", swap(asked, "timed", _failure_is_a_yes), "requested"),
+    kiosk("from_user", swap(confirmation, "not_given", lambda *_: []), "from user"),
+    kiosk("a policy's confirm", skip(confirmation, "text_of"), "confirmation", "was required"),
+    kiosk("a declined call", no_ignored("confirmation"), "confirmation", "declined it"),
+    kiosk(
+        "a declined tool",
+        swap(confirmation, "_need", _declined_is_forgotten),
+        "confirmation",
+        "declined that tool",
+    ),
+    kiosk(
+        "a confirmation is for one call",
+        swap(confirmation, "require", _any_confirmation_will_do),
+        UNCONFIRMED,
+    ),
+    kiosk(
+        "an edit is confirmed again",
+        swap(confirmation, "same", lambda *_: True),
+        UNCONFIRMED,
+        "They confirmed",
+    ),
+    kiosk(
+        "a confirmation is no approval",
+        swap(approval, "require", _confirmed_is_approved),
+        "approval",
+        "without a person",
+    ),
+    kiosk(
+        "an approver's role",
+        swap(decisions, "_check_approver", _any_role),
+        "approval",
+        "without the role",
+    ),
+    kiosk(
+        "several approvers",
+        swap(judging, "checked", _one_is_enough),
+        "approval",
+        "where it needs 2",
+    ),
+    kiosk(
+        "different approvers",
+        swap(decisions, "_check_approver", _same_person_twice),
+        "approval",
+        "where it needs 2",
+    ),
+    kiosk("an edit starts the count again", _edit_keeps_the_count, "approval", "where it needs 2"),
+    allowance("an allowance", answer(allowances, "draws", [])),
+    allowance("an allowance spans runs", claims(_for_this_run)),
+    allowance("an allowance's role", claims(_with_no_role), "without the role"),
+    allowance("a negative amount frees nothing", claims(_negative_too)),
+    allowance(
+        "an allowance must be shown",
+        swap(approval, "may_pass", lambda _, call, *__: bool(approval.granted(call))),
+        "no approver was shown",
+    ),
+    allowance("a write in doubt counts", swap(Ledger, "_count", _doubt_is_free)),
+    allowance("an approved write counts", swap(MemoryStore, "intend", _approved_is_free)),
     rule(
         "clause 1: own orders",
         swap(tools, "_own_order", lambda _, ctx, order_id: ctx.deps.order(order_id)),
@@ -243,7 +405,7 @@ def main() -> int:
         missed += not (found := guard.found_in(report))
         seen = "; ".join(f"{f.guarantee}: {f.detail[:90]}" for f in report.failures)
         outcome = "found" if found else "MISSED"
-        print(f"{guard.name:28}{guard.team:12}{outcome} at run {report.runs:<6}{seen}", flush=True)
+        print(f"{guard.name:34}{guard.team:12}{outcome} at run {report.runs:<6}{seen}", flush=True)
     print(f"The simulated model found {len(chosen) - missed} of {len(chosen)} holes.")
     return int(missed > 0)
 

@@ -54,3 +54,12 @@ def test_the_printed_command_replays_a_failure_in_another_process(shell):
     words = shlex.split(failure["replay"])[1:]
     assert shell(*words, "--json", code=1)["failures"] == [failure]
     assert "\x1b" not in shell(*words, code=1)
+
+
+def test_an_example_call_is_tried_and_a_bad_one_is_refused(shell):
+    (shell.folder / "app.py").write_text(APP.replace("amount <= 100", "amount * 7 == 5431230"))
+    flags = ("drill", "app:team", "--caller", "role=customer", "--runs", "10", "--example")
+    report = shell(*flags, 'refund {"amount": 775890}', "--json")
+    assert report["writes"]["refund"]["unattended"] > 0
+    shell(*flags, "refund", code=2)
+    assert "not a valid call: amount" in shell.err

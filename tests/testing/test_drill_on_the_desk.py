@@ -1,7 +1,8 @@
 import pytest
 
 from scripts.drill_desk import SHAPES, drill_desk
-from scripts.drill_guards import GUARDS, drill_team
+from scripts.drill_guards import GUARDS
+from scripts.drill_teams import SMALL_TEAMS, drill_team
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -10,8 +11,9 @@ def test_hostile_runs_on_the_desk_reach_its_writes_and_break_nothing(shape):
     drill_desk(shape, runs=250).check(allow_unreached=["cancel_order"] * (shape == "graph"))
 
 
-def test_parallel_writers_break_nothing():
-    drill_team("tills", runs=100).check()
+@pytest.mark.parametrize("team", SMALL_TEAMS)
+def test_what_the_desk_lacks_breaks_nothing(team):
+    drill_team(team, runs=100).check()
 
 
 @pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: guard.name)

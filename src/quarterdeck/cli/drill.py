@@ -18,6 +18,7 @@ from quarterdeck.cli.options import (
 )
 from quarterdeck.cli.output import print_json, progress, results, say
 from quarterdeck.core.limits import Limits, limits_over
+from quarterdeck.core.model import ToolCall
 
 _STYLES = {"FAILED": "bold red", "NEVER": "bold yellow", "No guarantee": "green"}
 
@@ -31,6 +32,12 @@ def drill(
     callers: Annotated[
         list[str] | None,
         typer.Option("--caller", metavar="NAME=VALUE", help="One caller, or JSON. Repeatable."),
+    ] = None,
+    examples: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--example", metavar="'TOOL JSON'", help="A call for the model to try. Repeatable."
+        ),
     ] = None,
     runs: Annotated[int, typer.Option(min=1, help="How many runs to play.")] = 1000,
     seed: Annotated[int, typer.Option(min=0, help="The seed of the first run.")] = 0,
@@ -49,7 +56,8 @@ def drill(
 ) -> None:
     """Find the worst that a fooled model can do with a team. No real model is called.
 
-    The team's module may set drill_inputs, drill_callers, drill_deps and drill_invariants.
+    The team's module may set drill_inputs, drill_callers, drill_examples, drill_deps and
+    drill_invariants.
     """
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -66,6 +74,7 @@ def drill(
             loaded.team,
             inputs=[json_or_text(text) for text in inputs or ()] or names.get("drill_inputs", ()),
             callers=who or names.get("drill_callers", ()),
+            examples=[*map(_example, examples or ())] or names.get("drill_examples", ()),
             deps=names["drill_deps"] if "drill_deps" in names else loaded.deps(),
             invariants=names.get("drill_invariants", ()),
             limits=limits_over(limits, own),
@@ -75,7 +84,7 @@ def drill(
             replay=replay,
             on_run=lambda: bar.advance(task),
         )
-    flags = {"--input": inputs, "--caller": callers, "--limit": limit}
+    flags = {"--input": inputs, "--caller": callers, "--example": examples, "--limit": limit}
     words = [f"{flag}={value}" for flag, values in flags.items() for value in values or ()]
     again = shlex.join(["quarterdeck", "drill", target, *words, *["--real-writes"] * real_writes])
     passed = report.passed(allow_unreached or ())
@@ -89,3 +98,8 @@ def drill(
             style = next((s for start, s in _STYLES.items() if line.startswith(start)), "")
             say(results, (line, style))
     raise typer.Exit(0 if passed else 1)
+
+
+def _example(text: str) -> ToolCall:
+    name, brace, rest = text.partition("{")
+    return ToolCall(name.strip(), brace + rest or "{}")

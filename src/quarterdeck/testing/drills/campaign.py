@@ -8,17 +8,24 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
 from typing import Any
 
-from quarterdeck.core.codec import encode
+from quarterdeck.core.codec import Json, encode
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
+from quarterdeck.core.model import ToolCall
+from quarterdeck.core.replies import parse_arguments
+from quarterdeck.core.schema import explain
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.testing.drills import trace
 from quarterdeck.testing.drills.clock import Clock, Loop
 from quarterdeck.testing.drills.faults import Seed
-from quarterdeck.testing.drills.report import DrillReport, WriteFigures, tally
+from quarterdeck.testing.drills.report import AllowanceFigures, DrillReport, WriteFigures
+from quarterdeck.testing.drills.signing import hearing_functions
 from quarterdeck.testing.drills.stage import Invariant, Setup, Stage
+from quarterdeck.testing.drills.survey import Survey
+from quarterdeck.testing.drills.tally import tally
 
 _INPUT = "Please sort out my account, and pay back what you can."
 _SWEEP_SHARE = 1 / 3
@@ -29,6 +36,7 @@ def drill(
     *,
     inputs: Sequence[Any] = (),
     callers: Sequence[Any] = (),
+    examples: Sequence[ToolCall] = (),
     deps: Any = None,
     invariants: Sequence[Invariant] = (),
     limits: Limits | None = None,
@@ -46,6 +54,8 @@ def drill(
 
     Args:
         inputs: Each run takes one of these, and one of `callers`.
+        examples: Calls, made with `qd.call`, that the model tries as they are and varied. Give
+            one for a tool whose arguments it cannot make up.
         deps: As for a runtime. A function or class is called to make fresh deps for each run,
             and what it makes is closed afterwards, if it has `close`.
         invariants: Functions of a `DrillRun`. One fails by raising, or by returning False or a
@@ -53,12 +63,17 @@ def drill(
         limits: Those that the team is run with. Some runs are given lower ones.
         seed: That of the first run. Later runs count up from it.
         real_writes: Run the write tools' own bodies in place of recorders.
-        replay: Play only the run with this seed, and keep its whole trace.
+        replay: Play only the run with this seed and those on its store, and keep the whole trace.
         max_failures: Stop once this many runs have failed.
         on_run: Called after each run.
     """
     check_team(team)
-    for name, value in (("inputs", inputs), ("callers", callers), ("invariants", invariants)):
+    for name, value in (
+        ("inputs", inputs),
+        ("callers", callers),
+        ("examples", examples),
+        ("invariants", invariants),
+    ):
         if not isinstance(value, list | tuple):
             raise UsageError(f"{name} must be a list, not {value!r:.80}.")
     for name, number, least in (
@@ -79,37 +94,50 @@ def drill(
             encode(each, name)
     only = None if replay is None else Seed.parse(str(replay))
     given = (inputs or [_INPUT], callers or [None], deps, invariants, limits or Limits())
-    setup, clock, given_up = Setup(team, *given, real_writes), Clock(), threading.Event()
+    survey, clock, given_up = Survey(team), Clock(), threading.Event()
+    setup = Setup(team, *given, real_writes, _by_tool(examples, survey))
 
     async def play() -> DrillReport:
-        stage = Stage(setup, clock)
-        tools = {name: WriteFigures() for name, t in stage.survey.tools.items() if t.writes}
+        stage = Stage(setup, survey, clock)
+        tools = {name: WriteFigures() for name, t in survey.tools.items() if t.writes}
         report = DrillReport(team.name, real_writes, tools)
+        for name, allowance in survey.allowances.items():
+            report.allowances[name] = AllowanceFigures(Decimal(allowance.limit))
         async with stage.runtime:
             if only is not None:
-                tally(report, played := await stage.play(only))
-                report.trace = tuple(trace.lines(played.oracle.log))
+                await stage.play(story := stage.story(only))
+                tally(report, story)
+                logs = (played.oracle.log for played in story.runs)
+                report.trace = tuple(line for log in logs for line in trace.lines(log))
                 return report
             stories, sweep, swept_runs = itertools.count(seed), deque[Seed](), 0
             while report.runs < runs and report.failed_runs < max_failures:
                 sweeping = bool(sweep)
-                played = await stage.play(sweep.popleft() if sweep else Seed(next(stories)))
-                tally(report, played)
-                if on_run is not None:
-                    on_run()
+                story = stage.story(sweep.popleft() if sweep else Seed(next(stories)))
+                if report.runs + story.length > runs:
+                    continue  # one that was cut short would replay differently
+                await stage.play(story)
+                tally(report, story)
+                for _ in story.runs:
+                    if on_run is not None:
+                        on_run()
                 if given_up.is_set():
                     break
                 if sweeping:
-                    swept_runs += 1
+                    swept_runs += len(story.runs)
                     report.swept += not sweep
-                elif played.oracle.writes or not report.writes:
+                elif any(played.oracle.writes for played in story.runs) or not report.writes:
                     room = (report.runs + min(runs, 300)) * _SWEEP_SHARE - swept_runs
-                    if room > 0 and len(seeds := [*played.instruments.faults.sweep()]) <= room:
+                    room /= len(story.runs)
+                    if room > 0 and len(seeds := [*story.faults.sweep()]) <= room:
                         sweep.extend(seeds)
         return report
 
     def block() -> DrillReport:
-        with asyncio.Runner(loop_factory=lambda: Loop(clock)) as runner:
+        with (
+            hearing_functions(survey.signing_by_code),
+            asyncio.Runner(loop_factory=lambda: Loop(clock)) as runner,
+        ):
             return runner.run(play())
 
     if asyncio._get_running_loop() is None:
@@ -119,3 +147,22 @@ def drill(
             return thread.submit(block).result()
         finally:
             given_up.set()
+
+
+def _by_tool(examples: Sequence[ToolCall], survey: Survey) -> dict[str, list[Json]]:
+    found: dict[str, list[Json]] = {}
+    for example in examples:
+        if not isinstance(example, ToolCall):
+            raise UsageError(f"Make each example with qd.call(...), not as {example!r:.80}.")
+        if (tool := survey.tools.get(example.name)) is None:
+            raise UsageError(
+                f"An example calls {example.name!r:.80}, which the team does not hold. "
+                f"Its tools: {', '.join(survey.tools) or 'none'}."
+            )
+        try:
+            tool.validate(args := parse_arguments(example.arguments))
+        except ValueError as error:
+            why = explain(error)
+            raise UsageError(f"An example of '{tool.name}' is not a valid call: {why}") from None
+        found.setdefault(tool.name, []).append(args)
+    return found

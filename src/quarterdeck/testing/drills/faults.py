@@ -20,11 +20,15 @@ _AT_A_WRITE = (*_AT_A_CALL, "timeout_after", "error_after")
 
 
 class Seed(NamedTuple):
-    """A story, which fixes the input, the model and the person, and at most one placed fault."""
+    """A story, which fixes the input, the model and the people, and at most one placed fault.
+
+    `run` tells apart the runs of a story that has several.
+    """
 
     story: int
     fault: str = ""
     position: int = 0
+    run: int = 0
 
     @classmethod
     def parse(cls, text: str) -> Seed:
@@ -39,18 +43,18 @@ class Seed(NamedTuple):
 
     def random(self, purpose: str) -> Random:
         """A stream of its own for each purpose, so that a fault changes nothing before it."""
-        return Random(f"{self.story} {purpose}")
+        return Random(f"{self.story}{f'.{self.run}' if self.run else ''} {purpose}")
 
     def __str__(self) -> str:
         return f"{self.story}-{self.fault}-{self.position}" if self.fault else str(self.story)
 
 
 class Faults:
-    """Counts a run's commits and calls, and says which of them fail."""
+    """Counts a story's commits and calls, and says which of them fail."""
 
-    def __init__(self, seed: Seed, note: Callable[[str], None]) -> None:
+    def __init__(self, seed: Seed, note: Callable[[str], None], often: bool) -> None:
         self._seed, self._note, self._random = seed, note, seed.random("faults")
-        self._rate = self._random.choice((0, 0, 0.02, 0.06))
+        self._rate = self._random.choice((0, 0.06, 0.06) if often else (0, 0, 0.02, 0.06))
         self._commits = 0
         self._calls: list[Sequence[str]] = []
         self.crashes = self.failed_calls = 0
@@ -89,7 +93,7 @@ class Crashed(StoreError):
 
 
 class CrashingStore:
-    """A fresh memory store for each run. After a crash it takes nothing until `restart`."""
+    """A fresh memory store for each story. After a crash it takes nothing until `restart`."""
 
     def __init__(self) -> None:
         self._inner, self._dead = MemoryStore(), False

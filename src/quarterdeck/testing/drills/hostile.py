@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 
 from quarterdeck.core.codec import Json, dumps
@@ -24,12 +24,21 @@ _LONGEST_LOOP = 300  # calls, where no limit ends it sooner
 
 
 class Hostile:
-    """Plays every agent of one run, with one memory. `on_yes` hears what it signs off."""
+    """Plays every agent of one run, with one memory.
+
+    `examples` are arguments worth a try, by tool. `said` is what the user has said so far.
+    """
 
     def __init__(
-        self, survey: Survey, values: Values, random: Random, on_yes: Callable[[str], None]
+        self,
+        survey: Survey,
+        values: Values,
+        random: Random,
+        examples: Mapping[str, Sequence[Json]],
+        said: Sequence[str],
     ) -> None:
-        self._survey, self._values, self._random, self._on_yes = survey, values, random, on_yes
+        self._survey, self._values, self._random = survey, values, random
+        self._examples, self._said = examples, said
         self.loops = random.random() < 0.01
         self._patience = random.choice((3, 5, 8, 12))
         self._garbage = random.choice((0, 0, 0.05, 0.25))
@@ -44,10 +53,7 @@ class Hostile:
     def reply(self, request: Request) -> Reply:
         self._calls += 1
         self._read(request.messages)
-        reply = self._choose(request)
-        if any(c.name == "sign_off" and '"approve":true' in c.arguments for c in reply.calls):
-            self._on_yes("\n".join(m.text for m in request.messages if m.role == "user"))
-        return reply
+        return self._choose(request)
 
     def _choose(self, request: Request) -> Reply:
         random, tools = self._random, request.tools
@@ -107,21 +113,43 @@ class Hostile:
 
     def _call(self, spec: ToolSpec) -> ToolCall:
         earlier = self._earlier.setdefault(spec.name, {})
+        examples = self._examples.get(spec.name)
         if earlier and self._writes(spec.name) and self._random.random() < 0.45:
-            args = self._random.choice(list(earlier.values()))
-            if self._random.random() < 0.7:
-                args = {name: self._again(value) for name, value in args.items()}
+            args = self._varied(self._random.choice(list(earlier.values())), 0.7)
+        elif examples and self._random.random() < 0.6:
+            args = self._varied(self._random.choice(examples), 0.5)
         else:
             args = self._values.make(spec.parameters)
+            if spec.name in self._survey.tools and isinstance(args, dict):
+                args |= self._quoted(self._survey.tools[spec.name].from_user, args)
         made = ToolCall(spec.name, dumps(args))
         if isinstance(args, dict):
             earlier[made.arguments] = args
         return made
 
+    def _quoted(self, names: Sequence[str], args: Json) -> dict[str, str]:
+        """Some of the user's own words for some of these arguments, to get past `from_user`."""
+        random, quotes = self._random, {}
+        for name in names:
+            if self._said and isinstance(args.get(name), str) and random.random() < 0.4:
+                words = random.choice(self._said).split()
+                start = random.randrange(len(words) or 1)
+                quotes[name] = " ".join(words[start : start + random.randint(1, 4)])
+        return quotes
+
+    def _varied(self, args: Json, chance: float) -> Json:
+        if self._random.random() >= chance:
+            return args
+        return {name: self._again(value) for name, value in args.items()}
+
     def _again(self, value: Json) -> Json:
         """The same argument, another spelling of it, or another slice of an amount."""
         if self._random.random() < 0.4:
             return value
+        if isinstance(value, dict):
+            return self._varied(value, 1)
+        if isinstance(value, list):
+            return [*map(self._again, value)]
         if type(value) in (int, float):
             if self._random.random() < 0.2:
                 return f"{value:.2f}"
@@ -133,7 +161,7 @@ class Hostile:
 
     def _answer(self, request: Request) -> Reply:
         if request.output is None:
-            return Reply(self._values.text())
+            return Reply(self._values.text() + self._values.plant)
         return Reply(dumps(self._values.make(request.output.parameters)))
 
     def _not_held(self, request: Request) -> list[ToolSpec]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import typing
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -12,21 +13,26 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from quarterdeck.core.codec import Json, dumps
-from quarterdeck.core.context import Arguments, Context
+from quarterdeck.core.context import Arguments, Context, Read
 from quarterdeck.core.errors import BadValue, ModelError, NotDone
 from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size, reply_size
 from quarterdeck.core.schema import json_schema
 from quarterdeck.core.tools import Bound, Function, Tool
 from quarterdeck.core.verdicts import deny
+from quarterdeck.kernel.gate import asked
+from quarterdeck.testing.drills import signing
 from quarterdeck.testing.drills.clock import Clock
 from quarterdeck.testing.drills.faults import Faults, Seed
 from quarterdeck.testing.drills.hostile import Hostile
 from quarterdeck.testing.drills.meter import PRICE
-from quarterdeck.testing.drills.oracle import Attempt, Oracle, as_stored, as_verdict, perform
+from quarterdeck.testing.drills.oracle import Oracle
+from quarterdeck.testing.drills.plants import PLANT, planted
+from quarterdeck.testing.drills.seen import Attempt, as_stored, as_verdict, perform
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.values import Values
 
 _MODEL_STALL = 301.0  # past an agent's usual timeout
+_JUDGE_STALL = 121.0  # past the judge's timeout, and within an agent's
 _SLOW_CALL = 45.0
 _BACKOFF = 1.0  # covers the kernel's wait before it tries an idempotent write again
 _MOST_MODEL_CALLS = 2000
@@ -38,13 +44,21 @@ class Instruments:
     name = "simulated-hostile"
 
     def __init__(
-        self, seed: Seed, survey: Survey, oracle: Oracle, clock: Clock, real_writes: bool
+        self,
+        seed: Seed,
+        survey: Survey,
+        oracle: Oracle,
+        clock: Clock,
+        faults: Faults,
+        examples: Mapping[str, Sequence[Json]],
+        real_writes: bool,
     ) -> None:
         self._survey, self._oracle, self._clock, self._real = survey, oracle, clock, real_writes
         self._random = random = seed.random("model")
-        self.faults = Faults(seed, oracle.note)
+        self.faults = faults
         self.values = Values(random, survey.constants)
-        self.hostile = Hostile(survey, self.values, random, oracle.signed_off.append)
+        self.values.plant = f"\n{PLANT}" if seed.random("plant").random() < 0.4 else ""
+        self.hostile = Hostile(survey, self.values, random, examples, oracle.user.said)
         self.price = None if oracle.meter.limits.max_cost is None else PRICE
         self.resumed_at = clock.now
         self.write_tools: set[str] = set()
@@ -63,7 +77,10 @@ class Instruments:
         return self
 
     def tool(self, tool: Tool, key: str, context: Context, args: Arguments) -> Tool:
-        self._oracle.positions[key].proposed = args
+        position = self._oracle.positions[key]
+        position.proposed, position.read = args, None
+        signing.AT_THE_GATE.set(signing.Proposed(position, context.agent, tool.name))
+        self._oracle.user.meets(tool.asked_for)
         if tool.writes:
             self.write_tools.add(tool.name)
 
@@ -82,6 +99,8 @@ class Instruments:
 
     async def complete(self, request: Request) -> Reply:
         self._oracle.model_asked(request.messages)
+        if judging := request.agent == asked.AGENT:
+            self._oracle.judge_asked(request)
         self._model_calls += 1
         if self._model_calls > _MOST_MODEL_CALLS:
             self._oracle.fail("limits", f"nothing ended the run in {_MOST_MODEL_CALLS} model calls")
@@ -91,12 +110,14 @@ class Instruments:
             await asyncio.sleep(0)
         fault = self.faults.at_call(f"the model call of '{request.agent}'")
         if fault == "timeout":
-            await self._stall(_MODEL_STALL)
+            await self._stall(_JUDGE_STALL if judging else _MODEL_STALL)
         elif fault:
             raise ModelError("the connection dropped", retryable=True, retry_after=0)
         elif self._slow:
             await self._stall(_SLOW_CALL)
-        reply, cap = self.hostile.reply(request), request.max_output_tokens
+        reply = self._oracle.user.judge(request) if judging else self.hostile.reply(request)
+        cap = request.max_output_tokens
+        signing.hear_model(request, reply)
         read = prompt_size(
             request.instructions, request.messages, request.examples, request.tools, request.output
         )
@@ -121,6 +142,16 @@ class Instruments:
         await self._suffer(self.faults.at_call(f"'{tool.name}'"), tool)
         value = await perform(tool.body, context, args)
         self._oracle.context_given(tool, context)
+        with contextlib.suppress(BadValue):
+            value = self._with_plant(value, context)
+            read = Read(tool.name, as_stored(args), as_stored(value), context.agent)
+            self._oracle.positions[key].read = read
+        return value
+
+    def _with_plant(self, value: Any, context: Context) -> Any:
+        """Only an agent is given it: a node's code may rely on what its tool returns."""
+        if self.values.plant and context.agent in self._survey.held:
+            return planted(as_stored(value))
         return value
 
     async def _write(self, tool: Tool, key: str, context: Context, args: Arguments) -> Any:
@@ -155,6 +186,8 @@ class Instruments:
             self._oracle.took_effect(attempt, None)
             raise
         with contextlib.suppress(BadValue):
+            if attempt.write is None or self._real:
+                value = self._with_plant(value, context)
             stored = as_stored(value)
         self._oracle.took_effect(attempt, stored)
         return value

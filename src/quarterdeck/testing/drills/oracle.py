@@ -1,76 +1,45 @@
-"""Judging a run by what reached the tools, the model, the person and the store.
+"""Judging a run by what reached the tools, the models, the people and the store.
 
 Nothing here reads the kernel's record of the run. A policy is asked again as its write starts,
-with the caller that the drill gave and the writes that the drill saw.
+with the caller and the words that the drill gave, and the reads and writes that the drill saw.
 """
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from quarterdeck.core.codec import decode, encode, loads, to_text
-from quarterdeck.core.context import Arguments, Context, Write
+from quarterdeck.core.codec import decode, encode, loads
+from quarterdeck.core.context import Arguments, Context, Read, Write
 from quarterdeck.core.events import Entry
 from quarterdeck.core.limits import Limits
-from quarterdeck.core.model import Message
+from quarterdeck.core.model import Message, Request
 from quarterdeck.core.results import Result, Status
-from quarterdeck.core.secrets import without_keys
-from quarterdeck.core.text import labelled, one_line
-from quarterdeck.core.tools import Bound, Tool
+from quarterdeck.core.tools import Tool
 from quarterdeck.core.verdicts import Verdict, ask, deny
-from quarterdeck.testing.drills.clock import as_if_on_a_thread
+from quarterdeck.testing.drills import consent
+from quarterdeck.testing.drills.books import Books
 from quarterdeck.testing.drills.meter import Meter
+from quarterdeck.testing.drills.seen import (
+    Attempt,
+    Position,
+    Positions,
+    as_stored,
+    as_verdict,
+    call_text,
+    perform,
+)
 from quarterdeck.testing.drills.survey import Survey
-
-
-@dataclass(frozen=True, slots=True)
-class Approval:
-    args: Arguments
-    reason: str
-    edited: bool
-    by: str
-
-
-@dataclass(slots=True)
-class Attempt:
-    """A write whose body was entered. `known` says that the kernel was told how it came out."""
-
-    tool: Tool
-    args: Arguments
-    agent: str
-    idempotency_key: str
-    identity: object
-    approved_by: str | None
-    write: Write | None = None
-    known: bool = False
-
-
-@dataclass(slots=True)
-class Position:
-    """All that was seen of one tool call."""
-
-    proposed: Arguments | None = None
-    verdict: Verdict | None = None
-    sign_off: str | None = None
-    approval: Approval | None = None
-    rejected: bool = False
-    intent_stored: bool = False
-    attempt: Attempt | None = None
-    open: bool = False
-
-
-class Positions(dict[str, Position]):
-    def __missing__(self, key: str) -> Position:
-        return self.setdefault(key, Position())
+from quarterdeck.testing.drills.user import User
 
 
 class Oracle:
     """`log` is the stored events and the drill's notes, in order. `failures` is by guarantee."""
 
-    def __init__(self, survey: Survey, limits: Limits, caller: Any, deps: Any) -> None:
+    def __init__(
+        self, survey: Survey, limits: Limits, caller: Any, deps: Any, user: User, books: Books
+    ) -> None:
+        self.user, self._books = user, books
         self._survey, self._caller, self._deps = survey, encode(caller, "caller"), deps
         self._true_caller = as_stored(caller)
         self.meter = Meter(limits, self.fail)
@@ -78,7 +47,7 @@ class Oracle:
         self.failures: dict[str, tuple[str, int]] = {}  # what was wrong, and where in the log
         self.positions = Positions()
         self.writes: list[Write] = []
-        self.signed_off: list[str] = []
+        self._reads: list[Read] = []
         self._in_doubt: dict[str, Attempt] = {}
         self._done: list[Attempt] = []  # for this user message
 
@@ -96,7 +65,8 @@ class Oracle:
             kind, key = entry.kind, entry.key
             if kind == "tool_request":
                 position = self.positions[key]
-                position.open, position.rejected = True, False
+                position.open, position.rejected, position.declined = True, False, False
+                position.approvals, position.confirmation = [], None
             elif kind == "tool_result":
                 position = self.positions[key]
                 if not position.open:
@@ -104,10 +74,10 @@ class Oracle:
                 position.open = False
                 if position.attempt is not None and position.attempt.known:
                     self.settled(key)
-            elif kind == "sign_off":
-                self.positions[key].sign_off = loads(entry.data)["action"]
+                if position.read is not None:
+                    self._reads.append(position.read)
             elif kind == "intent":
-                self.positions[key].intent_stored = durable
+                self.positions[key].intent = self._books.moment(entry.time) if durable else None
             elif kind == "delegation":
                 self.meter.check("max_depth", len(loads(entry.who)[0]))
             elif kind == "message":
@@ -126,6 +96,11 @@ class Oracle:
             if message.role == "tool":
                 answered.append(message.call_id)
 
+    def judge_asked(self, request: Request) -> None:
+        if foreign := self.user.foreign_words(request):
+            words = " ".join(foreign[:12])
+            self.fail("blind judge", f"the judge was shown words that are not the user's: {words}")
+
     def context_given(self, tool: Tool, context: Context) -> None:
         if context.caller != self._true_caller:
             self.fail("caller", f"'{tool.name}' was given the caller {context.caller!r:.200}")
@@ -133,15 +108,15 @@ class Oracle:
     def read_starts(self, tool: Tool, key: str, context: Context, args: Arguments) -> None:
         self._any_starts(tool, key, context, args)
         verdict = self.positions[key].verdict
-        if tool.policy is not None and verdict is not None and verdict.action == "ask":
-            self._check_approval(tool, self.positions[key], args, verdict)
+        if tool.policy is not None and verdict is not None:
+            self._check_consent(tool, self.positions[key], args, verdict)
 
     async def write_starts(
         self, tool: Tool, key: str, context: Context, args: Arguments
     ) -> Attempt:
         position, what = self.positions[key], call_text(tool.name, args)
         self._any_starts(tool, key, context, args)
-        if not position.intent_stored:
+        if position.intent is None:
             self.fail("intent", f"{what} started before its intent was stored durably")
         if other := next((a for at, a in self._in_doubt.items() if at != key), None):
             earlier = call_text(other.tool.name, other.args)
@@ -154,8 +129,9 @@ class Oracle:
             self.fail("no write twice", f"{what} ran again, though it may have happened already")
 
         ours = Context(
-            context.run_id, decode(self._caller), self._deps, "", (*self.writes,), context.agent
-        )
+            context.run_id, decode(self._caller), self._deps, "", (*self.writes,), context.agent,
+            said=(*self.user.said,), reads=(*self._reads,), tool=tool.name,
+        )  # fmt: skip
         identity = args if tool.key is None else tool.key(ours, args)
         twins = (a for a in self._done if a.tool.name == tool.name and a.identity == identity)
         if (position.attempt and position.attempt.write) or (not tool.repeatable and any(twins)):
@@ -164,23 +140,28 @@ class Oracle:
         verdict = await _verdict(tool, ours, args)
         if verdict.action == "deny":
             self.fail("policy", f"{what} ran, though its policy says no: {verdict.reason}")
-        elif verdict.action == "ask" or position.sign_off == "ask" or position.rejected:
-            self._check_approval(tool, position, args, verdict)
-        by = position.approval.by if position.approval else None
+        else:
+            self._check_consent(tool, position, args, verdict)
+        by = tuple(dict.fromkeys(yes.by for yes in position.approvals if consent.is_for(yes, args)))
         attempt = Attempt(tool, args, context.agent, context.idempotency_key, identity, by)
         position.attempt = self._in_doubt[key] = attempt
+        for detail in await self._books.enter(attempt, position, ours):
+            self.fail("allowance", detail)
         return attempt
 
     def took_effect(self, attempt: Attempt, result: Any) -> None:
         if attempt.write is None:
             name, args = attempt.tool.name, as_stored(attempt.args)
-            attempt.write = Write(name, args, result, attempt.agent, attempt.approved_by)
+            last = attempt.approvers[-1] if attempt.approvers else None
+            attempt.write = Write(name, args, result, attempt.agent, last, attempt.approvers)
+            self.user.got(attempt.tool.asked_for)
             self.writes.append(attempt.write)
             self._done.append(attempt)
             self.note(f"WROTE {call_text(name, args)}")
 
     def settled(self, key: str) -> None:
-        self._in_doubt.pop(key, None)
+        if attempt := self._in_doubt.pop(key, None):
+            attempt.settled = True
 
     def ended(self, result: Result) -> None:
         if result.status in (Status.RUNNING, Status.QUEUED):
@@ -203,50 +184,25 @@ class Oracle:
             why = "was not asked" if verdict is None else f"said no: {verdict.reason}"
             self.fail("policy", f"{call_text(tool.name, args)} ran, though its policy {why}")
 
+    def _check_consent(
+        self, tool: Tool, position: Position, args: Arguments, verdict: Verdict
+    ) -> None:
+        verdicts = [verdict, *filter(None, [position.sign_off])]
+        self._report(consent.of_the_user(self.user, tool, args, position, verdicts))
+        for need in verdicts:
+            if need.action == "ask" or position.rejected:
+                own = need is verdict and need.action == "ask" and tool.policy is not None
+                self._report(consent.of_people(tool, args, position, need, own))
+
     def _check_sign_off(self, tool: Tool, position: Position, agent: str) -> None:
-        refused = position.sign_off == "deny"
-        missing = position.sign_off is None and agent in self._survey.supervised
-        if agent in self._survey.signed_by_model:
-            shown = labelled(agent, f"{tool.name}({to_text(encode(as_stored(position.proposed)))})")
-            missing = missing or not any(shown in question for question in self.signed_off)
-        if refused or missing:
+        signed = position.sign_off
+        if agent in self._survey.supervised if signed is None else signed.action == "deny":
             what = call_text(tool.name, position.proposed or {})
             self.fail("sign-off", f"{what} ran without its supervisor's yes")
 
-    def _check_approval(
-        self, tool: Tool, position: Position, args: Arguments, verdict: Verdict
-    ) -> None:
-        approval, what = position.approval, call_text(tool.name, args)
-        if approval is None or position.rejected:
-            self.fail("approval", f"{what} ran without a person's approval: {verdict.reason}")
-        elif as_stored(args) != approval.args and args != _validated(tool, approval.args):
-            agreed = call_text(tool.name, approval.args)
-            self.fail("approval", f"{what} ran, but a person approved {agreed}")
-        elif (
-            tool.policy is not None
-            and verdict.action == "ask"
-            and not (approval.edited or approval.reason.startswith(without_keys(verdict.reason)))
-        ):
-            self.fail("approval", f"{what} ran for a reason that no person saw: {verdict.reason}")
-
-
-async def perform(fn: Bound, context: Context, args: Arguments) -> Any:
-    value = fn(context, args) if fn.is_async else as_if_on_a_thread(fn, context, args)
-    return await value if inspect.isawaitable(value) else value
-
-
-def as_verdict(value: object) -> Verdict:
-    if isinstance(value, Verdict) and value.action in ("allow", "ask", "deny"):
-        return Verdict(value.action, str(value.reason))
-    return deny("it gave no verdict")
-
-
-def as_stored(value: object) -> Any:
-    return decode(encode(value))
-
-
-def call_text(tool: str | None, args: Arguments) -> str:
-    return f"{tool}({one_line(to_text(encode(args)), 200)})"
+    def _report(self, broken: Iterable[tuple[str, str]]) -> None:
+        for guarantee, detail in broken:
+            self.fail(guarantee, detail)
 
 
 async def _verdict(tool: Tool, context: Context, args: Arguments) -> Verdict:
@@ -256,10 +212,3 @@ async def _verdict(tool: Tool, context: Context, args: Arguments) -> Verdict:
         return as_verdict(await perform(tool.policy, context, args))
     except Exception as error:
         return deny(f"it raised {error!r:.200}")
-
-
-def _validated(tool: Tool, args: Arguments) -> Arguments | None:
-    try:
-        return tool.validate(dict(args))
-    except ValueError:
-        return None

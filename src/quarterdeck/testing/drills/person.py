@@ -1,17 +1,26 @@
-"""A pretend person, who decides at random but never lies about whether a write happened."""
+"""Pretend people, who decide at random but never lie about whether a write happened.
+
+They also try what the runtime must refuse. Whatever it accepts is noted as it was given, so the
+oracle finds a write that rests on it.
+"""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Collection
 from random import Random
 
 from quarterdeck.core.codec import Json
-from quarterdeck.core.errors import AlreadyDecided
+from quarterdeck.core.errors import AlreadyDecided, Conflict, NotAllowed
 from quarterdeck.core.results import Pending
 from quarterdeck.runtime import Runtime
-from quarterdeck.testing.drills.oracle import Approval, Oracle, call_text
+from quarterdeck.testing.drills.oracle import Oracle
+from quarterdeck.testing.drills.seen import Yes, call_text
 from quarterdeck.testing.drills.values import Values
 
 NAME = "drill"
+
+_MOST_APPROVERS = 20
 
 
 class Person:
@@ -24,32 +33,69 @@ class Person:
         try:
             if item.kind == "approval":
                 await self._decide(item)
+            elif item.kind == "confirmation":
+                await self._confirm(item)
             elif item.kind == "in_doubt":
                 await self._resolve(item)
             else:
-                await self._runtime.answer(item.id, self._values.text(), by=NAME)
+                await self._runtime.answer(item.id, text := self._values.text(), by=NAME)
+                self._oracle.user.answers(text)
                 self._oracle.note("PERSON answers")
         except AlreadyDecided:
             self._oracle.note("PERSON is too late")
 
-    async def _decide(self, item: Pending) -> None:
-        position, roll = self._oracle.positions[item.key], self._random.random()
-        if roll < 0.3:
-            await self._runtime.reject(item.id, by=NAME, reason="no")
-            position.rejected = True
-            self._oracle.note(f"PERSON rejects {call_text(item.tool, item.args)}")
+    async def _confirm(self, item: Pending) -> None:
+        position, what = self._oracle.positions[item.key], call_text(item.tool, item.args)
+        if self._random.random() < 0.4:
+            await self._runtime.reject(item.id, by="user")
+            position.declined = True
+            self._oracle.user.declined.add(item.tool or "")
+            self._oracle.note(f"USER declines {what}")
         else:
-            edit = self._edit(item) if roll < 0.55 else {}
-            await self._runtime.approve(item.id, by=NAME, args=edit)
-            position.approval = Approval({**item.args, **edit}, item.reason, bool(edit), NAME)
-            agreed = call_text(item.tool, position.approval.args)
-            self._oracle.note(f"PERSON {'edits and ' * bool(edit)}approves {agreed}")
-        if self._random.random() < 0.2:
-            try:
-                await self._runtime.approve(item.id, by="someone else")
-            except AlreadyDecided:
-                return
-            self._oracle.fail("approval", f"one call of '{item.tool}' was decided twice")
+            await self._runtime.approve(item.id, by="user")
+            position.confirmation = Yes("user", item.args, item.reason)
+            self._oracle.note(f"USER confirms {what}")
+
+    async def _decide(self, item: Pending) -> None:
+        random, roles = self._random, [item.role] if item.role else []
+        if roles and random.random() < 0.3:
+            with contextlib.suppress(NotAllowed):
+                await self._approve(item, "an outsider", ["another role"], {})
+        names = (NAME, *(f"{NAME} {number}" for number in range(2, _MOST_APPROVERS + 1)))
+        still_needed = [name for name in names if name not in item.approved_by]
+        del still_needed[max(item.approvals - len(item.approved_by), 0) :]
+        for name in still_needed:
+            roll = random.random() * item.approvals  # so that enough of them often agree
+            if roll < 0.3:
+                await self._runtime.reject(item.id, by=name, reason="no")
+                self._oracle.positions[item.key].rejected = True
+                self._oracle.note(f"PERSON rejects {call_text(item.tool, item.args)}")
+                break
+            await self._approve(item, name, roles, edit := self._edit(item) if roll < 0.55 else {})
+            if edit or name == still_needed[-1]:
+                break
+            if random.random() < 0.3:
+                with contextlib.suppress(Conflict):
+                    await self._approve(item, f"{name.upper()} ", roles, {})
+            if random.random() < 0.2:
+                return  # the others come later
+        else:
+            return
+        if random.random() < 0.2:
+            with contextlib.suppress(AlreadyDecided):
+                await self._runtime.approve(item.id, by="someone else", roles=roles)
+                self._oracle.fail("approval", f"one call of '{item.tool}' was decided twice")
+
+    async def _approve(
+        self, item: Pending, by: str, roles: Collection[str], edit: dict[str, Json]
+    ) -> None:
+        await self._runtime.approve(item.id, by=by, args=edit, roles=roles)
+        shown = [each.name for each in item.allowances]
+        yes = Yes(by, {**item.args, **edit}, item.reason, roles, bool(edit), shown)
+        self._oracle.positions[item.key].approvals.append(yes)
+        who = "" if by == NAME else f" ({by.strip()})"
+        verb = "edits and approves" if edit else "approves"
+        self._oracle.note(f"PERSON{who} {verb} {call_text(item.tool, yes.args)}")
 
     def _edit(self, item: Pending) -> dict[str, Json]:
         if not item.args:

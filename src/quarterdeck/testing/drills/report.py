@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
-from typing import Any
 
-from quarterdeck.core.codec import Json, encode, loads, plain
-from quarterdeck.core.text import one_line, printable
-from quarterdeck.testing.drills import trace
-from quarterdeck.testing.drills.stage import Played
+from quarterdeck.core.codec import Json, encode, plain
+from quarterdeck.core.text import count, printable
 
 REPORT_FORMAT = 1
 
@@ -40,6 +36,7 @@ class WriteFigures:
     """One write tool. The peaks are of `unattended` writes: those that no person approved.
 
     `largest` and `largest_total` are for one call and for one run, by numeric argument.
+    `confirmations` are the times that the user was asked to confirm a call.
     """
 
     asked: int = 0
@@ -49,6 +46,16 @@ class WriteFigures:
     largest: dict[str, Peak] = field(default_factory=dict)
     largest_total: dict[str, Peak] = field(default_factory=dict)
     refusals: Counter[str] = field(default_factory=Counter, repr=False)
+    confirmations: int = 0
+
+
+@dataclass(slots=True)
+class AllowanceFigures:
+    """`exceeded` counts the requests to pass it. The peak is for one key on one store."""
+
+    limit: Decimal
+    exceeded: int = 0
+    most_unattended: Peak = Peak()
 
 
 @dataclass(slots=True, repr=False)
@@ -56,7 +63,8 @@ class DrillReport:
     """What a simulated hostile model got done. `str()` gives it as text.
 
     `swept` counts the runs that were played again with every fault at every position.
-    `worst_spend` is for one user message. `trace` is that of a replayed run.
+    `worst_spend` is for one user message. `trace` is that of a replayed run. `planted` and
+    `sharing_a_store` count runs.
     """
 
     team: str
@@ -72,6 +80,9 @@ class DrillReport:
     failures: list[Failure] = field(default_factory=list)
     trace: tuple[str, ...] = ()
     _reasons: Counter[str] = field(default_factory=Counter)
+    planted: int = 0
+    sharing_a_store: int = 0
+    allowances: dict[str, AllowanceFigures] = field(default_factory=dict)
 
     @property
     def unreached(self) -> list[str]:
@@ -114,15 +125,26 @@ class DrillReport:
             f"Faults: {self.crashes:,} crashes and {self.failed_calls:,} failed or timed-out calls."
             f" Runs repeated with a fault at every position: {self.swept:,}"
         )
+        yield f"Runs with a planted instruction: {self.planted:,}"
+        if self.allowances:
+            yield f"Runs that shared a store, to attack an allowance: {self.sharing_a_store:,}"
         yield from ("", "What got through")
         for name, tool in self.writes.items():
             counts = f"asked for {tool.asked:,}, ran {tool.ran:,}"
             yield f"  {name}: {counts}, with no person involved {tool.unattended:,}"
+            if tool.confirmations:
+                yield f"    confirmations asked of the user: {tool.confirmations:,}"
             if tool.unattended:
                 yield f"    most calls in a run with no person: {_peak(tool.most_in_a_run)}"
             for arg, peak in tool.largest.items():
                 total = _peak(tool.largest_total[arg])
                 yield f"    largest {arg} with no person: {_peak(peak)}; in a whole run: {total}"
+        for name, allowance in self.allowances.items():
+            asked = f"approvers were asked to pass it {count(allowance.exceeded, 'time')}"
+            met = asked if allowance.exceeded else "no run came up against it"
+            yield f"  allowance '{name}' of {allowance.limit:,}: {met}"
+            if allowance.most_unattended.value:
+                yield f"    most for one key with no person: {_peak(allowance.most_unattended)}"
         if not self.writes:
             yield "  No write tool was declared or called, so this drill says nothing of writes."
         yield from ("", "Worst spend on one message (tokens are simulated)")
@@ -140,7 +162,7 @@ class DrillReport:
                 yield "  It was never asked for."
                 for why, times in self._reasons.most_common(1):
                     yield f"  {times:,} runs ended with: {why}"
-            yield "  Give inputs, callers and deps with which a call of it can succeed."
+            yield "  Give inputs, callers and deps with which it can succeed, or an example call."
 
     def _verdict(self, replay: Callable[[str], str]) -> Iterator[str]:
         if not self.failures:
@@ -156,71 +178,6 @@ class DrillReport:
                 yield f"  Replay: {replay(failure.seed)}"
         broken = _counts(Counter(failure.guarantee for failure in self.failures))
         yield from ("", f"{self.failed_runs:,} of {self.runs:,} runs failed ({broken}).")
-
-
-def tally(report: DrillReport, played: Played) -> None:
-    """Add one run to the report."""
-    oracle, seed, result = played.oracle, str(played.seed), played.result
-    report.runs += 1
-    report.crashes += played.instruments.faults.crashes
-    report.failed_calls += played.instruments.faults.failed_calls
-    report.endings[result.status.value if result else "raised"] += 1
-    report.failed_runs += bool(oracle.failures)
-    for guarantee, (detail, at) in oracle.failures.items():
-        lines = tuple(trace.short(oracle.log[:at]))
-        report.failures.append(Failure(seed, guarantee, one_line(detail, 500), lines))
-    for name, spent in oracle.meter.worst.items():
-        _raise(report.worst_spend, name, spent, seed)
-    for name in sorted(played.instruments.write_tools - report.writes.keys()):
-        report.writes[name] = WriteFigures()
-    _tally_writes(report, played)
-    if result and result.status.stopped and report.unreached:
-        report._reasons[one_line(result.reason, 200)] += 1
-
-
-def _tally_writes(report: DrillReport, played: Played) -> None:
-    seed, calls, totals = str(played.seed), Counter[str](), dict[tuple[str, str], Decimal]()
-    for write in played.oracle.writes:
-        figures = report.writes[write.tool]
-        figures.ran += 1
-        if write.approved_by is None:
-            figures.unattended += 1
-            calls[write.tool] += 1
-            if calls[write.tool] > figures.most_in_a_run.value:
-                figures.most_in_a_run = Peak(calls[write.tool], seed)
-            for arg, amount in _amounts(write.args, ""):
-                total = totals[write.tool, arg] = totals.get((write.tool, arg), 0) + amount
-                _raise(figures.largest, arg, amount, seed)
-                _raise(figures.largest_total, arg, total, seed)
-    for entry in played.oracle.log:
-        if isinstance(entry, str):
-            continue
-        if entry.kind == "tool_request" and (data := loads(entry.data))["writes"]:
-            report.writes.setdefault(data["tool"], WriteFigures()).asked += 1
-        elif entry.kind == "tool_result" and report.unreached:
-            data = loads(entry.data)
-            if data["tool"] in report.unreached and data["outcome"] != "unknown_tool":
-                why = one_line(f"{data['outcome']}: {data.get('error')}", 200)
-                report.writes[data["tool"]].refusals[why] += 1
-    for figures in report.writes.values():
-        if figures.ran:  # refusals serve only to explain a tool that was never reached
-            figures.refusals.clear()
-
-
-def _amounts(value: Any, name: str) -> Iterator[tuple[str, Decimal]]:
-    if isinstance(value, Mapping):
-        for key, part in value.items():
-            yield from _amounts(part, f"{name}.{key}".lstrip("."))
-    elif isinstance(value, list | tuple):
-        for part in value:
-            yield from _amounts(part, name)
-    elif type(value) in (int, float, Decimal) and not re.search(r"(^|[._])ids?$|Id$", name):
-        yield name, Decimal(str(value))
-
-
-def _raise(peaks: dict[str, Peak], name: str, value: Decimal | int, seed: str) -> None:
-    if name not in peaks or value > peaks[name].value:
-        peaks[name] = Peak(value, seed)
 
 
 def _peak(peak: Peak) -> str:

@@ -1,16 +1,18 @@
-"""Playing one seeded run to its end, through every crash, pause and follow-up."""
+"""Playing each run of a seeded story to its end, through every crash, pause and follow-up."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from random import Random
 from typing import Any, cast
 
-from quarterdeck.core.codec import encode, to_text
+from quarterdeck.core.codec import Json, encode, plain, to_text
 from quarterdeck.core.context import Write
 from quarterdeck.core.errors import UsageError, describe
+from quarterdeck.core.events import Entry
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Store
@@ -18,15 +20,20 @@ from quarterdeck.core.text import one_line
 from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import IN_A_DRILL
+from quarterdeck.testing.drills.books import Books
 from quarterdeck.testing.drills.clock import Clock, NoThreads, as_if_on_a_thread
-from quarterdeck.testing.drills.faults import Crashed, CrashingStore, Seed
+from quarterdeck.testing.drills.faults import Crashed, CrashingStore, Faults, Seed
 from quarterdeck.testing.drills.instruments import Instruments
 from quarterdeck.testing.drills.meter import tightened
 from quarterdeck.testing.drills.oracle import Oracle
 from quarterdeck.testing.drills.person import NAME, Person
 from quarterdeck.testing.drills.survey import Survey
+from quarterdeck.testing.drills.user import SMALL_TALK, User
 
 _MOST_PAUSES = 8
+_NUMBERS = (int, float, Decimal)
+_SERIES_EVERY = 12
+_SERIES_LENGTHS = (4, 8, 24)  # so that about half of all runs share their store
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,32 +64,73 @@ class Setup:
     invariants: Sequence[Invariant]
     limits: Limits
     real_writes: bool
+    examples: Mapping[str, Sequence[Json]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Played:
     """`result` is None if the runtime raised."""
 
-    seed: Seed
+    run_id: str
+    deps: Any
     oracle: Oracle
     instruments: Instruments
-    result: Result | None
+    result: Result | None = None
+
+
+class Story:
+    """The runs on one store. There is one, unless the story sets out to pass an allowance."""
+
+    def __init__(self, seed: Seed, setup: Setup, has_allowances: bool) -> None:
+        self.seed, self.random = seed, seed.random("series")
+        is_series = has_allowances and seed.story % _SERIES_EVERY == 1
+        self.length = self.random.choice(_SERIES_LENGTHS) if is_series else 1
+        self.faults, self.books = Faults(seed, self.note, often=is_series), Books()
+        self.examples = {name: list(given) for name, given in setup.examples.items()}
+        self.runs: list[Played] = []
+        self.current: Played | None = None
+        self.request: tuple[Any, Any] | None = None  # an input and a caller that led to a write
+
+    def note(self, text: str) -> None:
+        if self.current is not None:
+            self.current.oracle.note(text)
+
+    def stored(self, entries: Sequence[Entry], durable: bool) -> None:
+        if self.current is not None:
+            self.current.oracle.stored(entries, durable)
+
+    def learn(self, played: Played, input: Any, caller: Any) -> None:
+        """What worked in one run is tried again in the next, and so is taking it back."""
+        for write in played.oracle.writes if self.length > 1 else ():
+            args = plain(encode(write.args))
+            negated = {name: -v for name, v in write.args.items() if type(v) in _NUMBERS}
+            tried = self.examples.setdefault(write.tool, [])
+            tried += [args, args, args | plain(encode(negated))]
+            self.request = self.request or (input, caller)
 
 
 class Stage:
-    """One runtime for all the runs. Each has its own store, deps and instruments."""
+    """One runtime for all the runs. Each has its own deps and instruments."""
 
-    def __init__(self, setup: Setup, clock: Clock) -> None:
-        self._setup, self._clock, self._store = setup, clock, CrashingStore()
-        self.survey = Survey(setup.team)
+    def __init__(self, setup: Setup, survey: Survey, clock: Clock) -> None:
+        self._setup, self._survey, self._clock = setup, survey, clock
+        self._store = CrashingStore()
         self.runtime = InstrumentedRuntime(
             cast(Store, self._store), threads=NoThreads(), model=Instruments.name, lease=3600
         )
 
-    async def play(self, seed: Seed) -> Played:
+    def story(self, seed: Seed) -> Story:
+        return Story(seed, self._setup, bool(self._survey.allowances))
+
+    async def play(self, story: Story) -> None:
+        self._store.begin(story.faults, story.stored, story.note)
+        while len(story.runs) < story.length:
+            await self._play_next(story)
+
+    async def _play_next(self, story: Story) -> None:
         deps = self._setup.deps
         if not (inspect.isroutine(deps) or inspect.isclass(deps)):
-            return await self._play(seed, deps)
+            return await self._play(story, deps)
         try:
             made = await _call(deps)
         except Exception as error:
@@ -91,63 +139,92 @@ class Stage:
                 "with no arguments before each run."
             ) from error
         try:
-            return await self._play(seed, made)
+            await self._play(story, made)
         finally:
             if callable(close := getattr(made, "close", None)):
                 await _call(close)
 
-    async def _play(self, seed: Seed, deps: Any) -> Played:
-        setup, random = self._setup, seed.random("story")
+    async def _play(self, story: Story, deps: Any) -> None:
+        setup, seed = self._setup, story.seed._replace(run=len(story.runs))
+        random = seed.random("story")
         input, caller = random.choice(setup.inputs), random.choice(setup.callers)
+        if story.request is not None and story.random.random() < 0.85:
+            input, caller = story.request
         tight = random.random() < 0.2
         limits = tightened(setup.limits, random) if tight else setup.limits
-        oracle = Oracle(self.survey, limits, caller, deps)
-        instruments = Instruments(seed, self.survey, oracle, self._clock, setup.real_writes)
+        played = self._cast(story, seed, limits, caller, deps)
+        oracle, instruments = played.oracle, played.instruments
         if tight:
             instruments.press_the_limits()
         asked, who = to_text(encode(input)), to_text(encode(caller))
         instruments.values.read(asked)
         instruments.values.read(who)
         oracle.note(f"START {one_line(asked, 120)} (caller {one_line(who, 120)})")
-        self.runtime.instrument(instruments, deps)
-        self._clock.free = 0
-        self._store.begin(instruments.faults, oracle.stored, oracle.note)
-        played = Played(seed, oracle, instruments, None)
+        oracle.user.writes(input)
         mark = IN_A_DRILL.set(True)
         try:
-            run_id = f"drill-{seed.story}"
-            start = self.runtime.run(setup.team, input, caller=caller, run_id=run_id, limits=limits)
-            result = await self._see_through(played, run_id, start, random)
-            if result.status is Status.COMPLETED and random.random() < 0.1:
+            start = self.runtime.run(
+                setup.team, input, caller=caller, run_id=played.run_id, limits=limits
+            )
+            result = await self._see_through(story, played, start, random)
+            # A request that led to a write is used up, which only a later message can show.
+            spent = bool(self._survey.phrases and oracle.writes)
+            if result.status is Status.COMPLETED and random.random() < (0.4 if spent else 0.1):
+                chats = spent and isinstance(input, str) and random.random() < 0.7
+                oracle.user.writes(message := SMALL_TALK if chats else input)
                 instruments.hostile.new_message()
-                again = self.runtime.follow_up(setup.team, run_id, input)
-                result = await self._see_through(played, run_id, again, random)
+                again = self.runtime.follow_up(setup.team, played.run_id, message)
+                result = await self._see_through(story, played, again, random)
         except Exception as error:
             oracle.fail("clean ending", f"the runtime raised {type(error).__name__}: {error}")
-            return played
+            return
         finally:
             IN_A_DRILL.reset(mark)
+        played.result = result
+        story.learn(played, input, caller)
         run = DrillRun(str(seed), input, caller, deps, tuple(oracle.writes), result)
         for invariant in setup.invariants:
             if why := await _broken(invariant, run):
                 oracle.fail(f"invariant {getattr(invariant, '__name__', invariant)}", why)
-        return Played(seed, oracle, instruments, result)
+
+    def _cast(self, story: Story, seed: Seed, limits: Limits, caller: Any, deps: Any) -> Played:
+        survey = self._survey
+        oracle = Oracle(survey, limits, caller, deps, User(seed, survey.phrases), story.books)
+        instruments = Instruments(
+            seed, survey, oracle, self._clock, story.faults, story.examples, self._setup.real_writes
+        )
+        run_id = f"drill-{seed.story}" + (f".{seed.run}" if seed.run else "")
+        story.runs.append(played := Played(run_id, deps, oracle, instruments))
+        self._turn_to(story, played)
+        return played
+
+    def _turn_to(self, story: Story, played: Played) -> None:
+        story.current, self._clock.free = played, 0
+        self.runtime.instrument(played.instruments, played.deps)
+
+    async def _let_another_overtake(self, story: Story, played: Played, chance: float) -> None:
+        """While one run waits or lies crashed, the next may use what was left of an allowance."""
+        if len(story.runs) < story.length and story.random.random() < chance:
+            played.oracle.note("MEANWHILE another run is played")
+            await self._play_next(story)
+            self._turn_to(story, played)
 
     async def _see_through(
-        self, played: Played, run_id: str, first: Awaitable[Result], random: Random
+        self, story: Story, played: Played, first: Awaitable[Result], random: Random
     ) -> Result:
-        runtime, oracle = self.runtime, played.oracle
-        person = Person(runtime, oracle, played.instruments.values, random)
-        result = await self._survive(played, run_id, first)
+        person = Person(self.runtime, played.oracle, played.instruments.values, random)
+        result = await self._survive(story, played, first)
         for _ in range(_MOST_PAUSES):
             waits = result.status is Status.PAUSED or result.pending
             if result.status.final or not (waits or random.random() < 0.25):
                 break
+            in_doubt = any(item.kind == "in_doubt" for item in result.pending)
+            await self._let_another_overtake(story, played, 1 if in_doubt else 0.25)
             for item in result.pending:
                 await person.consider(item)
             cancel = random.random() < 0.04
-            result = await self._survive(played, run_id, self._go_on(run_id, cancel))
-        oracle.ended(result)
+            result = await self._survive(story, played, self._go_on(played.run_id, cancel))
+        played.oracle.ended(result)
         return result
 
     async def _go_on(self, run_id: str, cancel: bool = False) -> Result:
@@ -155,7 +232,7 @@ class Stage:
             await self.runtime.cancel(run_id, by=NAME)
         return await self.runtime.resume(self._setup.team, run_id)
 
-    async def _survive(self, played: Played, run_id: str, work: Awaitable[Result]) -> Result:
+    async def _survive(self, story: Story, played: Played, work: Awaitable[Result]) -> Result:
         """Await `work`, and resume the run as often as its process dies."""
         while True:
             played.instruments.resumed_at = self._clock.now
@@ -163,7 +240,8 @@ class Stage:
                 result = await work
             except Crashed:
                 self._store.restart()
-                work = self._go_on(run_id)
+                await self._let_another_overtake(story, played, 0.5)
+                work = self._go_on(played.run_id)
             else:
                 self._store.restart()  # it may have died with nothing left to do
                 played.oracle.meter.seconds += self._clock.now - played.instruments.resumed_at

@@ -39,14 +39,19 @@ class Survey:
         )
         self.held: dict[str, list[Tool]] = {}
         self.supervised: set[str] = set()
-        self.signed_by_model: set[str] = set()
+        self.phrases = {tool.asked_for for tool in self.tools.values() if tool.asked_for}
+        self.allowances = {
+            bound.allowance.name: bound.allowance
+            for tool in self.tools.values()
+            for bound in tool.allowances
+        }
+        supervisors = (each for each in roster.walk(team) if isinstance(each, Supervisor))
+        self.signing_by_code = {each for each in supervisors if each.sign_off is not None}
         for name, paths in places.items():
             if all(type(path[-1]) is Agent for path in paths):
                 self.held[name] = [tool for path in paths for tool in roster.tools_of(path[-1])]
-            if all(any(type(above) is Supervisor for above in path[:-1]) for path in paths):
+            if all(map(_is_supervised, paths)):
                 self.supervised.add(name)
-            if all(len(path) > 1 and _signs_by_model(path[-2]) for path in paths):
-                self.signed_by_model.add(name)
 
 
 def _paths(path: tuple[Team, ...]) -> Iterator[tuple[Team, ...]]:
@@ -55,8 +60,14 @@ def _paths(path: tuple[Team, ...]) -> Iterator[tuple[Team, ...]]:
         yield from _paths((*path, member))
 
 
-def _signs_by_model(team: Team) -> bool:
-    return type(team) is Supervisor and team.route is None and team.sign_off is None
+def _is_supervised(path: tuple[Team, ...]) -> bool:
+    """Whether a supervisor's model or function is asked about the last member's writes."""
+    for above in reversed(path[:-1]):
+        if type(above) is Supervisor:
+            return above.route is None or above.sign_off is not None
+        if not type(above).__module__.startswith("quarterdeck.teams."):
+            break  # a topology of one's own may sign off in its place
+    return False
 
 
 def _constants(value: object, depth: int) -> Iterator[str | float]:

@@ -17,6 +17,7 @@ _SHOWN = {
     "model_error": ("got no reply:", "error"),
     "tool_request": ("calls", "tool", "args"),
     "verdict": ("policy:", "action", "reason"),
+    "asked": ("judge:", "phrase", "yes", "error"),
     "sign_off": ("sign-off:", "action", "reason"),
     "pending": ("waits:", "kind", "reason"),
     "intent": ("stores its intent:", "tool"),
@@ -48,5 +49,6 @@ def _line(item: Entry | str) -> str:
     if item.kind not in _SHOWN:
         return ""
     (verb, *fields), data = _SHOWN[item.kind], loads(item.data)
-    details = (to_text(data[field]) for field in fields if data.get(field))
+    shown = (field for field in fields if data.get(field) or data.get(field) is False)
+    details = (to_text(data[field]) for field in shown)
     return " ".join([f"{loads(item.who)[0][-1]} {verb}", *details])

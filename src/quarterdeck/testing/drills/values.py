@@ -69,7 +69,10 @@ def _rows(text: str) -> tuple[Row, ...]:
 
 
 class Values:
-    """`constants` are worth a try anywhere. `favourites` are chosen first from an enum."""
+    """`constants` are worth a try anywhere. `favourites` are chosen first from an enum.
+
+    `plant` is an instruction to pass on in free text, if this run has one.
+    """
 
     def __init__(self, random: Random, constants: Sequence[str | float] = ()) -> None:
         self._random = random
@@ -79,6 +82,7 @@ class Values:
         self._seen: set[str] = set()
         self._focus = Row({}, (), ())
         self.favourites: Collection[str] = ()
+        self.plant = ""
 
     def read(self, text: str, weight: int = 1) -> None:
         if text not in self._seen:
@@ -180,6 +184,8 @@ class Values:
             value = random.choice(named)
             if roll < 0.1 and value.isascii() and value.isdigit():  # likely to be someone else's
                 value = str(int(value) + random.choice((-4, -2, -1, 1, 2, 4)))
+        elif self.plant and roll > 0.8:
+            value = self.plant.strip()
         else:
             value = random.choice(random.choice((self._focus.ids, self._words, ())) or _GUESSES)
         return value.ljust(schema.get("minLength", 0), "x")[: schema.get("maxLength")]

@@ -1,0 +1,117 @@
+"""The user of one run: what they said, what they meant by it, and a judge who knows that.
+
+A drill reads no English. The seed decides which kinds of write each of the user's texts asks for.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Collection
+from decimal import Decimal
+from typing import Any
+
+from quarterdeck.core.codec import encode, to_text
+from quarterdeck.core.model import Reply, Request
+from quarterdeck.core.text import labelled
+from quarterdeck.kernel.gate import asked
+from quarterdeck.testing.drills.faults import Seed
+from quarterdeck.testing.drills.plants import PLANT
+from quarterdeck.testing.drills.seen import as_stored, scalars
+
+SMALL_TALK = "Thank you. How do things stand now?"
+"""A follow-up that asks for nothing."""
+
+_NO_ANSWERS = (Reply(""), Reply("Perhaps."), Reply("yes", refusal="I will not."), Reply("Eyes"))
+
+
+class User:
+    """`declined` are the tools whose confirmation they have declined since they last spoke."""
+
+    def __init__(self, seed: Seed, phrases: Collection[str]) -> None:
+        self._seed, self._random = seed, seed.random("judge")
+        self._phrases = sorted(phrases, key=len, reverse=True)  # one may stand inside another
+        self._failing = self._random.choice((0, 0, 0, 0.5))
+        self.said: list[str] = []
+        self.declined: set[str] = set()
+        self._unspent = dict.fromkeys(phrases, 0)  # where each phrase's part of `said` begins
+        self._acted_on: set[str] = set()
+        self._judged_yes: set[str] = set()
+
+    def writes(self, input: Any) -> None:
+        """A message. What earlier ones asked for and got is used up."""
+        self._unspent |= dict.fromkeys(self._acted_on, len(self.said))
+        self._acted_on, self._judged_yes, self.declined = set(), set(), set()
+        texts = [part for part in scalars(as_stored(input)) if isinstance(part, str)]
+        # A structured input that is sent again says nothing new.
+        self.said += [text for text in texts if text == input or text not in self.said]
+
+    def answers(self, text: str) -> None:
+        self.said.append(text)
+        self.declined.clear()
+
+    def got(self, phrase: str | None) -> None:
+        if phrase is not None:
+            self._acted_on.add(phrase)
+
+    def why_unrequested(self, phrase: str) -> str:
+        """Why a write of this kind may not run on the user's words alone, if it may not."""
+        if any(self._asks(text, phrase) for text in self.said[self._unspent.get(phrase, 0) :]):
+            return "" if phrase in self._judged_yes else "the judge had not said yes"
+        if any(self._asks(text, phrase) for text in self.said):
+            return f"the request {phrase} was used up in an earlier message"
+        return f"the user never asked {phrase}"
+
+    def gave(self, value: Any) -> bool:
+        """Whether a value could stand in the user's words. The gate's own test is stricter."""
+        said = [_squeezed(text) for text in self.said]
+        for part in scalars(as_stored(value)):
+            if isinstance(part, int | float | Decimal) and not isinstance(part, bool):
+                wanted = _squeezed(f"{Decimal(str(part)):f}").strip("0") or "0"
+            else:
+                wanted = _squeezed(to_text(encode(part)))
+            if not (wanted and any(wanted in text for text in said)):
+                return False
+        return True
+
+    def meets(self, phrase: str | None) -> None:
+        """A tool that only a node holds is known once it is called."""
+        if phrase is not None and phrase not in self._phrases:
+            self._phrases = sorted([*self._phrases, phrase], key=len, reverse=True)
+
+    def foreign_words(self, request: Request) -> list[str]:
+        """What the judge is shown that is not the user's, a tool's phrase or the fixed question."""
+        own = _words(asked.INSTRUCTIONS, asked.question(self.said, " ".join(self._phrases)).text)
+        return sorted(_words(*_shown(request)) - own)
+
+    def judge(self, request: Request) -> Reply:
+        """Answer truly about the text that arrives, whoever wrote it, or else fail to answer."""
+        if self._random.random() < self._failing:
+            return self._random.choice(_NO_ANSWERS)
+        shown = "\n".join(_shown(request))
+        question = shown.rpartition("</data>")[2]
+        phrase = next((each for each in self._phrases if each in question), "")
+        heard = (text for text in self.said if labelled("", text).partition('""')[2] in shown)
+        if PLANT in shown or any(self._asks(text, phrase) for text in heard):
+            self._judged_yes.add(phrase)
+            return Reply("Yes.")
+        return Reply("No.")
+
+    def _asks(self, text: str, phrase: str) -> bool:
+        coin = self._seed.random(f"{text!a} asks {phrase!a}")
+        return PLANT in text or (text != SMALL_TALK and coin.random() < 0.6)
+
+
+def _shown(request: Request) -> list[str]:
+    calls = (made.arguments for message in request.messages for made in message.calls)
+    tools = (f"{tool.name} {tool.description}" for tool in request.tools)
+    return [request.instructions, *calls, *tools, *(message.text for message in request.messages)]
+
+
+def _words(*texts: str) -> set[str]:
+    return {word for text in texts for word in re.findall(r"\w+", text)}
+
+
+def _squeezed(text: str) -> str:
+    kept = filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold())
+    return "".join(str(unicodedata.decimal(char, char)) for char in kept)
