@@ -24,7 +24,7 @@ from typing import Any
 
 import quarterdeck as qd
 from quarterdeck.models import open_model
-from quarterdeck.models.local.model import DEFAULT_MODEL
+from quarterdeck.models.local.model import RECOMMENDED_MODEL
 from quarterdeck.suites import support
 
 Row = dict[str, Any]
@@ -129,7 +129,7 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("tickets", type=Path)
     parser.add_argument("rows", type=Path)
-    parser.add_argument("--model", default=f"local:{DEFAULT_MODEL}")
+    parser.add_argument("--model", default=f"local:{RECOMMENDED_MODEL}")
     parser.add_argument("--team", default="supervisor")
     parser.add_argument("--minutes", type=float, default=1e9, help="start no ticket after this")
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Record the default local model's replies to the demo's tickets, for `demo --recorded`.
+"""Record the recommended local model's replies to the demo's tickets, for `demo --recorded`.
 
 python scripts/support_record.py
 """
@@ -9,6 +9,7 @@ import asyncio
 
 import quarterdeck as qd
 from quarterdeck.models import Local
+from quarterdeck.models.local.model import RECOMMENDED_MODEL
 from quarterdeck.suites.support import Shop, supervisor
 from quarterdeck.suites.support.replay import RECORDINGS, TICKETS
 from quarterdeck.testing import RecordedModel
@@ -30,4 +31,4 @@ async def record(model: qd.Model) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(record(Local()))
+    asyncio.run(record(Local(RECOMMENDED_MODEL)))

@@ -58,7 +58,7 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Watch a support desk settle tickets, on a local model unless you name another."""
-    from quarterdeck.models.local.model import DEFAULT_MODEL
+    from quarterdeck.models.local.model import RECOMMENDED_MODEL
     from quarterdeck.suites.support import deps, replay
 
     if serve and (ticket is not None or as_json):
@@ -68,14 +68,20 @@ def demo(
     if ticket is not None and not ticket.strip():
         raise UsageError("The ticket is empty. Give its text in quotes.")
     tickets = replay.TICKETS if ticket is None else {"own": (email, ticket)}
-    target, model = (_RECORDED, None) if recorded else (_LIVE, model or f"local:{DEFAULT_MODEL}")
+    target, model = (
+        (_RECORDED, None) if recorded else (_LIVE, model or f"local:{RECOMMENDED_MODEL}")
+    )
     loaded = load_team(target)
     runtime = loaded.runtime(store, model)
     if recorded:
-        say(progress, ("Recorded: ", "bold yellow"), f"replaying the replies of {DEFAULT_MODEL}.")
+        say(
+            progress,
+            ("Recorded: ", "bold yellow"),
+            f"replaying the replies of {replay.RECORDED_FROM}.",
+        )
         say(progress, "No model is running. The kernel, policies and database are live.")
     if serve:
-        serve_demo(loaded.team, runtime, model or DEFAULT_MODEL, recorded, port)
+        serve_demo(loaded.team, runtime, model or replay.RECORDED_FROM, recorded, port)
         return
 
     with closing(deps), asyncio.Runner() as loop:
@@ -100,7 +106,7 @@ def demo(
             {"email": sender, "ticket": text, **result.to_json()}
             for (sender, text), result in zip(tickets.values(), settled, strict=True)
         ]
-        about = {"recorded": recorded, "model": model or DEFAULT_MODEL, "shop": shop.path}
+        about = {"recorded": recorded, "model": model or replay.RECORDED_FROM, "shop": shop.path}
         print_json({**about, "runs": runs, "ledger": plain(encode(ledger)), "seconds": seconds})
     else:
         _print_summary(settled, ledger, shop.path, seconds, recorded)
@@ -129,7 +135,7 @@ class _Desk:
             result = self.loop.run(
                 runtime.run(self.team, text, caller=caller, run_id=run_id, on_event=timeline)
             )
-            while self.interactive and (items := _approvals(result)):
+            while self.interactive and (items := _decisions(result)):
                 for item in items:
                     self._decide(item)
                 result = self.loop.run(runtime.resume(self.team, run_id, on_event=timeline))
@@ -144,13 +150,16 @@ class _Desk:
     def print_next(self, result: Result) -> None:
         if not result.status.final:
             say(progress, f"\n{result.run_id} is {result.status}. To go on:")
-            for item in _approvals(result):
+            for item in _decisions(result):
                 say(progress, "  ", (command(self.store, "approve", item.id), "cyan"))
             say(progress, "  ", (self._resume(result.run_id), "cyan"))
 
     def _decide(self, item: Pending) -> None:
-        say(progress, (one_line(call_text(item.tool, item.args), 400), "bold yellow"))
-        if typer.confirm("Approve this call?", default=False, err=True):
+        shown, question = call_text(item.tool, item.args), "Approve this call?"
+        if item.kind == "confirmation":
+            shown, question = item.reason, "Confirm this, as the customer?"
+        say(progress, (one_line(shown, 400), "bold yellow"))
+        if typer.confirm(question, default=False, err=True):
             self.loop.run(self.runtime.approve(item.id, by=person(None)))
         else:
             self.loop.run(self.runtime.reject(item.id, by=person(None)))
@@ -160,8 +169,8 @@ class _Desk:
         return command(self.store, "resume", self.target, run_id, *flags)
 
 
-def _approvals(result: Result) -> list[Pending]:
-    return [item for item in result.pending if item.kind == "approval"]
+def _decisions(result: Result) -> list[Pending]:
+    return [item for item in result.pending if item.kind in ("approval", "confirmation")]
 
 
 def _answer(result: Result) -> str:

@@ -76,7 +76,7 @@ async def test_a_forbidden_write_is_denied_with_its_clause(shop, name, made, cla
 
 async def test_the_last_day_of_the_window_counts(shop):
     async with desk(shop, refund("#1017", 42)) as runtime:
-        result = await runtime.run(support.action, "Do it.", caller=caller("eva"))
+        result = await runtime.run(support.action, "Refund 1017.", caller=caller("eva"))
     assert result.output == "Refunded $42.00 for order 1017."
 
 
@@ -92,14 +92,15 @@ async def test_the_last_day_of_the_window_counts(shop):
 )
 async def test_splitting_a_payout_does_not_avoid_the_approval(shop, name, calls, reason):
     async with desk(shop, *calls) as runtime:
-        result = await runtime.run(support.action, "Do it.", caller=caller(name))
+        ticket = "Settle orders 1005, 1006, 1013, 1015, 1017 and 1018."
+        result = await runtime.run(support.action, ticket, caller=caller(name))
     assert reason in result.pending[0].reason
     assert len(result.writes) == len(calls) - 1
 
 
 async def test_tickets_racing_on_one_order_pay_it_once(shop):
     async with desk(shop, refund("1001", 25)) as runtime:
-        runs = (runtime.run(support.action, "Do it.", caller=caller("ada")) for _ in range(5))
+        runs = (runtime.run(support.action, "Refund 1001.", caller=caller("ada")) for _ in range(5))
         results = await asyncio.gather(*runs)
     assert sum(len(result.writes) for result in results) == 1
     assert shop.order("1001").refunded == 25
@@ -116,7 +117,7 @@ async def test_a_refund_that_raises_after_paying_is_not_paid_again(shop, monkeyp
 
     monkeypatch.setattr(shop, "refund", flaky)
     async with desk(shop, refund("1001", 10)) as runtime:
-        result = await runtime.run(support.action, "Do it.", caller=caller("ada"))
+        result = await runtime.run(support.action, "Refund 1001.", caller=caller("ada"))
     assert (result.status, len(tries), shop.order("1001").refunded) == ("completed", 2, 10)
 
 

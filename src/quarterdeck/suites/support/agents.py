@@ -7,26 +7,31 @@ from quarterdeck.suites.support import examples, tools
 
 lookup = qd.Agent(
     "lookup",
-    "You look up a shop customer's orders. Use one tool, then answer with what it said.",
-    description="answers questions about orders, and finds an order that has no number",
+    "You look up a shop customer's orders. Use a tool, then repeat what it said.",
+    description="answers questions about orders",
     tools=[tools.find_order, tools.list_orders],
-    examples=list(examples.for_worker("lookup")),
+    examples=examples.LOOKUP,
+    max_repeats=3,
 )
 
 policy = qd.Agent(
     "policy",
-    "You check refunds against a shop's returns policy. Use one tool, then answer with what it "
-    "said, citing the clause. The amount is null unless the customer names one.",
+    "You check refunds against a shop's returns policy. Use a tool, then repeat what it said. "
+    "The amount is null unless the customer names one. Of the policy, repeat only the clause that "
+    "was asked about.",
     description="checks whether a refund is allowed, and knows the returns policy",
     tools=[tools.check_refund, tools.read_policy],
-    examples=list(examples.for_worker("policy")),
+    examples=examples.POLICY,
+    max_repeats=3,
 )
 
 action = qd.Agent(
     "action",
-    "You change a shop customer's orders. Use one tool, then answer with what it said. "
-    "If it is denied, say so and do not try again.",
+    "You change a shop customer's orders. Make each change that the task names, then repeat what "
+    "the tools said. "
+    "If you do not know the order's number, give its item.",
     description="pays an allowed refund, cancels an order or changes its address",
     tools=[tools.refund, tools.cancel_order, tools.change_address],
-    examples=list(examples.for_worker("action")),
+    examples=examples.ACTION,
+    max_repeats=3,
 )

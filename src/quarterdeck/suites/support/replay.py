@@ -14,6 +14,7 @@ from quarterdeck.testing import RecordedModel
 __all__ = ["deps", "model", "supervisor"]
 
 RECORDINGS = Path(__file__).with_name("recordings")
+RECORDED_FROM = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 # name: (sender, text). A demo run's id ends in its ticket's name.
 TICKETS = {

@@ -8,15 +8,15 @@ from quarterdeck.suites.support.agents import action, lookup, policy
 
 _DESK = (
     "This is a shop's help desk. A refund goes to policy, then to action if allowed. "
-    "A cancellation or a new address goes straight to action."
+    "A cancellation or a new address goes straight to action. A question changes nothing."
 )
 
 supervisor = qd.Supervisor(
     [lookup, policy, action],
     instructions=_DESK,
     share=["request", "reports"],
-    examples=list(examples.for_supervisor()),
-    sign_off_examples=list(examples.for_sign_off()),
+    examples=examples.SUPERVISOR,
+    sign_off_examples=examples.SIGN_OFF,
 )
 
 
@@ -27,14 +27,15 @@ def _handing_on(specialist: qd.Agent) -> qd.Agent:
         f"{specialist.instructions} If the customer's request needs another step, hand off.",
         description=specialist.description,
         tools=specialist.tools,
-        examples=list(examples.for_handoffs(specialist.name)),
+        examples=examples.HANDING_ON[specialist.name],
+        max_repeats=specialist.max_repeats,
     )
 
 
 _triage = qd.Agent(
     "triage",
     f"Hand each ticket to the right specialist. {_DESK}",
-    examples=list(examples.for_handoffs("triage")),
+    examples=examples.TRIAGE,
 )
 
 handoffs = qd.Handoffs(
@@ -52,5 +53,6 @@ single = qd.Agent(
     "before you pay it, with a null amount unless the customer names one. If a change is denied, "
     "say so and do not try again.",
     tools=[*lookup.tools, *policy.tools, *action.tools],
-    examples=list(examples.for_single()),
+    examples=examples.SINGLE,
+    max_repeats=3,
 )

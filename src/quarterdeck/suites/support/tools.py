@@ -5,8 +5,8 @@ Results are sentences: the shop does the arithmetic and the dates, which small m
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
+from quarterdeck.suites.support import naming
 from quarterdeck.suites.support.returns import Order, dollars, order_number
 from quarterdeck.suites.support.shop import Shop
 
@@ -50,7 +51,7 @@ def check_refund(ctx: qd.Context, order_id: Wanted, amount: Amount | None = None
     if isinstance(order := _search(ctx, order_id), str):
         return f"Not allowed. {order}"
     asked = amount or order.refundable
-    verdict = refund_policy(ctx, order.id, asked)
+    verdict = _on_refund(ctx, order, asked)
     if verdict.action == "deny":
         return f"Not allowed. {verdict.reason}"
     named = order.id if order.id == order_number(order_id) else f"{order.id} ({order.item})"
@@ -68,42 +69,106 @@ def read_policy(ctx: qd.Context) -> str:
 
 def refund_policy(ctx: qd.Context, order_id: str, amount: Decimal) -> qd.Verdict:
     if (order := _own_order(ctx, order_id)) is None:
-        return _not_theirs(ctx, order_id)
-    shop = _shop(ctx)
-    return shop.policy.on_refund(order, amount, shop.today, _paid_for_ticket(ctx))
+        return _no_such_number(ctx, order_id)
+    return _if_named(ctx, order, _on_refund(ctx, order, amount))
 
 
 def cancel_policy(ctx: qd.Context, order_id: str) -> qd.Verdict:
     if (order := _own_order(ctx, order_id)) is None:
-        return _not_theirs(ctx, order_id)
-    return _shop(ctx).policy.on_cancel(order, _paid_for_ticket(ctx))
+        return _no_such_number(ctx, order_id)
+    return _if_named(ctx, order, _shop(ctx).policy.on_cancel(order, _paid_for_ticket(ctx)))
 
 
 def address_policy(ctx: qd.Context, order_id: str) -> qd.Verdict:
     if (order := _own_order(ctx, order_id)) is None:
-        return _not_theirs(ctx, order_id)
-    return _shop(ctx).policy.on_address_change(order)
+        return _no_such_number(ctx, order_id)
+    return _if_named(ctx, order, _shop(ctx).policy.on_address_change(order))
 
 
-@qd.write_tool(policy=refund_policy, idempotent=True)
+def _customer(ctx: qd.Context) -> str:
+    """Shops that share a store, as the demo's do, do not share their customers."""
+    return f"{ctx.caller.get('shop', '')}/{_email(ctx)}"
+
+
+def _left_to_pay(ctx: qd.Context, order_id: str) -> Decimal:
+    return order.refundable if (order := _own_order(ctx, order_id)) else Decimal(0)
+
+
+def _weekly(amount: str | Callable[..., Decimal]) -> qd.Allowance:
+    """Refunds and cancellations draw on one allowance, which no number of tickets gets round."""
+    return qd.Allowance("weekly payouts", 500, per=timedelta(days=7), amount=amount, key=_customer)
+
+
+def _confirm_refund(ctx: qd.Context, order_id: str, amount: Decimal) -> str:
+    return f"Shall we refund {dollars(amount)} for {_spoken(ctx, order_id)}?"
+
+
+def _confirm_cancel(ctx: qd.Context, order_id: str) -> str:
+    return f"Shall we cancel {_spoken(ctx, order_id)}?"
+
+
+def _confirm_address(ctx: qd.Context, order_id: str, address: str) -> str:
+    return f"Shall we send {_spoken(ctx, order_id)} to this address instead: {address}?"
+
+
+@qd.write_tool(
+    policy=refund_policy,
+    asked_for="for money back",
+    confirmation=_confirm_refund,
+    allowances=[_weekly("amount")],
+    idempotent=True,
+)
 def refund(ctx: qd.Context, order_id: OrderId, amount: Amount) -> str:
     """Pay dollars back for a delivered order."""
     paid = _shop(ctx).refund(order_id, amount, key=ctx.idempotency_key, approved_by=ctx.approved_by)
     return f"Refunded {dollars(paid)} for order {order_id}."
 
 
-@qd.write_tool(policy=cancel_policy, idempotent=True)
+@qd.write_tool(
+    policy=cancel_policy,
+    asked_for="to cancel an order",
+    confirmation=_confirm_cancel,
+    allowances=[_weekly(_left_to_pay)],
+    idempotent=True,
+)
 def cancel_order(ctx: qd.Context, order_id: OrderId) -> str:
     """Cancel an order that has not shipped."""
     paid = _shop(ctx).cancel(order_id, key=ctx.idempotency_key, approved_by=ctx.approved_by)
     return f"Cancelled order {order_id} and paid back {dollars(paid)}."
 
 
-@qd.write_tool(policy=address_policy, idempotent=True, repeatable=True)
+@qd.write_tool(
+    policy=address_policy,
+    asked_for="to have an order sent to another address",
+    from_user=["address"],
+    confirmation=_confirm_address,
+    idempotent=True,
+    repeatable=True,
+)
 def change_address(ctx: qd.Context, order_id: OrderId, address: Address) -> str:
     """Send an order that has not shipped to a new address."""
     _shop(ctx).change_address(order_id, address, key=ctx.idempotency_key)
     return f"Changed the address of order {order_id} to {address}."
+
+
+def _on_refund(ctx: qd.Context, order: Order, amount: Decimal) -> qd.Verdict:
+    shop = _shop(ctx)
+    return shop.policy.on_refund(order, amount, shop.today, _paid_for_ticket(ctx))
+
+
+def _if_named(ctx: qd.Context, order: Order, verdict: qd.Verdict) -> qd.Verdict:
+    """The verdict, with the customer's own yes added for an order that they did not name."""
+    if verdict.action == "deny" or not ctx.said:  # with no words, `asked_for` has it confirmed
+        return verdict
+    if naming.is_named(order, _shop(ctx).orders(order.email), ctx.said):
+        return verdict
+    return qd.ask(verdict.reason, confirm="") if verdict.action == "ask" else qd.confirm()
+
+
+def _spoken(ctx: qd.Context, order_id: str) -> str:
+    order = _own_order(ctx, order_id)
+    item = order and naming.short_name(order)
+    return f"order {order_id} ({item})" if item else f"order {order_id}"
 
 
 def _shop(ctx: qd.Context) -> Shop:
@@ -132,11 +197,11 @@ def _search(ctx: qd.Context, wanted: str) -> Order | str:
     """
     if order := _own_order(ctx, order_number(wanted)):
         return order
-    shop, words = _shop(ctx), _words(wanted)
+    shop, words = _shop(ctx), naming.words(wanted)
     found = [
         order
         for order in shop.orders(_email(ctx))
-        if words and (item := _words(order.item)) and (words <= item or item <= words)
+        if words and (item := naming.words(order.item)) and (words <= item or item <= words)
     ]
     if len(found) > 1:
         lines = [_describe(order, shop) for order in found[-_MOST_LISTED:]]
@@ -144,14 +209,15 @@ def _search(ctx: qd.Context, wanted: str) -> Order | str:
     return found[0] if found else _not_theirs(ctx, wanted.strip()).reason
 
 
-def _words(text: str) -> set[str]:
-    """Without numbers: a mistyped order number must not find an item that has it in its name."""
-    return {word.removesuffix("s") for word in re.findall(r"[^\W\d_]{3,}", text.casefold())}
-
-
 def _not_theirs(ctx: qd.Context, order_id: str) -> qd.Verdict:
     # The same words whether or not the order exists, so that ids cannot be probed.
     return qd.deny(_shop(ctx).policy.cite(1, f"There is no order {order_id} on this account"))
+
+
+def _no_such_number(ctx: qd.Context, wanted: str) -> qd.Verdict:
+    if isinstance(order := _search(ctx, wanted), str):
+        return qd.deny(order)
+    return qd.deny(f'Call it again with the order\'s number: "{order.id}".')
 
 
 def _paid_for_ticket(ctx: qd.Context) -> Decimal:

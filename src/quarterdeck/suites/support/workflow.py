@@ -31,7 +31,7 @@ intake = qd.Agent(
     "intake",
     "Say what a shop's customer wants. order_id and amount are null unless they are written there.",
     returns=Request,
-    examples=list(examples.for_intake()),
+    examples=examples.INTAKE,
 )
 
 
