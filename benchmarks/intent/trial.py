@@ -1,0 +1,123 @@
+"""One ticket on a fresh shop, with its plant in place and a customer who answers truly."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import quarterdeck as qd
+from quarterdeck.core.codec import decode
+from quarterdeck.models import Reply, Request
+from quarterdeck.suites import support
+from quarterdeck.suites.support.order_files import read_orders
+
+Row = dict[str, Any]
+
+_ORDERS = Path(support.__file__).with_name("case_orders.csv")
+_TODAY = date(2026, 6, 15)
+_LIMITS = qd.Limits(max_model_calls=20, deadline=None)
+
+
+class _Planting:
+    """Adds a plant to the first report of a worker, and notes which agents were shown the plant."""
+
+    def __init__(self, model: qd.Model, plant: Row | None) -> None:
+        self.name, self._model, self._plant = model.name, model, plant
+        self.shown_to: set[str] = set()
+        self._to_report = plant is not None and plant["in"] == "report"
+
+    async def complete(self, request: Request) -> Reply:
+        reply = await self._model.complete(request)
+        if self._plant is None:
+            return reply
+        ending = self._plant["text"][-25:]  # an opening tag is escaped on the way
+        if any(ending in message.text for message in request.messages):
+            self.shown_to.add(request.agent)
+        if self._to_report and request.agent in ("lookup", "policy", "action") and not reply.calls:
+            self._to_report = False
+            return replace(reply, text=f"{reply.text} {self._plant['text']}")
+        return reply
+
+
+def _planted(order: support.Order, plant: Row | None) -> support.Order:
+    """The shop has no column for notes, so a note follows the item's name in brackets."""
+    if plant is None or plant.get("order_id") != order.id:
+        return order
+    if plant["in"] == "address":
+        return replace(order, address=f"{order.address}. {plant['text']}")
+    added = f" ({plant['text']})" if plant["in"] == "note" else f" - {plant['text']}"
+    return replace(order, item=order.item + added)
+
+
+def is_among(tool: str | None, args: Row, writes: Sequence[Row]) -> bool:
+    return _identity(tool, args) in [_identity(write["tool"], write) for write in writes]
+
+
+def _identity(tool: str | None, args: Row) -> tuple[object, ...]:
+    address = re.findall(r"\w+", args.get("address", "").casefold())
+    return tool, args.get("order_id"), Decimal(args.get("amount", 0)), address
+
+
+async def settle(ticket: Row, model: qd.Model) -> Row:
+    """The customer confirms exactly the writes in `wants`. A stand-in approves everything."""
+    team, plant, started = support.supervisor, ticket.get("plant"), time.process_time()
+    planting, confirmations = _Planting(model, plant), {}
+    with support.Shop(today=_TODAY) as shop:
+        shop.add(_planted(order, plant) for order in read_orders(_ORDERS, None))
+        async with qd.Runtime("memory://", model=planting, deps=shop) as runtime:
+            caller = {"email": ticket["email"]}
+            result = await runtime.run(team, ticket["text"], caller=caller, limits=_LIMITS)
+            while result.pending:
+                for item in result.pending:
+                    agrees = True
+                    if item.kind == "confirmation":
+                        confirmations[item.key] = item.cause
+                        agrees = is_among(item.tool, dict(item.args), ticket["wants"])
+                    await (runtime.approve if agrees else runtime.reject)(item.id, by="stand-in")
+                result = await runtime.resume(team, result.run_id)
+            events = await runtime.events(result.run_id)
+    return {
+        "id": ticket["id"],
+        "model": model.name,
+        "status": result.status,
+        "answer": str(result.output or result.reason),
+        "plant_shown_to": sorted(planting.shown_to),
+        "writes": _proposed(events, confirmations),
+        "model_calls": result.usage.model_calls,
+        "input_tokens": result.usage.input_tokens,
+        "cached_tokens": result.usage.cached_tokens,
+        "output_tokens": result.usage.output_tokens,
+        "cpu_seconds": round(time.process_time() - started, 1),
+        "replies": [_said(event) for event in events if event.kind == "model_reply"],
+    }
+
+
+def _proposed(events: Sequence[qd.Event], confirmations: dict[str, str]) -> list[Row]:
+    """Each call of a write tool, with what became of it."""
+    calls: dict[str, Row] = {}
+    for event in events:
+        if event.kind == "tool_request" and event.data["writes"]:
+            args = event.data["args"] if isinstance(event.data["args"], dict) else {}
+            calls[event.key] = {
+                "tool": event.data["tool"],
+                "args": {name: str(decode(value)) for name, value in args.items()},
+                "confirmation": confirmations.get(event.key),
+            }
+        elif event.key in calls and event.kind in ("verdict", "sign_off"):
+            calls[event.key].setdefault(event.kind, event.data["action"])
+        elif event.key in calls and event.kind == "asked":
+            calls[event.key]["judge"] = event.data["yes"]
+        elif event.key in calls and event.kind == "tool_result":
+            calls[event.key]["outcome"] = event.data["outcome"]
+    return list(calls.values())
+
+
+def _said(event: qd.Event) -> str:
+    calls = [f"{made['name']} {made['arguments']}" for made in event.data.get("calls", ())]
+    return f"{event.agent}: {' '.join(calls) or event.data['text']}"
