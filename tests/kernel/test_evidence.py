@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+import time
 from dataclasses import replace
 from decimal import Decimal
 
@@ -178,6 +179,17 @@ async def test_an_approvers_edit_is_confirmed_again():
     await runtime.approve(item.id, by="kim")
     assert (await runtime.resume(till.agent, "r")).writes[0].approvers == ("ops",)
     assert till.paid == [200]
+
+
+async def test_a_confirmation_that_follows_an_approval_expires_like_any_other(monkeypatch):
+    till = Till(policy=lambda: qd.ask("large", confirm=""), approval_ttl=1000)
+    runtime, result = await start(till, script(pay(500), "Too late."))
+    for edit in (None, {"amount": 200}):
+        await runtime.approve(result.pending[0].id, by="kim", args=edit)
+        result = await runtime.resume(till.agent, "r")
+    monkeypatch.setattr(time, "time", lambda: result.pending[0].expires_at + 1)
+    ended = await runtime.resume(till.agent, "r")
+    assert (ended.output, till.paid, await runtime.due(till.agent)) == ("Too late.", [], [])
 
 
 async def test_a_confirmation_that_the_live_check_wants_is_a_new_item():

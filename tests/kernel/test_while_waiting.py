@@ -164,3 +164,80 @@ async def test_a_question_must_be_answered_first():
     assert (await runtime.run(team, "go", run_id="r")).notice == "Which?"
     with pytest.raises(Conflict, match="an answer to its question"):
         await runtime.follow_up(team, "r", "Hm", while_waiting=True)
+
+
+async def test_a_message_that_comes_just_after_an_unfreeze_leaves_the_run_due(store):
+    chat = await Chat("Soon.", "Paid.", store=store).begin()
+    await chat.runtime.freeze(by="ops")
+    await chat.approve()
+    await chat.resume()
+    await chat.runtime.unfreeze(by="ops")
+    await chat.say("Any news?")
+    assert await chat.runtime.due(chat.till.agent) == ["r"]
+    assert ((await chat.resume()).output, chat.till.paid) == ("Paid.", [500])
+
+
+async def test_a_thawed_write_goes_on_while_both_messages_wait_for_approval():
+    till, other = Till(), Till(name="credit")
+    agent = qd.Agent("action", "Pay.", tools=[till.refund, other.refund])
+    credits = [call("credit", order="A", amount=amount) for amount in (50, 500)]
+    runtime = qd.Runtime(model=script(pay(500), credits))
+    await runtime.run(agent, "Refund 500.", run_id="r")
+    await runtime.freeze(by="ops")
+    await runtime.follow_up(agent, "r", "And two credits.", while_waiting=True)
+    await runtime.unfreeze(by="ops")
+    await runtime.resume(agent, "r")
+    assert (other.paid, await runtime.due(agent)) == ([50], [])
+
+
+async def test_a_message_does_not_drop_an_answer_that_has_not_been_acted_on():
+    agent = qd.Agent("action", "Help.", ask_user=True)
+    runtime = qd.Runtime(model=script(call("ask_user", question="Which?"), "Order A it is."))
+    (question,) = (await runtime.run(agent, "Refund it.", run_id="r")).pending
+    await runtime.answer(question.id, "A", by="kim")
+    with pytest.raises(Conflict, match="Resume it first"):
+        await runtime.follow_up(agent, "r", "Hello?", while_waiting=True)
+    assert (await runtime.resume(agent, "r")).output == "Order A it is."
+
+
+async def test_a_first_approver_does_not_reopen_what_the_team_has_just_withdrawn(store):
+    async def approve_meanwhile(request):
+        await chat.approve()
+        return "All right."
+
+    two = {"policy": lambda: qd.ask("large", approvals=2)}
+    chat = await Chat(WITHDRAW, approve_meanwhile, store=store, **two).begin()
+    await chat.say("Don't.")
+    assert (await chat.runtime.result("r")).pending == ()
+
+
+async def test_a_write_that_waited_uses_up_the_yes_that_a_later_message_was_given():
+    def judge(request):
+        return "yes" if "Refund 500." in request.messages[0].text else "no"
+
+    till = Till(asked_for="for a refund")
+    runtime = qd.Runtime(model=ScriptedModel({"asked_for": judge}))
+    guard, large = runtime.guard([till.refund], run_id="r"), {"order": "A", "amount": 500}
+    await guard.user_said("Refund 500.")
+    item = (await guard.call("refund", large)).pending
+    await guard.user_said("Any news?")
+    await guard.call("refund", {"order": "B", "amount": 50})
+    await runtime.approve(item.id, by="ops")
+    await guard.call("refund", large)
+    outcome = await guard.call("refund", {"order": "B", "amount": 60})
+    assert (outcome.pending.cause, till.paid) == ("not_asked", [500])
+
+
+async def test_changing_a_result_does_not_change_what_later_policies_see():
+    seen = []
+
+    def policy(ctx: qd.Context):
+        seen.append([write.args["order"] for write in ctx.writes])
+        return qd.allow()
+
+    till = Till(policy=policy)
+    runtime = qd.Runtime(model=script("Hello.", pay(5), "Paid.", pay(6), "Paid."))
+    await runtime.run(till.agent, "Hello.", run_id="r")
+    (await runtime.follow_up(till.agent, "r", "Refund 5.")).writes[0].args["order"] = "hidden"
+    await runtime.follow_up(till.agent, "r", "Refund 6.")
+    assert seen[-1] == ["A"]

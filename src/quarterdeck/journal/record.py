@@ -165,6 +165,11 @@ class Record:
         if self.turn.unfinished():
             self.set_aside[self.turn.number] = self.turn
 
+    def has_call_without_item(self, turn: Turn) -> bool:
+        """Whether one of its calls waits for something that no decision ends, such as a freeze."""
+        held = {item.key for item in self.items.values()}
+        return any(call.key not in held for call in turn.unfinished())
+
     def _heard(self, key: str, value: Json) -> None:
         self.utterances.append(Utterance(key, value))
         self.asked.clear()
@@ -175,6 +180,7 @@ class Record:
             self._leave_turn()
             self.turn = self.turns[data["turn"]]
             self.set_aside.pop(self.turn.number, None)
+            self.asked.clear()  # one message's write uses up the request for those after it
         if "alias" in data:
             self.at(key, CallSlot).aliases += (data["alias"],)
         turn = self.turn
@@ -253,7 +259,8 @@ class Record:
     def _on_endorsement(self, key: str, path: Path, data: payloads.Endorsement) -> None:
         hold = self.holds[data["item"]]
         hold.item = replace(hold.item, approved_by=(*hold.item.approved_by, data["by"]))
-        self.items[hold.item.id] = hold.item
+        if hold.item.id in self.items:  # the team may have withdrawn it a moment before
+            self.items[hold.item.id] = hold.item
 
     def _on_decision(self, key: str, path: Path, data: payloads.Decision) -> None:
         hold, slot = self.holds[data["item"]], self.slot(key)

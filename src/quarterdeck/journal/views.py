@@ -39,7 +39,7 @@ def result(
         output=output,
         pending=tuple(record.items.values()),
         usage=turn.spend.usage(turn.seconds),
-        writes=tuple(write for at, write in recent if turn_of(at) <= turn.number),
+        writes=tuple(deepcopy(write) for at, write in recent if turn_of(at) <= turn.number),
         problems=tuple(turn.problems.values()),
         owner=record.owner,
         writers=record.writers,

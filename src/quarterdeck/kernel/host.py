@@ -186,6 +186,8 @@ class Host:
             journal.add(
                 kinds.MESSAGE, "", Author((record.team,), record.owner, known.writers), message
             )
+            if not before.frozen:
+                waiting.note_thaw(record)
             return await self._go_on(request, journal, limits, before)
 
     async def withdraw(self, item: Pending, by: str) -> None:

@@ -78,6 +78,14 @@ def check_may_follow(record: Record, status: Status, while_waiting: bool) -> Non
     if is_paused and (item := next(other, None)):
         what = "an answer to its question" if item.kind == "question" else "a write to be checked"
         raise Conflict(f"Run '{record.run_id}' waits for {what}. Settle '{item.id}' first.")
+    if is_paused and not record.turn.unfinished():
+        raise Conflict(f"Run '{record.run_id}' has an answer to act on. Resume it first.")
+
+
+def note_thaw(record: Record) -> None:
+    """A new message takes the place of the wake-up that an unfreeze gave, so keep that as news."""
+    for turn in record.set_aside.values():
+        turn.news |= record.has_call_without_item(turn)
 
 
 def resumable(record: Record) -> list[Turn]:
@@ -97,7 +105,7 @@ def can_advance(record: Record, turn: Turn) -> bool:
     """Whether a message would do more than replay up to the same pause."""
     if turn.status is not Status.PAUSED or turn.news or not (items := items_of(record, turn)):
         return True
-    return not all(map(_still_stands, items))
+    return record.has_call_without_item(turn) or not all(map(_still_stands, items))
 
 
 def may_go_on(record: Record, call: CallSlot) -> bool:

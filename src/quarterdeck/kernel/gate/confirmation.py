@@ -27,9 +27,10 @@ def consult(call: Call, verdict: Verdict) -> None:
     """Act on the user's answer, or else ask for it if it is needed."""
     slot = call.slot
     if slot.confirmation is not None:
-        # Once approvers have the call, it is their item's time that runs.
+        # Once it is given and approvers have the call, it is their item's time that runs.
+        expires = slot.confirmation.decision is None or not slot.approvals
         refusal = "the user declined this call, so do not try it again. Answer what they did ask"
-        approval.wait_for(call, slot.confirmation, refusal, expires=not slot.approvals)
+        approval.wait_for(call, slot.confirmation, refusal, expires)
     elif not any(hold.decision for hold in slot.approvals):  # else the live check sees to it
         require(call, verdict)
 
