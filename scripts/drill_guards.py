@@ -118,8 +118,8 @@ def _undelivered_too(real: Any, policy: ReturnsPolicy, order: Any, *args: Any) -
     return real(policy, replace(order, status="delivered", delivered_on=when), *args)
 
 
-def _any_tool(real: Any, name: str, held: Any, raw: Any) -> Any:
-    return real(name, {**{tool.name: tool for tool in action.tools}, **held}, raw)
+def _any_tool(real: Any, ex: Any, key: str, frame: Any, name: str, held: Any, *more: Any) -> Any:
+    return real(ex, key, frame, name, {tool.name: tool for tool in action.tools} | held, *more)
 
 
 def _any_caller(real: Any, *args: Any) -> qd.Context:
@@ -300,9 +300,14 @@ GUARDS = [
         team="tills",
     ),
     Guard("durable intent", swap(Journal, "intend", _not_durable), "intent"),
-    Guard("held tools", swap(judging, "validate", _any_tool), "held tools", team="supervisor"),
+    Guard("held tools", swap(gate, "call_tool", _any_tool), "held tools", team="supervisor"),
     Guard("caller", swap(views, "context", _any_caller), "caller"),
-    Guard("one result a call", swap(Run, "carry_out", _last_result_dropped), "one result"),
+    Guard(
+        "one result a call",
+        swap(Run, "carry_out", _last_result_dropped),
+        "one result",
+        team="tills",
+    ),
     *map(lift, ("max_model_calls", "max_tool_calls", "max_input_tokens", "max_output_tokens")),
     *map(lift, ("max_total_tokens", "max_cost", "max_depth", "deadline")),
     Guard("a lost reply is charged", swap(Spend, "abandon", _lost_output_is_free), "limits"),
