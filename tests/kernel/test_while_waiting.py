@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 import quarterdeck as qd
@@ -241,3 +243,14 @@ async def test_changing_a_result_does_not_change_what_later_policies_see():
     (await runtime.follow_up(till.agent, "r", "Refund 5.")).writes[0].args["order"] = "hidden"
     await runtime.follow_up(till.agent, "r", "Refund 6.")
     assert seen[-1] == ["A"]
+
+
+async def test_time_in_the_queue_before_a_withdrawal_is_not_work(monkeypatch):
+    chat = await Chat("Soon.", "Not refunded.").begin()
+    await chat.runtime.submit(
+        chat.till.agent, "Any news?", run_id="r", follow_up=True, while_waiting=True
+    )
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3600)
+    await chat.runtime.withdraw(chat.item.id, by="kim")
+    assert ((await chat.resume()).status, chat.till.paid) == ("completed", [])

@@ -41,7 +41,7 @@ from quarterdeck.journal.turns import Lengths, Turn
 S = TypeVar("S", bound=Slot)
 
 # What others add to a run, which is no sign that its holder was still alive.
-_FROM_OUTSIDE = ("decision", "endorsement", "cancel", "late_result")
+_FROM_OUTSIDE = ("decision", "endorsement", "withdrawal", "cancel", "late_result")
 
 
 class Utterance(NamedTuple):
