@@ -27,12 +27,10 @@ import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from quarterdeck.core.secrets import without_keys
-
-if TYPE_CHECKING:
-    from quarterdeck.core.model import Tokens
+from quarterdeck.core.tokens import Tokens
 
 # Few servers give this a code, so their words are read: here, once, for users' own models too.
 _TOO_LONG = re.compile(

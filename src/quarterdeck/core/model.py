@@ -10,6 +10,7 @@ from typing import Literal, Protocol, runtime_checkable
 from quarterdeck.core.attachments import File
 from quarterdeck.core.codec import Json, encode, to_text
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.tokens import Tokens as Tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,16 +145,6 @@ def prompt_size(
             for file in message.files:
                 size += 3 * file.tokens
     return size
-
-
-@dataclass(frozen=True, slots=True)
-class Tokens:
-    """Usage of one call. `input` includes the `cached` and `cache_written` tokens."""
-
-    input: int
-    output: int
-    cached: int = 0
-    cache_written: int = 0
 
 
 @dataclass(slots=True, unsafe_hash=True)

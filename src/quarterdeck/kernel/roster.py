@@ -1,10 +1,10 @@
-"""What a team is made of: its members, its writer, and the shape that a journal depends on."""
+"""What a team is made of: its members and its writer."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from pydantic import TypeAdapter
 
@@ -14,9 +14,6 @@ from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.schema import adapter_for
 from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
-
-if TYPE_CHECKING:
-    from quarterdeck.kernel.run import Run
 
 
 class Team(Protocol):
@@ -35,8 +32,8 @@ class Team(Protocol):
     @property
     def agents(self) -> Sequence[Any]: ...
 
-    async def lead(self, run: Run, input: Any) -> Any:
-        """Work on the input through `run`, and return the output."""
+    async def lead(self, run: Any, input: Any) -> Any:
+        """Work on the input through `run`, a `qd.Run`, and return the output."""
 
 
 def members(team: Team) -> list[Team]:
