@@ -143,22 +143,28 @@ async def test_a_frozen_write_outlasts_a_message(store):
     assert ((await chat.resume()).output, chat.till.paid) == ("Paid.", [500])
 
 
-async def test_two_waiting_messages_end_in_any_order_and_each_replays_the_same():
+async def test_two_waiting_writes_wait_for_the_latest_answer_and_each_replays_the_same():
     tills, seen = {"a": Till(), "b": Till(name="credit")}, []
 
     async def lead(run, text):
         seen.append((text, [each.status for each in run.history], len(run.context.writes)))
-        return await run.call(tills[text].refund, order=text, amount=500)
+        return text == "c" or await run.call(tills[text].refund, order=text, amount=500)
 
     runtime, team = qd.Runtime(), Code(lead)
     await runtime.run(team, "a", run_id="r")
     first, second = (await runtime.follow_up(team, "r", "b", while_waiting=True)).pending
     assert await runtime.check(team) == {}
-    for item, status in ((first, "paused"), (second, "completed")):
-        await runtime.approve(item.id, by="ops")
-        result = await runtime.resume(team, "r")
-        assert (result.status, [w.tool for w in result.writes][-1]) == (status, item.tool)
-    assert {repr(each) for each in seen} == {"('a', [], 0)", "('b', ['paused'], 0)"}
+    await runtime.approve(first.id, by="ops")
+    await runtime.resume(team, "r")
+    assert (tills["a"].paid, await runtime.due(team)) == ([], [])  # "b" may yet take it back
+    await runtime.follow_up(team, "r", "c", while_waiting=True)
+    assert ((await runtime.resume(team, "r")).status, tills["a"].paid) == ("paused", [500])
+    await runtime.approve(second.id, by="ops")
+    assert ((await runtime.resume(team, "r")).status, tills["b"].paid) == ("completed", [500])
+    assert {repr(each) for each in seen if each[0] != "c"} == {
+        "('a', [], 0)",
+        "('b', ['paused'], 0)",
+    }
 
 
 async def test_a_question_must_be_answered_first():

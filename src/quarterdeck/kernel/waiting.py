@@ -94,9 +94,8 @@ def resumable(record: Record) -> list[Turn]:
     if turn.status not in (Status.COMPLETED, Status.PAUSED):
         return [turn]
     paused = [each for each in (turn, *record.set_aside.values()) if each.status is Status.PAUSED]
-    users_move = any(item.kind != "approval" for item in items_of(record, latest))
     # What the user wrote last may take back an earlier request, so it is answered first.
-    if latest in paused and (users_move or latest.news):
+    if latest in paused:
         return [latest]
     return sorted(paused, key=lambda each: each.number)
 
