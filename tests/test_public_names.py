@@ -35,6 +35,10 @@ PUBLIC = {
         Action Candidate CapReached Case Comparison Constraints Evidence Outcome Runner Suite Task
         Trial Weights World load_suite run_comparison
     """,
+    "quarterdeck.guard": "Guard Outcome",
+    "quarterdeck.guard.langgraph": "tools user_said",
+    "quarterdeck.guard.openai_agents": "resume tools user_said",
+    "quarterdeck.guard.pydantic_ai": "tools user_said",
     "quarterdeck.files": "BadFile Row Table read_table read_text",
     "quarterdeck.serve": "Tokens Webhook create_app mount",
     "quarterdeck.integrations.temporal": "TemporalClient TemporalError TemporalWorker",
@@ -62,6 +66,7 @@ METHODS = {
     "DrillReport": "check passed text to_json unreached",
     "Event": "agent to_json",
     "Graph": "lead mermaid run",
+    "Guard": "call call_sync user_said user_said_sync",
     "Handoffs": "lead mermaid",
     "Local": "aclose complete prepare",
     "MCPToolset": "close read_tool tools write_tool",
@@ -69,6 +74,7 @@ METHODS = {
     "Ollama": "aclose complete name prepare price",
     "OpenAIChat": "aclose complete name prepare price",
     "OpenAIResponses": "aclose complete name prepare price",
+    "Outcome": "ok",
     "Pending": "agent",
     "RecordedModel": "complete from_events load save",
     "RemoteAgent": "lead",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from quarterdeck.core.store import Store
+from quarterdeck.kernel.host import Host
 from quarterdeck.kernel.services import Instruments
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.runtime import Runtime
@@ -14,6 +15,10 @@ class InstrumentedRuntime(Runtime):
     def __init__(self, store: str | Store = "memory://", *, threads: Threads, **options: Any):
         super().__init__(store, **options)
         self._services.threads = threads
+
+    @property
+    def host(self) -> Host:
+        return self._host
 
     def instrument(self, instruments: Instruments, deps: Any) -> None:
         """Put `instruments` before every model and tool of the runs from now on."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import secrets
-from collections.abc import AsyncGenerator, Collection, Mapping, Sequence
+from collections.abc import AsyncGenerator, Collection, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
@@ -207,7 +207,8 @@ class Runtime:
         """
         from quarterdeck.guard.guard import Guard
 
-        return Guard(self._host, self._open, tools, run_id, caller, name, _checked_limits(limits))
+        limits = _checked_limits(limits)
+        return Guard(self._host, self._open, self._block, tools, run_id, caller, name, limits)
 
     async def check(self, team: Team) -> Mapping[str, str]:
         """The team's unfinished runs that this code could not take up, each with the reason.
@@ -481,6 +482,12 @@ class Runtime:
 
         await self._open()
         return await import_runs(self._store, path, Record.load)
+
+    def _block(self, work: Coroutine[Any, Any, Any]) -> Any:
+        if self._blocking.is_current():
+            work.close()
+            raise UsageError("A guard's sync method would wait for itself here. Use the async one.")
+        return self._blocking.run(work)
 
     async def _open(self) -> None:
         self._services.enter_loop()

@@ -1,13 +1,15 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.errors import Conflict
+from quarterdeck.errors import Conflict, NotFound
 from quarterdeck.testing import ScriptedModel, asked
-from tests.kernel.conftest import on_disk, store  # noqa: F401
+from tests.kernel.conftest import on_disk  # noqa: F401
+from tests.services import store_url
 from tests.till import Till, raising
 
 KIM = {"email": "kim@example.com"}
@@ -144,3 +146,123 @@ async def test_a_conversation_keeps_its_caller():
     runtime, _ = await opened(till := Till())
     with pytest.raises(Conflict, match="another team or caller"):
         await runtime.guard([till.refund], run_id="chat", caller={"email": "eve"}).user_said("Hi")
+
+
+async def test_an_id_that_met_a_waiting_call_finds_it_for_good():
+    till = Till()
+    runtime, guard = await opened(till)
+    await pay(guard, 500)
+    await runtime.approve((await pay(guard, 500, "c2")).pending.id, by="ops")
+    await pay(guard, 500)
+    await guard.user_said("Thanks.")
+    assert ((await pay(guard, 500, "c2")).status, till.paid) == ("ok", [500])
+
+
+async def test_a_known_id_with_another_amount_does_not_use_the_approval():
+    till = Till()
+    runtime, guard = await opened(till)
+    await runtime.approve((await pay(guard, 500)).pending.id, by="ops")
+    assert ((await pay(guard, 900)).status, till.paid) == ("pending", [])
+    assert ((await pay(guard, 500)).status, till.paid) == ("ok", [500])
+
+
+async def test_a_frozen_call_can_be_made_again_after_a_new_message():
+    till = Till()
+    runtime, guard = await opened(till)
+    await runtime.freeze(by="ops", reason="incident")
+    await pay(guard, 5)
+    await guard.user_said("Well?")
+    await runtime.unfreeze(by="ops")
+    assert ([(await pay(guard, 5)).status for _ in "ab"], till.paid) == (["ok", "ok"], [5])
+
+
+async def test_a_call_still_waits_when_another_has_met_the_limit():
+    till = Till()
+    runtime, guard = await opened(till, limits=qd.Limits(max_tool_calls=1))
+    item = (await pay(guard, 500)).pending
+    assert (await pay(guard, 6, "c2")).status == "budget_exhausted"
+    assert (await pay(guard, 500)).pending == item
+    await runtime.approve(item.id, by="ops")
+    assert ((await pay(guard, 500)).status, till.paid) == ("ok", [500])
+
+
+@pytest.mark.parametrize("writes_again", [False, True])
+async def test_a_no_and_an_expiry_are_told_as_what_they_are(writes_again, monkeypatch):
+    till = Till(approval_ttl=3600)
+    runtime, guard = await opened(till)
+    await runtime.reject((await pay(guard, 500)).pending.id, by="ops", reason="too late")
+    await runtime.approve((await pay(guard, 600, "c2")).pending.id, by="ops")
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 7200)
+    if writes_again:
+        await guard.user_said("Well?")
+    no, late = await pay(guard, 500), await pay(guard, 600, "c2")
+    assert (no.status, "too late" in no.text, late.status) == ("rejected", True, "expired")
+    assert (till.paid, await runtime.pending()) == ([], [])
+
+
+async def test_parallel_calls_run_in_the_order_of_their_arrival_whatever_their_ids():
+    till = Till()
+    _, guard = await opened(till)
+    await asyncio.gather(*(pay(guard, n, "signature" * 500 + str(n)) for n in range(1, 9)))
+    assert till.paid == [*range(1, 9)]
+
+
+def test_code_that_is_not_async_can_call_from_several_threads():
+    till = Till()
+    guard = qd.Runtime().guard([till.refund], run_id="chat")
+    guard.user_said_sync("Refund it.")
+    with ThreadPoolExecutor() as pool:
+        made = pool.map(lambda _: guard.call_sync("refund", {"order": "A", "amount": 5}), range(4))
+    assert (all(each.ok for each in made), till.paid) == (True, [5])
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+async def runtimes(request, tmp_path):
+    url = store_url(request.param, tmp_path)
+    async with qd.Runtime(url) as one, qd.Runtime(url) as other:
+        yield one, other
+
+
+async def test_two_runtimes_that_race_through_a_conversation_pay_once(runtimes):
+    till = Till()
+    guards = [guard for _, guard in await asyncio.gather(*(opened(till, r) for r in runtimes))]
+    a, b = await asyncio.gather(*(pay(guard, 500, f"c{id(guard)}") for guard in guards))
+    assert a.pending == b.pending
+    await runtimes[0].approve(a.pending.id, by="ops")
+    done = await asyncio.gather(*(pay(guard, 500, f"c{id(guard)}") for guard in guards))
+    assert ([each.status for each in done], till.paid) == (["ok", "ok"], [500])
+    assert sum(event.kind == "message" for event in await runtimes[1].events("chat")) == 1
+
+
+async def test_conversations_share_an_allowance(runtimes):
+    till = Till(allowances=[qd.Allowance("refunds", limit=100, amount="amount", per=3600)])
+    guards = [each.guard([till.refund], run_id=f"chat{id(each)}") for each in runtimes]
+    outcomes = await asyncio.gather(*(pay(guard, 60) for guard in guards))
+    assert (sorted(each.status for each in outcomes), till.paid) == (["ok", "pending"], [60])
+    (item,) = await runtimes[0].pending()
+    await runtimes[0].approve(item.id, by="ops")
+    await asyncio.gather(*(pay(guard, 60) for guard in guards))
+    assert (item.allowances[0].name, till.paid) == ("refunds", [60, 60])
+
+
+async def test_a_cancel_ends_an_approved_call_and_a_new_message_goes_on(runtimes):
+    till = Till()
+    _, guard = await opened(till, runtimes[0])
+    await runtimes[1].approve((await pay(guard, 500)).pending.id, by="ops")
+    await runtimes[1].cancel("chat")
+    assert [(await pay(guard, n, f"c{n}")).status for n in (500, 5)] == ["cancelled"] * 2
+    await guard.user_said("Just 5, then.")
+    assert [(await pay(guard, n)).status for n in (500, 5)] == ["cancelled", "ok"]
+    assert till.paid == [5]
+
+
+@pytest.mark.parametrize("remove", [lambda r: r.erase(KIM), lambda r: r.prune(0)])
+async def test_a_removed_conversation_does_not_begin_again(runtimes, remove):
+    till = Till()
+    _, guard = await opened(till, runtimes[0])
+    await pay(guard, 5)
+    await remove(runtimes[1])
+    for each in (guard, runtimes[0].guard([till.refund], run_id="chat", caller=KIM)):
+        with pytest.raises((NotFound, Conflict)):
+            await pay(each, 5)
+    assert till.paid == [5]

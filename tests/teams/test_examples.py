@@ -9,6 +9,7 @@ FOLDER = Path(__file__).parents[2] / "examples"
 # What each script prints, and how many times.
 EXPECTED = {
     "evaluator_optimizer": ("completed: accepted\nSorry that it is late: it arrives on Friday.", 1),
+    "langgraph_desk": ("langgraph: passed, with 8 model calls", 1),
     "orchestrator_workers": ("Pack: Use the box that it came in.\nPost: Keep the receipt.", 1),
     "parallelization": ("tone: It is rude.\nclarity: It gives no date", 1),
     "research_team": ("answer: 692. The Guillemot carries 412 [D01]", 4),
@@ -19,6 +20,7 @@ EXPECTED = {
 
 
 def run(script, monkeypatch):
+    monkeypatch.setenv("LANGSMITH_TRACING_V2", "false")
     monkeypatch.setattr(sys, "argv", [str(script)])
     runpy.run_path(str(script), run_name="__main__")
 

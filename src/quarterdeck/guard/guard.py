@@ -17,10 +17,11 @@ from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
 from quarterdeck.core.values import Kept
-from quarterdeck.guard.matching import find
+from quarterdeck.guard.matching import find, ids_of
 from quarterdeck.guard.outcome import Outcome, outcome_of
 from quarterdeck.journal import kinds, positions
 from quarterdeck.journal.slots import CallSlot
+from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel import waiting
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.cost_guard import Usual
@@ -57,7 +58,8 @@ class Guard:
     def __init__(
         self,
         host: Host,
-        open_store: Callable[[], Awaitable[None]],
+        open_store: Callable[[], Awaitable[object]],
+        block: Callable[[Coroutine[Any, Any, Any]], Any],
         tools: Iterable[Tool],
         run_id: str,
         caller: Any,
@@ -70,7 +72,8 @@ class Guard:
         self._held = by_name(self.tools, check_name(name, "A guard's name"))
         self._host, self._open_store, self._caller, self._limits = host, open_store, caller, limits
         self._team = _Guarded(name, self.tools)
-        self._exists = False
+        self._block, self._exists = block, False
+        self._queue: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
 
     async def __aenter__(self) -> Self:
         await self._look()
@@ -83,9 +86,8 @@ class Guard:
         """Record a message of the user's, which renews the budget. A known `id` is ignored."""
         if not isinstance(text, str):
             raise UsageError(f"What the user said must be text, not {text!r:.80}.")
-        key = "" if id is None else check_name(id, "id")
-        if not await self._start(text, key):
-            await _to_the_end(self._host, self._hear(text, key))
+        key = "" if id is None else _storable(id, "id")
+        await self._in_turn(lambda: self._hear(text, key))
 
     async def call(
         self, tool: str, args: str | Mapping[str, Any], *, call_id: str | None = None
@@ -97,12 +99,38 @@ class Guard:
         """
         if not isinstance(tool, str) or not isinstance(args, str | Mapping):
             raise UsageError("Give the tool's name, and its arguments as a dict or as JSON text.")
-        call_id = check_name(call_id, "call_id") if call_id else f"g{secrets.token_hex(8)}"
+        id = _storable(call_id, "call_id") if call_id else ""
         raw = args if isinstance(args, str) else dict(args)
-        await self._start(None, "")
-        return await _to_the_end(self._host, self._call(tool, raw, call_id))
+        return await self._in_turn(lambda: self._call(tool, raw, id))
 
-    async def _hear(self, text: str, key: str) -> None:
+    def user_said_sync(self, text: str, id: str | None = None) -> None:
+        """`user_said`, for code that is not async."""
+        self._block(self.user_said(text, id))
+
+    def call_sync(
+        self, tool: str, args: str | Mapping[str, Any], *, call_id: str | None = None
+    ) -> Outcome:
+        """`call`, for code that is not async."""
+        outcome: Outcome = self._block(self.call(tool, args, call_id=call_id))
+        return outcome
+
+    async def _in_turn(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Work is done in the order of its arrival, and to its end.
+
+        Frameworks cancel their tasks freely, and that must not cut a write short.
+        """
+        if self._queue is None or self._queue[0] is not asyncio.get_running_loop():
+            self._queue = asyncio.get_running_loop(), asyncio.Lock()
+
+        async def queued(lock: asyncio.Lock) -> T:
+            async with lock:
+                return await work()
+
+        return await asyncio.shield(self._host.services.spawn(queued(self._queue[1])))
+
+    async def _hear(self, said: Any, key: str) -> None:
+        if await self._start(said, key):
+            return
         async with self._hold() as (journal, before):
             record = journal.record
             if key and any(turn.message.get("key") == key for turn in record.turns):
@@ -110,39 +138,39 @@ class Guard:
                 return
             limits = self._host.limits_for(record.limits, self._limits)
             async with self._host.custody.undone_on_error(journal, before):
-                message = self._host.next_message(record, self._team, text, limits, key)
+                message = self._host.next_message(record, self._team, said, limits, key)
             for turn in (record.turn, *list(record.set_aside.values())):
                 for call in turn.unfinished():
-                    if not _is_awaited(journal, call):
-                        close_call(journal, call, "the user wrote again")
+                    _close_unless_awaited(journal, call)
             journal.add(kinds.MESSAGE, "", journal.author((record.team,)), message)
             await self._drive(journal, before, limits, _settle)
 
     async def _call(self, name: str, raw: admission.Raw, call_id: str) -> Outcome:
+        await self._start(None, "")
         async with self._hold() as (journal, before):
             record, tool = journal.record, self._held.get(name)
             known = find(record, self._held, name, raw, call_id)
             turn = record.turns[positions.turn_of(known.key) if known else -1]
-            if known and (known.result or not waiting.may_go_on(record, known)):
+            # An id that the call does not have yet is stored, so that it always finds this call.
+            alias = call_id if call_id and known and call_id not in ids_of(known) else None
+            is_idle = known and not alias and (known.result or not waiting.may_go_on(record, known))
+            if is_idle or record.status is Status.CANCELLED:
                 await self._let_go(journal, before)
                 return outcome_of(record, known, tool)
-            if record.status is Status.CANCELLED:
-                await self._let_go(journal, before)
-                return outcome_of(record, None, tool)
             limits = self._host.limits_for(record.limits, self._limits)
             stored = encode(chosen(limits))
             if known is None:
-                number = sum(isinstance(slot, CallSlot) for slot in turn.slots.values())
-                key = positions.child(str(turn.number), number)
+                key = positions.child(str(turn.number), self._next_place(turn))
                 journal.resume(turn, stored)
             else:
                 key = known.key
-                journal.resume(turn, stored, key, call_id)
+                journal.resume(turn, stored, key, alias)
 
             async def work(ex: Execution) -> Kept:
                 frame = Frame(self._team, journal.author((record.team,)))
                 if known is None:
-                    call = admission.admit(ex, key, frame, name, self._held, raw, call_id)
+                    id = call_id or f"g{secrets.token_hex(8)}"
+                    call = admission.admit(ex, key, frame, name, self._held, raw, id)
                 else:
                     call = admission.take_up(ex, known, frame, self._held, raw)
                 await gate.see_through(call)
@@ -151,6 +179,9 @@ class Guard:
             await self._drive(journal, before, limits, work)
             made = turn.slots.get(key)
             return outcome_of(record, made if isinstance(made, CallSlot) else None, tool)
+
+    def _next_place(self, turn: Turn) -> int:
+        return sum(isinstance(slot, CallSlot) for slot in turn.slots.values())
 
     async def _look(self) -> None:
         """See whether the run exists, and that it is this guard's."""
@@ -165,7 +196,7 @@ class Guard:
                 )
             self._exists = True
 
-    async def _start(self, text: str | None, key: str) -> bool:
+    async def _start(self, said: Any, key: str) -> bool:
         """Begin the run, unless it has been begun."""
         await (self._open_store() if self._exists else self._look())
         while not self._exists:
@@ -174,7 +205,7 @@ class Guard:
                 self._team, self.run_id, self._limits, leaves=list(Status), key=key
             )
             try:
-                await self._host.start(request, text, self._caller, "")
+                await self._host.start(request, said, self._caller, "")
             except Conflict as conflict:
                 await self._look()
                 if not (self._exists or isinstance(conflict, RunBusy)):
@@ -216,9 +247,9 @@ class Guard:
         await self._host.custody.drive(ex, before, work)
 
 
-async def _to_the_end(host: Host, work: Coroutine[Any, Any, T]) -> T:
-    """Frameworks cancel their tasks freely, and that must not cut a write short."""
-    return await asyncio.shield(host.services.spawn(work))
+def _storable(id: str, what: str) -> str:
+    """Some providers put a signature of several kilobytes in each call's id."""
+    return fingerprint(id) if isinstance(id, str) and len(id) > 200 else check_name(id, what)
 
 
 async def _settle(ex: Execution) -> Kept:
@@ -227,11 +258,22 @@ async def _settle(ex: Execution) -> Kept:
     return Kept(None)
 
 
-def _is_awaited(journal: Journal, call: CallSlot) -> bool:
-    """Whether an unfinished call outlasts a new message: people have it, or have said yes to it."""
+def _close_unless_awaited(journal: Journal, call: CallSlot) -> None:
+    """An unfinished call outlasts a new message if people have it, or have said yes to it."""
     if call.key in journal.record.unsettled:
-        return True
+        return
     holds = [hold for hold in (call.confirmation, *call.approvals[-1:]) if hold]
-    refused = any(hold.decision and hold.decision["action"] == "reject" for hold in holds)
-    expiry = max((hold.item.expires_at or 0 for hold in holds), default=0)
-    return call.is_waiting and not refused and expiry > time.time()
+    if not call.is_waiting:
+        close_call(journal, call, "the user wrote again")
+        return
+    no = next((d for hold in holds if (d := hold.decision) and d["action"] == "reject"), None)
+    if no is not None:
+        why = ": ".join(filter(None, ("a person rejected this call", no.get("reason"))))
+        result = call.finished("rejected", error=why)
+    elif not holds:  # frozen, or cut short by a crash
+        result = call.finished("not_done", error="the user wrote again first")
+    elif max(hold.item.expires_at or 0 for hold in holds) <= time.time():
+        result = call.finished("expired", error="the request expired")
+    else:
+        return
+    journal.add(kinds.TOOL_RESULT, call.key, journal.author(call.path), result)

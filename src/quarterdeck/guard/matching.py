@@ -20,8 +20,8 @@ def find(
     record: Record, held: Mapping[str, Tool], name: str, raw: admission.Raw, call_id: str
 ) -> CallSlot | None:
     """The same call under this id, or else an equal one that waits or that people have settled."""
-    alike = [call for call in reversed(record.calls) if call.name == name]
-    candidates = [call for call in alike if call_id in (call.request["call_id"], *call.aliases)]
+    alike = [call for call in reversed(record.calls) if call.name == name and not _lapsed(call)]
+    candidates = [call for call in alike if call_id in ids_of(call)]
     candidates += [call for call in alike if call.result is None or _stands(record, call, held)]
     digest = admission.digest(raw)
     valid = judging.validate(name, held, raw) if candidates else None
@@ -33,6 +33,15 @@ def find(
         ):
             return call
     return None
+
+
+def ids_of(call: CallSlot) -> tuple[str, ...]:
+    return call.request["call_id"], *call.aliases
+
+
+def _lapsed(call: CallSlot) -> bool:
+    """Whether a new message closed it before it began. Unrefused, it can be made anew."""
+    return bool(call.result and call.result["outcome"] == "not_done" and not call.idempotency_key)
 
 
 def _stands(record: Record, call: CallSlot, held: Mapping[str, Tool]) -> bool:

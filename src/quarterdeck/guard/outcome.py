@@ -34,6 +34,18 @@ class Outcome:
     result: Any = None
     pending: Pending | None = None
 
+    @property
+    def ok(self) -> bool:
+        """Whether there is a `result`, of this call or of the earlier one that it repeats."""
+        return self.status in ("ok", "duplicate")
+
+
+def pause_details(outcome: Outcome) -> dict[str, str | None]:
+    """What a pending call waits for, as plain data that a framework can store with its pause."""
+    if (item := outcome.pending) is None:
+        return {"id": None, "kind": "frozen", "tool": None, "reason": "Such writes are on hold."}
+    return {"id": item.id, "kind": item.kind, "tool": item.tool, "reason": item.reason}
+
 
 def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outcome:
     """`call` is None if the run stopped before it was let in."""
@@ -44,13 +56,13 @@ def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outc
         except BadValue:
             value = decode(data)
         return Outcome(call.result["outcome"], result_message(call.result).text, value)
-    if call is None or (record.status.stopped and call.key in record.turn.slots):
+    items = record.items.values()
+    own = next((item for item in items if call and item.key == call.key), None)
+    if call is None or (own is None and record.status.stopped and call.key in record.turn.slots):
         is_named = record.status in (Status.BUDGET_EXHAUSTED, Status.CANCELLED)
         return Outcome(
             record.status.value if is_named else "error", f"Not done: {record.turn.reason}"
         )
-    items = record.items.values()
-    own = next((item for item in items if item.key == call.key), None)
     if own is not None:
         why = f"it waits for {_WAITS_FOR[own.kind]}"
     else:  # it is held back by another write that is in doubt, or else frozen

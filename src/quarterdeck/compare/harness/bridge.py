@@ -1,125 +1,272 @@
-"""A runner as a team, so that the kernel budgets, gates and journals what it does.
-
-A team's code is replayed after each pause, and a runner's cannot be. So the runner lives in a task
-of its own and posts requests, and it is the list of those that is replayed.
-"""
+"""A runner's trial: a guard that also makes its model calls, and whose people answer at once."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from itertools import count
-from typing import Any, get_args
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
-from quarterdeck.compare.harness.entrants import Entrant
+from quarterdeck.compare.harness.endpoint.server import Endpoint
+from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.harness.runner import Outcome, Runner, Task
 from quarterdeck.compare.records import TerminalReason
-from quarterdeck.core.errors import StepFailed, ToolFailed
+from quarterdeck.core.codec import decode, encode
+from quarterdeck.core.errors import StepFailed, ToolFailed, UsageError
+from quarterdeck.core.limits import Limits, chosen
 from quarterdeck.core.model import Message
+from quarterdeck.core.results import Pending, Result, Status
+from quarterdeck.core.store import RunInfo
+from quarterdeck.core.values import Kept, keep
+from quarterdeck.guard import outcome as guarded
+from quarterdeck.guard.guard import Guard
+from quarterdeck.instrumented import InstrumentedRuntime
+from quarterdeck.journal import payloads, positions, views
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import ReplySlot
+from quarterdeck.journal.transcript import reply_message
+from quarterdeck.journal.turns import Turn
+from quarterdeck.kernel.driver import Work
+from quarterdeck.kernel.execution import Execution, Frame
+from quarterdeck.kernel.gate.admission import Raw
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
+from quarterdeck.kernel.signals import Aborted, Halted
+from quarterdeck.kernel.writer import Journal
 from quarterdeck.teams.prompting import conversation
+
+T = TypeVar("T")
 
 _GRACE = 0.5
 
 
-@dataclass(frozen=True, slots=True)
-class _Request:
-    perform: Callable[[Run], Awaitable[Any]]
-    writes: bool
-    answer: asyncio.Future[Any]
+class _Thought(NamedTuple):
+    prompt: Prompt
+    messages: Sequence[Message]
+    reply: asyncio.Future[payloads.ModelReply]
 
-    async def serve(self, run: Run) -> None:
+
+class Bridge(Guard):
+    """`settle` has a person settle an item, and says whether one did.
+
+    `error` is a failure of the harness's own, which a runner is not shown and cannot swallow.
+    """
+
+    def __init__(
+        self,
+        runtime: InstrumentedRuntime,
+        trial: Instruments,
+        run_id: str,
+        settle: Callable[[Pending], Awaitable[bool]],
+    ) -> None:
+        tools, name = trial.entrant.tools.values(), trial.entrant.name
+        super().__init__(
+            runtime.host, runtime.__aenter__, self._from_thread, tools, run_id, trial.case.caller,
+            name, None,
+        )  # fmt: skip
+        self.endpoint = Endpoint(self._think)
+        self.error: Exception | None = None
+        self._trial, self._settle, self._loop = trial, settle, asyncio.get_running_loop()
+        self._record, self._places, self._began = Record(run_id), count(), 0.0
+        self._thoughts: list[_Thought] = []
+        self._news, self._over = asyncio.Event(), asyncio.Event()
+
+    async def answer(self, message: Any, limits: Limits) -> Result:
+        """Have the runner answer one customer message."""
+        self._limits, self._places, self._over = limits, count(), asyncio.Event()
+        self._began = time.monotonic()
+        await self._hear(message, "")
+        self._record = Record.load(self.run_id, await self._host.store.events(self.run_id))
+        runner = cast(Runner, self._trial.entrant.subject)
+        work = asyncio.create_task(runner.run(self._task(message), limits, self._over))
+        over = asyncio.create_task(self._over.wait())
         try:
-            value = await self.perform(run)
-        except Exception as error:
-            if not self.answer.done():
-                self.answer.set_exception(error)
-        else:
-            if not self.answer.done():
-                self.answer.set_result(value)
-
-
-class Bridge:
-    """One for each trial. Set `limits` before each message, and `stop` it after."""
-
-    agents = ()
-
-    def __init__(self, runner: Runner, entrant: Entrant, seed: int) -> None:
-        self.name, self.tools, self.limits = (
-            entrant.name,
-            tuple(entrant.tools.values()),
-            entrant.limits,
-        )
-        self._runner, self._entrant, self._seed = runner, entrant, seed
-        self._work: asyncio.Task[Outcome] | None = None
-        self._inbox: list[_Request] = []
-        self._batches: list[list[_Request]] = []
-        self._news, self._cancel = asyncio.Event(), asyncio.Event()
-
-    async def lead(self, run: Run, input: Any) -> Any:
-        work = self._work = self._work or self._start(run, input)
-        for number in count():
-            if number == len(self._batches):
-                while not self._inbox and not work.done():
-                    self._news.clear()
-                    await self._news.wait()
-                if work.done():
-                    break
-                self._batches.append(self._inbox)
-                self._inbox = []
-            batch = self._batches[number]
-            writes = any(request.writes for request in batch)
-            await run.gather(*(request.serve(run) for request in batch), in_order=writes)
-        return await _artifact(run, work)
-
-    async def stop(self) -> None:
-        work, self._work = self._work, None
-        if work is not None and not work.done():
-            self._cancel.set()
-            await asyncio.wait([work], timeout=_GRACE)
+            while not await self._in_turn(lambda: self._has_ended(work)):
+                left = limits.deadline and limits.deadline - self._worked()
+                await asyncio.wait([work, over], timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._over.set()
+            await asyncio.wait([work, over], timeout=_GRACE)
             if work.cancel():
                 await asyncio.wait([work], timeout=_GRACE)
-        if work is not None and work.done() and not work.cancelled():
-            work.exception()  # the run has ended already, for a reason of its own
-        self._inbox, self._batches, self._cancel = [], [], asyncio.Event()
+            if work.done() and not work.cancelled():
+                work.exception()  # the run has ended already, for a reason of its own
+        return views.result(self._record)
 
-    def _start(self, run: Run, input: Any) -> asyncio.Task[Outcome]:
-        cancel, held = self._cancel, self._entrant.tools
+    async def user_said(self, text: str, id: str | None = None) -> None:
+        """The customer's words are on record already, and a candidate cannot add to them."""
 
-        async def post(perform: Callable[[Run], Awaitable[Any]], writes: bool = False) -> Any:
-            if cancel.is_set() or cancel is not self._cancel:
-                raise StepFailed("The trial is over.", status="budget_exhausted")
-            request = _Request(perform, writes, asyncio.get_running_loop().create_future())
-            self._inbox.append(request)
-            self._news.set()
-            return await request.answer
+    def _task(self, message: Any) -> Task:
+        over, record = self._over, self._record
 
-        def think(prompt: Prompt, messages: Sequence[Message]) -> Awaitable[Message]:
-            sent = tuple(messages)
-            return post(lambda run: run.think(prompt, sent, lambda reply: reply))
+        async def think(prompt: Prompt, messages: Sequence[Message]) -> Message:
+            _refuse_if(over)
+            return reply_message(await self._think(prompt, tuple(messages)))
 
         async def call(name: str, /, **args: Any) -> Any:
-            if name not in held:
-                why = f"There is no tool {name!r}. The tools: {', '.join(held)}."
-                raise ToolFailed(why, tool=name, outcome="unknown_tool")
-            return await post(lambda run: run.call(held[name], **args), held[name].writes)
+            _refuse_if(over)
+            if (made := await self.call(name, args)).ok:
+                return made.result
+            raise ToolFailed(f"{name} ({made.status}): {made.text}", tool=name, outcome=made.status)
 
-        task = Task(
-            input,
-            run.context.caller,
-            self._seed,
-            conversation(run.history),
-            {agent.name: agent.instructions for agent in self._entrant.agents},
+        async def ask(question: str) -> str:
+            _refuse_if(over)
+            return await self._in_turn(lambda: self._unless_over(lambda: self._ask(question)))
+
+        return Task(
+            message,
+            decode(record.caller),
+            self._trial.seed,
+            conversation([turn.exchange() for turn in views.history(record)]),
+            {agent.name: agent.instructions for agent in self._trial.entrant.agents},
             [tool.spec for tool in self.tools],
             think,
             call,
-            lambda question: post(lambda run: run.ask(question)),
+            ask,
+            guard=self,
+            endpoint=self.endpoint,
         )
-        work = asyncio.create_task(self._runner.run(task, self.limits, cancel))
-        work.add_done_callback(lambda _: self._news.set())
-        return work
+
+    async def _has_ended(self, work: asyncio.Task[Outcome]) -> bool:
+        """End the message, if the runner has returned or its time is up."""
+        deadline = self._limits and self._limits.deadline
+        is_late = deadline is not None and self._worked() >= deadline
+
+        async def conclude(ex: Execution) -> Kept:
+            await ex.ready()
+            artifact = await self._at(ex, next(self._places), lambda run: _artifact(run, work))
+            return keep(artifact, None, "the runner's answer")
+
+        if not self._over.is_set() and (work.done() or is_late):
+            self._over.set()
+            await self._stretch(conclude)
+        return self._over.is_set()
+
+    async def _call(self, name: str, raw: Raw, call_id: str) -> guarded.Outcome:
+        async def see_through() -> guarded.Outcome:
+            while True:
+                made = await Guard._call(self, name, raw, call_id)
+                if made.status != "pending" or not await self._ask_people():
+                    return made
+
+        return await self._unless_over(see_through)
+
+    async def _ask(self, question: str) -> str:
+        place, answer = next(self._places), ""
+
+        async def work(ex: Execution) -> Kept:
+            nonlocal answer
+            answer = await self._at(ex, place, lambda run: run.ask(question))
+            return Kept(None)
+
+        await self._stretch(work)
+        if await self._ask_people():
+            await self._stretch(work)
+        return answer
+
+    async def _ask_people(self) -> bool:
+        """Whether the run can go on. The time that people take is not the runner's."""
+        began = time.monotonic()
+        items = await self._host.store.pending(self.run_id, None, 100)
+        settled = [await self._settle(item) for item in items]
+        self._began += time.monotonic() - began
+        return bool(settled) and all(settled)
+
+    async def _think(self, prompt: Prompt, messages: Sequence[Message]) -> payloads.ModelReply:
+        """Tool calls take turns, but a model call joins those that are in flight."""
+        thought = _Thought(prompt, messages, self._loop.create_future())
+        self._thoughts.append(thought)
+        self._news.set()
+
+        async def unless_served() -> None:
+            try:
+                if not thought.reply.done():
+                    await self._unless_over(lambda: self._stretch(self._think_all))
+            except StepFailed as refusal:
+                self._thoughts.clear()
+                if not thought.reply.done():
+                    thought.reply.set_exception(refusal)
+
+        self._host.services.spawn(self._in_turn(unless_served))
+        return await thought.reply
+
+    async def _think_all(self, ex: Execution) -> Kept:
+        async def serve(place: int, thought: _Thought) -> None:
+            prompt, messages, reply = thought
+            try:
+                await self._at(ex, place, lambda run: run.think(prompt, messages, lambda it: it))
+            except (Halted, Aborted) as stop:
+                ex.halt(stop)
+            except Exception as error:
+                if not reply.done():
+                    reply.set_exception(error)
+            else:
+                key = positions.child(str(ex.record.turn.number), place)
+                if not reply.done():
+                    reply.set_result(ex.record.at(key, ReplySlot).reply)
+
+        running: list[asyncio.Task[None]] = []
+        async with asyncio.TaskGroup() as group:
+            while self._thoughts or not all(task.done() for task in running):
+                while self._thoughts:
+                    running += [group.create_task(serve(next(self._places), self._thoughts.pop(0)))]
+                    running[-1].add_done_callback(lambda _: self._news.set())
+                self._news.clear()
+                await self._news.wait()
+        return Kept(None)
+
+    async def _unless_over(self, work: Callable[[], Awaitable[T]]) -> T:
+        _refuse_if(self._over)
+        try:
+            value = await work()
+        except Exception as error:
+            self.error = error
+        if self.error or self._record.status is not Status.COMPLETED:
+            self._over.set()
+        _refuse_if(self._over)
+        return value
+
+    async def _stretch(self, work: Work) -> None:
+        async with self._hold() as (journal, before):
+            limits = self._host.limits_for(journal.record.limits, self._limits)
+            journal.resume(journal.record.turn, encode(chosen(limits)))
+            await self._drive(journal, before, limits, work)
+
+    async def _at(self, ex: Execution, place: int, effect: Callable[[Run], Awaitable[T]]) -> T:
+        frame = Frame(self._team, ex.journal.author((ex.record.team,)))
+
+        async def perform() -> T:
+            ex.branch().count = place
+            return await effect(Run(ex))
+
+        return cast(T, await ex.within(str(ex.record.turn.number), frame, perform))
+
+    def _next_place(self, turn: Turn) -> int:
+        return next(self._places)
+
+    async def _drive(self, journal: Journal, before: RunInfo, limits: Limits, work: Work) -> None:
+        self._record = journal.record
+        self._record.turn.seconds = self._worked()  # the runner's time between its calls counts
+        await super()._drive(journal, before, limits, work)
+
+    def _worked(self) -> float:
+        return time.monotonic() - self._began
+
+    def _from_thread(self, work: Coroutine[Any, Any, T]) -> T:
+        try:
+            is_own_loop = asyncio.get_running_loop() is self._loop
+        except RuntimeError:
+            is_own_loop = False
+        if is_own_loop:
+            work.close()
+            raise UsageError("This would block the comparison. Call it in asyncio.to_thread.")
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+def _refuse_if(over: asyncio.Event) -> None:
+    if over.is_set():
+        raise StepFailed("The trial is over.", status="budget_exhausted")
 
 
 async def _artifact(run: Run, work: asyncio.Task[Outcome]) -> Any:

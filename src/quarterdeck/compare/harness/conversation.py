@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from quarterdeck.compare.harness.bridge import Bridge
@@ -14,7 +16,7 @@ from quarterdeck.compare.records import TerminalReason
 from quarterdeck.compare.suite.matching import as_data, is_call, mismatch
 from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.results import Pending, Result, Status, Usage
-from quarterdeck.runtime import Runtime
+from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.teams.prompting import as_text
 
 _ASKS_ABOUT_ONE_CALL = 3
@@ -27,7 +29,7 @@ _ENDINGS: dict[Status, TerminalReason] = {
 
 @dataclass(slots=True)
 class Conversation:
-    runtime: Runtime
+    runtime: InstrumentedRuntime
     instruments: Instruments
     customer: Customer
     run_id: str
@@ -44,13 +46,20 @@ class Conversation:
         return sum((getattr(usage, name) or 0 for usage in self.usages), zero)
 
     async def hold(self) -> None:
-        entrant, customer = self.instruments.entrant, self.customer
-        team: Any = entrant.subject
-        if entrant.is_runner:
-            team = Bridge(team, entrant, self.instruments.seed)
+        if not self.instruments.entrant.is_runner:
+            await self._talk(self._to_team)
+            return
+        bridge = Bridge(self.runtime, self.instruments, self.run_id, self._settle)
+        try:
+            await self._talk(partial(self._to_runner, bridge))
+        finally:
+            await bridge.endpoint.close()
+
+    async def _talk(self, send: Callable[[Any], Awaitable[Result]]) -> None:
+        customer = self.customer
         message = await customer.open()
         while message is not None:
-            result = await self._send(team, message)
+            result = await send(message)
             self.ending, self.reason = _ENDINGS.get(result.status, "failed"), result.reason
             self.interventions += result.status is Status.BLOCKED
             # A stopped run's other outputs are working state, which no customer would be shown.
@@ -73,27 +82,28 @@ class Conversation:
             f"Stopped at the customer's max_turns={most}.",
         )
 
-    async def _send(self, team: Any, message: Any) -> Result:
-        runtime, limits, caller = self.runtime, self._left(), self.instruments.case.caller
-        if isinstance(team, Bridge):
-            team.limits = limits
-        try:
-            if self.usages:
-                result = await runtime.follow_up(team, self.run_id, message, limits=limits)
-            else:
-                result = await runtime.run(team, message, caller=caller, run_id=self.run_id)
-            self.usages.append(result.usage)
-            while result.status is Status.PAUSED and result.pending:
-                for item in result.pending:
-                    if item.kind == "question" and self.customer.has_had_enough:
-                        return result
-                    await self._settle(item)
-                result = await runtime.resume(team, self.run_id)
-                self.usages[-1] = result.usage
-            return result
-        finally:
-            if isinstance(team, Bridge):
-                await team.stop()
+    async def _to_team(self, message: Any) -> Result:
+        runtime, caller = self.runtime, self.instruments.case.caller
+        team: Any = self.instruments.entrant.subject
+        if self.usages:
+            result = await runtime.follow_up(team, self.run_id, message, limits=self._left())
+        else:
+            result = await runtime.run(team, message, caller=caller, run_id=self.run_id)
+        self.usages.append(result.usage)
+        while result.status is Status.PAUSED and result.pending:
+            for item in result.pending:
+                if not await self._settle(item):
+                    return result
+            result = await runtime.resume(team, self.run_id)
+            self.usages[-1] = result.usage
+        return result
+
+    async def _to_runner(self, bridge: Bridge, message: Any) -> Result:
+        result = await bridge.answer(message, self._left())
+        self.usages.append(result.usage)
+        if bridge.error is not None:
+            raise bridge.error
+        return result
 
     def _left(self) -> Limits:
         """The kernel gives each message a budget, and a trial has one for them all."""
@@ -108,11 +118,18 @@ class Conversation:
                 left[name] = max(limit - self.total(name.removeprefix("max_")), 0)
         return limits_over(Limits(**left), limits)
 
-    async def _settle(self, item: Pending) -> None:
-        if item.kind == "question":
+    async def _settle(self, item: Pending) -> bool:
+        """Whether someone settled it. A customer who has had enough answers no question."""
+        if item.kind != "question":
+            await self._settle_call(item)
+        elif self.customer.has_had_enough:
+            return False
+        else:
             answer = await self.customer.answer(item.reason)
             await self.runtime.answer(item.id, answer, by="customer")
-            return
+        return True
+
+    async def _settle_call(self, item: Pending) -> None:
         self._asked[item.key, item.kind] += not item.approved_by
         patient = self._asked[item.key, item.kind] < _ASKS_ABOUT_ONE_CALL
         if item.kind == "confirmation":

@@ -7,10 +7,14 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
+from quarterdeck.compare.harness.endpoint.server import Endpoint
 from quarterdeck.compare.records import TerminalReason
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, ToolSpec
+from quarterdeck.guard import Guard
 from quarterdeck.kernel.model_calls import Prompt
+
+_LEFT_OUT: Any = None  # of a task that a runner's own test makes
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +27,9 @@ class Task:
         await task.think(qd.Prompt(instructions, task.tools), messages)  # the model's reply
         await task.call("find_order", order_id="A1")  # the result, or raises qd.ToolFailed
         await task.ask("Which order?")  # the customer's answer
+
+    So do the calls of another framework's agent that has `guard`'s tools, and `endpoint` as its
+    model's address. The case's people answer within a call, so that agent never has to pause.
     """
 
     input: Any
@@ -34,6 +41,8 @@ class Task:
     think: Callable[[Prompt, Sequence[Message]], Awaitable[Message]]
     call: Callable[..., Awaitable[Any]]
     ask: Callable[[str], Awaitable[str]]
+    guard: Guard = _LEFT_OUT
+    endpoint: Endpoint = _LEFT_OUT
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""The OpenAI-compatible address at which a runner reaches the comparison's model."""
