@@ -67,6 +67,7 @@ nav:
       - guides/team-builder.md
       - guides/custom-topologies.md
       - guides/diagrams.md
+      - guides/guard.md
   - Evaluate:
       - guides/testing.md
       - guides/backtest.md
