@@ -310,7 +310,12 @@ GUARDS = [
     ),
     *map(lift, ("max_model_calls", "max_tool_calls", "max_input_tokens", "max_output_tokens")),
     *map(lift, ("max_total_tokens", "max_cost", "max_depth", "deadline")),
-    Guard("a lost reply is charged", swap(Spend, "abandon", _lost_output_is_free), "limits"),
+    Guard(
+        "a lost reply is charged",
+        swap(Spend, "abandon", _lost_output_is_free),
+        "limits",
+        team="tills",
+    ),
     Guard("sign-off by code", swap(policy, "sign_off", _signed_unasked), "sign-off", team="signed"),
     kiosk("the judge", answer(asked, "judge"), "requested"),
     kiosk("the judge's no", swap(asked, "is_yes", lambda *_: True), "requested"),
