@@ -317,7 +317,7 @@ GUARDS = [
         team="tills",
     ),
     Guard("sign-off by code", swap(policy, "sign_off", _signed_unasked), "sign-off", team="signed"),
-    kiosk("the judge", answer(asked, "judge"), "requested"),
+    Guard("the judge", answer(asked, "judge"), "requested"),
     kiosk("the judge's no", swap(asked, "is_yes", lambda *_: True), "requested"),
     kiosk(
         "the judge's blindness", swap(evidence, "said_since_write", _reads_shown_too), "blind judge"
@@ -374,7 +374,7 @@ GUARDS = [
         "where it needs 2",
     ),
     kiosk("an edit starts the count again", _edit_keeps_the_count, "approval", "where it needs 2"),
-    allowance("an allowance", answer(allowances, "draws", [])),
+    Guard("an allowance", answer(allowances, "draws", []), "allowance", "weekly", "handoffs"),
     allowance("an allowance spans runs", claims(_for_this_run)),
     allowance("an allowance's role", claims(_with_no_role), "without the role"),
     allowance("a negative amount frees nothing", claims(_negative_too)),
