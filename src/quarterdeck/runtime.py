@@ -123,13 +123,15 @@ class Runtime:
         limits: Limits | None = None,
         origin: str = "",
         on_event: Listener | None = None,
+        history: Sequence[Any] | None = None,
     ) -> Result:
         """Run a team until it ends or pauses. An existing `run_id` is resumed, unless blocked.
 
         `caller` is whom the run acts for. `origin` is who submitted it, for `runs(origin=)`.
         `on_event` is given each event, and the models' text as it arrives.
+        `history` is the conversation so far, as Chat Completions messages.
         """
-        request = await self._request(team, run_id, limits, on_event)
+        request = await self._request(team, run_id, limits, on_event, history=history)
         return await self._host.start(request, input, caller, _checked_origin(origin))
 
     def run_sync(self, team: Team, input: Any, **options: Any) -> Result:
@@ -138,16 +140,25 @@ class Runtime:
             raise UsageError("run_sync would wait for itself here. Use `await runtime.run(...)`.")
         return self._blocking.run(self.run(team, input, **options))
 
-    async def stream(self, team: Team, input: Any, **options: Any) -> AsyncGenerator[Event, None]:
-        """`run`, as its events. The last one carries the `Result`.
+    async def stream(
+        self, team: Team, input: Any, *, follow_up: bool = False, **options: Any
+    ) -> AsyncGenerator[Event, None]:
+        """`run`, or else `follow_up`, as its events. The last one carries the `Result`.
 
         Leaving the loop early lets a write in flight finish, and then interrupts the run, which
         can be resumed.
         """
         events: asyncio.Queue[Event | None] = asyncio.Queue()
-        if options.get("run_id") is None:
-            options["run_id"] = _new_run_id()
-        task = asyncio.create_task(self.run(team, input, on_event=events.put_nowait, **options))
+        if follow_up:
+            _check_follow_up(options.get("run_id"), options.pop("history", None))
+            for option in ("caller", "origin"):  # as in `submit`, the run keeps its own
+                options.pop(option, None)
+        else:
+            options.pop("while_waiting", None)  # nothing waits before a first message
+            if options.get("run_id") is None:
+                options["run_id"] = _new_run_id()
+        send = self.follow_up if follow_up else self.run
+        task = asyncio.create_task(send(team, input=input, on_event=events.put_nowait, **options))
         task.add_done_callback(lambda _: events.put_nowait(None))
         try:
             last = None
@@ -257,17 +268,19 @@ class Runtime:
         follow_up: bool = False,
         key: str = "",
         while_waiting: bool = False,
+        history: Sequence[Any] | None = None,
     ) -> Result:
         """Store a run, or a follow-up to one, as `queued`. Any process can then `resume` it.
 
         A follow-up is refused if the run already has one with the same `key`.
         """
         if follow_up:
+            _check_follow_up(run_id, history)
             request = await self._request(team, run_id or "", limits, None, queue=True)
             return await self._host.follow_up(
                 replace(request, key=key, while_waiting=while_waiting), input
             )
-        request = await self._request(team, run_id, limits, None, queue=True)
+        request = await self._request(team, run_id, limits, None, queue=True, history=history)
         return await self._host.start(request, input, caller, _checked_origin(origin))
 
     async def approve(
@@ -518,10 +531,11 @@ class Runtime:
         limits: Limits | None,
         on_event: Listener | None,
         queue: bool = False,
+        history: object = None,
     ) -> RunRequest:
         run_id = _new_run_id() if run_id is None else check_name(run_id, "A run id")
         await self._open()
-        return RunRequest(team, run_id, _checked_limits(limits), on_event, queue)
+        return RunRequest(team, run_id, _checked_limits(limits), on_event, queue, history=history)
 
 
 def _new_run_id() -> str:
@@ -541,6 +555,13 @@ def _check_options(
         raise UsageError(f"lease must be a positive number of seconds, not {lease!r:.80}.")
     if not isinstance(observers, Sequence) or not all(map(callable, observers)):
         raise UsageError(f"observers must be a list of functions, not {observers!r:.80}.")
+
+
+def _check_follow_up(run_id: str | None, history: object) -> None:
+    if run_id is None:
+        raise UsageError("A run id is needed with follow_up=True. Pass the conversation's run_id=.")
+    if history:
+        raise UsageError("history= is for a run's first message. Leave it out of a follow-up.")
 
 
 def _checked_id(given: object) -> str:

@@ -31,6 +31,7 @@ from pydantic_core import (
     to_jsonable_python,
 )
 
+from quarterdeck.core.attachments import File
 from quarterdeck.core.errors import BadValue, CorruptJournal, describe
 
 Json: TypeAlias = Any
@@ -248,6 +249,11 @@ class _Encoder:
             if isinstance(value, kind):
                 return {"$": tag, "v": self.encode(write(value), depth)}
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            if isinstance(value, File):
+                raise _Refused(
+                    "is a File, which a model would get as text. Only a user's message has files: "
+                    "give its input as [text, file]."
+                )
             fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
             return self._dict(fields, depth + 1)
         if isinstance(value, Mapping):

@@ -10,6 +10,7 @@ from html import escape
 from typing import Any, Literal
 
 from quarterdeck.core.allowances import Exceeded
+from quarterdeck.core.attachments import File
 from quarterdeck.core.codec import Json, decode, encode, shown, to_text
 from quarterdeck.core.context import Arguments, Write
 from quarterdeck.core.model import Message
@@ -190,7 +191,8 @@ class Report:
 class Exchange:
     """An earlier message of a conversation, and what came of it.
 
-    `work` holds each agent's tool calls, every one followed by its result.
+    `work` holds each agent's tool calls, every one followed by its result. An imported exchange
+    has no `owner`, and its `input` or `output` is None if that side said nothing.
     """
 
     input: Any
@@ -198,6 +200,7 @@ class Exchange:
     status: Status
     owner: str
     work: Mapping[str, tuple[Message, ...]]
+    files: tuple[File, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

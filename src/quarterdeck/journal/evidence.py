@@ -7,7 +7,7 @@ from typing import Any
 
 from quarterdeck.core.codec import decode
 from quarterdeck.core.context import Read
-from quarterdeck.journal.positions import turn_of
+from quarterdeck.journal.positions import BEFORE_THE_RUN, turn_of
 from quarterdeck.journal.record import Record, Utterance
 from quarterdeck.journal.slots import CallSlot, result_of
 
@@ -23,7 +23,7 @@ def said(record: Record, utterances: Iterable[Utterance]) -> list[str]:
     turns_known = 0
     for key, stored in utterances:
         if isinstance(value := decode(stored), str):
-            texts.append(value)
+            texts += [value] if value else []  # a file may come with no words
             continue
         for turn in record.turns[turns_known : turn_of(key)]:
             known.update(_strings(decode([turn.message["input"], turn.output.data])))
@@ -34,7 +34,7 @@ def said(record: Record, utterances: Iterable[Utterance]) -> list[str]:
 
 def said_since_write(record: Record, phrase: str, tool: str) -> list[str]:
     """What was said after the last earlier message in which the request led to a write."""
-    used_up = -1
+    used_up = turn_of(BEFORE_THE_RUN)  # an imported request may have been carried out already
     for call in record.calls:
         is_alike = call.asked["phrase"] == phrase if call.asked else call.name == tool
         may_have_happened = call.write or call.key in record.unsettled

@@ -35,6 +35,24 @@ class Part(TypedDict):
     schema: NotRequired[Json]
 
 
+class Attachment(TypedDict):
+    """A file. `data` is base64, and only in the first message of the run that has this file."""
+
+    digest: str
+    media_type: str
+    size: int
+    data: NotRequired[str]
+
+
+class Imported(TypedDict):
+    """A step of the conversation before the run. For a call, `text` is its result."""
+
+    role: str
+    text: Json
+    tool: NotRequired[str]
+    arguments: NotRequired[Json]
+
+
 class Message(TypedDict):
     format: int
     team: str
@@ -46,6 +64,8 @@ class Message(TypedDict):
     caller: NotRequired[Json]
     form: NotRequired[Json]
     key: NotRequired[str]
+    files: NotRequired[list[Attachment]]
+    history: NotRequired[list[Imported]]
 
 
 class Resumed(TypedDict):
@@ -79,7 +99,17 @@ class ModelCall(TypedDict):
     opaque: NotRequired[Json]
 
 
-class ModelReply(Charge):
+class Fitting(TypedDict, total=False):
+    """`shortened` is the room, in characters, that the request's messages were fitted to.
+
+    `summarises` is the place of the last exchange that the reply is a summary of.
+    """
+
+    shortened: int
+    summarises: int
+
+
+class ModelReply(Charge, Fitting):
     model: str
     text: str
     index: int
@@ -94,6 +124,8 @@ class ModelReply(Charge):
 class ModelError(Charge):
     error: str
     index: NotRequired[int]
+    too_long: NotRequired[bool]
+    file_refused: NotRequired[bool]
 
 
 class Invalid(TypedDict):
@@ -284,3 +316,4 @@ class Ending(TypedDict):
 
 class Text(TypedDict):
     text: str
+    answer: NotRequired[bool]

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator
 
+BEFORE_THE_RUN = "-1"
+"""The position of imported history."""
+
 
 def child(position: str, number: int) -> str:
     return f"{position}.{number}"

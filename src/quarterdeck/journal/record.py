@@ -20,7 +20,7 @@ from quarterdeck.core.results import Pending, Problem, Status, decode_item
 from quarterdeck.core.values import Kept
 from quarterdeck.journal import payloads
 from quarterdeck.journal.kinds import JOURNAL_FORMAT
-from quarterdeck.journal.positions import turn_of
+from quarterdeck.journal.positions import BEFORE_THE_RUN, turn_of
 from quarterdeck.journal.rewinding import rewind
 from quarterdeck.journal.slots import (
     CallSlot,
@@ -69,6 +69,9 @@ class Record:
         self.set_aside: dict[int, Turn] = {}  # the other messages that have unfinished calls
         self.left: list[Turn] = []  # each message as it was when the run turned from it
         self.utterances: list[Utterance] = []
+        self.imported: Sequence[payloads.Imported] = ()
+        self.files: dict[str, payloads.Attachment] = {}  # by digest, each with its data
+        self.room: dict[str, int] = {}  # for each agent whose messages had to be shortened
         self.calls: list[CallSlot] = []  # those that a resume went back over, too
         self.reads: list[CallSlot] = []
         self.writes: list[tuple[str, Write]] = []
@@ -149,6 +152,12 @@ class Record:
             )
         if not self.turns:
             self.team, self.caller = data["team"], data["caller"]
+        if "history" in data:
+            self.imported = data["history"]
+            said = (step["text"] for step in self.imported if step["role"] == "user")
+            self.utterances += [Utterance(BEFORE_THE_RUN, text) for text in said]
+        if "files" in data:
+            self.files |= {each["digest"]: each for each in data["files"] if "data" in each}
         owner = self.owner if self.turns else self.team
         if self.turns:
             self._leave_turn()
@@ -209,6 +218,8 @@ class Record:
 
     def _on_model_error(self, key: str, path: Path, data: payloads.ModelError) -> None:
         self.turn.spend.settle(key, data)
+        if "file_refused" in data:
+            self.turn.file_refused = True
         if "index" in data:
             self.model_calls[path[-1]].add(data["index"])
 
@@ -217,6 +228,8 @@ class Record:
         self.model_calls[path[-1]].add(data["index"])
         if "calls" in data:
             self.call_count += len(data["calls"])
+        if "shortened" in data:
+            self.room[path[-1]] = data["shortened"]
         self.turn.slots[key] = ReplySlot(key, path[-1], path, data)
 
     def _on_invalid(self, key: str, path: Path, data: payloads.Invalid) -> None:

@@ -42,6 +42,7 @@ class Turn:
     ending: payloads.Ending | None = None
     seconds: float = 0.0
     news: bool = False
+    file_refused: bool = False
 
     @property
     def status(self) -> Status:

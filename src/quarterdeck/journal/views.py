@@ -17,7 +17,6 @@ from quarterdeck.journal import evidence
 from quarterdeck.journal.positions import numbers, turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.spend import Spend
-from quarterdeck.journal.turns import Turn
 
 K = TypeVar("K", bound=tuple[str, Any])
 
@@ -60,15 +59,6 @@ def notice_of(item: Pending) -> str:
     if item.kind == "in_doubt":
         return f"{request} is being checked, to see whether it went through."
     return item.reason
-
-
-def history(record: Record) -> list[Turn]:
-    """The earlier messages as they stood when this one came, in the order in which they ended."""
-    turn, earlier = record.turn, dict[int, Turn]()
-    for each in record.left[: turn.began.left]:
-        earlier.pop(each.number, None)
-        earlier[each.number] = each
-    return list(earlier.values())
 
 
 def total_spend(record: Record) -> Spend:

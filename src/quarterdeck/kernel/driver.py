@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from quarterdeck.core.codec import encode
+from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import BadValue, StepFailed, describe
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.values import Kept
@@ -14,6 +14,7 @@ from quarterdeck.journal.slots import DelegationSlot
 from quarterdeck.kernel.delegation import lead
 from quarterdeck.kernel.ending import Ending, end
 from quarterdeck.kernel.execution import Execution, Frame
+from quarterdeck.kernel.model_calls import text_sink
 from quarterdeck.kernel.roster import restored_input, returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
@@ -25,7 +26,10 @@ Work = Callable[[Execution], Awaitable[Kept]]
 async def drive(ex: Execution, work: Work | None = None) -> Result:
     """Run the team's code, then end the run. Raises `Aborted` if the run could not be ended."""
     outcome, to_raise = await play(ex, work)
-    result = await end(ex.journal, _ending(ex, outcome), returns_adapter(ex.team))
+    ending = _ending(ex, outcome)
+    if ex.on_text is not None and ex.stop is None and isinstance(outcome, Kept):
+        _stream_answer(ex, decode(outcome.data))
+    result = await end(ex.journal, ending, returns_adapter(ex.team))
     if to_raise is not None:
         raise to_raise
     return result
@@ -67,6 +71,13 @@ async def _lead_until_stuck(ex: Execution) -> Kept:
             # A write that waited for another branch to settle one in doubt can now go ahead.
             if record.unsettled or not ex.leftovers.release_held_back():
                 raise
+
+
+def _stream_answer(ex: Execution, output: object) -> None:
+    """An answer that no model wrote to the user as text, such as a worker's that was passed on."""
+    if isinstance(output, str) and output and output != ex.leftovers.streamed:
+        author = ex.journal.author((ex.record.team,))
+        text_sink(ex, str(ex.record.turn.number), author, True)(output)
 
 
 def _ending(ex: Execution, outcome: Kept | BaseException) -> Ending:

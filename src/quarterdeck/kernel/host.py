@@ -20,10 +20,10 @@ from quarterdeck.core.limits import Limits, chosen, limits_over
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import RunInfo, Store
 from quarterdeck.core.text import one_line
-from quarterdeck.journal import kinds, payloads, views
+from quarterdeck.journal import attachments, kinds, payloads, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot
-from quarterdeck.kernel import deploys, roster, waiting
+from quarterdeck.kernel import deploys, inputs, roster, waiting
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.cost_guard import Usual, UsualSpend
 from quarterdeck.kernel.custody import Custody, as_it_was, end_cancelled, queued
@@ -52,6 +52,7 @@ class RunRequest:
     leaves: Collection[Status] = ()
     key: str = ""
     while_waiting: bool = False
+    history: object = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,12 @@ class Host:
         limits = self.limits_for({}, request.limits)
         message = _message(known, input, limits, request.key)
         message["caller"] = encode(caller, "caller")
+        identity = [team.name, message["caller"], message["input"]]
+        if "files" in message:
+            identity.append([each["digest"] for each in message["files"]])
+        if request.history is not None and (history := inputs.imported(request.history)):
+            message["history"] = history
+            identity.append(history)
         if not request.queue:
             await self._prepare_models(known, limits)
         author, now = Author((team.name,), team.name, known.writers), time.time()
@@ -86,7 +93,7 @@ class Host:
             run_id,
             team.name,
             Status.QUEUED if request.queue else Status.RUNNING,
-            identity=fingerprint([team.name, message["caller"], message["input"]]),
+            identity=fingerprint(identity),
             caller="" if caller is None else fingerprint(message["caller"]),
             origin=origin,
             preview=one_line(to_text(message["input"]), 200),
@@ -240,7 +247,7 @@ class Host:
         self, record: Record, team: Team, input: Any, limits: Limits, key: str
     ) -> payloads.Message:
         known = self._know(team)
-        message = _message(known, input, limits, key)
+        message = _message(known, input, limits, key, record.files)
         if repeats_parts(record, known.shape):
             del message["parts"]
         return message
@@ -270,7 +277,10 @@ class Host:
             await self.services.prepare(chain[0])
 
 
-def _message(known: _Known, input: Any, limits: Limits, key: str) -> payloads.Message:
+def _message(
+    known: _Known, input: Any, limits: Limits, key: str, stored: Collection[str] = ()
+) -> payloads.Message:
+    input, files = inputs.split(input)
     message: payloads.Message = {
         "format": kinds.JOURNAL_FORMAT,
         "team": known.team.name,
@@ -280,6 +290,8 @@ def _message(known: _Known, input: Any, limits: Limits, key: str) -> payloads.Me
         "shape": known.shape.digests,
         "parts": known.shape.parts,
     }
+    if files:
+        message["files"] = attachments.stored(files, stored)
     if key:
         message["key"] = key
     if (form := roster.form_of_input(known.team, input)) is not None:

@@ -38,6 +38,7 @@ def new_item(
 
 class Leftovers:
     def __init__(self) -> None:
+        self.streamed = ""  # the last reply that went to the user as it was written
         self._openings: dict[str, Opening] = {}
         self._doubts: dict[str, str] = {}
         self._held_back = False

@@ -7,7 +7,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from quarterdeck.core.codec import MAX_SIZE
 from quarterdeck.core.errors import ModelError, QuarterdeckError, StepFailed, UsageError, describe
@@ -28,13 +28,14 @@ from quarterdeck.core.model import (
 from quarterdeck.core.results import Status
 from quarterdeck.core.schema import explain
 from quarterdeck.core.text import one_line
-from quarterdeck.journal import kinds, payloads
+from quarterdeck.journal import conversation, kinds, payloads
 from quarterdeck.journal.slots import ReplySlot
 from quarterdeck.journal.transcript import reply_message
+from quarterdeck.kernel import shortening
 from quarterdeck.kernel.budget import Pricing, Room
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.signals import Aborted, Halted
-from quarterdeck.kernel.writer import Author, Listener, tell
+from quarterdeck.kernel.writer import Author, tell
 
 T = TypeVar("T")
 
@@ -55,11 +56,29 @@ class Prompt:
     settings: ModelSettings | None = None
 
 
+class Purpose(NamedTuple):
+    """What one call is for.
+
+    Attributes:
+        earlier: Which messages are the earlier conversation, which may be left out to fit.
+        answers: Whether its text is for the user, if the one who thinks is in charge.
+        summarises: How many exchanges of the history its reply is a summary of.
+    """
+
+    earlier: range = range(0)
+    answers: bool = False
+    summarises: int = 0
+
+
+INTERNAL = Purpose()
+
+
 class Unanswered(QuarterdeckError):
     """Every try of every model failed. `limit` is set if one more would have passed it."""
 
-    def __init__(self, reason: str, limit: str | None) -> None:
+    def __init__(self, reason: str, limit: str | None, errors: Sequence[ModelError]) -> None:
         super().__init__(reason)
+        self.errors = errors
         self.limit, self.status = limit, Status.BUDGET_EXHAUSTED if limit else Status.FAILED
 
 
@@ -70,6 +89,7 @@ async def think(
     prompt: Prompt,
     messages: Sequence[Message],
     parse: Callable[[Message], T],
+    purpose: Purpose = INTERNAL,
 ) -> T:
     """A reply that `parse` accepts, after at most one request to repair it."""
     agent = author.path[-1]
@@ -81,7 +101,7 @@ async def think(
             ex.mismatch(key, "an accepted reply", f"a rejection of it: {explain(error)}")
     for is_repair in (False, True):
         try:
-            data, room = await complete(ex, key, author, prompt, tuple(messages), ex.on_text)
+            data, room = await _complete_to_fit(ex, key, author, prompt, messages, purpose)
         except Unanswered as failure:
             raise ex.halt(Halted(failure.status, str(failure), failure.limit)) from None
         except UsageError as error:
@@ -95,6 +115,8 @@ async def think(
                 raise ValueError(f"it was cut off at the output cap of {room.output} tokens")
             if "call_in_text" in data:
                 raise ValueError(CALL_IN_TEXT)
+            if ex.on_text is not None and _is_for_user(author, prompt, purpose):
+                ex.leftovers.streamed = reply.text
             return parse(reply)
         except Exception as error:
             why = explain(error) if isinstance(error, ValueError) else describe(error)
@@ -113,13 +135,59 @@ def _repair_request(reply: Message, why: str) -> list[Message]:
     return [reply, Message("user", text)] if reply.text else [Message("user", text)]
 
 
+async def _complete_to_fit(
+    ex: Execution,
+    key: str,
+    author: Author,
+    prompt: Prompt,
+    messages: Sequence[Message],
+    purpose: Purpose,
+) -> tuple[payloads.ModelReply, Room]:
+    """`complete`, with less of the conversation each time that no model will take it.
+
+    All the tries share one position, so a replay need not know how many there were.
+    """
+    on_text, notes = None, payloads.Fitting()
+    if ex.on_text is not None:
+        on_text = text_sink(ex, key, author, _is_for_user(author, prompt, purpose))
+    if purpose.summarises:
+        notes["summarises"] = conversation.places(ex.record)[purpose.summarises - 1]
+    room = ex.record.room.get(author.path[-1])
+    while True:
+        sent = messages if room is None else shortening.fitted(messages, purpose.earlier, room)
+        if room is not None and sent is not messages:
+            notes["shortened"] = room
+        try:
+            return await complete(ex, key, author, prompt, tuple(sent), on_text, notes)
+        except Unanswered as failure:
+            if failure.limit:
+                raise
+            if any(error.file_refused for error in failure.errors) and any(
+                messages[number].files for number in purpose.earlier
+            ):
+                messages = shortening.without_files(messages, purpose.earlier)
+                continue
+            if not any(error.too_long for error in failure.errors):
+                raise
+            size = shortening.size_of(sent)
+            room = size // 2
+            if shortening.size_of(shortening.fitted(messages, purpose.earlier, room)) > 0.9 * size:
+                raise
+
+
+def _is_for_user(author: Author, prompt: Prompt, purpose: Purpose) -> bool:
+    is_in_charge = author.path[1:] in ((), (author.owner,))
+    return purpose.answers and is_in_charge and prompt.output is None
+
+
 async def complete(
     ex: Execution,
     key: str,
     author: Author,
     prompt: Prompt,
     messages: Sequence[Message],
-    on_text: Listener | None,
+    on_text: Callable[[str], None] | None,
+    notes: payloads.Fitting | None = None,
 ) -> tuple[payloads.ModelReply, Room]:
     """The one retry layer: each model in turn, and each up to `retries` more times."""
     services = ex.services
@@ -127,16 +195,17 @@ async def complete(
     if (max_cost := ex.budget.limits.max_cost) is not None:
         for model in models:
             check_price(model, max_cost)
-    failures, too_late = [], False
+    failures, errors, too_late = [], [], False
     for model in models:
         for attempt in range(services.retries + 1):
             try:
                 await ex.ready(commit=services.request_turns is not None)
                 if services.request_turns is None:
-                    return await _attempt(ex, key, author, prompt, messages, model, on_text)
+                    return await _attempt(ex, key, author, prompt, messages, model, on_text, notes)
                 async with services.request_turns:
-                    return await _attempt(ex, key, author, prompt, messages, model, on_text)
+                    return await _attempt(ex, key, author, prompt, messages, model, on_text, notes)
             except ModelError as error:
+                errors.append(error)
                 failure = f"{model.name}: {describe(error)}"
                 if not error.retryable or attempt == services.retries:
                     break
@@ -151,7 +220,7 @@ async def complete(
             await asyncio.sleep(wait)
         failures.append(failure)
     reason = f"The model call of '{author.path[-1]}' failed. {'; '.join(failures)}"
-    raise Unanswered(reason, "deadline" if too_late else None)
+    raise Unanswered(reason, "deadline" if too_late else None, errors)
 
 
 def check_price(model: Model, max_cost: object) -> None:
@@ -169,7 +238,8 @@ async def _attempt(
     prompt: Prompt,
     messages: Sequence[Message],
     model: Model,
-    on_text: Listener | None,
+    on_text: Callable[[str], None] | None,
+    notes: payloads.Fitting | None,
 ) -> tuple[payloads.ModelReply, Room]:
     agent, journal = author.path[-1], ex.journal
     settings = ex.services.settings
@@ -192,8 +262,7 @@ async def _attempt(
     index = ex.model_calls.begin(agent)
     stream = None
     if on_text is not None:
-        sink = _text_sink(on_text, ex.record.run_id, key, author)
-        stream = AnswerStream(sink, [tool.name for tool in prompt.tools])
+        stream = AnswerStream(on_text, [tool.name for tool in prompt.tools])
     request = Request(
         agent, prompt.instructions, messages, prompt.tools, prompt.output, prompt.examples,
         prompt.must_call, settings, room.output, ex.record.run_id, index,
@@ -207,11 +276,15 @@ async def _attempt(
             await ex.services.prepare(model)
         data = _reply_data(ex, await model.complete(request), model, index, estimate, price)
         if stream is not None:
-            stream.end()
+            stream.end(data["text"])
     except Exception as error:
         failure = error if isinstance(error, ModelError) else _as_model_error(error)
         charge = _failure_charge(failure, estimate, price)
         failed: payloads.ModelError = {**charge, "error": describe(error), "index": index}
+        if failure.too_long:
+            failed["too_long"] = True
+        if failure.file_refused:
+            failed["file_refused"] = True
         journal.add(kinds.MODEL_ERROR, key, author, failed)
         raise failure from None
     except asyncio.CancelledError:
@@ -222,6 +295,8 @@ async def _attempt(
         raise
     finally:
         ex.model_calls.end(agent, index)
+    if notes:
+        data = {**data, **notes}
     journal.add(kinds.MODEL_REPLY, key, author, data)
     return data, room
 
@@ -235,11 +310,14 @@ def _room(ex: Execution, estimate: int, wanted: int, price: Pricing | None) -> R
         raise ex.halt(stop) from None
 
 
-def _text_sink(listener: Listener, run_id: str, key: str, author: Author) -> Callable[[str], None]:
+def text_sink(ex: Execution, key: str, author: Author, answer: bool) -> Callable[[str], None]:
+    """Gives text to whoever listens to this run. An `answer` is for the user."""
+    listeners, run_id = [ex.on_text] if ex.on_text else [], ex.record.run_id
+
     def on_text(text: str) -> None:
         who = (author.path, author.owner, author.writers)
-        data = payloads.Text(text=text)
-        tell([listener], Event(run_id, 0, kinds.TEXT.name, key, time.time(), *who, data))
+        data = payloads.Text(text=text, answer=True) if answer else payloads.Text(text=text)
+        tell(listeners, Event(run_id, 0, kinds.TEXT.name, key, time.time(), *who, data))
 
     return on_text
 

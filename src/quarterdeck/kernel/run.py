@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from quarterdeck.core.attachments import File
 from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.context import Context
 from quarterdeck.core.errors import ToolFailed, UsageError
@@ -15,7 +16,7 @@ from quarterdeck.core.results import Exchange, Report, Status
 from quarterdeck.core.schema import is_async
 from quarterdeck.core.tools import Tool
 from quarterdeck.core.values import Kept, keep, restore
-from quarterdeck.journal import kinds, payloads, positions, views
+from quarterdeck.journal import attachments, conversation, kinds, payloads, positions, views
 from quarterdeck.journal.slots import (
     CallSlot,
     EscalationSlot,
@@ -29,7 +30,7 @@ from quarterdeck.kernel import branching, delegation, model_calls
 from quarterdeck.kernel.execution import Execution, Frame, SignOff
 from quarterdeck.kernel.gate import gate
 from quarterdeck.kernel.leftovers import new_item
-from quarterdeck.kernel.model_calls import Prompt
+from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, Paused
 from quarterdeck.kernel.waiting import Waiting, waiting_for
@@ -45,11 +46,12 @@ class Run:
     same results.
     """
 
-    __slots__ = ("_ex", "_history")
+    __slots__ = ("_ex", "_files", "_history")
 
     def __init__(self, execution: Execution) -> None:
         self._ex = execution
         self._history: tuple[Exchange, ...] | None = None
+        self._files: tuple[File, ...] | None = None if execution.record.files else ()
 
     @property
     def context(self) -> Context:
@@ -68,11 +70,24 @@ class Run:
     def history(self) -> Sequence[Exchange]:
         """The conversation before this message. A worker sees it only if it was passed on."""
         record = self._ex.record
-        if not record.turn.number or not self._ex.branch().frame.sees_history:
+        if not (record.turn.number or record.imported) or not self._ex.branch().frame.sees_history:
             return ()
         if self._history is None:
-            self._history = tuple(turn.exchange() for turn in views.history(record))
+            self._history = conversation.exchanges(record)
         return self._history
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        """The files that came with this message."""
+        if self._files is None:
+            self._files = attachments.files_of(self._ex.record, self._ex.record.turn)
+        return self._files
+
+    @property
+    def last_summary(self) -> tuple[str, int]:
+        """This agent's summary from an earlier message, and how much of `history` it covers."""
+        agent = self._ex.branch().frame.author.path[-1]
+        return conversation.last_summary(self._ex.record, agent)
 
     @property
     def waiting(self) -> Waiting | None:
@@ -188,7 +203,11 @@ class Run:
         return moment
 
     async def think(
-        self, prompt: Prompt, messages: Sequence[Message], parse: Callable[[Message], T]
+        self,
+        prompt: Prompt,
+        messages: Sequence[Message],
+        parse: Callable[[Message], T],
+        purpose: Purpose = model_calls.INTERNAL,
     ) -> T:
         """Call a model, and return what `parse` makes of its reply.
 
@@ -197,7 +216,7 @@ class Run:
         """
         branch = self._ex.branch()
         key, author = branch.next_key(), branch.frame.author
-        return await model_calls.think(self._ex, key, author, prompt, messages, parse)
+        return await model_calls.think(self._ex, key, author, prompt, messages, parse, purpose)
 
     async def carry_out(self, calls: Sequence[ToolCall], held: Mapping[str, Tool]) -> list[Message]:
         """Take a model's calls through the gate, and return one result message for each.

@@ -16,6 +16,7 @@ from quarterdeck.kernel.run import Run
 from quarterdeck.teams.agent_loop import AgentLoop
 from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.history import History
+from quarterdeck.teams.instructions import SHAPE, Instructions, check_instructions, docstring_of
 from quarterdeck.teams.prompting import Example
 
 
@@ -23,9 +24,10 @@ class Agent(Drawn):
     """A model that works on a task with its tools until it has an answer.
 
     Args:
+        instructions: Text, or a function from the `Context` to text, called for each task.
         returns: The answer's type. Without one, the answer is text.
         description: What a supervisor or another agent is told about this one. By default, the
-            first sentence of the instructions.
+            first sentence of the instructions, or of their function's docstring.
         examples: Each is (task, answer), or (task, call, result, ..., answer).
         timeout: Seconds for one task. It is tried once more, and then the run is blocked.
         ask_user: Whether it may ask the user a question, which pauses the run.
@@ -42,7 +44,7 @@ class Agent(Drawn):
     def __init__(
         self,
         name: str,
-        instructions: str,
+        instructions: Instructions,
         *,
         tools: Sequence[Tool] = (),
         returns: Any = None,
@@ -56,15 +58,15 @@ class Agent(Drawn):
         max_repeats: int | None = None,
     ) -> None:
         self.name = check_name(name, "An agent's name", BadTeam)
-        if not isinstance(instructions, str):
-            raise BadTeam(f"The instructions of '{name}' must be text, not {instructions!r:.80}.")
+        check_instructions(instructions, name)
         if not isinstance(tools, Iterable):
             raise BadTeam(f"The tools of '{name}' must be a list, not {tools!r:.80}.")
         check_model(model, settings, BadTeam)
         if timeout is not None:
             timeout = checked_seconds(timeout, f"The timeout of '{name}'")
-        self.instructions = instructions
-        self.description = description or one_line(instructions.partition(". ")[0], 200)
+        self.instructions: Any = instructions
+        about = instructions if isinstance(instructions, str) else docstring_of(instructions)
+        self.description = description or one_line(about.partition(". ")[0], 200)
         self.tools = tuple(tools)
         self.returns, self.model, self.settings = returns, model, settings
         self.examples, self.timeout = tuple(examples), timeout
@@ -78,6 +80,8 @@ class Agent(Drawn):
             raise BadTeam(f"max_repeats must be a whole number from 1 up, not {max_repeats!r:.80}.")
         self.ask_user, self.max_repeats = ask_user, max_repeats
         self.shape = {"asks the user": ""} if ask_user else {}
+        if callable(instructions):
+            self.shape |= SHAPE
         if self.history is not None and self.history.summarise:
             self.shape["summarises history before"] = str(self.history.last)
         self._held = by_name(self.tools, name)

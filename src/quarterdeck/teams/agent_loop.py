@@ -11,14 +11,16 @@ from quarterdeck.core.markup import CALL_IN_TEXT, is_call
 from quarterdeck.core.model import Message, Model, ModelSettings, ToolCall, ToolSpec
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.tools import Tool
-from quarterdeck.kernel.model_calls import Prompt
+from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.history import History, recall
+from quarterdeck.teams.instructions import Instructions, with_instructions, worked_out
 from quarterdeck.teams.prompting import Answer, Example, as_text, example_turns, with_waiting
 from quarterdeck.teams.repeats import Repeats
 
 HAND_OFF, ASK_USER = "hand_off", "ask_user"
 
+_ANSWERS = Purpose(answers=True)
 _TEXT = {"type": "string"}
 
 
@@ -26,7 +28,7 @@ class Specialist(Protocol):
     """What the loop needs to know of an agent."""
 
     name: str
-    instructions: str
+    instructions: Any
     tools: tuple[Tool, ...]
     returns: Any
     model: Model | str | None
@@ -49,6 +51,8 @@ class Stint:
 class AgentLoop:
     """An agent as one topology runs it: able to hand off to `targets`, and held to `rules`."""
 
+    _instructions: Instructions | None = None  # only if they are a function
+
     def __init__(
         self, agent: Specialist, targets: Sequence[str] = (), rules: str = "", returns: Any = None
     ) -> None:
@@ -70,8 +74,10 @@ class AgentLoop:
             raise BadTeam(f"'{agent.name}' has a tool named '{min(clash)}' already. Rename it.")
         example_turns(agent.examples, agent.name)  # a bad example is refused even if left out
         absent = {HAND_OFF, ASK_USER} - self._added - self._held.keys()
+        if callable(text := agent.instructions):
+            self._instructions, text = text, ""
         self._prompt = Prompt(
-            f"{agent.instructions}\n{rules}" if rules else agent.instructions,
+            f"{text}\n{rules}" if rules else text,
             (*(tool.spec for tool in agent.tools), *added),
             self._answer.spec,
             example_turns([e for e in agent.examples if self._fits(e, absent)], agent.name),
@@ -80,15 +86,21 @@ class AgentLoop:
         )
 
     async def work(self, run: Run, task: Any) -> Stint:
-        messages = await recall(run, self._history, self._name, self._prompt) if run.history else []
-        messages.append(Message("user", as_text(task)))
-        start, prompt, held = len(messages), self._prompt, self._held
+        messages: list[Message] = []
+        prompt, held, purpose = self._prompt, self._held, _ANSWERS
+        if self._instructions is not None:
+            prompt = with_instructions(prompt, before=await worked_out(run, self._instructions))
+        if run.history:
+            messages, earlier = await recall(run, self._history, self._name, prompt)
+            purpose = Purpose(earlier, answers=True)
+        messages.append(Message("user", as_text(task), files=run.files))
+        start = len(messages)
         if waiting := run.waiting:
             prompt = with_waiting(prompt, waiting)
             held = {**held, waiting.withdraw.name: waiting.withdraw}
         repeats = Repeats(self._name, self._max_repeats) if self._max_repeats else None
         while True:
-            reply, answer, transfer = await run.think(prompt, messages, self._parse)
+            reply, answer, transfer = await run.think(prompt, messages, self._parse, purpose)
             if not reply.calls:
                 return Stint(messages[start:], answer)
             results = await self._results(run, held, reply.calls, transfer)

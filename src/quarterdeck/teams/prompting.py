@@ -13,8 +13,13 @@ from quarterdeck.core.replies import find_json
 from quarterdeck.core.results import Exchange, Status
 from quarterdeck.core.schema import adapter_for, json_schema
 from quarterdeck.core.text import utf8_safe
+from quarterdeck.journal.conversation import ANYONE
 from quarterdeck.kernel.model_calls import Prompt
+from quarterdeck.kernel.shortening import cut
 from quarterdeck.kernel.waiting import Waiting
+
+# A longer one could use up the budget of every later message before a model saw it.
+_LONGEST_EARLIER_RESULT = 100_000
 
 Example = Sequence[Any]
 """A task, any number of (call, result) pairs, and a last reply: a call or the answer."""
@@ -93,8 +98,14 @@ def conversation(history: Sequence[Exchange], agent: str | None = None) -> list[
     """Earlier messages and answers, with `agent`'s own tool calls and their results between."""
     turns: list[Message] = []
     for exchange in history:
-        finished = exchange.status is Status.COMPLETED
-        answer = as_text(exchange.output) if finished else f"(No answer: {exchange.status}.)"
-        work = exchange.work.get(agent or "", ())
-        turns += [Message("user", as_text(exchange.input)), *work, Message("assistant", answer)]
+        if exchange.owner or exchange.input is not None:
+            text = as_text(exchange.input) or ("" if exchange.files else "(No text.)")
+            turns.append(Message("user", text, files=exchange.files))
+        if agent is not None:
+            work = exchange.work.get(agent if exchange.owner else ANYONE, ())
+            turns += [cut(message, _LONGEST_EARLIER_RESULT) for message in work]
+        if exchange.status is not Status.COMPLETED:
+            turns.append(Message("assistant", f"(No answer: {exchange.status}.)"))
+        elif exchange.owner or exchange.output is not None:
+            turns.append(Message("assistant", as_text(exchange.output)))
     return turns

@@ -16,7 +16,7 @@ from quarterdeck.core.results import Exchange, Report
 from quarterdeck.core.schema import is_async
 from quarterdeck.core.text import labelled
 from quarterdeck.core.tools import Tool
-from quarterdeck.kernel.model_calls import Prompt
+from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.members import as_output, packed, unpacked
@@ -88,7 +88,9 @@ class ModelRouter:
     def __init__(self, run: Run, input: Any, prompt: Prompt, answer: Answer, team: Team) -> None:
         self._run, self._prompt, self._answer, self._team = run, prompt, answer, team
         self._workers = {worker.name: worker for worker in team.agents}
-        self._opening = [*conversation(run.history), Message("user", as_text(input))]
+        self._opening = conversation(run.history)
+        self._purpose = Purpose(range(len(self._opening)), answers=True)
+        self._opening.append(Message("user", as_text(input), files=run.files))
         self._held: dict[str, Tool] = {}
         if waiting := run.waiting:
             self._prompt = with_waiting(prompt, waiting)
@@ -100,7 +102,7 @@ class ModelRouter:
 
     async def choose(self, reports: Sequence[Report]) -> Finish | Sequence[Delegation]:
         self._reply, choice, not_done = await self._run.think(
-            self._prompt, self._messages, self._parse
+            self._prompt, self._messages, self._parse, self._purpose
         )
         if not choice:  # it withdrew a waiting call, and has yet to choose
             turn = [self._reply, *await self._run.carry_out(self._reply.calls, self._held)]

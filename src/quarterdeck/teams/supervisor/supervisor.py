@@ -15,6 +15,13 @@ from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team, check_team, writers
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram.diagram import Drawn
+from quarterdeck.teams.instructions import (
+    SHAPE,
+    Instructions,
+    check_instructions,
+    with_instructions,
+    worked_out,
+)
 from quarterdeck.teams.prompting import Answer, Example, as_text, conversation, example_turns
 from quarterdeck.teams.supervisor import sign_off as signing
 from quarterdeck.teams.supervisor.routing import (
@@ -39,7 +46,8 @@ class Supervisor(Drawn):
     """Plans, delegates, reads the reports and plans again, for at most `max_turns` turns.
 
     Args:
-        instructions: Added to the supervisor's own short prompt.
+        instructions: Added to the supervisor's own short prompt. It may be a function from the
+            `Context` to text.
         route: Chooses in place of the model. It takes a `Progress`, and returns a worker's name,
             a `Delegation`, a list of those, a `Finish`, or None to end with the last answer.
         sign_off: Decides on each write in place of the model. It takes a `Proposal`, and returns
@@ -58,7 +66,7 @@ class Supervisor(Drawn):
         max_turns: int = 8,
         model: Model | str | None = None,
         settings: ModelSettings | None = None,
-        instructions: str = "",
+        instructions: Instructions = "",
         route: Callable[[Progress], Any] | None = None,
         sign_off: Callable[[Proposal], Any] | None = None,
         returns: Any = None,
@@ -82,6 +90,7 @@ class Supervisor(Drawn):
         self.model, self.settings, self.instructions = model, settings, instructions
         self.route, self.sign_off, self.share = route, sign_off, tuple(share)
         check_team(self)
+        check_instructions(instructions, name)
         self._workers = {worker.name: worker for worker in workers}
         if len(self._workers) < len(workers) or name in self._workers:
             raise BadTeam(
@@ -90,6 +99,9 @@ class Supervisor(Drawn):
             )
         self.thinks = route is None
         self.shape = {"routing": "model" if self.thinks else "code"}
+        if callable(instructions):
+            self.shape |= SHAPE if self.thinks else {}
+            instructions = ""
         self._writers = {worker.name for worker in workers if writers(worker)}
         self._answer = Answer(returns, name)
         roster = "\n".join(f"- {w.name}: {getattr(w, 'description', '')}" for w in workers)
@@ -104,8 +116,12 @@ class Supervisor(Drawn):
         self._signing = signing.sign_off_prompt(instructions, sign_off_examples, model, settings)
 
     async def lead(self, run: Run, input: Any) -> Any:
+        prompt, signer = self._prompt, self._signing
+        if callable(self.instructions) and self.thinks:
+            text = await worked_out(run, self.instructions)
+            prompt, signer = (with_instructions(each, after=text) for each in (prompt, signer))
         router = (
-            ModelRouter(run, input, self._prompt, self._answer, self)
+            ModelRouter(run, input, prompt, self._answer, self)
             if self.route is None
             else CodeRouter(run, input, self.route, self)
         )
@@ -119,7 +135,7 @@ class Supervisor(Drawn):
                     status="budget_exhausted",
                 )
             turns += 1
-            work = [self._assign(run, input, reports, delegation) for delegation in choice]
+            work = [self._assign(run, input, reports, delegation, signer) for delegation in choice]
             if len(work) == 1:
                 new = [await work[0]]
             else:
@@ -138,7 +154,12 @@ class Supervisor(Drawn):
         return choice.output
 
     async def _assign(
-        self, run: Run, input: Any, reports: Sequence[Report], delegation: Delegation
+        self,
+        run: Run,
+        input: Any,
+        reports: Sequence[Report],
+        delegation: Delegation,
+        signer: Prompt,
     ) -> Report:
         task = delegation.task
         if task is None:
@@ -153,7 +174,7 @@ class Supervisor(Drawn):
             if self.route is not None:
                 return allow(delegation.reason or "routed here by code")
             evidence = self._evidence(run, input, reports, _EVERYTHING)
-            return await signing.by_model(run, self._signing, evidence, proposal)
+            return await signing.by_model(run, signer, evidence, proposal)
 
         worker, reason = self._workers[delegation.worker], delegation.reason or "chosen by route"
         history = getattr(worker, "history", None) is not None

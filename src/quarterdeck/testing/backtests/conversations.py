@@ -4,46 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
-from quarterdeck.core.codec import Json
-from quarterdeck.core.context import Write
-from quarterdeck.core.values import Kept
+from quarterdeck.core.chat_logs import Step
 from quarterdeck.files import BadFile
-
-
-@dataclass(frozen=True, slots=True)
-class Said:
-    """What the user wrote. An answer to a question is not a `new_message`."""
-
-    text: str
-    new_message: bool = True
-
-
-@dataclass(frozen=True, slots=True)
-class Replied:
-    text: str
-
-
-@dataclass(slots=True, eq=False)
-class Called:
-    """A tool call and what came of it. `arguments` are as the model gave them, text or data.
-
-    A stored run also knows the `write` that a call made, and may have its arguments only as `kept`.
-    """
-
-    tool: str
-    arguments: Json
-    line: int | None = None
-    time: float | None = None
-    agent: str = ""
-    outcome: Literal["ok", "failed", "unknown"] = "unknown"
-    result: Any = None
-    kept: Kept | None = None
-    write: Write | None = None
-
-
-Step = Said | Replied | Called
 
 
 @dataclass(slots=True)

@@ -10,6 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from quarterdeck.core.chat_logs import MessageReader, is_message
 from quarterdeck.core.codec import Json, loads
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile
@@ -17,7 +18,6 @@ from quarterdeck.files.columns import snake_case
 from quarterdeck.files.json_values import Item, json_values
 from quarterdeck.files.text import open_text
 from quarterdeck.testing.backtests.conversations import Conversation
-from quarterdeck.testing.backtests.messages import MessageReader, is_message
 
 Log = str | PathLike[str] | Iterable[Mapping[str, Any] | str | PathLike[str]]
 

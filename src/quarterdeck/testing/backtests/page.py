@@ -9,13 +9,14 @@ from importlib.resources import files
 from os import PathLike
 from typing import IO
 
+from quarterdeck.core.chat_logs import Called, Said
 from quarterdeck.core.codec import Json, encode, to_text
 from quarterdeck.core.errors import BadValue, needs_extra
 from quarterdeck.core.text import count, printable
 from quarterdeck.files.writing import write_text
 from quarterdeck.testing.backtests import wording
 from quarterdeck.testing.backtests.calls import BacktestCall
-from quarterdeck.testing.backtests.conversations import Called, Conversation, Said
+from quarterdeck.testing.backtests.conversations import Conversation
 from quarterdeck.testing.backtests.report import BacktestReport, summary
 
 with needs_extra("compare", "A backtest's page"):

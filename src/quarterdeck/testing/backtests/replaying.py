@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from quarterdeck.core import arguments
+from quarterdeck.core.chat_logs import Called, Said
 from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.context import Arguments, Context, Read, Write, later
 from quarterdeck.core.errors import BadValue, UsageError, describe
@@ -18,7 +19,7 @@ from quarterdeck.kernel.gate.judging import Refusal, Valid
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.testing.backtests.allowances import Tally
 from quarterdeck.testing.backtests.calls import BacktestCall
-from quarterdeck.testing.backtests.conversations import Called, Conversation, Said
+from quarterdeck.testing.backtests.conversations import Conversation
 from quarterdeck.testing.backtests.judge import Answer, Judge
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from quarterdeck.core.chat_logs import Called
 from quarterdeck.core.errors import UsageError, describe
 from quarterdeck.core.model import Model
 from quarterdeck.core.text import count
@@ -19,7 +20,7 @@ from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.kernel.roster import Team
 from quarterdeck.testing.backtests.baseline import flips, read_baseline
 from quarterdeck.testing.backtests.calls import BacktestCall
-from quarterdeck.testing.backtests.conversations import Called, Conversation
+from quarterdeck.testing.backtests.conversations import Conversation
 from quarterdeck.testing.backtests.judge import Judge
 from quarterdeck.testing.backtests.labels import Labels
 from quarterdeck.testing.backtests.logs import Log, read_log

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 
+from quarterdeck.core.chat_logs import Called, Replied, Said, Step
 from quarterdeck.core.codec import decode, to_text
 from quarterdeck.core.errors import CorruptJournal, NotFound
 from quarterdeck.core.events import Event
@@ -15,7 +16,7 @@ from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.runtime import Runtime
-from quarterdeck.testing.backtests.conversations import Called, Conversation, Replied, Said, Step
+from quarterdeck.testing.backtests.conversations import Conversation
 
 _PAGE = 200
 

@@ -9,13 +9,15 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal, Protocol
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from quarterdeck.core.codec import Json, loads
-from quarterdeck.testing.backtests.conversations import Called, Conversation, Replied, Said
+from quarterdeck.core.context import Write
+from quarterdeck.core.values import Kept
 
 Fields = Mapping[str, Any]
 
@@ -34,6 +36,50 @@ _TIMES = ("timestamp", "time", "created_at", "created", "started_at", "ts")
 _FAILURE = re.compile(r"\s*(error\s*:|error (executing|invoking)|an error occurred)", re.IGNORECASE)
 
 
+@dataclass(frozen=True, slots=True)
+class Said:
+    """What the user wrote. An answer to a question is not a `new_message`."""
+
+    text: str
+    new_message: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Replied:
+    text: str
+
+
+@dataclass(slots=True, eq=False)
+class Called:
+    """A tool call and what came of it. `arguments` are as the model gave them, text or data.
+
+    A stored run also knows the `write` that a call made, and may have its arguments only as `kept`.
+    """
+
+    tool: str
+    arguments: Json
+    line: int | None = None
+    time: float | None = None
+    agent: str = ""
+    outcome: Literal["ok", "failed", "unknown"] = "unknown"
+    result: Any = None
+    kept: Kept | None = None
+    write: Write | None = None
+
+
+Step = Said | Replied | Called
+
+
+class Log(Protocol):
+    """Where a reader puts the steps, and notes what it could not read."""
+
+    row: Mapping[str, Any]
+    line: int | None
+    steps: list[Step]
+
+    def note(self, problem: str, line: int | None = None) -> None: ...
+
+
 def is_message(value: Json) -> bool:
     return isinstance(value, Mapping) and _role(_unwrapped(value)) is not None
 
@@ -41,7 +87,8 @@ def is_message(value: Json) -> bool:
 class MessageReader:
     """Adds each message to a conversation, and pairs each result with its call."""
 
-    def __init__(self, conversation: Conversation) -> None:
+    def __init__(self, conversation: Log, timed: bool = True) -> None:
+        self._times = _TIMES if timed else ()
         self._conversation = conversation
         self._time: float | None = None
         self._line: int | None = None
@@ -118,7 +165,9 @@ class MessageReader:
 
     def _take_time(self, fields: Fields) -> None:
         """A message with no time has that of the one before it."""
-        given = next((fields[key] for key in _TIMES if fields.get(key) not in (None, "")), None)
+        given = next(
+            (fields[key] for key in self._times if fields.get(key) not in (None, "")), None
+        )
         try:
             self._time = self._time if given is None else _seconds(given)
         except (ValueError, OverflowError, OSError):
