@@ -260,3 +260,13 @@ async def test_time_in_the_queue_before_a_withdrawal_is_not_work(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: now() + 3600)
     await chat.runtime.withdraw(chat.item.id, by="kim")
     assert ((await chat.resume()).status, chat.till.paid) == ("completed", [])
+
+
+@pytest.mark.parametrize("take_back", ["withdraw", "reject"])
+async def test_taking_back_one_request_leaves_an_earlier_one_as_it_was(take_back):
+    chat = await Chat(pay(600, "B"), "Not that one.", "Paid.").begin()
+    second = (await chat.say("Refund B too.")).pending[-1]
+    await getattr(chat.runtime, take_back)(second.id, by="customer")
+    await chat.resume()
+    await chat.approve()
+    assert ((await chat.resume()).status, chat.till.paid) == ("completed", [500])

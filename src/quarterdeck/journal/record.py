@@ -79,7 +79,8 @@ class Record:
         self.items: dict[str, Pending] = {}  # the open ones
         self.unsettled: dict[str, CallSlot] = {}  # writes with an intent and no outcome
         self.asked: dict[str, bool] = {}  # the judge's answer to each phrase, and
-        self.declined: set[str] = set()  # the tools that the user declined, since they last spoke
+        # the tools that the user declined since they last spoke, with the number of calls by then
+        self.declined: dict[str, int] = {}
         self.model_calls: defaultdict[str, set[int]] = defaultdict(set)
         self.call_count = 0
         self.rewinds = 0
@@ -282,7 +283,7 @@ class Record:
         if hold.item.kind == "question":
             self._heard(key, data["text"])
         elif hold.item.kind == "confirmation" and data["action"] == "reject":
-            self.declined.add(hold.item.tool or "")
+            self.declined.setdefault(hold.item.tool or "", len(self.calls))
         elif isinstance(slot, CallSlot) and slot.doubt is hold:
             if self.unsettled.pop(key, None) is None:  # a retry had settled it first
                 slot.doubt = None
@@ -294,7 +295,7 @@ class Record:
     def _on_withdrawal(self, key: str, path: Path, data: payloads.Withdrawal) -> None:
         slot = self.at(key, CallSlot)
         slot.withdrawn = self.turns[turn_of(key)].news = True
-        self.declined.add(slot.name)
+        self.declined.setdefault(slot.name, len(self.calls))
         for item in [item for item in self.items.values() if item.key == key]:
             self.holds[self.items.pop(item.id).id].withdrawn = True
 

@@ -65,7 +65,8 @@ def _need(call: Call, verdict: Verdict) -> Need | None:
         return Need("not_given", text)
     if _another_waits(call):
         return Need("another_waits", text)
-    if tool.name in call.ex.record.declined:
+    record = call.ex.record
+    if tool.name in record.declined and slot in record.calls[record.declined[tool.name] :]:
         return Need("declined", text)
     return None if text is None else Need("policy", text)
 
