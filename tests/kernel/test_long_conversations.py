@@ -46,7 +46,7 @@ async def test_an_oversized_result_is_cut_and_a_resume_goes_the_same_way(store):
     result = await (runtime := qd.Runtime(store, model=model)).run(agent, "Go.", run_id="r")
     await runtime.approve(result.pending[0].id, by="ops")
     before = len(model.requests)
-    assert (await qd.Runtime(store, model=model).resume(agent, "r")).output == "Paid."
+    assert (await runtime.resume(agent, "r")).output == "Paid."
     (request,) = model.requests[before:]
     text = request.messages[2].text
     assert text.startswith("first") and text.endswith("last") and "left out" in text

@@ -276,11 +276,11 @@ async def _attempt(
             await ex.services.prepare(model)
         data = _reply_data(ex, await model.complete(request), model, index, estimate, price)
         if stream is not None:
-            stream.end(data["text"])
+            stream.end(None if "truncated" in data else data["text"])  # some models do not stream
     except Exception as error:
         failure = error if isinstance(error, ModelError) else _as_model_error(error)
-        charge = _failure_charge(failure, estimate, price)
-        failed: payloads.ModelError = {**charge, "error": describe(error), "index": index}
+        failed = cast(payloads.ModelError, _failure_charge(failure, estimate, price))
+        failed["error"], failed["index"] = describe(error), index
         if failure.too_long:
             failed["too_long"] = True
         if failure.file_refused:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 from quarterdeck.core.context import Context
 from quarterdeck.core.errors import BadTeam
@@ -53,3 +54,23 @@ async def worked_out(run: Run, instructions: Instructions) -> str:
 
 def with_instructions(prompt: Prompt, before: str = "", after: str = "") -> Prompt:
     return replace(prompt, instructions=f"{before}\n{prompt.instructions}\n{after}".strip())
+
+
+def joined(parts: Iterable[Instructions]) -> Instructions:
+    """Several instructions as one, which are a function if any of them is."""
+    distinct = tuple(dict.fromkeys(parts))
+    texts = [part for part in distinct if isinstance(part, str)]
+    return "\n\n".join(texts) if len(texts) == len(distinct) else partial(_all_of, distinct)
+
+
+def includes(whole: Instructions, part: Instructions) -> bool:
+    """Whether `whole` is sure to say all that `part` does."""
+    if isinstance(whole, partial) and whole.func is _all_of:
+        return any(includes(each, part) for each in whole.args[0])
+    if isinstance(whole, str) and isinstance(part, str):
+        return part.strip() in whole
+    return whole == part
+
+
+async def _all_of(parts: Iterable[Instructions], context: Context) -> str:
+    return "\n\n".join([await text_for(part, context) for part in parts])
