@@ -18,6 +18,7 @@ ALLOWED = {
     "POST /api/runs/{run_id}/messages": {"submit"},
     "POST /api/runs/{run_id}/cancel": {"submit", "approve"},
     "POST /api/runs/{run_id}/resume": {"approve"},
+    "GET /api/files/{digest}": EVERYONE,
     "GET /api/pending": {"view", "approve"},
     "GET /api/pending/{item_id}": {"view", "approve"},
     "POST /api/pending/{item_id}/approve": {"approve"},
@@ -57,7 +58,9 @@ async def test_every_route_refuses_no_token_a_bad_token_and_each_wrong_role(serv
     for route, roles in ALLOWED.items():
         run = await served["shop"].run("refund 500")
         method, path = route.split()
-        path = path.format(run_id=run["run_id"], item_id=run["pending"][0]["id"], name="x")
+        path = path.format(
+            run_id=run["run_id"], item_id=run["pending"][0]["id"], name="x", digest="x"
+        )
         before = await served.runtime.events(run["run_id"])
         for header in ("", "Bearer", "Bearer qd_wrong", f"Bearer {revoked}", "Basic b3duZXI6"):
             response = await served[None].request(method, path, headers={"Authorization": header})

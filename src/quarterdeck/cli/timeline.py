@@ -119,7 +119,7 @@ class Timeline:
     def _of_team(self, event: Event) -> list[Part]:
         text, why = self._text, self._why
         if message := kinds.MESSAGE.of(event):
-            return ["received: ", text(message["input"])]
+            return ["received: ", text(message["input"]), why(_besides_text(message))]
         if resumed := kinds.RESUMED.of(event):
             return [f"resumed message {resumed['turn'] + 1}" if "turn" in resumed else "resumed"]
         if task := kinds.DELEGATION.of(event):
@@ -155,6 +155,12 @@ class Timeline:
                 return ["answers: ", text(ending["output"]), why(ending["reason"])]
             return [f"ends: {ending['status']}", why(ending["reason"])]
         return []
+
+
+def _besides_text(message: payloads.Message) -> str:
+    files = [f"{f['media_type']} of {count(f['size'], 'byte')}" for f in message.get("files", ())]
+    history = [count(len(message["history"]), "imported step")] if message.get("history") else []
+    return f"with {', '.join(files + history)}" if files or history else ""
 
 
 def _lost(charge: payloads.Charge) -> list[Part]:

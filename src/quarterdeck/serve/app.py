@@ -18,6 +18,7 @@ from quarterdeck.runtime import Runtime
 from quarterdeck.serve import shapes
 from quarterdeck.serve.a2a.app import a2a_routes
 from quarterdeck.serve.access import Guard
+from quarterdeck.serve.attachments import attachment_routes
 from quarterdeck.serve.decisions import decision_routes
 from quarterdeck.serve.freezes import freeze_routes
 from quarterdeck.serve.inbox import inbox_routes
@@ -104,6 +105,7 @@ def create_app(
     explain_errors(app)
     app.include_router(stream_routes(service))  # first: a run's id may hold slashes
     app.include_router(run_routes(service))
+    app.include_router(attachment_routes(service))
     app.include_router(decision_routes(service))
     app.include_router(write_routes(service))
     app.include_router(freeze_routes(service))

@@ -40,7 +40,9 @@ def run_routes(service: Service) -> APIRouter:
     @router.post("", status_code=202, response_model=shapes.Run)
     async def submit(token: Submitter, body: shapes.NewRun, key: Key = None) -> Response:
         """Start a run. It is on disk before this answers. A repeated key gives 200."""
-        run = await service.submit(token, body.input, caller=body.caller, key=key)
+        run = await service.submit(
+            token, body.with_files(), caller=body.caller, key=key, history=body.history
+        )
         return await accepted(token, run)
 
     @router.get("", response_model=shapes.RunPage)
@@ -75,7 +77,7 @@ def run_routes(service: Service) -> APIRouter:
     ) -> Response:
         """Continue a conversation, once its last message is finished or only waits."""
         run = await service.follow_up(
-            token, run_id, body.input, key=key, while_waiting=body.while_waiting
+            token, run_id, body.with_files(), key=key, while_waiting=body.while_waiting
         )
         return await accepted(token, run)
 

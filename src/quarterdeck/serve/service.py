@@ -19,7 +19,9 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import check_name
+from quarterdeck.journal import attachments, kinds
 from quarterdeck.journal.record import Record
+from quarterdeck.kernel import inputs
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve.refusals import Forbidden, QueueFull
@@ -60,20 +62,33 @@ class Service:
         return self.team.name, *self.guards
 
     async def submit(
-        self, token: Token, input: Any, *, caller: Any = None, key: str | None = None
+        self,
+        token: Token,
+        input: Any,
+        *,
+        caller: Any = None,
+        key: str | None = None,
+        history: list[Any] | None = None,
     ) -> Accepted:
         """Store a run durably and queue it. A token's `key` always names the same run."""
         if token.caller is not None:
             if caller not in (None, token.caller):
                 raise Forbidden(f"The token '{token.name}' acts for one caller. Leave caller out.")
             caller = token.caller
+        if history and self.ticket_box.samples_only:
+            raise UsageError("This server takes only its sample tickets, with no history.")
         run_id = self._run_id(token, input, caller, key)
         is_new = await self._info(run_id) is None
 
         async def store() -> None:
             try:
                 await self.runtime.submit(
-                    self.team, input, caller=caller, run_id=run_id, origin=token.name
+                    self.team,
+                    input,
+                    caller=caller,
+                    run_id=run_id,
+                    origin=token.name,
+                    history=history,
                 )
             except Conflict:
                 raise _key_reused() from None
@@ -255,7 +270,10 @@ class Service:
     async def _was_sent(self, run_id: str, key: str, input: Any) -> bool:
         for turn in (await self.record(run_id)).turns if key else ():
             if turn.message.get("key") == key:
-                if fingerprint(turn.message["input"]) != fingerprint(encode(input, "input")):
+                rest, files = inputs.split(input)
+                sent = [turn.message["input"], [f["digest"] for f in attachments.listed(turn)]]
+                now = [encode(rest, "input"), [file.digest for file in files]]
+                if fingerprint(sent) != fingerprint(now):
                     raise _key_reused()
                 return True
         return False
@@ -286,6 +304,8 @@ def _small_page(events: Sequence[Event], limit: int) -> tuple[deque[Event], bool
     for event in events:
         if size > _PAGE_SIZE:
             return page, False
+        if message := kinds.MESSAGE.of(event):
+            event = replace(event, data=attachments.without_data(message))
         page.append(event)
         size += len(dumps(event.data))
     return page, len(events) < limit

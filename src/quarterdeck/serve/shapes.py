@@ -5,8 +5,17 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator
+from pydantic import (
+    Base64Bytes,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationInfo,
+    field_validator,
+)
 
+from quarterdeck.core.attachments import File
 from quarterdeck.core.codec import Json, loads, plain, shown
 from quarterdeck.core.context import Write
 from quarterdeck.core.limits import Limits
@@ -14,6 +23,7 @@ from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_ite
 from quarterdeck.core.store import RunInfo
 from quarterdeck.journal.cases import Finding, Outcome, Said
 from quarterdeck.journal.timeline import Row
+from quarterdeck.kernel.inputs import MAX_FILES
 from quarterdeck.serve.service import status_of
 
 
@@ -21,15 +31,27 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
+class Upload(_Body):
+    media_type: str = Field(description="A JPEG, PNG, GIF or WebP image's, or a PDF's.")
+    data: Base64Bytes
+
+
 class NewMessage(_Body):
+    files: list[Upload] = Field([], max_length=MAX_FILES)
     input: Any = Field(description="Text, or any JSON that the team takes.")
 
     @field_validator("input")
     @classmethod
-    def _is_not_empty(cls, input: Any) -> Any:
-        if input is None or (isinstance(input, str) and not input.strip()):
+    def _is_not_empty(cls, input: Any, info: ValidationInfo) -> Any:
+        is_blank = isinstance(input, str) and not input.strip()
+        if input is None or (is_blank and not info.data.get("files")):
             raise ValueError("it is empty")
         return input
+
+    def with_files(self) -> Any:
+        """The input as a runtime takes it."""
+        files = [File(each.data, each.media_type) for each in self.files]
+        return [self.input, *files] if files else self.input
 
 
 class FollowUp(NewMessage):
@@ -38,6 +60,7 @@ class FollowUp(NewMessage):
 
 class NewRun(NewMessage):
     caller: Any = Field(None, description="Whom the run acts for, as your application knows.")
+    history: list[Any] | None = Field(None, description="Earlier Chat Completions messages.")
 
 
 class Resumption(_Body):

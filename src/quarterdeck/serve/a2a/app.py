@@ -22,6 +22,7 @@ from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
 
 _PATH = "/a2a"
+_FILES = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 
 
 class _WithRequest(DefaultServerCallContextBuilder):
@@ -65,7 +66,7 @@ def _card(team: Team, url: str) -> types.AgentCard:
         capabilities=types.AgentCapabilities(streaming=True, push_notifications=False),
         security_schemes={"token": types.SecurityScheme(http_auth_security_scheme=bearer)},
         security_requirements=[types.SecurityRequirement(schemes={"token": types.StringList()})],
-        default_input_modes=[TEXT, JSON],
+        default_input_modes=[TEXT, JSON, *_FILES],
         default_output_modes=[TEXT, JSON],
         skills=[types.AgentSkill(id="run", name=team.name, description=description, tags=["team"])],
     )

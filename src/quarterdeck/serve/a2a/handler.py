@@ -15,6 +15,7 @@ from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 from google.protobuf.json_format import MessageToDict
 
+from quarterdeck.core.attachments import File
 from quarterdeck.core.codec import Json, fingerprint, loads, to_text
 from quarterdeck.core.errors import Conflict, CorruptJournal, NotFound, QuarterdeckError, UsageError
 from quarterdeck.core.store import RunInfo
@@ -159,13 +160,16 @@ class Handler(RequestHandler):
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
         message = params.message
-        input, key = _input_of(message), f"a2a {fingerprint(message.message_id)}"
+        (input, files), key = _input_of(message), f"a2a {fingerprint(message.message_id)}"
         if message.task_id:
+            if files:
+                raise errors.ContentTypeNotSupportedError("An answer is text, with no files.")
             info, turn = await self._find(token, message.task_id)
             if message.context_id not in ("", info.run_id):
                 raise errors.InvalidParamsError("This task is not in that context.")
             await self._answer(token, info, turn, to_text(input), key)
             return info.run_id, turn
+        input = [input, *files] if files else input
         if not message.context_id:
             return (await self.service.submit(token, input, key=key)).run_id, 0
         while_waiting = MessageToDict(message.metadata).get(WHILE_WAITING) is True
@@ -274,16 +278,20 @@ class Handler(RequestHandler):
         return [row[2:] for row in rows if row[0] >= since and params.status in (0, row[1])]
 
 
-def _input_of(message: types.Message) -> Json:
-    if any(part.HasField("raw") or part.HasField("url") for part in message.parts):
-        raise errors.ContentTypeNotSupportedError("This agent takes text and data, not files.")
+def _input_of(message: types.Message) -> tuple[Json, list[File]]:
+    if any(part.HasField("url") for part in message.parts):
+        raise errors.ContentTypeNotSupportedError("This agent fetches no file. Send its bytes.")
     try:
-        input = value_of(message.parts)
+        files = [File(part.raw, part.media_type) for part in message.parts if part.HasField("raw")]
+    except UsageError as error:
+        raise errors.ContentTypeNotSupportedError(str(error)) from None
+    try:
+        input = value_of(part for part in message.parts if not part.HasField("raw"))
     except ValueError:
         raise errors.InvalidParamsError("The data has a number that is not finite.") from None
-    if input is None or (isinstance(input, str) and not input.strip()):
+    if input is None or (isinstance(input, str) and not input.strip() and not files):
         raise errors.InvalidParamsError("The message is empty.")
-    return input
+    return input, files
 
 
 def _updates(task: types.Task) -> Iterator[Update]:
