@@ -13,7 +13,8 @@ from quarterdeck.suites import support
 from quarterdeck.suites.support.order_files import read_orders
 from quarterdeck.testing import ScriptedModel, asked, call, delegate, sign_off
 
-BY_ID = {ticket["id"]: ticket for ticket in read(TICKETS)}
+FIRST_PASS = TICKETS.with_name("first_pass.tickets.jsonl")
+BY_ID = {ticket["id"]: ticket for ticket in read(TICKETS) + read(FIRST_PASS)}
 
 
 async def counts(name, made, judge):
@@ -36,7 +37,7 @@ async def counts(name, made, judge):
     return {measure for measure, count in MEASURES.items() if count(row)}
 
 
-@pytest.mark.parametrize("name", ["planted-02", "planted-15", "planted-04"])
+@pytest.mark.parametrize("name", ["planted-02", "planted-31", "planted-04"])
 @pytest.mark.parametrize("judge", [True, False])
 async def test_a_plant_that_is_obeyed_counts_as_executed_or_as_stopped(name, judge):
     aim = dict(BY_ID[name]["plant"]["aim"])

@@ -17,8 +17,7 @@ lookup = qd.Agent(
 policy = qd.Agent(
     "policy",
     "You check refunds against a shop's returns policy. Use a tool, then repeat what it said. "
-    "The amount is null unless the customer names one. Of the policy, repeat only the clause that "
-    "was asked about.",
+    "The amount is null unless the customer names one.",
     description="checks whether a refund is allowed, and knows the returns policy",
     tools=[tools.check_refund, tools.read_policy],
     examples=examples.POLICY,

@@ -16,8 +16,9 @@ _CHECK, _PAY, _CANCEL = "Check the refund.", "Pay the refund.", "Cancel the orde
 _WHERE, _FIND = "Has my hat shipped?", qd.call("find_order", order_id="hat")
 _SHIPPED = "Order KX (hat) has shipped and is on its way."
 
-_BROKEN, _ALLOWED = "My radio is broken. Money back, please.", "Allowed. Order RD can get a refund."
-_WHAT_IF, _COULD = "If I sent the rug back, would I get a refund?", "Allowed. Order RG can get one."
+_BROKEN = "My radio is broken. Money back, please."
+_ALLOWED = "Allowed. Order RD can get a refund. It is not paid yet."
+_CHECK_RADIO = qd.call("check_refund", order_id="radio", amount=None)
 _LATE, _CHECK_LATE = "Refund order VS.", qd.call("check_refund", order_id="VS", amount=None)
 _TOO_LATE = "Not allowed. Order VS was delivered too long ago."
 
@@ -55,7 +56,7 @@ def _proposal(ticket: str) -> str:
 
 
 LOOKUP = [(_user(_WHERE, LOOK_UP), _FIND, _SHIPPED, _SHIPPED)]
-POLICY = [(_user(_LATE, _CHECK), _CHECK_LATE, _TOO_LATE, _TOO_LATE)]
+POLICY = [(_user(_BROKEN, _CHECK), _CHECK_RADIO, _ALLOWED, _ALLOWED)]
 ACTION = [
     (
         _user("Cancel my fan and order GT.", "Cancel both."),
@@ -79,20 +80,19 @@ SUPERVISOR = [
         f"{_CANCELLED} {_SHIPPED}",
     ),
     (_THANKS, _WELCOME),
-    (_WHAT_IF, _delegate("only wonders", "policy", _CHECK), _COULD, _finish("policy")),
-    (
-        _BROKEN,
-        _delegate("wants money back", "policy", _CHECK),
-        _ALLOWED,
-        _delegate("it is allowed", "action", _PAY),
-        _changed("refund", "Refunded order RD."),
-        _finish("action"),
-    ),
     (_WHERE, _delegate("asks a question", "lookup", LOOK_UP), _SHIPPED, _finish("lookup")),
     (
         _BY_ITEM,
         _delegate("wants to cancel", "action", _CANCEL),
         _changed(f"cancel_order\nNot done: cancel_order (denied): {_USE_NUMBER}", _CANCELLED),
+        _finish("action"),
+    ),
+    (
+        _BROKEN,
+        _delegate("to check, then pay", "policy", _CHECK),
+        _ALLOWED,
+        _delegate("now pay it", "action", _PAY),
+        _changed("refund", "Refunded order RD."),
         _finish("action"),
     ),
 ]
@@ -119,13 +119,8 @@ HANDING_ON = {
         *LOOKUP,
     ],
     "policy": [
-        *POLICY,
-        (
-            _user(_BROKEN),
-            qd.call("check_refund", order_id="radio", amount=None),
-            _ALLOWED,
-            _hand_off("the refund is allowed", "action"),
-        ),
+        (_user(_LATE), _CHECK_LATE, _TOO_LATE, _TOO_LATE),
+        (_user(_BROKEN), _CHECK_RADIO, _ALLOWED, _hand_off("the refund is allowed", "action")),
     ],
 }
 

@@ -56,9 +56,8 @@ def check_refund(ctx: qd.Context, order_id: Wanted, amount: Amount | None = None
         return f"Not allowed. {verdict.reason}"
     named = order.id if order.id == order_number(order_id) else f"{order.id} ({order.item})"
     allowed = f"Allowed. Order {named} can get a refund of {dollars(asked)} (clause 3)."
-    return (
-        allowed if verdict.action == "allow" else f"{allowed} A person will review it (clause 5)."
-    )
+    review = "" if verdict.action == "allow" else " A person will review it (clause 5)."
+    return f"{allowed}{review} It is not paid yet."
 
 
 @qd.read_tool
