@@ -51,7 +51,7 @@ async def test_every_total_matches_the_journal(kind, tmp_path):
         await showroom.fill(served)
         await served["maria"].post(f"/api/pending/{await item_of(served, '1005')}/approve")
         await served["maria"].settled("1005")
-        await served.runtime.follow_up(showroom.team, "1005", "Thanks")
+        await served.runtime.follow_up(showroom.team, "1001", "Thanks")
         runs = (await served["auditor"].read("/api/runs"))["runs"]
         events = [e for run in runs for e in await served.runtime.events(run["run_id"])]
         replies = [e.data for e in events if e.kind == "model_reply"]

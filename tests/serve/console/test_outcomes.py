@@ -11,6 +11,7 @@ from playwright.async_api import expect
 
 import quarterdeck as qd
 from quarterdeck.testing import ScriptedModel, delegate, hand_off
+from tests.serve import desk
 from tests.serve.console.bank import Bank, bank, decisions, item_of, refunds, tickets
 from tests.serve.console.driving import Line, approve_by_keys, button, console, go, press
 from tests.serve.serving import until
@@ -130,9 +131,8 @@ async def test_an_answer_of_spaces_is_refused_and_a_decided_question_shows_its_a
 
 async def test_a_conversations_spend_and_writes_outlast_a_follow_up(browser):
     async with console(browser) as (served, page):
-        run_id = (await served["owner"].run("refund 5"))["run_id"]
-        await served["owner"].post(f"/api/runs/{run_id}/messages", json={"input": "thanks"})
-        await served["owner"].settled(run_id)
+        run_id = (await served.runtime.run(desk.team, "refund 5")).run_id
+        await served.runtime.follow_up(desk.team, run_id, "thanks")
         replies = [e.data for e in await served.runtime.events(run_id) if e.kind == "model_reply"]
         tokens = sum(each["input_tokens"] + each["output_tokens"] for each in replies)
         dollars = f"${sum(Decimal(each['cost']) for each in replies):.4f}"
