@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, RunContext, Tool
+from pydantic_core import SchemaValidator, core_schema
 
 from quarterdeck.core.model import ToolSpec
 from quarterdeck.guard.guard import Guard
@@ -37,4 +38,7 @@ def _guarded(guard: Guard, spec: ToolSpec, pause: bool) -> Tool[Any]:
             raise ApprovalRequired(pause_details(outcome))
         return outcome.text
 
-    return Tool.from_schema(call, spec.name, spec.description, spec.parameters, takes_ctx=True)
+    tool = Tool.from_schema(call, spec.name, spec.description, spec.parameters, takes_ctx=True)
+    # Arguments that are no object then go back to the model, and do not end the run.
+    tool.function_schema.validator = SchemaValidator(core_schema.dict_schema())
+    return tool

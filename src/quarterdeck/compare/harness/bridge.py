@@ -82,7 +82,7 @@ class Bridge(Guard):
         work = asyncio.create_task(runner.run(self._task(message), limits, self._over))
         over = asyncio.create_task(self._over.wait())
         try:
-            while not await self._in_turn(lambda: self._has_ended(work)):
+            while not await self._in_turn(lambda: self._has_ended(work, limits.deadline)):
                 left = limits.deadline and limits.deadline - self._worked()
                 await asyncio.wait([work, over], timeout=left, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -128,9 +128,8 @@ class Bridge(Guard):
             endpoint=self.endpoint,
         )
 
-    async def _has_ended(self, work: asyncio.Task[Outcome]) -> bool:
+    async def _has_ended(self, work: asyncio.Task[Outcome], deadline: float | None) -> bool:
         """End the message, if the runner has returned or its time is up."""
-        deadline = self._limits and self._limits.deadline
         is_late = deadline is not None and self._worked() >= deadline
 
         async def conclude(ex: Execution) -> Kept:
