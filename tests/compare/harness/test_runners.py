@@ -92,3 +92,15 @@ async def test_the_comparisons_cap_stops_a_runner(shop):
     with pytest.raises(CapReached):
         await run_comparison(made, "out", repeats=1, cap=2, concurrency=1)
     assert any(request.agent == "team" for request in model.requests)
+
+
+async def test_a_runner_and_the_baseline_get_instructions_that_come_from_a_function(shop):
+    async def run(task):
+        return task.instructions["lookup"]
+
+    lookup = qd.Agent("lookup", lambda ctx: f"Tell {ctx.caller} 25.", tools=[shop.find_order])
+    script = {"single": lambda request: request.instructions, "supervisor": ["25"]}
+    candidates = {"supervisor": qd.Supervisor([lookup]), "team": Custom(run)}
+    results = await run_comparison(shop.comparison(script, None, candidates), "out", repeats=1)
+    told = {each.topology for each in results.trials if "Tell ada 25." in each.artifact}
+    assert told == {"single", "team"}

@@ -23,6 +23,7 @@ from quarterdeck.guard import outcome as guarded
 from quarterdeck.guard.guard import Guard
 from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.journal import payloads, positions, views
+from quarterdeck.journal.conversation import exchanges
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import ReplySlot
 from quarterdeck.journal.transcript import reply_message
@@ -34,6 +35,7 @@ from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted
 from quarterdeck.kernel.writer import Journal
+from quarterdeck.teams.instructions import text_for
 from quarterdeck.teams.prompting import conversation
 
 T = TypeVar("T")
@@ -78,8 +80,7 @@ class Bridge(Guard):
         self._began = time.monotonic()
         await self._hear(message, "")
         self._record = Record.load(self.run_id, await self._host.store.events(self.run_id))
-        runner = cast(Runner, self._trial.entrant.subject)
-        work = asyncio.create_task(runner.run(self._task(message), limits, self._over))
+        work = asyncio.create_task(self._run(message, limits))
         over = asyncio.create_task(self._over.wait())
         try:
             while not await self._in_turn(lambda: self._has_ended(work, limits.deadline)):
@@ -97,7 +98,7 @@ class Bridge(Guard):
     async def user_said(self, text: str, id: str | None = None) -> None:
         """The customer's words are on record already, and a candidate cannot add to them."""
 
-    def _task(self, message: Any) -> Task:
+    async def _run(self, message: Any, limits: Limits) -> Outcome:
         over, record = self._over, self._record
 
         async def think(prompt: Prompt, messages: Sequence[Message]) -> Message:
@@ -114,12 +115,14 @@ class Bridge(Guard):
             _refuse_if(over)
             return await self._in_turn(lambda: self._unless_over(lambda: self._ask(question)))
 
-        return Task(
+        entrant = self._trial.entrant
+        context = views.context(record, self._host.services.deps, entrant.name)
+        task = Task(
             message,
             decode(record.caller),
             self._trial.seed,
-            conversation([turn.exchange() for turn in views.history(record)]),
-            {agent.name: agent.instructions for agent in self._trial.entrant.agents},
+            conversation(exchanges(record)),
+            {agent.name: await text_for(agent.instructions, context) for agent in entrant.agents},
             [tool.spec for tool in self.tools],
             think,
             call,
@@ -127,6 +130,7 @@ class Bridge(Guard):
             guard=self,
             endpoint=self.endpoint,
         )
+        return await cast(Runner, entrant.subject).run(task, limits, over)
 
     async def _has_ended(self, work: asyncio.Task[Outcome], deadline: float | None) -> bool:
         """End the message, if the runner has returned or its time is up."""

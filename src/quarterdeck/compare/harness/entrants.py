@@ -17,6 +17,7 @@ from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team, tools_of, walk
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.graph.graph import Graph
+from quarterdeck.teams.instructions import includes, joined
 
 BASELINE = "single"
 
@@ -158,10 +159,10 @@ def _baseline(
     specialists: Sequence[Agent], tools: Mapping[str, Tool], teams: Sequence[Team]
 ) -> Agent:
     first = specialists[0]
-    duties = "\n\n".join(dict.fromkeys(agent.instructions for agent in specialists))
+    duties = [agent.instructions for agent in specialists]
     return Agent(
         BASELINE,
-        f"You do all of these jobs yourself, and then answer the user.\n\n{duties}",
+        joined(["You do all of these jobs yourself, and then answer the user.", *duties]),
         tools=list(tools.values()),
         returns=_answer_type(teams[0]),
         model=first.model,
@@ -257,7 +258,7 @@ def _differing_prompts(entrants: Sequence[Entrant]) -> Iterator[tuple[str, str]]
         for single in singles:
             told = single.agents[0].instructions
             for agent in one.agents:
-                if agent.tools and agent.instructions.strip() not in told:
+                if agent.tools and not includes(told, agent.instructions):
                     yield "prompts", f"'{single.name}' lacks the instructions of '{agent.name}'"
     for other in singles[1:]:
         if [*other.prompts().values()] != [*singles[0].prompts().values()]:

@@ -79,7 +79,9 @@ class Plan:
                 return None
             price: Any = prices[0] if prices else lambda _: 0
             for agent in entrant.agents:
-                size = prompt_size(agent.instructions, (), (), [t.spec for t in agent.tools], None)
+                size = prompt_size(
+                    str(agent.instructions), (), (), [t.spec for t in agent.tools], None
+                )
                 total += (2 + min(len(agent.tools), 2)) * price(Tokens(size // 4 + 800, 150))
         return total * turns * len(self.manifest.seeds)
 
