@@ -12,10 +12,16 @@ from tests.serve.serving import serving, until
 
 
 async def leave_stuck_runs(store, count):
-    """Runs of a team that has the desk's name and another shape."""
-    older = qd.Agent("desk", "Help.")
-    async with qd.Runtime(store) as runtime:
-        return [(await runtime.submit(older, "hello")).run_id for _ in range(count)]
+    """Approved calls of a tool that the desk no longer has."""
+
+    @qd.write_tool
+    def retired() -> str:
+        return "done"
+
+    older = qd.Agent("desk", "Help.", tools=[retired])
+    async with qd.Runtime(store, model=ScriptedModel({"desk": [call("retired")]})) as runtime:
+        paused = [await runtime.run(older, "hello") for _ in range(count)]
+        return [(await runtime.approve(run.pending[0].id, by="ops")).run_id for run in paused]
 
 
 async def accepted(served):
