@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from quarterdeck.core.codec import Json, plain
 from quarterdeck.core.events import Event
-from quarterdeck.journal import kinds, payloads, views
+from quarterdeck.journal import attachments, kinds, payloads, views
 from quarterdeck.journal.positions import ancestors, judge_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import Path
@@ -74,7 +74,8 @@ class Timeline:
         if (message := kinds.MESSAGE.of(event)) is not None:
             self._status, self._began = "queued", event.time
             self._input, self._limits = message["input"], message["limits"]
-            self._add(event, {"input": message["input"], "caller": message.get("caller")})
+            shown = attachments.without_data(message)
+            self._add(event, {name: shown.get(name) for name in ("input", "caller", "files")})
         elif (resumed := kinds.RESUMED.of(event)) is not None:
             self._resume(event, resumed["limits"])
         elif (ending := kinds.ENDING.of(event)) is not None:

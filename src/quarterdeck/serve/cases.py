@@ -9,7 +9,7 @@ from quarterdeck.core.codec import Json, plain
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.tools import Tool
-from quarterdeck.journal import cases, payloads
+from quarterdeck.journal import attachments, cases, payloads
 from quarterdeck.journal.positions import turn_of
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.roster import Team
@@ -26,6 +26,7 @@ async def case_json(service: Service, info: RunInfo, item: Pending) -> Json:
     if outcome and outcome.state == "waiting":
         frozen = info.frozen and "its write is frozen"
         outcome = replace(outcome, detail=frozen or service.scheduler.setback(item.run_id))
+    files = {each["digest"]: each for turn in record.turns for each in attachments.listed(turn)}
     is_open = item.id in record.items and (item.expires_at or float("inf")) > time.time()
     return {
         "item": pending_json(item),
@@ -37,6 +38,7 @@ async def case_json(service: Service, info: RunInfo, item: Pending) -> Json:
         and {"reason": earlier.item.reason, "decision": _decision_json(earlier.decision)},
         "input": plain(record.turns[turn_of(item.key)].message["input"]),
         "said": [fields_json(said) for said in cases.said(record, item)[-_MOST_SAID:]],
+        "files": list(files.values()),
         "caller": plain(record.caller),
         "origin": info.origin,
         "description": tool.spec.description if tool else "",

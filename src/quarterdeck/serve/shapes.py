@@ -163,6 +163,7 @@ class Case(BaseModel):
     earlier: dict[str, Any] | None = Field(description="Its last `reason` and `decision`, if any.")
     input: Any
     said: list[Said]
+    files: list[dict[str, Any]] = Field(description="Each `digest`, `media_type` and `size`.")
     caller: Any
     origin: str
     description: str

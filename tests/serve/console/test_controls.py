@@ -7,6 +7,7 @@ import pytest
 from axe_playwright_python.async_playwright import Axe
 from playwright.async_api import expect
 
+import quarterdeck as qd
 from tests.serve.console.bank import item_of
 from tests.serve.console.driving import PHONE, button, go, look_again, press
 from tests.serve.console.showroom import showroom, team
@@ -38,13 +39,18 @@ async def test_a_card_shows_where_each_value_came_from_and_the_allowance(browser
 async def test_an_open_card_shows_what_the_customer_has_said_since(browser):
     async with showroom(browser) as (served, page):
         await expect(button(page, "Approve")).to_be_enabled()
-        await served.runtime.follow_up(team, "1005", "Wait, it works now!", while_waiting=True)
+        message = ["Wait, it works now!", qd.File(b"%PDF-1.7", "application/pdf")]
+        await served.runtime.follow_up(team, "1005", message, while_waiting=True)
         await look_again(page)
         await expect(page.locator(".reason", has_text="said since")).to_contain_text("it works now")
+        async with page.expect_download() as download:
+            await page.get_by_role("link", name="Attachment: application/pdf").click()
+        assert (await (await download.value).path()).read_bytes() == b"%PDF-1.7"
         await served.runtime.withdraw(await item_of(served, "1005"), by="ben")
         await expect(page.locator(".actions")).to_contain_text("Withdrawn for the customer")
         await page.get_by_role("link", name="Open the run").click()
         await expect(page.locator(".timeline")).to_contain_text("ben withdrew refund")
+        await expect(page.locator(".timeline")).to_contain_text("Attachment: application/pdf")
 
 
 async def test_a_call_that_needs_two_people_with_a_role_shows_who_has_approved(browser):

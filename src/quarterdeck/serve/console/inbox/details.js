@@ -2,7 +2,7 @@
 
 import { runPath } from "../lib/api.js";
 import { exactly, h } from "../lib/dom.js";
-import { amount, badge, callText, callerText, roughly, text, value, when, words } from "../lib/format.js";
+import { amount, attachments, badge, callText, callerText, roughly, text, value, when, words } from "../lib/format.js";
 import { decisionText } from "./decisions.js";
 
 const MOST_SOURCES = 6;
@@ -95,11 +95,12 @@ function allowance({ name, limit, used, adds, per }) {
     h("p", h("b", amount(used)), ` of ${amount(limit)} used`, per && ` in ${roughly(per)}`, ". This adds ", h("b", amount(adds)), "."));
 }
 
-const request = ({ item, said, caller }) =>
+const request = ({ item, said, caller, files }) =>
   h("section",
     h(".line", h("h3", "The request"), caller != null && h("span.muted.caller", callerText(caller)),
       h("a.end", { href: `#/${runPath(item.run_id)}` }, "Open the run")),
-    said.filter((each) => !each.is_since).map((each) => h("blockquote", each.question && h("p.muted", each.question), value(each.text))));
+    said.filter((each) => !each.is_since).map((each) => h("blockquote", each.question && h("p.muted", each.question), value(each.text))),
+    attachments(item.run_id, files));
 
 // A worker that only passes on its tool's words adds nothing to read.
 const isNews = (each, n, all) =>

@@ -1,5 +1,6 @@
 // Numbers, times and values, as people read them.
 
+import { url } from "./api.js";
 import { h } from "./dom.js";
 
 export const STATUSES = {
@@ -79,5 +80,10 @@ export function value(data, limit = 500) {
     h("button.link", { type: "button", onclick: () => shown.replaceWith(h(kind, { dir: "auto" }, whole)) }, rest));
   return shown;
 }
+
+/** A run's files, as downloads. None is ever shown in the page. */
+export const attachments = (run_id, files) =>
+  files?.length > 0 && h("p.line", files.map(({ digest, media_type, size }) =>
+    h("a", { href: url(`files/${digest}`, { run_id }), download: true }, `Attachment: ${media_type}, ${number(Math.ceil(size / 1000))} kB`)));
 
 export const tile = (label, figure, note) => h(".tile", h("dt", label), h("dd", figure, note && h("small", note)));

@@ -12,7 +12,7 @@ const STOPPED = ["failed", "blocked", "budget_exhausted"], FINAL = ["completed",
 const BETWEEN_LOOKS_MS = 150;
 
 export function runPage({ me, id }) {
-  const rows = timeline(), cards = new Map();
+  const rows = timeline(id), cards = new Map();
   const [head, side, stop, waits, next] = [h(".run-head", loading()), h("aside"), h(".stop"), h(".waits"), h(".next")];
   const story = h(".story", { hidden: true }, stop, waits, h("section.card", h("h2.unseen", "Timeline"), rows.list), next);
   let seq = 0, status, looking, isBehind = false;

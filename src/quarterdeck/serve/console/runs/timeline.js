@@ -1,7 +1,7 @@
 // The words for the rows of a run's timeline. The server says which rows there are.
 
 import { fill, h, visible } from "../lib/dom.js";
-import { STATUSES, callText, callerText, count, dollars, duration, value, words } from "../lib/format.js";
+import { STATUSES, attachments, callText, callerText, count, dollars, duration, value, words } from "../lib/format.js";
 
 const VERDICTS = {
   allow: ["good", "allowed"], confirm: ["warn", "wants the customer to confirm"], ask: ["warn", "asks a person about"], deny: ["bad", "denied"],
@@ -25,7 +25,7 @@ const charge = (d) =>
 
 // Each gives a row's tone, its headline after the author's name, its body, and the name if it is not the author's.
 const ROWS = {
-  message: (d) => ["said", d.caller != null && h("span.muted", callerText(d.caller)), value(d.input), "Request"],
+  message: (d, runId) => ["said", d.caller != null && h("span.muted", callerText(d.caller)), [value(d.input), attachments(runId, d.files)], "Request"],
   thinking: () => ["quiet.busy", "is thinking…", h(".text.live")],
   thought: (d) => [d.error ? "bad" : "quiet", `${d.error ? "got no reply" : "thought"} · ${charge(d)}`, value(d.error ?? d.text)],
   lost: (d) => ["warn", `lost a model call when its process stopped · ${charge(d)}`, h("p.muted", "It is charged all that it could have spent.")],
@@ -71,13 +71,13 @@ function task(given) {
     h("details.shared", h("summary", `Sent with ${[...sources].join(", ")}`), value(shared, 4000))];
 }
 
-export function timeline() {
+export function timeline(runId) {
   const list = h("ol.timeline"), drawn = new Map(), live = new Map();
 
   /** Add rows, or replace those that have changed. */
   function show(rows) {
     for (const { seq, kind, key, agent, depth, time, elapsed, data } of rows) {
-      const [tone, headline, body, who = agent] = ROWS[kind]?.(data) ?? ["quiet", words(kind)];
+      const [tone, headline, body, who = agent] = ROWS[kind]?.(data, runId) ?? ["quiet", words(kind)];
       const at = h("time", { title: new Date(time * 1000).toLocaleString() }, `+${duration(elapsed)}`);
       const element = h(`li.${tone}`, { "--depth": Math.min(depth, 3) }, h(".line", h("span.what", h("b", who), " ", headline), at), h(".body", body));
       if (drawn.has(seq)) drawn.get(seq).replaceWith(element);
