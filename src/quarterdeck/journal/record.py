@@ -51,6 +51,14 @@ class Utterance(NamedTuple):
     value: Json
 
 
+class Declined(NamedTuple):
+    """A call that the user took back: its message's number, and how many calls the run had then."""
+
+    tool: str | None
+    turn: int
+    calls: int
+
+
 class Record:
     """`turn` is the message that was last worked on. It is the latest, unless one that had been
     set aside was taken up again. The lists only ever grow, so a prefix of one is a past view.
@@ -79,8 +87,7 @@ class Record:
         self.items: dict[str, Pending] = {}  # the open ones
         self.unsettled: dict[str, CallSlot] = {}  # writes with an intent and no outcome
         self.asked: dict[str, bool] = {}  # the judge's answer to each phrase, and
-        # the tools that the user declined since they last spoke, with the number of calls by then
-        self.declined: dict[str, int] = {}
+        self.declined: list[Declined] = []  # what the user declined, since they last spoke
         self.model_calls: defaultdict[str, set[int]] = defaultdict(set)
         self.call_count = 0
         self.rewinds = 0
@@ -283,7 +290,7 @@ class Record:
         if hold.item.kind == "question":
             self._heard(key, data["text"])
         elif hold.item.kind == "confirmation" and data["action"] == "reject":
-            self.declined.setdefault(hold.item.tool or "", len(self.calls))
+            self.declined.append(Declined(hold.item.tool, turn_of(key), len(self.calls)))
         elif isinstance(slot, CallSlot) and slot.doubt is hold:
             if self.unsettled.pop(key, None) is None:  # a retry had settled it first
                 slot.doubt = None
@@ -295,7 +302,7 @@ class Record:
     def _on_withdrawal(self, key: str, path: Path, data: payloads.Withdrawal) -> None:
         slot = self.at(key, CallSlot)
         slot.withdrawn = self.turns[turn_of(key)].news = True
-        self.declined.setdefault(slot.name, len(self.calls))
+        self.declined.append(Declined(slot.name, turn_of(key), len(self.calls)))
         for item in [item for item in self.items.values() if item.key == key]:
             self.holds[self.items.pop(item.id).id].withdrawn = True
 

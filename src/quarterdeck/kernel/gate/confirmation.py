@@ -65,8 +65,7 @@ def _need(call: Call, verdict: Verdict) -> Need | None:
         return Need("not_given", text)
     if _another_waits(call):
         return Need("another_waits", text)
-    record = call.ex.record
-    if tool.name in record.declined and slot in record.calls[record.declined[tool.name] :]:
+    if _was_declined(call):
         return Need("declined", text)
     return None if text is None else Need("policy", text)
 
@@ -74,6 +73,15 @@ def _need(call: Call, verdict: Verdict) -> Need | None:
 def _another_waits(call: Call) -> bool:
     earlier = call.ex.record.turn.found_waiting
     return any(each.name == call.tool.name and each.is_waiting for each in earlier)
+
+
+def _was_declined(call: Call) -> bool:
+    """A no is for the tool, except for what another message had asked for already."""
+    record, slot = call.ex.record, call.slot
+    return any(
+        no.tool == slot.name and (no.turn == record.turn.number or slot in record.calls[no.calls :])
+        for no in record.declined
+    )
 
 
 def text_of(verdict: Verdict) -> str | None:
