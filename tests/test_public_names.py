@@ -82,8 +82,8 @@ METHODS = {
     "Result": "to_json",
     "Row": "date error flag identifier integer label money number text where",
     "Run": """
-        ask assign call carry_out conclude context delegate escalate gather hand_over history
-        not_done now reply so_far step think waiting
+        ask assign call carry_out conclude context delegate escalate files gather hand_over history
+        last_summary not_done now reply so_far step think waiting
     """,
     "Runner": "name run",
     "Runtime": """

@@ -38,6 +38,7 @@ class Message(BaseModel):
 
 def create_app(shop: Shop) -> FastAPI:
     runtime = qd.Runtime("sqlite:///chat.db", model=MODEL or SCRIPTED, deps=shop)
+    stopping = asyncio.Event()
 
     async def carry_on(run_id: str) -> None:
         try:
@@ -50,7 +51,7 @@ def create_app(shop: Shop) -> FastAPI:
     async def scheduler() -> None:
         """Takes up each chat that has had a decision, or whose tab was closed."""
         async with asyncio.TaskGroup() as chats:
-            while True:
+            while not stopping.is_set():
                 for run_id in await runtime.due(agent):
                     chats.create_task(carry_on(run_id))
                 await asyncio.sleep(0.3)
@@ -61,8 +62,9 @@ def create_app(shop: Shop) -> FastAPI:
             await runtime.prepare(agent)
             task = asyncio.create_task(scheduler())
             yield
-            runtime.hand_back()
-        task.cancel()
+            stopping.set()
+            runtime.hand_back()  # a payment in flight finishes first
+            await task
 
     app = FastAPI(lifespan=lifespan)
 

@@ -194,3 +194,14 @@ async def test_instructions_that_give_no_text_or_take_no_context_say_so():
     assert result.status == "failed" and "must return text" in result.reason
     with pytest.raises(BadTeam, match="takes the context"):
         qd.Agent("a", lambda: "Help.")
+
+
+async def test_a_state_comes_with_files_and_a_nested_teams_agent_does_not_speak_to_the_user():
+    agent = qd.Agent("writer", "Write.")
+    team = qd.Supervisor(
+        [qd.Handoffs([agent])], route=lambda at: None if at.reports else "handoffs"
+    )
+    model = ScriptedModel({"writer": ["Written."]})
+    events = [e async for e in qd.Runtime(model=model).stream(team, [{"topic": "mugs"}, PHOTO])]
+    (task,) = model.requests[0].messages
+    assert (task.text, task.files, answers(events)) == ('{"topic":"mugs"}', (PHOTO,), ["Written."])

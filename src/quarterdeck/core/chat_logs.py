@@ -42,6 +42,7 @@ class Said:
 
     text: str
     new_message: bool = True
+    imported: bool = False  # from before a stored run, so its judge did not see it
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,7 @@ class Replay:
         self._gate, self._conversation = gate, conversation
         self._caller, self._deps = caller, deps
         self._said: list[str] = []
+        self._imported = 0
         self._reads: list[Read] = []
         self._writes: list[Write] = []
         self._done: set[str] = set()
@@ -82,6 +83,7 @@ class Replay:
         self._answers.clear()
         if said.text:
             self._said.append(said.text)
+            self._imported += said.imported
 
     def _remember(self, tool: Tool, step: Called, args: Arguments, agent: str) -> None:
         if tool.asked_for and step.outcome != "failed":
@@ -140,7 +142,7 @@ class Replay:
         phrase, judge = valid.tool.asked_for, self._gate.judge
         if phrase is not None and judge is not None:
             if phrase not in self._answers:
-                unspent = self._said[self._used_up.get(phrase, 0) :]
+                unspent = self._said[self._used_up.get(phrase, self._imported) :]
                 self._answers[phrase] = await judge.ask(unspent, phrase)
             yes, error = self._answers[phrase]
             if not yes:

@@ -11,7 +11,7 @@ from quarterdeck.core.events import Event
 from quarterdeck.core.results import Status
 from quarterdeck.files import BadFile
 from quarterdeck.journal import evidence, kinds
-from quarterdeck.journal.positions import numbers, turn_of
+from quarterdeck.journal.positions import BEFORE_THE_RUN, numbers, turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.kernel.blocking import BlockingLoop
@@ -51,7 +51,10 @@ def _steps(record: Record, events: Sequence[Event]) -> Iterator[tuple[tuple[floa
     heard = -1
     for utterance in record.utterances:
         for text in evidence.said(record, [utterance]) or [""]:
-            yield numbers(utterance.key), Said(text, turn_of(utterance.key) > heard)
+            yield (
+                numbers(utterance.key),
+                Said(text, turn_of(utterance.key) > heard, utterance.key == BEFORE_THE_RUN),
+            )
             heard = turn_of(utterance.key)
     written = {
         call["id"]: call["arguments"]
