@@ -181,7 +181,6 @@ async def test_a_key_that_fails_after_an_approval_does_not_spend_it():
         {"limit": -1}, {"limit": "lots"}, {"per": 0}, {"per": "7d"}, {"amount": 5},
         {"amount": "price"}, {"key": lambda customer: customer}, {"approvals": 0},
     ],
-    ids=str,
 )  # fmt: skip
 def test_bad_terms_are_refused_when_the_tool_is_made(terms):
     with pytest.raises(BadTeam, match="'weekly'"):
