@@ -71,7 +71,7 @@ async def test_a_resume_refuses_a_changed_tool_and_otherwise_shows_the_model_the
         return {"rows": [{"socket": object()}]}
 
     @qd.write_tool(name="refund")
-    async def changed(amount: int, currency: str = "USD") -> None:
+    async def changed(amount: int, currency: str) -> None:
         desk.world.note("refund by new code")
 
     desk.give(find, connect, refund)
