@@ -104,13 +104,11 @@ async def test_a_graph_may_gain_a_choice_but_not_a_parallel_branch():
     assert paid == [500]
 
 
-async def test_a_tool_may_go_only_if_the_run_has_not_called_it():
+async def test_a_tool_may_not_go_even_if_the_run_has_yet_to_call_it():
     refund = refunds([])[0]
-    unused = await paused(agent(refund, track), script(pay(500), "done"))
-    assert (await unused.resume(agent(refund), "r")).status == "completed"
-    used = await paused(agent(refund, track), script(call("track", order="A"), pay(500)))
+    runtime = await paused(agent(refund, track), script(pay(500), "done"))
     with pytest.raises(TeamChanged, match="tool 'track' is gone"):
-        await used.resume(agent(refund), "r")
+        await runtime.resume(agent(refund), "r")
 
 
 def required(order: str, amount: Decimal, currency: str) -> str: ...

@@ -6,14 +6,13 @@ This refuses early, and names the change. Replay then checks each recorded step 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from quarterdeck.core.codec import Json, fingerprint
 from quarterdeck.core.schema import json_schema
 from quarterdeck.journal.payloads import Part
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.slots import ReplySlot
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.roster import Team, members, returns_adapter, tools_of
 
@@ -60,10 +59,10 @@ def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
     """The changes since this message under which its recorded steps could mean something else."""
     if (old := turn.message["shape"]) == new.digests:
         return []
-    parts, used = _stored_parts(record, turn), set(_names(turn))
+    parts = _stored_parts(record, turn)
     added = [part for part in new.parts if part not in old]
-    unused = [part for part, about in parts.items() if about["name"] not in used]
-    gone = [part for part in old if part not in new.digests and not _under(part, unused)]
+    # Even an unused part stays: in a rolling deploy, an old worker must not take a new run.
+    gone = [part for part in old if part not in new.digests]
     fresh = [
         part
         for part in new.digests
@@ -79,7 +78,7 @@ def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
     changed = [
         part
         for part, digest in old.items()
-        if new.digests.get(part, digest) != digest and not (_under(part, unused) or has_grown(part))
+        if new.digests.get(part, digest) != digest and not has_grown(part)
     ]
     kinds = ((gone, "is gone"), (fresh, "is new"), (changed, "changed"))
     return [f"{part} {what}" for found, what in kinds for part in found]
@@ -100,15 +99,6 @@ def _stored_parts(record: Record, turn: Turn) -> dict[str, Part]:
         if "parts" in message:
             return message["parts"]
     return {}
-
-
-def _names(turn: Turn) -> Iterator[str]:
-    """The members and tools that have a step on record, or that a model's reply has called."""
-    yield from (turn.message["team"], turn.owner)
-    for slot in turn.slots.values():
-        yield from (slot.name, *slot.path)
-        if isinstance(slot, ReplySlot):
-            yield from (made["name"] for made in slot.reply.get("calls", ()))
 
 
 def _under(part: str, outer: Iterable[str]) -> bool:
