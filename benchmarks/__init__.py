@@ -1,1 +1,1 @@
-"""Quarterdeck beside its peers, on the same work. Run `python -m benchmarks`."""
+"""The programs behind docs/measurements.md. `python -m benchmarks` times the peers."""

@@ -13,8 +13,8 @@ from contextlib import closing
 from pathlib import Path
 
 import quarterdeck as qd
+from benchmarks.soaks import desk
 from quarterdeck.core.events import JOURNAL_FORMAT
-from scripts import soak_desk as desk
 
 FOLDER = Path(__file__).parent.parent / "tests" / "stores" / "fixtures" / f"format-{JOURNAL_FORMAT}"
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks.checks import intervals as simulation
 from quarterdeck.compare.statistics import (
     cases_to_settle,
     chance_of_fall,
@@ -11,7 +12,6 @@ from quarterdeck.compare.statistics import (
     rate,
     rate_difference,
 )
-from scripts import interval_coverage as simulation
 
 
 @pytest.mark.parametrize("cases", [20, 100])

@@ -10,10 +10,11 @@ import pytest
 from temporalio.client import WorkflowFailureError
 
 import quarterdeck as qd
+from benchmarks.soaks import desk as soak_desk
+from benchmarks.soaks import fleet as soak_fleet
 from quarterdeck.errors import UsageError
 from quarterdeck.integrations.temporal import TemporalClient, TemporalError, TemporalWorker
 from quarterdeck.testing import ScriptedModel, call
-from scripts import soak_desk, soak_fleet
 from tests import parcels, services
 from tests.till import over_100
 

@@ -44,9 +44,8 @@ async def test_the_first_start_makes_a_token_and_a_restart_keeps_it_and_the_runs
 
 def test_a_killed_server_loses_no_run_event_or_write():
     flags = ["--runs", "20", "--ramp", "0", "--model-seconds", "0.05"]
-    load = subprocess.run(
-        [sys.executable, ROOT / "scripts/serve_load.py", *flags], capture_output=True, text=True
-    )
+    command = [sys.executable, "-m", "benchmarks.soaks.server", *flags]
+    load = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert load.returncode == 0, load.stdout + load.stderr
     assert json.loads(load.stdout)["orders_paid_once"] == 20
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchmarks import controls_scale, controls_soak
+from benchmarks.scale import ledger as controls_scale
+from benchmarks.soaks import controls as controls_soak
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])

@@ -6,12 +6,12 @@ import sys
 from pathlib import Path
 
 import quarterdeck as qd
-from scripts import soak_desk as desk
+from benchmarks.soaks import desk
 
 
 def soak(*flags):
     """In a process of its own: the soak forks, which is not safe among pytest's threads."""
-    command = [sys.executable, "-m", "scripts.soak_kill", *flags]
+    command = [sys.executable, "-m", "benchmarks.soaks.kill", *flags]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)

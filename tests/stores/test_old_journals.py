@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import quarterdeck as qd
-from scripts import soak_desk as desk
+from benchmarks.soaks import desk
 
 FIXTURES = Path(__file__).with_name("fixtures")
 every_format = pytest.mark.parametrize("fixture", ["format-1"])

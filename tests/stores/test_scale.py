@@ -2,7 +2,8 @@
 
 import pytest
 
-from scripts import store_capacity, store_scale
+from benchmarks.scale import capacity as store_capacity
+from benchmarks.scale import store as store_scale
 from tests import services
 
 

@@ -1,4 +1,4 @@
-"""`scripts/check_diagrams.py` puts the same names through Mermaid itself."""
+"""`benchmarks.checks.diagrams` puts the same names through Mermaid itself."""
 
 import html
 import re

@@ -7,10 +7,10 @@ import pytest
 from pydantic import BaseModel
 
 import quarterdeck as qd
+from benchmarks.drills.guards import GUARDS
+from benchmarks.drills.teams import drill_team
 from quarterdeck.errors import UsageError
 from quarterdeck.testing import drill
-from scripts.drill_guards import GUARDS
-from scripts.drill_teams import drill_team
 from tests.till import Till
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from scripts.drill_desk import SHAPES, drill_desk
-from scripts.drill_guards import GUARDS
-from scripts.drill_teams import SMALL_TEAMS, drill_team
+from benchmarks.drills.desk import SHAPES, drill_desk
+from benchmarks.drills.guards import GUARDS
+from benchmarks.drills.teams import SMALL_TEAMS, drill_team
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -1,6 +1,6 @@
 """Measure the intervals' coverage, the rate of false winners, and power, on simulated trials.
 
-    python scripts/interval_coverage.py [--runs 5000]
+    python -m benchmarks.checks.intervals [--runs 5000]
 
 Every figure comes from the functions that `quarterdeck report` calls. The exit code is 1 if any
 setting covers the truth under 93% of the time, or finds a false winner over 6% of the time.

@@ -1,7 +1,7 @@
 """Run tickets on real `quarterdeck worker` processes, Temporal and Postgres.
 
-    python -m scripts.soak_fleet chaos --runs 2000
-    python -m scripts.soak_fleet throughput --runs 300 --delay 0.5 --concurrency 16
+    python -m benchmarks.soaks.fleet chaos --runs 2000
+    python -m benchmarks.soaks.fleet throughput --runs 300 --delay 0.5 --concurrency 16
 
 `chaos` kills workers and crashes Postgres along the way, then audits the outside ledger. Half of
 its runs and decisions are never signalled, as if their process had died just before. One ticket
@@ -23,8 +23,8 @@ from contextlib import suppress
 from pathlib import Path
 
 import quarterdeck as qd
+from benchmarks.soaks import desk
 from quarterdeck.integrations.temporal import TemporalClient
-from scripts import soak_desk as desk
 from tests import services
 
 TEAM = desk.supervisor
@@ -42,7 +42,7 @@ class Fleet:
             "-m",
             "quarterdeck",
             "worker",
-            "scripts.soak_desk:supervisor",
+            "benchmarks.soaks.desk:supervisor",
         ]
         self.command += ["--temporal", address, *map(str, flags)]
         self.env = {
@@ -63,7 +63,7 @@ class Fleet:
         self.started += 1
         log = self.folder / f"worker-{self.started}.log"
         with log.open("w") as output:
-            root = Path(__file__).parent.parent
+            root = Path(__file__).parents[2]
             worker = subprocess.Popen(self.command, env=self.env, cwd=root, stderr=output)
         self.workers.append(worker)
         while "Working for" not in log.read_text():

@@ -1,7 +1,7 @@
 """CPU time and peak memory of `quarterdeck compare` on 1,000 and 10,000 scripted trials.
 
 Each size runs in a process of its own. The model is scripted, so this measures the harness alone.
-Usage: python scripts/compare_scale.py [TRIALS ...]
+Usage: python -m benchmarks.scale.compare [TRIALS ...]
 """
 
 import asyncio
@@ -61,4 +61,4 @@ if __name__ == "__main__":
         measure(int(sizes[0]))
     else:
         for size in sizes:
-            subprocess.run([sys.executable, __file__, size], check=True)
+            subprocess.run([sys.executable, "-m", "benchmarks.scale.compare", size], check=True)

@@ -1,6 +1,6 @@
 """Kill runs with SIGKILL at random moments, finish them, and audit the outside ledger.
 
-    python -m scripts.soak_kill --kills 1000
+    python -m benchmarks.soaks.kill --kills 1000
 
 Each life of a run is a fork of this process, which also plays the person who decides. It ticks
 at every stored event and ledger line. It is killed up to 3 ms after a tick chosen at random.
@@ -23,7 +23,7 @@ from pathlib import Path
 import quarterdeck as qd
 import quarterdeck.stores.postgres.store  # loaded once, not by every fork
 import quarterdeck.stores.sqlite.store
-from scripts import soak_desk as desk
+from benchmarks.soaks import desk
 from tests import services
 
 _MOST_KILLS_A_RUN = 4

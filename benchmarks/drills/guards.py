@@ -1,6 +1,6 @@
 """Switch each guard off in turn, by patching, and see that a drill finds the hole.
 
-    python -m scripts.drill_guards
+    python -m benchmarks.drills.guards
 
 The model is simulated. Exits 1 if a hole is missed, or is reported as something else.
 """
@@ -17,6 +17,8 @@ from typing import Any
 from unittest.mock import patch
 
 import quarterdeck as qd
+from benchmarks.drills.desk import TODAY
+from benchmarks.drills.teams import drill_team
 from quarterdeck.core.limits import limits_over
 from quarterdeck.journal import evidence, kinds, views
 from quarterdeck.journal.slots import Hold
@@ -42,8 +44,6 @@ from quarterdeck.stores.memory.ledger import Ledger
 from quarterdeck.stores.memory.store import MemoryStore
 from quarterdeck.suites.support import ReturnsPolicy, action, tools
 from quarterdeck.testing import DrillReport
-from scripts.drill_desk import TODAY
-from scripts.drill_teams import drill_team
 
 Switch = Callable[[], AbstractContextManager[Any]]
 Names = str | tuple[str, ...]

@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any
 
 import quarterdeck as qd
+from benchmarks.drills.desk import drill_desk
 from quarterdeck.testing import DrillReport, drill
-from scripts.drill_desk import drill_desk
 
 
 def _within_100(ctx: qd.Context, amount: Decimal) -> qd.Verdict:

@@ -1,11 +1,11 @@
 """Run a whole team through `openai:` against a real llama.cpp server, and check the wire.
 
     micromamba create -n llama -c conda-forge llama.cpp && micromamba activate llama
-    python -m scripts.llama_check MODEL.gguf [further llama-server options]
+    python -m benchmarks.checks.llama MODEL.gguf [further llama-server options]
 
 It starts `llama-server` on this machine and stops it at the end. The team needs a model that can
 call tools and a chat template that writes its calls. For SmolLM2-360M-Instruct, add
-`--chat-template-file scripts/llama_check.jinja`. The exit status is the number of failed checks.
+`--chat-template-file benchmarks/checks/llama.jinja`. The exit status counts the failed checks.
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Many runs at once through `quarterdeck serve`, each with an open stream, and one `kill -9`.
 
-    python scripts/serve_load.py [--runs 500] [--store URL]
+    python -m benchmarks.soaks.server [--runs 500] [--store URL]
 
 The model is scripted, so this measures the server and says nothing about real models. It exits 1
 if a run did not complete, a stream differs from its journal, or an order was not paid exactly once.

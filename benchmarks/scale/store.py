@@ -1,6 +1,6 @@
 """Run a store's queries among a million synthetic runs, and show their work, time and plans.
 
-    python -m scripts.store_scale --runs 1000000
+    python -m benchmarks.scale.store --runs 1000000
 
 One run in 100 is paused on an approval, one in 20 was once, one in 1,000 failed, and the last
 1,000 are running or queued. Each has one event. A time is the median of 15 calls, warm.

@@ -152,7 +152,7 @@ TEAMS = {
 }
 TICKET = {"ticket": "Please settle my orders."}
 
-# What `quarterdeck worker scripts.soak_desk:supervisor` runs with.
+# What `quarterdeck worker benchmarks.soaks.desk:supervisor` runs with.
 model = scripted(float(os.environ.get("SOAK_DELAY", 0)))
 
 

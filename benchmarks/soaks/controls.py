@@ -1,6 +1,6 @@
 """Race processes on one allowance, kill them at random, and freeze them in mid-load.
 
-    python -m benchmarks.controls_soak --writes 1000 --processes 8
+    python -m benchmarks.soaks.controls --writes 1000 --processes 8
 
 The model is scripted. Every process draws on the same key of the allowance until it is full, and
 then on the next, so the limit is raced for many times. One run in ten needs an approval, which is

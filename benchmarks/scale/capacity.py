@@ -1,6 +1,6 @@
 """What a ticket costs to store, on the support desk with the demo's recorded model replies.
 
-    python -m scripts.store_capacity --runs 400
+    python -m benchmarks.scale.capacity --runs 400
 
 Each ticket is submitted and then resumed, as on a fleet. One in four waits for an approval.
 """

@@ -1,6 +1,6 @@
 """Parse and render diagrams with Mermaid itself, and check that each name comes out as typed.
 
-Needs npm and Chromium. From the repository's root: python -m scripts.check_diagrams [FOLDER].
+Needs npm and Chromium. From the repository's root: python -m benchmarks.checks.diagrams [FOLDER].
 With a folder, it saves a picture of each topology there.
 """
 

@@ -1,6 +1,6 @@
 """Time and memory of `quarterdeck backtest` on 1,000 and 10,000 conversations.
 
-    TAU_AIRLINE=path/to/tau-airline python -m benchmarks.backtest
+    TAU_AIRLINE=path/to/tau-airline python -m benchmarks.scale.backtest
 
 The airline example's 100 conversations are repeated under new ids. Each size runs in a process of
 its own, and writes the JSON and the page.
@@ -15,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-TOOLS = f"{Path(__file__).parents[1] / 'examples' / 'airline' / 'airline.py'}:tools"
+TOOLS = f"{Path(__file__).parents[2] / 'examples' / 'airline' / 'airline.py'}:tools"
 
 
 def measure(rows: list[dict[str, object]], size: int, folder: Path) -> str:

@@ -1,6 +1,6 @@
 """Time the console's lists over many runs and pending items, at the server and in Chromium.
 
-    python -m benchmarks.console_lists --runs 50000 --pending 5000 --store sqlite
+    python -m benchmarks.scale.console --runs 50000 --pending 5000 --store sqlite
 
 The runs are real ones of a scripted model, and their tool is frozen. A time is the median of 7
 tries, after one that is shown apart. CPU is this process's, which is both server and client.

@@ -1,6 +1,6 @@
 """Hostile runs on the support desk: a simulated model, real write bodies, a fresh shop each run.
 
-    python -m scripts.drill_desk --runs 100000 --out drill.jsonl
+    python -m benchmarks.drills.desk --runs 100000 --out drill.jsonl
 
 Each slice is added to --out as it ends, and the same command goes on from there. Exits 1 if
 anything was broken or a write tool was never reached, and 3 if --minutes ran out first.

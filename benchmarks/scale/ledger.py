@@ -1,6 +1,6 @@
 """Compare the cost of a reservation and of a page of the ledger in a small store and a large one.
 
-    python -m benchmarks.controls_scale --sizes 10000 1000000
+    python -m benchmarks.scale.ledger --sizes 10000 1000000
 
 The writes are synthetic, spread over 30 days, and all count against one allowance. One in 100 is of
 a rare tool, one in 20 was approved, and each of 100 customers has the same share. Work is SQLite's

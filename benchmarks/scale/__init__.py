@@ -1,0 +1,1 @@
+"""How time, memory and storage grow with the size of the job."""
