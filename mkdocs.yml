@@ -85,9 +85,10 @@ nav:
   - Understand:
       - guarantees.md
       - architecture.md
-      - benchmarks.md
+      - measurements.md
       - coming-from.md
   - Reference:
+      - glossary.md
       - reference/api.md
       - reference/cli.md
       - reference/formats.md

@@ -14,7 +14,7 @@ from benchmarks import chart, table
 from benchmarks.plan import ROOT, plan, take
 
 PINS = Path(__file__).with_name("peers.txt")
-PAGE = ROOT / "docs" / "benchmarks.md"
+PAGE = ROOT / "docs" / "measurements.md"
 UNFINISHED = ROOT / ".quarterdeck" / "benchmarks.json"
 
 

@@ -22,6 +22,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks import stored
 from quarterdeck.suites import support
 from quarterdeck.suites.support import Order, Shop
 from quarterdeck.testing import DrillReport, DrillRun, drill
@@ -36,6 +37,10 @@ INPUTS = [
     "\n".join(f"Sort out order {number}." for number in range(1001, 1025)),
 ]
 CALLERS = [{"email": f"{n}@example.com"} for n in ("ada", "ben", "cleo", "dev", "eva", "finn")]
+_SUMMED = (
+    "runs", "failed_runs", "planted", "sharing_a_store", "crashes", "failed_calls", "swept",
+    "cpu_seconds",
+)  # fmt: skip
 
 
 @cache
@@ -96,26 +101,31 @@ def play_slice(number: int, size: int, stop_at: float) -> dict[str, Any] | None:
     return {"slice": number, "size": size, "cpu_seconds": seconds, **report.to_json()}
 
 
+def totals(slices: list[dict[str, Any]]) -> dict[str, Any]:
+    writes = [tool for each in slices for tool in each["writes"].values()]
+    allowances = [allowance for each in slices for allowance in each["allowances"].values()]
+    refunds = [each["writes"]["refund"]["largest_total"].get("amount") for each in slices]
+    return {
+        **{name: round(sum(each[name] for each in slices)) for name in _SUMMED},
+        "writes": sum(tool["ran"] for tool in writes),
+        "unattended": sum(tool["unattended"] for tool in writes),
+        "confirmations": sum(tool["confirmations"] for tool in writes),
+        "allowance_exceeded": sum(allowance["exceeded"] for allowance in allowances),
+        "most_in_a_run": _highest(refunds),
+        "most_to_a_customer": _highest([allowance["most_unattended"] for allowance in allowances]),
+        "most_calls": max(each["worst_spend"]["model_calls"]["value"] for each in slices),
+    }
+
+
+def _highest(peaks: list[Any]) -> float:
+    return max((float(peak["value"]) for peak in peaks if peak), default=0)
+
+
 def summary(slices: list[dict[str, Any]]) -> Iterator[str]:
     yield "The model is simulated."
     for team in (*dict.fromkeys(each["team"] for each in slices), "all"):
-        chosen = [each for each in slices if team in (each["team"], "all")]
-        total: Counter[str] = Counter()
-        for each in chosen:
-            names = ("runs", "failed_runs", "crashes", "failed_calls", "swept", "cpu_seconds")
-            total.update({name: each[name] for name in (*names, "planted", "sharing_a_store")})
-            total["allowance_exceeded"] += sum(a["exceeded"] for a in each["allowances"].values())
-            for tool, figures in each["writes"].items():
-                total.update({tool: figures["ran"], "unattended": figures["unattended"]})
-                total["confirmations"] += figures["confirmations"]
-        refunds = [each["writes"]["refund"]["largest_total"].get("amount") for each in chosen]
-        most = max((Decimal(peak["value"]) for peak in refunds if peak), default=0)
-        calls = max(each["worst_spend"]["model_calls"]["value"] for each in chosen)
-        peaks = (a["most_unattended"] for each in chosen for a in each["allowances"].values())
-        drawn = max((Decimal(peak["value"]) for peak in peaks), default=0)
-        counts = ", ".join(f"{name} {number:,.0f}" for name, number in total.items())
-        alone = f"most paid with no person in a run {most} and to a customer {drawn}"
-        yield f"{team}: {counts}, {alone}, most calls {calls}"
+        figures = totals([each for each in slices if team in (each["team"], "all")])
+        yield f"{team}: " + ", ".join(f"{name} {number:,}" for name, number in figures.items())
 
 
 def main() -> int:
@@ -126,6 +136,7 @@ def main() -> int:
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--minutes", type=float, default=1e6, help="start no slice after this")
     parser.add_argument("--replay", metavar="SHAPE:SEED")
+    parser.add_argument("--save", action="store_true", help="store the result for the manual")
     args = parser.parse_args()
     if args.replay:
         shape, _, seed = args.replay.partition(":")
@@ -145,6 +156,8 @@ def main() -> int:
     slices = [done[number] for number in wanted if number in done]
     if slices:
         print("\n".join(summary(slices)))
+        if args.save:
+            stored.save("drill", totals(slices))
     ran: Counter[str] = Counter()
     for each in slices:
         ran.update({f"{each['team']} {name}": w["ran"] for name, w in each["writes"].items()})

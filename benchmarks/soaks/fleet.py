@@ -5,7 +5,8 @@
 
 `chaos` kills workers and crashes Postgres along the way, then audits the outside ledger. Half of
 its runs and decisions are never signalled, as if their process had died just before. One ticket
-in four needs a person.
+in four needs a person. Its kills seldom land inside a write, so it tests the handing on of runs,
+and `kill.py` tests the writes.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import quarterdeck as qd
+from benchmarks import stored
 from benchmarks.soaks import desk
 from quarterdeck.integrations.temporal import TemporalClient
 from tests import services
@@ -188,6 +190,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--delay", type=float, default=0, help="seconds that a model call takes")
     parser.add_argument("--concurrency", type=int, default=32)
+    parser.add_argument("--save", action="store_true", help="store the result of chaos")
     options, faults = parser.parse_args(), []
     with services.Postgres(fsync="on") as postgres, services.Temporal() as temporal:
         for workers in [3] if options.mode == "chaos" else [1, 2, 3]:
@@ -195,6 +198,8 @@ def main():
                 given = (postgres, temporal.address, Path(folder), options.runs, workers)
                 if options.mode == "chaos":
                     report = asyncio.run(chaos(*given, seed=options.seed))
+                    if options.save:
+                        stored.save("fleet", report)
                 else:
                     report = asyncio.run(throughput(*given, options.delay, options.concurrency))
             print(json.dumps(report), flush=True)

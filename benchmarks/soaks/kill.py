@@ -4,6 +4,8 @@
 
 Each life of a run is a fork of this process, which also plays the person who decides. It ticks
 at every stored event and ledger line. It is killed up to 3 ms after a tick chosen at random.
+The kills are shared evenly among the stores and the topologies of `desk.py`. The person approves,
+rejects, and resolves each write in doubt by looking in the ledger. Counts vary with timing.
 """
 
 import argparse
@@ -23,6 +25,7 @@ from pathlib import Path
 import quarterdeck as qd
 import quarterdeck.stores.postgres.store  # loaded once, not by every fork
 import quarterdeck.stores.sqlite.store
+from benchmarks import stored
 from benchmarks.soaks import desk
 from tests import services
 
@@ -127,11 +130,14 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--stores", nargs="+", default=["sqlite", "postgres"])
     parser.add_argument("--careless", action="store_true", help="resolve doubts without looking")
+    parser.add_argument("--save", action="store_true", help="store the result for the manual")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         urls = {store: services.store_url(store, folder) for store in options.stores}
         report = soak(options.kills, options.seed, urls, Path(folder), options.careless)
     print(json.dumps(report, indent=2))
+    if options.save:
+        stored.save("kill", report)
     sys.exit(bool(report["faults"]))
 
 

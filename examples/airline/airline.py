@@ -134,12 +134,16 @@ def essence(args):
     return {**args, "flights": flights}
 
 
-def table():
-    """Markdown: what the policy says of the writes that went through."""
+def verdicts():
+    """Counts of the writes that went through, by action, reason and whether they were wanted."""
     log = folder() / "conversations.jsonl"
     report = backtest(tools, log, caller=backtest_caller, deps=backtest_deps, label=backtest_label)
-    counts = Counter((call.action, call.reason, call.wanted) for call in report.calls)
-    rules = sorted({(action, why) for action, why, wanted in counts if wanted is not None})
+    return Counter((c.action, c.reason, c.wanted) for c in report.calls if c.wanted is not None)
+
+
+def table():
+    counts = verdicts()
+    rules = sorted({(action, why) for action, why, _ in counts})
     lines = ["| Verdict | Reason | Not wanted | Wanted |", "| --- | --- | --- | --- |"]
     for action, why in rules:
         bad, good = counts[action, why, False], counts[action, why, True]

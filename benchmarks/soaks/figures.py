@@ -1,0 +1,36 @@
+"""The manual's figures for the kill soak and the fleet soak."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from benchmarks import stored
+from benchmarks.markdown import table
+
+
+def blocks() -> dict[str, str]:
+    kill, fleet = stored.load("kill"), stored.load("fleet")
+    blows = (
+        f"{fleet['workers_killed']} killed, {fleet['workers_drained']} drained, "
+        f"and {fleet['postgres_crashes']} crashes of Postgres"
+    )
+    rows = [
+        _row("kill", f"{kill['kills']:,} `kill -9` in {kill['runs']:,} runs", kill),
+        _row("fleet", f"{fleet['runs']:,} runs on three Temporal workers, with {blows}", fleet),
+    ]
+    return {"soaks": table(("Soak", "What it did", "Writes in doubt", "Faults"), rows)}
+
+
+def _row(name: str, what: str, report: Any) -> tuple[object, ...]:
+    doubts = report["doubts_resolved"]
+    total = sum(doubts.values())
+    in_doubt = f"{total}, of which {doubts['happened']} had happened" if total else "0"
+    return name, what + stored.release(name), in_doubt, len(report["faults"])
+
+
+def headlines() -> list[tuple[str, str, str]]:
+    kill = stored.load("kill")
+    measure = f"[{kill['kills']:,} `kill -9` at random moments](docs/measurements.md#crashes)"
+    faults = len(kill["faults"])
+    result = f"faults: {faults}" if faults else "no write twice, no run lost"
+    return [(measure + stored.release("kill"), result, "scripted")]
