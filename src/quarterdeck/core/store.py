@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncio import Future
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -137,8 +138,14 @@ class Store(Protocol):
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
         """Add events or raise `LeaseLost`. They survive `kill -9`; if `durable`, a power cut."""
 
-    def append_now(self, lease: Lease, entries: Sequence[Entry]) -> Appended | None:
-        """`append`, not durably, if that takes no waiting. Otherwise do nothing and return None."""
+    def append_now(
+        self, lease: Lease, entries: Sequence[Entry]
+    ) -> Appended | Future[Appended] | None:
+        """`append`, not durably, if that takes no waiting. Otherwise do nothing and return None.
+
+        A store may instead give the future of a commit that it shares among runs. The events are
+        stored only if that future gets a result, so cancelling it withdraws them.
+        """
 
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         """Add events, update the row and pending items, and give up the lease, durably."""

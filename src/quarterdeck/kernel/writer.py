@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from quarterdeck.core.allowances import Claim
 from quarterdeck.core.codec import Json, dumps
@@ -60,7 +60,7 @@ class Journal:
         self.untouched = True
         self.last_stored = (0, 0.0)  # the `seq` and time of the store's last event
         self._unstored: list[Entry] = []
-        self._storing: asyncio.Task[object] | None = None
+        self._storing: asyncio.Future[Any] | None = None
         self._broken: QuarterdeckError | None = None
 
     def go_on_from(self, record: Record, last: Event) -> None:
@@ -90,7 +90,7 @@ class Journal:
     async def commit(self, durable: bool = False) -> None:
         """Store what has been added. Once this has failed, it always fails."""
         while self._storing is not None:
-            await asyncio.shield(self._storing)
+            await asyncio.wait([self._storing])
         if self._broken is None and (self._unstored or durable):
             entries, self._unstored = self._unstored, []
             try:
@@ -98,10 +98,12 @@ class Journal:
             except QuarterdeckError as error:
                 self._broken = error
             else:
-                if appended is not None:
+                if isinstance(appended, asyncio.Future):
+                    await self._share(entries, appended)
+                elif appended is not None:
                     self._stored(entries, appended)
-                    return
-                await self._in_turn(lambda: self._append(entries, durable))
+                else:
+                    await self._in_turn(lambda: self._append(entries, durable))
         if self._broken is not None:
             raise Aborted(self._broken)
 
@@ -145,11 +147,27 @@ class Journal:
     async def release(self, closing: Closing, result: Result | None = None) -> None:
         """Store what is left and give up the lease. The last event carries `result`."""
         while self._storing is not None:
-            await asyncio.shield(self._storing)
+            await asyncio.wait([self._storing])
         if self._broken is not None:
             raise self._broken
         entries, self._unstored = self._unstored, []
         self._stored(entries, await self.store.release(self.lease, entries, closing), result)
+
+    async def _share(self, entries: list[Entry], commit: asyncio.Future[Appended]) -> None:
+        """Wait for a commit with other runs. A cancel withdraws from it, unless it is too late."""
+        self._storing = commit
+        try:
+            await commit
+        except QuarterdeckError:
+            pass
+        finally:
+            self._storing = None
+            if not commit.done() or commit.cancelled():
+                self._unstored[:0] = entries
+            elif (error := commit.exception()) is None:
+                self._stored(entries, commit.result())
+            elif isinstance(error, QuarterdeckError):
+                self._broken = error
 
     async def _append(self, entries: list[Entry], durable: bool) -> None:
         self._stored(entries, await self.store.append(self.lease, entries, durable))
@@ -167,7 +185,7 @@ class Journal:
                 self._storing = None
 
         while self._storing is not None:
-            await asyncio.shield(self._storing)
+            await asyncio.wait([self._storing])
         outcome = None
         if self._broken is None:
             self._storing = task = asyncio.create_task(shielded())

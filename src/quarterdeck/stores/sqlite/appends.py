@@ -5,6 +5,7 @@ An event's id is its run's row number, shifted left by 32 bits, plus its `seq`.
 
 from __future__ import annotations
 
+from asyncio import Future
 from collections.abc import Sequence
 from functools import cache
 from sqlite3 import Connection
@@ -12,6 +13,7 @@ from sqlite3 import Connection
 from quarterdeck.core.events import Entry
 from quarterdeck.core.store import Appended, Lease, as_appended, lease_lost, no_run
 from quarterdeck.stores.ledger import SETTLING, settlements
+from quarterdeck.stores.sqlite.commits import SharedCommits
 from quarterdeck.stores.sqlite.file import Locked, SQLiteFile
 from quarterdeck.stores.sqlite.ledger import settle
 
@@ -24,10 +26,10 @@ _TAIL = f"""
 
 
 class QuickAppends:
-    """Appends that do not wait. It remembers where each held run's events end."""
+    """Appends that are not synced. It remembers where each held run's events end."""
 
-    def __init__(self, file: SQLiteFile) -> None:
-        self._file = file
+    def __init__(self, file: SQLiteFile, commits: SharedCommits) -> None:
+        self._file, self._commits = file, commits
         self._last_ids: dict[Lease, int] = {}
         self.writing: set[Lease] = set()  # those that have stored an intent
 
@@ -37,10 +39,12 @@ class QuickAppends:
     def forget(self, lease: Lease) -> None:
         self._last_ids.pop(lease, None)
 
-    def add(self, lease: Lease, entries: Sequence[Entry]) -> Appended | None:
-        # The usual case is one statement. If someone else has added an event, such as a cancel,
-        # its id is taken, and the full transaction finds out how the run stands.
+    def add(self, lease: Lease, entries: Sequence[Entry]) -> Appended | Future[Appended]:
+        # A lone run's usual case is one statement. If someone else has added an event, such as a
+        # cancel, its id is taken, and the full transaction finds out how the run stands.
         last_id = self._last_ids.pop(lease, None)
+        if not self._commits.writes_alone(lease.run_id):
+            return self._commits.join(append, lease, entries)
         has_writes = lease.token > 1 or lease in self.writing
         settles = has_writes and any(entry.kind in SETTLING for entry in entries)
         if last_id is not None and len(entries) <= _ROWS_A_STATEMENT and not settles:
@@ -55,10 +59,14 @@ class QuickAppends:
         try:
             appended, _, last_id = self._file.write_now(add_fenced, lease, entries)
         except Locked:
-            return None
+            return self._commits.join(append, lease, entries)
         if not appended.cancel_requested:
             self._last_ids[lease] = last_id
         return appended
+
+
+def append(db: Connection, lease: Lease, entries: Sequence[Entry]) -> Appended:
+    return add_fenced(db, lease, entries)[0]
 
 
 def add_fenced(

@@ -63,11 +63,15 @@ class SQLiteFile:
         """Run `work(connection, *args)` as one transaction."""
         result = await self._patiently(True, work, *args)
         if durable:
-            try:
-                await self._log.sync()
-            except OSError as error:
-                raise self._unwritable(error) from error
+            await self.sync()
         return result
+
+    async def sync(self) -> None:
+        """Make every commit so far survive a power cut."""
+        try:
+            await self._log.sync()
+        except OSError as error:
+            raise self._unwritable(error) from error
 
     def write_now(self, work: Callable[..., T], *args: object) -> T:
         """`write`, without syncing. Raises `Locked` in place of waiting."""
@@ -80,6 +84,16 @@ class SQLiteFile:
                 return self._db is not None and self._db.execute(sql, values).rowcount > 0
         except sqlite3.Error:
             return False
+
+    def pause_since(self, started: float) -> float:
+        """How long to wait before trying the lock again. Raises if it has been too long."""
+        waited = time.monotonic() - started
+        if waited > _LOCK_PATIENCE:
+            raise StoreError(
+                f"Another process has kept the store {self.path} locked for "
+                f"{_LOCK_PATIENCE:.0f} s. End or wake that process, then resume."
+            ) from None
+        return random.uniform(0, min(0.001 + waited / 4, 0.05))
 
     async def empty_log(self) -> None:
         """Leave no copy of deleted rows in the write-ahead log, unless a reader holds on to it."""
@@ -125,13 +139,7 @@ class SQLiteFile:
             try:
                 return self._attempt(writing, work, args)
             except Locked:
-                waited = time.monotonic() - started
-                if waited > _LOCK_PATIENCE:
-                    raise StoreError(
-                        f"Another process has kept the store {self.path} locked for "
-                        f"{_LOCK_PATIENCE:.0f} s. End or wake that process, then resume."
-                    ) from None
-                await asyncio.sleep(random.uniform(0, min(0.001 + waited / 4, 0.05)))
+                await asyncio.sleep(self.pause_since(started))
 
     def _attempt(self, writing: bool, work: Callable[..., T], args: Sequence[object]) -> T:
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import re
 import time
 from collections.abc import Mapping, Sequence
@@ -13,8 +15,9 @@ from typing import Any
 from quarterdeck.core.allowances import Claim
 from quarterdeck.core.codec import dumps
 from quarterdeck.core.controls import Freeze, Overdrawn
+from quarterdeck.core.errors import QuarterdeckError
 from quarterdeck.core.events import Entry, Event, event_of
-from quarterdeck.core.results import Pending, encode_item
+from quarterdeck.core.results import Pending, Status, encode_item
 from quarterdeck.core.store import (
     Appended,
     Closing,
@@ -36,7 +39,14 @@ from quarterdeck.stores.ledger import Reservation, Settlement, WriteRow, writes_
 from quarterdeck.stores.rows import COLUMNS, ItemRow, cost_text, endorsed, read_item, read_run
 from quarterdeck.stores.selects import MAX_INT, Selects
 from quarterdeck.stores.sqlite import ledger
-from quarterdeck.stores.sqlite.appends import SEQ_MASK, QuickAppends, add_fenced, add_unfenced
+from quarterdeck.stores.sqlite.appends import (
+    SEQ_MASK,
+    QuickAppends,
+    add_fenced,
+    add_unfenced,
+    append,
+)
+from quarterdeck.stores.sqlite.commits import SharedCommits
 from quarterdeck.stores.sqlite.file import SQLiteFile
 from quarterdeck.stores.sqlite.runs import (
     INSERT_TOMBSTONE,
@@ -56,22 +66,34 @@ class SQLiteStore(Selects):
 
     def __init__(self, path: str) -> None:
         self._file = SQLiteFile(path, MIGRATIONS)
-        self._quick = QuickAppends(self._file)
+        self._commits = SharedCommits(self._file)
+        self._quick = QuickAppends(self._file, self._commits)
 
     async def open(self) -> None:
         await self._file.open()
 
     async def close(self) -> None:
+        self._commits.flush()
         self._file.close()
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
-        run = with_caller(run, first)
-        row = await self._file.write(add_run, run, [first], seconds, durable=not run.holder)
+        run, lease = with_caller(run, first), Lease(run.run_id, 1)
+        if not run.holder:
+            row = await self._commits.write(run.run_id, add_run, run, [first], seconds)
+            self._commits.forget(run.run_id)
+            return lease if row else None
+        adding = self._commits.submit(run.run_id, add_run, run, [first], seconds)
+        try:
+            row = await adding
+        except asyncio.CancelledError:
+            # Too late to withdraw it. No one will learn of this lease, so it is given up here.
+            with contextlib.suppress(QuarterdeckError):
+                if not adding.cancelled() and adding.result():
+                    await self.release(lease, (), Closing(Status.QUEUED, wake_at=time.time()))
+            raise
         if not row:
             return None
-        lease = Lease(run.run_id, 1)
-        if run.holder:
-            self._quick.remember(lease, row << 32 | 1)
+        self._quick.remember(lease, row << 32 | 1)
         return lease
 
     async def acquire(
@@ -108,9 +130,11 @@ class SQLiteStore(Selects):
 
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
         self._quick.forget(lease)
-        return (await self._file.write(add_fenced, lease, entries, durable=durable))[0]
+        return await self._commits.write(lease.run_id, append, lease, entries, durable=durable)
 
-    def append_now(self, lease: Lease, entries: Sequence[Entry]) -> Appended | None:
+    def append_now(
+        self, lease: Lease, entries: Sequence[Entry]
+    ) -> Appended | asyncio.Future[Appended]:
         return self._quick.add(lease, entries)
 
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
@@ -142,7 +166,9 @@ class SQLiteStore(Selects):
 
         self._quick.forget(lease)
         self._quick.writing.discard(lease)
-        return await self._file.write(work, durable=True)
+        appended = await self._commits.write(lease.run_id, work)
+        self._commits.forget(lease.run_id)
+        return appended
 
     async def annotate(self, run_id: str, entry: Entry) -> None:
         await self._file.write(add_unfenced, run_id, entry, durable=True)
@@ -300,13 +326,13 @@ class SQLiteStore(Selects):
                 return freeze
             if overdrawn := Overdrawn.of(claims, ledger.used(db, claims)):
                 return overdrawn
-            appended = add_fenced(db, lease, entries)[0]
+            appended = append(db, lease, entries)
             ledger.enter(db, row, claims)
             return appended
 
         self._quick.forget(lease)
         self._quick.writing.add(lease)
-        return await self._file.write(work, durable=True)
+        return await self._commits.write(lease.run_id, work)
 
     async def retry(self, lease: Lease, position: str, tool: str) -> Freeze | None:
         def work(db: Connection) -> Freeze | None:
