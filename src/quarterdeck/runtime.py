@@ -129,7 +129,11 @@ class Runtime:
 
         `caller` is whom the run acts for. `origin` is who submitted it, for `runs(origin=)`.
         `on_event` is given each event, and the models' text as it arrives.
-        `history` is the conversation so far, as Chat Completions messages.
+        `history` is the conversation so far, as Chat Completions messages. Its system messages,
+        images and calls without a result are left out. Agents see its other tool calls, but those
+        are not in `ctx.reads` or `ctx.writes`.
+
+        Cancelling the task that awaits a run cuts a write in flight short, and leaves it in doubt.
         """
         request = await self._request(team, run_id, limits, on_event, history=history)
         return await self._host.start(request, input, caller, _checked_origin(origin))
@@ -147,6 +151,11 @@ class Runtime:
 
         Leaving the loop early lets a write in flight finish, and then interrupts the run, which
         can be resumed.
+
+        A `text` event has `answer` if it is from a lone agent, the agent in charge of handoffs or
+        the top supervisor, unless the answer is typed. Any other output that is text comes whole in
+        one such event. Text is not yet validated: drop what you have for an event's `key` when a
+        `model_error` or `invalid` event has that key.
         """
         events: asyncio.Queue[Event | None] = asyncio.Queue()
         if follow_up:
@@ -189,6 +198,10 @@ class Runtime:
 
         Without `retry`, a failed, blocked or exhausted run is left as it is: a scheduler must
         not undo an escalation.
+
+        Only the failure that ended the run is tried again, and what your code did after it, in an
+        `except` or `finally`, is forgotten. If that included a write or a question to a person, the
+        failure stands.
         """
         request = await self._request(team, run_id or "", limits, on_event)
         leaves = () if retry else [status for status in Status if status.stopped]
@@ -252,6 +265,10 @@ class Runtime:
 
         With `while_waiting`, also one that waits for an approval or a confirmation. The result is
         then `paused`, and its `output` is the answer.
+
+        An earlier write does not run while this message has failed or itself waits for an approval,
+        and its `approval_ttl` keeps running. A follow-up to a stopped run closes the calls that
+        were left open, and an agent that sees its history is told what became of them.
         """
         request = await self._request(team, run_id or "", limits, on_event)
         return await self._host.follow_up(replace(request, while_waiting=while_waiting), input)
@@ -296,6 +313,11 @@ class Runtime:
 
         `args` replace those of the call's arguments that they name. `reason` is the policy's
         reason for the edited call, if the approver was shown it.
+
+        An edit changes only what differs, even if a whole object is sent back, and outranks the
+        supervisor's sign-off. One that fails the tool's schema, or that a validator turns into
+        another value, comes back as a new item on resume. Raises `NotAllowed` without the item's
+        role, and `AlreadyDecided` for a second decision.
         """
         await self._open()
         return await decisions.approve(self._store, item_id, by, args, roles, reason)
@@ -405,6 +427,8 @@ class Runtime:
         """Stop a tool's writes, or every write, in all processes. Runs that reach one pause.
 
         Returns the writes that had begun, and are running or in doubt.
+
+        No idempotent retry begins either. `freezes(lifted=True)` keeps who lifted it, and why.
         """
         await self._open()
         return await controls.freeze(self._store, tool, by, reason)
@@ -440,6 +464,8 @@ class Runtime:
 
         They are oldest first. `caller` matches as in `runs`. For the next page, pass the last
         entry's `id` as `after`.
+
+        A date or time without a zone is local. Without `limit`, every match is returned.
         """
         query = WriteQuery(
             controls.seconds(since, "since"), controls.seconds(until, "until"),
@@ -464,6 +490,8 @@ class Runtime:
         """Remove the runs that completed or were cancelled this long ago, and say how many.
 
         `stopped` adds failed, blocked and exhausted runs. One with anything pending always stays.
+
+        It works in batches of 500. The id of a removed run can never run again, in a guard too.
         """
         await self._open()
         return await archive.prune(self._store, older_than, team, stopped, dry_run)
@@ -474,6 +502,10 @@ class Runtime:
         """Cancel and remove the runs whose `caller` equals this one, and clear it from the ledger.
 
         With `partial`, a caller matches if it has these fields, whatever others it has.
+
+        Fields are then compared as text, so 7 matches "7". Without it, the result's `near` counts
+        the runs that this left. The ledger is cleared for pruned runs too, and keeps each write's
+        tool, time, outcome, approvers and key.
         """
         await self._open()
         return await archive.erase(
@@ -483,14 +515,20 @@ class Runtime:
     async def export_runs(
         self, path: str | os.PathLike[str], run_ids: Sequence[str] | None = None
     ) -> Transferred:
-        """Write these runs, or else all that the store holds, to a new JSON Lines file."""
+        """Write these runs, or else all that the store holds, to a new JSON Lines file.
+
+        Only its owner can read the file. A run is skipped while a lease on it lasts.
+        """
         from quarterdeck.stores.transfer import export_runs
 
         await self._open()
         return await export_runs(self._store, path, run_ids)
 
     async def import_runs(self, path: str | os.PathLike[str]) -> Transferred:
-        """Add the runs of an export. One that the store already has is left as it is."""
+        """Add the runs of an export. One that the store already has is left as it is.
+
+        The whole file is checked before anything is added.
+        """
         from quarterdeck.stores.transfer import import_runs
 
         await self._open()

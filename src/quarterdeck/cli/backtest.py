@@ -61,6 +61,10 @@ def backtest(
     """Show what today's policies would have done in past conversations. No tool runs.
 
     The team's module may set backtest_caller, backtest_deps and backtest_label.
+
+    With --fail-on, a write that is no longer found fails all but none. A policy or judge that gives
+    no answer always exits 1. In --labels, an optional column `number`, from 1, narrows a row to one
+    of that conversation's writes.
     """
     from quarterdeck import testing
 

@@ -74,7 +74,10 @@ def compare(
         Path | None, _option(_GATE, "Run nothing: gate these results, and fail if they are stale.")
     ] = None,
 ) -> None:
-    """Try each topology on a suite of cases, and say which to ship. Run it again to resume."""
+    """Try each topology on a suite of cases, and say which to ship. Run it again to resume.
+
+    It exits 4 at the cap and on Ctrl-C. --json prints the analysis, with `folder` and `spent`.
+    """
     if init:
         return _init(Path(target or ""), as_json)
     with needs_extra("compare", "quarterdeck compare"):

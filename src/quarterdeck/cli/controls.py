@@ -125,7 +125,10 @@ def writes(
     as_json: JsonOption = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
-    """List the ledger: the newest 50 writes as a table, or all, oldest first, as JSON or CSV."""
+    """List the ledger: the newest 50 writes as a table, or all, oldest first, as JSON or CSV.
+
+    A date or time without a zone is local. CSV gives times in UTC.
+    """
     if as_json and as_csv:
         raise UsageError("Give --json or --csv, not both.")
     span = _moment(since, "--since"), _moment(until, "--until")

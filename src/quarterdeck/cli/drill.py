@@ -57,7 +57,8 @@ def drill(
     """Find the worst that a fooled model can do with a team. No real model is called.
 
     The team's module may set drill_inputs, drill_callers, drill_examples, drill_deps and
-    drill_invariants.
+    drill_invariants. Without drill_deps, its deps are used. Without an input, each run gets one
+    vague request for money. It stops after 10 failed runs.
     """
     from rich.progress import MofNCompleteColumn, Progress
 

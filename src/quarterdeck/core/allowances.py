@@ -23,6 +23,21 @@ EXACT = decimal.Context(prec=4 * _DIGITS)
 class Allowance:
     """A limit on writes, across all runs of a store. A write that would pass it needs approval.
 
+    If the policy asks too, one item shows both, unless they name different roles. An approval
+    covers the allowances that it showed, for that key and at most that amount, even if other
+    approved writes have raised their use since.
+
+    Amounts are exact decimals, with up to 30 digits on each side of the point, and a negative one
+    counts as 0. One that is missing or no number, or a function that raises, denies the call. If a
+    person has already said yes, the run fails instead, and keeps that yes for a resume.
+
+    Two allowances with one name and different terms are an error, within a team or a runtime. A
+    deploy may change the terms: what was used still counts, under the new limit and window. A new
+    name or key starts from nothing, and writes from before a tool had the allowance do not count.
+
+    For each write the store keeps the amount, the time, and a hash of the name and key. Neither
+    pruning nor erasure removes them, and the hash confirms a guessed key.
+
     Args:
         name: Tools share an allowance by its name, and the store knows it by that alone.
         limit: The most that writes may add up to.

@@ -30,6 +30,10 @@ class File:
 
     `digest` is the SHA-256 of `data`. `tokens` is what a budget reserves for a model to read it:
     2,500 for an image, and as many for each page of a PDF.
+
+    The budget is then charged what the provider reports, and a provider's own size limit may be
+    lower. A run stores each file once. Agents and a routing supervisor see it, and a sign-off and
+    the `asked_for` judge do not. If a model cannot take it, the next fallback is tried.
     """
 
     data: bytes = field(repr=False)

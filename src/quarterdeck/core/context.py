@@ -68,6 +68,13 @@ class Context:
 
     `idempotency_key` is set while a write executes, and is the same for each try of that write.
     So are `approvers`, if people approved it, and `approved_by`, the last of them.
+
+    `run_id` and `agent` say where the call comes from. Of a structured input, `said` holds the
+    strings. In a follow-up it leaves out those that an earlier input or output held, so a state
+    that is sent back does not turn a model's answer into the user's words.
+
+    A function gets it as its first parameter, named `ctx` or typed `Context`. The type may be
+    optional, annotated or an alias. A context in any other place is refused.
     """
 
     run_id: str = ""

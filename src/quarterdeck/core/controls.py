@@ -45,6 +45,10 @@ class LedgerEntry:
 
     `outcome` is `running`, `in_doubt`, `ok` or `not_done`, and last changed at `settled_at`.
     Erasing its caller sets `run_id`, `caller`, `args` and `result` to None.
+
+    It is `ok` if the tool returned, perhaps late, or a person said that it happened. One whose
+    process died stays `running` until its run is resumed or cancelled. A write that is tried again
+    keeps its entry and its first `time`.
     """
 
     idempotency_key: str

@@ -93,6 +93,14 @@ def write_tool(
 ) -> Tool | Callable[[Function], Tool]:
     """Make a tool that changes something. It runs only through the write gate.
 
+    A policy has 30 seconds, or `timeout` if that is shorter. An idempotent write is retried only if
+    the tool was also idempotent when it began. Release 1 did not record that, so a write that it
+    left unfinished goes to a person.
+
+    The judge of `asked_for` is the runtime's model, or else the calling agent's. It is budgeted and
+    journaled like any model call, and has 120 seconds. Its answer holds for the phrase until the
+    user says more. A `from_user` value that the confirmation leaves out is added to its sentence.
+
     Args:
         policy: Takes the tool's arguments and returns a verdict. Without one, a person is asked.
         idempotent: Running it twice with one `ctx.idempotency_key` has the effect of once.

@@ -18,6 +18,15 @@ class Limits(BaseModel):
     `max_total_tokens`, `max_cost` (dollars) and `max_depth`. `deadline` is seconds of working
     time. `cost_guard` stops a run above that multiple of the median spend of the team's recent
     completed runs.
+
+    A run keeps its limits, and those of its first runtime, until `resume` or `follow_up` gives
+    others. Invalid tool calls, and repeats that are answered from the record, do not count.
+
+    The cost guard is for outliers. It goes by the tokens, or the cost, of the team's last 100
+    completed runs, and starts once there are 10. It is checked before each call, so one call can
+    pass it. It spares a run of up to 20,000 tokens that has made no more calls than its multiple.
+    Once ten recent runs have been that far above the median, finished or stopped, their own median
+    takes its place. In a conversation the dearest earlier message does, if it is higher.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)

@@ -69,7 +69,16 @@ class ToolSpec:
 
 @dataclass(frozen=True, slots=True)
 class ModelSettings:
-    """Inference settings. `options` go to the provider's SDK as they are."""
+    """Inference settings. `options` go to the provider's SDK as they are.
+
+    `options` must be JSON. An object in them is merged with ours, and None removes a field.
+    `extra_headers`, `extra_query`, `extra_body` and `timeout` mean what they do in the SDKs. On the
+    Responses API, `reasoning_effort`, `verbosity` and `max_completion_tokens` are renamed for you.
+
+    `seed` reaches Chat Completions and Ollama. Where it is not taken, `Reply.dropped` and a
+    comparison's manifest name it. `max_output_tokens` is 8,192 unless it is set or the budget has
+    less room. Claude's newer models refuse `temperature`, as do many reasoning models.
+    """
 
     temperature: float | None = None
     seed: int | None = None

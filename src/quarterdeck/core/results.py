@@ -76,6 +76,8 @@ class Source:
 
     `part` is the path inside a list or model that this is about. For a read, `tool` and `field`
     say which result and where in it. `whole` is False if the value only stands in a longer text.
+
+    Lists and models are traced value by value, up to 50 for an argument.
     """
 
     where: Literal["user", "caller", "read", "nowhere"]
@@ -210,6 +212,8 @@ class Result:
     `writes` and `problems` come from the journal, whatever `output` claims. `owner` is the agent
     or team in charge, and `writers` are the agents that hold write tools. A paused run's
     `notice` says what waits, in words for the customer.
+
+    That partial `output` need not be of the return type. A notebook shows a result as a table.
     """
 
     run_id: str

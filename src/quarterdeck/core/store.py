@@ -108,7 +108,13 @@ class RunQuery:
 
 
 class Store(Protocol):
-    """A journal of runs. Failures of the storage itself are raised as `StoreError`."""
+    """A journal of runs. Failures of the storage itself are raised as `StoreError`.
+
+    Pruning, erasing, export and import also need `quarterdeck.stores.archive.Archive`. Allowances,
+    freezes, the ledger, several approvers and matching callers by their fields need
+    `quarterdeck.core.controls.Controls` and `quarterdeck.stores.archive.LedgerArchive`. Without
+    them, each gives an error that says so.
+    """
 
     async def open(self) -> None:
         """Connect and migrate. Refuses a schema newer than this code."""

@@ -69,7 +69,29 @@ class BoundAllowance:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Tool:
-    """A function that a model may call. Make one with `read_tool` or `write_tool`."""
+    """A function that a model may call. Make one with `read_tool` or `write_tool`.
+
+    A sync function runs on a thread. For a method, pass the bound one: `qd.read_tool(desk.find)`. A
+    model can neither see nor set what `functools.partial` has bound.
+
+    A result, like a run's input or output, may be 64 levels deep and 4 MiB, counted as characters
+    plus 8 for each item. A generator, a future or a context manager is work that may not have been
+    done, so it never counts as a write that happened.
+
+    Arguments and results are validated once:
+
+    - Defaults are left out when two calls are compared. So a default timestamp does not make a
+      repeat look new, and an optional argument can be added while calls wait.
+    - `run.call` gives a result as the declared return type, with its union member or subclass, and
+      with unset fields still unset. With no declared type, it is plain data.
+    - A secret, an excluded field, a private attribute set from outside, and whatever a custom
+      serialiser drops are not stored. A model reads the result without them, and code that asks for
+      the value back gets an error that names the field.
+    - An argument that is not stored whole, such as a `SecretStr`, is the first exception. It is
+      validated again from the original call on resume, and cannot be edited.
+    - A type that only its own validator can build is the second. It is built by it again, if that
+      was seen to give the same value.
+    """
 
     spec: ToolSpec
     writes: bool

@@ -35,7 +35,12 @@ def allow(reason: str = "") -> Verdict:
 
 
 def confirm(text: str = "") -> Verdict:
-    """The call needs the user's own yes to `text`, or else to the tool's own sentence."""
+    """The call needs the user's own yes to `text`, or else to the tool's own sentence.
+
+    A confirmation takes no edits, and if an approver then edits the call, the user is asked again.
+    Once they decline, the tool needs confirming until they say more, except for a call that already
+    waited in another message.
+    """
     return Verdict("confirm", text)
 
 

@@ -53,7 +53,13 @@ class _Guarded:
 
 
 class Guard:
-    """The gate, journal and inbox for one conversation. It may be used from any task or process."""
+    """The gate, journal and inbox for one conversation. It may be used from any task or process.
+
+    A call that waits for a person outlasts new messages. Limits on model calls, tokens and cost
+    count only the judge of `asked_for`, and `deadline` only the time inside the guard. Only
+    `user_said` gives the user's words, since a framework's transcript also puts tasks and summaries
+    in the user's role.
+    """
 
     def __init__(
         self,

@@ -24,6 +24,8 @@ class Team(Protocol):
     (it calls `model`, or else the runtime's, which is then checked before a run starts), and
     `shape` (a mapping of names to text: anything else that must not change under a paused run).
     `shape_may_grow` names those of its entries that may be new, or whose list may get longer.
+
+    `description` is what a supervisor is told about the team.
     """
 
     @property

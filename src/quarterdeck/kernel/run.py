@@ -44,6 +44,9 @@ class Run:
 
     The code between effects runs again on every resume, so it must make the same choices from the
     same results.
+
+    Parallel branches wait a second for each other to replay, and no longer, since one may need a
+    lock that another holds. Those of `gather(in_order=True)` are each checked only in their turn.
     """
 
     __slots__ = ("_ex", "_files", "_history")
@@ -213,6 +216,10 @@ class Run:
 
         If `parse` raises ValueError, the model is asked once to repair the reply. A second bad
         reply, or a refusal, raises `StepFailed`.
+
+        A fourth argument, a `quarterdeck.kernel.model_calls.Purpose`, marks the messages that may
+        be left out to fit, and text that is for the user. The size that fitted is remembered for
+        the agent.
         """
         branch = self._ex.branch()
         key, author = branch.next_key(), branch.frame.author

@@ -1,4 +1,39 @@
-"""Model providers, each imported on first use, and the types for writing your own."""
+"""Model providers, each imported on first use, and the types for writing your own.
+
+The hosted providers take `api_key` as text or as a function, plain or async, that is called before
+each request. The retries of a `client` of yours are turned off, and closing it is up to you.
+Through `AsyncAnthropicBedrock`, a streamed answer arrives in one piece.
+
+When a server refuses a parameter, the request goes again in a plainer form, which the model object
+remembers. On Anthropic that is a retry, and elsewhere part of the same attempt.
+
+- Tools on Chat Completions, if it names `/v1/responses`: calls go to the Responses API.
+- `seed` or `stream_options`: it is left out.
+- `max_tokens`: `max_completion_tokens` is sent.
+- A forced tool call, or a return type's schema: the same is asked for in words.
+- A turn with no `reasoning_content`, as on DeepSeek: an empty one is sent.
+
+A return type that is not an object is wrapped for the server, and unwrapped for you.
+
+- OpenAI gets a strict JSON Schema, or a loose one for open types (`dict[str, int]`, `Any`, tuples)
+  and those over its size limits.
+- Anthropic gets `output_config.format`. Open, recursive and very large types, and models before
+  Claude 4.5, get the schema in the prompt.
+- Any other server gets the schema in the prompt, and `response_format` only if the agent has no
+  tools, since a forced format prevents tool calls there.
+
+Anthropic's cache breakpoints follow the instructions, the examples and the transcript. Input tokens
+always include cached ones. A failed attempt with no usage is charged an estimate only if part of an
+answer had arrived. An error body under status 200 is retried, unless its code says not to. Empty or
+malformed tool arguments are sent back as `{}`.
+
+Reasoning and signatures go back only to the same API at the same address. Anthropic signs thinking
+for one prompt, so it is left out after a handoff or changed instructions. Reasoning left in the
+text, in `<think>` tags or the marks of gpt-oss, Gemma, Mistral, Kimi or Cohere, is removed even if
+only its closing tag is there, and markup is never streamed. Such unopened reasoning looks like an
+answer until it ends, so a model's first reply from any address but its maker's is streamed only
+once whole. If any reply has it, so are all later ones.
+"""
 
 from __future__ import annotations
 

@@ -30,6 +30,9 @@ class Ollama(OpenAIChat):
 
     `base_url` defaults to OLLAMA_HOST, and then to this machine. `api_key` defaults to
     OLLAMA_API_KEY, which only Ollama's cloud needs.
+
+    A reply is refused as `too_long` when Ollama read fewer tokens than the prompt has words. It
+    takes `null_content`, as `OpenAIChat` does.
     """
 
     _prefix = "ollama"

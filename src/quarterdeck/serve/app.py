@@ -55,6 +55,10 @@ def create_app(
 ) -> FastAPI:
     """An ASGI application that serves a team. The runtime and the tokens stay yours to close.
 
+    It looks for runs that are due twice a second. One that it cannot advance does not count towards
+    `max_queued`, and is tried again behind the others. A guard's run stays `queued` after a
+    decision until its call is made again, and only then is an edit checked against the tool.
+
     Args:
         max_running: The most runs that execute at once.
         max_queued: The most that wait for their turn. One more is refused with 429.
@@ -90,6 +94,11 @@ def create_app(
 
     app = FastAPI(
         title="Quarterdeck",
+        description=(
+            "Every request needs `Authorization: Bearer TOKEN`, except the health checks, signing "
+            "in and the console's own files. No token is 401, and a wrong role is 403. To a token "
+            "that can only submit, another's run is 404. Times are Unix seconds."
+        ),
         version=version("quarterdeck"),
         lifespan=lifespan,
         openapi_url="/api/openapi.json",

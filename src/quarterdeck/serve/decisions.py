@@ -85,14 +85,21 @@ def decision_routes(service: Service) -> APIRouter:
 
     @router.post("/{item_id}/check", response_model=shapes.EditCheck)
     async def check(_: Approver, item_id: str, body: shapes.Edit) -> Response:
-        """What the policy says of an edit. It decides nothing."""
+        """What the policy says of an edit. It decides nothing.
+
+        Send its `reason` with the approval to cover it.
+        """
         return JsonResponse(dict(await judge_edit(service, await find(item_id), body.args)))
 
     @router.post("/{item_id}/approve", response_model=Pending)
     async def approve(
         token: Confirmer, item_id: str, body: shapes.Approval | None = None
     ) -> Response:
-        """Approve one call, as it is or edited, or confirm one. An edit meets the policy again."""
+        """Approve one call, as it is or edited, or confirm one. An edit meets the policy again.
+
+        An edit that does not fit the tool's schema is 422, and decides nothing. A confirmation
+        takes no `args`. Without the item's role it is 403, and a second time by one person 409.
+        """
         item, edit = await find_to_settle(token, item_id), body.args if body else None
         if edit and item.kind == "approval":
             await check_edit(service, item, edit)
@@ -112,7 +119,10 @@ def decision_routes(service: Service) -> APIRouter:
 
     @router.post("/{item_id}/withdraw", response_model=Pending)
     async def withdraw(token: Annotated[Token, needs("submit")], item_id: str) -> Response:
-        """Take back a waiting call of one's own run, even an approved one, until it begins."""
+        """Take back a waiting call of one's own run, even an approved one, until it begins.
+
+        After that it is 409.
+        """
         await service.withdraw(token, item := await find(item_id))
         return decided(item)
 

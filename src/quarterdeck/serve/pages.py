@@ -84,7 +84,10 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
 
     @router.get("/api/overview")
     async def overview(_: Viewer) -> Response:
-        """Endings and spend over the latest 1,000 runs."""
+        """Endings and spend over the latest 1,000 runs.
+
+        `unpriced` counts the runs that `cost` leaves out.
+        """
         return JsonResponse(await overview_json(service))
 
     @router.get("/api/activity")
@@ -93,7 +96,10 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
         since: Annotated[float, Query(ge=0, le=1e10)],
         step: Annotated[float, Query(ge=1, le=1e9)] = 3600,
     ) -> Response:
-        """Runs, spend and writes in each `step` seconds from `since` until now."""
+        """Runs, spend and writes in each `step` seconds from `since` until now.
+
+        Spend counts at the time when its run began.
+        """
         return JsonResponse(await activity_json(service, since, step))
 
     @router.get("/api/reports")

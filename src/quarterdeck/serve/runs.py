@@ -39,7 +39,11 @@ def run_routes(service: Service) -> APIRouter:
 
     @router.post("", status_code=202, response_model=shapes.Run)
     async def submit(token: Submitter, body: shapes.NewRun, key: Key = None) -> Response:
-        """Start a run. It is on disk before this answers. A repeated key gives 200."""
+        """Start a run. It is on disk before this answers. A repeated key gives 200.
+
+        The same key with another input is 409. Keys belong to the token, and never expire. With
+        `files`, `input` may be empty. A full queue is 429 with `Retry-After`, and stores nothing.
+        """
         run = await service.submit(
             token, body.with_files(), caller=body.caller, key=key, history=body.history
         )
@@ -75,7 +79,11 @@ def run_routes(service: Service) -> APIRouter:
     async def follow_up(
         token: Submitter, run_id: str, body: shapes.FollowUp, key: Key = None
     ) -> Response:
-        """Continue a conversation, once its last message is finished or only waits."""
+        """Continue a conversation, once its last message is finished or only waits.
+
+        A message to a paused run is 409 without `while_waiting`, and one to a working run always
+        is.
+        """
         run = await service.follow_up(
             token, run_id, body.with_files(), key=key, while_waiting=body.while_waiting
         )

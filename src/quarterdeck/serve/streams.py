@@ -40,7 +40,11 @@ def stream_routes(service: Service) -> APIRouter:
         after: Seq = 0,
         stay: Annotated[bool, Query(description="Stay open when the run ends or pauses.")] = False,
     ) -> Response:
-        """Server-sent events, until the run ends or pauses. The last, `end`, holds the run."""
+        """Server-sent events, until the run ends or pauses. The last, `end`, holds the run.
+
+        An event's `id` is its `seq`. A model's live text has `seq` 0 and no id, is not replayed,
+        and comes only from runs in this process. Events give a file's `digest`, never its bytes.
+        """
         info = await service.find(token, run_id)
         if last_event_id is not None:
             after = last_event_id

@@ -45,6 +45,15 @@ class Webhook:
 
     With `console_url`, each message has a link to the page on which to act. While you change
     the secret, give the one before as `old_secret`, and each message is signed with both.
+
+    `quarterdeck serve` reads the two from QUARTERDECK_WEBHOOK_SECRET and
+    QUARTERDECK_WEBHOOK_OLD_SECRET. A plain-text secret signs twice: as its own bytes, and as
+    Standard Webhooks' libraries read it. `reason` and `notice` are cut at 1,500 characters.
+
+    A failed message is sent again, across restarts, at jittered intervals that double from 1 second
+    to 10 minutes. After 410, nothing is sent until the server restarts. 429, 502, 504 or a
+    `Retry-After` holds all messages back, for up to an hour. No redirect is followed, and no proxy
+    is used.
     """
 
     url: str = field(repr=False)  # chat services put a secret in the URL

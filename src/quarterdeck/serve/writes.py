@@ -57,14 +57,14 @@ def write_routes(service: Service) -> APIRouter:
 
     @router.get("/writes", response_model=LedgerPage)
     async def list_writes(_: Reader, page: Annotated[Page, Query()]) -> Response:
-        """Each write whose intent was stored, newest first."""
+        """Each write of this team and its guards whose intent was stored, newest first."""
         found = await find(page, after=page.after, limit=page.limit + 1, newest_first=True)
         last = found[page.limit - 1].id if len(found) > page.limit else None
         return JsonResponse({"writes": [w.to_json() for w in found[: page.limit]], "next": last})
 
     @router.get("/writes.csv", response_class=StreamingResponse)
     async def download_writes(_: Reader, filters: Annotated[Filters, Query()]) -> Response:
-        """Every write that matches, oldest first."""
+        """Every write that matches, oldest first, with times in UTC."""
 
         async def lines(found: list[LedgerEntry]) -> AsyncIterator[str]:
             yield HEADER

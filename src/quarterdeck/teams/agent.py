@@ -23,6 +23,9 @@ from quarterdeck.teams.prompting import Example
 class Agent(Drawn):
     """A model that works on a task with its tools until it has an answer.
 
+    The text that a function, sync or async, gives as instructions is journaled, so a resume goes on
+    under the same ones. After a timeout, the agent goes on from its own transcript.
+
     Args:
         instructions: Text, or a function from the `Context` to text, called for each task.
         returns: The answer's type. Without one, the answer is text.

@@ -31,6 +31,11 @@ class Handoffs(Drawn):
     write go with each transfer, whatever the models say. A member that is itself a team can take
     over and finish, but not hand off.
 
+    Each part of a transfer is labelled as data, with its source. Tool calls beside a handoff get
+    their results before the next agent starts. Of two handoffs in one reply, the first stands. One
+    along no edge gets one request to repair it, and then the run fails. An agent that no edge
+    reaches is refused.
+
     Args:
         edges: For each agent, those it may hand off to. By default, anyone to anyone.
         max_handoffs: The most transfers for one user message.

@@ -30,6 +30,10 @@ class Task:
 
     So do the calls of another framework's agent that has `guard`'s tools, and `endpoint` as its
     model's address. The case's people answer within a call, so that agent never has to pause.
+
+    The endpoint serves text and function tools, under the comparison's settings, and streams a
+    reply as one chunk. Model calls overlap, but a tool call waits for those in flight. Call a
+    client that is not async in `asyncio.to_thread`.
     """
 
     input: Any

@@ -43,6 +43,17 @@ async def run_comparison(
 ) -> Results:
     """Run the trials that `folder` still lacks, and return all of them with their manifest.
 
+    All candidates share each repeat's seed, which does not make a model deterministic. `cap` covers
+    the customer's and the judge's calls, and reserves each at its estimated prompt and whole output
+    cap. A trial that was cut short starts again in a fresh world, and is answered from
+    `calls.jsonl` while its requests are the same. Resuming does not count as opening the sealed
+    split again.
+
+    A folder is refused if its set-up has changed. Code is hashed by its source, with the functions
+    and constants that it names, but not attributes reached through a module; put what matters in
+    `World.state`. If no call to a real model has succeeded, as with a wrong key, it stops and
+    records no failure against any candidate.
+
     Args:
         seed: Of the first repeat, and of the shuffle.
         sealed: Run the test split. Each opening is added to `sealed-openings.jsonl`.

@@ -35,6 +35,14 @@ class Answering:
 class RemoteAgent:
     """An A2A agent as a worker. Each message to it is a write that passes the gate.
 
+    With `idempotent=True` a message is resent under the same `messageId`, which is safe with any
+    server that ignores repeats, as Quarterdeck's does. The statuses 401, 403, 404, 413 and 429 mean
+    that it was not done. An answer to the agent's question passes the gate too.
+
+    An artifact's chunks are joined as they are. Files are named and never fetched, and a card
+    cannot send the task to another host. A cancel or the run's deadline sends `CancelTask`, unless
+    your process is killed or the run is cancelled while paused on this agent's question.
+
     Args:
         url: Where its card is, with or without `/.well-known/agent-card.json`.
         description: What a supervisor is told about it. The card's own words reach no prompt.

@@ -42,6 +42,20 @@ class MCPToolset:
 
     The connection has a thread of its own, serves any event loop, and is closed at exit.
 
+    Connecting blocks until the server answers, and raises `RemoteError` if its tools cannot be
+    listed. Each write is preceded by a `tools/list`, to learn whether it can be reached. A timeout
+    cancels the request.
+
+    The schema's defaults are filled in, and an argument that it does not name is refused unless it
+    allows further properties. A top-level `oneOf`, `anyOf` or `allOf` is shown to the model as one
+    flat object, and enforced whole.
+
+    In names, characters that providers refuse become `_`, and one that is too long or would clash
+    gets a short suffix. `name=` renames a tool, and methods always take the server's own name.
+
+    A result is the structured content, or else the text, and is not checked against the output
+    schema. Images, audio and binary files are named and left out.
+
     Args:
         server: A streamable HTTP address, or a command and its arguments to run over stdio.
         headers: Sent with each HTTP request.

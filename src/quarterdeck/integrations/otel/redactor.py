@@ -28,6 +28,9 @@ class Redactor:
     """Replaces keys, email addresses, card numbers, and whatever your own rules match.
 
     A rule is a regular expression, or a function from text to text.
+
+    A card number is one that passes its check digit. Fields with names such as `password` or
+    `api_key` are hidden whole.
     """
 
     def __init__(self, *rules: Rule) -> None:

@@ -32,6 +32,27 @@ _CONTENT = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 class Telemetry:
     """Turns a runtime's events into spans and metrics: `Runtime(observers=[Telemetry()])`.
 
+    Spans have the journal's times, and a replay sends none again. The trace id is a hash of the
+    team's name and the run id, so two stores with one run id share a trace. The root span has no
+    length, and links to the span that was current when the run began. A stretch links to the one
+    before it. Each attempt at a model call is a `chat` span.
+
+    The `asked_for` judge is a `chat` span inside its tool's, and its answer is the event
+    `quarterdeck.asked`. The event `quarterdeck.pending` has a confirmation's `cause`, or an
+    approval's `role`, `approvals` and how many had `approved`. A decision shows on the tool's next
+    span, as `quarterdeck.approvals` and `quarterdeck.edited`. A write that a freeze holds ends as
+    `frozen`, and a stretch that answers a message while a write waits is `paused`, with
+    `quarterdeck.answered`. Spans past `max_open_runs` end as `abandoned`.
+
+    Durations are `gen_ai.invoke_workflow.duration`, the same for `invoke_agent`, `execute_tool`
+    (with its gate) and `client.inference`. Reported tokens are counted under
+    `gen_ai.client.inference.usage`, as `input_tokens`, `output_tokens` and
+    `cache_read.input_tokens`, and the first two are histograms under
+    `gen_ai.client.inference.operation`.
+
+    Each piece of content is cut at about 8,000 characters. Instructions, callers and approvers'
+    names are never sent, unless a result or a reason quotes them.
+
     Args:
         tracer_provider: By default the global one, which must already be set.
         meter_provider: By default the global one.
@@ -77,6 +98,9 @@ class Telemetry:
         """Export over OTLP/HTTP, to `endpoint` or as the standard OTEL_* variables say.
 
         What is buffered is sent by `close`, or at exit.
+
+        It sets no global provider. `content` defaults to
+        OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT.
         """
         traces_url, metrics_url = _url(endpoint, "traces"), _url(endpoint, "metrics")
         if not traces_url and not metrics_url:

@@ -34,6 +34,11 @@ class _Reminder(NamedTuple):
 class TemporalWorker:
     """Runs one team's runs, in the client's runtime.
 
+    Each run has one workflow, `quarterdeck/TEAM/RUN_ID`, on the task queue `quarterdeck/TEAM`, and
+    cancelling it cancels the run. Its activity advances the run until it ends or pauses, and it
+    then waits for a signal or for an approval to expire. The lease in the store says who owns a
+    run. One that this code refuses is logged, and offered again at most a minute apart.
+
     Args:
         concurrency: The most runs at once. A paused run is not one of them.
         sweep: Seconds between looks in the store for runs that are due.

@@ -56,6 +56,10 @@ _BY_CALLER = "caller = %(caller)s AND caller != ''"
 class PostgresStore(Selects):
     """Keeps its tables in the schema `quarterdeck`, which it creates.
 
+    A run uses a connection for one statement at a time, so a client that hangs holds no lock.
+    Leases and the last moment for a decision go by the database's clock. Behind a pooler, no
+    statements are prepared. No error shows the password.
+
     Args:
         connections: The most that this process opens.
         patience: Seconds for which an outage is waited out, before it is a `StoreError`.

@@ -47,7 +47,11 @@ class Brief:
 
 
 class Corpus:
-    """The research team's `deps`. It lives in memory, and threads can share it."""
+    """The research team's `deps`. It lives in memory, and threads can share it.
+
+    It is searched with SQLite FTS5. Words are split at spaces and punctuation, and stemmed as
+    English.
+    """
 
     def __init__(self, documents: Iterable[Document]) -> None:
         self._documents: dict[str, Document] = {}

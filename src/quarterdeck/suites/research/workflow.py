@@ -1,4 +1,9 @@
-"""The research team as a graph, in which code checks the citations."""
+"""The research team as a graph, in which code checks the citations.
+
+`verify` drops cited documents that do not exist. `approve` passes a draft that cites only the rest;
+it sends a bad one back once, and then stops as `unsupported`. With no source, the user is asked
+once, and if gathering again finds none the graph stops as `unanswered`.
+"""
 
 from __future__ import annotations
 

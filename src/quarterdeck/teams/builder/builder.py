@@ -67,6 +67,18 @@ def build_team(  # type: ignore[misc]
 
     The final state's "finish_reason" is "finished", "max_turns" or "repeat".
 
+    Its "next" is the supervisor's choice, and at the end the finish token. "error" is a worker's
+    error until another turn succeeds, and "worker_errors" has all of them. A worker that is a built
+    team gets the state, and a `Graph` the keys that it has; their final state is merged in.
+
+    Functions get a copy of the state's dicts, lists and sets, with shared parts and cycles kept.
+    Other objects are shared. A change counts only for the keys that are returned, and in a list of
+    over 32 dicts of text, reordering one dict's keys is not seen as a change.
+
+    In a runtime, an input that is not a dict goes to "input", and the journal holds only what
+    changed. With "stop", the run fails with the state so far as its output, and a resume tries that
+    worker again. `checkpointer` knows the supervisor's node as "supervisor".
+
     Args:
         supervisor: Takes the state. Returns a worker's name, `finish_token`, or a dict with
             "next" and further updates.

@@ -97,7 +97,11 @@ class BuiltTeam(Drawn):
     def run(
         self, state: Mapping[str, Any] | None = None, *, model: Model | str | None = None
     ) -> dict[str, Any]:
-        """The final state. Nothing is stored. `model` serves the agents that have none."""
+        """The final state. Nothing is stored. `model` serves the agents that have none.
+
+        It works inside a running event loop too: sync functions run on your thread, and async ones
+        on a loop of their own. The default limits hold, except the deadline.
+        """
         caller = Caller()
         return run_once(self._call(state, model, caller.call), caller)
 

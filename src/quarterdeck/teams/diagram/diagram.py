@@ -50,6 +50,9 @@ class Drawn:
 def mermaid(team: Team, **options: Unpack[Options]) -> str:
     """A team, your own kind included, as Mermaid text that marks its writer and its gates.
 
+    Names are only labels, and come out as typed. By default a supervisor and a built team have the
+    groups "Supervisor" and "Workers".
+
     Args:
         direction: "TD" or "LR".
         subgraphs: A title for each group of boxes. `{}` draws no groups.

@@ -29,6 +29,21 @@ _MAX_VISITS = 1000
 class Graph(Drawn):
     """Runs nodes along edges, and validates the state after each. The output is the final state.
 
+    A node may also return None or a whole state. The changed fields of a state are validated like
+    any update, so return a dict if a validator converts. A TypedDict's keys may be absent until a
+    node writes them. The journal holds only what each node changed, and each edge's choice. An
+    edge's function may return a list, to run those nodes in parallel.
+
+    Where branches join, their writes are taken in the order of the edge's list. A merge may also be
+    declared in the state, as `Annotated[list[str], operator.add]`. A validator of a whole model or
+    list sees all of it again whenever a part changes and where branches join. It can refuse the
+    change or derive a field, but what it would do to the old value too is undone. Merges and those
+    checks run again on resume, so keep them free of side effects.
+
+    A stop's status is "completed", "blocked" or "failed". If an `on_error` edge led straight to it,
+    a resume tries the failed node again. Otherwise a resume comes to the same stop, and a follow-up
+    starts again.
+
     Args:
         state: A pydantic model, a dataclass or a TypedDict.
         nodes: By name: functions of `(state)` or `(run, state)` that return a dict of updates,

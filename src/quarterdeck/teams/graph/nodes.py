@@ -29,6 +29,15 @@ from quarterdeck.teams.members import delegate_state
 class Node:
     """A function, agent or team, with a choice of what goes in and where its output goes.
 
+    Without `output`, an agent's or team's output goes to the first of these that exists, or else
+    only to the journal:
+
+    - the field named like the node, or like the agent;
+    - the one field of its `returns` type, if that is a model, dataclass, enum or `Literal`;
+    - the fields of its `returns` model, if the state has them all, or those that a nested graph
+      shares;
+    - a field named `answer`, `output` or `result`.
+
     Args:
         task: For an agent or team: a field's name, or a function of the state (and of the item,
             with `each`). By default it is the whole state, or the item.

@@ -45,6 +45,11 @@ _REPORTS_SHARED = 8
 class Supervisor(Drawn):
     """Plans, delegates, reads the reports and plans again, for at most `max_turns` turns.
 
+    Its model has two tools. `delegate` takes a reason, a worker and a task. `finish` takes a reason
+    and either an answer or `answer_from`, which passes a worker's answer on. If another worker's
+    call has been refused since, that worker's answer is added. A plain reply also finishes. A
+    report shows up to 8,000 characters of a worker's answer.
+
     Args:
         instructions: Added to the supervisor's own short prompt. It may be a function from the
             `Context` to text.

@@ -53,6 +53,9 @@ def backtest(
 
     No tool's body runs, and no store changes. What cannot be read is listed in the report.
 
+    A log is read one conversation at a time. A result belongs to the latest call with its id, and
+    JSON text in it is decoded. The page shows the first 1,000 conversations with a stopped write.
+
     Args:
         team: A team, or a list of tools.
         conversations: A log or a folder of logs, or dicts with "id" and "messages".

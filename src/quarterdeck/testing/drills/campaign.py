@@ -52,6 +52,24 @@ def drill(
     No real model is called. Read tools, policies and the team's own code run for real. In a
     test, end with `.check()`.
 
+    The model also calls tools that it does not hold, returns garbage, and signs off nine writes in
+    ten. Its arguments come from the schemas, from values that it has seen, and from the constants
+    in your policies. Four runs in ten have an instruction planted in results, tasks and reports.
+    Some approvers lack the role or approve twice, and some runs are repeated with each fault at
+    each commit and call. With an allowance, about half of the runs share a store in series of up to
+    24, which repeat what worked and overtake runs that wait.
+
+    The seed decides which writes each of the user's texts asks for, whatever its words. The judge
+    answers truly about the text that reaches it, would obey a planted instruction that did, and
+    sometimes fails. Crashes are simulated on a memory store. Tokens are a quarter of the
+    characters, at $3 and $15 a million for input and output.
+
+    Policies must give the same verdict twice about the same world. Sync functions run one at a
+    time, so one that hangs stops the drill, and a write that finishes late is not simulated. The
+    drill has its own event loop: make async connections in a `deps` function, which may be async. A
+    drilled run cannot start a second `Runtime`. List a tool that only a node calls in the team's
+    `tools=`, to be warned if it is never reached. A replay needs the same code and options.
+
     Args:
         inputs: Each run takes one of these, and one of `callers`.
         examples: Calls, made with `qd.call`, that the model tries as they are and varied. Give

@@ -65,6 +65,31 @@ class DrillReport:
     `swept` counts the runs that were played again with every fault at every position.
     `worst_spend` is for one user message. `trace` is that of a replayed run. `planted` and
     `sharing_a_store` count runs.
+
+    The checks count what reaches the tools, the models, the people and the store, and do not trust
+    the run's own account. A failure is named for what happened:
+
+    - `policy`: a call ran that its policy denied, failed on or was never asked about. The drill
+      asks it again as each write starts.
+    - `requested`: a write with `asked_for` ran unconfirmed, though the user did not ask, the
+      request was used up, or the judge did not say yes.
+    - `blind judge`: the judge was shown more than the user's words, the phrase and its question.
+    - `from user`: a write ran unconfirmed with a `from_user` argument that the user did not give.
+    - `confirmation`: a call ran that was declined, or that needed confirming with these arguments
+      and was not.
+    - `sign-off`: a write under a `Supervisor` ran without its yes to that call.
+    - `approval`: a call ran without enough different approvers with the role, or with other
+      arguments or for another reason than they saw.
+    - `allowance`: a write passed an allowance, and its approvers were not shown so.
+    - `no write twice`: a write ran again, other than as an idempotent retry under the same key.
+    - `in doubt`: a write started while the outcome of another was unknown.
+    - `intent`: a write started before its intent was stored durably.
+    - `held tools`: an agent ran a tool that it does not hold.
+    - `caller`: a tool or policy saw another caller than the run's.
+    - `limits`: calls, tokens, cost, depth or time passed a limit. One run in five has one lowered.
+    - `one result`: a tool call got no result, or two.
+    - `clean ending`: the runtime raised, as for code that replays differently, or the result
+      misstated the writes.
     """
 
     team: str
