@@ -1,9 +1,11 @@
-"""A hop in this checkout and in another, such as an earlier release, side by side.
+"""A hop and a crowd in this checkout and in another, such as an earlier release, side by side.
 
     python -m benchmarks.against ../quarterdeck-release-1
 
 The two take turns in short bursts, so that whatever else the machine is doing falls on both. A
-figure is the CPU time of the median burst. The model is scripted.
+hop's figure is the CPU time of the median burst. The crowd is 1,000 runs at once on SQLite, each
+time in a new process, and its figures are the medians of the time that passed and of the CPU time.
+The model is scripted.
 """
 
 from __future__ import annotations
@@ -16,7 +18,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-# It runs in each checkout, with that checkout's own benchmark.
+from benchmarks import stored
+
+# These run in each checkout, with that checkout's own benchmark.
 _BURSTS = """
 import asyncio, sys, time
 from benchmarks import work
@@ -32,25 +36,53 @@ async def main():
 
 asyncio.run(main())
 """
+_CROWD = """
+import asyncio, sys, time
+from benchmarks import measure, work
+from benchmarks.sides import quarterdeck as side
+
+setup, began = work.Setup(hops=1, delay=0.05, store=sys.argv[1]), time.process_time()
+print(asyncio.run(measure.at_once(side, "agents", setup, 1000))["seconds"])
+print(time.process_time() - began)
+"""
 
 
 def hop_seconds(checkouts: list[Path], job: str, on_disk: bool, bursts: int) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         sides = [
-            subprocess.Popen(
-                [sys.executable, "-c", _BURSTS, job, f"{folder}/{n}.db" if on_disk else "memory"],
-                cwd=checkout,
-                env={**os.environ, "PYTHONPATH": str(checkout / "src")},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
+            _start(checkout, _BURSTS, job, f"{folder}/{n}.db" if on_disk else "memory")
             for n, checkout in enumerate(checkouts)
         ]
         rounds = [[_burst(side) for side in sides] for _ in range(bursts)]
         for side in sides:
             side.communicate()
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def crowd_seconds(checkouts: list[Path], rounds: int) -> list[list[float]]:
+    """The time that passed in each checkout, and then the CPU time."""
+    taken = [[_crowd(checkout) for checkout in checkouts] for _ in range(rounds)]
+    return [
+        [statistics.median(times[clock] for times in side) for side in zip(*taken, strict=True)]
+        for clock in (0, 1)
+    ]
+
+
+def _crowd(checkout: Path) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        printed, _ = _start(checkout, _CROWD, f"{folder}/runs.db").communicate()
+    return [float(line) for line in printed.split()]
+
+
+def _start(checkout: Path, program: str, *args: str) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        [sys.executable, "-c", program, *args],
+        cwd=checkout,
+        env={**os.environ, "PYTHONPATH": str(checkout / "src")},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
 
 
 def _burst(side: subprocess.Popen[str]) -> float:
@@ -63,16 +95,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="another checkout")
     parser.add_argument("--bursts", type=int, default=50)
+    parser.add_argument("--crowds", type=int, default=7, help="rounds of the crowd, or 0")
+    parser.add_argument("--save", action="store_true", help="store the results")
     args = parser.parse_args()
     checkouts = [args.other.resolve(), Path(__file__).resolve().parent.parent]
+    figures = {}
+
+    def report(name: str, there: float, here: float) -> None:
+        figures[name] = {"there": round(there, 7), "here": round(here, 7)}
+        times = f"there {there * 1e6:9,.0f} µs, here {here * 1e6:9,.0f} µs"
+        print(f"{name:21}{times}, {here / there - 1:+.0%}", flush=True)
+
     for job in ("agents", "functions", "gated_writes"):
-        for on_disk in (False, True):
-            there, here = hop_seconds(checkouts, job, on_disk, args.bursts)
-            print(
-                f"{job:13}{'SQLite' if on_disk else 'memory':8}there {there * 1e6:5.0f} µs, "
-                f"here {here * 1e6:5.0f} µs, {here / there - 1:+.0%}",
-                flush=True,
-            )
+        for store in ("memory", "sqlite"):
+            report(f"{job}/{store}", *hop_seconds(checkouts, job, store == "sqlite", args.bursts))
+    if args.crowds:
+        passed, cpu = crowd_seconds(checkouts, args.crowds)
+        report("crowd", *passed)
+        report("crowd's CPU", *cpu)
+    if args.save:
+        stored.save("against", figures)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ def draw(data: Figures, path: Path) -> None:
         "Quarterdeck, on SQLite": data[f"hop/{OURS}/sqlite"]["ms"],
         **{TITLES[side]: data[f"hop/{side}/memory"]["ms"] for side in PEERS},
     }
-    tokens = {TITLES[side]: data[f"loopback/{side}/memory"]["tokens"] for side in (OURS, *PEERS)}
+    tokens = {TITLES[side]: data[f"tokens/{side}/memory"]["tokens"] for side in (OURS, *PEERS)}
     panels = (
         ("Framework time a hop (peers in memory)", hops, "ms"),
         ("Prompt tokens for one 8-hop ticket", tokens, "tokens"),

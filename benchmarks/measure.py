@@ -23,7 +23,10 @@ def check(entry: str, setup: Setup, outputs: list[Any]) -> None:
     """Every side must have made the same calls, and reached the same end."""
     runs, hops = len(outputs), setup.hops
     expected = Counter(supervisor=runs * (hops + 1), worker=runs * hops)
-    if entry in ("agents", "gated_writes"):
+    if entry == "guarded_writes":
+        expected = Counter(tool=runs * hops)
+        right = all(output == work.RECORD for output in outputs)
+    elif entry == "agents" or entry.endswith("_writes"):
         expected += Counter(worker=runs * hops, tool=runs * hops)
         right = all(output == work.FINAL_ANSWER for output in outputs)
     else:
@@ -47,6 +50,13 @@ async def time_a_hop(side: Any, entry: str, setup: Setup, seconds: float) -> Fig
     return {"ms": statistics.median(times) / setup.hops * 1000, "runs": len(outputs)}
 
 
+async def once(side: Any, entry: str, setup: Setup) -> Figures:
+    """One run, for the server to see its requests."""
+    async with getattr(side, entry)(setup) as job:
+        check(entry, setup, [await job()])
+    return {"runs": 1}
+
+
 async def at_once(side: Any, entry: str, setup: Setup, runs: int) -> Figures:
     async with getattr(side, entry)(setup) as job:
         outputs = [await job()]
@@ -58,8 +68,7 @@ async def at_once(side: Any, entry: str, setup: Setup, runs: int) -> Figures:
 
 
 async def stored_size(side: Any, entry: str, setup: Setup) -> Figures:
-    async with getattr(side, entry)(setup) as job:
-        check(entry, setup, [await job()])
+    await once(side, entry, setup)
     path = Path(setup.store)
     return {"mb": sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*")) / 1e6}
 
@@ -103,7 +112,7 @@ def main(
     if how == "start_up":
         module.build()
         return {"seconds": time.perf_counter() - started}
-    measure: Any = {f.__name__: f for f in (time_a_hop, at_once, stored_size, long_run)}[how]
+    measure: Any = {f.__name__: f for f in (time_a_hop, once, at_once, stored_size, long_run)}[how]
     return asyncio.run(measure(module, entry, Setup(**setup), **options))
 
 

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,12 +20,18 @@ ROOT = Path(__file__).parent.parent
 OURS = "quarterdeck"
 LANGGRAPH = ("langgraph_supervisor", "langgraph_tools")
 PEERS = (*LANGGRAPH, "agents_sdk", "pydantic_ai")
+PEER_SIDES = (*PEERS, "langgraph_graph")
+STORES = ("memory", "sqlite", "postgres")
 LENGTHS = (100, 1000, 10_000)
+_GATE_CALLS = {"gated_writes": ("sign_off",), "judged_writes": ("sign_off", "judge")}
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """Taken `rounds` times, between the other sides' rounds, and its best figures kept."""
+    """Taken `rounds` times, between the other sides' rounds, and its best figures kept.
+
+    If it is `served`, its model is the loopback server.
+    """
 
     workload: str
     side: str
@@ -34,6 +41,7 @@ class Measurement:
     setup: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
     rounds: int = 3
+    served: bool = False
 
     @property
     def name(self) -> str:
@@ -45,18 +53,24 @@ def plan() -> Iterator[Measurement]:
     in_memory = [(side, "memory") for side in (OURS, *PEERS)]
     for side, store in in_memory + durable:
         yield Measurement("hop", side, store=store)
-    for store in ("sqlite", "postgres"):
-        yield Measurement("write", OURS, entry="gated_writes", store=store)
+    for entry in ("gated_writes", "counted_writes", "guarded_writes"):
+        for store in STORES:
+            yield Measurement(entry, OURS, entry=entry, store=store)
     for store in ("memory", "sqlite"):
         for side in (OURS, "langgraph_graph"):
             yield Measurement("functions", side, entry="functions", store=store)
     for side in (OURS, *PEERS):
         yield Measurement("start", side, "start_up")
     for side in (OURS, *PEERS, "bare_sdk"):
-        yield Measurement("loopback", side)
-    yield Measurement("loopback", OURS, store="sqlite")
+        yield Measurement("loopback", side, served=True)
+    counted = {"how": "once", "served": True, "rounds": 1}
+    for side in (OURS, *PEERS, "bare_sdk"):
+        yield Measurement("tokens", side, **counted)
+        yield Measurement("tokens of a hop", side, setup={"hops": 1}, **counted)
+    for entry in ("gated_writes", "judged_writes"):
+        yield Measurement(f"tokens of {entry}", OURS, entry=entry, setup={"hops": 1}, **counted)
     crowd = {"how": "at_once", "setup": {"hops": 1, "delay": 0.05}}
-    for side, store in [*in_memory[1:], (OURS, "sqlite"), ("langgraph_tools", "sqlite")]:
+    for side, store in [*in_memory, (OURS, "sqlite"), ("langgraph_tools", "sqlite")]:
         yield Measurement("1000", side, store=store, options={"runs": 1000}, rounds=2, **crowd)
     yield Measurement("10000", OURS, store="sqlite", options={"runs": 10_000}, rounds=1, **crowd)
     size = {"how": "stored_size", "store": "sqlite", "setup": {"hops": 1000}, "rounds": 1}
@@ -72,12 +86,13 @@ def take(measurement: Measurement, peers_python: Path, seconds: float) -> dict[s
     options = dict(measurement.options)
     if measurement.how == "time_a_hop":
         options["seconds"] = seconds
-    with tempfile.TemporaryDirectory() as folder, Server() as server:
+    hops = measurement.setup.get("hops", work.HOPS)
+    with tempfile.TemporaryDirectory() as folder, Server(hops) as server:
         setup = {**measurement.setup, "store": _store(measurement.store, folder)}
-        if measurement.workload == "loopback":
+        if measurement.served:
             setup["server"] = server.url
         order = {name: getattr(measurement, name) for name in ("side", "entry", "how")}
-        python = sys.executable if measurement.side in (OURS, "bare_sdk") else peers_python
+        python = peers_python if measurement.side in PEER_SIDES else sys.executable
         done = subprocess.run(
             [
                 python,
@@ -94,13 +109,13 @@ def take(measurement: Measurement, peers_python: Path, seconds: float) -> dict[s
     if done.returncode:
         raise SystemExit(f"{measurement.name} failed:\n{done.stderr[-3000:]}")
     figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
-    if "server" in setup:
-        runs = figures["runs"]
-        expected = {"supervisor": runs * (work.HOPS + 1), "worker": runs * 2 * work.HOPS}
+    if measurement.served:
+        runs = int(figures["runs"])
+        expected = Counter(supervisor=runs * (hops + 1), worker=runs * 2 * hops)
+        expected.update(_GATE_CALLS.get(measurement.entry, ()) * runs * hops)
         if server.calls != expected:
             raise SystemExit(f"{measurement.name}: expected {expected}, got {server.calls}")
-        figures |= tokens.count(server.requests)
-    return figures
+    return tokens.count(server.requests) if measurement.how == "once" else figures
 
 
 def _store(kind: str, folder: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import threading
-from collections import Counter, deque
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -13,27 +13,34 @@ from benchmarks import work
 
 
 class Server(ThreadingHTTPServer):
-    """Serves from a thread. `requests` keeps the bodies of the latest run's calls."""
+    """Serves from a thread. `requests` keeps the bodies of the first run's calls."""
 
-    def __init__(self) -> None:
+    def __init__(self, hops: int) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.calls: Counter[str] = Counter()
-        self.requests: deque[Any] = deque(maxlen=3 * work.HOPS + 1)
-        self._ids = itertools.count()
+        self.requests: list[Any] = []
+        self._hops, self._ids = hops, itertools.count()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def reply(self, body: Any) -> dict[str, Any]:
-        self.requests.append(body)
-        tools = {tool["function"]["name"]: tool["function"] for tool in body["tools"]}
+        if self.calls["supervisor"] <= self._hops:
+            self.requests.append(body)
+        tools = {tool["function"]["name"]: tool["function"] for tool in body.get("tools", ())}
+        if not tools:
+            self.calls["judge"] += 1
+            return {"content": "yes"}
+        if "sign_off" in tools:
+            self.calls["sign_off"] += 1
+            return self._calling("sign_off", reason=work.REASON, approve=True)
         texts = [text_of(message) for message in body["messages"]]
         self.calls["worker" if "lookup" in tools else "supervisor"] += 1
         if "lookup" in tools:
             if texts[-1] == work.RECORD:
                 return {"content": work.WORKER_ANSWER}
             return self._calling("lookup", order_id="1000")
-        done = texts.count(work.WORKER_ANSWER)
-        worker, task = work.next_worker(done, work.HOPS), work.task(done)
+        done = sum(work.WORKER_ANSWER in text for text in texts)
+        worker, task = work.next_worker(done, self._hops), work.task(done)
         if worker is None:
             return {"content": work.FINAL_ANSWER}
         if "delegate" in tools:
@@ -41,7 +48,7 @@ class Server(ThreadingHTTPServer):
         name = worker if worker in tools else f"transfer_to_{worker}"
         return self._calling(name, **dict.fromkeys(tools[name]["parameters"]["properties"], task))
 
-    def _calling(self, name: str, **args: str) -> dict[str, Any]:
+    def _calling(self, name: str, **args: object) -> dict[str, Any]:
         function = {"name": name, "arguments": json.dumps(args, separators=(",", ":"))}
         made = {"id": f"call_{next(self._ids)}", "type": "function", "function": function}
         return {"content": None, "tool_calls": [made]}

@@ -1,10 +1,12 @@
-"""The measurements as Markdown tables, each figure beside its target."""
+"""The peer benchmark's results as Markdown, for the manual and the README."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from benchmarks.plan import LANGGRAPH, LENGTHS, OURS, PEERS
+from benchmarks import stored
+from benchmarks.markdown import table
+from benchmarks.plan import LENGTHS, OURS, PEER_SIDES, STORES
 
 Figures = Mapping[str, Mapping[str, float]]
 
@@ -15,100 +17,103 @@ TITLES = {
     "langgraph_graph": "LangGraph",
     "agents_sdk": "Agents SDK",
     "pydantic_ai": "Pydantic AI",
-    "bare_sdk": "bare SDK",
 }
-_UNITS = {"ms": "ms", "seconds": "s", "mib": "MiB", "mb": "MB", "tokens": "tokens"}
+_UNITS = {"ms": " ms", "seconds": " s", "mib": " MiB", "mb": " MB", "resume_us": " µs"}
 
 
 def shown(value: float, figure: str) -> str:
-    return f"{value:,.0f} {_UNITS[figure]}" if value >= 100 else f"{value:#.3g} {_UNITS[figure]}"
+    return (f"{value:,.0f}" if value >= 100 else f"{value:#.3g}") + _UNITS.get(figure, "")
 
 
-def targets(data: Figures) -> str:
-    def against(
-        title: str, ours: str, rivals: Sequence[str], figure: str, times: float, goal: str = ""
-    ) -> Sequence[str]:
-        best = min(rivals, key=lambda name: data[name][figure])
-        mine, theirs = data[ours][figure], data[best][figure]
-        beside = f"{shown(theirs, figure)} ({TITLES[best.split('/')[1]]})"
-        outcome = _outcome(theirs / mine >= times, f"{theirs / mine:#.3g}×")
-        return title, shown(mine, figure), beside, goal or f"{times:g}×", outcome
+def blocks() -> dict[str, str]:
+    return tables(stored.load("peers")["measured"])
 
-    def under(title: str, ours: str, figure: str, most: float, beside: str) -> Sequence[str]:
-        mine = data[ours][figure]
-        goal = f"under {most:g} {_UNITS[figure]}"
-        return title, shown(mine, figure), beside, goal, _outcome(mine < most)
 
-    def peers(workload: str, sides: Sequence[str] = PEERS, store: str = "memory") -> list[str]:
-        return [f"{workload}/{side}/{store}" for side in sides]
-
-    graph = ["langgraph_graph"]
-    stored = [
-        shown(data[f"{w}/{graph[0]}/sqlite"]["mb"], "mb") for w in ("growth", "growth by delta")
-    ]
-    loopback = f"loopback/{OURS}/memory"
-    rows = [
-        against("Hop, in memory", f"hop/{OURS}/memory", peers("hop"), "ms", 25),
-        against("Hop on SQLite, peers in memory", f"hop/{OURS}/sqlite", peers("hop"), "ms", 10),
-        *(
-            against(f"Hop of plain functions, {where}", f"functions/{OURS}/{store}",
-                    peers("functions", graph, store), "ms", 10)
-            for where, store in (("in memory", "memory"), ("on SQLite", "sqlite"))
+def headlines() -> list[tuple[str, str, str]]:
+    data, link = stored.load("peers")["measured"], "(docs/measurements.md#speed-and-tokens)"
+    memory, sqlite = (_cell(data, f"hop/{OURS}/{store}", "ms") for store in STORES[:2])
+    hop = f"{memory} in memory and {sqlite} on SQLite; the fastest peer, in memory: "
+    tokens = f"{_cell(data, f'tokens/{OURS}/memory', 'tokens')}; the leanest peer: "
+    return [
+        (f"[Framework time for one delegation]{link}", hop + _best(data, "hop", "ms"), "scripted"),
+        (
+            f"[Prompt tokens for 8 delegations]{link}",
+            tokens + _best(data, "tokens", "tokens"),
+            "scripted",
         ),
-        against("1,000 runs at once on SQLite, peers in memory", f"1000/{OURS}/sqlite",
-                peers("1000"), "seconds", 20),
-        against("1,000 runs at once, both on SQLite", f"1000/{OURS}/sqlite",
-                peers("1000", ["langgraph_tools"], "sqlite"), "seconds", 20),
-        under("10,000 runs at once, peak memory", f"10000/{OURS}/sqlite", "mib", 500, "not run"),
-        under("1,000 hops that each add 1 KiB, on disk", f"growth/{OURS}/sqlite", "mb", 2.5,
-              f"{stored[0]} (LangGraph); {stored[1]} with `DeltaChannel`"),
-        against("Import, and build a team", f"start/{OURS}/memory", peers("start"), "seconds", 4),
-        against("Hop through a loopback server", loopback, peers("loopback"), "ms", 1, "ahead"),
-        against("The same, beside the SDK alone", loopback, peers("loopback", ["bare_sdk"]), "ms",
-                1 / 1.15, "within 15%"),
-        against("Prompt tokens, one ticket", loopback, peers("loopback", LANGGRAPH[:1]), "tokens",
-                2),
-        against("The same, beside the leanest", loopback, peers("loopback"), "tokens", 1,
-                "no more"),
-    ]  # fmt: skip
-    return _markdown(("Workload", "Quarterdeck", "Best peer", "Target", "Result"), rows)
+    ]
 
 
-def every_side(data: Figures) -> str:
-    columns = {
-        "Hop in memory": ("hop", "memory", "ms"),
-        "on SQLite": ("hop", "sqlite", "ms"),
-        "on Postgres": ("hop", "postgres", "ms"),
-        "through a server": ("loopback", "memory", "ms"),
-        "1,000 at once, in memory": ("1000", "memory", "seconds"),
-        "Import and build": ("start", "memory", "seconds"),
-        "Prompt": ("loopback", "memory", "tokens"),
-    }
-    rows = []
-    for side in (OURS, *PEERS, "bare_sdk"):
-        found = [(data.get(f"{w}/{side}/{store}"), unit) for w, store, unit in columns.values()]
-        cells = [shown(figures[unit], unit) if figures else "" for figures, unit in found]
-        rows.append((TITLES[side], *cells, f"{data[f'loopback/{side}/memory']['cacheable']:.0%}"))
-    return _markdown(("", *columns, "Cacheable"), rows)
+def tables(data: Figures) -> dict[str, str]:
+    return {each.__name__: each(data) for each in (times, tokens, writes, sizes)}
+
+
+def times(data: Figures) -> str:
+    rows = [
+        (title, _cell(data, f"{workload}/{OURS}/{store}", unit), _best(data, workload, unit, store))
+        for title, workload, store, unit in (
+            ("Hop in memory", "hop", "memory", "ms"),
+            ("Hop on SQLite", "hop", "sqlite", "ms"),
+            ("Hop on Postgres", "hop", "postgres", "ms"),
+            ("Hop through a loopback server", "loopback", "memory", "ms"),
+            ("Plain functions in memory", "functions", "memory", "ms"),
+            ("Plain functions on SQLite", "functions", "sqlite", "ms"),
+            ("1,000 runs at once in memory", "1000", "memory", "seconds"),
+            ("1,000 runs at once on SQLite", "1000", "sqlite", "seconds"),
+            ("Import, and build a team", "start", "memory", "seconds"),
+        )
+    ]
+    return table(("Time", "Quarterdeck", "Fastest peer"), rows)
+
+
+def tokens(data: Figures) -> str:
+    def row(title: str, workload: str) -> tuple[str, str, str]:
+        ours = f"{workload}/{OURS}/memory"
+        beside = "" if workload.endswith("_writes") else _best(data, workload, "tokens")
+        return title, f"{_cell(data, ours, 'tokens')} in {data[ours]['calls']:.0f} calls", beside
+
+    rows = [
+        row("8 hops", "tokens"),
+        row("One hop", "tokens of a hop"),
+        row("One write, with its sign-off", "tokens of gated_writes"),
+        row("The same, with `asked_for`", "tokens of judged_writes"),
+    ]
+    return table(("Prompt tokens", "Quarterdeck", "Leanest peer"), rows)
 
 
 def writes(data: Figures) -> str:
-    rows = []
-    for title, store in (("SQLite", "sqlite"), ("Postgres", "postgres")):
-        read, write = (data[f"{kind}/{OURS}/{store}"]["ms"] for kind in ("hop", "write"))
-        rows.append((title, *(shown(ms, "ms") for ms in (read, write, write - read))))
-    return _markdown(("Store", "Hop that reads", "Hop that writes", "Cost of the gate"), rows)
+    rows = [
+        (title, *(_cell(data, f"{workload}/{OURS}/{store}", "ms") for store in STORES))
+        for title, workload in (
+            ("Hop with a gated write", "gated_writes"),
+            ("The same, with an allowance", "counted_writes"),
+            ("One guarded write", "guarded_writes"),
+        )
+    ]
+    return table(("Time", "In memory", "SQLite", "Postgres"), rows)
 
 
-def lengths(data: Figures) -> str:
-    found = {hops: data[f"length {hops}/{OURS}/sqlite"] for hops in LENGTHS}
-    rows = [(f"{n:,}", shown(f["ms"], "ms"), f"{f['resume_us']:.1f} µs") for n, f in found.items()]
-    return _markdown(("Hops in the run", "Time a hop", "Resume time an event"), rows)
+def sizes(data: Figures) -> str:
+    def growth(figure: str) -> str:
+        cells = (_cell(data, f"length {hops}/{OURS}/sqlite", figure) for hops in LENGTHS[::2])
+        return " to ".join(cells)
+
+    return (
+        f"On SQLite, 10,000 runs at once peak at {_cell(data, f'10000/{OURS}/sqlite', 'mib')}. "
+        f"As a run grows from {LENGTHS[0]:,} to {LENGTHS[-1]:,} hops,\na hop goes from "
+        f"{growth('ms')}, and resuming from {growth('resume_us')} an event.\n"
+        f"1,000 hops that each add 1 KiB store {_cell(data, f'growth/{OURS}/sqlite', 'mb')}; "
+        f"LangGraph stores {_cell(data, 'growth/langgraph_graph/sqlite', 'mb')}, or "
+        f"{_cell(data, 'growth by delta/langgraph_graph/sqlite', 'mb')} with `DeltaChannel`."
+    )
 
 
-def _outcome(met: bool, ratio: str = "") -> str:
-    return ", ".join(part for part in (ratio, "met" if met else "**missed**") if part)
+def _cell(data: Figures, name: str, figure: str) -> str:
+    return shown(data[name][figure], figure)
 
 
-def _markdown(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows))
+def _best(data: Figures, workload: str, figure: str, store: str = "memory") -> str:
+    """The lowest figure of the peers that can do this work, and whose it is."""
+    names = {f"{workload}/{side}/{store}": TITLES[side] for side in PEER_SIDES}
+    best = min((name for name in names if name in data), key=lambda name: data[name][figure])
+    return f"{_cell(data, best, figure)} ({names[best]})"

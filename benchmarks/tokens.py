@@ -13,7 +13,7 @@ TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def prompt_text(body: Any) -> str:
     """Tool definitions, then each message's role, text and calls. Call ids are left out."""
-    lines = [_compact(tool["function"], "strict") for tool in body["tools"]]
+    lines = [_compact(tool["function"], "strict") for tool in body.get("tools", ())]
     for message in body["messages"]:
         lines.append(f"<|im_start|>{message['role']}\n{text_of(message)}")
         for made in message.get("tool_calls") or ():
@@ -23,7 +23,7 @@ def prompt_text(body: Any) -> str:
 
 
 def count(requests: Sequence[Any]) -> dict[str, float]:
-    """All prompt tokens, and the share that repeats the start of an earlier request."""
+    """Calls, their prompt tokens, and the share that repeats the start of an earlier request."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_pretrained(TOKENIZER)
@@ -34,7 +34,7 @@ def count(requests: Sequence[Any]) -> dict[str, float]:
         for number, prompt in enumerate(prompts)
         if number
     )
-    return {"tokens": total, "cacheable": repeated / total}
+    return {"calls": len(prompts), "tokens": total, "cacheable": repeated / total}
 
 
 def _shared(first: Sequence[int], second: Sequence[int]) -> int:

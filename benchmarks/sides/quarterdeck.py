@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -71,23 +72,55 @@ async def _jobs(team: qd.Team, runtime: qd.Runtime, request: Any) -> AsyncIterat
         yield job
 
 
-def agents(setup: Setup) -> Any:
-    model: Any = Scripted(setup)
+def _tickets(setup: Setup, write: qd.Tool | None = None) -> Any:
+    model: Any = Scripted(setup, signs_off=write is not None)
     if setup.server:
         from quarterdeck.models import OpenAIChat
 
         model = OpenAIChat("bench", base_url=setup.server, api_key="none")
-    return _jobs(build(setup.hops), runtime_for(setup, model), work.TICKET)
+    return _jobs(build(setup.hops, write), runtime_for(setup, model), work.TICKET)
+
+
+def _write(**options: Any) -> qd.Tool:
+    async def policy() -> qd.Verdict:
+        return qd.allow()
+
+    return qd.write_tool(work.lookup, policy=policy, repeatable=True, **options)
+
+
+def agents(setup: Setup) -> Any:
+    return _tickets(setup)
 
 
 def gated_writes(setup: Setup) -> Any:
     """The same hops, but each tool call is a write: policy twice, sign-off, and a synced intent."""
+    return _tickets(setup, _write())
 
-    async def policy() -> qd.Verdict:
-        return qd.allow()
 
-    tool = qd.write_tool(work.lookup, policy=policy, repeatable=True)
-    return _jobs(build(setup.hops, tool), runtime_for(setup, Scripted(setup, True)), work.TICKET)
+def counted_writes(setup: Setup) -> Any:
+    """Gated writes that all draw on one allowance, with a sliding window."""
+    return _tickets(setup, _write(allowances=[qd.Allowance("daily", 10**9, per=86_400)]))
+
+
+def judged_writes(setup: Setup) -> Any:
+    """Gated writes that the user must have asked for. Only the server plays the judge."""
+    return _tickets(setup, _write(asked_for="to check on an order"))
+
+
+@asynccontextmanager
+async def guarded_writes(setup: Setup) -> AsyncIterator[Job]:
+    """A conversation of another framework's agent: a message, and a write in place of each hop."""
+    tools, chats = [_write()], itertools.count()
+
+    async def job() -> object:
+        guard = runtime.guard(tools, run_id=f"chat-{next(chats)}")
+        await guard.user_said(work.TICKET, id="message")
+        for hop in range(setup.hops):
+            outcome = await guard.call("lookup", {"order_id": str(hop)}, call_id=f"call_{hop}")
+        return outcome.result
+
+    async with runtime_for(setup) as runtime:
+        yield job
 
 
 def _team_of_functions(hops: int, grow: bool) -> Any:
