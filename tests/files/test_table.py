@@ -109,7 +109,7 @@ def test_a_cell_may_be_very_long(tmp_path):
         (b"id,name\n1,a\n", "no column order_id; it has 'id', 'name'"),
         (b"order_id,Order ID\n1,2\n", "both give order_id"),
         (b"PK\x03\x04", "Save the sheet as"),
-        ("order_id\n注文、".encode("cp932"), "is not UTF-8, UTF-16, UTF-32 or Windows-1252"),
+        ("order_id\n注文、".encode("cp932"), "line 2: is neither UTF-8"),
     ],
 )
 def test_a_file_that_cannot_be_read_says_why(tmp_path, data, cause):
@@ -150,10 +150,52 @@ def test_an_array_cut_short_between_rows_is_noticed(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_a_short_file_is_never_taken_for_another_encoding(tmp_path, encoding):
-    for word in ["é", "Café", "Zoë", "ÀÉÎ", "é é", "€", "“hi”", "ñ", "5\xa0€", "ß", "ÿ"]:
+    for word in [
+        "é",
+        "Café",
+        "Zoë",
+        "José Peña",
+        "€5",
+        "é é",
+        "€",
+        "“hi”",
+        "ñ",
+        "5\xa0€",
+        "ß",
+        "ÿ",
+    ]:
         for text in (word, f"id,text\n1,{word}\n", f'{{"a": "{word}"}}'):
             (tmp_path / "a").write_bytes(text.encode(encoding))
             assert read_text(tmp_path / "a") == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [("gbk", "我的订单在哪里？"), ("cp932", "商品が届きません。"), ("cp1254", "Siparişim nerede?")],
+)
+def test_a_table_in_another_code_page_is_refused_until_that_is_named(tmp_path, encoding, words):
+    with pytest.raises(BadFile, match="line 3: is neither UTF-8"):
+        orders(tmp_path, f"order_id,name\n1,a\n2,{words}\n".encode(encoding))
+    assert read_table(tmp_path / "orders.txt", encoding=encoding).rows[1].text("name") == words
+
+
+@pytest.mark.parametrize(
+    ("written", "cells"),
+    [
+        ('"Urgent" please,b', ['"Urgent" please', "b"]),
+        ('"Lee, ""Al""","say "hi" now"', ['Lee, "Al"', '"say "hi" now"']),
+        ('"Urgent" please,"a\nb"', ['"Urgent" please', "a\nb"]),
+        ('"a, b"  , "c" ', ["a, b", "c"]),
+    ],
+)
+def test_a_cell_that_goes_on_after_its_quotes_keeps_them(tmp_path, written, cells):
+    table = orders(tmp_path, f"order_id,name,amount\n1,{written}\n2,x,y\n")
+    assert [[*row.cells.values()] for row in table.rows] == [["1", *cells], ["2", "x", "y"]]
+
+
+def test_a_cell_whose_end_is_in_doubt_is_refused(tmp_path):
+    table = orders(tmp_path, 'order_id,name,amount\n1,"Lee, Al" junior\n2,x\n')
+    assert [row.line for row in table.rows] == [3] and "line 2: a quoted" in str(table.problems[0])
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
@@ -169,7 +211,7 @@ def test_one_accent_at_the_end_of_a_long_file_is_read(tmp_path):
 
 def test_a_row_of_several_lines_is_whole_after_a_stray_quote(tmp_path):
     table = orders(tmp_path, 'order_id,name\n1,"open\n2,b\n3,"c\nd"\n4,"Hi" there\n5, "e,f" \n')
-    assert [row.text("name") for row in table.rows] == ["b", "c\nd", "Hi there", "e,f"]
+    assert [row.text("name") for row in table.rows] == ["b", "c\nd", '"Hi" there', "e,f"]
     assert [problem.line for problem in table.problems] == [2]
 
 

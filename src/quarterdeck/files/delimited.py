@@ -16,6 +16,7 @@ from quarterdeck.files.writing import unguarded
 _SEP_LINE = re.compile(r'\s*"?sep=([^"\n])"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
+_LOOSE_WITHIN = 50  # lines, so that a file full of stray quotes takes linear time
 
 Record = tuple[int, list[str] | None]
 """The line on which a record starts, and its cells: None if a quote is not closed."""
@@ -109,11 +110,27 @@ def _records(lines: list[str], separator: str) -> Iterator[Record]:
         except csv.Error:
             # The line that showed the fault may itself begin a good record of several lines.
             end = max(start + 1, first + reader.line_num - 1)
-            for number in range(start, end):
-                # Not strict, for the `"Urgent" please call` that careless exporters leave unquoted.
-                [record] = csv.reader([lines[number]], delimiter=separator, skipinitialspace=True)
-                if record and record[-1].endswith("\n"):
-                    yield number + 1, None
-                elif _trimmed(record):
-                    yield number + 1, record
-            start = end
+            while start < end:
+                cells, taken = _loose_record(lines[start : start + _LOOSE_WITHIN], separator)
+                if cells is None or _trimmed(cells):
+                    yield start + 1, cells
+                start += taken
+
+
+def _loose_record(lines: list[str], separator: str) -> tuple[list[str] | None, int]:
+    """The first record and its number of lines, where a cell may go on after its closing quote.
+
+    Such a cell, like the `"Urgent" please call` of a careless exporter, stays as it was written.
+    """
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    record = next(reader)
+    pieces = iter("".join(lines[: reader.line_num]).split(separator))
+    for number, cell in enumerate(record):
+        written = separator.join(islice(pieces, cell.count(separator) + 1)).strip(" \n")
+        try:
+            [record[number]] = next(csv.reader([written], delimiter=separator, strict=True)) or [""]
+        except (csv.Error, ValueError):
+            if separator in cell or "\n" in cell:
+                return None, 1
+            record[number] = written
+    return record, reader.line_num

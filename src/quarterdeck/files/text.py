@@ -11,15 +11,22 @@ from os import PathLike
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import printable
 
-# With more code pages to choose from, a short Windows-1252 file is taken for Cyrillic or Greek.
-_ENCODINGS = (
+_READ = (
     "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be",
     "cp1252",
 )  # fmt: skip
+# A file that looks like one of these is refused, since the guess is too often wrong to decode by.
+# With Cyrillic, Greek or Arabic among them, short Windows-1252 files would be refused too.
+_REFUSED = ("gb18030", "cp1254")
+_NARROW = ("utf-8", "charmap")  # as a decoding error names UTF-8 and Windows-1252
 _NOT_TEXT = (
     (b"PK\x03\x04", "is a workbook or a zip archive. Save the sheet as 'CSV UTF-8'."),
     (b"\xd0\xcf\x11\xe0", "is an Excel workbook. Save the sheet as 'CSV UTF-8'."),
     (b"\x1f\x8b", "is compressed. Unpack it with gunzip."),
+)
+_UNTOLD = (
+    "is neither UTF-8 nor Western Windows text, and its encoding cannot be told from its "
+    "bytes. Save the file as UTF-8."
 )
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _MOST_LISTED = 20
@@ -56,6 +63,9 @@ def read_text(path: str | PathLike[str], *, encoding: str | None = None) -> str:
     try:
         text = data.decode(encoding or encoding_of(data))
     except (UnicodeError, LookupError) as error:
+        if not encoding and isinstance(error, UnicodeDecodeError) and error.encoding in _NARROW:
+            line = len(error.object[: error.start + 1].splitlines())
+            raise BadFile(_UNTOLD, str(path), line) from None
         kind = encoding or "UTF-8, UTF-16, UTF-32 or Windows-1252"
         raise BadFile(f"is not {kind} text ({error}). Save it as UTF-8.", str(path)) from None
     # A mark also starts a line where two files were joined; Ctrl-Z ends a DOS file.
@@ -81,12 +91,20 @@ def unfenced(text: str) -> str:
     return fenced[1] + fenced[2] if fenced else text
 
 
-def encoding_of(data: bytes, within: int | None = None) -> str:
-    """The encoding that `data` is in, going by all of it or by its first `within` bytes."""
+def encoding_of(data: bytes, within: int | None = None, refused: Sequence[str] = _REFUSED) -> str:
+    """The encoding that `data` is in, going by all of it or by its first `within` bytes.
+
+    For one that is not read it gives UTF-8, so that decoding fails at the first byte in doubt.
+    """
     import chardet  # slow to import, and most commands read no file
 
-    found = chardet.detect(data, max_bytes=within or len(data) + 1, include_encodings=_ENCODINGS)
-    return found["encoding"] or "utf-8"
+    found = chardet.detect(
+        data,
+        max_bytes=within or len(data) + 1,
+        include_encodings=(*_READ, *refused),
+        compat_names=False,
+    )
+    return found["encoding"] if found["encoding"] in _READ else "utf-8"
 
 
 @contextmanager

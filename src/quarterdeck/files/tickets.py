@@ -140,7 +140,7 @@ def _body(mail: EmailMessage) -> str:
 def _decoded(data: bytes, declared: str) -> str:
     # These three are what mail programs write by default, whatever the bytes are.
     if declared in ("us-ascii", "iso-8859-1", "utf-8") or not encodings.search_function(declared):
-        declared = encoding_of(data)
+        declared = encoding_of(data, refused=())
     return data.decode(declared, "replace")
 
 
