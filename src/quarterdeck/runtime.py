@@ -426,9 +426,8 @@ class Runtime:
     ) -> list[LedgerEntry]:
         """Stop a tool's writes, or every write, in all processes. Runs that reach one pause.
 
-        Returns the writes that had begun, and are running or in doubt.
-
-        No idempotent retry begins either. `freezes(lifted=True)` keeps who lifted it, and why.
+        Returns the writes that had begun, and are running or in doubt. From then on, not even an
+        idempotent retry begins.
         """
         await self._open()
         return await controls.freeze(self._store, tool, by, reason)
@@ -501,11 +500,11 @@ class Runtime:
     ) -> archive.Erased:
         """Cancel and remove the runs whose `caller` equals this one, and clear it from the ledger.
 
-        With `partial`, a caller matches if it has these fields, whatever others it has.
+        With `partial`, a caller matches if it has these fields, whatever others it has. They are
+        compared as text, so 7 matches "7". Without `partial`, the result's `near` counts such runs.
 
-        Fields are then compared as text, so 7 matches "7". Without it, the result's `near` counts
-        the runs that this left. The ledger is cleared for pruned runs too, and keeps each write's
-        tool, time, outcome, approvers and key.
+        The ledger is cleared for pruned runs too. It keeps each write's tool, time, outcome,
+        approvers and key.
         """
         await self._open()
         return await archive.erase(

@@ -62,9 +62,11 @@ def backtest(
 
     The team's module may set backtest_caller, backtest_deps and backtest_label.
 
-    With --fail-on, a write that is no longer found fails all but none. A policy or judge that gives
-    no answer always exits 1. In --labels, an optional column `number`, from 1, narrows a row to one
-    of that conversation's writes.
+    A write of the baseline that is no longer found exits 1, except with --fail-on none.
+
+    A policy or judge that gives no answer always exits 1.
+
+    In --labels, an optional column `number`, from 1, picks one of a conversation's writes.
     """
     from quarterdeck import testing
 
