@@ -41,6 +41,8 @@ plugins:
             docstring_section_style: list
             docstring_options: { warnings: false }
 
+hooks: [scripts/api_index.py]
+
 validation:
   anchors: warn
   omitted_files: warn

@@ -53,7 +53,7 @@ def test_the_fragments_of_a_page_compile(page):
 )
 def test_the_journal_reference_has_every_field_of_every_event(kind):
     page = (ROOT / "docs/reference/journal.md").read_text(encoding="utf-8")
-    (row,) = re.findall(rf"^\| `{kind.name}` \|.*\|(.*)\|$", page, re.MULTILINE)
+    (row,) = re.findall(rf"^\|[^|]*`{kind.name}`[^|]*\|.*\|(.*)\|$", page, re.MULTILINE)
     assert set(re.findall(r"`(\w+)`", row)) == set(kind.payload.__annotations__)
 
 

@@ -1,12 +1,12 @@
 """What is public must be kept for good, so a change to these lists is a decision."""
 
 import importlib
-import re
 from functools import cached_property
-from pathlib import Path
 from types import FunctionType
 
 import pytest
+
+from scripts import api_index
 
 PUBLIC = {
     "quarterdeck": """
@@ -130,7 +130,9 @@ def test_the_classes_offer_exactly_their_pinned_methods():
 
 
 def test_the_reference_has_every_public_module():
-    page = (Path(__file__).parent.parent / "docs/reference/api.md").read_text(encoding="utf-8")
-    assert re.findall(r"::: ([a-z0-9_.]+)\n", page) == [
-        name for name in PUBLIC if ".suites." not in name
-    ]
+    assert [name for name in PUBLIC if ".suites." not in name] == api_index.MODULES
+
+
+def test_the_reference_describes_each_name_as_its_docstring_does():
+    page = api_index.PAGE.read_text(encoding="utf-8")
+    assert page == api_index.written(), "run `python -m scripts.api_index`"
