@@ -49,18 +49,28 @@ RECORDS = {
     "quarterdeck.serve.tokens.Token": "",
 }
 _WITHOUT_DOCSTRING = {
-    "END": "The target of an edge that ends a graph.",
+    "END": "The target that ends a graph, or one branch of it.",
     "build_custom_multi_agent": "Another name for `build_team`.",
 }
+_WITH_METHODS = {"Runtime"}
 _RECORDS_HEADING = "## Records that you are given"
 _LIST = re.compile(r"(?<=<!-- names -->\n).*(?=<!-- end -->)", re.DOTALL)
 
 
-def _line(name: str, value: Any) -> str:
+def _first_sentence(value: Any) -> str:
     paragraph = " ".join(inspect.getdoc(value).partition("\n\n")[0].split())
-    sentence = re.split(r"(?<=\.) ", paragraph)[0]
+    return re.split(r"(?<=\.) ", paragraph)[0]
+
+
+def _line(name: str, value: Any) -> str:
     source = Path(os.path.relpath(inspect.getfile(value), PAGE.parent)).as_posix()
-    return f"- [`{name}`]({source}): {sentence}"
+    members = vars(value).items() if name in _WITH_METHODS else ()
+    methods = [
+        f"    - `{method}`: {_first_sentence(function)}"
+        for method, function in members
+        if inspect.isfunction(function) and not method.startswith("_")
+    ]
+    return "\n".join([f"- [`{name}`]({source}): {_first_sentence(value)}", *methods])
 
 
 def _sections() -> Iterator[str]:
