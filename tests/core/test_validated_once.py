@@ -1,7 +1,7 @@
 """Over pydantic's features at random: live, edited and resumed runs hand a tool the same value."""
 
 import random
-from dataclasses import make_dataclass
+from dataclasses import dataclass, make_dataclass
 from datetime import date
 from decimal import Decimal
 from enum import Enum
@@ -21,6 +21,7 @@ from pydantic import (
 
 import quarterdeck as qd
 from quarterdeck.testing import ScriptedModel, call
+from tests.till import Code
 
 
 class Colour(Enum):
@@ -151,3 +152,41 @@ async def test_the_tool_gets_what_the_policy_first_judged(seed, from_code):
     assert received == [wanted]
     assert repr(received[0]) == repr(wanted)
     assert received[0].model_fields_set == wanted.model_fields_set
+
+
+@pytest.mark.parametrize("edit", [None, "beside", "inside"])
+@pytest.mark.parametrize("record", [BaseModel, object], ids=["model", "dataclass"])
+async def test_the_approver_sees_every_field_of_a_nested_subclass(record, edit):
+    declare = (lambda kind: kind) if record is BaseModel else dataclass
+
+    @declare
+    class Payee(record):
+        name: str
+
+    @declare
+    class Abroad(Payee):
+        iban: str
+        fee: Decimal
+
+    class Order(BaseModel):
+        payees: tuple[Payee, ...]
+        memo: str = ""
+
+    received = []
+
+    @qd.write_tool(policy=lambda: qd.ask("all"))
+    def pay(order: Order) -> None:
+        received.append(order)
+
+    order = Order(payees=[Abroad(name="Al", iban="CH93", fee=Decimal("1.50"))])
+    team = Code(lambda run, _: run.call(pay, order=order))
+    async with qd.Runtime() as runtime:
+        [item] = (await runtime.run(team, "go", run_id="r")).pending
+        shown = {"name": "Al", "iban": "CH93", "fee": Decimal("1.50")}
+        assert item.args == {"order": {"payees": (shown,), "memo": ""}}
+        shown["iban"] = "DE89" if edit == "inside" else "CH93"
+        changed = {"payees": [shown], "memo": "x" * (edit == "beside")}
+        await runtime.approve(item.id, by="kim", args=edit and {"order": changed})
+        [write] = (await runtime.resume(team, "r")).writes
+    assert [each.payees for each in received] == [(Abroad(**shown),)]
+    assert write.args["order"]["payees"] == (shown,)

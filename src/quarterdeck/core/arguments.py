@@ -72,7 +72,10 @@ def keep(tool: Tool, args: Arguments) -> Kept:
     types = declared(tool.parameters)
     if types.is_flat:
         return Kept(data)
-    notes = Noter(types, "arguments", exact=True).notes_on_fields(args, decode(data), types.root)
+    noter, shown = Noter(types, "arguments", exact=True), decode(data)
+    notes = noter.notes_on_fields(args, shown, types.root)
+    if noter.widened:  # a person must see every field that the tool will get
+        data = encode(shown, "arguments")
     notes += [{"at": list(at), "made": True} for at in sorted(_made_in(args), key=str)]
     return Kept(data, notes or None)
 

@@ -43,6 +43,7 @@ class Noter:
     """Finds what a `Builder` must be told, to make a value again from its decoded data.
 
     Where no type is declared, a value comes back as plain data. With `exact`, that counts as lost.
+    A subclass inside a model is then also written in full into the data, which sets `widened`.
     `bare` is for a value that the journal holds anyway: what its dump hides goes into a note.
     """
 
@@ -50,7 +51,7 @@ class Noter:
         self, declared: Declared, name: str, exact: bool = False, bare: bool = False
     ) -> None:
         self._declared, self._name, self._exact, self._bare = declared, name, exact, bare
-        self._builder = Builder(declared)
+        self._builder, self.widened = Builder(declared), False
 
     def notes(self, value: Any, data: Any, schema: Schema, at: Path = ()) -> list[Note]:
         kind = type(value)
@@ -80,8 +81,13 @@ class Noter:
             return self._lost(at, f"is a {kind.__name__}, which pydantic cannot describe")
         if all(each.get("cls") is not kind for each in options):
             # Inside a model, pydantic dumps only the fields of the declared class.
-            if not identical(decode(own := encode(value, self._name)), data):
-                note["data"], data = own, decode(own)
+            if not identical(full := decode(own := encode(value, self._name)), data):
+                if self._exact and type(data) is type(full) is dict:
+                    data.clear()
+                    data.update(full)
+                    self.widened = True
+                else:
+                    note["data"], data = own, full
         elif len(options) == 1 and self._builder.guess(options, data) is not None:
             del note["is"]
         data = {"root": data} if record.get("root_model") else data

@@ -142,7 +142,7 @@ class _Narrowing:
 
     def _record(self, node: Schema, old: Any, new: Mapping[str, Any]) -> Schema:
         if type(old) is not node["cls"]:
-            # Inside a model, a subclass is shown with only the fields of the declared class.
+            # Inside a model, a subclass is dumped with only the fields of the declared class.
             shown = self._declared.fields(node)
             more = {name: part for name, part in parts_of(old).items() if name not in shown}
             own = self.of(self._declared.learn(type(old)), old, {**more, **new})
