@@ -14,6 +14,7 @@ from standardwebhooks import Webhook as Verifier
 
 import quarterdeck as qd
 from quarterdeck.serve import Webhook
+from tests.serve import desk
 from tests.serve.serving import hosted, serving, until
 
 SECRET = "whsec_" + "dGVzdC1zZWNyZXQt" * 2
@@ -117,6 +118,18 @@ async def test_a_receiver_that_is_gone_gets_nothing_more(caplog):
         await served["shop"].run("escalate")
         await asyncio.sleep(1)
     assert len(hook.got) == 1
+
+
+async def test_a_blocked_ticket_that_is_delivered_again_is_not_posted_again():
+    async with receiver() as (hook, webhook), serving(webhook=webhook) as served:
+        for _ in range(2):
+            await served.runtime.run(desk.team, "escalate", run_id="r")
+            await until(lambda: hook.got)
+        await served.runtime.resume(desk.team, "r", retry=False)
+        await served["shop"].submit("ask")
+        await until(lambda: b'"question"' in hook.got[-1][-1])
+        await asyncio.sleep(0.2)  # for anything that was sent beside it
+    assert [json.loads(body)["data"]["kind"] for *_, body in hook.got] == ["blocked", "question"]
 
 
 async def test_a_failed_post_is_retried_across_a_restart_and_a_delivered_one_is_not(tmp_path):

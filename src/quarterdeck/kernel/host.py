@@ -131,7 +131,9 @@ class Host:
         self._know(team)
         info = await self.store.run(run_id)
         _check_same_team(info, team)
-        if info.status.final:
+        # Taking the lease would mark the run as changed, and so as newly in need of a person.
+        is_left = info.status.stopped and info.status in request.leaves
+        if info.status.final or (is_left and not info.cancel_requested):
             return await self.result(run_id, team)
         with self.leases.claim(run_id):
             done: set[int] = set()
