@@ -215,7 +215,8 @@ class Run:
         """Call a model, and return what `parse` makes of its reply.
 
         If `parse` raises ValueError, the model is asked once to repair the reply. A second bad
-        reply, or a refusal, raises `StepFailed`.
+        reply, or a refusal, raises `StepFailed`. `purpose` is for the built-in teams: to stream an
+        answer or shorten a conversation, delegate to an `Agent`.
 
         A fourth argument, a `quarterdeck.kernel.model_calls.Purpose`, marks the messages that may
         be left out to fit, and text that is for the user. The size that fitted is remembered for
