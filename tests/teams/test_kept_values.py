@@ -228,3 +228,49 @@ def test_shared_children_are_copied_once():
 def test_a_workers_error_is_listed_though_the_list_was_none():
     final = built(lambda state: 1 / 0)({"error": None, "worker_errors": None})
     assert final["worker_errors"] == [final["error"]]
+
+
+def assigning(state):
+    state.amount = 50
+    return state
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        lambda state: Case(amount=50),
+        lambda state: Case.model_validate(state.model_dump(exclude_unset=True) | {"amount": 50}),
+        lambda state: state.model_copy(update={"amount": 50}),
+        lambda state: state.model_copy(update={"amount": 50}, deep=True),
+        assigning,
+    ],
+    ids=["built", "validated", "copied", "copied deeply", "assigned"],
+)
+async def test_a_whole_state_is_converted_once_however_it_was_made(node):
+    assert (await resumed(chain(Case, node), {})).amount == 5000
+
+
+async def test_a_built_state_is_not_converted_again_by_a_merge_or_by_its_own_validator():
+    class Doubled(BaseModel):
+        amount: int = 0
+        answer: str = ""
+
+        @model_validator(mode="after")
+        def double(self):
+            self.amount *= 2
+            return self
+
+    assert (await resumed(chain(Doubled, lambda state: Doubled(amount=4)), {})).amount == 8
+    state = await resumed(chain(Case, lambda state: Case(fees=[2, 3])), {"fees": [2]})
+    assert state.fees == [200, 300]
+
+
+@pytest.mark.parametrize(("name", "value"), [("answer", 7), ("amount", "many")])
+async def test_a_field_that_is_spoilt_after_its_state_was_built_is_refused(name, value):
+    def spoil(state):
+        built = Case(amount=5)
+        setattr(built, name, value)
+        return built
+
+    result = await qd.Runtime().run(chain(Case, spoil), {})
+    assert result.status == "failed" and f"not a valid Case: {name}" in result.reason

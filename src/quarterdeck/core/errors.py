@@ -145,6 +145,9 @@ def says_too_long(reason: str) -> bool:
 class StepFailed(QuarterdeckError):
     """A step, delegation or model reply failed. Uncaught, it ends the run with `status`."""
 
+    # What kind of failure a subclass is, for the event at which it first surfaces.
+    fault: str | None = None
+
     def __init__(
         self, message: str, *, status: Literal["failed", "blocked", "budget_exhausted"] = "failed"
     ) -> None:

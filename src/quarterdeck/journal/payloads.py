@@ -267,11 +267,15 @@ class Timeout(TypedDict):
 
 
 class Failure(TypedDict, total=False):
-    """All three or none. `causes` are the positions of the failures that led to this one."""
+    """The first three or none. `causes` are the positions of the failures that led to this one.
+
+    `fault` is a graph's `invalid_state` or `max_visits`, only where that failure first surfaced.
+    """
 
     error: str
     status: FailedAs
     causes: list[str]
+    fault: str
 
 
 class Report(Failure):
@@ -310,6 +314,7 @@ class Ending(TypedDict):
     retry: NotRequired[list[str]]
     withdrawn: NotRequired[list[str]]
     limit: NotRequired[str]
+    fault: NotRequired[str]
     answered: NotRequired[bool]
     form: NotRequired[Json]
 

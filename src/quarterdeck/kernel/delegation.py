@@ -97,6 +97,8 @@ def note_failure(data: payloads.Failure, error: Exception) -> None:
     data["error"] = describe(error)
     data["status"] = error.status if isinstance(error, StepFailed) else "failed"
     data["causes"] = failed_positions(error)
+    if isinstance(error, StepFailed) and error.fault:
+        data["fault"] = error.fault
 
 
 def failure(message: str, status: payloads.FailedAs, positions: Sequence[str]) -> StepFailed:

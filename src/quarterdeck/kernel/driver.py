@@ -88,8 +88,11 @@ def _ending(ex: Execution, outcome: Kept | BaseException) -> Ending:
         return Ending(Status.COMPLETED, left.conclusion, outcome, seconds, left)
     if isinstance(outcome, Paused):
         return Ending(Status.PAUSED, "", _so_far(ex), seconds, left)
-    status = Status(outcome.status) if isinstance(outcome, StepFailed) else Status.FAILED
-    return Ending(status, describe(outcome), _so_far(ex), seconds, left, failed_positions(outcome))
+    reason, retry = describe(outcome), failed_positions(outcome)
+    ending = Ending(Status.FAILED, reason, _so_far(ex), seconds, left, retry)
+    if isinstance(outcome, StepFailed):
+        ending.status, ending.fault = Status(outcome.status), outcome.fault
+    return ending
 
 
 def _so_far(ex: Execution) -> Kept:

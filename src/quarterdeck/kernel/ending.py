@@ -35,6 +35,7 @@ class Ending:
     leftovers: Leftovers = field(default_factory=Leftovers)
     retry: Sequence[str] = ()
     limit: str | None = None
+    fault: str | None = None
 
 
 async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None) -> Result:
@@ -69,6 +70,8 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
         data["answered"] = True
     if ending.limit is not None:
         data["limit"] = ending.limit
+    if ending.fault is not None:
+        data["fault"] = ending.fault
     journal.add(kinds.ENDING, "", journal.author((record.team,)), data)
     result = views.result(record, adapter)
 

@@ -7,6 +7,7 @@ import pytest
 import quarterdeck as qd
 from quarterdeck.compare import Outcome, World, run_comparison
 from quarterdeck.models import Reply
+from quarterdeck.teams import Node
 from quarterdeck.testing import ScriptedModel, delegate, hand_off, sign_off
 
 FIND = qd.call("find_order", order_id="A1")
@@ -221,6 +222,7 @@ class State:
     [
         (lambda state: {"count": "many"}, qd.END, {"no_recovery_path", "invalid_state"}),
         (lambda state: 1 / 0, qd.END, {"no_recovery_path"}),
+        (lambda state: int("not a valid max_visits="), qd.END, {"no_recovery_path"}),
         (lambda state: {}, "nowhere", {"failed_routes"}),
         (lambda state: {}, qd.END, set()),
     ],
@@ -236,6 +238,27 @@ async def test_graph_failure_modes_are_counted(shop, node, route, seen):
     graph = qd.Graph(State, output="text", **wiring)
     modes = (await shop.trial(["25"], team=graph)).failure_modes
     assert {name for name, n in modes.items() if n} == {f"graph_{s}" for s in {*seen, "nodes_run"}}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("mode", ["failed_routes", "invalid_state"])
+async def test_a_stopped_cycle_and_a_conflict_are_each_counted_once(shop, mode, nested):
+    def again(state: State) -> Literal["a", "END"]:
+        return "a"
+
+    nodes = dict.fromkeys("ab", lambda state: {"count": state.count + 1})
+    wiring = {
+        "failed_routes": {"start": "b", "edges": {"b": "a", "a": again}, "max_visits": 2},
+        "invalid_state": {"start": ["a", "b"], "edges": dict.fromkeys("ab", qd.END)},
+    }[mode]
+    tools = [shop.find_order, shop.refund]
+    graph = qd.Graph(State, nodes=nodes, name="inner", output="text", tools=tools, **wiring)
+    if nested:
+        node = Node(graph, output="text")
+        graph = qd.Graph(State, nodes={"n": node}, start="n", edges={"n": qd.END}, output="text")
+    modes = (await shop.trial(["25"], team=graph)).failure_modes
+    assert modes[f"graph_{mode}"] == 1
+    assert modes["graph_failed_routes"] + modes["graph_invalid_state"] == 1
 
 
 @pytest.mark.parametrize(

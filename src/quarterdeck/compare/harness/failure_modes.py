@@ -14,14 +14,12 @@ from quarterdeck.core.model import Request
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.positions import is_inside
 from quarterdeck.teams.diagram.outline import choice_step
+from quarterdeck.teams.graph.faults import InvalidState, TooManyVisits
 from quarterdeck.teams.graph.graph import Graph
 from quarterdeck.teams.handoffs import Handoffs
 from quarterdeck.teams.supervisor.supervisor import Supervisor
 
 _QUOTED_WORDS = 5
-_BAD_STATE = re.compile(
-    r"not a valid |a node returns a dict|the merge of |has no field|both wr[io]te"
-)
 
 Counts = Iterator[tuple[str, float]]
 Delegation = tuple[Event, payloads.Delegation]
@@ -136,24 +134,24 @@ def _diverge(verdicts: set[tuple[str, str]]) -> bool:
 
 
 def _graph(events: Sequence[Event], graphs: dict[str, Graph], sealed: bool) -> Counts:
-    nodes_run = unrecovered = routes = invalid = 0
+    nodes_run = unrecovered = routes = 0
     for event, step in kinds.STEP.among(events):
         if (graph := graphs.get(event.agent)) is None:
             continue
         name, error = step["name"], step.get("error")
-        invalid += bool(_BAD_STATE.search(error or ""))
         if name in graph.nodes:
             nodes_run += 1
             unrecovered += error is not None and name not in graph.on_error
         elif error is not None and name in map(choice_step, ("", *graph.nodes)):
             routes += 1
-    for _, ending in kinds.ENDING.among(events):
-        invalid = invalid or int(bool(_BAD_STATE.search(ending["reason"])))
-        routes += "max_visits=" in ending["reason"]
+    faults = [step.get("fault") for _, step in kinds.STEP.among(events)]
+    faults += [report.get("fault") for _, report in kinds.REPORT.among(events)]
+    faults += [ending.get("fault") for _, ending in kinds.ENDING.among(events)]
+    routes += faults.count(TooManyVisits.fault)
     yield "graph_no_recovery_path", unrecovered
     yield "graph_nodes_run", nodes_run
     yield "graph_failed_routes_on_test" if sealed else "graph_failed_routes", routes
-    yield "graph_invalid_state", invalid
+    yield "graph_invalid_state", faults.count(InvalidState.fault)
 
 
 def text_of(request: Request) -> str:

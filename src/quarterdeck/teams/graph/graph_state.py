@@ -20,6 +20,7 @@ from typing import Any
 from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import StepFailed, describe
 from quarterdeck.core.values import Kept, whole
+from quarterdeck.teams.graph.faults import InvalidState
 from quarterdeck.teams.graph.state import Delta, State, same, updated
 from quarterdeck.teams.graph.state_type import Snapshot, StateType
 
@@ -44,21 +45,21 @@ class GraphState:
 
     def view(self) -> Any:
         """The state as its type, for a user's function."""
-        return self._kind.make(self._state.lend())
+        return self._kind.lent(self._state.lend())
 
     def views(self, count: int) -> list[Any]:
         """One for each item of a fan-out. Each has its own containers; their items are shared."""
         lent = self._state.lend()
         copies = ({name: copy.copy(value) for name, value in lent.items()} for _ in range(count))
-        return [self._kind.make(values) for values in copies]
+        return [self._kind.lent(values) for values in copies]
 
     def delta(self, updates: Any) -> Delta:
         """What to journal for a node's updates. Raises `StepFailed` if they are not valid."""
         kind = self._kind
         if (kind.is_model or kind.is_dataclass) and isinstance(updates, kind.kind):
-            updates = Snapshot(kind.fields(updates))
+            updates = kind.snapshot(updates)
         if not isinstance(updates, Mapping | None):
-            raise StepFailed(f"a node returns a dict of updates or None, not {updates!r:.80}.")
+            raise InvalidState(f"a node returns a dict of updates or None, not {updates!r:.80}.")
         if isinstance(updates, Snapshot):
             delta = self._state.changes(updates)
             for field, added in list(delta.get("extend", {}).items()):
@@ -242,7 +243,7 @@ class GraphState:
         try:
             return merge(current, update)
         except Exception as error:
-            raise StepFailed(f"the merge of '{field}' failed: {describe(error)}") from error
+            raise InvalidState(f"the merge of '{field}' failed: {describe(error)}") from error
 
 
 def _singly(delta: Delta) -> Iterator[Delta]:
@@ -264,7 +265,7 @@ def _refuse_conflicts(branches: Sequence[_Writes]) -> None:
             for field in (*replaces, *_fields(delta, ("merge", "item"))):
                 branch, other, replaced = first.setdefault(field, (number, node, field in replaces))
                 if branch != number and (replaced or field in replaces):
-                    raise StepFailed(
+                    raise InvalidState(
                         f"Conflict: '{other}' and '{node}' both wrote '{field}' in parallel. Give "
                         f"each its own field, or declare merge={{'{field}': function}}."
                     )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict, is_typeddict
 
@@ -21,9 +21,11 @@ from quarterdeck.core.notes import Noter
 from quarterdeck.core.revision import Reviser
 from quarterdeck.core.schema import adapter_for, explain
 from quarterdeck.core.values import Kept, conform, whole
+from quarterdeck.teams.graph.faults import InvalidState
 from quarterdeck.teams.graph.state import same
 
 ANSWER_FIELDS = ("answer", "output", "result")
+_BOUNDS = ("greater_", "less_", "multiple_", "too_", "string_too_", "string_pattern", "decimal_max")
 
 
 class Updates(dict[str, Any]):
@@ -36,6 +38,10 @@ class Updates(dict[str, Any]):
 
 class Snapshot(Updates):
     """Whole values, as in a returned state. Only what differs counts as written."""
+
+
+class _Lent(set[str]):
+    """The `model_fields_set` of a state that a node was lent, which its copies have too."""
 
 
 class StateType:
@@ -182,13 +188,13 @@ class StateType:
 
     def _refuse_strangers(self, values: Mapping[str, Any]) -> None:
         if strangers := [repr(field) for field in values if not self.has(field)]:
-            raise StepFailed(
+            raise InvalidState(
                 f"{self.kind.__name__} has no field {', '.join(strangers):.200}. "
                 f"Its fields are: {', '.join(self.hints)}."
             )
 
     def _invalid(self, error: ValueError, where: str = "") -> StepFailed:
-        return StepFailed(f"not a valid {self.kind.__name__}: {where}{explain(error)}")
+        return InvalidState(f"not a valid {self.kind.__name__}: {where}{explain(error)}")
 
     def fields(self, state: Any) -> dict[str, Any]:
         if isinstance(state, Mapping):
@@ -198,6 +204,29 @@ class StateType:
     def make(self, values: dict[str, Any]) -> Any:
         """A state from fields that are valid already."""
         return construct(self.kind, values) if self.is_model or self.is_dataclass else values
+
+    def lent(self, values: dict[str, Any]) -> Any:
+        """`make`, for a user's function, which may change the state with no validation."""
+        state = self.make(values)
+        if self.is_model and not self.is_plain:
+            object.__setattr__(state, "__pydantic_fields_set__", _Lent(values))
+        return state
+
+    def snapshot(self, state: Any) -> Snapshot:
+        """A state that a node returned. A model that it built has been through its validators."""
+        fields = self.fields(state)
+        if not self.is_model or self.is_plain or type(state.model_fields_set) is _Lent:
+            return Snapshot(fields)
+        converting = fields.keys() - self._types.lone_fields.keys()
+        return Snapshot(fields, [name for name in converting if self._fits(name, fields[name])])
+
+    def _fits(self, name: str, value: Any) -> bool:
+        """Whether a value is of its field's type. Bounds are for what a validator is given."""
+        try:
+            bare = self._types.validator(self.schema_of(name), users=False)
+            return same(_valid(bare, value), value)
+        except ValidationError as error:
+            return all(each["type"].startswith(_BOUNDS) for each in error.errors())
 
     def merges(self) -> dict[str, Callable[[Any, Any], Any]]:
         """The functions in hints such as `Annotated[list[str], operator.add]`."""

@@ -11,6 +11,7 @@ from quarterdeck.core.errors import StepFailed
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram.outline import choice_step
 from quarterdeck.teams.graph.edges import END, Edge, Wiring
+from quarterdeck.teams.graph.faults import TooManyVisits
 from quarterdeck.teams.graph.graph_state import GraphState
 from quarterdeck.teams.graph.nodes import BoundNode
 from quarterdeck.teams.graph.start import starting_values
@@ -138,7 +139,7 @@ class Walk:
         self.recent.append(name)
         self.visits[name] += 1
         if self.visits[name] > (cap := self.graph.max_visits[name]):
-            raise StepFailed(
+            raise TooManyVisits(
                 f"Stopped at max_visits={cap} for '{name}', in the cycle "
                 f"{cycle_in(list(self.recent)) or name}. Resume with a higher max_visits to go on.",
                 status="budget_exhausted",
