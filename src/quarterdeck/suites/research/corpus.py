@@ -1,4 +1,7 @@
-"""Documents under a SQLite FTS5 index, and the briefs published from them."""
+"""Documents under a SQLite FTS5 index, and the briefs published from them.
+
+Words are split at spaces and punctuation, and stemmed as English.
+"""
 
 from __future__ import annotations
 
@@ -47,11 +50,7 @@ class Brief:
 
 
 class Corpus:
-    """The research team's `deps`. It lives in memory, and threads can share it.
-
-    It is searched with SQLite FTS5. Words are split at spaces and punctuation, and stemmed as
-    English.
-    """
+    """The research team's `deps`. It lives in memory, and threads can share it."""
 
     def __init__(self, documents: Iterable[Document]) -> None:
         self._documents: dict[str, Document] = {}
