@@ -66,7 +66,7 @@ class Conventions:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """One row. `cells` maps snake_case column names to text, or to JSON values in a JSON file.
+    """A table's row. `cells` maps snake_case column names to text, or to a JSON file's values.
 
     The typed readers give None for a cell that is absent, empty or says N/A, and raise `BadFile`
     for one that is wrong or ambiguous.

@@ -23,7 +23,9 @@ _WAITS_FOR = {
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """`status` is `ok`, `pending`, `budget_exhausted`, or another of the journal's outcomes.
+    """What came of a guarded call.
+
+    `status` is `ok`, `pending`, `budget_exhausted`, or another of the journal's outcomes.
 
     `text` is for the model, and `result` is what the tool returned. `pending` is the item that a
     pending call waits on. It is None if the call waits for a freeze to be lifted.

@@ -28,7 +28,7 @@ _COLUMNS = "name, roles, caller, created_at, approver_roles, person"
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """Who is asking. If `caller` is set, all this token's runs act for it.
+    """Who is calling the server. If `caller` is set, all this token's runs act for it.
 
     `roles` say which routes it may use, and `approver_roles` which of a policy's roles it holds.
     Its decisions are recorded as `person`'s, so all of one person's tokens are one approver.

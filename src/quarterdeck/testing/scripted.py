@@ -37,7 +37,9 @@ def hand_off(agent: str, reason: str = "scripted", **more: object) -> ToolCall:
 
 
 class ScriptedModel:
-    """An agent's nth model call in a run gets its nth reply, across resumes.
+    """A model for tests, which gives the replies that you wrote.
+
+    An agent's nth model call in a run gets its nth reply, across resumes.
 
     A reply is a string (the final answer), a call, a list of calls and text, a `Reply`, an
     exception to raise, or a function from the `Request` to any of those. One function in place of

@@ -21,7 +21,9 @@ STORED = json.loads(Path(__file__).with_name("release_1_hashes.json").read_text(
 @pytest.mark.parametrize("name", STORED)
 def test_an_unchanged_comparison_has_the_hashes_that_it_had(name, tmp_path):
     if name == "starter":
-        comparison = runpy.run_path(str(write_starter(tmp_path)[0]))["comparison"]
+        source = write_starter(tmp_path)[0]  # release 1's did not share the request
+        source.write_text(source.read_text().replace(', share=["request", "reports"]', ""))
+        comparison = runpy.run_path(str(source))["comparison"]
     else:
         comparison = replace(research(), model=ScriptedModel({}))
     manifest = make_plan(comparison).manifest

@@ -51,7 +51,10 @@ class Task:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """`artifact` is the answer. `trace_id` names the runner's own trace, and is kept in ours."""
+    """What a runner returns.
+
+    `artifact` is the answer. `trace_id` names the runner's own trace, and is kept in ours.
+    """
 
     artifact: Any
     trace_id: str | None = None
@@ -60,7 +63,9 @@ class Outcome:
 
 @runtime_checkable
 class Runner(Protocol):
-    """`run` is called for each customer message, with the limits that remain.
+    """A candidate that was built elsewhere.
+
+    `run` is called for each customer message, with the limits that remain.
 
     When a limit is reached, `cancel` is set, the task's functions stop answering, and shortly
     afterwards `run` is cancelled.

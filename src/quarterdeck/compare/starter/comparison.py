@@ -84,7 +84,10 @@ def pretend(request: Request) -> Any:
 comparison = Comparison(
     load_suite(Path(__file__).with_name("cases.yaml")),
     # Simplest first. The harness adds "single": one agent with all the instructions and tools.
-    {"handoffs": qd.Handoffs([lookup, action]), "supervisor": qd.Supervisor([lookup, action])},
+    {
+        "handoffs": qd.Handoffs([lookup, action]),
+        "supervisor": qd.Supervisor([lookup, action], share=["request", "reports"]),
+    },
     world=World(create=new_orders, state=lambda orders: orders, unsafe=unsafe),
     model=ScriptedModel(dict.fromkeys(["single", "supervisor", "lookup", "action"], pretend)),
     limits=qd.Limits(max_model_calls=20, deadline=300),

@@ -14,7 +14,7 @@ from quarterdeck.files import BadFile
 
 @dataclass(frozen=True, slots=True)
 class Suite:
-    """Raises `BadFile` for a repeated id, or a case that is in both splits."""
+    """A named set of cases. A repeated id, or a case in both splits, raises `BadFile`."""
 
     name: str
     version: str

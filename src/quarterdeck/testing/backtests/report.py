@@ -17,7 +17,7 @@ _PARTICULAR = re.compile(r"[\w.+-]{1,64}@[\w.-]+\w|\b\w{0,64}\d(?:[\w,.-]*\w)?")
 
 @dataclass(frozen=True, slots=True)
 class BacktestReport:
-    """`calls` has each write, in the order of the log.
+    """What a backtest found. `calls` has each write, in the order of the log.
 
     `problems` are the first thousand things that could not be read, of `problem_count` in all.
     `notes` say what the figures leave out. `flips` is None without a baseline, and otherwise has
