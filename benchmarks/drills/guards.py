@@ -213,8 +213,8 @@ def _same_person_twice(real: Any, item: qd.Pending, *args: Any) -> None:
     real(replace(item, approved_by=()), *args)
 
 
-def _one_is_enough(real: Any, verdict: qd.Verdict, source: str) -> Any:
-    return real(replace(verdict, approvals=1), source)
+def _one_is_enough(real: Any, verdict: qd.Verdict, *more: Any) -> Any:
+    return real(replace(verdict, approvals=1), *more)
 
 
 def _edit_keeps_the_count() -> AbstractContextManager[Any]:

@@ -7,7 +7,7 @@ of it: a chat template that opens the reasoning itself leaves just the closing t
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from quarterdeck.core.codec import loads
@@ -41,7 +41,7 @@ _JSON_STRING = r'(?:\A|[{\[,:]\s*+)"(?:[^"\\\n]|\\.)*+"(?=\s*+(?:[,:}\]]|\Z))'
 
 _MARKS = re.compile(_MARK, re.IGNORECASE)
 _MARKS_OUTSIDE_JSON = re.compile(f"{_JSON_STRING}|{_MARK}", re.IGNORECASE)
-_SUSPECT = re.compile(r"[<◁]|\[/?T|```tool|assistantfinal")
+_SIGNS = ("<", "◁", "[T", "[/T", "```tool", "assistantfinal")  # worth a search for marks
 _OPENS = re.compile(_OPENING, re.IGNORECASE)
 _CLOSES = re.compile(_CLOSING, re.IGNORECASE)
 _WORD_BEFORE = re.compile(r"(?<=\w )")
@@ -64,7 +64,7 @@ class Answer(NamedTuple):
 def answer_in(text: str) -> Answer:
     """What a reply says to its reader. Tags in JSON strings, or named in a sentence, are kept."""
     text = text.removeprefix("\ufeff")
-    if not _SUSPECT.search(text):
+    if not any(map(text.__contains__, _SIGNS)):
         return Answer(text.strip())
     kept: list[str] = []
     start = position = 0
@@ -93,7 +93,7 @@ def _is_mentioned(mark: re.Match[str]) -> bool:
     return bool(_WORD_BEFORE.match(text, start) and _SENTENCE_GOES_ON.match(text, end))
 
 
-def is_call(text: str, tools: Collection[str]) -> bool:
+def is_call(text: str, tools: Iterable[str]) -> bool:
     """Whether an answer is nothing but the JSON of a call to one of these tools."""
     if not text.startswith(("{", "[", "```")):
         return False

@@ -143,16 +143,16 @@ def prompt_size(
     output: ToolSpec | None,
 ) -> int:
     """About how many characters a request holds. A file counts as three for each token."""
-    size = len(instructions) + (output.size if output else 0)
+    size = len(instructions) + 12 * (len(examples) + len(messages)) + (output.size if output else 0)
     for tool in tools:
         size += tool.size
-    for turns in (examples, messages):
-        for message in turns:
-            size += len(message.text) + 12
+    for message in (*examples, *messages) if examples else messages:
+        size += len(message.text)
+        if message.calls:
             for made in message.calls:
                 size += len(made.name) + len(made.arguments)
-            for file in message.files:
-                size += 3 * file.tokens
+        if message.files:
+            size += 3 * sum(file.tokens for file in message.files)
     return size
 
 

@@ -29,11 +29,18 @@ _URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/@]{1,200}@")
 
 def without_keys(text: str, known: Iterable[str] = ()) -> str:
     """`text` without the `known` secrets, the environment's, or anything shaped like a key."""
-    names = (name for name in os.environ if name.upper().endswith(_SECRET_ENDINGS))
-    secrets = [*_values(names), *(secret for secret in known if len(secret) >= 6)]
+    return without(text, [*environment_secrets(), *(each for each in known if len(each) >= 6)])
+
+
+def without(text: str, secrets: Iterable[str]) -> str:
+    """`text` without these secrets, or anything shaped like a key."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", _KEY_SHAPED.sub(HIDDEN, text))
+
+
+def environment_secrets() -> list[str]:
+    return _values(name for name in os.environ if name.upper().endswith(_SECRET_ENDINGS))
 
 
 def provider_keys() -> list[str]:

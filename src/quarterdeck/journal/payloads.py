@@ -28,13 +28,6 @@ Action = Literal["approve", "reject", "happened", "not_happened", "answer"]
 FailedAs = Literal["failed", "blocked", "budget_exhausted"]
 
 
-class Part(TypedDict):
-    """A member of the team, or a tool with the schema of its arguments."""
-
-    name: str
-    schema: NotRequired[Json]
-
-
 class Attachment(TypedDict):
     """A file. `data` is base64, and only in the first message of the run that has this file."""
 
@@ -60,7 +53,7 @@ class Message(TypedDict):
     limits: Json
     writers: list[str]
     shape: dict[str, str]
-    parts: NotRequired[dict[str, Part]]
+    schemas: NotRequired[dict[str, Json]]
     caller: NotRequired[Json]
     form: NotRequired[Json]
     key: NotRequired[str]

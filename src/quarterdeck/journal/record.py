@@ -91,6 +91,7 @@ class Record:
         self.model_calls: defaultdict[str, set[int]] = defaultdict(set)
         self.call_count = 0
         self.rewinds = 0
+        self.has_old_write_keys = False  # whether release 1 stored one of its intents
         self.last_stretch = 0  # the `seq` that began the last stretch of work to reach an ending
         self._stretch = 0
 
@@ -314,6 +315,7 @@ class Record:
         slot = self.unsettled[key] = self.at(key, CallSlot)
         slot.intent, slot.idempotency_key, slot.doubt = data, data["idempotency_key"], None
         slot.args, slot.latest_turn = Kept(data["args"], data.get("form")), len(self.turns) - 1
+        self.has_old_write_keys |= "idempotent" not in data
 
     def _on_intent_withdrawn(self, key: str, path: Path, data: payloads.IntentWithdrawn) -> None:
         self.unsettled.pop(key).intent = None
@@ -329,7 +331,7 @@ class Record:
             slot.latest_turn = len(self.turns) - 1
         if outcome != "in_doubt":
             self.unsettled.pop(key, None)
-        if outcome in ("ok", "unreadable"):
+        if slot.intent is not None and outcome in ("ok", "unreadable"):
             self._wrote(slot, result_of(data))
         if outcome == "ok" and slot.request["charged"] and not slot.request["writes"]:
             self.reads.append(slot)

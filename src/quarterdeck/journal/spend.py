@@ -76,17 +76,22 @@ class Spend:
 
     def settle(self, key: str, outcome: Charge) -> None:
         agent, _ = self.reserved.pop(key)
-        cost, cached = outcome.get("cost"), outcome.get("cached_tokens", 0)
-        for tally in (self.total, self.by_agent[agent]):
-            tally.input += outcome["input_tokens"]
-            tally.output += outcome["output_tokens"]
-            tally.cached += cached
-            if "estimated" in outcome:
-                tally.estimated = True
-            if cost is None:
-                tally.unpriced = True
-            else:
-                tally.cost += Decimal(cost)
+        own, total = self.by_agent[agent], self.total
+        read, written = outcome["input_tokens"], outcome["output_tokens"]
+        own.input += read
+        own.output += written
+        total.input += read
+        total.output += written
+        if "cached_tokens" in outcome:
+            own.cached += outcome["cached_tokens"]
+            total.cached += outcome["cached_tokens"]
+        if "estimated" in outcome:
+            own.estimated = total.estimated = True
+        if (cost := outcome.get("cost")) is None:
+            own.unpriced = total.unpriced = True
+        else:
+            own.cost += Decimal(cost)
+            total.cost += Decimal(cost)
 
     def abandon(self, seq: int) -> None:
         """Charge the calls that a crash cut short: all that they reserved may have been spent."""

@@ -22,13 +22,11 @@ _REFUSALS = {
 
 def reply_message(reply: ModelReply) -> Message:
     """The assistant turn for a `model_reply` event."""
-    calls: tuple[ToolCall, ...] = ()
-    if "calls" in reply:
-        calls = tuple(
-            [ToolCall(c["name"], c["arguments"], c["id"], c.get("opaque")) for c in reply["calls"]]
-        )
+    calls = []
+    for made in reply.get("calls", ()):
+        calls.append(ToolCall(made["name"], made["arguments"], made["id"], made.get("opaque")))
     opaque, provider = reply.get("opaque"), reply.get("provider", "")
-    return Message("assistant", reply["text"], calls, "", "", False, opaque, provider)
+    return Message("assistant", reply["text"], tuple(calls), "", "", False, opaque, provider)
 
 
 def result_message(result: ToolResult) -> Message:

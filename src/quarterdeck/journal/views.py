@@ -38,7 +38,7 @@ def result(
         output=output,
         pending=tuple(record.items.values()),
         usage=turn.spend.usage(turn.seconds),
-        writes=tuple(deepcopy(write) for at, write in recent if turn_of(at) <= turn.number),
+        writes=tuple(_copy_of(write) for at, write in recent if turn_of(at) <= turn.number),
         problems=tuple(turn.problems.values()),
         owner=record.owner,
         writers=record.writers,
@@ -91,7 +91,7 @@ def context(
         decode(record.caller),
         deps,
         idempotency_key,
-        later(lambda: [deepcopy(write) for _, write in record.writes[:writes]]),
+        later(lambda: [_copy_of(write) for _, write in record.writes[:writes]]),
         agent,
         approvers[-1] if approvers else None,
         later(lambda: evidence.said(record, record.utterances[:utterances])),
@@ -107,7 +107,7 @@ def context_at(record: Record, deps: Any, agent: str, is_before: Callable[[str],
     turn = record.turn
 
     def writes() -> list[Write]:
-        return [deepcopy(write) for _, write in before(record.writes, turn.began.writes)]
+        return [_copy_of(write) for _, write in before(record.writes, turn.began.writes)]
 
     def said() -> list[str]:
         return evidence.said(record, before(record.utterances, turn.began.utterances))
@@ -125,3 +125,8 @@ def context_at(record: Record, deps: Any, agent: str, is_before: Callable[[str],
     return Context(
         record.run_id, caller, deps, "", later(writes), agent, said=later(said), reads=later(reads)
     )
+
+
+def _copy_of(write: Write) -> Write:
+    args, result = deepcopy(write.args), deepcopy(write.result)
+    return Write(write.tool, args, result, write.agent, write.approved_by, write.approvers)

@@ -65,7 +65,8 @@ class Custody:
             else:
                 await end(journal, Ending(Status.FAILED, str(error), Kept(None), ex.worked()), None)
             raise error from error.__cause__
-        self.recent.keep(journal)
+        if work is not None or len(ex.record.turns) > 1:  # a guard's, or a conversation
+            self.recent.keep(journal)
         return await self.settled(journal, result)
 
     async def settled(self, journal: Journal, result: Result) -> Result:

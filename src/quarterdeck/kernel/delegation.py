@@ -18,7 +18,7 @@ from quarterdeck.kernel import roster
 from quarterdeck.kernel.execution import Execution, Frame, SignOff
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, failed_positions
-from quarterdeck.kernel.writer import Author
+from quarterdeck.kernel.writer import author_of
 
 
 async def assign(
@@ -51,7 +51,7 @@ async def assign(
     if (report := slot.report) is None:
         inner = Frame(
             worker,
-            Author((*author.path, worker.name), author.owner, author.writers),
+            author_of((*author.path, worker.name), author.owner, author.writers),
             frame.signer if sign_off is None else (sign_off, frame),
             with_history and frame.sees_history,
         )
@@ -69,21 +69,23 @@ async def assign(
 async def lead(ex: Execution, run: Any, key: str, frame: Frame, task: Any) -> Kept:
     """Run a team's code under `key`, and return its checked output."""
     team = frame.team
-    seconds = getattr(team, "timeout", None)
-    for attempt in (1, 2):
-        # The second try replays the first from the journal, so it knows what it has written.
-        try:
-            async with asyncio.timeout(seconds) as clock:
-                output = await ex.within(key, frame, team.lead, run, task)
-            break
-        except TimeoutError:
-            if not clock.expired():
-                raise
-            timeout = payloads.Timeout(seconds=seconds, attempt=attempt)
-            ex.journal.add(kinds.TIMEOUT, key, frame.author, timeout)
+    if (seconds := getattr(team, "timeout", None)) is None:
+        output = await ex.within(key, frame, team.lead, run, task)
     else:
-        reason = f"'{team.name}' timed out twice, at {seconds:g} s each. Resume to try again."
-        raise ex.halt(Halted(Status.BLOCKED, reason))
+        for attempt in (1, 2):
+            # The second try replays the first from the journal, so it knows what it has written.
+            try:
+                async with asyncio.timeout(seconds) as clock:
+                    output = await ex.within(key, frame, team.lead, run, task)
+                break
+            except TimeoutError:
+                if not clock.expired():
+                    raise
+                timeout = payloads.Timeout(seconds=seconds, attempt=attempt)
+                ex.journal.add(kinds.TIMEOUT, key, frame.author, timeout)
+        else:
+            reason = f"'{team.name}' timed out twice, at {seconds:g} s each. Resume to try again."
+            raise ex.halt(Halted(Status.BLOCKED, reason))
     adapter, is_valid = roster.returns_adapter(team), getattr(team, "_validates_output", False)
     try:
         return keep_output(output, adapter, f"the output of '{team.name}'", valid=is_valid)

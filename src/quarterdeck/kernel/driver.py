@@ -18,7 +18,7 @@ from quarterdeck.kernel.model_calls import text_sink
 from quarterdeck.kernel.roster import restored_input, returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
-from quarterdeck.kernel.writer import Author
+from quarterdeck.kernel.writer import author_of
 
 Work = Callable[[Execution], Awaitable[Kept]]
 
@@ -39,16 +39,7 @@ async def play(
     ex: Execution, work: Work | None = None
 ) -> tuple[Kept | BaseException, BaseException | None]:
     """The team's output or what stopped it, and what to raise once the run has ended."""
-    outcomes: list[Kept | BaseException] = []
-
-    async def main() -> None:
-        try:
-            outcomes.append(await (work or _lead_until_stuck)(ex))
-        except BaseException as error:
-            outcomes.append(error)
-
-    to_raise = await ex.run_to_end(main)
-    outcome = outcomes[0] if outcomes else asyncio.CancelledError()
+    outcome, to_raise = await ex.run_to_end(work or _lead_until_stuck)
     if isinstance(outcome, Aborted | Halted):
         ex.halt(outcome)
     elif not isinstance(outcome, Kept | Exception | Paused | asyncio.CancelledError):
@@ -63,7 +54,7 @@ async def _lead_until_stuck(ex: Execution) -> Kept:
     record, turn, run = ex.record, ex.record.turn, Run(ex)
     owner = record.left[turn.began.left - 1].owner if turn.number else record.team
     while True:
-        frame = Frame(ex.team, Author((record.team,), owner, record.writers))
+        frame = Frame(ex.team, author_of((record.team,), owner, record.writers))
         try:
             input = restored_input(ex.team, turn.message["input"], turn.message.get("form"))
             return await lead(ex, run, str(turn.number), frame, input)

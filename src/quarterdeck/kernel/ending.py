@@ -107,9 +107,12 @@ def closing_of(
 
 def taken_back(record: Record) -> list[str]:
     """The items of withdrawn calls, which the store may still hold open."""
-    holds = (hold for hold in record.holds.values() if hold.withdrawn and not hold.decision)
-    calls = ((hold.item, record.slot(hold.item.key)) for hold in holds)
-    return [item.id for item, call in calls if isinstance(call, CallSlot) and call.withdrawn]
+    items = [hold.item for hold in record.holds.values() if hold.withdrawn and not hold.decision]
+    return [
+        item.id
+        for item in items
+        if isinstance(call := record.slot(item.key), CallSlot) and call.withdrawn
+    ]
 
 
 def close_calls(journal: Journal, turn: Turn, why: str) -> None:

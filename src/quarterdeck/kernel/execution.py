@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import heapq
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
 from quarterdeck.core.context import Context
 from quarterdeck.core.errors import TeamChanged, UsageError
 from quarterdeck.core.results import Status
-from quarterdeck.core.secrets import provider_keys
+from quarterdeck.core.secrets import environment_secrets, provider_keys
 from quarterdeck.core.verdicts import Proposal, Verdict
-from quarterdeck.journal import positions, views
+from quarterdeck.journal import views
 from quarterdeck.journal.slots import Slot
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.leftovers import Leftovers
@@ -25,6 +25,7 @@ from quarterdeck.kernel.signals import Aborted, Halted
 from quarterdeck.kernel.writer import Author, Journal, Listener
 
 S = TypeVar("S", bound=Slot)
+T = TypeVar("T")
 
 SignOff = Callable[[Proposal], Awaitable[Verdict]]
 
@@ -52,8 +53,9 @@ class Branch:
     count: int = 0
 
     def next_key(self) -> str:
+        key = f"{self.prefix}.{self.count}"
         self.count += 1
-        return positions.child(self.prefix, self.count - 1)
+        return key
 
 
 class CallsInFlight:
@@ -61,30 +63,32 @@ class CallsInFlight:
 
     def __init__(self, answered: dict[str, set[int]]) -> None:
         self._answered = answered
-        self._running: set[tuple[str, int]] = set()
         self._next: dict[str, int] = {}
-        self._settled = asyncio.Event()
+        self._given_back: dict[str, list[int]] = {}
+        self._settled: asyncio.Event | None = None
 
     def begin(self, agent: str) -> int:
         """The first number that none of this agent's answered or running calls has."""
+        if self._given_back and self._given_back.get(agent):
+            return heapq.heappop(self._given_back[agent])
         index, answered = self._next.get(agent, 0), self._answered[agent]
-        while index in answered or (agent, index) in self._running:
+        while index in answered:
             index += 1
         self._next[agent] = index + 1
-        self._running.add((agent, index))
         return index
 
     def give_back(self, agent: str, index: int) -> None:
-        self._next[agent] = min(self._next[agent], index)
+        heapq.heappush(self._given_back.setdefault(agent, []), index)
 
-    def end(self, agent: str, index: int) -> None:
-        self._running.discard((agent, index))
-        self._settled.set()
+    def end(self) -> None:
+        if self._settled is not None:
+            self._settled.set()
+            self._settled = None
 
     async def one_ends(self, meanwhile: Awaitable[None]) -> None:
-        self._settled.clear()
+        settled = self._settled = self._settled or asyncio.Event()
         await meanwhile
-        await self._settled.wait()
+        await settled.wait()
 
 
 class Execution:
@@ -104,6 +108,8 @@ class Execution:
         self.leftovers = Leftovers()
         self.one_writer = OneWriter(team)
         self.write_lock, self.judge_lock = asyncio.Lock(), asyncio.Lock()
+        self._provider_keys: list[str] | None = None
+        self._secrets: list[str] | None = None
         self._yielded = self.loop.time()
         self._began = self._yielded - self.record.turn.seconds  # as if it had never paused
         deadline = budget.limits.deadline
@@ -111,17 +117,19 @@ class Execution:
         self._branches: dict[asyncio.Task[Any] | None, Branch] = {}
         self._task: asyncio.Task[None] | None = None
         self._over = asyncio.Event()
-        self._stop: Halted | Aborted | None = None
+        self.stop: Halted | Aborted | None = None  # why nothing more may start; set by `halt`
         self._interrupted = self._writing = self._winding_down = False
 
-    @cached_property
     def provider_keys(self) -> list[str]:
-        return provider_keys()
+        if self._provider_keys is None:
+            self._provider_keys = provider_keys()
+        return self._provider_keys
 
-    @property
-    def stop(self) -> Halted | Aborted | None:
-        """Why nothing more may start."""
-        return self._stop
+    def secrets(self) -> list[str]:
+        """The environment's, which are read once for a stretch of work."""
+        if self._secrets is None:
+            self._secrets = environment_secrets()
+        return self._secrets
 
     @property
     def is_over(self) -> bool:
@@ -196,28 +204,37 @@ class Execution:
         if now - self._yielded > _TIME_SLICE:
             await asyncio.sleep(0)
             now = self._yielded = self.loop.time()
-        if commit and self._stop is None and self.journal.behind:
+        if commit and self.stop is None and self.journal.behind:
             await self.journal.commit()
         if self.journal.cancel_requested:
             self.cancel()
         elif self.ends_at is not None and now >= self.ends_at:
             self._out_of_time()
-        if self._stop is not None:
-            raise self._stop
+        if self.stop is not None:
+            raise self.stop
 
     async def store(self) -> None:
         """The team's code runs next, so what has finished must already survive a crash."""
-        if not self.replay.behind and self._stop is None:
+        if not self.replay.behind and self.stop is None:
             await self.journal.commit()
 
-    async def run_to_end(self, main: Callable[[], Awaitable[None]]) -> BaseException | None:
-        """Run `main` in a task of its own. Gives back a cancel of the caller's, to be raised."""
+    async def run_to_end(
+        self, work: Callable[[Execution], Awaitable[T]]
+    ) -> tuple[T | BaseException, BaseException | None]:
+        """Do the work in a task of its own.
 
-        async def work() -> None:
-            await main()
+        Gives back what it returned or raised, and a cancel of the caller's, to be raised.
+        """
+        outcomes: list[T | BaseException] = []
+
+        async def main() -> None:
+            try:
+                outcomes.append(await work(self))
+            except BaseException as error:
+                outcomes.append(error)
             self._over.set()
 
-        self._task = asyncio.create_task(work())
+        self._task = self.loop.create_task(main())
         self._task.add_done_callback(lambda _: self._over.set())  # if cancelled before it starts
         timer = None if self.ends_at is None else self.loop.call_at(self.ends_at, self._out_of_time)
         outer_cancel = None
@@ -229,7 +246,7 @@ class Execution:
                 self.interrupt(Halted.interrupted())
         if timer is not None:
             timer.cancel()
-        return outer_cancel
+        return outcomes[0] if outcomes else asyncio.CancelledError(), outer_cancel
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -244,9 +261,9 @@ class Execution:
 
     def halt(self, stop: Halted | Aborted) -> Halted | Aborted:
         """Start nothing more. Effects in flight may finish."""
-        if self._stop is None or isinstance(stop, Aborted):
-            self._stop = stop
-        return self._stop
+        if self.stop is None or isinstance(stop, Aborted):
+            self.stop = stop
+        return self.stop
 
     def wind_down(self) -> None:
         """Start nothing more, let a write in flight finish, and cut the rest short."""
@@ -263,8 +280,8 @@ class Execution:
             self.loop.call_later(0.5, self._over.set)
 
     def cancel(self) -> None:
-        if not isinstance(self._stop, Aborted):
-            self._stop = None
+        if not isinstance(self.stop, Aborted):
+            self.stop = None
             self.interrupt(Halted(Status.CANCELLED, "The run was cancelled."))
 
     def _out_of_time(self) -> None:

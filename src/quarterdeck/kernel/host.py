@@ -33,11 +33,11 @@ from quarterdeck.kernel.expiry import allow_for_freezes
 from quarterdeck.kernel.model_calls import check_price
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
-from quarterdeck.kernel.shapes import Shape, repeats_parts
-from quarterdeck.kernel.writer import Author, Journal, Listener, tell
+from quarterdeck.kernel.shapes import Shape, repeats_schemas
+from quarterdeck.kernel.writer import Journal, Listener, author_of, tell
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RunRequest:
     """What the caller asked for. With `queue`, the message is stored for someone else to run.
 
@@ -60,7 +60,7 @@ class _Known:
     team: Team  # held, so that its id is not reused
     shape: Shape
     writers: tuple[str, ...]
-    thinkers: tuple[Team, ...]
+    thinkers: tuple[Team, ...]  # the first to use each model
 
 
 class Host:
@@ -87,7 +87,7 @@ class Host:
             identity.append(history)
         if not request.queue:
             await self._prepare_models(known, limits)
-        author, now = Author((team.name,), team.name, known.writers), time.time()
+        author, now = author_of((team.name,), team.name, known.writers), time.time()
         first = author.entry(kinds.MESSAGE, "", message)
         info = RunInfo(
             run_id,
@@ -100,6 +100,7 @@ class Host:
             created_at=now,
             updated_at=now,
             holder=None if request.queue else self.leases.holder,
+            lease_until=None if request.queue else now + self.leases.seconds,
             wake_at=now if request.queue else None,
         )
         with contextlib.nullcontext() if request.queue else self.leases.claim(run_id):
@@ -193,7 +194,7 @@ class Host:
             if record.turn.status is not Status.PAUSED:
                 close_calls(journal, record.turn, "the run stopped")
             journal.add(
-                kinds.MESSAGE, "", Author((record.team,), record.owner, known.writers), message
+                kinds.MESSAGE, "", author_of((record.team,), record.owner, known.writers), message
             )
             if not before.frozen:
                 waiting.note_thaw(record)
@@ -250,8 +251,8 @@ class Host:
     ) -> payloads.Message:
         known = self._know(team)
         message = _message(known, input, limits, key, record.files)
-        if repeats_parts(record, known.shape):
-            del message["parts"]
+        if "schemas" in message and repeats_schemas(record, known.shape):
+            del message["schemas"]
         return message
 
     def limits_for(self, stored: Json, given: Limits | None) -> Limits:
@@ -265,7 +266,11 @@ class Host:
             roster.check_team(team)
             if len(self._teams) >= 256:
                 self._teams.clear()
-            thinkers = tuple(each for each in roster.walk(team) if getattr(each, "thinks", False))
+            by_model: dict[int, Team] = {}
+            for each in roster.walk(team):
+                if getattr(each, "thinks", False):
+                    by_model.setdefault(id(getattr(each, "model", None)), each)
+            thinkers = tuple(by_model.values())
             known = _Known(team, Shape.of(team), roster.writers(team), thinkers)
             self._teams[id(team)] = known
         return known
@@ -290,8 +295,9 @@ def _message(
         "limits": encode(chosen(limits)),
         "writers": list(known.writers),
         "shape": known.shape.digests,
-        "parts": known.shape.parts,
     }
+    if known.shape.schemas:
+        message["schemas"] = known.shape.schemas
     if files:
         message["files"] = attachments.stored(files, stored)
     if key:

@@ -28,7 +28,7 @@ class RecentRecords:
     def keep(self, journal: Journal) -> None:
         """Keep a released run's record, if it is the fold of exactly what the store holds."""
         record, (seq, last_time) = journal.record, journal.last_stored
-        if record.last_stretch > 1 and record.turn.ending is not None and record.seq == seq:
+        if record.turn.ending is not None and record.seq == seq:
             self._kept[record.run_id] = (record, last_time)
             if len(self._kept) > _MOST:
                 del self._kept[next(iter(self._kept))]

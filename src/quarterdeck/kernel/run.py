@@ -34,7 +34,7 @@ from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, Paused
 from quarterdeck.kernel.waiting import Waiting, waiting_for
-from quarterdeck.kernel.writer import Author
+from quarterdeck.kernel.writer import author_of
 
 T = TypeVar("T")
 
@@ -95,6 +95,8 @@ class Run:
     @property
     def waiting(self) -> Waiting | None:
         """If earlier calls waited when this message came: a `note` and a `withdraw` tool."""
+        if not self._ex.record.turn.found_waiting:
+            return None
         return waiting_for(self._ex.journal, self._ex.branch().frame.author)
 
     async def call(self, tool: Tool, /, **args: Any) -> Any:
@@ -232,9 +234,13 @@ class Run:
         Reads overlap. If any call writes, all run in the order given.
         """
         if len(calls) == 1:
-            return [await self._carry_out(calls[0], held)]
+            branch, made = self._ex.branch(), calls[0]
+            key, frame = branch.next_key(), branch.frame
+            call = gate.call_tool(self._ex, key, frame, made.name, held, made.arguments, made.id)
+            return [result_message(await call)]
         writes = any(made.name in held and held[made.name].writes for made in calls)
-        return await self.gather(*(self._carry_out(made, held) for made in calls), in_order=writes)
+        each = await self.gather(*(self.carry_out([made], held) for made in calls), in_order=writes)
+        return [result for (result,) in each]
 
     def reply(self, made: ToolCall, text: str) -> Message:
         """Give its one result to a model's call that the topology handles itself, not a tool."""
@@ -257,7 +263,7 @@ class Run:
         ex, branch = self._ex, self._ex.branch()
         key, frame = branch.next_key(), branch.frame
         before = frame.author
-        author = Author(before.path, to, before.writers)
+        author = author_of(before.path, to, before.writers)
         branch.frame = Frame(frame.team, author, frame.signer, frame.sees_history)
         if ex.recorded(key, HandoffSlot, to) is None:
             data: payloads.Handoff = {"from": before.owner, "to": to, "reason": reason}
@@ -291,13 +297,6 @@ class Run:
         """Set the reason that the run gives if it completes. Only the top team's counts."""
         if len(self._ex.branch().frame.author.path) == 1:
             self._ex.leftovers.conclude(str(reason))
-
-    async def _carry_out(self, made: ToolCall, held: Mapping[str, Tool]) -> Message:
-        branch = self._ex.branch()
-        key, frame = branch.next_key(), branch.frame
-        return result_message(
-            await gate.call_tool(self._ex, key, frame, made.name, held, made.arguments, made.id)
-        )
 
 
 def _shown(arguments: str) -> Any:

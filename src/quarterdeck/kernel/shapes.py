@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 
 from quarterdeck.core.codec import Json, fingerprint
 from quarterdeck.core.schema import json_schema
-from quarterdeck.journal.payloads import Part
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.roster import Team, members, returns_adapter, tools_of
@@ -21,11 +20,13 @@ from quarterdeck.kernel.roster import Team, members, returns_adapter, tools_of
 class Shape:
     """`digests` has each part that replay depends on, by name. Prompts are not among them.
 
-    `parts` describes those that are members and tools. The lists of the `growing` may get longer.
+    `members` are those that are agents or teams, and `schemas` has the arguments of those that are
+    tools. The lists of the `growing` may get longer.
     """
 
     digests: dict[str, str] = field(default_factory=dict)
-    parts: dict[str, Part] = field(default_factory=dict)
+    members: list[str] = field(default_factory=list)
+    schemas: dict[str, Json] = field(default_factory=dict)
     growing: set[str] = field(default_factory=set)
 
     @classmethod
@@ -36,14 +37,14 @@ class Shape:
 
     def _add(self, team: Team, prefix: str) -> None:
         where = f"{prefix}'{team.name}'"
-        self.digests[where], self.parts[where] = "", {"name": team.name}
+        self.digests[where] = ""
+        self.members.append(where)
         if adapter := returns_adapter(team):
             self.digests[f"{where} return type"] = _digest(_without_prose(json_schema(adapter)))
         for tool in tools_of(team):
             part = f"{where} {'write' if tool.writes else 'read'} tool '{tool.name}'"
-            schema = _without_prose(tool.spec.parameters)
-            self.digests[part] = _digest(schema)
-            self.parts[part] = {"name": tool.name, "schema": schema}
+            self.schemas[part] = _without_prose(tool.spec.parameters)
+            self.digests[part] = _digest(self.schemas[part])
         for name, value in getattr(team, "shape", {}).items():
             self.digests[f"{where} {name}"] = str(value)
         self.growing.update(f"{where} {name}" for name in getattr(team, "shape_may_grow", ()))
@@ -59,8 +60,8 @@ def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
     """The changes since this message under which its recorded steps could mean something else."""
     if (old := turn.message["shape"]) == new.digests:
         return []
-    parts = _stored_parts(record, turn)
-    added = [part for part in new.parts if part not in old]
+    schemas = _stored_schemas(record, turn)
+    added = [part for part in (*new.members, *new.schemas) if part not in old]
     # Even an unused part stays: in a rolling deploy, an old worker must not take a new run.
     gone = [part for part in old if part not in new.digests]
     fresh = [
@@ -72,8 +73,8 @@ def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
     def has_grown(part: str) -> bool:
         if part in new.growing:
             return _items(old[part]) <= _items(new.digests[part])
-        before, after = parts.get(part), new.parts.get(part)
-        return bool(before and after and _only_gains(before["schema"], after["schema"]))
+        before, after = schemas.get(part), new.schemas.get(part)
+        return bool(before and after and _only_gains(before, after))
 
     changed = [
         part
@@ -84,20 +85,20 @@ def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
     return [f"{part} {what}" for found, what in kinds for part in found]
 
 
-def repeats_parts(record: Record, shape: Shape) -> bool:
-    """Whether a next message can leave out its `parts`, since the journal has them."""
+def repeats_schemas(record: Record, shape: Shape) -> bool:
+    """Whether a next message can leave out its `schemas`, since the journal has them."""
     last = record.turns[-1]
-    return last.message["shape"] == shape.digests and bool(_stored_parts(record, last))
+    return last.message["shape"] == shape.digests and bool(_stored_schemas(record, last))
 
 
-def _stored_parts(record: Record, turn: Turn) -> dict[str, Part]:
+def _stored_schemas(record: Record, turn: Turn) -> dict[str, Json]:
     """Release 1 stored none."""
     for number in range(turn.number, -1, -1):
         message = record.turns[number].message
         if message["shape"] != turn.message["shape"]:
             break
-        if "parts" in message:
-            return message["parts"]
+        if "schemas" in message:
+            return message["schemas"]
     return {}
 
 

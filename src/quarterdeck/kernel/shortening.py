@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from quarterdeck.core.errors import ModelError
 from quarterdeck.core.model import Message, prompt_size
 
 _SHORTEST = 400
@@ -51,7 +52,20 @@ def fitted(messages: Sequence[Message], earlier: range, room: int) -> Sequence[M
     return [*opening, *work]
 
 
-def without_files(messages: Sequence[Message], earlier: range) -> list[Message]:
+def smaller(
+    errors: Sequence[ModelError], messages: Sequence[Message], earlier: range, room: int | None
+) -> tuple[Sequence[Message], int | None] | None:
+    """The messages and the room to try next after these errors, if any are worth a try."""
+    if any(error.file_refused for error in errors) and any(messages[n].files for n in earlier):
+        return _without_files(messages, earlier), room
+    if not any(error.too_long for error in errors):
+        return None
+    size = size_of(messages if room is None else fitted(messages, earlier, room))
+    shrinks = size_of(fitted(messages, earlier, size // 2)) <= 0.9 * size
+    return (messages, size // 2) if shrinks else None
+
+
+def _without_files(messages: Sequence[Message], earlier: range) -> list[Message]:
     note = "(A file was sent here, which this model cannot read.)"
     return [
         replace(each, text=f"{each.text}\n{note}".lstrip(), files=())

@@ -23,12 +23,13 @@ _IDLE_SECONDS = 5.0
 _TURNS, _TURN_SECONDS = 64, 0.5
 
 
-class Returned(NamedTuple):
-    """`late` says that its time ran out first."""
+Timed = tuple[Any, Exception | None, bool]
+"""What a function returned, or else what it raised, and whether its time ran out first."""
 
+
+class Returned(NamedTuple):
     value: Any
     error: BaseException | None
-    late: bool = False
 
     def unwrap(self) -> Any:
         if self.error is not None:
@@ -36,14 +37,14 @@ class Returned(NamedTuple):
         return self.value
 
 
-async def timed(seconds: float | None, work: Awaitable[Any]) -> Returned:
+async def timed(seconds: float, fn: Callable[..., Awaitable[Any]], *args: object) -> Timed:
     clock = asyncio.timeout(seconds)
     try:
         async with clock:
-            value = await work
+            value = await fn(*args)
     except Exception as error:
-        return Returned(None, error, clock.expired())
-    return Returned(value, None, clock.expired())
+        return None, error, clock.expired()
+    return value, None, clock.expired()
 
 
 class Threads:
@@ -51,12 +52,11 @@ class Threads:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._pid = 0
 
-    async def call(self, fn: Bound, context: Context, args: Arguments, seconds: float) -> Returned:
+    def call(
+        self, fn: Bound, context: Context, args: Arguments, seconds: float
+    ) -> Awaitable[Timed]:
         """Call a tool's body or policy. Its time starts once it has a thread."""
-        if fn.is_async:
-            return await timed(seconds, _awaited(fn, context, args))
-        async with self.turn():
-            return await timed(seconds, self._result(fn, context, args))
+        return (timed if fn.is_async else self._timed)(seconds, fn, context, args)
 
     async def run(self, fn: Callable[..., Any], *args: object) -> Any:
         """Call a sync function, with no time limit."""
@@ -110,6 +110,10 @@ class Threads:
         self._jobs.put(job)
         return future
 
+    async def _timed(self, seconds: float, fn: Callable[..., Any], *args: object) -> Timed:
+        async with self.turn():
+            return await timed(seconds, self._result, fn, *args)
+
     async def _result(self, fn: Callable[..., Any], *args: object) -> Any:
         value = (await self.start(fn, *args)).unwrap()
         return await value if inspect.isawaitable(value) else value
@@ -129,10 +133,6 @@ class Threads:
             except Empty:
                 if self._idle.acquire(blocking=False):
                     return
-
-
-async def _awaited(fn: Bound, context: Context, args: Arguments) -> Any:
-    return await fn(context, args)
 
 
 def _settle(future: asyncio.Future[Returned], returned: Returned) -> None:

@@ -30,10 +30,8 @@ class Waiting:
     withdraw: Tool
 
 
-def waiting_for(journal: Journal, author: Author) -> Waiting | None:
-    if not (found := journal.record.turn.found_waiting):
-        return None
-    calls = {call.request["call_id"]: call for call in found}
+def waiting_for(journal: Journal, author: Author) -> Waiting:
+    calls = {call.request["call_id"]: call for call in journal.record.turn.found_waiting}
 
     async def withdraw_request(id: str) -> str:
         """Withdraw a waiting call that the user no longer wants."""

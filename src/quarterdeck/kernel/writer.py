@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from quarterdeck.core.allowances import Claim
@@ -43,6 +44,10 @@ class Author:
         return Entry(kind.name, key, self.text, time.time(), dumps(data))
 
 
+author_of = lru_cache(maxsize=1024)(Author)
+"""An `Author` that is made once, for those who write in every run."""
+
+
 def tell(listeners: Sequence[Listener], event: Event) -> None:
     for listener in listeners:
         try:
@@ -67,7 +72,7 @@ class Journal:
         self.record, self.last_stored = record, (last.seq, last.time)
 
     def author(self, path: Path) -> Author:
-        return Author(path, self.record.owner, self.record.writers)
+        return author_of(path, self.record.owner, self.record.writers)
 
     def add(self, kind: Kind[P], key: str, author: Author, data: P) -> None:
         self._unstored.append(Entry(kind.name, key, author.text, time.time(), dumps(data)))

@@ -39,7 +39,7 @@ class Specialist(Protocol):
     history: History | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Stint:
     """One spell of an agent's work: its turns, and its answer or the call that handed off."""
 
@@ -103,7 +103,10 @@ class AgentLoop:
             reply, answer, transfer = await run.think(prompt, messages, self._parse, purpose)
             if not reply.calls:
                 return Stint(messages[start:], answer)
-            results = await self._results(run, held, reply.calls, transfer)
+            if self._added and any(made.name in self._added for made in reply.calls):
+                results = await self._results(run, held, reply.calls, transfer)
+            else:
+                results = await run.carry_out(reply.calls, held)
             messages += [reply, *results]
             if transfer is not None:
                 return Stint(messages[start:], transfer=transfer)
@@ -117,10 +120,8 @@ class AgentLoop:
         calls: Sequence[ToolCall],
         transfer: ToolCall | None,
     ) -> list[Message]:
-        """One result for each call, in the order of the calls."""
+        """One result for each call, in their order, when the topology handles some of them."""
         own = [made for made in calls if made.name not in self._added]
-        if len(own) == len(calls):
-            return await run.carry_out(calls, held)
         work = [run.carry_out(own, held)] if own else []
         work += [_ask(run, made) for made in calls if made.name == ASK_USER and made not in own]
         results = {m.call_id: m for some in await run.gather(*work, in_order=True) for m in some}
@@ -133,7 +134,9 @@ class AgentLoop:
 
     def _parse(self, reply: Message) -> tuple[Message, Any, ToolCall | None]:
         if not reply.calls:
-            if is_call(reply.text, [tool.name for tool in self._prompt.tools]):
+            if "{" in reply.text and is_call(
+                reply.text, [tool.name for tool in self._prompt.tools]
+            ):
                 raise ValueError(CALL_IN_TEXT)
             return reply, self._answer.parse(reply.text), None
         transfer = None

@@ -40,28 +40,24 @@ def admit(
         "charged": False,
         "given": digest(raw),
     }
-    keys: tuple[str, ...] | Refusal = ()
-    if isinstance(valid, Valid):
-        if valid.kept.form is not None:
-            request["form"] = valid.kept.form
-        keys = write_keys(ex, frame, valid.tool, valid.args) if writes else ()
-        if not isinstance(keys, Refusal) and ex.record.turn.done.keys().isdisjoint(keys):
-            request["charged"] = _charge(ex)
-    ex.journal.add(kinds.TOOL_REQUEST, key, frame.author, request)
-    slot = ex.record.calls[-1]
     if isinstance(valid, Refusal):
-        return _refuse(ex, frame, slot, valid)
+        return _refuse(ex, frame, _enter(ex, key, frame, request), valid)
+    tool, args, kept = valid
+    if kept.form is not None:
+        request["form"] = kept.form
+    keys = write_keys(ex, frame, tool, args) if writes else ()
     if isinstance(keys, Refusal):
-        return _refuse(ex, frame, slot, keys)
-    return Call(
-        ex,
-        frame,
-        slot,
-        _instrumented(ex, frame, slot, valid.tool, valid.args),
-        valid.args,
-        raw,
-        keys,
-    )
+        return _refuse(ex, frame, _enter(ex, key, frame, request), keys)
+    if not keys or ex.record.turn.done.keys().isdisjoint(keys):
+        try:
+            ex.budget.check_tool_call()
+        except Halted as stop:
+            raise ex.halt(stop) from None
+        request["charged"] = True
+    slot = _enter(ex, key, frame, request)
+    if (instruments := ex.services.instruments) is not None:
+        tool = instruments.tool(tool, key, ex.context(frame.author, name), args)
+    return Call(ex, frame, slot, tool, args, raw, keys)
 
 
 def take_up(
@@ -82,8 +78,10 @@ def take_up(
     keys = () if slot.key in ex.record.unsettled else write_keys(ex, frame, tool, args)
     if isinstance(keys, Refusal):
         return _refuse(ex, frame, slot, keys)
-    proposed = arguments.restore(tool, slot.proposed, raw) if ex.services.instruments else args
-    return Call(ex, frame, slot, _instrumented(ex, frame, slot, tool, proposed), args, raw, keys)
+    if (instruments := ex.services.instruments) is not None:
+        proposed = arguments.restore(tool, slot.proposed, raw)
+        tool = instruments.tool(tool, slot.key, ex.context(frame.author, slot.name), proposed)
+    return Call(ex, frame, slot, tool, args, raw, keys)
 
 
 def write_keys(
@@ -91,7 +89,7 @@ def write_keys(
 ) -> tuple[str, ...] | Refusal:
     try:
         context = UNUSED if tool.key is None else ex.context(frame.author, tool.name)
-        return judging.write_keys(tool, context, args)
+        return judging.write_keys(tool, context, args, ex.record.has_old_write_keys)
     except Exception as error:
         return Refusal("error", f"its key function failed: {describe(error)}")
 
@@ -104,12 +102,9 @@ def refuse_if_already_done(call: Call) -> None:
             raise Closed(call.slot.finished("duplicate", done[key], note=note))
 
 
-def _charge(ex: Execution) -> bool:
-    try:
-        ex.budget.check_tool_call()
-    except Halted as stop:
-        raise ex.halt(stop) from None
-    return True
+def _enter(ex: Execution, key: str, frame: Frame, request: ToolRequest) -> CallSlot:
+    ex.journal.add(kinds.TOOL_REQUEST, key, frame.author, request)
+    return ex.record.calls[-1]
 
 
 def _refuse(ex: Execution, frame: Frame, slot: CallSlot, refusal: Refusal) -> ToolResult:
@@ -118,12 +113,6 @@ def _refuse(ex: Execution, frame: Frame, slot: CallSlot, refusal: Refusal) -> To
         result["failed"] = True
     ex.journal.add(kinds.TOOL_RESULT, slot.key, frame.author, result)
     return result
-
-
-def _instrumented(ex: Execution, frame: Frame, slot: CallSlot, tool: Tool, args: Arguments) -> Tool:
-    if (instruments := ex.services.instruments) is None:
-        return tool
-    return instruments.tool(tool, slot.key, ex.context(frame.author, tool.name), args)
 
 
 def check_same_call(ex: Execution, slot: CallSlot, held: Mapping[str, Tool], raw: Raw) -> None:
@@ -152,7 +141,7 @@ def _stored(valid: Valid | Refusal, raw: Raw) -> Json:
 
 def digest(raw: Raw) -> str:
     if isinstance(raw, str):
-        return hashlib.sha256(raw.encode(errors="surrogatepass")).hexdigest()[:16]
+        return hashlib.blake2s(raw.encode(errors="surrogatepass")).hexdigest()[:16]
     try:
         return fingerprint(encode(raw))[:16]
     except BadValue:

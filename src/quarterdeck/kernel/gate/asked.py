@@ -52,7 +52,7 @@ async def judge(call: Call) -> None:
         if phrase in record.asked:
             data["yes"] = record.asked[phrase]
         elif said := evidence.said_since_write(record, phrase, call.tool.name):
-            yes, error, late = await timed(_SECONDS, _ask(call, question(said, phrase)))
+            yes, error, late = await timed(_SECONDS, _ask, call, question(said, phrase))
             if late:
                 data["error"] = f"the judge gave no answer in {_SECONDS:g} s"
             elif error is not None:
@@ -69,7 +69,7 @@ async def _ask(call: Call, asking: Message) -> bool:
     else:
         author = Author((*by.path, AGENT), by.owner, by.writers)
         prompt = Prompt(INSTRUCTIONS, model=ex.services.model or _callers_model(call))
-        reply, _ = await model_calls.complete(ex, key, author, prompt, (asking,), None)
+        reply, _ = await model_calls.complete(ex, key, author, prompt, (asking,))
     if "refusal" in reply:
         raise ValueError("the judge refused")
     return is_yes(reply["text"])

@@ -16,7 +16,7 @@ from quarterdeck.journal import kinds, views
 from quarterdeck.journal.payloads import Outcome, ToolResult
 from quarterdeck.journal.record import approvers_of
 from quarterdeck.kernel.gate import intent
-from quarterdeck.kernel.gate.call import Call
+from quarterdeck.kernel.gate.call import UNUSED, Call
 from quarterdeck.kernel.signals import Aborted, Paused
 from quarterdeck.kernel.threads import Returned, timed
 
@@ -63,7 +63,7 @@ async def _try_write(call: Call, untried: bool) -> ToolResult:
             await intent.retry(call)
         ex.leftovers.doubt(slot.key, "it was cut short")
         async with contextlib.nullcontext() if tool.body.is_async else ex.services.threads.turn():
-            value, error, late = await timed(tool.timeout, write_body(call, slot.idempotency_key))
+            value, error, late = await timed(tool.timeout, write_body, call, slot.idempotency_key)
         if error is None:
             return _returned(call, value)
         why = f"it gave no result in {tool.timeout:g} s" if late else f"it raised {describe(error)}"
@@ -80,16 +80,18 @@ async def _try_write(call: Call, untried: bool) -> ToolResult:
 
 async def write_body(call: Call, idempotency_key: str) -> Any:
     services, slot, body = call.ex.services, call.slot, call.tool.body
-    approvers = approvers_of(slot.intent) if slot.intent else ()
-    context = views.context(
-        call.ex.record, services.deps, slot.agent, slot.name, idempotency_key, approvers
-    )
+    context = UNUSED
+    if body.takes_context:
+        approvers = approvers_of(slot.intent) if slot.intent else ()
+        context = views.context(
+            call.ex.record, services.deps, slot.agent, slot.name, idempotency_key, approvers
+        )
     args = own_copy(call.args) if call.tool.idempotent else call.args  # each try gets the same
     if body.is_async:
         return await outcome_of(call.tool, body(context, args))
 
     def on_late_return(thread: asyncio.Future[Returned]) -> None:
-        value, error, _ = thread.result()
+        value, error = thread.result()
         if error is not None:
             outcome: Outcome = "not_done" if isinstance(error, NotDone) else "error"
             services.spawn(_record_late(call, slot.finished(outcome, error=describe(error))))
@@ -122,7 +124,7 @@ def _returned(call: Call, value: object) -> ToolResult:
     except BadValue as error:
         ran = f"'{tool.name}' ran{' and its write happened' if tool.writes else ''}"
         return call.slot.finished("unreadable", error=f"{ran}, but its {error}")
-    for key in call.ex.provider_keys:  # as in the text of an error that the tool caught
+    for key in call.ex.provider_keys():  # as in the text of an error that the tool caught
         if key in (text := dumps(list(kept))):
             kept = Kept(*loads(text.replace(key, HIDDEN)))
     return call.slot.finished("ok", kept)

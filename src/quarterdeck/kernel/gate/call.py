@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn
 
 from quarterdeck.core.codec import decode, fingerprint, to_text
 from quarterdeck.core.context import Arguments, Context
+from quarterdeck.core.results import Status
 from quarterdeck.core.tools import Bound, Tool
 from quarterdeck.core.values import Kept
 from quarterdeck.journal import kinds
@@ -18,6 +19,7 @@ from quarterdeck.kernel.execution import Execution, Frame
 from quarterdeck.kernel.gate.allowances import Overdraft
 from quarterdeck.kernel.gate.sources import sources_of
 from quarterdeck.kernel.leftovers import new_item
+from quarterdeck.kernel.signals import Halted
 
 UNUSED = Context()
 
@@ -58,6 +60,12 @@ class Call:
 
     def refuse(self, outcome: Outcome, error: str) -> NoReturn:
         raise Closed(self.slot.finished(outcome, error=error))
+
+    def keep_approval(self, fault: str) -> None:
+        """Fail the run if a person has said yes: a denial would use that up for a passing fault."""
+        if self.slot.approvals or self.slot.confirmation:
+            reason = f"'{self.tool.name}' was not run, because {fault}. Resume to try again."
+            raise self.ex.halt(Halted(Status.FAILED, reason)) from None
 
     def finish(self, result: ToolResult) -> ToolResult:
         ran, proposed = self.slot.args.data, self.slot.request["args"]

@@ -55,17 +55,17 @@ def require(call: Call, verdict: Verdict) -> None:
 
 
 def _need(call: Call, verdict: Verdict) -> Need | None:
-    slot, tool = call.slot, call.tool
+    slot, tool, record = call.slot, call.tool, call.ex.record
     text = text_of(verdict)
-    if text is None and slot.sign_off is not None:
-        text = text_of(policy.as_verdict(slot.sign_off))
+    if text is None and (signed := slot.sign_off) is not None:
+        text = text_of(policy.as_verdict(signed))
     if slot.asked is not None and not slot.asked["yes"]:
         return Need("no_judge" if "error" in slot.asked else "not_asked", text)
     if tool.from_user and not_given(tool, call.context(), slot.args.data):
         return Need("not_given", text)
-    if _another_waits(call):
+    if record.turn.found_waiting and _another_waits(call):
         return Need("another_waits", text)
-    if _was_declined(call):
+    if record.declined and _was_declined(call):
         return Need("declined", text)
     return None if text is None else Need("policy", text)
 

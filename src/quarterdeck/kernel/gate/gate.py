@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
 from quarterdeck.core.tools import Tool
 from quarterdeck.journal.payloads import ToolResult
@@ -21,7 +21,7 @@ from quarterdeck.kernel.gate import (
 from quarterdeck.kernel.gate.call import Call, Closed
 
 
-async def call_tool(
+def call_tool(
     ex: Execution,
     key: str,
     frame: Frame,
@@ -29,14 +29,14 @@ async def call_tool(
     held: Mapping[str, Tool],
     raw: admission.Raw,
     call_id: str,
-) -> ToolResult:
+) -> Awaitable[ToolResult]:
     """Take one call through the gate. Returns its one result, or pauses."""
     if (slot := ex.recorded(key, CallSlot, name)) is None:
         call = admission.admit(ex, key, frame, name, held, raw, call_id)
     else:
         admission.check_same_call(ex, slot, held, raw)
         call = admission.take_up(ex, slot, frame, held, raw)
-    return await see_through(call)
+    return see_through(call)
 
 
 async def see_through(call: Call | ToolResult) -> ToolResult:
@@ -45,7 +45,11 @@ async def see_through(call: Call | ToolResult) -> ToolResult:
     try:
         if call.slot.withdrawn:
             call.refuse("rejected", "the user withdrew this call, so do not try it again")
-        return await (write(call) if call.tool.writes else read(call))
+        if call.tool.writes:
+            return await write(call)
+        if call.tool.policy is not None:
+            await check_read(call)
+        return call.finish(await bodies.run_read(call))
     except Closed as closed:
         return call.finish(closed.result)
 
@@ -71,15 +75,13 @@ async def write(call: Call) -> ToolResult:
         return await bodies.run_write(call, untried=True)
 
 
-async def read(call: Call) -> ToolResult:
-    if call.tool.policy is not None:
-        replayed = call.slot.verdict is not None
-        verdict = await policy.first_verdict(call)
-        confirmation.consult(call, verdict)
-        approval.consult(call, verdict)
-        if replayed:
-            await check_live(call)
-    return call.finish(await bodies.run_read(call))
+async def check_read(call: Call) -> None:
+    replayed = call.slot.verdict is not None
+    verdict = await policy.first_verdict(call)
+    confirmation.consult(call, verdict)
+    approval.consult(call, verdict)
+    if replayed:
+        await check_live(call)
 
 
 async def check_live(call: Call) -> None:

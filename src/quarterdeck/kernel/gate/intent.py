@@ -76,12 +76,8 @@ async def _draws(call: Call) -> list[allowances.Draw]:
     try:
         return await allowances.draws(tool, call.context(), call.args, ex.services.threads)
     except UsageError as error:
-        if not (call.slot.approvals or call.slot.confirmation):
-            denial = call.slot.finished("denied", error=str(error))
-            raise Closed({**denial, "failed": True}) from None
-        # A denial would use up a person's yes for what may be a passing fault.
-        reason = f"'{tool.name}' was not run, because {error}. Resume to try again."
-        raise ex.halt(Halted(Status.FAILED, reason)) from None
+        call.keep_approval(str(error))
+        raise Closed({**call.slot.finished("denied", error=str(error)), "failed": True}) from None
 
 
 def _wait_for_unfreeze(call: Call, freeze: Freeze) -> NoReturn:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import describe
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.schema import explain
-from quarterdeck.core.secrets import without_keys
+from quarterdeck.core.secrets import without, without_keys
 from quarterdeck.core.tools import Tool, own_copy
 from quarterdeck.core.values import Kept
 from quarterdeck.core.verdicts import Verdict, allow, ask, deny
@@ -57,15 +57,15 @@ def why_invalid(error: Exception) -> str:
     return explain(error) if isinstance(error, ValueError) else describe(error)
 
 
-def write_keys(tool: Tool, context: Context, args: Arguments) -> tuple[str, ...]:
+def write_keys(tool: Tool, context: Context, args: Arguments, old: bool = False) -> tuple[str, ...]:
     """What a repeat of this write is known by. Raises what the tool's key function raises.
 
-    The first is stored. Release 1 stored the second, which counts the defaults too.
+    The first is stored. `old` adds the one that release 1 stored, which counts the defaults too.
     """
     if not tool.writes or tool.repeatable:
         return ()
     identities = [arguments.identity(tool, args, context)]
-    if tool.key is None or tool.key.fn is dict:
+    if old and (tool.key is None or tool.key.fn is dict):
         identities.append(encode(dict(tool.key(context, args) if tool.key else args), "key"))
     return tuple(fingerprint([tool.name, each]) for each in identities)
 
@@ -83,9 +83,12 @@ async def ask_policy(tool: Tool, context: Context, args: Arguments, threads: Thr
     return checked(verdict, "policy")
 
 
-def checked(verdict: object, source: str) -> Judgement:
+def checked(verdict: object, source: str, secrets: Sequence[str] | None = None) -> Judgement:
+    """`secrets` are the environment's, if the caller has them already."""
     if isinstance(verdict, Verdict) and verdict.action in ("allow", "confirm", "ask", "deny"):
-        reason = str(verdict.reason)
-        return Judgement(replace(verdict, reason=without_keys(reason)) if reason else verdict)
+        if reason := str(verdict.reason):
+            reason = without_keys(reason) if secrets is None else without(reason, secrets)
+        is_same = type(verdict.reason) is str and reason == verdict.reason
+        return Judgement(verdict if is_same else replace(verdict, reason=reason))
     wanted = "allow(), confirm(), ask() or deny()"
     return Judgement(deny(f"the {source} returned {type(verdict).__name__}, not {wanted}"), True)

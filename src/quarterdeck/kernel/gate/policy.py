@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from quarterdeck.core.codec import decode
 from quarterdeck.core.errors import describe
-from quarterdeck.core.results import Status
 from quarterdeck.core.verdicts import Proposal, Verdict, deny
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.kernel.gate import judging
 from quarterdeck.kernel.gate.call import Call
 from quarterdeck.kernel.gate.judging import Judgement
-from quarterdeck.kernel.signals import Halted
 
 
 async def first_verdict(call: Call) -> Verdict:
@@ -23,10 +21,8 @@ async def first_verdict(call: Call) -> Verdict:
 
 async def live_verdict(call: Call) -> Verdict:
     verdict, failed = await judge(call)
-    if failed and (call.slot.approvals or call.slot.confirmation):
-        # A denial would use up a person's yes for what may be a passing fault.
-        reason = f"'{call.tool.name}' was not run, because {verdict.reason}. Resume to try again."
-        raise call.ex.halt(Halted(Status.FAILED, reason))
+    if failed:
+        call.keep_approval(verdict.reason)
     if verdict.action == "deny":
         call.refuse("denied", verdict.reason)
     return verdict
@@ -47,7 +43,7 @@ async def sign_off(call: Call, verdict: Verdict) -> None:
         proposal = Proposal(slot.agent, slot.name, decode(slot.args.data), verdict)
         try:
             answer = await ex.within(slot.key, supervisor, signer, proposal)
-            judgement = judging.checked(answer, "sign-off")
+            judgement = judging.checked(answer, "sign-off", ex.secrets())
         except Exception as error:
             judgement = Judgement(deny(describe(error)), failed=True)
         ex.journal.add(kinds.SIGN_OFF, slot.key, supervisor.author, _data(call, judgement))
@@ -62,7 +58,7 @@ def as_verdict(data: payloads.Verdict) -> Verdict:
 
 def _data(call: Call, judgement: Judgement) -> payloads.Verdict:
     verdict = judgement.verdict
-    data = payloads.Verdict(tool=call.tool.name, action=verdict.action, reason=verdict.reason)
+    data = payloads.Verdict(tool=call.slot.name, action=verdict.action, reason=verdict.reason)
     if verdict.role is not None:
         data["role"] = verdict.role
     if verdict.approvals > 1:

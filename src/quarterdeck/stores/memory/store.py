@@ -14,6 +14,7 @@ from typing import TypeVar
 from quarterdeck.core.allowances import Claim
 from quarterdeck.core.codec import dumps, loads
 from quarterdeck.core.controls import Freeze, LedgerEntry, Overdrawn, WriteQuery, extended
+from quarterdeck.core.errors import LeaseLost
 from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending, Status, decode_item, encode_item
 from quarterdeck.core.store import (
@@ -90,7 +91,7 @@ class MemoryStore:
             return None
         if self._tombstones and tombstone(run.run_id) in self._tombstones:
             raise removed(run.run_id)
-        if run.holder:
+        if run.holder and run.lease_until is None:
             run = replace(run, lease_until=time.time() + seconds)
         self._runs[run.run_id] = _Run(with_caller(run, first), 1, [first])
         return Lease(run.run_id, 1)
@@ -111,9 +112,10 @@ class MemoryStore:
     async def renew(self, leases: Sequence[Lease], seconds: float) -> Sequence[Lease]:
         lost = []
         for lease in leases:
-            if run := self._held(lease):
+            try:
+                run = self._fenced(lease)
                 run.info = replace(run.info, lease_until=time.time() + seconds)
-            else:
+            except LeaseLost:
                 lost.append(lease)
         return lost
 
@@ -356,8 +358,9 @@ class MemoryStore:
     def _add(self, run: _Run, entries: Sequence[Entry]) -> None:
         run.entries += entries
         if written := self._ledger.by_run.get(run.info.run_id):
-            about_writes = (entry for entry in entries if entry.key in written)
-            self._ledger.settle(run.info.run_id, settlements(about_writes))
+            for entry in entries:
+                if entry.key in written:
+                    self._ledger.settle(run.info.run_id, settlements([entry]))
 
     def _wait_if_frozen(self, run: _Run, tool: str) -> Freeze | None:
         if freeze := in_force(self._freezes, tool):
@@ -409,14 +412,10 @@ class MemoryStore:
         return self._items[item_id]
 
     def _fenced(self, lease: Lease) -> _Run:
-        run = self._held(lease)
-        if run is None:
+        run = self._runs.get(lease.run_id)
+        if run is None or run.token != lease.token or not run.info.holder:
             raise lease_lost(lease.run_id)
         return run
-
-    def _held(self, lease: Lease) -> _Run | None:
-        run = self._runs.get(lease.run_id)
-        return run if run and run.token == lease.token and run.info.holder else None
 
 
 def _has_fields(run: RunInfo, fields: Sequence[str]) -> bool:

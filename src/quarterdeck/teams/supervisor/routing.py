@@ -25,6 +25,7 @@ from quarterdeck.teams.prompting import Answer, as_text, conversation, with_wait
 MAX_TASK = 8000
 """The most characters in a task that a model writes, or in a report as a supervisor reads it."""
 
+_REFUSED = ("denied", "rejected", "expired")
 _WINDOW = 32  # turns; the older half is dropped at once, so that the cached prefix seldom changes
 
 
@@ -115,7 +116,8 @@ class ModelRouter:
 
     def observe(self, reports: Sequence[Report], texts: Sequence[str]) -> None:
         turn = [self._reply]
-        for number, (report, text) in enumerate(zip(reports, texts, strict=True)):
+        for number, report in enumerate(reports):
+            text = texts[number]
             if report.ok:
                 self._remember(report)
             if self._reply.calls:
@@ -131,7 +133,7 @@ class ModelRouter:
 
     def _remember(self, report: Report) -> None:
         """An "it is allowed" from before a refusal would mislead alone, so the refusal joins it."""
-        refused = any(p.outcome in ("denied", "rejected", "expired") for p in report.problems)
+        refused = report.problems and any(p.outcome in _REFUSED for p in report.problems)
         if refused and self._answer.spec is None:
             for worker, answer in self._answers.items():
                 if isinstance(answer, str):
@@ -143,7 +145,7 @@ class ModelRouter:
         calls = reply.calls if typed else call_in_text(reply, "delegate", "worker")
         if not calls:
             return reply, Finish(self._answer.parse(reply.text)), ""
-        if all(made.name in self._held for made in calls):
+        if self._held and all(made.name in self._held for made in calls):
             return reply, (), ""
         if len(calls) == 1 and calls[0].name == "finish":
             args = parse_arguments(calls[0].arguments)
