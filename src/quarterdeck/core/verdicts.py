@@ -30,7 +30,7 @@ class Verdict:
 
 
 def allow(reason: str = "") -> Verdict:
-    """The call may go ahead."""
+    """A policy's verdict that the call may go ahead."""
     return Verdict("allow", reason)
 
 
@@ -55,7 +55,7 @@ def ask(
 
 
 def deny(reason: str) -> Verdict:
-    """The call must not run. The model sees the reason."""
+    """A policy's verdict that the call must not run. The model sees the reason."""
     return Verdict("deny", reason)
 
 

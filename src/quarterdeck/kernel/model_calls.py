@@ -204,7 +204,9 @@ async def complete(
                 ex.model_calls.give_back(agent, index)
                 raise
             else:
-                journal.add(kinds.MODEL_REPLY, key, author, {**data, **notes} if notes else data)
+                if notes:
+                    data = {**data, **notes}
+                journal.add(kinds.MODEL_REPLY, key, author, data)
                 return data, room
             finally:
                 ex.model_calls.end()
@@ -266,7 +268,9 @@ def _note_failure(
 
 
 def _cut_short(estimate: int, price: Pricing | None) -> payloads.ModelError:
-    return {**_charge(Tokens(estimate, 0), price), "error": "cut short", "estimated": True}
+    failed = cast(payloads.ModelError, _charge(Tokens(estimate, 0), price))
+    failed["error"], failed["estimated"] = "cut short", True
+    return failed
 
 
 def text_sink(ex: Execution, key: str, author: Author, answer: bool) -> Callable[[str], None]:

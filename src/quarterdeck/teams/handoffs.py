@@ -25,7 +25,9 @@ _Note = tuple[str, str, str]
 
 
 class Handoffs(Drawn):
-    """The first agent starts. Whoever is in charge answers the user, or hands off.
+    """A team in which one agent at a time is in charge, and answers the user or hands off.
+
+    The first agent starts.
 
     The user's request, their answers to questions, the pinned constraints and every attempt to
     write go with each transfer, whatever the models say. A member that is itself a team can take

@@ -23,7 +23,9 @@ _SUMMARISE = (
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """A choice of what to show. An exchange is one user message and all that came of it.
+    """How much of the earlier conversation an agent is shown.
+
+    An exchange is one user message and all that came of it.
 
     The current task and the work on it are never trimmed. A tool result of an earlier exchange is
     cut to 100,000 characters. A model's summary reads the last summary and the exchanges that have

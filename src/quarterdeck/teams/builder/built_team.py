@@ -62,7 +62,7 @@ class _Steps:
 
 
 class BuiltTeam(Drawn):
-    """Call it with a state, or give it to a `Runtime` to have it journaled."""
+    """What `build_team` gives. Call it with a state, or give it to a `Runtime` to journal it."""
 
     def __init__(
         self, supervisor: Callable[..., Any], workers: Mapping[str, Any], finish_token: str,
