@@ -40,7 +40,7 @@ class Removal:
 
 @dataclass(frozen=True, slots=True)
 class Erased:
-    """How many runs are gone. Those `kept` are still stopping, or have a write in doubt.
+    """What `erase` removed. The runs `kept` are still stopping, or have a write in doubt.
 
     `writes` counts the ledger's entries that were cleared. `near` counts the runs, pruned or not,
     that were left because their caller has these fields but is not equal to the one given.
