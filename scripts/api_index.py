@@ -64,7 +64,8 @@ def _first_sentence(value: Any) -> str:
 
 def _line(name: str, value: Any) -> str:
     source = Path(os.path.relpath(inspect.getfile(value), PAGE.parent)).as_posix()
-    members = vars(value).items() if name in _WITH_METHODS else ()
+    classes = value.__mro__ if name in _WITH_METHODS else ()
+    members = [member for each in classes for member in vars(each).items()]
     methods = [
         f"    - `{method}`: {_first_sentence(function)}"
         for method, function in members

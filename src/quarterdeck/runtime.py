@@ -3,40 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import secrets
-from collections.abc import AsyncGenerator, Collection, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Mapping, Sequence
 from dataclasses import replace
-from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
-from quarterdeck.core.callers import wanted_fields
-from quarterdeck.core.controls import Freeze, LedgerEntry, WriteQuery, controls_of, has_controls
 from quarterdeck.core.errors import CorruptJournal, NotFound, TeamChanged, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings, check_model
-from quarterdeck.core.results import Pending, Result, Status
-from quarterdeck.core.store import RunInfo, RunQuery, Store
+from quarterdeck.core.results import Result, Status
+from quarterdeck.core.store import RunQuery, Store
 from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
 from quarterdeck.journal import kinds
-from quarterdeck.journal.record import Record
-from quarterdeck.kernel import decisions
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.kernel.host import Host, RunRequest
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.writer import Listener
 from quarterdeck.models import open_model
-from quarterdeck.stores import archive, controls, open_store
+from quarterdeck.operations import Operations
+from quarterdeck.stores import archive, open_store
 
 if TYPE_CHECKING:
     from quarterdeck.guard.guard import Guard
-    from quarterdeck.stores.transfer import Transferred
 
 
-class Runtime:
+class Runtime(Operations):
     """Runs teams, and keeps their journals in a store.
 
     Args:
@@ -69,15 +63,14 @@ class Runtime:
         for each in (model, *fallbacks):
             check_model(each, settings)
         _check_options(store, retries, max_concurrent_requests, lease, observers)
-        self._store = open_store(store) if isinstance(store, str) else store
-        self._services = Services(
+        store = open_store(store) if isinstance(store, str) else store
+        services = Services(
             open_model, model, fallbacks, settings or ModelSettings(), retries,
             max_concurrent_requests, deps,
         )  # fmt: skip
         limits = _checked_limits(limits) or Limits()
-        self._host = Host(self._store, self._services, limits, lease, observers)
+        super().__init__(Host(store, services, limits, lease, observers))
         self._blocking = BlockingLoop()
-        self._is_open = False
 
     @property
     def store(self) -> Store:
@@ -300,266 +293,15 @@ class Runtime:
         request = await self._request(team, run_id, limits, None, queue=True, history=history)
         return await self._host.start(request, input, caller, _checked_origin(origin))
 
-    async def approve(
-        self,
-        item_id: str,
-        *,
-        by: str,
-        args: Mapping[str, Any] | None = None,
-        roles: Collection[str] = (),
-        reason: str | None = None,
-    ) -> Pending:
-        """Approve or confirm one call. `roles` are those that `by` has.
-
-        `args` replace those of the call's arguments that they name. `reason` is the policy's
-        reason for the edited call, if the approver was shown it.
-
-        An edit changes only what differs, even if a whole object is sent back, and outranks the
-        supervisor's sign-off. One that fails the tool's schema, or that a validator turns into
-        another value, comes back as a new item on resume. Raises `NotAllowed` without the item's
-        role, and `AlreadyDecided` for a second decision.
-        """
-        await self._open()
-        return await decisions.approve(self._store, item_id, by, args, roles, reason)
-
-    async def reject(self, item_id: str, *, by: str, reason: str = "") -> Pending:
-        """Refuse or decline one call. The model is given the reason."""
-        await self._open()
-        return await decisions.reject(self._store, item_id, by, reason)
-
-    async def withdraw(self, item_id: str, *, by: str) -> Pending:
-        """Take back the call of an approval or confirmation, even an approved one.
-
-        Raises `Conflict` once its intent is stored, and `RunBusy` while the run is working.
-        """
-        check_name(by, "by")
-        await self._open()
-        item = await self._store.item(_checked_id(item_id))
-        await self._host.withdraw(item, by)
-        return item
-
-    async def resolve(
-        self, item_id: str, *, happened: bool, by: str, result: Any = None, retry: bool = True
-    ) -> Pending:
-        """Say whether a write in doubt happened, and if so what it would have returned.
-
-        One that did not happen goes through the gate again on resume, unless `retry` is False.
-        """
-        await self._open()
-        return await decisions.resolve(self._store, item_id, by, happened, result, retry)
-
-    async def answer(self, item_id: str, text: str, *, by: str, key: str = "") -> Pending:
-        """Answer a question. `key` is journaled, so that a resent answer can be recognised."""
-        await self._open()
-        return await decisions.answer(self._store, item_id, by, text, key)
-
-    async def cancel(self, run_id: str, *, by: str = "application") -> None:
-        """Stop a run for good, in whichever process it is running.
-
-        If this runtime is running it, it has ended by the time that this returns.
-        """
-        await self._open()
-        await self._host.custody.cancel(_checked_id(run_id), check_name(by, "by"))
-
-    async def result(self, run_id: str, team: Team | None = None) -> Result:
-        """How a run stands, without advancing it. With `team`, the output has its return type."""
-        await self._open()
-        return await self._host.result(_checked_id(run_id), team)
-
-    async def events(
-        self, run_id: str, *, after: int = 0, limit: int | None = None
-    ) -> Sequence[Event]:
-        """A run's journal, from the event after `seq` number `after`, up to `limit` events."""
-        await self._open()
-        limit = limit and max(limit, 0)
-        if limit is not None and has_controls(self._store):
-            return await self._store.events(_checked_id(run_id), after, limit)
-        return (await self._store.events(_checked_id(run_id), after))[:limit]
-
-    async def runs(
-        self,
-        *,
-        team: str | None = None,
-        status: str | None = None,
-        origin: str | None = None,
-        search: str | None = None,
-        caller: Any = None,
-        after: str | None = None,
-        limit: int = 50,
-    ) -> Sequence[RunInfo]:
-        """Runs, newest first. For the next page, pass the last run's id as `after`.
-
-        `caller` matches the runs whose caller has these fields, whatever others it has.
-        """
-        query = await self._run_query(team, status, origin, search, caller)
-        return await self._store.runs(replace(query, after=after, limit=max(limit, 0)))
-
-    async def count_runs(
-        self,
-        *,
-        team: str | None = None,
-        status: str | None = None,
-        origin: str | None = None,
-        search: str | None = None,
-        caller: Any = None,
-    ) -> int:
-        """How many runs `runs` would list, on all pages."""
-        query = await self._run_query(team, status, origin, search, caller)
-        return await controls_of(self._store, "count runs").count_runs(query)
-
-    async def pending(
-        self, run_id: str | None = None, *, after: str | None = None, limit: int = 100
-    ) -> Sequence[Pending]:
-        """What waits for a person, oldest first. For the next page, pass the last id as `after`."""
-        await self._open()
-        return await self._store.pending(run_id, after, max(limit, 0))
-
-    async def due(self, team: Team) -> Sequence[str]:
-        """The runs that need only a `resume`: queued, decided, expired, or whose process died."""
-        await self._open()
-        held = archive.every_run(self._store, RunQuery(team.name, Status.RUNNING))
-        dead = [run.run_id async for run in held if self._host.leases.has_died(run.holder or "")]
-        return list(dict.fromkeys([*dead, *await self._store.due(team.name, 2**31 - 1)]))
-
-    async def freeze(
-        self, tool: str | Tool | None = None, *, by: str, reason: str = ""
-    ) -> list[LedgerEntry]:
-        """Stop a tool's writes, or every write, in all processes. Runs that reach one pause.
-
-        Returns the writes that had begun, and are running or in doubt. From then on, not even an
-        idempotent retry begins.
-        """
-        await self._open()
-        return await controls.freeze(self._store, tool, by, reason)
-
-    async def unfreeze(
-        self, tool: str | Tool | None = None, *, by: str, reason: str = ""
-    ) -> list[Freeze]:
-        """Lift the freeze that was made with this `tool`, and return those that remain."""
-        await self._open()
-        return await controls.unfreeze(self._store, tool, by, reason)
-
-    async def freezes(self, *, lifted: bool = False) -> list[Freeze]:
-        """The freezes in force, oldest first. `lifted` adds those that have ended."""
-        await self._open()
-        return await controls.freezes(self._store, lifted)
-
-    async def writes(
-        self,
-        *,
-        since: controls.Moment | None = None,
-        until: controls.Moment | None = None,
-        tool: str | Tool | None = None,
-        caller: Any = None,
-        approved_by: str | None = None,
-        outcome: str | None = None,
-        run_id: str | None = None,
-        team: str | Collection[str] | None = None,
-        after: str | None = None,
-        limit: int | None = None,
-        newest_first: bool = False,
-    ) -> list[LedgerEntry]:
-        """The ledger: each write whose intent was stored, from `since` to just before `until`.
-
-        They are oldest first. `caller` matches as in `runs`. For the next page, pass the last
-        entry's `id` as `after`.
-
-        A date or time without a zone is local. Without `limit`, every match is returned.
-        """
-        query = WriteQuery(
-            controls.seconds(since, "since"), controls.seconds(until, "until"),
-            controls.tool_name(tool), wanted_fields(caller), approved_by, outcome, run_id,
-            controls.team_names(team), after, newest_first=newest_first,
-        )  # fmt: skip
-        await self._open()
-        return await controls.writes(self._store, query, limit)
-
     def hand_back(self) -> None:
         """Have the runs in this runtime finish their calls in flight, and then end as `queued`."""
         self._host.leases.hand_back()
-
-    async def prune(
-        self,
-        older_than: timedelta | float,
-        *,
-        team: str | None = None,
-        stopped: bool = False,
-        dry_run: bool = False,
-    ) -> int:
-        """Remove the runs that completed or were cancelled this long ago, and say how many.
-
-        `stopped` adds failed, blocked and exhausted runs. One with anything pending always stays.
-
-        It works in batches of 500. The id of a removed run can never run again, in a guard too.
-        """
-        await self._open()
-        return await archive.prune(self._store, older_than, team, stopped, dry_run)
-
-    async def erase(
-        self, caller: Any, *, by: str = "application", partial: bool = False
-    ) -> archive.Erased:
-        """Cancel and remove the runs whose `caller` equals this one, and clear it from the ledger.
-
-        With `partial`, a caller matches if it has these fields, whatever others it has. They are
-        compared as text, so 7 matches "7". Without `partial`, the result's `near` counts such runs.
-
-        The ledger is cleared for pruned runs too. It keeps each write's tool, time, outcome,
-        approvers and key.
-        """
-        await self._open()
-        return await archive.erase(
-            self._store, caller, partial, lambda run_id: self.cancel(run_id, by=by)
-        )
-
-    async def export_runs(
-        self, path: str | os.PathLike[str], run_ids: Sequence[str] | None = None
-    ) -> Transferred:
-        """Write these runs, or else all that the store holds, to a new JSON Lines file.
-
-        Only its owner can read the file. A run is skipped while a lease on it lasts.
-        """
-        from quarterdeck.stores.transfer import export_runs
-
-        await self._open()
-        return await export_runs(self._store, path, run_ids)
-
-    async def import_runs(self, path: str | os.PathLike[str]) -> Transferred:
-        """Add the runs of an export. One that the store already has is left as it is.
-
-        The whole file is checked before anything is added.
-        """
-        from quarterdeck.stores.transfer import import_runs
-
-        await self._open()
-        return await import_runs(self._store, path, Record.load)
 
     def _block(self, work: Coroutine[Any, Any, Any]) -> Any:
         if self._blocking.is_current():
             work.close()
             raise UsageError("A guard's sync method would wait for itself here. Use the async one.")
         return self._blocking.run(work)
-
-    async def _open(self) -> None:
-        self._services.enter_loop()
-        if not self._is_open:
-            await self._store.open()
-            self._is_open = True
-
-    async def _run_query(
-        self,
-        team: str | None,
-        status: str | None,
-        origin: str | None,
-        search: str | None,
-        caller: Any,
-    ) -> RunQuery:
-        if status is not None and status not in list(Status):
-            raise UsageError(f"Unknown status {status!r:.40}. Use one of: {', '.join(Status)}.")
-        if caller is not None:
-            controls_of(self._store, "list runs by caller")
-        await self._open()
-        wanted = None if status is None else Status(status)
-        return RunQuery(team, wanted, origin, search, fields=wanted_fields(caller))
 
     async def _request(
         self,
@@ -599,12 +341,6 @@ def _check_follow_up(run_id: str | None, history: object) -> None:
         raise UsageError("A run id is needed with follow_up=True. Pass the conversation's run_id=.")
     if history:
         raise UsageError("history= is for a run's first message. Leave it out of a follow-up.")
-
-
-def _checked_id(given: object) -> str:
-    if not isinstance(given, str):
-        raise UsageError(f"An id is text, as in `result.run_id`, not {given!r:.80}.")
-    return given
 
 
 def _checked_limits(limits: object) -> Limits | None:
