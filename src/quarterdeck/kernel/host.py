@@ -130,6 +130,7 @@ class Host:
     async def resume(self, request: RunRequest) -> Result:
         team, run_id = request.team, request.run_id
         self._know(team)
+        await self.leases.let_end(run_id)
         info = await self.store.run(run_id)
         _check_same_team(info, team)
         # Taking the lease would mark the run as changed, and so as newly in need of a person.
@@ -177,6 +178,7 @@ class Host:
     async def follow_up(self, request: RunRequest, input: Any) -> Result:
         known = self._know(request.team)
         _check_same_team(await self.store.run(request.run_id), request.team)
+        await self.leases.let_end(request.run_id)
         with self.leases.claim(request.run_id):
             custody = self.custody
             journal, before = await custody.take(
@@ -203,6 +205,7 @@ class Host:
     async def withdraw(self, item: Pending, by: str) -> None:
         if item.kind not in ("approval", "confirmation"):
             raise UsageError(f"'{item.id}' is of kind {item.kind}, which cannot be withdrawn.")
+        await self.leases.let_end(item.run_id)
         with self.leases.claim(item.run_id):
             journal, before = await self.custody.take(item.run_id, self.custody.listeners())
             record = journal.record

@@ -73,6 +73,11 @@ class Leases:
                 return
             await asyncio.sleep(0.005)
 
+    async def let_end(self, run_id: str) -> None:
+        """A run's ending can be read a moment before its claim ends, so wait that moment out."""
+        if (ex := self.running.get(run_id)) and ex.is_over:
+            await self.released(ex)
+
     def hand_back(self) -> None:
         for ex in self.running.values():
             ex.halt(Halted(Status.QUEUED, "Its process was shut down. Resume it to go on."))
