@@ -36,7 +36,8 @@ def without(text: str, secrets: Iterable[str]) -> str:
     """`text` without these secrets, or anything shaped like a key."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", _KEY_SHAPED.sub(HIDDEN, text))
+    text = _KEY_SHAPED.sub(HIDDEN, text)
+    return _URL_PASSWORD.sub(rf"\1{HIDDEN}@", text) if "://" in text else text
 
 
 def environment_secrets() -> list[str]:

@@ -53,7 +53,7 @@ class Bound:
         return cls(fn, takes_context, names, is_async(fn))
 
     def __call__(self, context: Context, args: Arguments) -> Any:
-        if self.names is not None:
+        if self.names is not None and self.names != tuple(args):
             args = {name: args[name] for name in self.names if name in args}
         return self.fn(context, **args) if self.takes_context else self.fn(**args)
 

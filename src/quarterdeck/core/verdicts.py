@@ -29,9 +29,12 @@ class Verdict:
             )
 
 
+_ALLOWED = Verdict("allow")
+
+
 def allow(reason: str = "") -> Verdict:
     """A policy's verdict that the call may go ahead."""
-    return Verdict("allow", reason)
+    return _ALLOWED if reason == "" else Verdict("allow", reason)
 
 
 def confirm(text: str = "") -> Verdict:

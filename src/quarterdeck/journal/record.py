@@ -337,10 +337,10 @@ class Record:
             self.reads.append(slot)
         if key not in self.turn.slots:
             self._closed_aside(self.turns[turn_of(key)])
-        elif outcome in ("ok", "duplicate"):
-            self._made_good(slot)
-        else:
+        elif outcome not in ("ok", "duplicate"):
             self.turn.problems[key] = Problem(path[-1], slot.name, outcome, data["error"])
+        elif self.turn.problems:
+            self._made_good(slot)
 
     def _closed_aside(self, turn: Turn) -> None:
         """A message that was set aside is over once none of its calls is left."""
@@ -359,7 +359,7 @@ class Record:
         slot.report = data
         if "error" in data:
             self.turn.problems[key] = Problem(slot.agent, slot.name, data["status"], data["error"])
-        else:
+        elif self.turn.problems:
             self._made_good(slot)
 
     def _on_step(self, key: str, path: Path, data: payloads.Step) -> None:
@@ -392,7 +392,7 @@ class Record:
     def _made_good(self, slot: CallSlot | DelegationSlot) -> None:
         """Forget the earlier failures of the very work that has now succeeded."""
         problems = self.turn.problems
-        for key, problem in list(problems.items()) if problems else ():
+        for key, problem in list(problems.items()):
             failed = self.turn.slots.get(key)
             is_alike = isinstance(failed, type(slot)) and failed.name == slot.name
             if is_alike and (problem.outcome == "invalid" or _work(failed) == _work(slot)):

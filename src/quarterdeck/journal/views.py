@@ -12,6 +12,7 @@ from quarterdeck.core.codec import decode
 from quarterdeck.core.context import Context, Read, Write, later
 from quarterdeck.core.errors import BadValue
 from quarterdeck.core.results import Pending, Result, Status, Usage
+from quarterdeck.core.tools import own_copy
 from quarterdeck.core.values import restore
 from quarterdeck.journal import evidence
 from quarterdeck.journal.positions import numbers, turn_of
@@ -128,5 +129,5 @@ def context_at(record: Record, deps: Any, agent: str, is_before: Callable[[str],
 
 
 def _copy_of(write: Write) -> Write:
-    args, result = deepcopy(write.args), deepcopy(write.result)
+    args, result = dict(own_copy(write.args)), deepcopy(write.result)
     return Write(write.tool, args, result, write.agent, write.approved_by, write.approvers)

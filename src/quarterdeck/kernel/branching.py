@@ -21,8 +21,7 @@ async def gather(ex: Execution, work: Sequence[Awaitable[Any]], in_order: bool) 
     """
     if len(work) == 1 and not inspect.isawaitable(work[0]):
         raise UsageError("Give each coroutine as an argument of its own: `run.gather(*work)`.")
-    parent = ex.branch()
-    key = parent.next_key()
+    (key, frame), outer = ex.next_position(), ex.branch().gathered
     results: list[Any] = [None] * len(work)
     errors: dict[int, BaseException] = {}
     parallel = len(work) > 1 and not in_order
@@ -33,7 +32,7 @@ async def gather(ex: Execution, work: Sequence[Awaitable[Any]], in_order: bool) 
         try:
             prefix = child(key, number)
             results[number] = await ex.within(
-                prefix, parent.frame, _identity, work[number], gathered=(*parent.gathered, prefix)
+                prefix, frame, _identity, work[number], gathered=(*outer, prefix)
             )
             if parallel:
                 await ex.store()

@@ -31,8 +31,7 @@ async def assign(
     with_history: bool,
 ) -> Report:
     """`run` is only handed on to the worker."""
-    branch = ex.branch()
-    key, frame = branch.next_key(), branch.frame
+    key, frame = ex.next_position()
     author = frame.author
     if worker not in frame.team.agents:
         ex.one_writer.admit(worker)
@@ -75,7 +74,7 @@ async def lead(ex: Execution, run: Any, key: str, frame: Frame, task: Any) -> Ke
         for attempt in (1, 2):
             # The second try replays the first from the journal, so it knows what it has written.
             try:
-                async with asyncio.timeout(seconds) as clock:
+                async with asyncio.timeout_at(ex.loop.time() + seconds) as clock:
                     output = await ex.within(key, frame, team.lead, run, task)
                 break
             except TimeoutError:

@@ -90,11 +90,11 @@ def closing_of(
     wake_at: float | None = None,
 ) -> Closing:
     """The row of a run that has reached an ending."""
-    latest = record.turn.spend.total
+    latest, reason = record.turn.spend.total, record.turn.reason
     whole = views.total_spend(record).total if record.turn.number else latest
     return Closing(
         record.status,
-        one_line(record.turn.reason, 300),
+        reason and one_line(reason, 300),
         latest.input + latest.output,
         None if latest.unpriced else latest.cost,
         opened,

@@ -31,6 +31,10 @@ SignOff = Callable[[Proposal], Awaitable[Verdict]]
 
 # A run whose effects all return at once would starve other runs, timers and its own lease.
 _TIME_SLICE = 0.01
+_FOREIGN_TASK = (
+    "`run` was used from a task or thread that the run did not start, where its steps could not "
+    "be replayed in order. Use an async function and `run.gather(...)`."
+)
 
 
 @dataclass(slots=True)
@@ -51,11 +55,6 @@ class Branch:
     frame: Frame
     gathered: tuple[str, ...] = ()
     count: int = 0
-
-    def next_key(self) -> str:
-        key = f"{self.prefix}.{self.count}"
-        self.count += 1
-        return key
 
 
 class CallsInFlight:
@@ -146,13 +145,17 @@ class Execution:
         return views.context(self.record, self.services.deps, author.path[-1], tool)
 
     def branch(self) -> Branch:
-        try:
-            return self._branches[asyncio.current_task(self.loop)]
-        except KeyError:
-            raise UsageError(
-                "`run` was used from a task or thread that the run did not start, where its steps "
-                "could not be replayed in order. Use an async function and `run.gather(...)`."
-            ) from None
+        if (branch := self._branches.get(asyncio.current_task(self.loop))) is None:
+            raise UsageError(_FOREIGN_TASK)
+        return branch
+
+    def next_position(self) -> tuple[str, Frame]:
+        """The key of the current branch's next effect, and whose code asks for it."""
+        if (branch := self._branches.get(asyncio.current_task(self.loop))) is None:
+            raise UsageError(_FOREIGN_TASK)
+        key = f"{branch.prefix}.{branch.count}"
+        branch.count += 1
+        return key, branch.frame
 
     def owns_current_task(self) -> bool:
         return asyncio.current_task() in self._branches

@@ -170,13 +170,15 @@ async def complete(
     wanted = settings.max_output_tokens or DEFAULT_OUTPUT_CAP
     model, retries, turns = models[0], None, services.request_turns
     while True:
-        await ex.ready(turns is not None)
         price: Pricing | None = getattr(model, "price", None)
         if turns is not None:
+            await ex.ready()
             await turns.acquire()
         try:
-            while (room := _room(ex, model, estimate, wanted, price)) is None:
+            await ex.ready(commit=False)
+            while (room := ex.budget.room_for_call(model.name, estimate, wanted, price)) is None:
                 await ex.model_calls.one_ends(journal.commit())
+                await ex.ready(commit=False)
             reserved, _ = room
             journal.add(kinds.MODEL_REQUEST, key, author, reserved)
             index, stream = ex.model_calls.begin(agent), None
@@ -210,6 +212,8 @@ async def complete(
                 return data, room
             finally:
                 ex.model_calls.end()
+        except Halted as stop:
+            raise ex.halt(stop) from None
         finally:
             if turns is not None:
                 turns.release()
@@ -234,17 +238,6 @@ def check_price(model: Model, max_cost: object) -> None:
             f"max_cost is set, but the price of the model '{model.name}' is not known. "
             "Give the model a price=, or limit tokens instead."
         )
-
-
-def _room(
-    ex: Execution, model: Model, estimate: int, wanted: int, price: Pricing | None
-) -> Room | None:
-    if ex.stop is not None:
-        raise ex.stop
-    try:
-        return ex.budget.room_for_call(model.name, estimate, wanted, price)
-    except Halted as stop:
-        raise ex.halt(stop) from None
 
 
 def _note_failure(

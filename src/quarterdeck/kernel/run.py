@@ -103,10 +103,10 @@ class Run:
         """Call a tool through the gate. Raises `ToolFailed` if it is refused or fails."""
         if not isinstance(tool, Tool):
             raise UsageError(f"{tool!r:.80} is not a tool. Add @qd.read_tool or @qd.write_tool.")
-        ex, branch, name = self._ex, self._ex.branch(), tool.name
-        key = branch.next_key()
+        ex, name = self._ex, tool.name
+        key, frame = ex.next_position()
         call_id = f"at_{key}_{ex.record.rewinds}" if ex.record.rewinds else f"at_{key}"
-        data = await gate.call_tool(ex, key, branch.frame, name, {name: tool}, args, call_id)
+        data = await gate.call_tool(ex, key, frame, name, {name: tool}, args, call_id)
         await ex.store()
         if "error" not in data:
             return restore(data["result"], tool.returns, data.get("form"))
@@ -161,10 +161,10 @@ class Run:
 
     async def ask(self, question: str) -> str:
         """Pause the run until the user answers."""
-        ex, branch = self._ex, self._ex.branch()
-        key = branch.next_key()
+        ex = self._ex
+        key, frame = ex.next_position()
         if (slot := ex.recorded(key, QuestionSlot)) is None:
-            path = branch.frame.author.path
+            path = frame.author.path
             ex.leftovers.wait_for_person(
                 new_item("question", ex.record.run_id, key, path, str(question))
             )
@@ -178,8 +178,8 @@ class Run:
         A finished step does not run again, and one cut short does. The value comes back as the
         function's declared return type, or else as plain data. Raises `StepFailed` if `fn` raises.
         """
-        ex, branch = self._ex, self._ex.branch()
-        key, frame = branch.next_key(), branch.frame
+        ex = self._ex
+        key, frame = ex.next_position()
         name = name or getattr(fn, "__name__", type(fn).__name__)
         slot, adapter = ex.recorded(key, StepSlot, name), ex.services.adapter_of(fn)
         data, cause = slot.result if slot else None, None
@@ -224,9 +224,9 @@ class Run:
         be left out to fit, and text that is for the user. The size that fitted is remembered for
         the agent.
         """
-        branch = self._ex.branch()
-        key, author = branch.next_key(), branch.frame.author
-        return await model_calls.think(self._ex, key, author, prompt, messages, parse, purpose)
+        ex = self._ex
+        key, frame = ex.next_position()
+        return await model_calls.think(ex, key, frame.author, prompt, messages, parse, purpose)
 
     async def carry_out(self, calls: Sequence[ToolCall], held: Mapping[str, Tool]) -> list[Message]:
         """Take a model's calls through the gate, and return one result message for each.
@@ -234,8 +234,7 @@ class Run:
         Reads overlap. If any call writes, all run in the order given.
         """
         if len(calls) == 1:
-            branch, made = self._ex.branch(), calls[0]
-            key, frame = branch.next_key(), branch.frame
+            (key, frame), made = self._ex.next_position(), calls[0]
             call = gate.call_tool(self._ex, key, frame, made.name, held, made.arguments, made.id)
             return [result_message(await call)]
         writes = any(made.name in held and held[made.name].writes for made in calls)
@@ -244,8 +243,9 @@ class Run:
 
     def reply(self, made: ToolCall, text: str) -> Message:
         """Give its one result to a model's call that the topology handles itself, not a tool."""
-        ex, branch = self._ex, self._ex.branch()
-        key, author = branch.next_key(), branch.frame.author
+        ex = self._ex
+        key, frame = ex.next_position()
+        author = frame.author
         if (slot := ex.recorded(key, CallSlot, made.name)) is None:
             args = _shown(made.arguments)
             request = payloads.ToolRequest(
@@ -260,31 +260,30 @@ class Run:
 
     def hand_over(self, to: str, reason: str = "") -> None:
         """Put the member named `to` in charge, from here on."""
-        ex, branch = self._ex, self._ex.branch()
-        key, frame = branch.next_key(), branch.frame
+        ex = self._ex
+        key, frame = ex.next_position()
         before = frame.author
         author = author_of(before.path, to, before.writers)
-        branch.frame = Frame(frame.team, author, frame.signer, frame.sees_history)
+        ex.branch().frame = Frame(frame.team, author, frame.signer, frame.sees_history)
         if ex.recorded(key, HandoffSlot, to) is None:
             data: payloads.Handoff = {"from": before.owner, "to": to, "reason": reason}
             ex.journal.add(kinds.HANDOFF, key, author, data)
 
     def not_done(self, subject: str, detail: str) -> None:
         """Put work that was never done among the result's `problems`."""
-        branch = self._ex.branch()
-        key = branch.next_key()
+        key, frame = self._ex.next_position()
         if self._ex.recorded(key, NoteSlot) is None:
             data = payloads.NotDone(subject=str(subject), detail=str(detail))
-            self._ex.journal.add(kinds.NOT_DONE, key, branch.frame.author, data)
+            self._ex.journal.add(kinds.NOT_DONE, key, frame.author, data)
 
     def escalate(self, reason: str) -> None:
         """End the whole run as `blocked`. When someone resumes it, this returns."""
-        ex, branch = self._ex, self._ex.branch()
-        key, reason = branch.next_key(), str(reason)
+        ex, reason = self._ex, str(reason)
+        key, frame = ex.next_position()
         slot = ex.recorded(key, EscalationSlot)
         if slot is None and ex.stop is None:
             data = payloads.Escalation(reason=reason)
-            ex.journal.add(kinds.ESCALATION, key, branch.frame.author, data)
+            ex.journal.add(kinds.ESCALATION, key, frame.author, data)
         if slot is None or not slot.lifted:
             raise ex.halt(Halted(Status.BLOCKED, reason))
 

@@ -78,7 +78,7 @@ class Services:
             )
         if not self.fallbacks:
             return [self.resolve(first)]
-        return [self.resolve(each) for each in (first, *self.fallbacks)]
+        return list(map(self.resolve, (first, *self.fallbacks)))
 
     def resolve(self, model: Model | str) -> Model:
         if self.instruments is not None:

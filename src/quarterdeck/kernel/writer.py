@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from quarterdeck.core.allowances import Claim
@@ -103,12 +103,12 @@ class Journal:
             except QuarterdeckError as error:
                 self._broken = error
             else:
-                if isinstance(appended, asyncio.Future):
-                    await self._share(entries, appended)
-                elif appended is not None:
+                if isinstance(appended, Appended):
                     self._stored(entries, appended)
+                elif appended is not None:
+                    await self._share(entries, appended)
                 else:
-                    await self._in_turn(lambda: self._append(entries, durable))
+                    await self._in_turn(partial(self._append, entries, durable))
         if self._broken is not None:
             raise Aborted(self._broken)
 
@@ -179,6 +179,7 @@ class Journal:
 
     async def _in_turn(self, send: Callable[[], Awaitable[T]]) -> T | None:
         """One call to the store at a time. A cancel must not leave its outcome unknown."""
+        ended = asyncio.Event()
 
         async def shielded() -> T | None:
             try:
@@ -188,13 +189,15 @@ class Journal:
                 return None
             finally:
                 self._storing = None
+                ended.set()
 
         while self._storing is not None:
             await asyncio.wait([self._storing])
         outcome = None
         if self._broken is None:
             self._storing = task = asyncio.create_task(shielded())
-            outcome = await asyncio.shield(task)
+            await ended.wait()  # a cancel of this wait does not reach the task
+            outcome = task.result()
         if self._broken is not None:
             raise Aborted(self._broken)
         return outcome

@@ -26,9 +26,8 @@ _IDEMPOTENT_TRIES = 3
 async def run_read(call: Call) -> ToolResult:
     ex, tool = call.ex, call.tool
     await ex.ready()
-    value, error, late = await ex.services.threads.call(
-        tool.body, call.context_for(tool.body), call.args, tool.timeout
-    )
+    context = call.context_for(tool.body)
+    value, error, late = await ex.services.threads.call(tool.body, context, call.args, tool.timeout)
     if error is None:
         return _returned(call, value)
     if late:

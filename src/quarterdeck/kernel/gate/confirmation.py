@@ -57,7 +57,8 @@ def require(call: Call, verdict: Verdict) -> None:
 def _need(call: Call, verdict: Verdict) -> Need | None:
     slot, tool, record = call.slot, call.tool, call.ex.record
     text = text_of(verdict)
-    if text is None and (signed := slot.sign_off) is not None:
+    signed = slot.sign_off
+    if text is None and signed and (signed["action"] != "allow" or "confirm" in signed):
         text = text_of(policy.as_verdict(signed))
     if slot.asked is not None and not slot.asked["yes"]:
         return Need("no_judge" if "error" in slot.asked else "not_asked", text)

@@ -32,12 +32,12 @@ async def foresee(call: Call, verdict: Verdict) -> None:
 
 async def store(call: Call) -> None:
     ex, slot = call.ex, call.slot
-    drawn = await _draws(call)
+    drawn = await _draws(call) if call.tool.allowances else []
     claims = [
         each.claim._replace(approved=approval.may_pass(call, each.allowance, each.claim))
         for each in drawn
     ]
-    await ex.ready()
+    await ex.ready(commit=False)  # the intent's commit takes the last verdict along
     try:
         refusal = await ex.journal.intend(slot.key, call.frame.author, _intent(call), claims)
         if refusal is None:
@@ -64,8 +64,6 @@ async def retry(call: Call) -> None:
 
 async def _draws(call: Call) -> list[allowances.Draw]:
     ex, tool = call.ex, call.tool
-    if not tool.allowances:
-        return []
     await ex.ready()
     try:
         controls_of(ex.journal.store, "keep allowances")
