@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 from pydantic import BaseModel
@@ -248,3 +249,67 @@ async def test_an_answer_passed_on_from_before_a_refusal_is_followed_by_the_refu
         action=[call("send"), "It was not sent."],
     )
     assert result.output == "It is allowed.\nIt was not sent."
+
+
+async def routing_requests(worker, reports, replies=None, **options):
+    asks = [delegate(worker.name, f"Task {n}.", reason=f"why {n}") for n in range(len(reports))]
+    model = ScriptedModel({"supervisor": [*(replies or asks), "Done."], worker.name: reports})
+    async with qd.Runtime(model=model) as runtime:
+        result = await runtime.run(qd.Supervisor([worker], **options), "Go.")
+        events = await runtime.events(result.run_id)
+    assert result.output == "Done."
+    return [request for request in model.requests if request.agent == "supervisor"], events
+
+
+def offers_finish(requests):
+    return ["finish" in {tool.name for tool in request.tools} for request in requests]
+
+
+@pytest.mark.parametrize(
+    ("returns", "reports", "offered"),
+    [
+        (None, ["Short.", "Brief."], [False, False, False]),
+        (None, ["Long. " * 100, "Short."], [False, True, True]),
+        (int, ["7"], [False, True]),
+        (int, ["seven", "still seven"], [False, True, True]),
+    ],
+)
+async def test_finish_is_offered_once_a_report_is_long_typed_or_failed(returns, reports, offered):
+    worker = qd.Agent("lookup", "Look.", returns=returns)
+    replies = [delegate("lookup", "Look.")] if reports[0] == "seven" else None
+    requests, _ = await routing_requests(worker, reports, replies)
+    assert offers_finish(requests) == offered[: len(requests)]
+    assert len(requests) > 1
+
+
+async def test_finish_is_offered_from_the_start_when_an_example_calls_it():
+    examples = [("Hello.", call("finish", reason="a greeting", answer="Hello."))]
+    requests, _ = await routing_requests(qd.Agent("lookup", "Look."), ["Short."], examples=examples)
+    assert offers_finish(requests) == [True, True]
+
+
+async def test_every_reason_is_journaled_and_only_the_first_is_sent_again():
+    requests, events = await routing_requests(qd.Agent("lookup", "Look."), ["A.", "B.", "C."])
+    sent = [json.loads(made.arguments) for turn in requests[-1].messages for made in turn.calls]
+    assert [each.get("reason") for each in sent] == ["why 0", None, None]
+    assert [each["task"] for each in sent] == ["Task 0.", "Task 1.", "Task 2."]
+    logged = [event.data["reason"] for event in events if event.kind == "delegation"]
+    assert logged == ["why 0", "why 1", "why 2"]
+
+
+async def test_a_reply_that_its_provider_signed_is_sent_again_as_written():
+    replies = [
+        Reply(calls=(delegate("lookup", f"Task {n}.", reason="why"),), opaque={"seal": n})
+        for n in range(2)
+    ]
+    requests, _ = await routing_requests(qd.Agent("lookup", "Look."), ["A.", "B."], replies)
+    last = [turn for turn in requests[-1].messages if turn.calls][-1]
+    assert (last.opaque, json.loads(last.calls[0].arguments)["reason"]) == ({"seal": 1}, "why")
+
+
+@pytest.mark.parametrize(
+    ("share", "told"), [((), "only its task."), (["request"], "only its task and the request.")]
+)
+async def test_a_supervisor_is_told_what_its_workers_see(share, told):
+    requests, _ = await routing_requests(qd.Agent("lookup", "Look."), ["A."], share=share)
+    assert told in requests[0].instructions

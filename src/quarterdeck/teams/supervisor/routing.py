@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from quarterdeck.core.codec import Json
+from quarterdeck.core.codec import Json, to_text
 from quarterdeck.core.declared import is_record
 from quarterdeck.core.errors import StepFailed
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
@@ -27,6 +27,7 @@ MAX_TASK = 8000
 
 _REFUSED = ("denied", "rejected", "expired")
 _WINDOW = 32  # turns; the older half is dropped at once, so that the cached prefix seldom changes
+_WORTH_PASSING_ON = 320  # characters; a shorter report costs less to write again than `finish` does
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,19 +84,44 @@ def call_in_text(reply: Message, tool: str, field: str) -> Sequence[ToolCall]:
     return [ToolCall(tool, as_text(data))] if isinstance(data, dict) and field in data else ()
 
 
+def _needs_finish(report: Report) -> bool:
+    """Whether there is something to own up to, or an answer that is better passed on as it is."""
+    is_short = isinstance(report.output, str) and len(report.output) <= _WORTH_PASSING_ON
+    return bool(report.problems) or not (report.ok and is_short)
+
+
+def _without_reasons(reply: Message) -> Message:
+    """A reply that a provider has signed is left as it was written."""
+    if reply.opaque or any(made.opaque for made in reply.calls):
+        return reply
+    calls = []
+    for made in reply.calls:
+        args = parse_arguments(made.arguments)
+        brief = to_text({"worker": args["worker"], "task": args["task"]})
+        calls.append(ToolCall(made.name, brief, made.id))
+    return Message("assistant", reply.text, tuple(calls), provider=reply.provider)
+
+
 class ModelRouter:
-    """Keeps the supervisor's transcript for one run: its own choices and the reports on them."""
+    """Keeps the supervisor's transcript for one run: its own choices and the reports on them.
+
+    All of it is sent again with every call. So `finish` is described only once it has a use that a
+    plain answer lacks, and only the first reason is repeated. The journal has them all.
+    """
 
     def __init__(self, run: Run, input: Any, prompt: Prompt, answer: Answer, team: Team) -> None:
-        self._run, self._prompt, self._answer, self._team = run, prompt, answer, team
+        self._run, self._answer, self._team = run, answer, team
         self._workers = {worker.name: worker for worker in team.agents}
         self._opening = conversation(run.history)
         self._purpose = Purpose(range(len(self._opening)), answers=True)
         self._opening.append(Message("user", as_text(input), files=run.files))
         self._held: dict[str, Tool] = {}
         if waiting := run.waiting:
-            self._prompt = with_waiting(prompt, waiting)
+            prompt = with_waiting(prompt, waiting)
             self._held[waiting.withdraw.name] = waiting.withdraw
+        self._prompt = self._with_finish = prompt
+        if not any(made.name == "finish" for shown in prompt.examples for made in shown.calls):
+            self._prompt = replace(prompt, tools=[t for t in prompt.tools if t.name != "finish"])
         self._turns: list[list[Message]] = []
         self._messages = list(self._opening)
         self._answers: dict[str, Any] = {}
@@ -115,11 +141,12 @@ class ModelRouter:
         return choice
 
     def observe(self, reports: Sequence[Report], texts: Sequence[str]) -> None:
-        turn = [self._reply]
-        for number, report in enumerate(reports):
-            text = texts[number]
+        turn = [_without_reasons(self._reply) if self._turns else self._reply]
+        for number, (report, text) in enumerate(zip(reports, texts, strict=True)):
             if report.ok:
                 self._remember(report)
+            if _needs_finish(report):
+                self._prompt = self._with_finish
             if self._reply.calls:
                 call_id = self._reply.calls[number].id
                 turn.append(Message("tool", text, (), call_id, "delegate", not report.ok))
