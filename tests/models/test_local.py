@@ -83,6 +83,15 @@ async def test_examples_teach_a_call_and_then_an_answer_which_is_streamed(model)
     assert len(pieces) > 1
 
 
+@pytest.mark.parametrize("shown", [1, 2])
+async def test_a_reply_makes_as_many_calls_as_an_example_does_and_no_more(model, shown):
+    calls = tuple(call("paint", colour=colour, gloss=True) for colour in ("red", "blue")[:shown])
+    turns = [Message("user", "Paint it red, then blue."), Message("assistant", "", calls)]
+    request = ask("Paint it red, then blue.", tools=[PAINT], examples=turns * 3, must_call=True)
+    made = (await model.complete(replace(request, max_output_tokens=80))).calls
+    assert [json.loads(each.arguments) for each in made] == [json.loads(c.arguments) for c in calls]
+
+
 async def test_guessing_ahead_writes_what_the_model_would_have_written(model):
     text = "Repeat exactly: the quick brown fox jumps over the lazy dog."
     reply = await model.complete(ask(text, max_output_tokens=10))

@@ -45,16 +45,23 @@ def chat(request: Request) -> list[Turn]:
 
 
 def grammar(request: Request) -> str:
-    """A Lark grammar for one call to an offered tool or, unless a call is required, an answer."""
-    choices = [(f"{CALL}{tool.name} ", _json_rule(tool.parameters)) for tool in request.tools]
-    if not (request.must_call and choices):
+    """A Lark grammar for a call to an offered tool or, unless a call is required, an answer.
+
+    A reply may make as many calls, a line each, as any reply among the agent's examples does.
+    """
+    rules, choices = [], []
+    if request.tools:
+        most = max((len(shown.calls) for shown in request.examples), default=0)
+        choices.append("call" + ' ("\\n" call)?' * (most - 1))
+        rules.append("call: " + " | ".join(f"call_{n}" for n in range(len(request.tools))))
+    for n, tool in enumerate(request.tools):
+        rules.append(f"call_{n}: {json.dumps(f'{CALL}{tool.name} ')} arguments_{n}")
+        rules.append(f"arguments_{n}: {_json_rule(tool.parameters)}")
+    if not (request.must_call and request.tools):
+        choices.append(f"{json.dumps(ANSWER)} answer" if request.tools else "answer")
         answer = _json_rule(request.output.parameters) if request.output else r"/\S(.|\n)*/"
-        choices.append((ANSWER if request.tools else "", answer))
-    lines = ["start: " + " | ".join(f"reply_{n}" for n in range(len(choices)))]
-    for n, (opening, body) in enumerate(choices):
-        lines += [f"reply_{n}: {json.dumps(opening) if opening else ''} body_{n}"]
-        lines += [f"body_{n}: {body}"]
-    return "\n".join(lines)
+        rules.append(f"answer: {answer}")
+    return "\n".join([f"start: {' | '.join(choices)}", *rules])
 
 
 def answer_in(text: str, request: Request) -> str:
@@ -67,8 +74,8 @@ def answer_in(text: str, request: Request) -> str:
 def calls_in(text: str, request: Request) -> tuple[ToolCall, ...]:
     if not request.tools or not text.startswith(CALL):
         return ()
-    name, _, arguments = text[len(CALL) :].partition(" ")
-    return (ToolCall(name, arguments),)
+    lines = (line[len(CALL) :].partition(" ") for line in text.split("\n"))
+    return tuple(ToolCall(name, arguments) for name, _, arguments in lines)
 
 
 def _system(request: Request) -> str:
