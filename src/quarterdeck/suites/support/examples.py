@@ -27,6 +27,11 @@ _CANCEL_IT = qd.call("cancel_order", order_id="FN")
 _BY_ITEM, _WAITING = "Cancel my fan.", "Order FN (fan) has not shipped yet."
 _USE_NUMBER = 'Call it again with the order\'s number: "FN".'
 
+_WHAT_IF = "If my radio broke, could I get my money back?"
+_RULES, _EXPLAIN = "How late can an order be cancelled?", "Read the policy."
+_A_RULE = "An order can be cancelled only before it ships."
+_READ = (qd.call("read_policy"), f"... {_A_RULE} ...", _A_RULE)
+
 _THANKS, _WELCOME = "It came today, thanks!", "You are welcome!"
 
 
@@ -50,13 +55,16 @@ def _changed(tool: str, answer: str) -> str:
     return f"Changes made: {tool}\nAnswer: {answer}"
 
 
-def _proposal(ticket: str) -> str:
+def _proposal(ticket: str, task: str = _CANCEL) -> str:
     proposed = labelled("action", 'cancel_order({"order_id":"FN"})')
-    return _user(ticket, f"The task: {_CANCEL}\nThe proposed call:\n{proposed}")
+    return _user(ticket, f"The task: {task}\nThe proposed call:\n{proposed}")
 
 
 LOOKUP = [(_user(_WHERE, LOOK_UP), _FIND, _SHIPPED, _SHIPPED)]
-POLICY = [(_user(_BROKEN, _CHECK), _CHECK_RADIO, _ALLOWED, _ALLOWED)]
+POLICY = [
+    (_user(_BROKEN, _CHECK), _CHECK_RADIO, _ALLOWED, _ALLOWED),
+    (_user(_RULES, _EXPLAIN), *_READ),
+]
 ACTION = [
     (
         _user("Cancel my fan and order GT.", "Cancel both."),
@@ -70,36 +78,53 @@ ACTION = [
     )
 ]
 
+_HAT = _delegate("and a question", "lookup", "Look up the hat.")
+_NOW_PAY, _REFUNDED = _delegate("now pay it", "action", _PAY), "Refunded order RD."
 SUPERVISOR = [
-    (
-        f"{_UNWANTED} Also, where is my hat?",
-        _delegate("wants to cancel", "action", _CANCEL),
-        _changed("cancel_order", _CANCELLED),
-        _delegate("also asks a question", "lookup", "Look up the hat."),
-        _SHIPPED,
-        f"{_CANCELLED} {_SHIPPED}",
-    ),
     (_THANKS, _WELCOME),
+    (_RULES, _delegate("asks about the rules", "policy", _EXPLAIN), _A_RULE, _finish("policy")),
     (_WHERE, _delegate("asks a question", "lookup", LOOK_UP), _SHIPPED, _finish("lookup")),
     (
-        _BY_ITEM,
+        "Where is my hat, and please refund order RD.",
+        [_delegate("wants a refund", "policy", _CHECK), _HAT],
+        [_ALLOWED, _SHIPPED],
+        _NOW_PAY,
+        _changed("refund", _REFUNDED),
+        f"{_REFUNDED} {_SHIPPED}",
+    ),
+    (
+        f"Please cancel order FN. Also, {_WHERE.lower()}",
+        [_delegate("wants to cancel", "action", _CANCEL), _HAT],
+        [_changed("cancel_order", _CANCELLED), _SHIPPED],
+        f"{_CANCELLED} {_SHIPPED}",
+    ),
+    (
+        "I no longer want the fan.",
         _delegate("wants to cancel", "action", _CANCEL),
         _changed(f"cancel_order\nNot done: cancel_order (denied): {_USE_NUMBER}", _CANCELLED),
         _finish("action"),
     ),
     (
+        _WHAT_IF,
+        _delegate("only asks what if", "policy", "Say if it would be allowed."),
+        _ALLOWED,
+        _finish("policy"),
+    ),
+    (
         _BROKEN,
         _delegate("to check, then pay", "policy", _CHECK),
         _ALLOWED,
-        _delegate("now pay it", "action", _PAY),
-        _changed("refund", "Refunded order RD."),
+        _NOW_PAY,
+        _changed("refund", _REFUNDED),
         _finish("action"),
     ),
 ]
 
+_ASKED = qd.call("sign_off", reason="they asked for this", approve=True)
 SIGN_OFF = [
     (_proposal("Is order FN on its way?"), qd.call("sign_off", reason="not asked", approve=False)),
-    (_proposal(_UNWANTED), qd.call("sign_off", reason="asked for", approve=True)),
+    (_proposal("Cancel orders GT and FN. Is my hat on its way?"), _ASKED),
+    (_proposal(f"{_BROKEN} And could you cancel the fan?", "Cancel the fan."), _ASKED),
 ]
 
 TRIAGE = [
@@ -119,6 +144,7 @@ HANDING_ON = {
         *LOOKUP,
     ],
     "policy": [
+        (_user(_RULES), *_READ),
         (_user(_LATE), _CHECK_LATE, _TOO_LATE, _TOO_LATE),
         (_user(_BROKEN), _CHECK_RADIO, _ALLOWED, _hand_off("the refund is allowed", "action")),
     ],
