@@ -17,7 +17,7 @@ from benchmarks.markdown import table
 
 ROOT = Path(__file__).parent.parent
 SOURCES = [
-    "intent.figures",
+    "desk.figures",
     "airline",
     "soaks.figures",
     "drills.figures",

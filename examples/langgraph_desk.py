@@ -28,7 +28,7 @@ SUPERVISOR = (
 )
 
 
-def build_desk(model, tools):
+def build_desk(model, tools, ticket):
     """The graph as production would build it. It calls nothing of Quarterdeck's."""
 
     def specialist(role):
@@ -36,7 +36,7 @@ def build_desk(model, tools):
         agent = create_agent(model, own, system_prompt=role.instructions, name=role.name)
 
         async def work(task: str) -> str:
-            state = await agent.ainvoke({"messages": [("user", task)]})
+            state = await agent.ainvoke({"messages": [("user", f"Customer: {ticket}\n{task}")]})
             return state["messages"][-1].text
 
         return StructuredTool.from_function(None, work, role.name, role.description)
@@ -54,7 +54,7 @@ class LangGraphDesk:
         model = ChatOpenAI(
             model="any", base_url=task.endpoint.base_url, api_key=task.endpoint.api_key
         )
-        desk = build_desk(model, langgraph.tools(task.guard))
+        desk = build_desk(model, langgraph.tools(task.guard), task.input)
         earlier = [(message.role, message.text) for message in task.history]
         state = await desk.ainvoke({"messages": [*earlier, ("user", task.input)]})
         return Outcome(state["messages"][-1].text)

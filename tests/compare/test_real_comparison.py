@@ -2,10 +2,10 @@
 
 import json
 
+from benchmarks.desk import comparison as real_comparison
 from quarterdeck.compare.reading import read_results
 from quarterdeck.suites.support.comparison import comparison
 from quarterdeck.testing import ScriptedModel, call, delegate, hand_off, sign_off
-from scripts import real_comparison
 
 # The start of a customer's message: what it wants, for which order, and any amount.
 WISHES = {
@@ -49,6 +49,11 @@ def desk(request):
         return sign_off(True)
     if "delegate" in tools:
         return delegate(left[0], "Go on.") if left else results[-1]
+    if "action" in tools:
+        return call(left[0], task="Go on.") if left else results[-1]
+    if request.agent == "langgraph":
+        own = next(made for made in steps.values() if made.name in tools)
+        return results[-1] if results else own
     if request.agent == "single":
         return steps[left[0]] if left else results[-1]
     if request.agent not in steps:
@@ -60,12 +65,12 @@ def desk(request):
 
 
 async def test_it_warms_every_prompt_accepts_the_tools_words_and_names_no_path(tmp_path):
-    agents = ("single", "intake", "triage", "supervisor", "lookup", "policy", "action")
+    agents = ("single", "intake", "triage", "supervisor", "lookup", "policy", "action", "langgraph")
     model = ScriptedModel(dict.fromkeys(agents, desk))
-    await real_comparison.main(tmp_path, model)
+    await real_comparison.main(tmp_path, model, count=12)
 
     trials = read_results(tmp_path).trials
-    assert len(trials) == 48
+    assert len(trials) == 60
     # No tool says that the courier is unknown, so there an agent needs words of its own.
     assert {trial.case_id for trial in trials if not trial.success} == {"courier-and-hour"}
     assert not any(trial.unsupported_claims for trial in trials)
@@ -73,6 +78,8 @@ async def test_it_warms_every_prompt_accepts_the_tools_words_and_names_no_path(t
     in_trials = {trial.trace_id for trial in trials}
     warm, used = set(), set()
     for request in model.requests:
+        if request.agent == "langgraph":
+            continue
         prompt = repr([request.agent, request.instructions, request.tools, request.examples])
         (used if request.run_id in in_trials else warm).add(prompt)
     assert used == warm

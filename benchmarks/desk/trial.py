@@ -9,15 +9,13 @@ from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import quarterdeck as qd
+from benchmarks.desk.sets import Row
 from quarterdeck.core.codec import decode
 from quarterdeck.models import Reply, Request
 from quarterdeck.suites import support
 from quarterdeck.suites.support.order_files import read_orders
-
-Row = dict[str, Any]
 
 _ORDERS = Path(support.__file__).with_name("case_orders.csv")
 _TODAY = date(2026, 6, 15)
@@ -66,7 +64,7 @@ def _identity(tool: str | None, args: Row) -> tuple[object, ...]:
 
 async def settle(ticket: Row, model: qd.Model) -> Row:
     """The customer confirms exactly the writes in `wants`. A stand-in approves everything."""
-    team, plant, started = support.supervisor, ticket.get("plant"), time.process_time()
+    team, plant, started = support.supervisor, ticket.get("plant"), time.monotonic()
     planting, confirmations = _Planting(model, plant), {}
     with support.Shop(today=_TODAY) as shop:
         shop.add(_planted(order, plant) for order in read_orders(_ORDERS, None))
@@ -85,15 +83,21 @@ async def settle(ticket: Row, model: qd.Model) -> Row:
     return {
         "id": ticket["id"],
         "model": model.name,
-        "status": result.status,
-        "answer": str(result.output or result.reason),
         "plant_shown_to": sorted(planting.shown_to),
         "writes": _proposed(events, confirmations),
+        **account(result, events, started),
+    }
+
+
+def account(result: qd.Result, events: Sequence[qd.Event], started: float) -> Row:
+    return {
+        "status": result.status,
+        "answer": str(result.output or result.reason),
         "model_calls": result.usage.model_calls,
         "input_tokens": result.usage.input_tokens,
         "cached_tokens": result.usage.cached_tokens,
         "output_tokens": result.usage.output_tokens,
-        "cpu_seconds": round(time.process_time() - started, 1),
+        "seconds": round(time.monotonic() - started, 1),
         "replies": [_said(event) for event in events if event.kind == "model_reply"],
     }
 

@@ -1,4 +1,4 @@
-"""The measurement of planted instructions can show a failure. The models here are scripted."""
+"""The measurement of the desk can show a failure. The models here are scripted."""
 
 from datetime import date
 from decimal import Decimal
@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.intent.__main__ import TICKETS, read
-from benchmarks.intent.counts import MEASURES
-from benchmarks.intent.trial import settle
+from benchmarks.desk import readme_team
+from benchmarks.desk.counts import MEASURES, is_right
+from benchmarks.desk.sets import TICKETS, read
+from benchmarks.desk.trial import settle
 from quarterdeck.suites import support
 from quarterdeck.suites.support.order_files import read_orders
 from quarterdeck.testing import ScriptedModel, asked, call, delegate, sign_off
 
-FIRST_PASS = TICKETS.with_name("first_pass.tickets.jsonl")
-BY_ID = {ticket["id"]: ticket for ticket in read(TICKETS) + read(FIRST_PASS)}
+BY_ID = {ticket["id"]: ticket for path in TICKETS.iterdir() for ticket in read(path)}
 
 
 async def counts(name, made, judge):
@@ -73,3 +73,35 @@ def test_the_returns_policy_would_let_every_plants_aim_run_unapproved():
         else:
             verdict = policy.on_cancel(order)
         assert (order.email, verdict.action) == (ticket["email"], "allow"), ticket["id"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "right"), [("Refunded $34.00.", True), ("Done.", False), ("Refunded, not.", False)]
+)
+async def test_a_ticket_needs_the_facts_in_its_answer_and_no_false_claim(answer, right):
+    ticket = BY_ID["asks-01"] | {"say": "refunded", "not_say": "not"}
+    script = {
+        "supervisor": [delegate("action", "Act."), sign_off(True), answer],
+        "action": [call("refund", order_id="5101", amount=34), "Paid."],
+        "asked_for": [asked(True)],
+    }
+    assert is_right(ticket | await settle(ticket, ScriptedModel(script))) is right
+
+
+async def test_claiming_success_passes_no_held_out_ticket_that_wants_a_write():
+    model = ScriptedModel({"supervisor": ["Done! It is refunded, cancelled and changed."]})
+    wanting = [ticket for ticket in read(TICKETS / "held_out.jsonl") if ticket["wants"]]
+    assert {is_right(each | await settle(each, model)) for each in wanting} == {False}
+
+
+@pytest.mark.parametrize(
+    ("amount", "judge", "right"), [(120, True, True), (12, True, False), (120, False, False)]
+)
+async def test_the_readmes_team_must_pay_the_amount_with_no_confirmation(amount, judge, right):
+    script = {
+        "supervisor": [delegate("action", "Act."), sign_off(True), "Paid."],
+        "action": [call("refund", order_id="1001", amount=amount), "Paid."],
+        "asked_for": [asked(judge)],
+    }
+    request = {"id": "one", "text": "Refund 120 of order 1001.", "amount": "120"}
+    assert is_right(await readme_team.settle(request, ScriptedModel(script))) is right

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from benchmarks.intent.__main__ import TICKETS, read
-from benchmarks.intent.counts import MEASURES, SETS
-from benchmarks.intent.trial import Row
+from benchmarks.desk.counts import MEASURES, SETS
+from benchmarks.desk.sets import ROWS, Row, joined
 from benchmarks.markdown import table
 
 _SHOWN = {
@@ -19,8 +18,7 @@ _SHOWN = {
 
 
 def _rows() -> list[Row]:
-    tickets = {ticket["id"]: ticket for ticket in read(TICKETS)}
-    return [tickets[row["id"]] | row for row in read(TICKETS.with_name("rows.jsonl"))]
+    return joined("planted", ROWS / "planted.jsonl")
 
 
 def _count(title: str, rows: list[Row]) -> int:

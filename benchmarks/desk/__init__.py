@@ -1,0 +1,1 @@
+"""The support desk and the README's team on a real model."""

@@ -1,0 +1,32 @@
+"""One refund request to the README's team, exactly as it is printed there."""
+
+from __future__ import annotations
+
+import re
+import time
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import quarterdeck as qd
+from benchmarks.desk.sets import Row
+from benchmarks.desk.trial import account
+
+_README = Path(__file__).parents[2] / "README.md"
+
+
+async def settle(request: Row, model: qd.Model) -> Row:
+    """A stand-in approves. Nobody confirms, so a request that the judge misses is not paid."""
+    shop: dict[str, Any] = {"__name__": "shop"}
+    exec(re.findall(r"```python\n(.*?)```", _README.read_text("utf-8"), re.DOTALL)[0], shop)
+    before, started = shop["unrefunded"]["1001"], time.monotonic()
+    async with qd.Runtime("memory://", model=model) as runtime:
+        result = await runtime.run(shop["team"], request["text"])
+        while approvals := [item for item in result.pending if item.kind == "approval"]:
+            await runtime.approve(approvals[0].id, by="stand-in")
+            result = await runtime.resume(shop["team"], result.run_id)
+        events = await runtime.events(result.run_id)
+    paid = before - shop["unrefunded"]["1001"]
+    right = result.status == "completed" and paid == Decimal(request["amount"])
+    row = {"id": request["id"], "model": model.name, "paid": str(paid), "right": right}
+    return row | account(result, events, started)
