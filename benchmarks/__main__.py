@@ -81,8 +81,10 @@ def main() -> None:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--only", default="*", help="print just these, as in 'tokens*/quarterdeck/*'")
     mode.add_argument("--save", action="store_true", help="store the results and draw the chart")
+    mode.add_argument("--save-tokens", action="store_true", help="the same, for the tokens alone")
     options = parser.parse_args()
-    wanted = [each for each in plan() if fnmatch(each.name, options.only)]
+    pattern = "tokens*" if options.save_tokens else options.only
+    wanted = [each for each in plan() if fnmatch(each.name, pattern)]
     if not wanted:
         parser.error(f"--only matches none of: {', '.join(each.name for each in plan())}")
     if any(each.side in PEER_SIDES for each in wanted):
@@ -93,13 +95,18 @@ def main() -> None:
             print(each.name, take(each, python, options.seconds), flush=True)
         return
     data = measure(wanted, python, options.seconds)
+    if options.save_tokens:
+        data = {**table.load(), **data}
     print("Scripted models: this is framework overhead, not model time.")
     print("", *table.tables(data).values(), sep="\n\n")
     if options.save:
+        versions = [f"python=={platform.python_version()}", *PINS.read_text().splitlines()[1:]]
+        times = {name: each for name, each in data.items() if "tokens" not in each}
+        stored.save("times", {"versions": versions, "measured": times})
+    if options.save or options.save_tokens:
         from benchmarks import chart
 
-        versions = [f"python=={platform.python_version()}", *PINS.read_text().splitlines()[1:]]
-        stored.save("peers", {"versions": versions, "measured": data})
+        stored.save("tokens", {name: each for name, each in data.items() if "tokens" in each})
         chart.draw(data, ROOT / "docs" / "images" / "benchmarks.png")
     UNFINISHED.unlink()
 

@@ -25,12 +25,16 @@ def shown(value: float, figure: str) -> str:
     return (f"{value:,.0f}" if value >= 100 else f"{value:#.3g}") + _UNITS.get(figure, "")
 
 
+def load() -> Figures:
+    return {**stored.load("times")["measured"], **stored.load("tokens")}
+
+
 def blocks() -> dict[str, str]:
-    return tables(stored.load("peers")["measured"])
+    return {**tables(load()), "against": against(stored.load("against"))}
 
 
 def headlines() -> list[tuple[str, str, str]]:
-    data, link = stored.load("peers")["measured"], "(docs/measurements.md#speed-and-tokens)"
+    data, link = load(), "(docs/measurements.md#speed-and-tokens)"
     memory, sqlite = (_cell(data, f"hop/{OURS}/{store}", "ms") for store in STORES[:2])
     hop = f"{memory} in memory and {sqlite} on SQLite; the fastest peer, in memory: "
     tokens = f"{_cell(data, f'tokens/{OURS}/memory', 'tokens')}; the leanest peer: "
@@ -106,6 +110,22 @@ def sizes(data: Figures) -> str:
         f"LangGraph stores {_cell(data, 'growth/langgraph_graph/sqlite', 'mb')}, or "
         f"{_cell(data, 'growth by delta/langgraph_graph/sqlite', 'mb')} with `DeltaChannel`."
     )
+
+
+def against(data: Figures) -> str:
+    def change(name: str) -> str:
+        return f"{data[name]['here'] / data[name]['there'] - 1:+.0%}"
+
+    rows = [
+        (title, change(f"{job}/memory"), change(f"{job}/sqlite"))
+        for title, job in (
+            ("Hop", "agents"),
+            ("Plain functions", "functions"),
+            ("Hop with a gated write", "gated_writes"),
+        )
+    ]
+    rows.append(("1,000 runs at once", "", change("crowd")))
+    return table(("Time beside release 1's", "In memory", "SQLite"), rows)
 
 
 def _cell(data: Figures, name: str, figure: str) -> str:
