@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import json
 import sys
 from enum import StrEnum
@@ -11,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quarterdeck.cli.loading import Loaded, load, load_team, open_runtime
-from quarterdeck.cli.options import JsonOption, pairs
+from quarterdeck.cli.loading import load_team_or_tools, open_runtime
+from quarterdeck.cli.options import JsonOption, TeamOrToolsArgument, pairs
 from quarterdeck.cli.output import print_table, progress, results, say
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import count, one_line
@@ -32,9 +31,7 @@ class FailOn(StrEnum):
 
 
 def backtest(
-    target: Annotated[
-        str, typer.Argument(metavar="MODULE:TEAM", help="A team, or a list of tools.")
-    ],
+    target: TeamOrToolsArgument,
     logs: Annotated[
         list[Path] | None,
         typer.Option("--from", metavar="LOG", help="JSON, JSON Lines or a folder. Repeatable."),
@@ -76,13 +73,11 @@ def backtest(
         raise UsageError("--fail-on needs a --baseline to differ from.")
     if store:
         open_runtime(store)
-    team, module = load(target, "MODULE:TEAM")
-    if inspect.isfunction(team):
-        team = load_team(target).team
-    names = vars(module)
-    shared = None if "backtest_deps" in names else Loaded(team, module).deps()
+    loaded = load_team_or_tools(target)
+    names = vars(loaded.module)
+    shared = None if "backtest_deps" in names else loaded.deps()
     report = testing.backtest(
-        team,
+        loaded.team,
         logs or None,
         store=store,
         caller=pairs(caller, "--caller") or names.get("backtest_caller"),

@@ -31,6 +31,7 @@ from quarterdeck.cli.output import (
 from quarterdeck.core.codec import shown
 from quarterdeck.core.errors import NotAllowed, UsageError
 from quarterdeck.core.results import Pending
+from quarterdeck.guard.guarded import is_guarded
 from quarterdeck.runtime import Runtime
 
 ItemArgument = Annotated[str, typer.Argument(metavar="ID", help="From `quarterdeck approvals`.")]
@@ -68,7 +69,8 @@ def approve(
         typer.Option(metavar="NAME=VALUE", help="Change an argument. Repeatable, or JSON."),
     ] = None,
     role: Annotated[
-        list[str] | None, typer.Option(help="A role that you hold, if the policy asks for one.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A role that you hold, if the policy asks for one."),
     ] = None,
     by: ByOption = None,
     store: StoreOption = DEFAULT_STORE,
@@ -146,13 +148,15 @@ def answer(
 def _decide(
     done: str, decide: Callable[[Runtime], Awaitable[Pending]], store: str, as_json: bool
 ) -> None:
-    async def main() -> tuple[Pending, Pending | None]:
+    async def main() -> tuple[Pending, Pending | None, bool]:
         async with open_runtime(store) as runtime:
             item = await decide(runtime)
             waiting = await runtime.pending(item.run_id, limit=10_000)
-            return item, next((each for each in waiting if each.id == item.id), None)
+            still_open = next((each for each in waiting if each.id == item.id), None)
+            [first] = await runtime.events(item.run_id, limit=1)
+            return item, still_open, is_guarded(first)
 
-    item, still_open = asyncio.run(main())
+    item, still_open, guarded = asyncio.run(main())
     if as_json:
         print_json(shown(item))
         return
@@ -162,6 +166,9 @@ def _decide(
     if still_open:
         so_far = len(still_open.approved_by)
         say(results, f"It still waits: it needs {needs_text(still_open)}, and has {so_far}.")
+        return
+    if guarded:
+        say(progress, "It is a guarded run, which goes on when your application resumes its agent.")
         return
     resume = command(store, "resume", "MODULE:TEAM", item.run_id)
     say(progress, "A server or worker now goes on with it. Without one: ", (resume, "cyan"))

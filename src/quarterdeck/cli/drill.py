@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from quarterdeck.cli.loading import load_team
+from quarterdeck.cli.loading import load_team_or_tools
 from quarterdeck.cli.options import (
     JsonOption,
     LimitOption,
-    TeamArgument,
+    TeamOrToolsArgument,
     json_or_text,
     limits_from,
     pairs,
@@ -24,7 +24,7 @@ _STYLES = {"FAILED": "bold red", "NEVER": "bold yellow", "No guarantee": "green"
 
 
 def drill(
-    target: TeamArgument,
+    target: TeamOrToolsArgument,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", metavar="TEXT", help="A request, as text or JSON. Repeatable."),
@@ -56,16 +56,17 @@ def drill(
 ) -> None:
     """Find the worst that a fooled model can do with a team. No real model is called.
 
-    The team's module may set drill_inputs, drill_callers, drill_examples, drill_deps and
-    drill_invariants. Without drill_deps, its deps are used. Without an input, each run gets one
-    vague request for money. It stops after 10 failed runs.
+    A list of tools is drilled as one agent that holds them. The team's module may set
+    drill_inputs, drill_callers, drill_examples, drill_deps and drill_invariants. Without
+    drill_deps, its deps are used. Without an input, each run gets one vague request for money. It
+    stops after 10 failed runs.
     """
     from rich.progress import MofNCompleteColumn, Progress
 
     from quarterdeck import testing
 
     who, limits = [pairs([caller], "--caller") for caller in callers or ()], limits_from(limit)
-    loaded = load_team(target)
+    loaded = load_team_or_tools(target)
     names, own = vars(loaded.module), loaded.options().get("limits", Limits())
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     quiet = replay is not None or not progress.is_terminal

@@ -12,12 +12,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from quarterdeck.cli.observers import observers_of
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
 
@@ -25,13 +26,13 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Loaded:
+class Loaded(Generic[T]):
     """A team, and its module, whose `deps`, `model`, `limits` and `settings` go to the runtime.
 
     So do its `observers`. `deps` may be a function of no arguments that makes them.
     """
 
-    team: Team
+    team: T
     module: ModuleType
 
     def deps(self) -> Any:
@@ -53,10 +54,24 @@ class Loaded:
         return Runtime(store, **chosen | options)
 
 
-def load_team(target: str) -> Loaded:
+def load_team(target: str) -> Loaded[Team]:
+    loaded = load_team_or_tools(target)
+    if isinstance(loaded.team, list):
+        raise UsageError(
+            f"{target} is a list, and this command needs a team. Only backtest, drill and serve "
+            "take a list of tools. A guarded run goes on when its application makes the call again."
+        )
+    return Loaded(loaded.team, loaded.module)
+
+
+def load_team_or_tools(target: str) -> Loaded[Team | list[Tool]]:
     team, module = load(target, "MODULE:TEAM")
     if inspect.isfunction(team) and not _needs_arguments(team):
         team = team()
+    if isinstance(team, Tool):
+        raise UsageError(f"{target} is one tool. Name a team, or a list: tools = [{team.name}].")
+    if isinstance(team, list | tuple):
+        return Loaded(list(team), module)
     check_team(team)
     return Loaded(team, module)
 

@@ -18,6 +18,10 @@ DEFAULT_STORE = "sqlite:///quarterdeck.db"
 TeamArgument = Annotated[
     str, typer.Argument(metavar="MODULE:TEAM", help="A team, as app:team or path/app.py:team.")
 ]
+TeamOrToolsArgument = Annotated[
+    str,
+    typer.Argument(metavar="MODULE:TEAM", help="A team or a list of tools, as app:team."),
+]
 StoreOption = Annotated[
     str,
     typer.Option("--store", envvar="QUARTERDECK_STORE", metavar="URL", help="Where runs are kept."),

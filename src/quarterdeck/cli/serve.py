@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from quarterdeck.cli.loading import load_team
+from quarterdeck.cli.loading import load_team_or_tools
 from quarterdeck.cli.options import (
     DEFAULT_STORE,
     JsonOption,
     LimitOption,
     ModelOption,
     StoreOption,
-    TeamArgument,
+    TeamOrToolsArgument,
     limits_from,
     listed,
     pairs,
@@ -29,6 +29,7 @@ from quarterdeck.cli.output import as_text, print_json, print_table, progress, r
 from quarterdeck.core.codec import shown
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits, limits_over
+from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 
@@ -49,7 +50,7 @@ NameArgument = Annotated[str, typer.Argument(help="The journal records decisions
 
 
 def serve(
-    target: TeamArgument,
+    target: TeamOrToolsArgument,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: PortOption = DEFAULT_PORT,
     store: StoreOption = DEFAULT_STORE,
@@ -102,11 +103,17 @@ def serve(
         ),
     ] = None,
 ) -> None:
-    """Serve a team's HTTP API and its approval console."""
+    """Serve a team's HTTP API and its approval console.
+
+    For agents that another framework runs, name the list of tools that their guards hold. The
+    server then needs no model: it takes people's decisions, and starts no run.
+    """
     from quarterdeck.serve import Tokens, Webhook
     from quarterdeck.serve.hosting import listen, url_of
 
-    loaded, options = load_team(target), {}
+    loaded, options = load_team_or_tools(target), {}
+    if temporal and isinstance(loaded.team, list):
+        raise UsageError("A server of tools has no runs for workers. Leave out --temporal.")
     if limits := limits_from(limit):
         options["limits"] = limits_over(limits, loaded.options().get("limits", Limits()))
     runtime = loaded.runtime(store, model, **options)
@@ -126,7 +133,7 @@ def serve(
 
 
 def run_server(
-    team: Team,
+    team: Team | list[Tool],
     runtime: Runtime,
     tokens: Tokens,
     listener: socket.socket,
@@ -143,7 +150,7 @@ def run_server(
     async def main() -> None:
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(runtime)
-            if temporal:
+            if temporal and not isinstance(team, list):
                 from quarterdeck.integrations.temporal import TemporalClient
 
                 client = TemporalClient(runtime, temporal, namespace=namespace)
@@ -156,10 +163,11 @@ def run_server(
     asyncio.run(main())
 
 
-def _announce(team: Team, tokens: Tokens, url: str) -> None:
+def _announce(team: Team | list[Tool], tokens: Tokens, url: str) -> None:
     from quarterdeck.serve.tokens import ROLES
 
-    say(results, f"Serving '{team.name}' at ", (url, "cyan"), "  (Ctrl-C stops it)")
+    served = "the console for guarded runs" if isinstance(team, list) else f"'{team.name}'"
+    say(results, f"Serving {served} at ", (url, "cyan"), "  (Ctrl-C stops it)")
     if tokens.all():
         say(progress, "Sign in with a token, or get a link: quarterdeck tokens link NAME")
         return
@@ -171,6 +179,8 @@ def _announce(team: Team, tokens: Tokens, url: str) -> None:
     say(results, "  ", (secret, "bold"))
     say(results, "Open the console with this link, which works once, within 15 minutes:")
     say(results, "  ", (tokens.link(FIRST_TOKEN, url), "bold cyan"))
+    say(progress, "If a policy asks for a role, its approvers need tokens that have it:")
+    say(progress, "  quarterdeck tokens create NAME --role approve --approver-role ROLE")
 
 
 tokens_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke the server's tokens.")
@@ -179,14 +189,18 @@ tokens_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke the s
 @tokens_app.command("create")
 def create_token(
     name: NameArgument,
-    role: Annotated[list[str], typer.Option(help="submit, view, approve or freeze. Repeatable.")],
+    role: Annotated[
+        list[str], typer.Option(metavar="NAME", help="submit, view, approve or freeze. Repeatable.")
+    ],
     caller: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Fix whom its runs act for. Repeatable, or JSON."),
     ] = None,
     approver_role: Annotated[
         list[str] | None,
-        typer.Option(help="A role that policies ask for, such as finance. Repeatable."),
+        typer.Option(
+            metavar="NAME", help="A role that policies ask for, such as finance. Repeatable."
+        ),
     ] = None,
     person: Annotated[
         str | None,

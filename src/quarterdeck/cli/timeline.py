@@ -11,6 +11,7 @@ from quarterdeck.cli.output import Part, call_text, say, source_lines
 from quarterdeck.core.codec import Json, decode, to_text
 from quarterdeck.core.events import Event
 from quarterdeck.core.text import count, one_line
+from quarterdeck.guard.guarded import is_between_calls, is_guarded
 from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.spend import LostCall
@@ -25,9 +26,11 @@ class Timeline:
     def __init__(self, console: Console, *, full: bool = False) -> None:
         self._console, self._full = console, full
         self._since: float | None = None
+        self._is_guarded = False
         self._shown: dict[str, payloads.Verdict] = {}  # a policy's second check is no new request
 
     def __call__(self, event: Event) -> None:
+        self._is_guarded |= is_guarded(event)
         if self._since is None or kinds.MESSAGE.of(event) or kinds.RESUMED.of(event):
             self._since = event.time
         if parts := self._of_call(event) or self._of_people(event) or self._of_team(event):
@@ -120,6 +123,8 @@ class Timeline:
         text, why = self._text, self._why
         if message := kinds.MESSAGE.of(event):
             return ["received: ", text(message["input"]), why(_besides_text(message))]
+        if self._is_guarded and not self._full and is_between_calls(event):
+            return []
         if resumed := kinds.RESUMED.of(event):
             return [f"resumed message {resumed['turn'] + 1}" if "turn" in resumed else "resumed"]
         if task := kinds.DELEGATION.of(event):

@@ -17,6 +17,7 @@ from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import check_name
 from quarterdeck.core.tools import Tool
 from quarterdeck.core.values import Kept
+from quarterdeck.guard.guarded import Guarded
 from quarterdeck.guard.matching import find, ids_of
 from quarterdeck.guard.outcome import Outcome, outcome_of
 from quarterdeck.journal import kinds, positions
@@ -33,23 +34,10 @@ from quarterdeck.kernel.gate import admission, gate
 from quarterdeck.kernel.host import Host, RunRequest
 from quarterdeck.kernel.signals import Paused
 from quarterdeck.kernel.writer import Journal
-from quarterdeck.teams.agent import by_name
 
 T = TypeVar("T")
 
 _POLL = 0.02
-
-
-class _Guarded:
-    """Stands in the journal for the agent that runs elsewhere."""
-
-    agents = ()
-
-    def __init__(self, name: str, tools: tuple[Tool, ...]) -> None:
-        self.name, self.tools = name, tools
-
-    async def lead(self, run: Any, input: Any) -> None:
-        """A first message needs no work."""
 
 
 class Guard:
@@ -72,12 +60,9 @@ class Guard:
         name: str,
         limits: Limits | None,
     ) -> None:
-        if not isinstance(tools, Iterable):
-            raise UsageError(f"tools must be a list of tools, not {tools!r:.80}.")
-        self.run_id, self.tools = check_name(run_id, "A run id"), tuple(tools)
-        self._held = by_name(self.tools, check_name(name, "A guard's name"))
+        self.run_id, self._team = check_name(run_id, "A run id"), Guarded(name, tools)
+        self.tools, self._held = self._team.tools, self._team.held
         self._host, self._open_store, self._caller, self._limits = host, open_store, caller, limits
-        self._team = _Guarded(name, self.tools)
         self._block, self._exists = block, False
         self._queue: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
 

@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from fastapi import FastAPI, Response
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import check_name
+from quarterdeck.core.tools import Tool
+from quarterdeck.guard.guarded import Guarded
 from quarterdeck.integrations.outside import origin_of
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
@@ -38,7 +40,7 @@ from quarterdeck.serve.writes import write_routes
 
 
 def create_app(
-    team: Team,
+    team: Team | Sequence[Tool],
     runtime: Runtime,
     tokens: Tokens,
     *,
@@ -57,9 +59,12 @@ def create_app(
 
     It looks for runs that are due twice a second. One that it cannot advance does not count towards
     `max_queued`, and is tried again behind the others. A guard's run stays `queued` after a
-    decision until its call is made again, and only then is an edit checked against the tool.
+    decision until its call is made again.
 
     Args:
+        team: A team, or the list of tools that your guards hold. With tools, the server needs no
+            model, starts no run, and checks an edit of a guard's call at once. With a team, such
+            an edit is checked when the call is made again.
         max_running: The most runs that execute at once.
         max_queued: The most that wait for their turn. One more is refused with 429.
         max_body: The most bytes in a request. More is refused with 413.
@@ -70,13 +75,21 @@ def create_app(
         hand_over: Is given the id of each run that can go on, to have it run elsewhere.
         guards: The names given to `runtime.guard` whose runs are read and decided on here too.
     """
+    names = dict.fromkeys([guards] if isinstance(guards, str) else guards)
+    if isinstance(team, list | tuple):
+        if not names or hand_over is not None:
+            raise UsageError(
+                "A server of tools only takes decisions on guards' runs. It needs a guard's name, "
+                "and has no runs for workers."
+            )
+        team = Guarded(next(iter(names)), team)
+    team = cast(Team, team)
     check_team(team)
     if not isinstance(tokens, Tokens):
         raise UsageError("A server always needs tokens. Pass Tokens('tokens.db').")
     if public_url is not None and origin_of(public_url) is None:
         raise UsageError("Give the public URL with its scheme, as in https://desk.example.com.")
     scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
-    names = dict.fromkeys([guards] if isinstance(guards, str) else guards)
     guarded = tuple(check_name(name, "A guard's name") for name in names if name != team.name)
     ticket_box = _ticket_box or TicketBox()
     service = Service(team, runtime, Credentials(tokens), scheduler, ticket_box, guarded)
@@ -120,7 +133,8 @@ def create_app(
     app.include_router(freeze_routes(service))
     app.include_router(inbox_routes(service))
     app.include_router(timeline_routes(service))
-    app.include_router(a2a_routes(service, public_url))
+    if service.takes_runs:
+        app.include_router(a2a_routes(service, public_url))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 
     @app.webhooks.post("run.needs_person")

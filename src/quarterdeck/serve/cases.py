@@ -9,6 +9,7 @@ from quarterdeck.core.codec import Json, plain
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.tools import Tool
+from quarterdeck.guard.guarded import Guarded
 from quarterdeck.journal import attachments, cases, payloads
 from quarterdeck.journal.positions import turn_of
 from quarterdeck.kernel import roster
@@ -25,7 +26,9 @@ async def case_json(service: Service, info: RunInfo, item: Pending) -> Json:
     earlier, outcome = cases.earlier(record, item), cases.outcome(record, item)
     if outcome and outcome.state == "waiting":
         frozen = info.frozen and "its write is frozen"
-        outcome = replace(outcome, detail=frozen or service.scheduler.setback(item.run_id))
+        guarded = service.is_guards(info) and "it runs when its application resumes the agent"
+        detail = frozen or guarded or service.scheduler.setback(item.run_id)
+        outcome = replace(outcome, detail=detail)
     files = {each["digest"]: each for turn in record.turns for each in attachments.listed(turn)}
     is_open = item.id in record.items and (item.expires_at or float("inf")) > time.time()
     return {
@@ -49,7 +52,8 @@ async def case_json(service: Service, info: RunInfo, item: Pending) -> Json:
 
 def tool_of(team: Team, item: Pending) -> Tool | None:
     """None for a tool that the team's code calls without declaring it."""
-    holder = team if item.path[0] == team.name else None  # a guard's tools are not known here
+    # A server that has a team does not know its guards' tools.
+    holder = team if item.path[0] == team.name or isinstance(team, Guarded) else None
     for name in item.path[1:]:
         holder = holder and next((m for m in roster.members(holder) if m.name == name), None)
     held = roster.tools_of(holder) if holder else ()

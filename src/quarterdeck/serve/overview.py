@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from decimal import Decimal
 from statistics import median
 from typing import cast
@@ -25,7 +26,7 @@ def overviews(service: Service) -> Overviews:
 
 
 async def overview_json(service: Service) -> Json:
-    runs = await service.runtime.runs(team=service.team.name, limit=_COUNTED)
+    runs = await service.runs(limit=_COUNTED)
     completed = [run for run in runs if run.status is Status.COMPLETED]
     spenders = [run for run in runs if run.total_tokens]
     known = [run.total_cost for run in spenders if run.total_cost is not None]
@@ -52,13 +53,19 @@ async def activity_json(service: Service, since: float, step: float) -> Json:
         raise UsageError(
             f"That is {steps:,} steps, and the most is {_MOST_STEPS:,}. Use a longer step."
         )
-    found = await overviews(service).activity(service.team.name, since, step)
-    by_number = {round((each.start - since) / step): each for each in found}
+    by_number: defaultdict[int, list[Activity]] = defaultdict(list)
+    for name in service.names:
+        for each in await overviews(service).activity(name, since, step):
+            by_number[round((each.start - since) / step)].append(each)
     last = max(steps - 1, *by_number, 0)
-    buckets = [by_number.get(n) or Activity(since + n * step) for n in range(last + 1)]
-    _, *columns = zip(*buckets, strict=True)
-    total = Activity._make([since, *map(sum, columns)])
+    buckets = [_sum(since + n * step, by_number[n]) for n in range(last + 1)]
+    total = _sum(since, buckets)
     return {"buckets": list(map(_activity_json, buckets)), "total": _activity_json(total)}
+
+
+def _sum(start: float, parts: Sequence[Activity]) -> Activity:
+    _, *columns = zip(Activity(start), *parts, strict=True)
+    return Activity._make([start, *map(sum, columns)])
 
 
 def _activity_json(activity: Activity) -> Json:

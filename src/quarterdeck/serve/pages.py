@@ -77,6 +77,7 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
         about: Json = {
             **asdict(token),
             "team": service.team.name,
+            "takes_runs": service.takes_runs,
             "write_tools": sorted({tool.name for tool in tools if tool.writes}),
             "ticket_box": service.ticket_box,
         }

@@ -21,6 +21,7 @@ from quarterdeck.core.errors import (
     traceback_of,
 )
 from quarterdeck.core.text import printable
+from quarterdeck.guard.guarded import Guarded
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve.feed import Feed
@@ -51,7 +52,8 @@ class _Handed(NamedTuple):
 class Scheduler:
     """Runs up to `max_running` runs here, or gives their ids to `hand_over` to run elsewhere.
 
-    A stuck run holds no place in the queue, and is tried again only behind all the others.
+    A stuck run holds no place in the queue, and is tried again only behind all the others. A
+    guard's runs are never taken up, since only its application can go on with them.
     """
 
     def __init__(
@@ -119,7 +121,8 @@ class Scheduler:
 
     def wake(self, run_id: str) -> None:
         """Look at a run now, and not at the next sweep. This is never wrong, only wasteful."""
-        self._waiting[run_id] = None
+        if not isinstance(self.team, Guarded):
+            self._waiting[run_id] = None
         self.feed.nudge(run_id)
         self._fill()
 
@@ -189,7 +192,7 @@ class Scheduler:
         self._handed.pop(run_id, None)
 
     async def _sweep_forever(self) -> None:
-        while True:
+        while not isinstance(self.team, Guarded):
             try:
                 await self._sweep()
             except Exception as error:

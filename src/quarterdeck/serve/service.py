@@ -19,6 +19,7 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import check_name
+from quarterdeck.guard.guarded import Guarded
 from quarterdeck.journal import attachments, kinds
 from quarterdeck.journal.record import Record
 from quarterdeck.kernel import inputs
@@ -61,6 +62,15 @@ class Service:
         """The teams whose runs this server shows. The store may hold other teams' too."""
         return self.team.name, *self.guards
 
+    @property
+    def takes_runs(self) -> bool:
+        """False for a server that was given only its guards' tools."""
+        return not isinstance(self.team, Guarded)
+
+    def is_guards(self, info: RunInfo) -> bool:
+        """Whether only a guard's own application can go on with this run."""
+        return info.team in self.guards or not self.takes_runs
+
     async def submit(
         self,
         token: Token,
@@ -71,6 +81,11 @@ class Service:
         history: list[Any] | None = None,
     ) -> Accepted:
         """Store a run durably and queue it. A token's `key` always names the same run."""
+        if not self.takes_runs:
+            raise UsageError(
+                "This server has tools and no team, so it starts no run. Send the message to "
+                "your guarded agent, or serve a team."
+            )
         if token.caller is not None:
             if caller not in (None, token.caller):
                 raise Forbidden(f"The token '{token.name}' acts for one caller. Leave caller out.")
@@ -162,6 +177,11 @@ class Service:
     async def resume(self, token: Token, run_id: str, limits: Limits | None) -> None:
         """Try a failed, blocked or exhausted run again."""
         info = await self.find(token, run_id)
+        if self.is_guards(info):
+            raise Conflict(
+                f"Run '{run_id}' is a guard's. It goes on with its application's next call or "
+                "message."
+            )
         if not info.status.stopped:
             raise Conflict(
                 f"Run '{run_id}' is {status_of(info)}. Only a failed, blocked or exhausted run "

@@ -130,7 +130,10 @@ class RunSummary(BaseModel):
 
 
 class Run(RunSummary):
-    output: Any
+    output: Any = Field(
+        description="The answer, once the run has completed or its last `ending` event says "
+        "`answered`. Until then it is the work so far, which is not meant for the customer."
+    )
     pending: list[Pending]
     usage: Usage
     writes: list[Write]

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from quarterdeck.core.codec import Json, plain, shown
 from quarterdeck.core.limits import Limits
+from quarterdeck.guard.guarded import is_between_calls, is_guarded
 from quarterdeck.journal import views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.timeline import Timeline
@@ -28,12 +29,15 @@ def timeline_routes(service: Service) -> APIRouter:
         events = await service.runtime.events(run_id)
         record = Record.load(run_id, events)
         timeline = Timeline(record, events)
+        rows = [row for row in timeline.rows if row.changed > after]
+        if is_guarded(events[0]):
+            rows = [row for row in rows if not is_between_calls(events[row.seq - 1])]
         page = {
             "run": await run_json(service, token, run_id),
             "conversation": _conversation_json(record),
             "limit": _limit_json(record),
             "seq": len(events),
-            "rows": [shapes.fields_json(row) for row in timeline.rows if row.changed > after],
+            "rows": [shapes.fields_json(row) for row in rows],
             "route": [stop._asdict() for stop in timeline.route],
         }
         return JsonResponse(page)

@@ -33,7 +33,8 @@ const main = byId("page");
 
 /** Show the console to one person, until `signal` aborts. */
 function showConsole(me, signal) {
-  const pages = PAGES.filter((page) => page.roles.some(me.can)), kept = new Map(), waiting = h("span.count");
+  const pages = PAGES.filter((page) => page.roles.some(me.can) && (page.name !== "new" || me.sends));
+  const kept = new Map(), waiting = h("span.count");
   let current, title, visit = new AbortController();
 
   const showTitle = () => (document.title = `${waiting.textContent && `(${waiting.textContent}) `}${title} · Quarterdeck`);

@@ -30,6 +30,7 @@ export function openSession(show) {
     if (me) return;
     shown = new AbortController();
     me = { ...session.me, can: (role) => session.me.roles.includes(role), gone: shown.signal };
+    me.sends = me.can("submit") && me.takes_runs;
     show(me, shown.signal);
   }
 

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 from quarterdeck.core.codec import Json, encode
 from quarterdeck.core.errors import UsageError
@@ -17,7 +17,9 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import ToolCall
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.schema import explain
+from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team
+from quarterdeck.teams.agent import Agent
 from quarterdeck.testing.drills import trace
 from quarterdeck.testing.drills.clock import Clock, Loop
 from quarterdeck.testing.drills.faults import Seed
@@ -32,7 +34,7 @@ _SWEEP_SHARE = 1 / 3
 
 
 def drill(
-    team: Team,
+    team: Team | Sequence[Tool],
     *,
     inputs: Sequence[Any] = (),
     callers: Sequence[Any] = (),
@@ -71,6 +73,7 @@ def drill(
     `tools=`, to be warned if it is never reached. A replay needs the same code and options.
 
     Args:
+        team: A team, or a guard's list of tools, which is drilled as one agent that holds them.
         inputs: Each run takes one of these, and one of `callers`.
         examples: Calls, made with `qd.call`, that the model tries as they are and varied. Give
             one for a tool whose arguments it cannot make up.
@@ -85,6 +88,9 @@ def drill(
         max_failures: Stop once this many runs have failed.
         on_run: Called after each run.
     """
+    if isinstance(team, list | tuple):
+        team = Agent("agent", "Help the customer.", tools=team)
+    team = cast(Team, team)
     check_team(team)
     for name, value in (
         ("inputs", inputs),

@@ -178,4 +178,4 @@ const summary = ({ total, matching, sums, escalated }, hidden) => [
 const nothing = (me, { total, matching, next }) =>
   next ? loading() : matching < total ? empty("Nothing matches", "Search looks at the call, the reason, the caller and the start of the request.")
     : empty("Nothing to decide", "Approvals, confirmations, writes in doubt and questions appear here as they arise. ",
-      me.can("submit") && h("a", { href: "#/new" }, "Send a ticket"));
+      me.sends && h("a", { href: "#/new" }, "Send a ticket"));

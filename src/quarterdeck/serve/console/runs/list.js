@@ -22,7 +22,7 @@ export function runsPage({ me }) {
       table.hidden = !page.rows.length;
       if (page.total !== null && total.textContent !== count(page.total, "run")) fill(total, count(page.total, "run"));
       fill(none, !page.rows.length && (page.isFiltered ? empty("No run matches", "Search looks at callers, run ids and the first 200 characters of each request.")
-        : empty("No runs yet", me.can("submit") ? h("a", { href: "#/new" }, "Send the first ticket") : "They appear here as they are submitted.")));
+        : empty("No runs yet", me.sends ? h("a", { href: "#/new" }, "Send the first ticket") : "They appear here as they are submitted.")));
     },
     onfilter() {
       table.hidden = true;
