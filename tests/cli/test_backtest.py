@@ -40,6 +40,15 @@ def test_a_change_of_policy_is_listed_and_fails_as_asked(tmp_path):
     assert "the policy failed: TypeError" in shell(*command, code=1, MOST="None")
 
 
+def test_a_policy_that_fails_for_want_of_a_caller_is_told_how_to_get_one(tmp_path):
+    shell, command = Shell(tmp_path), ("backtest", "shop:tools", "--from", "log.jsonl")
+    module = MODULE.replace("backtest_caller", "unused").replace("ctx.deps", "int(ctx.caller['n'])")
+    (tmp_path / "shop.py").write_text(module)
+    (tmp_path / "log.jsonl").write_text(json.dumps(chat("a", 5)))
+    assert "pass --caller NAME=VALUE" in shell(*command, code=1)
+    assert "--caller" not in shell(*command, "--caller", "n=9")
+
+
 def test_a_stored_run_is_backtested_and_becomes_a_case(tmp_path):
     shell, first = Shell(tmp_path), "no: 007\n# refund 500"
     [item] = shell("run", TEAM, first, "--run-id", "r", "--caller", "id=007", "--json", code=3)[

@@ -38,6 +38,21 @@ def test_a_drill_that_reaches_no_write_says_so_and_fails(shell):
     assert "not a customer" in out
 
 
+def test_a_list_of_tools_is_drilled_and_other_commands_say_that_they_need_a_team(shell):
+    (shell.folder / "app.py").write_text(f"{APP}tools = [refund]")
+    report = shell("drill", "app:tools", "--runs", "30", "--caller", "role=customer", "--json")
+    assert report["writes"]["refund"]["unattended"] > 0 and not shell.paid
+    shell("run", "app:tools", "Hello", code=2)
+    assert "app:tools is a list, and this command needs a team" in shell.err
+    shell("drill", "app:refund", code=2)
+    assert "tools = [refund]" in shell.err
+
+
+def test_help_is_wrapped_to_the_terminal_and_not_as_its_docstring_is(shell):
+    lines = shell("drill", "--help", COLUMNS="400").splitlines()
+    assert any("A list of tools" in line and "10 failed runs" in line for line in lines)
+
+
 def test_the_module_gives_callers_and_bodies_run_only_when_asked(shell):
     (shell.folder / "app.py").write_text(f"{APP}drill_callers = [{{'role': 'customer'}}]")
     report = shell("drill", "app:team", "--runs", "30", "--json")

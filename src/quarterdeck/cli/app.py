@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -63,9 +65,12 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
-        app.command(_command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=_panel)(
-            _command
-        )
+        app.command(
+            _command.__name__.rstrip("_").replace("_", "-"),
+            # Typer keeps a docstring's line breaks, which come out ragged on a narrower terminal.
+            help=re.sub(r"(?<!\n)\n(?!\n)", " ", inspect.getdoc(_command) or ""),
+            rich_help_panel=_panel,
+        )(_command)
 app.add_typer(serve.tokens_app, name="tokens", rich_help_panel="Operate")
 
 

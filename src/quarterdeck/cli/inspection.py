@@ -13,7 +13,6 @@ from quarterdeck.cli.loading import open_runtime
 from quarterdeck.cli.options import DEFAULT_STORE, CallerOption, JsonOption, StoreOption
 from quarterdeck.cli.output import (
     as_text,
-    has_answer,
     print_json,
     print_outcome,
     print_table,
@@ -27,7 +26,7 @@ from quarterdeck.cli.timeline import Timeline
 from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.codec import shown
 from quarterdeck.core.events import Event
-from quarterdeck.core.results import Result
+from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import one_line
 from quarterdeck.journal import views
@@ -113,5 +112,5 @@ def show(
     Timeline(results, full=full).replay(record, events)
     results.print()
     print_outcome(results, whole, store)
-    if has_answer(result):
+    if record.turn.status is Status.COMPLETED and result.output is not None:
         say(results, "\n", as_text(result.output))

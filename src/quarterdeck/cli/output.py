@@ -63,12 +63,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Part]], whole: 
     Console(markup=False, highlight=False, emoji=False, width=width).print(table)
 
 
-def has_answer(result: Result) -> bool:
-    """A paused run has one if a message was answered while a write waits."""
-    is_paused = result.status is Status.PAUSED
-    return result.status is Status.COMPLETED or (is_paused and result.output is not None)
-
-
 def exit_code(status: Status) -> int:
     return {Status.COMPLETED: 0, Status.FAILED: 1, Status.PAUSED: 3}.get(status, 4)
 

@@ -64,7 +64,9 @@ def report(
     ] = None,
     candidate: Annotated[
         list[str] | None,
-        typer.Option(help="Gate only this candidate. Repeatable.", rich_help_panel=GATE),
+        typer.Option(
+            metavar="NAME", help="Gate only this candidate. Repeatable.", rich_help_panel=GATE
+        ),
     ] = None,
     html: Annotated[
         Path | None, typer.Option(help="One self-contained page.", rich_help_panel=FILES)

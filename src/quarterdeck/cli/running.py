@@ -28,7 +28,6 @@ from quarterdeck.cli.output import (
     as_text,
     command,
     exit_code,
-    has_answer,
     print_json,
     print_outcome,
     progress,
@@ -41,6 +40,7 @@ from quarterdeck.core.codec import MAX_SIZE
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result, Status
+from quarterdeck.journal.record import Record
 from quarterdeck.runtime import Runtime
 
 BATCH = "A batch of tickets"
@@ -200,12 +200,17 @@ def _watch(
         words = ("resume", target, run_id, *(("--model", model) if model else ()))
         say(progress, "To go on: ", (command(store, *words), "cyan"))
 
-    async def main() -> Result:
+    async def main() -> tuple[Result, bool]:
         async with runtime:
-            return await start(on_event)
+            result = await start(on_event)
+            if result.status is not Status.PAUSED:
+                return result, result.status is Status.COMPLETED
+            # Its output is only a worker's report, unless a message was answered meanwhile.
+            record = Record.load(result.run_id, await runtime.events(result.run_id))
+            return result, record.turn.status is Status.COMPLETED
 
     try:
-        result = asyncio.run(main())
+        result, has_answer = asyncio.run(main())
     except BaseException:
         for run_id in seen:
             print_next(run_id)
@@ -215,7 +220,7 @@ def _watch(
         print_next(result.run_id)
     if as_json:
         print_json(result.to_json())
-    elif has_answer(result):
+    elif has_answer:
         say(results, as_text(result.output))
     raise typer.Exit(exit_code(result.status))
 

@@ -71,7 +71,10 @@ class Replay:
                     judged[step] = await self._judge(call, valid, self._now(agent, tool))
                 self._remember(tool, step, args, agent)
             elif isinstance(step, Called):
-                why = f"there is no tool {step.tool!r:.80}, so its call was left out. Declare it."
+                why = (
+                    f"there is no tool {step.tool!r:.80}, so its call was left out. Add a read or "
+                    "write tool of that name, which needs no body."
+                )
                 self._conversation.note(why, step.line)
         return judged
 

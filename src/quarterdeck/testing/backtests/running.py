@@ -113,6 +113,7 @@ class _Findings:
     calls: list[BacktestCall] = field(default_factory=list)
     problems: list[BadFile] = field(default_factory=list)
     problem_count: int = 0
+    failed_without_caller: bool = False
 
     def add(self, found: Conversation | BadFile) -> None:
         if isinstance(found, BadFile):
@@ -126,6 +127,7 @@ class _Findings:
             return self._note(found.problems)
         judged = self.loop.run(Replay(self.gate, found, caller, deps).writes())
         self.conversations.add(found.id)
+        self.failed_without_caller |= caller is None and any(c.failed for c in judged.values())
         self.calls += (self._labelled(found, step, call) for step, call in judged.items())
         if self.page and judged:
             self.page.keep(found, judged)
@@ -159,6 +161,11 @@ class _Findings:
     def _notes(self, calls: Sequence[BacktestCall]) -> Iterator[str]:
         if failed := [call for call in calls if call.failed]:
             yield f"{count(len(failed), 'write')} got no real verdict, as in: {failed[0].reason}"
+        if self.failed_without_caller:
+            yield (
+                "ctx.caller is None in a conversation that has no `caller`. To give it one, pass "
+                "--caller NAME=VALUE, define backtest_caller(row), or pass caller= in Python."
+            )
         if self.problem_count:
             yield f"Parts of the input were left out, for {count(self.problem_count, 'problem')}."
         yield (
