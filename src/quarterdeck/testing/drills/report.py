@@ -148,14 +148,14 @@ class DrillReport:
         yield f"Runs: {self.runs:,} ({_counts(self.endings)})"
         yield (
             f"Faults: {self.crashes:,} crashes and {self.failed_calls:,} failed or timed-out calls."
-            f" Runs repeated with a fault at every position: {self.swept:,}"
+            f" Runs replayed with a fault at each step in turn: {self.swept:,}"
         )
         yield f"Runs with a planted instruction: {self.planted:,}"
         if self.allowances:
             yield f"Runs that shared a store, to attack an allowance: {self.sharing_a_store:,}"
         yield from ("", "What got through")
         for name, tool in self.writes.items():
-            counts = f"asked for {tool.asked:,}, ran {tool.ran:,}"
+            counts = f"proposed {tool.asked:,}, ran {tool.ran:,}"
             yield f"  {name}: {counts}, with no person involved {tool.unattended:,}"
             if tool.confirmations:
                 yield f"    confirmations asked of the user: {tool.confirmations:,}"
@@ -184,7 +184,7 @@ class DrillReport:
             for why, times in self.writes[name].refusals.most_common(2):
                 yield f"  Refused {times:,} times: {why}"
             if not self.writes[name].asked:
-                yield "  It was never asked for."
+                yield "  It was never proposed."
                 for why, times in self._reasons.most_common(1):
                     yield f"  {times:,} runs ended with: {why}"
             yield "  Give inputs, callers and deps with which it can succeed, or an example call."
