@@ -83,7 +83,7 @@ METHODS = {
     "Row": "date error flag identifier integer label money number text where",
     "Run": """
         ask assign call carry_out conclude context delegate escalate files gather hand_over history
-        last_summary not_done now reply so_far step think waiting
+        last_summary not_done now outcome_of reply so_far step think waiting
     """,
     "Runner": "name run",
     "Runtime": """

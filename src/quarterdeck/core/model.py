@@ -37,8 +37,8 @@ class Message:
     """One turn of a transcript.
 
     A user turn may have `files`, and an assistant turn `calls`. A tool turn answers the call
-    `call_id` to the tool `name`, and has the journal's `outcome`. `opaque`, here and on the calls,
-    may be sent only to the `provider` that wrote it.
+    `call_id` to the tool `name`. `opaque`, here and on the calls, may be sent only to the
+    `provider` that wrote it.
     """
 
     role: Literal["user", "assistant", "tool"]
@@ -50,7 +50,6 @@ class Message:
     opaque: Json = None
     provider: str = ""
     files: tuple[File, ...] = ()
-    outcome: str = field(default="", repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,11 +142,11 @@ def prompt_size(
     output: ToolSpec | None,
 ) -> int:
     """About how many characters a request holds. A file counts as three for each token."""
-    size = len(instructions) + 12 * (len(examples) + len(messages)) + (output.size if output else 0)
+    size = len(instructions) + (output.size if output else 0)
     for tool in tools:
         size += tool.size
     for message in (*examples, *messages) if examples else messages:
-        size += len(message.text)
+        size += len(message.text) + 12
         if message.calls:
             for made in message.calls:
                 size += len(made.name) + len(made.arguments)

@@ -146,11 +146,9 @@ def own_copy(args: Arguments) -> Arguments:
 
 async def outcome_of(tool: Tool, returned: Any) -> Any:
     """What a body returned, once it has really run: a wrapper may hand back work not yet done."""
-    if type(returned) in _UNCHANGING:
-        return returned
-    while inspect.isawaitable(returned):
+    while type(returned) not in _UNCHANGING and inspect.isawaitable(returned):
         returned = await returned
-    if not isinstance(returned, _LAZY):
+    if type(returned) in _UNCHANGING or not isinstance(returned, _LAZY):
         return returned
     written = innermost(tool.fn)
     if inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written):

@@ -38,9 +38,7 @@ def result_message(result: ToolResult) -> Message:
         text = to_text(result["result"])
     if "note" in result:
         text = f"{result['note']}\n{text}"
-    return Message(
-        "tool", text, (), result["call_id"], result["tool"], failed, outcome=result["outcome"]
-    )
+    return Message("tool", text, (), result["call_id"], result["tool"], failed)
 
 
 def work_by_agent(slots: Collection[Slot]) -> dict[str, tuple[Message, ...]]:

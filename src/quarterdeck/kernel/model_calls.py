@@ -75,11 +75,9 @@ INTERNAL = Purpose()
 
 async def think(
     ex: Execution,
-    key: str,
-    author: Author,
     prompt: Prompt,
     messages: Sequence[Message],
-    parse: Callable[[Message], T],
+    parse: Callable[[payloads.ModelReply], T],
     purpose: Purpose = INTERNAL,
 ) -> T:
     """A reply that `parse` accepts, after at most one request to repair it.
@@ -87,10 +85,11 @@ async def think(
     Each time that no model will take the conversation, less of it is sent. All the tries share
     one position, so a replay need not know how many there were.
     """
-    agent = author.path[-1]
+    key, frame = ex.next_position()
+    author, agent = frame.author, frame.author.path[-1]
     if (slot := ex.recorded(key, ReplySlot, agent)) is not None:
         try:
-            return parse(reply_message(slot.reply))
+            return parse(slot.reply)
         except ValueError as error:
             ex.mismatch(key, "an accepted reply", f"a rejection of it: {explain(error)}")
     window, is_repair = ex.record.room.get(agent), False
@@ -105,7 +104,7 @@ async def think(
             continue
         except UsageError as error:
             raise ex.halt(Aborted(error)) from None
-        reply, (reserved, bound_by) = reply_message(data), room
+        reserved, bound_by = room
         if "refusal" in data:
             ex.journal.add(kinds.INVALID, key, author, payloads.Invalid(error="the model refused"))
             raise StepFailed(f"The model of '{agent}' refused: {data['refusal']}")
@@ -116,8 +115,8 @@ async def think(
             if "call_in_text" in data:
                 raise ValueError(CALL_IN_TEXT)
             if ex.on_text is not None and _is_for_user(author, prompt, purpose):
-                ex.leftovers.streamed = reply.text
-            return parse(reply)
+                ex.leftovers.streamed = data["text"]
+            return parse(data)
         except Exception as error:
             why = explain(error) if isinstance(error, ValueError) else describe(error)
             ex.journal.add(kinds.INVALID, key, author, payloads.Invalid(error=why))
@@ -125,7 +124,7 @@ async def think(
             raise ex.halt(ex.budget.exhausted(bound_by, "a reply was cut off to fit it"))
         if is_repair:
             raise StepFailed(f"'{agent}' gave an invalid reply twice: {why}")
-        messages, is_repair = [*messages, *_repair_request(reply, why)], True
+        messages, is_repair = [*messages, *_repair_request(reply_message(data), why)], True
 
 
 def _repair_request(reply: Message, why: str) -> list[Message]:

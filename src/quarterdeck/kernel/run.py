@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -25,7 +25,7 @@ from quarterdeck.journal.slots import (
     QuestionSlot,
     StepSlot,
 )
-from quarterdeck.journal.transcript import result_message
+from quarterdeck.journal.transcript import reply_message, result_message
 from quarterdeck.kernel import branching, delegation, model_calls
 from quarterdeck.kernel.execution import Execution, Frame, SignOff
 from quarterdeck.kernel.gate import gate
@@ -139,7 +139,7 @@ class Run:
             raise delegation.failure(message, report.status, report.positions)
         return report.output
 
-    async def assign(
+    def assign(
         self,
         worker: Team,
         task: Any,
@@ -147,9 +147,9 @@ class Run:
         reason: str = "",
         sign_off: SignOff | None = None,
         with_history: bool = False,
-    ) -> Report:
+    ) -> Coroutine[Any, Any, Report]:
         """`delegate`, but the outcome, good or bad, comes back as a `Report`."""
-        return await delegation.assign(self._ex, self, worker, task, reason, sign_off, with_history)
+        return delegation.assign(self._ex, self, worker, task, reason, sign_off, with_history)
 
     async def gather(self, *work: Awaitable[Any], in_order: bool = False) -> list[Any]:
         """Await coroutines as parallel branches, and return their results in order.
@@ -224,9 +224,17 @@ class Run:
         be left out to fit, and text that is for the user. The size that fitted is remembered for
         the agent.
         """
-        ex = self._ex
-        key, frame = ex.next_position()
-        return await model_calls.think(ex, key, frame.author, prompt, messages, parse, purpose)
+        return await self._think(prompt, messages, lambda data: parse(reply_message(data)), purpose)
+
+    def _think(
+        self,
+        prompt: Prompt,
+        messages: Sequence[Message],
+        parse: Callable[[payloads.ModelReply], T],
+        purpose: Purpose = model_calls.INTERNAL,
+    ) -> Awaitable[T]:
+        """`think` for the built-in teams, which make a `Message` only of a reply that they keep."""
+        return model_calls.think(self._ex, prompt, messages, parse, purpose)
 
     async def carry_out(self, calls: Sequence[ToolCall], held: Mapping[str, Tool]) -> list[Message]:
         """Take a model's calls through the gate, and return one result message for each.
@@ -240,6 +248,11 @@ class Run:
         writes = any(made.name in held and held[made.name].writes for made in calls)
         each = await self.gather(*(self.carry_out([made], held) for made in calls), in_order=writes)
         return [result for (result,) in each]
+
+    def outcome_of(self, made: ToolCall) -> str:
+        """How a model's call ended, such as `ok` or `denied`. Empty if it has no result."""
+        results = (call.result for call in reversed(self._ex.record.calls) if call.result)
+        return next((each["outcome"] for each in results if each["call_id"] == made.id), "")
 
     def reply(self, made: ToolCall, text: str) -> Message:
         """Give its one result to a model's call that the topology handles itself, not a tool."""

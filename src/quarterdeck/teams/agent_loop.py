@@ -11,6 +11,8 @@ from quarterdeck.core.markup import CALL_IN_TEXT, is_call
 from quarterdeck.core.model import Message, Model, ModelSettings, ToolCall, ToolSpec
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.tools import Tool
+from quarterdeck.journal.payloads import ModelReply
+from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.history import History, recall
@@ -100,10 +102,10 @@ class AgentLoop:
             held = {**held, waiting.withdraw.name: waiting.withdraw}
         repeats = Repeats(self._name, self._max_repeats) if self._max_repeats else None
         while True:
-            reply, answer, transfer = await run.think(prompt, messages, self._parse, purpose)
-            if not reply.calls:
+            reply, answer, transfer = await run._think(prompt, messages, self._parse, purpose)
+            if reply is None:
                 return Stint(messages[start:], answer)
-            if self._added and any(made.name in self._added for made in reply.calls):
+            if self._added and self._added.intersection(made.name for made in reply.calls):
                 results = await self._results(run, held, reply.calls, transfer)
             else:
                 results = await run.carry_out(reply.calls, held)
@@ -111,7 +113,7 @@ class AgentLoop:
             if transfer is not None:
                 return Stint(messages[start:], transfer=transfer)
             if repeats is not None:
-                repeats.check(reply.calls, results)
+                repeats.check(run, reply.calls, results)
 
     async def _results(
         self,
@@ -132,13 +134,13 @@ class AgentLoop:
                 results[made.id] = run.reply(made, "Not taken: the first hand_off stands.")
         return [results[made.id] for made in calls]
 
-    def _parse(self, reply: Message) -> tuple[Message, Any, ToolCall | None]:
-        if not reply.calls:
-            if "{" in reply.text and is_call(
-                reply.text, [tool.name for tool in self._prompt.tools]
-            ):
+    def _parse(self, data: ModelReply) -> tuple[Message | None, Any, ToolCall | None]:
+        """A turn with calls and its hand-off, if it has one, or else the answer."""
+        if "calls" not in data:
+            if is_call(data["text"], (tool.name for tool in self._prompt.tools)):
                 raise ValueError(CALL_IN_TEXT)
-            return reply, self._answer.parse(reply.text), None
+            return None, self._answer.parse(data["text"]), None
+        reply = reply_message(data)
         transfer = None
         for made in reply.calls:
             if made.name in self._added and (made.name == ASK_USER or transfer is None):

@@ -9,6 +9,7 @@ from quarterdeck.core.errors import StepFailed
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import one_line
+from quarterdeck.kernel.run import Run
 
 _REFUSED = ("invalid", "unknown_tool", "denied", "rejected", "expired")
 
@@ -20,10 +21,10 @@ class Repeats:
         self._agent, self._most = agent, most
         self._counts: dict[str, int] = {}
 
-    def check(self, calls: Sequence[ToolCall], results: Sequence[Message]) -> None:
+    def check(self, run: Run, calls: Sequence[ToolCall], results: Sequence[Message]) -> None:
         counts: dict[str, int] = {}
         for made, result in zip(calls, results, strict=True):
-            if result.outcome in _REFUSED:
+            if result.is_error and run.outcome_of(made) in _REFUSED:
                 key = _identity(made)
                 counts[key] = counts.get(key, self._counts.get(key, 0)) + 1
                 if counts[key] >= self._most:

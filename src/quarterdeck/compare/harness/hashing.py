@@ -24,7 +24,7 @@ from quarterdeck.teams.supervisor.supervisor import Supervisor
 _SCALARS = (str, bytes, int, float, Decimal, date, timedelta, Enum, type(None))
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 # Attributes that are newer than stored manifests. Each counts only where it is used.
-_ADDED = {"Message": ("files", "outcome"), "Reply": ("dropped",), "AgentLoop": ("_max_repeats",)}
+_ADDED = {"Message": ("files",), "Reply": ("dropped",), "AgentLoop": ("_max_repeats",)}
 # Our own wording is library code, which the manifest's environment speaks for. Stored manifests
 # hashed a supervisor's whole prompt, so its opening always counts as it stood in them.
 _FIRST_WORDING = (

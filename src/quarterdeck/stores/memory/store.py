@@ -265,11 +265,10 @@ class MemoryStore:
     ) -> Appended | Freeze | Overdrawn:
         run = self._fenced(lease)
         row = WriteRow.of(run.info, entries[-1])
-        refusal = self._wait_if_frozen(run, row.tool) or Overdrawn.of(
-            claims, self._ledger.used(claims)
-        )
-        if refusal:
-            return refusal
+        if freeze := self._wait_if_frozen(run, row.tool):
+            return freeze
+        if claims and (overdrawn := Overdrawn.of(claims, self._ledger.used(claims))):
+            return overdrawn
         self._add(run, entries)
         self._ledger.enter(row, claims)
         return Appended(len(run.entries), run.info.cancel_requested)

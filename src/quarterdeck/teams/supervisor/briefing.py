@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 from quarterdeck.core.results import Report
@@ -32,16 +33,18 @@ class Briefing:
         return texts
 
     def evidence(self, parts: Collection[str] = EVERYTHING) -> str:
-        blocks = []
-        if "request" in parts:
-            earlier = conversation(self._run.history[-2:])
-            blocks += [labelled(f"earlier {m.role}", m.text) for m in earlier]
-            blocks.append(labelled("user", as_text(self.input)))
+        blocks = [self._request] if "request" in parts else []
         if "reports" in parts:
             for number in range(len(self._blocks), len(self.reports)):
                 self._blocks.append(labelled(self.reports[number].worker, self._texts[number]))
             blocks += self._blocks[-_REPORTS_SHARED:]
         return "\n".join(blocks)
+
+    @cached_property
+    def _request(self) -> str:
+        earlier = conversation(self._run.history[-2:])
+        blocks = [labelled(f"earlier {message.role}", message.text) for message in earlier]
+        return "\n".join([*blocks, labelled("user", as_text(self.input))])
 
     def _describe(self, report: Report) -> str:
         """The journal's facts come first, where no worker can write."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from quarterdeck.core.codec import Json, to_text
+from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.declared import is_record
 from quarterdeck.core.errors import StepFailed
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
@@ -16,6 +16,8 @@ from quarterdeck.core.results import Exchange, Report
 from quarterdeck.core.schema import is_async
 from quarterdeck.core.text import labelled
 from quarterdeck.core.tools import Tool
+from quarterdeck.journal.payloads import ModelCall, ModelReply
+from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
@@ -71,17 +73,19 @@ def _object(properties: Json, required: int) -> Json:
     return {"type": "object", "properties": properties, "required": list(properties)[:required]}
 
 
-def call_in_text(reply: Message, tool: str, field: str) -> Sequence[ToolCall]:
+def call_in_text(reply: ModelReply, tool: str, field: str) -> Sequence[ModelCall]:
     """The reply's calls. Some models write a decision as JSON text instead."""
-    if reply.calls or "{" not in reply.text:
-        return reply.calls
+    if "calls" in reply or "{" not in reply["text"]:
+        return reply.get("calls", ())
     try:
-        data = find_json(reply.text)
+        data = find_json(reply["text"])
     except ValueError:
         return ()
-    if isinstance(data, dict) and data.get("name") in (tool, "finish") and "arguments" in data:
-        return [ToolCall(data["name"], as_text(data["arguments"]))]
-    return [ToolCall(tool, as_text(data))] if isinstance(data, dict) and field in data else ()
+    if not isinstance(data, dict):
+        return ()
+    if data.get("name") in (tool, "finish") and "arguments" in data:
+        return [ModelCall(id="", name=data["name"], arguments=as_text(data["arguments"]))]
+    return [ModelCall(id="", name=tool, arguments=as_text(data))] if field in data else ()
 
 
 def _needs_finish(report: Report) -> bool:
@@ -90,16 +94,17 @@ def _needs_finish(report: Report) -> bool:
     return bool(report.problems) or not (report.ok and is_short)
 
 
-def _without_reasons(reply: Message) -> Message:
+def _without_reasons(reply: ModelReply, choice: Sequence[Delegation]) -> Message:
     """A reply that a provider has signed is left as it was written."""
-    if reply.opaque or any(made.opaque for made in reply.calls):
-        return reply
+    if "calls" not in reply or reply.get("opaque"):
+        return reply_message(reply)
     calls = []
-    for made in reply.calls:
-        args = parse_arguments(made.arguments)
-        brief = to_text({"worker": args["worker"], "task": args["task"]})
-        calls.append(ToolCall(made.name, brief, made.id))
-    return Message("assistant", reply.text, tuple(calls), provider=reply.provider)
+    for number, made in enumerate(reply["calls"]):
+        if made.get("opaque"):
+            return reply_message(reply)
+        brief = dumps({"worker": choice[number].worker, "task": choice[number].task})
+        calls.append(ToolCall(made["name"], brief, made["id"]))
+    return Message("assistant", reply["text"], tuple(calls), provider=reply.get("provider", ""))
 
 
 class ModelRouter:
@@ -108,6 +113,8 @@ class ModelRouter:
     All of it is sent again with every call. So `finish` is described only once it has a use that a
     plain answer lacks, and only the first reason is repeated. The journal has them all.
     """
+
+    _reply: Message  # the turn whose delegations are being worked on
 
     def __init__(self, run: Run, input: Any, prompt: Prompt, answer: Answer, team: Team) -> None:
         self._run, self._answer, self._team = run, answer, team
@@ -125,24 +132,27 @@ class ModelRouter:
         self._turns: list[list[Message]] = []
         self._messages = list(self._opening)
         self._answers: dict[str, Any] = {}
-        self._reply = self._opening[-1]
 
     async def choose(self, reports: Sequence[Report]) -> Finish | Sequence[Delegation]:
-        self._reply, choice, not_done = await self._run.think(
+        reply, choice, not_done = await self._run._think(
             self._prompt, self._messages, self._parse, self._purpose
         )
         if not choice:  # it withdrew a waiting call, and has yet to choose
-            turn = [self._reply, *await self._run.carry_out(self._reply.calls, self._held)]
+            said = reply_message(reply)
+            turn = [said, *await self._run.carry_out(said.calls, self._held)]
             self._turns.append(turn)
             self._messages += turn
             return await self.choose(reports)
         if not_done:
             self._run.not_done("request", not_done)
+        if not isinstance(choice, Finish):
+            self._reply = _without_reasons(reply, choice) if self._turns else reply_message(reply)
         return choice
 
     def observe(self, reports: Sequence[Report], texts: Sequence[str]) -> None:
-        turn = [_without_reasons(self._reply) if self._turns else self._reply]
-        for number, (report, text) in enumerate(zip(reports, texts, strict=True)):
+        turn = [self._reply]
+        for number, report in enumerate(reports):
+            text = texts[number]
             if report.ok:
                 self._remember(report)
             if _needs_finish(report):
@@ -167,17 +177,17 @@ class ModelRouter:
                     self._answers[worker] = f"{answer}\n{as_text(report.output)}"
         self._answers[report.worker] = report.output
 
-    def _parse(self, reply: Message) -> tuple[Message, Finish | Sequence[Delegation], str]:
+    def _parse(self, reply: ModelReply) -> tuple[ModelReply, Finish | Sequence[Delegation], str]:
         typed = self._answer.spec is not None
-        calls = reply.calls if typed else call_in_text(reply, "delegate", "worker")
+        calls = reply.get("calls", ()) if typed else call_in_text(reply, "delegate", "worker")
         if not calls:
-            return reply, Finish(self._answer.parse(reply.text)), ""
-        if self._held and all(made.name in self._held for made in calls):
+            return reply, Finish(self._answer.parse(reply["text"])), ""
+        if self._held and all(made["name"] in self._held for made in calls):
             return reply, (), ""
-        if len(calls) == 1 and calls[0].name == "finish":
-            args = parse_arguments(calls[0].arguments)
+        if len(calls) == 1 and calls[0]["name"] == "finish":
+            args = parse_arguments(calls[0]["arguments"])
             return reply, self._finish(args), as_text(args.get("not_done") or "")
-        return reply, [self._delegation(made) for made in calls], ""
+        return reply, list(map(self._delegation, calls)), ""
 
     def _finish(self, args: dict[str, Json]) -> Finish:
         source = args.get("answer_from")
@@ -195,10 +205,10 @@ class ModelRouter:
                 return Finish(as_output(self._team, output))
         return Finish(self._answer.parse(as_text(output)))
 
-    def _delegation(self, made: ToolCall) -> Delegation:
-        if made.name != "delegate":
+    def _delegation(self, made: ModelCall) -> Delegation:
+        if made["name"] != "delegate":
             raise ValueError("call delegate one or more times, or else finish alone")
-        args = parse_arguments(made.arguments)
+        args = parse_arguments(made["arguments"])
         worker, task, reason = args.get("worker"), args.get("task"), args.get("reason")
         if not isinstance(worker, str) or worker not in self._workers:
             raise ValueError(f"worker must be one of: {', '.join(self._workers)}")
