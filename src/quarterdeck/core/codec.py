@@ -49,7 +49,7 @@ _to_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 def encode(value: object, name: str = "value") -> Json:
     """The JSON form of a value. `name` starts the path that an error gives."""
-    if type(value) is str and len(value) < MAX_SIZE // 2 and value.isascii():
+    if value is None or (type(value) is str and len(value) < MAX_SIZE // 2 and value.isascii()):
         return value
     try:
         return _Encoder().encode(value, 0)
@@ -73,7 +73,7 @@ def decode(data: Json) -> Any:
     """The value that `encode` was given, with models and dataclasses as dicts."""
     kind = type(data)
     if kind is list:
-        return [decode(item) for item in data]
+        return list(map(decode, data))
     if kind is not dict:
         return data
     if "$" not in data:
@@ -148,7 +148,7 @@ def _no_constant(name: str) -> None:
 def _canonical(data: Json) -> Json:
     kind = type(data)
     if kind is list:
-        return [_canonical(item) for item in data]
+        return list(map(_canonical, data))
     if kind is float:
         return int(data) if data.is_integer() else data
     if kind is not dict:

@@ -7,7 +7,7 @@ of it: a chat template that opens the reasoning itself leaves just the closing t
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from quarterdeck.core.codec import loads
@@ -93,7 +93,7 @@ def _is_mentioned(mark: re.Match[str]) -> bool:
     return bool(_WORD_BEFORE.match(text, start) and _SENTENCE_GOES_ON.match(text, end))
 
 
-def is_call(text: str, tools: Iterable[str]) -> bool:
+def is_call(text: str, tools: Collection[str]) -> bool:
     """Whether an answer is nothing but the JSON of a call to one of these tools."""
     if not text.startswith(("{", "[", "```")):
         return False

@@ -22,6 +22,9 @@ class Usual(NamedTuple):
     cost: Decimal = Decimal(0)
 
 
+_UNKNOWN = Usual()
+
+
 class UsualSpend:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -29,24 +32,23 @@ class UsualSpend:
 
     async def of(self, record: Record, multiple: float) -> Usual:
         """The team's usual spend, or this conversation's: each message carries all before it."""
-        tokens, cost = await self._of_team(record.team, multiple)
+        until, usual = self._known.get((record.team, multiple), (0.0, _UNKNOWN))
+        if time.monotonic() >= until:
+            usual = await self._of_team(record.team, multiple)
         for turn in record.turns[: record.turn.number]:
             if turn.status is Status.COMPLETED:
                 spent = turn.spend.total
-                tokens = tokens and max(tokens, spent.input + spent.output)
-                cost = cost and max(cost, spent.cost)
-        return Usual(tokens, cost)
+                tokens = usual.tokens and max(usual.tokens, spent.input + spent.output)
+                usual = Usual(tokens, usual.cost and max(usual.cost, spent.cost))
+        return usual
 
     def forget(self) -> None:
         self._known.clear()
 
     async def _of_team(self, team: str, multiple: float) -> Usual:
-        until, usual = self._known.get((team, multiple), (0.0, Usual()))
-        if time.monotonic() < until:
-            return usual
         completed = await self._store.recent_spend(team, _RUNS)
         if len(completed) < _ENOUGH:
-            return Usual()
+            return _UNKNOWN
         latest = await self._store.runs(RunQuery(team, limit=_RUNS))
         stopped = [(r.tokens, r.cost) for r in latest if r.status is Status.BUDGET_EXHAUSTED]
         samples = (completed, stopped)

@@ -49,9 +49,13 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
             if all(call.withdrawn for call in turn.unfinished()):
                 close_calls(journal, turn, "it was withdrawn")
         status = Status.PAUSED if record.set_aside else status
-    opened = _open_items(journal, ending, status)
-    withdrawn = [item.id for item in record.items.values() if _is_stale(record, item, status)]
-    waiting = [item for item in record.items.values() if item.id not in withdrawn]
+    opened = _open_items(journal, ending, status) if record.unsettled or not status.final else []
+    waiting, withdrawn = [], []
+    for item in record.items.values():
+        if _is_stale(record, item, status):
+            withdrawn.append(item.id)
+        else:
+            waiting.append(item)
 
     reason = ending.reason
     if status is Status.PAUSED and not reason:
@@ -78,7 +82,8 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
     wake_at = time.time() if status is Status.QUEUED else None
     if status is Status.PAUSED:
         wake_at = set_aside.wake_at(record)
-    withdrawn = [*withdrawn, *taken_back(record)]
+    if record.holds:
+        withdrawn = [*withdrawn, *taken_back(record)]
     await journal.release(closing_of(record, opened, withdrawn, wake_at), result)
     return result
 

@@ -85,7 +85,7 @@ class Host:
         if request.history is not None and (history := inputs.imported(request.history)):
             message["history"] = history
             identity.append(history)
-        if not request.queue:
+        if known.thinkers and not request.queue:
             await self._prepare_models(known, limits)
         author, now = author_of((team.name,), team.name, known.writers), time.time()
         first = author.entry(kinds.MESSAGE, "", message)
@@ -295,7 +295,7 @@ def _message(
         "format": kinds.JOURNAL_FORMAT,
         "team": known.team.name,
         "input": encode(input, "input"),
-        "limits": encode(chosen(limits)),
+        "limits": encode(chosen(limits)) if limits.model_fields_set else {},
         "writers": list(known.writers),
         "shape": known.shape.digests,
     }

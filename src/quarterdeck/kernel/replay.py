@@ -14,7 +14,9 @@ from quarterdeck.journal.positions import ancestors
 
 class Replay:
     def __init__(self, recorded: Collection[str]) -> None:
-        self._entered = {outer for key in recorded for outer in ancestors(key)}
+        self._entered: set[str] = set()
+        for key in recorded:
+            self._entered.update(ancestors(key))
         self.behind = 1 if recorded else 0  # how many branches are still replaying
         self._caught_up = asyncio.Event()
 

@@ -186,10 +186,11 @@ class Run:
         if data is None:
             if not ex.replay.has_entered(key):
                 await ex.ready()
-            work = (fn, *args) if is_async(fn) else (ex.services.threads.run, fn, *args)
+            if not is_async(fn):
+                fn, args = ex.services.threads.run, (fn, *args)
             data = {"name": name}
             try:
-                value = await ex.within(key, frame, *work)
+                value = await ex.within(key, frame, fn, *args)
                 data["result"], form = keep(value, adapter, f"the result of '{name}'")
                 if form is not None:
                     data["form"] = form
@@ -241,13 +242,11 @@ class Run:
 
         Reads overlap. If any call writes, all run in the order given.
         """
-        if len(calls) == 1:
-            (key, frame), made = self._ex.next_position(), calls[0]
-            call = gate.call_tool(self._ex, key, frame, made.name, held, made.arguments, made.id)
-            return [result_message(await call)]
-        writes = any(made.name in held and held[made.name].writes for made in calls)
-        each = await self.gather(*(self.carry_out([made], held) for made in calls), in_order=writes)
-        return [result for (result,) in each]
+        if len(calls) != 1:
+            return await self._carry_out_each(calls, held)
+        (key, frame), made = self._ex.next_position(), calls[0]
+        call = gate.call_tool(self._ex, key, frame, made.name, held, made.arguments, made.id)
+        return [result_message(await call)]
 
     def outcome_of(self, made: ToolCall) -> str:
         """How a model's call ended, such as `ok` or `denied`. Empty if it has no result."""
@@ -309,6 +308,13 @@ class Run:
         """Set the reason that the run gives if it completes. Only the top team's counts."""
         if len(self._ex.branch().frame.author.path) == 1:
             self._ex.leftovers.conclude(str(reason))
+
+    async def _carry_out_each(
+        self, calls: Sequence[ToolCall], held: Mapping[str, Tool]
+    ) -> list[Message]:
+        writes = any(made.name in held and held[made.name].writes for made in calls)
+        each = await self.gather(*(self.carry_out([made], held) for made in calls), in_order=writes)
+        return [result for (result,) in each]
 
 
 def _shown(arguments: str) -> Any:

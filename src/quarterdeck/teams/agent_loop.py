@@ -137,7 +137,7 @@ class AgentLoop:
     def _parse(self, data: ModelReply) -> tuple[Message | None, Any, ToolCall | None]:
         """A turn with calls and its hand-off, if it has one, or else the answer."""
         if "calls" not in data:
-            if is_call(data["text"], (tool.name for tool in self._prompt.tools)):
+            if is_call(data["text"], (*self._held, *self._added)):
                 raise ValueError(CALL_IN_TEXT)
             return None, self._answer.parse(data["text"]), None
         reply = reply_message(data)

@@ -138,7 +138,8 @@ class MemoryStore:
         for item_id in closing.withdrawn:
             if self._items[item_id].state == "open":
                 self._items[item_id].state = "withdrawn"
-        self._ledger.settle(lease.run_id, Settlement.on_release(lease))
+        if lease.run_id in self._ledger.by_run:
+            self._ledger.settle(lease.run_id, Settlement.on_release(lease))
         keeps_totals = closing.total_tokens is None
         if closing.status.final:
             cancelling = False

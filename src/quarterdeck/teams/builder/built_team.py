@@ -115,7 +115,7 @@ class BuiltTeam(Drawn):
 
     async def lead(self, run: Run, input: Any) -> Any:
         given = input if isinstance(input, Mapping) or input is None else {"input": input}
-        defaults = decode(encode(self._defaults, "default_state"))
+        defaults = self._defaults and decode(encode(self._defaults, "default_state"))
         state = State({**defaults, **earlier_fields(run, self.name, "input"), **(given or {})})
         run.so_far(state.values)
         return await self._advance(_Steps(run), state)

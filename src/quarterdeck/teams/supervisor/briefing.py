@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -25,12 +25,12 @@ class Briefing:
         self._texts: list[str] = []
         self._blocks: list[str] = []  # the texts as labelled data, once someone has needed them
 
-    def add(self, reports: Sequence[Report]) -> list[str]:
-        """Take in new reports, and give each as a model reads it."""
-        texts = list(map(self._describe, reports))
-        self.reports += reports
-        self._texts += texts
-        return texts
+    def add(self, report: Report) -> str:
+        """Take in a new report, and give it as a model reads it."""
+        text = self._describe(report)
+        self.reports.append(report)
+        self._texts.append(text)
+        return text
 
     def evidence(self, parts: Collection[str] = EVERYTHING) -> str:
         blocks = [self._request] if "request" in parts else []

@@ -155,7 +155,7 @@ class ModelRouter:
             text = texts[number]
             if report.ok:
                 self._remember(report)
-            if _needs_finish(report):
+            if self._prompt is not self._with_finish and _needs_finish(report):
                 self._prompt = self._with_finish
             if self._reply.calls:
                 call_id = self._reply.calls[number].id

@@ -147,12 +147,11 @@ class Supervisor(Drawn):
                 work = [self._assign(run, briefing, delegation, signer) for delegation in choice]
                 writes = any(delegation.worker in self._writers for delegation in choice)
                 new = await run.gather(*work, in_order=writes)
-            texts = briefing.add(new)
-            router.observe(new, texts)
-
-            known = len(seen)
+            texts, known = [], len(seen)
             for number, delegation in enumerate(choice):
-                seen.add((delegation.worker, as_text(delegation.task), texts[number]))
+                texts.append(text := briefing.add(new[number]))
+                seen.add((delegation.worker, as_text(delegation.task), text))
+            router.observe(new, texts)
             stale = stale + 1 if len(seen) == known and not any(r.writes for r in new) else 0
             if stale == 2:
                 run.escalate(f"No progress: {_named(choice)} was repeated with the same result.")
