@@ -3,9 +3,10 @@
     python -m benchmarks.against ../quarterdeck-release-1
 
 The two take turns in short bursts, so that whatever else the machine is doing falls on both. A
-hop's figure is the CPU time of the median burst. The crowd is 1,000 runs at once on SQLite, each
-time in a new process, and its figures are the medians of the time that passed and of the CPU time.
-The model is scripted.
+hop's figure is the CPU time of the median burst. Processes of the same code differ by a few
+percent, so several pairs are run, and the one with the median ratio is given. The crowd is
+1,000 runs at once on SQLite, each time in a new process, and its figures are the medians of the
+time that passed and of the CPU time. The model is scripted.
 """
 
 from __future__ import annotations
@@ -94,7 +95,8 @@ def _burst(side: subprocess.Popen[str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="another checkout")
-    parser.add_argument("--bursts", type=int, default=50)
+    parser.add_argument("--bursts", type=int, default=30)
+    parser.add_argument("--pairs", type=int, default=5, help="of processes, for each hop")
     parser.add_argument("--crowds", type=int, default=7, help="rounds of the crowd, or 0")
     parser.add_argument("--save", action="store_true", help="store the results")
     args = parser.parse_args()
@@ -108,7 +110,10 @@ def main() -> None:
 
     for job in ("agents", "functions", "gated_writes"):
         for store in ("memory", "sqlite"):
-            report(f"{job}/{store}", *hop_seconds(checkouts, job, store == "sqlite", args.bursts))
+            on_disk = store == "sqlite"
+            pairs = [hop_seconds(checkouts, job, on_disk, args.bursts) for _ in range(args.pairs)]
+            pairs.sort(key=lambda pair: pair[1] / pair[0])
+            report(f"{job}/{store}", *pairs[len(pairs) // 2])
     if args.crowds:
         passed, cpu = crowd_seconds(checkouts, args.crowds)
         report("crowd", *passed)
