@@ -60,8 +60,9 @@ def validate(parameters: TypeAdapter[Any], raw: Any) -> Arguments:
             if as_json.error_count() < error.error_count() and as_json.errors()[0]["loc"]:
                 raise as_json from None
             raise error from None
-    made = set(_made(types, args, raw, types.root, ())) if types.has_factories else ()
-    return _marked(args, made)
+    if not types.has_factories:
+        return args
+    return _marked(args, set(_made(types, args, raw, types.root, ())))
 
 
 def keep(tool: Tool, args: Arguments) -> Kept:

@@ -102,17 +102,17 @@ class Budget:
             raise self.exhausted("max_cost", self._spent())
 
     def _check_usual(self) -> None:
-        spend, total, multiple = self.spend, self.spend.total, self._multiple
-        tokens = total.input + total.output
+        spend, total = self.spend, self.spend.total
         # The worst case charged for a call lost in a crash is no sign of a runaway.
-        if tokens - spend.presumed_tokens > self._unusual_tokens:
-            usual = f"{self.usual.tokens:.0f} tokens"
+        if total.input + total.output - spend.presumed_tokens > self._unusual_tokens:
+            self._stop_runaway(f"{self.usual.tokens:.0f} tokens")
         elif self._unusual_cost and total.cost - spend.presumed_cost > self._unusual_cost:
-            usual = f"${self.usual.cost:.4f}"
-        else:
-            return
+            self._stop_runaway(f"${self.usual.cost:.4f}")
+
+    def _stop_runaway(self, usual: str) -> None:
+        total, multiple = self.spend.total, self._multiple
         # However small a team's runs have been, a few small calls are no runaway.
-        if total.model_calls > multiple or tokens > _SMALL_RUN:
+        if total.model_calls > multiple or total.input + total.output > _SMALL_RUN:
             observed = f"{self._spent()}, over {multiple:g} times this team's median of {usual}"
             raise self.exhausted("cost_guard", observed)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 from quarterdeck.core.codec import encode
 from quarterdeck.core.errors import BadValue, StepFailed, describe
@@ -19,6 +19,8 @@ from quarterdeck.kernel.execution import Execution, Frame, SignOff
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, failed_positions
 from quarterdeck.kernel.writer import author_of
+
+T = TypeVar("T")
 
 
 async def assign(
@@ -113,14 +115,19 @@ def _as_report(
     ex: Execution, slot: DelegationSlot, data: payloads.Report, worker: Team, task: Any
 ) -> Report:
     record, key = ex.record, slot.key
-    recent, problems = record.writes[slot.first_write :], record.turn.problems.items()
+    writes = record.writes[slot.first_write :]
+    problems = record.turn.problems.items()
     return Report(
         worker.name,
         task,
         restore(data.get("output"), roster.returns_adapter(worker), data.get("form")),
         data.get("error"),
-        tuple([write for at, write in recent if is_inside(at, key)]) if recent else (),
-        tuple([each for at, each in problems if is_inside(at, key)]) if problems else (),
+        _inside(key, writes) if writes else (),
+        _inside(key, problems) if problems else (),
         data.get("status", "completed"),
         (*data["causes"], key) if "error" in data else (),
     )
+
+
+def _inside(key: str, found: Iterable[tuple[str, T]]) -> tuple[T, ...]:
+    return tuple([each for at, each in found if is_inside(at, key)])

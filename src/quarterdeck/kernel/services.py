@@ -76,9 +76,9 @@ class Services:
                 f"'{agent}' needs a model and has none. Pass model= to it or to the Runtime "
                 '(such as "openai:NAME"), or --model on the command line.'
             )
-        if not self.fallbacks:
-            return [self.resolve(first)]
-        return list(map(self.resolve, (first, *self.fallbacks)))
+        if self.fallbacks or self.instruments is not None or isinstance(first, str):
+            return list(map(self.resolve, (first, *self.fallbacks)))
+        return [first]
 
     def resolve(self, model: Model | str) -> Model:
         if self.instruments is not None:

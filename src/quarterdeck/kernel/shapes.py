@@ -20,8 +20,8 @@ from quarterdeck.kernel.roster import Team, members, returns_adapter, tools_of
 class Shape:
     """`digests` has each part that replay depends on, by name. Prompts are not among them.
 
-    `members` are those that are agents or teams, and `schemas` has the arguments of those that are
-    tools. The lists of the `growing` may get longer.
+    `members` are those that are agents, teams or tools. `schemas` has the tools' arguments, by
+    digest. The lists of the `growing` may get longer.
     """
 
     digests: dict[str, str] = field(default_factory=dict)
@@ -43,8 +43,10 @@ class Shape:
             self.digests[f"{where} return type"] = _digest(_without_prose(json_schema(adapter)))
         for tool in tools_of(team):
             part = f"{where} {'write' if tool.writes else 'read'} tool '{tool.name}'"
-            self.schemas[part] = _without_prose(tool.spec.parameters)
-            self.digests[part] = _digest(self.schemas[part])
+            schema = _without_prose(tool.spec.parameters)
+            self.digests[part] = _digest(schema)
+            self.schemas[self.digests[part]] = schema
+            self.members.append(part)
         for name, value in getattr(team, "shape", {}).items():
             self.digests[f"{where} {name}"] = str(value)
         self.growing.update(f"{where} {name}" for name in getattr(team, "shape_may_grow", ()))
@@ -61,7 +63,7 @@ def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
     if (old := turn.message["shape"]) == new.digests:
         return []
     schemas = _stored_schemas(record, turn)
-    added = [part for part in (*new.members, *new.schemas) if part not in old]
+    added = [part for part in new.members if part not in old]
     # Even an unused part stays: in a rolling deploy, an old worker must not take a new run.
     gone = [part for part in old if part not in new.digests]
     fresh = [
@@ -73,8 +75,8 @@ def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
     def has_grown(part: str) -> bool:
         if part in new.growing:
             return _items(old[part]) <= _items(new.digests[part])
-        before, after = schemas.get(part), new.schemas.get(part)
-        return bool(before and after and _only_gains(before, after))
+        before, after = schemas.get(old[part]), new.schemas.get(new.digests[part])
+        return bool(part in new.members and before and after and _only_gains(before, after))
 
     changed = [
         part

@@ -127,7 +127,9 @@ class MemoryStore:
 
     def append_now(self, lease: Lease, entries: Sequence[Entry]) -> Appended:
         run = self._fenced(lease)
-        self._add(run, entries)
+        run.entries += entries
+        if lease.run_id in self._ledger.by_run:
+            self._settle(lease.run_id, entries)
         return as_appended((len(run.entries), run.info.cancel_requested))
 
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
@@ -357,10 +359,13 @@ class MemoryStore:
 
     def _add(self, run: _Run, entries: Sequence[Entry]) -> None:
         run.entries += entries
-        if written := self._ledger.by_run.get(run.info.run_id):
-            for entry in entries:
-                if entry.key in written:
-                    self._ledger.settle(run.info.run_id, settlements([entry]))
+        self._settle(run.info.run_id, entries)
+
+    def _settle(self, run_id: str, entries: Sequence[Entry]) -> None:
+        written = self._ledger.by_run.get(run_id, ())
+        for entry in entries:
+            if entry.key in written:
+                self._ledger.settle(run_id, settlements([entry]))
 
     def _wait_if_frozen(self, run: _Run, tool: str) -> Freeze | None:
         if freeze := in_force(self._freezes, tool):
