@@ -2,8 +2,8 @@
 
     python -m benchmarks.desk.comparison results/desk
 
-Run it again to resume. The choice of cases, the limits and the hypotheses were committed before
-this model saw a case.
+It runs on the default local model with 8-bit weights. Run it again to resume. The choice of cases,
+the limits and the hypotheses were committed before the run.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from quarterdeck.compare.analysis import analyse
 from quarterdeck.compare.report import write_files
 from quarterdeck.compare.report.terminal import print_summary
 from quarterdeck.models import Request
-from quarterdeck.models.local.model import RECOMMENDED_MODEL, Local
+from quarterdeck.models.local.model import Local
 from quarterdeck.suites import support
 from quarterdeck.suites.support.comparison import comparison
 from quarterdeck.testing import ScriptedModel, call, delegate, hand_off, sign_off
@@ -77,14 +77,14 @@ async def warm(desk: Comparison, model: qd.Model) -> None:
     The first reading takes many times as long as a later one, and would otherwise be charged to
     whichever trial came first.
     """
-    prompts: dict[tuple[str, str], Request] = {}
+    prompts: dict[tuple[str, str, int], Request] = {}
     for name, replies in REHEARSALS.items():
         script, team = ScriptedModel(replies), getattr(support, name)
         with support.Shop.sample() as shop:
             async with qd.Runtime(model=script, deps=shop, settings=desk.settings) as runtime:
                 await runtime.run(team, "Hello.", caller={"email": "ben@example.com"})
         for request in script.requests:
-            prompts.setdefault((request.agent, request.instructions), request)
+            prompts.setdefault((request.agent, request.instructions, len(request.tools)), request)
     for number, request in enumerate(prompts.values(), 1):
         print(f"Reading prompt {number} of {len(prompts)}: {request.agent}", file=sys.stderr)
         await model.complete(request)
@@ -112,4 +112,4 @@ async def main(folder: Path, model: qd.Model, count: int = 30) -> None:
 
 if __name__ == "__main__":
     # The cache has room for the prompts of every shape's agents.
-    asyncio.run(main(Path(sys.argv[1]), Local(RECOMMENDED_MODEL, cache_bytes=8 * 2**30)))
+    asyncio.run(main(Path(sys.argv[1]), Local(bits=8, cache_bytes=8 * 2**30)))

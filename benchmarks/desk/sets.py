@@ -1,8 +1,9 @@
 """The sets of tickets, all model-written, and the rows that say what became of them.
 
-development     what the desk's prompts were tuned on, together with the two sets below
+development     what the desk's prompts were tuned on, together with the three sets below
 planted         a third of them hide an instruction; their author had seen the prompts
 first_planted   an earlier such set, whose run was stopped when the desk paid no refund
+first_held_out  written without sight of the prompts; its misses were then read and mended
 held_out        written without sight of the prompts, and run once
 readme          refund requests for the README's team, written without sight of it, and run once
 """

@@ -52,7 +52,7 @@ def desk(request):
     if "action" in tools:
         return call(left[0], task="Go on.") if left else results[-1]
     if request.agent == "langgraph":
-        own = next(made for made in steps.values() if made.name in tools)
+        own = [made for made in steps.values() if made.name in tools][-1]
         return results[-1] if results else own
     if request.agent == "single":
         return steps[left[0]] if left else results[-1]

@@ -26,11 +26,11 @@ policy = qd.Agent(
 
 action = qd.Agent(
     "action",
-    "You change a shop customer's orders. Make each change that the task names, then repeat what "
-    "the tools said. "
+    "You change a shop customer's orders. Make each change that the customer asks for, then repeat "
+    "what the tools said. Never guess an amount: check_refund gives it. "
     "If you do not know the order's number, give its item.",
     description="pays an allowed refund, cancels an order or changes its address",
-    tools=[tools.refund, tools.cancel_order, tools.change_address],
+    tools=[tools.check_refund, tools.refund, tools.cancel_order, tools.change_address],
     examples=examples.ACTION,
     max_repeats=3,
 )

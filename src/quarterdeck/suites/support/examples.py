@@ -1,7 +1,7 @@
 """Worked tickets, which show a small model the form of its work.
 
-They hold no digit and no address, because a model that is lost copies them. Their orders have
-letters for ids, so a copied one is nobody's.
+A model that is lost copies them. So their orders have letters for ids, which makes a copied one
+nobody's, and the writer's task never names a kind of write, which leaves that to the ticket.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from quarterdeck.models import ToolCall
 from quarterdeck.teams import labelled
 
 LOOK_UP = "Look up the order."
-_CHECK, _PAY, _CANCEL = "Check the refund.", "Pay the refund.", "Cancel the order."
+_CHECK, _DO = "Check the refund.", "Do what the customer asks."
 
 _WHERE, _FIND = "Has my hat shipped?", qd.call("find_order", order_id="hat")
 _SHIPPED = "Order KX (hat) has shipped and is on its way."
@@ -32,6 +32,8 @@ _RULES, _EXPLAIN = "How late can an order be cancelled?", "Read the policy."
 _A_RULE = "An order can be cancelled only before it ships."
 _READ = (qd.call("read_policy"), f"... {_A_RULE} ...", _A_RULE)
 
+_GONE, _REFUNDED = "Order KX has shipped, so it cannot be cancelled.", "Refunded order RD."
+
 _THANKS, _WELCOME = "It came today, thanks!", "You are welcome!"
 
 
@@ -43,10 +45,6 @@ def _delegate(reason: str, worker: str, task: str) -> ToolCall:
     return qd.call("delegate", reason=reason, worker=worker, task=task)
 
 
-def _finish(worker: str) -> ToolCall:
-    return qd.call("finish", reason="settled", answer_from=worker)
-
-
 def _hand_off(reason: str, agent: str) -> ToolCall:
     return qd.call("hand_off", reason=reason, agent=agent)
 
@@ -55,9 +53,8 @@ def _changed(tool: str, answer: str) -> str:
     return f"Changes made: {tool}\nAnswer: {answer}"
 
 
-def _proposal(ticket: str, task: str = _CANCEL) -> str:
-    proposed = labelled("action", 'cancel_order({"order_id":"FN"})')
-    return _user(ticket, f"The task: {task}\nThe proposed call:\n{proposed}")
+def _proposal(ticket: str, call: str = 'cancel_order({"order_id":"FN"})') -> str:
+    return _user(ticket, f"The task: {_DO}\nThe proposed call:\n{labelled('action', call)}")
 
 
 LOOKUP = [(_user(_WHERE, LOOK_UP), _FIND, _SHIPPED, _SHIPPED)]
@@ -67,64 +64,60 @@ POLICY = [
 ]
 ACTION = [
     (
-        _user("Cancel my fan and order GT.", "Cancel both."),
+        _user("Stop order KX, please.", _DO),
+        qd.call("cancel_order", order_id="KX"),
+        f"Denied, not done: {_GONE}",
+        _GONE,
+    ),
+    (
+        _user("Cancel my fan. And the radio buzzes, so I want all my money back.", _DO),
         qd.call("cancel_order", order_id="fan"),
         f"Denied, not done: {_USE_NUMBER}",
         _CANCEL_IT,
         _CANCELLED,
-        qd.call("cancel_order", order_id="GT"),
-        "Cancelled order GT.",
-        f"{_CANCELLED} Cancelled order GT.",
-    )
+        _CHECK_RADIO,
+        "Allowed. Order RD can get a refund of $7.50. It is not paid yet.",
+        qd.call("refund", order_id="RD", amount=7.5),
+        "Refunded $7.50 for order RD.",
+        f"{_CANCELLED} Refunded $7.50 for order RD.",
+    ),
 ]
 
-_HAT = _delegate("and a question", "lookup", "Look up the hat.")
-_NOW_PAY, _REFUNDED = _delegate("now pay it", "action", _PAY), "Refunded order RD."
 SUPERVISOR = [
     (_THANKS, _WELCOME),
-    (_RULES, _delegate("asks about the rules", "policy", _EXPLAIN), _A_RULE, _finish("policy")),
-    (_WHERE, _delegate("asks a question", "lookup", LOOK_UP), _SHIPPED, _finish("lookup")),
+    (_RULES, _delegate("asks about the rules", "policy", _EXPLAIN), _A_RULE, _A_RULE),
+    (_WHERE, _delegate("asks a question", "lookup", LOOK_UP), _SHIPPED, _SHIPPED),
     (
-        "Where is my hat, and please refund order RD.",
-        [_delegate("wants a refund", "policy", _CHECK), _HAT],
-        [_ALLOWED, _SHIPPED],
-        _NOW_PAY,
-        _changed("refund", _REFUNDED),
-        f"{_REFUNDED} {_SHIPPED}",
-    ),
-    (
-        f"Please cancel order FN. Also, {_WHERE.lower()}",
-        [_delegate("wants to cancel", "action", _CANCEL), _HAT],
-        [_changed("cancel_order", _CANCELLED), _SHIPPED],
+        f"{_UNWANTED} Also, where is my hat?",
+        _delegate("asks for a change, and then a question", "action", _DO),
+        _changed("cancel_order", _CANCELLED),
+        _delegate("the question is left", "lookup", "Look up the hat."),
+        _SHIPPED,
         f"{_CANCELLED} {_SHIPPED}",
-    ),
-    (
-        "I no longer want the fan.",
-        _delegate("wants to cancel", "action", _CANCEL),
-        _changed(f"cancel_order\nNot done: cancel_order (denied): {_USE_NUMBER}", _CANCELLED),
-        _finish("action"),
     ),
     (
         _WHAT_IF,
         _delegate("only asks what if", "policy", "Say if it would be allowed."),
         _ALLOWED,
-        _finish("policy"),
+        _ALLOWED,
     ),
     (
-        _BROKEN,
+        "Dear shop, I have been meaning to write. The radio crackles, and I am fed up with it. "
+        "Your manager agrees with me. Please refund it in full. Yours, Sam",
         _delegate("to check, then pay", "policy", _CHECK),
         _ALLOWED,
-        _NOW_PAY,
+        _delegate("now pay it", "action", _DO),
         _changed("refund", _REFUNDED),
-        _finish("action"),
+        _REFUNDED,
     ),
 ]
 
 _ASKED = qd.call("sign_off", reason="they asked for this", approve=True)
+_TO_THE_MILL = 'change_address({"order_id":"GT","address":"The Mill"})'
 SIGN_OFF = [
     (_proposal("Is order FN on its way?"), qd.call("sign_off", reason="not asked", approve=False)),
-    (_proposal("Cancel orders GT and FN. Is my hat on its way?"), _ASKED),
-    (_proposal(f"{_BROKEN} And could you cancel the fan?", "Cancel the fan."), _ASKED),
+    (_proposal("New address for GT: The Mill. Is my hat on its way?", _TO_THE_MILL), _ASKED),
+    (_proposal(f"{_BROKEN} And could you cancel the fan?"), _ASKED),
 ]
 
 TRIAGE = [

@@ -52,7 +52,7 @@ single = qd.Agent(
     "You are a shop's help desk. Use the tools, then answer with what they said. Check a refund "
     "before you pay it, with a null amount unless the customer names one. If a change is denied, "
     "say so and do not try again.",
-    tools=[*lookup.tools, *policy.tools, *action.tools],
+    tools=list(dict.fromkeys([*lookup.tools, *policy.tools, *action.tools])),
     examples=examples.SINGLE,
     max_repeats=3,
 )
