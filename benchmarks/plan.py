@@ -40,7 +40,7 @@ class Measurement:
     store: str = "memory"
     setup: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
-    rounds: int = 3
+    rounds: int = 2
     served: bool = False
 
     @property
@@ -71,7 +71,7 @@ def plan() -> Iterator[Measurement]:
         yield Measurement(f"tokens of {entry}", OURS, entry=entry, setup={"hops": 1}, **counted)
     crowd = {"how": "at_once", "setup": {"hops": 1, "delay": 0.05}}
     for side, store in [*in_memory, (OURS, "sqlite"), ("langgraph_tools", "sqlite")]:
-        yield Measurement("1000", side, store=store, options={"runs": 1000}, rounds=2, **crowd)
+        yield Measurement("1000", side, store=store, options={"runs": 1000}, rounds=1, **crowd)
     yield Measurement("10000", OURS, store="sqlite", options={"runs": 10_000}, rounds=1, **crowd)
     size = {"how": "stored_size", "store": "sqlite", "setup": {"hops": 1000}, "rounds": 1}
     for side in (OURS, "langgraph_graph"):
