@@ -21,7 +21,7 @@ SOURCES = [
     "airline",
     "soaks.figures",
     "drills.figures",
-    "release_1_peers",
+    "table",
 ]
 _MARKED = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 
