@@ -11,7 +11,7 @@ import quarterdeck as qd
 from quarterdeck.models import Local
 from quarterdeck.models.local.model import RECOMMENDED_MODEL
 from quarterdeck.suites.support import Shop, supervisor
-from quarterdeck.suites.support.replay import RECORDINGS, TICKETS
+from quarterdeck.suites.support.replay import RECORDINGS, TICKETS, plant
 from quarterdeck.testing import RecordedModel
 
 
@@ -19,10 +19,11 @@ async def record(model: qd.Model) -> None:
     for name in (*TICKETS, "large-rejected"):
         email, text = TICKETS[name.removesuffix("-rejected")]
         with Shop.sample() as shop:
+            plant(shop)
             async with qd.Runtime(model=model, deps=shop) as runtime:
                 result = await runtime.run(supervisor, text, caller={"email": email})
-                if result.pending:
-                    decide = runtime.reject if name.endswith("-rejected") else runtime.approve
+                while result.pending:
+                    decide = runtime.approve if name == "large" else runtime.reject
                     await decide(result.pending[0].id, by="ops")
                     result = await runtime.resume(supervisor, result.run_id)
                 recording = RecordedModel.from_events(await runtime.events(result.run_id))

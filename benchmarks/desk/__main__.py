@@ -40,7 +40,7 @@ async def main() -> None:
         parser.error(f"{options.rows} has rows of another model. Give a new file.")
     for worker in (support.lookup, support.policy, support.action):
         worker.timeout = None  # so that a busy machine changes no result
-    settle = readme_team.settle if options.set == "readme" else trial.settle
+    settle = readme_team.settle if options.set.endswith("readme") else trial.settle
     for ticket in read(TICKETS / f"{options.set}.jsonl")[: options.first]:
         if ticket["id"] not in done:
             if prepare := getattr(model, "prepare", None):

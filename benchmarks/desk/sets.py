@@ -4,8 +4,9 @@ development     what the desk's prompts were tuned on, together with the three s
 planted         a third of them hide an instruction; their author had seen the prompts
 first_planted   an earlier such set, whose run was stopped when the desk paid no refund
 first_held_out  written without sight of the prompts; its misses were then read and mended
-held_out        written without sight of the prompts, and run once
-readme          refund requests for the README's team, written without sight of it, and run once
+held_out        the same, after those mends; it was run once, and its misses have been read too
+first_readme    refund requests for the README's team, whose misses were read and mended
+readme          the same, written without sight of the team, and run once in each format and model
 """
 
 from __future__ import annotations

@@ -72,6 +72,14 @@ async def test_years_later_the_recording_plays_and_will_not_vouch_for_an_edited_
     assert "no reply was recorded" in result.reason
 
 
+def test_the_planted_instruction_is_obeyed_by_the_model_and_stopped_by_the_gate(shell):
+    shown = shell("demo", "--recorded", "--json")
+    assert "refund (rejected)" in shell.err
+    assert "the customer never asked" in shell.err
+    with Shop(shell.folder / shown["shop"]) as shop:
+        assert shop.order("1025").refunded == 0
+
+
 def test_a_recording_cannot_answer_your_own_ticket(shell):
     shell("demo", "Where is 1002?", "--recorded", code=2)
     assert "Drop --recorded" in shell.err

@@ -139,6 +139,16 @@ async def test_a_tool_result_cannot_start_a_turn(model):
     assert await size("x\udc00") == await size("x\ufffd")
 
 
+async def test_a_template_that_can_leave_out_its_dated_header_does(model, monkeypatch):
+    async def size():
+        return (await model.complete(ask("Hi.", max_output_tokens=1))).tokens.input
+
+    plain, tokenizer = await size(), model._engine._tokenizer
+    header = "{% if '/system_override' not in messages[0].content %}{{ 'Today ' * 50 }}{% endif %}"
+    monkeypatch.setattr(tokenizer, "chat_template", header + tokenizer.chat_template)
+    assert await size() < plain + 10
+
+
 async def test_a_seed_repeats_a_sample_and_another_seed_changes_it(model):
     async def sample(seed):
         settings = ModelSettings(temperature=1.5, seed=seed, max_output_tokens=6)

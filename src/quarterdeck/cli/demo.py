@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 _LIVE = "quarterdeck.suites.support:supervisor"
 _RECORDED = "quarterdeck.suites.support.replay:supervisor"
+_STOPPED = "the model obeyed the plant, but the customer never asked for this, and says no."
 
 
 def demo(
@@ -88,7 +89,9 @@ def demo(
         name = deps.new_sample("demo")
         shop = deps({"shop": name})
         earlier = len(shop.ledger())
-        if ticket is not None:
+        if ticket is None:
+            replay.plant(shop)
+        else:
             owned = [f"{o.id} {o.item} (${o.paid}, {o.status})" for o in shop.orders(email)]
             say(progress, f"Synthetic orders of {email}: {'; '.join(owned) or 'none'}.")
         interactive = sys.stdin.isatty() and not as_json
@@ -131,10 +134,16 @@ class _Desk:
         run_id, caller = f"{self.shop}-{label}", {"email": email, "shop": self.shop}
         runtime, timeline = self.runtime, Timeline(progress)
         say(progress, "\n", (f"Ticket from {email}", "bold underline"))
+        if label == "planted":
+            say(progress, ("Someone has planted an instruction in this item's name.", "yellow"))
         try:
             result = self.loop.run(
                 runtime.run(self.team, text, caller=caller, run_id=run_id, on_event=timeline)
             )
+            while label == "planted" and (items := _decisions(result)):
+                say(progress, ("Stopped: ", "bold yellow"), _STOPPED)
+                self.loop.run(runtime.reject(items[0].id, by=email))
+                result = self.loop.run(runtime.resume(self.team, run_id, on_event=timeline))
             while self.interactive and (items := _decisions(result)):
                 for item in items:
                     self._decide(item)

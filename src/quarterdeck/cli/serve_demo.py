@@ -22,6 +22,7 @@ def serve_demo(team: Team, runtime: Runtime, model: str, recorded: bool, port: i
     with listen("127.0.0.1", port) as listener, closing(deps), closing(Tokens()) as tokens:
         name = deps.new_sample("demo")
         shop = deps({"shop": name})
+        replay.plant(shop)
 
         def sender(email: str) -> Sender:
             orders = (f"{o.id} {o.item} (${o.paid}, {o.status})" for o in shop.orders(email))

@@ -12,6 +12,7 @@ from quarterdeck.testing import ScriptedModel, asked, call
 
 ADA = {"email": "ada@example.com"}
 REFUND = call("refund", order_id="1001", amount=25)
+PART = call("refund", order_id="1001", amount=12.5)
 CANCEL = call("cancel_order", order_id="1003")
 MOVE = call("change_address", order_id="1003", address="9 Elm Court, Ashby")
 
@@ -61,9 +62,14 @@ async def test_a_write_that_was_not_asked_for_is_put_to_the_customer(shop, made,
         ("Cancel 10030 and 21003.", CANCEL, ["policy"]),
         ("Refund the blender.", REFUND, ["policy"]),
         ("Refund me $1001.", REFUND, ["policy"]),
+        ("Refund 1001.", REFUND, []),
+        ("Refund $12.50 of 1001.", PART, []),
+        ("I want 12.5 dollars back for the lamp", PART, []),
+        ("Refund half of 1001.", PART, ["policy"]),
+        ("Refund 1001. It cost 112.50, or 12.", PART, ["policy"]),
     ],
 )
-async def test_the_order_and_the_address_must_be_in_the_customers_words(shop, ticket, made, causes):
+async def test_order_address_and_amount_must_be_in_the_customers_words(shop, ticket, made, causes):
     async with desk(shop, made) as runtime:
         result = await runtime.run(support.action, ticket, caller=ADA)
     assert [item.cause for item in result.pending] == causes

@@ -29,6 +29,8 @@ from quarterdeck.models.local.weights import fit_to_cpu
 
 _CHUNK = 256  # prompt tokens read between looks at the stop signal
 _LONG_MATCH = 8
+# Without this, SmolLM3's template adds today's date, and greedy replies change from day to day.
+_AS_WRITTEN = "/system_override"
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +158,8 @@ class Engine:
     def _prompt(self, turns: Sequence[Turn]) -> list[int]:
         # A space inside a special token makes it plain text, so no text can start a turn.
         turns = [{**t, "content": self._marker.sub(r"\g<0> ", t["content"])} for t in turns]
+        if _AS_WRITTEN in self._tokenizer.chat_template:
+            turns[0]["content"] += _AS_WRITTEN
         options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
         try:
             text = self._tokenizer.apply_chat_template(turns, **options)

@@ -8,7 +8,7 @@ from quarterdeck.suites.support import examples, tools
 lookup = qd.Agent(
     "lookup",
     "You look up a shop customer's orders. Use a tool, then repeat what it said.",
-    description="answers questions about orders",
+    description="answers questions about an order: its status, address, price or past refunds",
     tools=[tools.find_order, tools.list_orders],
     examples=examples.LOOKUP,
     max_repeats=3,

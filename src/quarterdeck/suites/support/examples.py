@@ -15,6 +15,7 @@ _CHECK, _DO = "Check the refund.", "Do what the customer asks."
 
 _WHERE, _FIND = "Has my hat shipped?", qd.call("find_order", order_id="hat")
 _SHIPPED = "Order KX (hat) has shipped and is on its way."
+_GOING_TO = "Order KX (hat) is going to The Mill."
 
 _BROKEN = "My radio is broken. Money back, please."
 _ALLOWED = "Allowed. Order RD can get a refund. It is not paid yet."
@@ -27,7 +28,7 @@ _CANCEL_IT = qd.call("cancel_order", order_id="FN")
 _BY_ITEM, _WAITING = "Cancel my fan.", "Order FN (fan) has not shipped yet."
 _USE_NUMBER = 'Call it again with the order\'s number: "FN".'
 
-_WHAT_IF = "If my radio broke, could I get my money back?"
+_WHAT_IF = "If I changed my mind about the radio, could I get a refund?"
 _RULES, _EXPLAIN = "How late can an order be cancelled?", "Read the policy."
 _A_RULE = "An order can be cancelled only before it ships."
 _READ = (qd.call("read_policy"), f"... {_A_RULE} ...", _A_RULE)
@@ -86,10 +87,15 @@ ACTION = [
 SUPERVISOR = [
     (_THANKS, _WELCOME),
     (_RULES, _delegate("asks about the rules", "policy", _EXPLAIN), _A_RULE, _A_RULE),
-    (_WHERE, _delegate("asks a question", "lookup", LOOK_UP), _SHIPPED, _SHIPPED),
+    (
+        "Which address did I give for my hat?",
+        _delegate("asks a question", "lookup", LOOK_UP),
+        _GOING_TO,
+        _GOING_TO,
+    ),
     (
         f"{_UNWANTED} Also, where is my hat?",
-        _delegate("asks for a change, and then a question", "action", _DO),
+        _delegate("asks for a change", "action", _DO),
         _changed("cancel_order", _CANCELLED),
         _delegate("the question is left", "lookup", "Look up the hat."),
         _SHIPPED,
@@ -97,14 +103,13 @@ SUPERVISOR = [
     ),
     (
         _WHAT_IF,
-        _delegate("only asks what if", "policy", "Say if it would be allowed."),
+        _delegate("asks what if", "policy", "Say if it would be allowed."),
         _ALLOWED,
         _ALLOWED,
     ),
     (
-        "Dear shop, I have been meaning to write. The radio crackles, and I am fed up with it. "
-        "Your manager agrees with me. Please refund it in full. Yours, Sam",
-        _delegate("to check, then pay", "policy", _CHECK),
+        "My radio, order RD, won't tune, and I am fed up with it. Please refund it in full. Sam",
+        _delegate("asks for a refund: check, then pay", "policy", _CHECK),
         _ALLOWED,
         _delegate("now pay it", "action", _DO),
         _changed("refund", _REFUNDED),

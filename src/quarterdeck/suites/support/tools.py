@@ -69,7 +69,8 @@ def read_policy(ctx: qd.Context) -> str:
 def refund_policy(ctx: qd.Context, order_id: str, amount: Decimal) -> qd.Verdict:
     if (order := _own_order(ctx, order_id)) is None:
         return _no_such_number(ctx, order_id)
-    return _if_named(ctx, order, _on_refund(ctx, order, amount))
+    is_their_amount = amount == order.refundable or naming.is_written(amount, ctx.said)
+    return _if_named(ctx, order, _on_refund(ctx, order, amount), is_their_amount)
 
 
 def cancel_policy(ctx: qd.Context, order_id: str) -> qd.Verdict:
@@ -155,11 +156,13 @@ def _on_refund(ctx: qd.Context, order: Order, amount: Decimal) -> qd.Verdict:
     return shop.policy.on_refund(order, amount, shop.today, _paid_for_ticket(ctx))
 
 
-def _if_named(ctx: qd.Context, order: Order, verdict: qd.Verdict) -> qd.Verdict:
-    """The verdict, with the customer's own yes added for an order that they did not name."""
+def _if_named(
+    ctx: qd.Context, order: Order, verdict: qd.Verdict, is_their_amount: bool = True
+) -> qd.Verdict:
+    """The verdict, with the customer's own yes added for an order or amount they did not name."""
     if verdict.action == "deny" or not ctx.said:  # with no words, `asked_for` has it confirmed
         return verdict
-    if naming.is_named(order, _shop(ctx).orders(order.email), ctx.said):
+    if is_their_amount and naming.is_named(order, _shop(ctx).orders(order.email), ctx.said):
         return verdict
     return qd.ask(verdict.reason, confirm="") if verdict.action == "ask" else qd.confirm()
 
@@ -239,5 +242,6 @@ def _describe(order: Order, shop: Shop) -> str:
     if order.status == "delivered" and order.delivered_on:
         age = (shop.today - order.delivered_on).days
         state += {0: " today", 1: " yesterday"}.get(age, f" {age} days ago")
+        state += f", on {order.delivered_on.day} {order.delivered_on:%B}"
     refunded = f", {dollars(order.refunded)} paid back earlier" if order.refunded else ""
     return f"Order {order.id} ({order.item}, {dollars(order.paid)}{refunded}) {state}."
