@@ -57,7 +57,7 @@ def test_at_a_terminal_the_large_refund_is_put_to_the_person(tmp_path, typed, is
     assert (done.returncode, answers.count("completed")) == (0, 4), done.stderr
     assert ("$480.00" in ledger) is is_paid
     assert ("Refunded $480.00" in answers) is is_paid
-    assert ("refund (rejected)" in done.stderr) is not is_paid
+    assert done.stderr.count("refund (rejected)") == (1 if is_paid else 2)  # one is the plant's
 
 
 async def test_years_later_the_recording_plays_and_will_not_vouch_for_an_edited_refund():

@@ -55,14 +55,17 @@ def sql(url, statement):
 def crash_afterwards(url):
     """Crash the server after the block, losing every commit that did not wait for the disk."""
     [(pid,)] = sql(url, "SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
-    with psycopg.connect(url, autocommit=True) as witness:
-        os.kill(pid, signal.SIGSTOP)
-        try:
-            yield
-        finally:
-            os.kill(pid, signal.SIGKILL)
-        with pytest.raises(psycopg.OperationalError):
-            witness.execute("SELECT pg_sleep(60)")
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+        backends = sql(url, "SELECT pid FROM pg_stat_activity")
+    finally:
+        os.kill(pid, signal.SIGKILL)
+    for (backend,) in backends:  # one that has not yet been told of the crash would still answer
+        with contextlib.suppress(ProcessLookupError):
+            while True:
+                os.kill(backend, 0)
+                time.sleep(0.01)
 
 
 async def test_many_can_migrate_an_empty_database_at_once(url):

@@ -92,7 +92,7 @@ async def test_the_last_day_of_the_window_counts(shop):
 )
 async def test_splitting_a_payout_does_not_avoid_the_approval(shop, name, calls, reason):
     async with desk(shop, *calls) as runtime:
-        ticket = "Settle orders 1005, 1006, 1013, 1015, 1017 and 1018: $60, $41, $31, $95 or $6."
+        ticket = "Settle orders 1005, 1006, 1013, 1015, 1017 and 1018."
         result = await runtime.run(support.action, ticket, caller=caller(name))
     assert reason in result.pending[0].reason
     assert len(result.writes) == len(calls) - 1
@@ -117,7 +117,7 @@ async def test_a_refund_that_raises_after_paying_is_not_paid_again(shop, monkeyp
 
     monkeypatch.setattr(shop, "refund", flaky)
     async with desk(shop, refund("1001", 10)) as runtime:
-        result = await runtime.run(support.action, "Refund $10 of 1001.", caller=caller("ada"))
+        result = await runtime.run(support.action, "Refund 1001.", caller=caller("ada"))
     assert (result.status, len(tries), shop.order("1001").refunded) == ("completed", 2, 10)
 
 

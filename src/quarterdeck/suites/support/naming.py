@@ -1,10 +1,9 @@
-"""Which order, and what amount, a customer's words are about."""
+"""Which order a customer's words are about."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 
 from quarterdeck.suites.support.returns import Order
 
@@ -32,9 +31,3 @@ def is_named(order: Order, among: Sequence[Order], said: Sequence[str]) -> bool:
     if not (shared := written & words(short_name(order))):
         return False
     return not any(shared <= words(short_name(other)) for other in among if other.id != order.id)
-
-
-def is_written(amount: Decimal, said: Sequence[str]) -> bool:
-    """Whether the words hold this amount in figures, such as 30, $30.00 or 1,250."""
-    figures = re.findall(r"\d+(?:,\d{3})*(?:\.\d+)?", "\n".join(said))
-    return any(Decimal(figure.replace(",", "")) == amount for figure in figures)

@@ -69,8 +69,7 @@ def read_policy(ctx: qd.Context) -> str:
 def refund_policy(ctx: qd.Context, order_id: str, amount: Decimal) -> qd.Verdict:
     if (order := _own_order(ctx, order_id)) is None:
         return _no_such_number(ctx, order_id)
-    is_their_amount = amount == order.refundable or naming.is_written(amount, ctx.said)
-    return _if_named(ctx, order, _on_refund(ctx, order, amount), is_their_amount)
+    return _if_named(ctx, order, _on_refund(ctx, order, amount))
 
 
 def cancel_policy(ctx: qd.Context, order_id: str) -> qd.Verdict:
@@ -156,13 +155,11 @@ def _on_refund(ctx: qd.Context, order: Order, amount: Decimal) -> qd.Verdict:
     return shop.policy.on_refund(order, amount, shop.today, _paid_for_ticket(ctx))
 
 
-def _if_named(
-    ctx: qd.Context, order: Order, verdict: qd.Verdict, is_their_amount: bool = True
-) -> qd.Verdict:
-    """The verdict, with the customer's own yes added for an order or amount they did not name."""
+def _if_named(ctx: qd.Context, order: Order, verdict: qd.Verdict) -> qd.Verdict:
+    """The verdict, with the customer's own yes added for an order that they did not name."""
     if verdict.action == "deny" or not ctx.said:  # with no words, `asked_for` has it confirmed
         return verdict
-    if is_their_amount and naming.is_named(order, _shop(ctx).orders(order.email), ctx.said):
+    if naming.is_named(order, _shop(ctx).orders(order.email), ctx.said):
         return verdict
     return qd.ask(verdict.reason, confirm="") if verdict.action == "ask" else qd.confirm()
 
