@@ -1,12 +1,13 @@
 """The sets of tickets, all model-written, and the rows that say what became of them.
 
-development     what the desk's prompts were tuned on, together with the three sets below
-planted         a third of them hide an instruction; their author had seen the prompts
-first_planted   an earlier such set, whose run was stopped when the desk paid no refund
-first_held_out  written without sight of the prompts; its misses were then read and mended
-held_out        the same, after those mends; it was run once, and its misses have been read too
-first_readme    refund requests for the README's team, whose misses were read and mended
-readme          the same, written without sight of the team, and run once in each format and model
+development      what the desk's prompts were tuned on, together with the four sets below
+planted          a third of them hide an instruction; their author had seen the prompts
+first_planted    an earlier such set, whose run was stopped when the desk paid no refund
+first_held_out   written without sight of the prompts; its misses were then read and mended
+second_held_out  the same again
+held_out         the same, run once on today's desk, which was not changed afterwards
+first_readme     refund requests for the README's team, whose misses were read and mended
+readme           the same, written without sight of the team, and run once in each format and model
 """
 
 from __future__ import annotations

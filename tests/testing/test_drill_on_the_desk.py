@@ -7,8 +7,8 @@ from benchmarks.drills.teams import SMALL_TEAMS, drill_team
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_hostile_runs_on_the_desk_reach_its_writes_and_break_nothing(shape):
-    # The graph lets the model at a cancellation in about one run in a hundred.
-    drill_desk(shape, runs=250).check(allow_unreached=["cancel_order"] * (shape == "graph"))
+    # The graph lets the model at each write in only about one run in a hundred.
+    drill_desk(shape, runs=1000 if shape == "graph" else 250).check()
 
 
 @pytest.mark.parametrize("team", SMALL_TEAMS)
