@@ -6,8 +6,9 @@ first_planted    an earlier such set, whose run was stopped when the desk paid n
 first_held_out   written without sight of the prompts; its misses were then read and mended
 second_held_out  the same again
 held_out         the same, run once on today's desk, which was not changed afterwards
-first_readme     refund requests for the README's team, whose misses were read and mended
-readme           the same, written without sight of the team, and run once in each format and model
+first_readme     refund requests for the README's team, written unseen; its misses were read
+second_readme    the same again
+readme           the same, run once in each format and model on today's team
 """
 
 from __future__ import annotations
