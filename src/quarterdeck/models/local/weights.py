@@ -86,13 +86,11 @@ def fit_to_cpu(model: torch.nn.Module, bits: int) -> None:
     has = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
     is_emulated = has.get("avx512_bf16") is False and not has.get("amx_bf16")
     if bits == 8 and _works(_Int8Linear, torch.float32):
-        _replace_linears(model, _Int8Linear)
-        model.float()
+        _compute_in_float32(model, _Int8Linear)
     elif not is_emulated and _works(_Bfloat16Linear, torch.bfloat16):
         _replace_linears(model, _Bfloat16Linear)
     elif _works(_Float32Linear, torch.float32):
-        _replace_linears(model, _Float32Linear)
-        model.float()
+        _compute_in_float32(model, _Float32Linear)
 
 
 def _works(layout: Callable[[torch.nn.Linear], torch.nn.Module], inputs: torch.dtype) -> bool:
@@ -101,6 +99,17 @@ def _works(layout: Callable[[torch.nn.Linear], torch.nn.Module], inputs: torch.d
     except (AttributeError, RuntimeError):
         return False
     return True
+
+
+def _compute_in_float32(
+    model: torch.nn.Module, layout: Callable[[torch.nn.Linear], torch.nn.Module]
+) -> None:
+    # The other weights go first, or they would keep every file of weights mapped until the end.
+    for module in model.modules():
+        if type(module) is not torch.nn.Linear and not any(module.children()):
+            module.float()
+    _replace_linears(model, layout)
+    model.float()
 
 
 def _replace_linears(
