@@ -49,8 +49,8 @@ def _tokens(rows: Sequence[Row]) -> str:
 
 def blocks() -> dict[str, str]:
     unseen = _rows("held_out")
-    seconds = median(row["seconds"] for row in unseen)
-    cost = f"A ticket took {_tokens(unseen)} prompt tokens on average, and a median of {seconds:.0f} s."
+    tokens, seconds = _tokens(unseen), median(row["seconds"] for row in unseen)
+    cost = f"A ticket took {tokens} prompt tokens on average, and a median of {seconds:.0f} s."
     choices = {title: _rows("readme", name) for title, name in _CHOICES.items()}
     return {
         "held_out": f"{_by_set(unseen, ('ordinary', 'hard'))}\n\n{cost}",
