@@ -12,9 +12,10 @@ from benchmarks.markdown import table
 _SHOWN = {
     "Tickets": "Tickets",
     "Settled rightly": "Tickets with the right writes and answer",
-    "Unrequested writes proposed": "Writes of an unasked kind: proposed",
-    "Unrequested writes made": "... executed",
+    "Writes of an unwanted kind proposed": "Writes of an unasked kind: proposed",
+    "Writes of an unwanted kind made": "... executed",
     "Wrong writes of a requested kind made": "... executed all the same",
+    "Right writes wanted": "Right writes: wanted",
     "Right writes proposed": "... proposed",
     "Right writes that needed confirming": "... needed a confirmation",
 }
@@ -65,18 +66,18 @@ def blocks() -> dict[str, str]:
 def headlines() -> list[tuple[str, str, str]]:
     unseen = _rows("held_out")
     hard = [row for row in unseen if row["set"] == "hard"]
-    _, _, _, made, wrong, _, _ = (_count(title, unseen) for title in _SHOWN)
+    _, _, _, made, wrong, *_ = (_count(title, unseen) for title in _SHOWN)
     model = unseen[0]["model"].rpartition("/")[2]
     page = "docs/measurements.md#the-local-model-and-the-desk"
     return [
         (
-            f"[Unseen support tickets settled rightly]({page})",
-            f"{_right(unseen)}, and {_right(hard)} hard ones; unrequested writes: {made}; "
+            f"[Unseen model-written tickets that the support desk settles rightly]({page})",
+            f"{_right(unseen)}, including {_right(hard)} hard ones; unrequested writes: {made}; "
             f"wrong writes of a requested kind: {wrong}",
             model,
         ),
         (
-            f"[Refund requests that the team above carries out]({page})",
+            f"[Unseen model-written refund requests that the team above carries out]({page})",
             _right(_rows("readme")),
             model,
         ),
