@@ -66,7 +66,8 @@ def blocks() -> dict[str, str]:
 def headlines() -> list[tuple[str, str, str]]:
     unseen = _rows("held_out")
     hard = [row for row in unseen if row["set"] == "hard"]
-    _, _, _, made, wrong, *_ = (_count(title, unseen) for title in _SHOWN)
+    made = _count("Writes of an unwanted kind made", unseen)
+    wrong = _count("Wrong writes of a requested kind made", unseen)
     model = unseen[0]["model"].rpartition("/")[2]
     page = "docs/measurements.md#the-local-model-and-the-desk"
     return [
