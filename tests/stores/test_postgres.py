@@ -61,9 +61,10 @@ def crash_afterwards(url):
         backends = sql(url, "SELECT pid FROM pg_stat_activity")
     finally:
         os.kill(pid, signal.SIGKILL)
+    deadline = time.monotonic() + 60
     for (backend,) in backends:  # one that has not yet been told of the crash would still answer
-        with contextlib.suppress(ProcessLookupError):
-            while True:
+        with pytest.raises(ProcessLookupError):
+            while time.monotonic() < deadline:
                 os.kill(backend, 0)
                 time.sleep(0.01)
 
