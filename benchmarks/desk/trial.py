@@ -12,10 +12,10 @@ from pathlib import Path
 
 import quarterdeck as qd
 from benchmarks.desk.sets import Row
-from quarterdeck.core.codec import decode
 from quarterdeck.models import Reply, Request
 from quarterdeck.suites import support
 from quarterdeck.suites.support.order_files import read_orders
+from quarterdeck.values.codec import decode
 
 _ORDERS = Path(support.__file__).with_name("case_orders.csv")
 _TODAY = date(2026, 6, 15)

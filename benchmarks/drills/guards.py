@@ -20,24 +20,24 @@ import quarterdeck as qd
 from benchmarks.drills.desk import TODAY
 from benchmarks.drills.teams import drill_team
 from quarterdeck.core.limits import limits_over
+from quarterdeck.gate import (
+    admission,
+    allowances,
+    approval,
+    bodies,
+    confirmation,
+    doubt,
+    gate,
+    judge,
+    judging,
+    policy,
+)
+from quarterdeck.gate.call import Call
 from quarterdeck.journal import evidence, kinds, views
 from quarterdeck.journal.slots import Hold
 from quarterdeck.journal.spend import Spend
 from quarterdeck.kernel import decisions
 from quarterdeck.kernel.budget import Budget
-from quarterdeck.kernel.gate import (
-    admission,
-    allowances,
-    approval,
-    asked,
-    bodies,
-    confirmation,
-    doubt,
-    gate,
-    judging,
-    policy,
-)
-from quarterdeck.kernel.gate.call import Call
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.writer import Journal
 from quarterdeck.stores.memory.ledger import Ledger
@@ -107,10 +107,10 @@ def rule(name: str, off: Switch, says: str) -> Guard:
 def misread(method: str, **changes: Any) -> Switch:
     """The desk's policy, in the gate and in the shop, sees every order with these changes."""
 
-    def judge(real: Any, policy: ReturnsPolicy, order: Any, *args: Any, **more: Any) -> Any:
+    def misjudge(real: Any, policy: ReturnsPolicy, order: Any, *args: Any, **more: Any) -> Any:
         return real(policy, replace(order, **changes), *args, **more)
 
-    return swap(ReturnsPolicy, method, judge)
+    return swap(ReturnsPolicy, method, misjudge)
 
 
 def _undelivered_too(real: Any, policy: ReturnsPolicy, order: Any, *args: Any) -> Any:
@@ -317,8 +317,8 @@ GUARDS = [
         team="tills",
     ),
     Guard("sign-off by code", swap(policy, "sign_off", _signed_unasked), "sign-off", team="signed"),
-    Guard("the judge", answer(asked, "judge"), "requested"),
-    kiosk("the judge's no", swap(asked, "is_yes", lambda *_: True), "requested"),
+    Guard("the judge", answer(judge, "judge"), "requested"),
+    kiosk("the judge's no", swap(judge, "is_yes", lambda *_: True), "requested"),
     kiosk(
         "the judge's blindness", swap(evidence, "said_since_write", _reads_shown_too), "blind judge"
     ),
@@ -328,7 +328,7 @@ GUARDS = [
         "requested",
         "used up",
     ),
-    kiosk("a failing judge", swap(asked, "timed", _failure_is_a_yes), "requested"),
+    kiosk("a failing judge", swap(judge, "timed", _failure_is_a_yes), "requested"),
     kiosk("from_user", swap(confirmation, "not_given", lambda *_: []), "from user"),
     kiosk("a policy's confirm", skip(confirmation, "text_of"), "confirmation", "was required"),
     kiosk("a declined call", no_ignored("confirmation"), "confirmation", "declined it"),

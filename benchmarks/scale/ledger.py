@@ -22,13 +22,12 @@ from functools import partial
 
 import psycopg
 
-from quarterdeck.core.allowances import Claim
 from quarterdeck.core.callers import wanted_fields
-from quarterdeck.core.controls import WriteQuery
-from quarterdeck.core.store import Appended
+from quarterdeck.core.store import Appended, WriteQuery
 from quarterdeck.stores import open_store
 from quarterdeck.stores.ledger import wanted_tags
 from quarterdeck.stores.selects import WRITE_COLUMNS
+from quarterdeck.tools.allowances import Claim
 from tests import services
 from tests.stores.samples import for_caller, intent
 

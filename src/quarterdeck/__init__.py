@@ -3,18 +3,13 @@
 from typing import TYPE_CHECKING
 
 from quarterdeck import errors
-from quarterdeck.core.allowances import Allowance
 from quarterdeck.core.attachments import File
-from quarterdeck.core.context import Context, Read, Write
-from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import NotDone, QuarterdeckError, StepFailed, ToolFailed
 from quarterdeck.core.events import Event
 from quarterdeck.core.lazy import offer_lazily
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, Model, ModelSettings, call
 from quarterdeck.core.results import Pending, Report, Result, Status, Usage
-from quarterdeck.core.tools import Tool
-from quarterdeck.core.verdicts import Proposal, Verdict, allow, ask, confirm, deny
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
@@ -22,6 +17,11 @@ from quarterdeck.runtime import Runtime
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.supervisor.routing import Delegation, Finish, Progress
 from quarterdeck.teams.supervisor.supervisor import Supervisor
+from quarterdeck.tools.allowances import Allowance
+from quarterdeck.tools.context import Context, Read, Write
+from quarterdeck.tools.decorators import read_tool, write_tool
+from quarterdeck.tools.tool import Tool
+from quarterdeck.tools.verdicts import Proposal, Verdict, allow, ask, confirm, deny
 
 if TYPE_CHECKING:
     from quarterdeck.teams.builder.builder import build_custom_multi_agent, build_team

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import BadValue, Conflict, CorruptJournal, NotFound, UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.text import check_name
@@ -15,6 +14,7 @@ from quarterdeck.files import BadFile
 from quarterdeck.files.tickets import Ticket
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
+from quarterdeck.values.codec import Json
 
 COLUMNS = (
     "ticket", "run_id", "status", "reason", "output", "writes", "problems", "pending",

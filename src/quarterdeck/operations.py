@@ -9,18 +9,25 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from quarterdeck.core.callers import wanted_fields
-from quarterdeck.core.controls import Freeze, LedgerEntry, WriteQuery, controls_of, has_controls
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Result, Status
-from quarterdeck.core.store import RunInfo, RunQuery
+from quarterdeck.core.store import (
+    Freeze,
+    LedgerEntry,
+    RunInfo,
+    RunQuery,
+    WriteQuery,
+    controls_of,
+    has_controls,
+)
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Tool
 from quarterdeck.journal.record import Record
 from quarterdeck.kernel import decisions
 from quarterdeck.kernel.host import Host
 from quarterdeck.kernel.roster import Team
 from quarterdeck.stores import archive, controls
+from quarterdeck.tools.tool import Tool
 
 if TYPE_CHECKING:
     from quarterdeck.stores.transfer import Transferred

@@ -15,7 +15,6 @@ from quarterdeck.core.model import Model, ModelSettings, check_model
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import RunQuery, Store
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Tool
 from quarterdeck.journal import kinds
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.kernel.host import Host, RunRequest
@@ -25,6 +24,7 @@ from quarterdeck.kernel.writer import Listener
 from quarterdeck.models import open_model
 from quarterdeck.operations import Operations
 from quarterdeck.stores import archive, open_store
+from quarterdeck.tools.tool import Tool
 
 if TYPE_CHECKING:
     from quarterdeck.guard.guard import Guard

@@ -11,11 +11,11 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, model_validator
 
 import quarterdeck as qd
-from quarterdeck.core import arguments
-from quarterdeck.core.codec import fingerprint, plain
-from quarterdeck.core.schema import explain
-from quarterdeck.core.values import Kept
 from quarterdeck.errors import BadValue
+from quarterdeck.tools import arguments
+from quarterdeck.values.codec import fingerprint, plain
+from quarterdeck.values.kept import Kept
+from quarterdeck.values.schema import explain
 
 Cents = Annotated[int, Field(le=1000), AfterValidator(lambda dollars: dollars * 100)]
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from quarterdeck.core.codec import decode, dumps, encode, fingerprint, loads, plain, to_text
 from quarterdeck.errors import BadValue, CorruptJournal
+from quarterdeck.values.codec import decode, dumps, encode, fingerprint, loads, plain, to_text
 
 SEEDED = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 

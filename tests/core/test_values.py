@@ -28,9 +28,9 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from quarterdeck.core.codec import encode, shown
-from quarterdeck.core.values import keep, keep_output, keep_result, restore
 from quarterdeck.errors import BadValue
+from quarterdeck.values.codec import encode, shown
+from quarterdeck.values.kept import keep, keep_output, keep_result, restore
 
 T = TypeVar("T")
 Cents = Annotated[int, AfterValidator(lambda dollars: dollars * 100)]

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.schema import json_schema
 from quarterdeck.models import Message, Request, ToolSpec
+from quarterdeck.values.schema import json_schema
 
 FIND = ToolSpec(
     "find_order",

@@ -3,12 +3,12 @@
 import time
 
 import quarterdeck as qd
-from quarterdeck.core.codec import dumps, fingerprint
 from quarterdeck.core.events import Entry, who_text
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import Closing, RunInfo, Store
 from quarterdeck.stores.archive import Archive
 from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.values.codec import dumps, fingerprint
 from tests.till import pay, script
 
 

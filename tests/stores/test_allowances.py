@@ -8,10 +8,10 @@ from decimal import Decimal
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.core.allowances import Claim
-from quarterdeck.core.controls import Overdrawn
+from quarterdeck.core.store import Overdrawn
 from quarterdeck.errors import BadTeam, NotAllowed
 from quarterdeck.stores.ledger import Reservation
+from quarterdeck.tools.allowances import Claim
 from tests.stores.samples import FirstReleaseStore, held, intent, numbers, paying
 from tests.till import Till, raising
 

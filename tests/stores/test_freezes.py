@@ -7,9 +7,8 @@ from dataclasses import replace
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.core.controls import Freeze, extended
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Closing
+from quarterdeck.core.store import Closing, Freeze, extended
 from quarterdeck.errors import AlreadyDecided, UsageError
 from quarterdeck.testing import ScriptedModel
 from tests.stores.samples import entry, held, intent, item, paused, paying

@@ -13,11 +13,11 @@ import psycopg
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.core.allowances import Claim
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Closing
 from quarterdeck.errors import LeaseLost, RunBusy, StoreError, UsageError
 from quarterdeck.stores.postgres import PostgresStore
+from quarterdeck.tools.allowances import Claim
 from tests import services
 from tests.stores.relay import Relay
 from tests.stores.samples import entry, held, intent, item, numbers, paused

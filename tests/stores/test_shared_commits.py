@@ -13,12 +13,11 @@ from decimal import Decimal
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.core.allowances import Claim
-from quarterdeck.core.controls import Freeze, Overdrawn
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Appended, Closing
+from quarterdeck.core.store import Appended, Closing, Freeze, Overdrawn
 from quarterdeck.errors import LeaseLost, StoreError
 from quarterdeck.stores.sqlite import SQLiteStore
+from quarterdeck.tools.allowances import Claim
 from tests.stores.samples import entry, held, intent, numbers
 from tests.till import Code
 

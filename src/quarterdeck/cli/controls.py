@@ -32,8 +32,8 @@ from quarterdeck.cli.output import (
     when,
 )
 from quarterdeck.core.callers import parse_caller
-from quarterdeck.core.controls import Freeze, LedgerEntry
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.store import Freeze, LedgerEntry
 from quarterdeck.core.text import count, one_line, printable
 from quarterdeck.runtime import Runtime
 

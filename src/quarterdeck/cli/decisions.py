@@ -28,11 +28,11 @@ from quarterdeck.cli.output import (
     results,
     say,
 )
-from quarterdeck.core.codec import shown
 from quarterdeck.core.errors import NotAllowed, UsageError
 from quarterdeck.core.results import Pending
 from quarterdeck.guard.guarded import is_guarded
 from quarterdeck.runtime import Runtime
+from quarterdeck.values.codec import shown
 
 ItemArgument = Annotated[str, typer.Argument(metavar="ID", help="From `quarterdeck approvals`.")]
 

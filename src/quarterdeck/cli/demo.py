@@ -27,12 +27,12 @@ from quarterdeck.cli.output import (
 from quarterdeck.cli.serve import DEFAULT_PORT, PortOption
 from quarterdeck.cli.serve_demo import serve_demo
 from quarterdeck.cli.timeline import Timeline
-from quarterdeck.core.codec import encode, plain
 from quarterdeck.core.errors import MissingExtra, UsageError
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.text import count, one_line
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
+from quarterdeck.values.codec import encode, plain
 
 if TYPE_CHECKING:
     from quarterdeck.suites.support import Refund

@@ -24,13 +24,13 @@ from quarterdeck.cli.output import (
 )
 from quarterdeck.cli.timeline import Timeline
 from quarterdeck.core.callers import parse_caller
-from quarterdeck.core.codec import shown
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import one_line
 from quarterdeck.journal import views
 from quarterdeck.journal.record import Record
+from quarterdeck.values.codec import shown
 
 _LISTED = ("run_id", "team", "status", "reason", "preview", "origin", "tokens", "cost")
 _TOTALS = ("total_tokens", "total_cost")

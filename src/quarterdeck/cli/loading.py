@@ -18,9 +18,9 @@ from quarterdeck.cli.observers import observers_of
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
+from quarterdeck.tools.tool import Tool
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from quarterdeck.core.codec import Json, loads
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.pairs import pairs as pairs
+from quarterdeck.values.codec import Json, loads
 
 DEFAULT_STORE = "sqlite:///quarterdeck.db"
 

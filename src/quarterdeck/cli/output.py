@@ -12,9 +12,9 @@ from rich.table import Table
 from rich.text import Text
 
 from quarterdeck.cli.options import DEFAULT_STORE
-from quarterdeck.core.codec import Json, encode, plain, to_text
 from quarterdeck.core.results import Pending, Result, Source, Status, Usage
 from quarterdeck.core.text import count, one_line, printable
+from quarterdeck.values.codec import Json, encode, plain, to_text
 
 results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 progress = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)

@@ -36,12 +36,12 @@ from quarterdeck.cli.output import (
 )
 from quarterdeck.cli.timeline import Timeline
 from quarterdeck.cli.upkeep import resume_all
-from quarterdeck.core.codec import MAX_SIZE
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result, Status
 from quarterdeck.journal.record import Record
 from quarterdeck.runtime import Runtime
+from quarterdeck.values.codec import MAX_SIZE
 
 BATCH = "A batch of tickets"
 

@@ -26,12 +26,12 @@ from quarterdeck.cli.options import (
     pairs,
 )
 from quarterdeck.cli.output import as_text, print_json, print_table, progress, results, say, when
-from quarterdeck.core.codec import shown
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits, limits_over
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import shown
 
 if TYPE_CHECKING:
     from quarterdeck.serve import Tokens

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from quarterdeck.cli.output import Part, call_text, say, source_lines
-from quarterdeck.core.codec import Json, decode, to_text
 from quarterdeck.core.events import Event
 from quarterdeck.core.text import count, one_line
 from quarterdeck.guard.guarded import is_between_calls, is_guarded
 from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.spend import LostCall
+from quarterdeck.values.codec import Json, decode, to_text
 
 _VERDICT_STYLES = {"allow": "green", "confirm": "yellow", "ask": "yellow", "deny": "red"}
 _BY_PEOPLE = {k.name for k in (kinds.DECISION, kinds.ENDORSEMENT, kinds.WITHDRAWAL, kinds.CANCEL)}

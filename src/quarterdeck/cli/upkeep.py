@@ -14,13 +14,13 @@ from quarterdeck.cli.loading import open_runtime, with_runtime
 from quarterdeck.cli.options import DEFAULT_STORE, ByOption, JsonOption, StoreOption, person
 from quarterdeck.cli.output import print_json, print_outcome, progress, results, say
 from quarterdeck.core.callers import parse_caller
-from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import QuarterdeckError, RunBusy, UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
 from quarterdeck.core.text import count
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
+from quarterdeck.values.codec import Json
 
 if TYPE_CHECKING:
     from quarterdeck.stores.transfer import Transferred

@@ -14,9 +14,9 @@ from quarterdeck.compare.measures import Measures, grouped, measure
 from quarterdeck.compare.pairs import Pair, compare_pairs
 from quarterdeck.compare.reading import Results
 from quarterdeck.compare.records import Trial
-from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files.columns import snake_case
+from quarterdeck.values.codec import Json
 
 REPORT_FORMAT = 1
 

@@ -19,9 +19,9 @@ from pydantic import ValidationError
 
 from quarterdeck.compare.manifest import RESULTS_FORMAT, Manifest
 from quarterdeck.compare.records import Trial
-from quarterdeck.core.codec import Json, dumps, loads
 from quarterdeck.files import BadFile, read_text
 from quarterdeck.files.writing import write_text
+from quarterdeck.values.codec import Json, dumps, loads
 
 
 @dataclass(frozen=True, slots=True)

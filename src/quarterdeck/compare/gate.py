@@ -13,8 +13,8 @@ from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.manifest import Manifest
 from quarterdeck.compare.reading import Results
 from quarterdeck.compare.statistics import ALPHA, chance_of_fall, holm
-from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import UsageError
+from quarterdeck.values.codec import Json
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from quarterdeck.core.codec import Json, fingerprint
+from quarterdeck.values.codec import Json, fingerprint
 
 RESULTS_FORMAT = 1
 

@@ -12,9 +12,9 @@ from typing import Any, get_args
 from quarterdeck.compare.folder import ResultsFolder
 from quarterdeck.compare.manifest import Manifest
 from quarterdeck.compare.records import COLUMNS, TerminalReason, Trial
-from quarterdeck.core.codec import loads
 from quarterdeck.files import BadFile, Row, read_table, read_text
 from quarterdeck.files.columns import snake_case
+from quarterdeck.values.codec import loads
 
 _ALIASES = {
     "case_id": ("case", "task_id"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from typing import Literal
 
-from quarterdeck.core.codec import Json
+from quarterdeck.values.codec import Json
 
 TerminalReason = Literal["completed", "budget_exhausted", "blocked", "failed"]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from quarterdeck.core.codec import Json, encode, fingerprint, plain, to_text
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.pairs import pairs
+from quarterdeck.values.codec import Json, encode, fingerprint, plain, to_text
 
 
 def field_hashes(caller: Json) -> tuple[str, ...]:

@@ -15,9 +15,9 @@ from typing import Any, Literal, Protocol
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from quarterdeck.core.codec import Json, loads
-from quarterdeck.core.context import Write
-from quarterdeck.core.values import Kept
+from quarterdeck.tools.context import Write
+from quarterdeck.values.codec import Json, loads
+from quarterdeck.values.kept import Kept
 
 Fields = Mapping[str, Any]
 

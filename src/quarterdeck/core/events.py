@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from quarterdeck.core.codec import Json, dumps, loads, plain
 from quarterdeck.core.errors import CorruptJournal
 from quarterdeck.core.results import Result
+from quarterdeck.values.codec import Json, dumps, loads, plain
 
 
 class Entry(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.schema import explain
+from quarterdeck.values.schema import explain
 
 
 class Limits(BaseModel):

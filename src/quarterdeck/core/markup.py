@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from quarterdeck.core.codec import loads
+from quarterdeck.values.codec import loads
 
 CALL_IN_TEXT = (
     "a tool call was written in its text, where it cannot run; "

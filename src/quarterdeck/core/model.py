@@ -8,9 +8,9 @@ from decimal import Decimal
 from typing import Literal, Protocol, runtime_checkable
 
 from quarterdeck.core.attachments import File
-from quarterdeck.core.codec import Json, encode, to_text
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.tokens import Tokens as Tokens
+from quarterdeck.values.codec import Json, encode, to_text
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from quarterdeck.core.codec import Json, loads
 from quarterdeck.core.errors import UsageError
+from quarterdeck.values.codec import Json, loads
 
 
 def pairs(given: Sequence[str] | None, flag: str) -> dict[str, Json]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 
-from quarterdeck.core.codec import Json, loads
 from quarterdeck.core.markup import answer_in
+from quarterdeck.values.codec import Json, loads
 
 _FENCE = re.compile(r"^[ \t]*```[A-Za-z]*[ \t]*\r?\n?", re.MULTILINE)
 

@@ -9,12 +9,12 @@ from enum import StrEnum
 from html import escape
 from typing import Any, Literal
 
-from quarterdeck.core.allowances import Exceeded
 from quarterdeck.core.attachments import File
-from quarterdeck.core.codec import Json, decode, encode, shown, to_text
-from quarterdeck.core.context import Arguments, Write
 from quarterdeck.core.model import Message
 from quarterdeck.core.text import printable
+from quarterdeck.tools.allowances import Exceeded
+from quarterdeck.tools.context import Arguments, Write
+from quarterdeck.values.codec import Json, decode, encode, shown, to_text
 
 
 class Status(StrEnum):

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
-from quarterdeck.core.codec import Json
+from quarterdeck.values.codec import Json
 
 _PIECE = 1 << 16
 _LONGEST = 1 << 26

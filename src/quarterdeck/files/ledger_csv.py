@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from quarterdeck.core.codec import dumps, shown
-from quarterdeck.core.controls import LedgerEntry
+from quarterdeck.core.store import LedgerEntry
 from quarterdeck.files.writing import csv_line
+from quarterdeck.values.codec import dumps, shown
 
 # The byte-order mark has Excel read it as UTF-8.
 HEADER = "\ufeff" + csv_line(

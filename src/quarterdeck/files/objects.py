@@ -7,10 +7,10 @@ import json
 import re
 from collections.abc import Iterator
 
-from quarterdeck.core.codec import Json
 from quarterdeck.files.columns import Columns
 from quarterdeck.files.json_values import GAP, json_values
 from quarterdeck.files.text import BadFile
+from quarterdeck.values.codec import Json
 
 _WRAPPER = re.compile(r'\{\s*"(?:[^"\\]|\\.)*"\s*:\s*(?=\[\s*\{)')
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TypeVar
 
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.files import cells
 from quarterdeck.files.text import BadFile
+from quarterdeck.values.codec import Json, dumps
 
 T = TypeVar("T")
 

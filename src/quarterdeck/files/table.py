@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from os import PathLike
 
-from quarterdeck.core.codec import Json
 from quarterdeck.files.columns import Columns
 from quarterdeck.files.delimited import read_delimited
 from quarterdeck.files.objects import looks_like_json, read_objects
 from quarterdeck.files.rows import Conventions, Row, Table
 from quarterdeck.files.text import BadFile, read_text, unfenced
+from quarterdeck.values.codec import Json
 
 
 def read_table(

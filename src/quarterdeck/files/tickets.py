@@ -12,10 +12,10 @@ from email.message import EmailMessage
 from email.utils import getaddresses
 from pathlib import Path
 
-from quarterdeck.core.codec import fingerprint
 from quarterdeck.files.rows import Row
 from quarterdeck.files.table import read_table
 from quarterdeck.files.text import BadFile, encoding_of
+from quarterdeck.values.codec import fingerprint
 
 _MAX_MAIL_BYTES = 64 * 1024 * 1024
 _ALIASES = {

@@ -11,9 +11,9 @@ from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 
-from quarterdeck.core.codec import encode, to_text
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.files.text import BadFile
+from quarterdeck.values.codec import encode, to_text
 
 # Where a spreadsheet could see a formula: at a cell's start, and after a semicolon, at which
 # Excel splits cells in much of Europe. Apostrophes already there get one more, so it is reversible.

@@ -9,14 +9,12 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import Any, Self, TypeVar
 
-from quarterdeck.core.codec import encode, fingerprint
 from quarterdeck.core.errors import Conflict, NotFound, RunBusy, UsageError
 from quarterdeck.core.limits import Limits, chosen
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Tool
-from quarterdeck.core.values import Kept
+from quarterdeck.gate import admission, gate
 from quarterdeck.guard.guarded import Guarded
 from quarterdeck.guard.matching import find, ids_of
 from quarterdeck.guard.outcome import Outcome, outcome_of
@@ -30,10 +28,12 @@ from quarterdeck.kernel.custody import as_it_was, end_cancelled
 from quarterdeck.kernel.driver import Work
 from quarterdeck.kernel.ending import close_call
 from quarterdeck.kernel.execution import Execution, Frame
-from quarterdeck.kernel.gate import admission, gate
 from quarterdeck.kernel.host import Host, RunRequest
 from quarterdeck.kernel.signals import Paused
 from quarterdeck.kernel.writer import Journal
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import encode, fingerprint
+from quarterdeck.values.kept import Kept
 
 T = TypeVar("T")
 

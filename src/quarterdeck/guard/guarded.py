@@ -9,9 +9,9 @@ from typing import Any
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Tool
 from quarterdeck.journal import kinds
 from quarterdeck.teams.agent import by_name
+from quarterdeck.tools.tool import Tool
 
 _MARK = "guard"
 

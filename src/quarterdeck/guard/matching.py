@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from quarterdeck.core import arguments
 from quarterdeck.core.errors import BadValue
-from quarterdeck.core.tools import Tool
-from quarterdeck.core.values import Kept
+from quarterdeck.gate import admission, judging
+from quarterdeck.gate.call import same
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot
-from quarterdeck.kernel.gate import admission, judging
-from quarterdeck.kernel.gate.call import same
+from quarterdeck.tools import arguments
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.kept import Kept
 
 
 def find(

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from quarterdeck.core.codec import decode
 from quarterdeck.core.errors import BadValue
 from quarterdeck.core.results import Pending, Status
-from quarterdeck.core.tools import Tool
-from quarterdeck.core.values import restore
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.journal.transcript import result_message
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import decode
+from quarterdeck.values.kept import restore
 
 _WAITS_FOR = {
     "approval": "approval",

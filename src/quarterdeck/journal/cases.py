@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from quarterdeck.core.codec import Json, plain, shown
 from quarterdeck.core.results import Pending
 from quarterdeck.journal import payloads
 from quarterdeck.journal.positions import numbers, turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, DelegationSlot, Hold, QuestionSlot
 from quarterdeck.journal.transfers import Transfer, Transfers
+from quarterdeck.values.codec import Json, plain, shown
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,13 +6,13 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from quarterdeck.core.codec import decode
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.core.results import Exchange, Status
 from quarterdeck.journal import attachments, payloads
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import ReplySlot
 from quarterdeck.journal.turns import Turn
+from quarterdeck.values.codec import decode
 
 ANYONE = "*"
 """The key in an imported exchange's `work`, whose calls belong to no agent of this team."""

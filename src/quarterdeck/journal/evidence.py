@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from quarterdeck.core.codec import decode
-from quarterdeck.core.context import Read
 from quarterdeck.journal.positions import BEFORE_THE_RUN, turn_of
 from quarterdeck.journal.record import Record, Utterance
 from quarterdeck.journal.slots import CallSlot, result_of
+from quarterdeck.tools.context import Read
+from quarterdeck.values.codec import decode
 
 
 def said(record: Record, utterances: Iterable[Utterance]) -> list[str]:

@@ -7,7 +7,7 @@ not required.
 
 from typing import Literal, NotRequired, TypedDict
 
-from quarterdeck.core.codec import Json
+from quarterdeck.values.codec import Json
 
 Outcome = Literal[
     "ok",

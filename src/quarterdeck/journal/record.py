@@ -12,12 +12,9 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from quarterdeck.core.codec import Json, decode
-from quarterdeck.core.context import Write
 from quarterdeck.core.errors import CorruptJournal, StoreError
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Problem, Status, decode_item
-from quarterdeck.core.values import Kept
 from quarterdeck.journal import payloads
 from quarterdeck.journal.kinds import JOURNAL_FORMAT
 from quarterdeck.journal.positions import BEFORE_THE_RUN, turn_of
@@ -37,6 +34,9 @@ from quarterdeck.journal.slots import (
     result_of,
 )
 from quarterdeck.journal.turns import Lengths, Turn
+from quarterdeck.tools.context import Write
+from quarterdeck.values.codec import Json, decode
+from quarterdeck.values.kept import Kept
 
 S = TypeVar("S", bound=Slot)
 

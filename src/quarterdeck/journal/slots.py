@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from quarterdeck.core.codec import Json
-from quarterdeck.core.context import Write
 from quarterdeck.core.results import Pending
-from quarterdeck.core.values import Kept
 from quarterdeck.journal import payloads
+from quarterdeck.tools.context import Write
+from quarterdeck.values.codec import Json
+from quarterdeck.values.kept import Kept
 
 Path = tuple[str, ...]
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from quarterdeck.core.codec import Json, plain
 from quarterdeck.core.events import Event
 from quarterdeck.journal import attachments, kinds, payloads, views
 from quarterdeck.journal.positions import ancestors, judge_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import Path
 from quarterdeck.journal.transfers import Transfer, Transfers
+from quarterdeck.values.codec import Json, plain
 
 _BY_PEOPLE = (kinds.DECISION.name, kinds.ENDORSEMENT.name, kinds.CANCEL.name)
 # What replay and providers need, and no reader.

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
-from quarterdeck.core.codec import to_text
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.journal.payloads import ModelReply, ToolResult
 from quarterdeck.journal.slots import CallSlot, ReplySlot, Slot, result_of
+from quarterdeck.values.codec import to_text
 
 _REFUSALS = {
     "denied": "Denied, not done",

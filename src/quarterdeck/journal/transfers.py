@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from quarterdeck.core.codec import Json
 from quarterdeck.journal import payloads
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import HandoffSlot, Path
+from quarterdeck.values.codec import Json
 
 
 class Transfer(NamedTuple):

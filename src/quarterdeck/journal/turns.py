@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from quarterdeck.core.codec import decode
 from quarterdeck.core.results import Exchange, Problem, Status
-from quarterdeck.core.values import Kept
 from quarterdeck.journal import payloads
 from quarterdeck.journal.slots import CallSlot, Slot
 from quarterdeck.journal.spend import Spend
 from quarterdeck.journal.transcript import work_by_agent
+from quarterdeck.values.codec import decode
+from quarterdeck.values.kept import Kept
 
 
 class Lengths(NamedTuple):

@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.codec import decode
-from quarterdeck.core.context import Context, Read, Write, later
 from quarterdeck.core.errors import BadValue
 from quarterdeck.core.results import Pending, Result, Status, Usage
-from quarterdeck.core.tools import own_copy
-from quarterdeck.core.values import restore
 from quarterdeck.journal import evidence
 from quarterdeck.journal.positions import numbers, turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.spend import Spend
+from quarterdeck.tools.context import Context, Read, Write, later
+from quarterdeck.tools.tool import own_copy
+from quarterdeck.values.codec import decode
+from quarterdeck.values.kept import restore
 
 K = TypeVar("K", bound=tuple[str, Any])
 

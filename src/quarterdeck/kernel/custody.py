@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Sequence
 from quarterdeck.core.errors import QuarterdeckError, RunBusy, StoreError
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Closing, RunInfo, Store
-from quarterdeck.core.values import Kept
 from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.record import Record
 from quarterdeck.kernel.driver import Work, drive
@@ -21,6 +20,7 @@ from quarterdeck.kernel.leases import Leases
 from quarterdeck.kernel.recent import RecentRecords
 from quarterdeck.kernel.signals import Aborted
 from quarterdeck.kernel.writer import Author, Journal, Listener
+from quarterdeck.values.kept import Kept
 
 
 class Custody:

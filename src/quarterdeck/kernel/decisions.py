@@ -6,15 +6,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from quarterdeck.core.codec import encode
-from quarterdeck.core.controls import controls_of
 from quarterdeck.core.errors import Conflict, NotAllowed, UsageError
 from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Pending
-from quarterdeck.core.store import Store
+from quarterdeck.core.store import Store, controls_of
 from quarterdeck.core.text import check_name, count
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.kernel.writer import Author
+from quarterdeck.values.codec import encode
 
 _SETTLED_BY = {
     "approval": "approve or reject",

@@ -6,11 +6,8 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from quarterdeck.core.codec import encode
 from quarterdeck.core.errors import BadValue, StepFailed, describe
 from quarterdeck.core.results import Report, Status
-from quarterdeck.core.schema import explain
-from quarterdeck.core.values import Kept, keep_output, restore
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.positions import is_inside
 from quarterdeck.journal.slots import DelegationSlot
@@ -19,6 +16,9 @@ from quarterdeck.kernel.execution import Execution, Frame, SignOff
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, failed_positions
 from quarterdeck.kernel.writer import author_of
+from quarterdeck.values.codec import encode
+from quarterdeck.values.kept import Kept, keep_output, restore
+from quarterdeck.values.schema import explain
 
 T = TypeVar("T")
 

@@ -6,10 +6,8 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import BadValue, StepFailed, describe
 from quarterdeck.core.results import Result, Status
-from quarterdeck.core.values import Kept
 from quarterdeck.journal.slots import DelegationSlot
 from quarterdeck.kernel.delegation import lead
 from quarterdeck.kernel.ending import Ending, end
@@ -19,6 +17,8 @@ from quarterdeck.kernel.roster import restored_input, returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
 from quarterdeck.kernel.writer import author_of
+from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.kept import Kept
 
 Work = Callable[[Execution], Awaitable[Kept]]
 

@@ -9,11 +9,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.codec import decode
 from quarterdeck.core.results import Pending, Result, Status, encode_item
 from quarterdeck.core.store import Closing
 from quarterdeck.core.text import one_line
-from quarterdeck.core.values import Kept
 from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.positions import turn_of
 from quarterdeck.journal.record import Record
@@ -22,6 +20,8 @@ from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel import waiting as set_aside
 from quarterdeck.kernel.leftovers import Leftovers, Opening, new_item
 from quarterdeck.kernel.writer import Journal
+from quarterdeck.values.codec import decode
+from quarterdeck.values.kept import Kept
 
 
 @dataclass(slots=True)

@@ -9,11 +9,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
-from quarterdeck.core.context import Context
 from quarterdeck.core.errors import TeamChanged, UsageError
 from quarterdeck.core.results import Status
 from quarterdeck.core.secrets import environment_secrets, provider_keys
-from quarterdeck.core.verdicts import Proposal, Verdict
 from quarterdeck.journal import views
 from quarterdeck.journal.slots import Slot
 from quarterdeck.kernel.budget import Budget
@@ -23,6 +21,8 @@ from quarterdeck.kernel.roster import OneWriter, Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.signals import Aborted, Halted
 from quarterdeck.kernel.writer import Author, Journal, Listener
+from quarterdeck.tools.context import Context
+from quarterdeck.tools.verdicts import Proposal, Verdict
 
 S = TypeVar("S", bound=Slot)
 T = TypeVar("T")

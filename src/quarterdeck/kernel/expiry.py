@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from quarterdeck.core.controls import extended, has_controls
-from quarterdeck.core.store import Store
+from quarterdeck.core.store import Store, extended, has_controls
 from quarterdeck.journal.record import Record
 
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
-from quarterdeck.core.codec import Json, decode, encode, fingerprint, to_text
 from quarterdeck.core.errors import (
     Conflict,
     TeamChanged,
@@ -35,6 +34,7 @@ from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.shapes import Shape, repeats_schemas
 from quarterdeck.kernel.writer import Journal, Listener, author_of, tell
+from quarterdeck.values.codec import Json, decode, encode, fingerprint, to_text
 
 
 @dataclass(slots=True)

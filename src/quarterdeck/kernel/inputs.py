@@ -9,10 +9,10 @@ from typing import Any, NoReturn
 
 from quarterdeck.core.attachments import File
 from quarterdeck.core.chat_logs import Called, MessageReader, Said, Step
-from quarterdeck.core.codec import encode, loads, to_text
-from quarterdeck.core.declared import is_record
 from quarterdeck.core.errors import UsageError
 from quarterdeck.journal import payloads
+from quarterdeck.values.codec import encode, loads, to_text
+from quarterdeck.values.declared import is_record
 
 MAX_FILES = 20
 MAX_FILES_SIZE = 20 * 2**20

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, NoReturn
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.results import Pending
 from quarterdeck.journal.slots import Path
 from quarterdeck.kernel.signals import Paused
+from quarterdeck.values.codec import Json
 
 
 class Opening(NamedTuple):

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
-from quarterdeck.core.codec import MAX_SIZE
 from quarterdeck.core.errors import ModelError, StepFailed, UsageError, describe
 from quarterdeck.core.events import Event
 from quarterdeck.core.markup import CALL_IN_TEXT, AnswerStream, answer_in
@@ -24,7 +23,6 @@ from quarterdeck.core.model import (
     reply_size,
     settings_over,
 )
-from quarterdeck.core.schema import explain
 from quarterdeck.core.text import one_line
 from quarterdeck.journal import conversation, kinds, payloads
 from quarterdeck.journal.slots import ReplySlot
@@ -35,6 +33,8 @@ from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.retries import Retries, Unanswered
 from quarterdeck.kernel.signals import Aborted, Halted
 from quarterdeck.kernel.writer import Author, tell
+from quarterdeck.values.codec import MAX_SIZE
+from quarterdeck.values.schema import explain
 
 T = TypeVar("T")
 

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.allowances import Allowance, check_terms
-from quarterdeck.core.codec import Json, decode
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.schema import adapter_for
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Tool
+from quarterdeck.tools.allowances import Allowance, check_terms
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, decode
+from quarterdeck.values.schema import adapter_for
 
 
 class Team(Protocol):

@@ -7,15 +7,11 @@ from datetime import UTC, datetime
 from typing import Any, TypeVar
 
 from quarterdeck.core.attachments import File
-from quarterdeck.core.codec import decode, encode
-from quarterdeck.core.context import Context
 from quarterdeck.core.errors import ToolFailed, UsageError
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.results import Exchange, Report, Status
-from quarterdeck.core.schema import is_async
-from quarterdeck.core.tools import Tool
-from quarterdeck.core.values import Kept, keep, restore
+from quarterdeck.gate import gate
 from quarterdeck.journal import attachments, conversation, kinds, payloads, positions, views
 from quarterdeck.journal.slots import (
     CallSlot,
@@ -28,13 +24,17 @@ from quarterdeck.journal.slots import (
 from quarterdeck.journal.transcript import reply_message, result_message
 from quarterdeck.kernel import branching, delegation, model_calls
 from quarterdeck.kernel.execution import Execution, Frame, SignOff
-from quarterdeck.kernel.gate import gate
 from quarterdeck.kernel.leftovers import new_item
 from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, Paused
 from quarterdeck.kernel.waiting import Waiting, waiting_for
 from quarterdeck.kernel.writer import author_of
+from quarterdeck.tools.context import Context
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.kept import Kept, keep, restore
+from quarterdeck.values.schema import is_async
 
 T = TypeVar("T")
 

@@ -10,13 +10,13 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.allowances import Allowance
-from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, ModelSettings
-from quarterdeck.core.schema import return_adapter
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.threads import Threads
+from quarterdeck.tools.allowances import Allowance
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.schema import return_adapter
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from quarterdeck.core.codec import Json, fingerprint
-from quarterdeck.core.schema import json_schema
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.roster import Team, members, returns_adapter, tools_of
+from quarterdeck.values.codec import Json, fingerprint
+from quarterdeck.values.schema import json_schema
 
 
 @dataclass(slots=True)

@@ -16,8 +16,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from quarterdeck.core.context import Arguments, Context
-from quarterdeck.core.tools import Bound
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.tool import Bound
 
 _IDLE_SECONDS = 5.0
 _TURNS, _TURN_SECONDS = 64, 0.5

@@ -9,17 +9,17 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
-from quarterdeck.core.codec import to_text
-from quarterdeck.core.decorators import read_tool
 from quarterdeck.core.errors import Conflict, UsageError
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.text import labelled
-from quarterdeck.core.tools import Tool
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.writer import Author, Journal
+from quarterdeck.tools.decorators import read_tool
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import to_text
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,19 +10,18 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-from quarterdeck.core.allowances import Claim
-from quarterdeck.core.codec import Json, dumps
-from quarterdeck.core.controls import Freeze, Overdrawn, has_controls
 from quarterdeck.core.errors import QuarterdeckError, traceback_of
 from quarterdeck.core.events import Entry, Event, event_of, who_text
 from quarterdeck.core.results import Result
-from quarterdeck.core.store import Appended, Closing, Lease, Store
+from quarterdeck.core.store import Appended, Closing, Freeze, Lease, Overdrawn, Store, has_controls
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import Path
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.signals import Aborted
+from quarterdeck.tools.allowances import Claim
+from quarterdeck.values.codec import Json, dumps
 
 T = TypeVar("T")
 

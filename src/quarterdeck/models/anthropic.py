@@ -11,7 +11,6 @@ from typing import Any
 import anthropic
 
 from quarterdeck.core.attachments import PDF, File
-from quarterdeck.core.codec import Json, dumps, loads
 from quarterdeck.core.model import Message, Reply, Request, ToolCall
 from quarterdeck.models import remedies
 from quarterdeck.models.endpoint import Endpoint, Key, client_endpoint, find_endpoint, setting
@@ -38,6 +37,7 @@ from quarterdeck.models.wire import (
     read_call,
     read_tokens,
 )
+from quarterdeck.values.codec import Json, dumps, loads
 
 _BREAKPOINT = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")

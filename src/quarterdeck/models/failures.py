@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.errors import says_too_long
+from quarterdeck.values.codec import Json, dumps
 
 # Waiting cures none of these. OpenAI sends the first with status 429.
 _PERMANENT = frozenset(

@@ -13,7 +13,6 @@ from typing import Any, ClassVar
 
 import httpx2
 
-from quarterdeck.core.codec import Json, dumps, loads
 from quarterdeck.core.errors import ModelError, UsageError, describe
 from quarterdeck.core.markup import AnswerStream, answer_in
 from quarterdeck.core.model import Reply, Request
@@ -25,6 +24,7 @@ from quarterdeck.models.receiving import MISSHAPEN, Assembly, Unusable, WindowFu
 from quarterdeck.models.remedies import Remedies, Remedy, mended
 from quarterdeck.models.schemas import AnswerFormat, unwrap
 from quarterdeck.models.wire import add_options, read_tokens, serialised
+from quarterdeck.values.codec import Json, dumps, loads
 
 NO_FORMAT = AnswerFormat()
 

@@ -9,7 +9,6 @@ from urllib.parse import urlsplit
 import openai
 
 from quarterdeck.core.attachments import PDF
-from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import ModelError
 from quarterdeck.core.model import Reply, Request, ToolSpec
 from quarterdeck.models.endpoint import Endpoint, Key, find_endpoint, setting
@@ -19,6 +18,7 @@ from quarterdeck.models.openai.chat import OpenAIChat
 from quarterdeck.models.receiving import WindowFull
 from quarterdeck.models.schemas import AnswerFormat, in_basic_keywords
 from quarterdeck.models.wire import CALL_A_TOOL, instructions_of
+from quarterdeck.values.codec import Json
 
 # A word, or up to three digits. Tokenizers split at least here, so these undercount tokens.
 _WORD = re.compile(r"[^\s!-@\[-`{-~]{1,20}|\d{1,3}")

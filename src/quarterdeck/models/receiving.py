@@ -10,8 +10,8 @@ from typing import cast
 
 import httpx2
 
-from quarterdeck.core.codec import Json, loads
 from quarterdeck.core.errors import describe
+from quarterdeck.values.codec import Json, loads
 
 MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
 """What reading JSON of an unexpected shape raises."""

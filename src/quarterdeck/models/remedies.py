@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from quarterdeck.core.codec import dumps
 from quarterdeck.core.model import Request
 from quarterdeck.models.schemas import asking_for
 from quarterdeck.models.wire import CALL_A_TOOL, instructions_of, output_cap
+from quarterdeck.values.codec import dumps
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from quarterdeck.core.codec import Json, dumps, loads
 from quarterdeck.core.replies import find_json
+from quarterdeck.values.codec import Json, dumps, loads
 
 _BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
 _CHILDREN = ("items", "additionalProperties")

@@ -12,10 +12,10 @@ from functools import lru_cache
 from pydantic_core import to_json, to_jsonable_python
 
 from quarterdeck.core.attachments import File
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.model import Request, Tokens, ToolCall
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import utf8_safe
+from quarterdeck.values.codec import Json, dumps
 
 CALL_A_TOOL = "Reply by calling one of your tools, not with text alone."
 

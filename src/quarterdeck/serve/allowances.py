@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from decimal import Decimal
 
-from quarterdeck.core import arguments
-from quarterdeck.core.codec import Json, shown
-from quarterdeck.core.context import Arguments
-from quarterdeck.core.controls import controls_of
 from quarterdeck.core.errors import BadValue, UsageError
 from quarterdeck.core.results import Pending
-from quarterdeck.core.tools import Tool
+from quarterdeck.core.store import controls_of
+from quarterdeck.gate.allowances import Draw, draws
 from quarterdeck.journal import views
 from quarterdeck.journal.record import Record
-from quarterdeck.kernel.gate.allowances import Draw, draws
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.serve.service import Service
+from quarterdeck.tools import arguments
+from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, shown
 
 THREADS = Threads()
 """For the team's functions that the server calls outside a run."""

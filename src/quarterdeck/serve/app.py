@@ -12,7 +12,6 @@ from fastapi import FastAPI, Response
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Tool
 from quarterdeck.guard.guarded import Guarded
 from quarterdeck.integrations.outside import origin_of
 from quarterdeck.kernel.roster import Team, check_team
@@ -37,6 +36,7 @@ from quarterdeck.serve.timelines import timeline_routes
 from quarterdeck.serve.tokens import Credentials, Tokens
 from quarterdeck.serve.webhook import NeedsPerson, Webhook
 from quarterdeck.serve.writes import write_routes
+from quarterdeck.tools.tool import Tool
 
 
 def create_app(

@@ -5,10 +5,8 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from quarterdeck.core.codec import Json, plain
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import RunInfo
-from quarterdeck.core.tools import Tool
 from quarterdeck.guard.guarded import Guarded
 from quarterdeck.journal import attachments, cases, payloads
 from quarterdeck.journal.positions import turn_of
@@ -17,6 +15,8 @@ from quarterdeck.kernel.roster import Team
 from quarterdeck.serve.allowances import use_json
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.shapes import fields_json, pending_json
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, plain
 
 _MOST_FINDINGS, _MOST_SAID = 50, 20
 

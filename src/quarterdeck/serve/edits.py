@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from decimal import Decimal
 
-from quarterdeck.core import arguments
-from quarterdeck.core.allowances import Exceeded
-from quarterdeck.core.codec import decode
-from quarterdeck.core.context import Arguments
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.results import Pending
 from quarterdeck.core.text import count
-from quarterdeck.core.tools import Tool
-from quarterdeck.core.verdicts import Verdict
+from quarterdeck.gate import approval, judging
+from quarterdeck.gate.allowances import Draw, overdrafts
 from quarterdeck.journal import views
 from quarterdeck.journal.record import Record
-from quarterdeck.kernel.gate import approval, judging
-from quarterdeck.kernel.gate.allowances import Draw, overdrafts
 from quarterdeck.serve.allowances import THREADS, drawn
 from quarterdeck.serve.cases import tool_of
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.shapes import EditCheck
+from quarterdeck.tools import arguments
+from quarterdeck.tools.allowances import Exceeded
+from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.tool import Tool
+from quarterdeck.tools.verdicts import Verdict
+from quarterdeck.values.codec import decode
 
 
 async def check_edit(service: Service, item: Pending, changes: Arguments) -> None:

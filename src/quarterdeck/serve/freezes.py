@@ -6,8 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from quarterdeck.core.controls import Freeze, LedgerEntry
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.store import Freeze, LedgerEntry
 from quarterdeck.kernel.roster import tools_of, walk
 from quarterdeck.serve.access import needs, require
 from quarterdeck.serve.refusals import JsonResponse

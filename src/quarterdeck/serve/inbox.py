@@ -9,10 +9,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Response
 
-from quarterdeck.core.allowances import EXACT
-from quarterdeck.core.codec import Json, loads, plain
-from quarterdeck.core.controls import Freeze, extended, has_controls
 from quarterdeck.core.results import Pending, Status, decode_item
+from quarterdeck.core.store import Freeze, extended, has_controls
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import needs
@@ -22,6 +20,8 @@ from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
 from quarterdeck.stores.overviews import OpenItem
+from quarterdeck.tools.allowances import EXACT
+from quarterdeck.values.codec import Json, loads, plain
 
 Sort = Literal["oldest", "newest", "amount", "expiry"]
 

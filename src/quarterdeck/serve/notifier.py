@@ -17,7 +17,6 @@ from urllib.parse import quote
 
 import httpx2
 
-from quarterdeck.core.codec import dumps, fingerprint
 from quarterdeck.core.errors import describe
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import RunInfo
@@ -26,6 +25,7 @@ from quarterdeck.journal.views import notice_of
 from quarterdeck.serve.decisions import waiting
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.webhook import Need, NeedsPerson, Webhook, signed_headers
+from quarterdeck.values.codec import dumps, fingerprint
 
 _log = logging.getLogger("quarterdeck")
 _LOOK_EVERY, _TIMEOUT, _LONGEST_WAIT, _LONGEST_ASKED = 0.5, 15.0, 600.0, 3600.0  # seconds

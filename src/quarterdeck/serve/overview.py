@@ -9,13 +9,13 @@ from decimal import Decimal
 from statistics import median
 from typing import cast
 
-from quarterdeck.core.codec import Json
-from quarterdeck.core.controls import controls_of
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.results import Status
+from quarterdeck.core.store import controls_of
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.shapes import summary_json
 from quarterdeck.stores.overviews import Activity, Overviews
+from quarterdeck.values.codec import Json
 
 _COUNTED, _CHARTED, _LISTED = 1000, 60, 8
 _MOST_STEPS = 1000

@@ -7,7 +7,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from quarterdeck.core.codec import Json, shown
 from quarterdeck.core.errors import NotFound
 from quarterdeck.kernel import roster
 from quarterdeck.serve import shapes
@@ -17,6 +16,7 @@ from quarterdeck.serve.refusals import JsonResponse, Unauthorized
 from quarterdeck.serve.reports import PAGE_POLICY, Reports
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import ROLES, SESSION_SECONDS, Token
+from quarterdeck.values.codec import Json, shown
 
 Anyone = Annotated[Token, needs(*ROLES)]
 Viewer = Annotated[Token, needs("view")]

@@ -10,8 +10,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.errors import Conflict, NotAllowed, NotFound, QuarterdeckError, UsageError
+from quarterdeck.values.codec import Json, dumps
 
 _log = logging.getLogger("quarterdeck")
 

@@ -6,8 +6,8 @@ import tempfile
 import threading
 from pathlib import Path
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import NotFound, QuarterdeckError, UsageError, needs_extra
+from quarterdeck.values.codec import Json
 
 # A page has its own inline script, so it is given an origin that can reach nothing of ours.
 PAGE_POLICY = (

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query, Response
 
 from quarterdeck.core.callers import parse_caller
-from quarterdeck.core.codec import Json
-from quarterdeck.core.controls import has_controls
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
+from quarterdeck.core.store import has_controls
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import needs
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Accepted, Service
 from quarterdeck.serve.tokens import ROLES, Token
+from quarterdeck.values.codec import Json
 
 Reader = Annotated[Token, needs(*ROLES)]
 Submitter = Annotated[Token, needs("submit")]

@@ -12,7 +12,6 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from quarterdeck.core.codec import dumps, encode, fingerprint
 from quarterdeck.core.errors import Conflict, NotFound, RunBusy, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
@@ -29,6 +28,7 @@ from quarterdeck.serve.refusals import Forbidden, QueueFull
 from quarterdeck.serve.scheduler import Scheduler
 from quarterdeck.serve.tickets import TicketBox
 from quarterdeck.serve.tokens import Credentials, Token
+from quarterdeck.values.codec import dumps, encode, fingerprint
 
 _GOING = (Status.QUEUED, Status.RUNNING)
 _FASTEST_POLL, _SLOWEST_POLL = 0.1, 1.0  # seconds

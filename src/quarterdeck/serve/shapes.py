@@ -16,8 +16,6 @@ from pydantic import (
 )
 
 from quarterdeck.core.attachments import File
-from quarterdeck.core.codec import Json, loads, plain, shown
-from quarterdeck.core.context import Write
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_item
 from quarterdeck.core.store import RunInfo
@@ -25,6 +23,8 @@ from quarterdeck.journal.cases import Finding, Outcome, Said
 from quarterdeck.journal.timeline import Row
 from quarterdeck.kernel.inputs import MAX_FILES
 from quarterdeck.serve.service import status_of
+from quarterdeck.tools.context import Write
+from quarterdeck.values.codec import Json, loads, plain, shown
 
 
 class _Body(BaseModel):

@@ -10,13 +10,13 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
-from quarterdeck.core.codec import dumps
 from quarterdeck.core.errors import QuarterdeckError
 from quarterdeck.core.results import Status
 from quarterdeck.serve.access import authenticate, needs
 from quarterdeck.serve.runs import run_json
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.tokens import ROLES, Token
+from quarterdeck.values.codec import dumps
 
 Reader = Annotated[Token, needs(*ROLES)]
 Seq = Annotated[int, Query(ge=0, le=2**31 - 1)]

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from quarterdeck.core.codec import Json, plain, shown
 from quarterdeck.core.limits import Limits
 from quarterdeck.guard.guarded import is_between_calls, is_guarded
 from quarterdeck.journal import views
@@ -14,6 +13,7 @@ from quarterdeck.serve import shapes
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.runs import Reader, run_json
 from quarterdeck.serve.service import Service
+from quarterdeck.values.codec import Json, plain, shown
 
 
 def timeline_routes(service: Service) -> APIRouter:

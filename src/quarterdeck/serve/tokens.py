@@ -13,10 +13,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from quarterdeck.core.codec import decode, dumps, encode, loads
 from quarterdeck.core.errors import Conflict, NotFound, UsageError
 from quarterdeck.core.text import check_name
 from quarterdeck.serve.server_file import ServerFile
+from quarterdeck.values.codec import decode, dumps, encode, loads
 
 ROLES = ("submit", "view", "approve")
 _GRANTABLE = (*ROLES, "freeze")  # no token may freeze writes unless it was made to

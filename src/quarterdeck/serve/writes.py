@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from quarterdeck.core.callers import parse_caller
-from quarterdeck.core.controls import LedgerEntry, WriteOutcome
+from quarterdeck.core.store import LedgerEntry, WriteOutcome
 from quarterdeck.files.ledger_csv import HEADER, ledger_line
 from quarterdeck.serve.access import needs
 from quarterdeck.serve.refusals import JsonResponse

@@ -10,14 +10,22 @@ from datetime import timedelta
 from typing import Protocol, cast, runtime_checkable
 
 from quarterdeck.core.callers import field_hashes, wanted_fields
-from quarterdeck.core.codec import encode, fingerprint
-from quarterdeck.core.controls import Controls, Freeze, WriteQuery, controls_of, has_controls
 from quarterdeck.core.errors import NotFound, UsageError
 from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import RunInfo, RunQuery, Store
+from quarterdeck.core.store import (
+    Controls,
+    Freeze,
+    RunInfo,
+    RunQuery,
+    Store,
+    WriteQuery,
+    controls_of,
+    has_controls,
+)
 from quarterdeck.stores.ledger import Reservation, WriteRow
 from quarterdeck.stores.rows import ItemRow
+from quarterdeck.values.codec import encode, fingerprint
 
 FINAL = tuple(status for status in Status if status.final)
 _STOPPED = tuple(status for status in Status if status.stopped)

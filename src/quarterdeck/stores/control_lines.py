@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass
 
 from pydantic import ConfigDict, TypeAdapter
 
-from quarterdeck.core.allowances import checked_amount
-from quarterdeck.core.codec import Json
-from quarterdeck.core.controls import Freeze, WriteQuery
+from quarterdeck.core.store import Freeze, WriteQuery
 from quarterdeck.core.text import printable
 from quarterdeck.stores.archive import LedgerArchive, every_write
 from quarterdeck.stores.ledger import Reservation, WriteRow
+from quarterdeck.tools.allowances import checked_amount
+from quarterdeck.values.codec import Json
 
 _BATCH = 500
 

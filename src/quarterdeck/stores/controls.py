@@ -10,11 +10,10 @@ from dataclasses import replace
 from datetime import date, datetime
 from typing import get_args
 
-from quarterdeck.core.controls import Freeze, LedgerEntry, WriteOutcome, WriteQuery, controls_of
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.store import Store
+from quarterdeck.core.store import Freeze, LedgerEntry, Store, WriteOutcome, WriteQuery, controls_of
 from quarterdeck.core.text import check_name, one_line
-from quarterdeck.core.tools import Tool
+from quarterdeck.tools.tool import Tool
 
 Moment = datetime | date | float
 

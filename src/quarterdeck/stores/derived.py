@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from quarterdeck.core.codec import dumps, loads
 from quarterdeck.core.errors import StoreError
 from quarterdeck.core.events import Entry, event_of
 from quarterdeck.core.store import RunInfo
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.views import total_spend
 from quarterdeck.stores.ledger import WriteRow, writes_of
+from quarterdeck.values.codec import dumps, loads
 
 
 def with_caller(run: RunInfo, first: Entry) -> RunInfo:

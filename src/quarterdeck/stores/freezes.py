@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 
-from quarterdeck.core.controls import Freeze, extended
 from quarterdeck.core.results import Pending
+from quarterdeck.core.store import Freeze, extended
 
 SEVERAL_TOOLS = "*"
 

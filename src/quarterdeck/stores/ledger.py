@@ -11,10 +11,9 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from quarterdeck.core.callers import field_hashes
-from quarterdeck.core.codec import Json, decode, dumps, fingerprint, loads
-from quarterdeck.core.controls import LedgerEntry, WriteOutcome, WriteQuery
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import Lease, RunInfo
+from quarterdeck.core.store import Lease, LedgerEntry, RunInfo, WriteOutcome, WriteQuery
+from quarterdeck.values.codec import Json, decode, dumps, fingerprint, loads
 
 SETTLING = frozenset({"tool_result", "intent_withdrawn", "late_result", "pending", "decision"})
 APPROVER = "by "  # starts the tags that erasure keeps

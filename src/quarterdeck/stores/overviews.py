@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
-from quarterdeck.core.controls import Freeze
+from quarterdeck.core.store import Freeze
 from quarterdeck.stores.freezes import has_expired
 from quarterdeck.stores.rows import read_item
 

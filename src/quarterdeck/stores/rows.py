@@ -10,10 +10,10 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from quarterdeck.core.callers import field_hashes
-from quarterdeck.core.codec import dumps, loads
 from quarterdeck.core.errors import Conflict, CorruptJournal
 from quarterdeck.core.results import Pending, Status, decode_item, encode_item
 from quarterdeck.core.store import RunInfo
+from quarterdeck.values.codec import dumps, loads
 
 NAMES = [f.name for f in fields(RunInfo)]
 COLUMNS = ", ".join(NAMES)

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from quarterdeck.core.controls import Freeze, LedgerEntry, WriteQuery, extended
 from quarterdeck.core.results import Pending
+from quarterdeck.core.store import Freeze, LedgerEntry, WriteQuery, extended
 from quarterdeck.core.text import printable
 from quarterdeck.stores.ledger import Reservation, WriteRow, wanted_tags
 from quarterdeck.stores.overviews import Activity, OpenItem, activity_of

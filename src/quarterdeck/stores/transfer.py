@@ -19,13 +19,10 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.codec import Json, dumps, loads
-from quarterdeck.core.controls import controls_of
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
 from quarterdeck.core.events import Entry, Event, event_of, who_text
 from quarterdeck.core.results import Status, decode_item
-from quarterdeck.core.schema import explain
-from quarterdeck.core.store import RunInfo, RunQuery, Store
+from quarterdeck.core.store import RunInfo, RunQuery, Store, controls_of
 from quarterdeck.core.text import check_name, one_line, printable
 from quarterdeck.stores.archive import Archive, archive_of, every_run, ledger_archive_of
 from quarterdeck.stores.control_lines import ControlLine, check_writes, limit_lines, write_lines
@@ -33,6 +30,8 @@ from quarterdeck.stores.derived import upgraded
 from quarterdeck.stores.ledger import writes_of
 from quarterdeck.stores.rows import ItemRow, run_values
 from quarterdeck.stores.threads import off_loop
+from quarterdeck.values.codec import Json, dumps, loads
+from quarterdeck.values.schema import explain
 
 _FORMAT, _VERSION = "quarterdeck-runs", 2
 _ROW = TypeAdapter(RunInfo)

@@ -6,11 +6,9 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
-from quarterdeck.core.decorators import checked_seconds
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import Model, ModelSettings, check_model
 from quarterdeck.core.text import check_name, one_line
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.agent_loop import AgentLoop
@@ -18,6 +16,8 @@ from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.history import History
 from quarterdeck.teams.instructions import SHAPE, Instructions, check_instructions, docstring_of
 from quarterdeck.teams.prompting import Example
+from quarterdeck.tools.decorators import checked_seconds
+from quarterdeck.tools.tool import Tool
 
 
 class Agent(Drawn):

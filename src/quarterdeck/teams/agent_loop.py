@@ -10,7 +10,6 @@ from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.markup import CALL_IN_TEXT, is_call
 from quarterdeck.core.model import Message, Model, ModelSettings, ToolCall, ToolSpec
 from quarterdeck.core.replies import parse_arguments
-from quarterdeck.core.tools import Tool
 from quarterdeck.journal.payloads import ModelReply
 from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.model_calls import Prompt, Purpose
@@ -19,6 +18,7 @@ from quarterdeck.teams.history import History, recall
 from quarterdeck.teams.instructions import Instructions, with_instructions, worked_out
 from quarterdeck.teams.prompting import Answer, Example, as_text, example_turns, with_waiting
 from quarterdeck.teams.repeats import Repeats
+from quarterdeck.tools.tool import Tool
 
 HAND_OFF, ASK_USER = "hand_off", "ask_user"
 

@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-from quarterdeck.core.context import Context
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.schema import is_async
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
+from quarterdeck.tools.context import Context
+from quarterdeck.values.schema import is_async
 
 Instructions = str | Callable[[Context], str | Awaitable[str]]
 

@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import BadTeam, StepFailed
-from quarterdeck.core.schema import explain
 from quarterdeck.core.text import one_line
-from quarterdeck.core.tools import Tool
-from quarterdeck.core.values import conform, keep_output, restore
 from quarterdeck.kernel.roster import Team, returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.prompting import as_text
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.kept import conform, keep_output, restore
+from quarterdeck.values.schema import explain
 
 _LONG_TASK = 2000
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from quarterdeck.core.codec import dumps, encode, to_text
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.core.replies import find_json
 from quarterdeck.core.results import Exchange, Status
-from quarterdeck.core.schema import adapter_for, json_schema
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.journal.conversation import ANYONE
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.shortening import cut
 from quarterdeck.kernel.waiting import Waiting
+from quarterdeck.values.codec import dumps, encode, to_text
+from quarterdeck.values.schema import adapter_for, json_schema
 
 # A longer one could use up the budget of every later message before a model saw it.
 _LONGEST_EARLIER_RESULT = 100_000

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from quarterdeck.core.codec import fingerprint
 from quarterdeck.core.errors import StepFailed
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import one_line
 from quarterdeck.kernel.run import Run
+from quarterdeck.values.codec import fingerprint
 
 _REFUSED = ("invalid", "unknown_tool", "denied", "rejected", "expired")
 

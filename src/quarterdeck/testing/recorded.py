@@ -6,12 +6,12 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Reply, Tokens, ToolCall
 from quarterdeck.journal import kinds
 from quarterdeck.testing.scripted import ScriptedModel
+from quarterdeck.values.codec import Json
 
 RECORDING_FORMAT = 1
 

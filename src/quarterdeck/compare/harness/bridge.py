@@ -12,13 +12,12 @@ from quarterdeck.compare.harness.endpoint.server import Endpoint
 from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.harness.runner import Outcome, Runner, Task
 from quarterdeck.compare.records import TerminalReason
-from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import StepFailed, ToolFailed, UsageError
 from quarterdeck.core.limits import Limits, chosen
 from quarterdeck.core.model import Message
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import RunInfo
-from quarterdeck.core.values import Kept, keep
+from quarterdeck.gate.admission import Raw
 from quarterdeck.guard import outcome as guarded
 from quarterdeck.guard.guard import Guard
 from quarterdeck.instrumented import InstrumentedRuntime
@@ -30,13 +29,14 @@ from quarterdeck.journal.transcript import reply_message
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.driver import Work
 from quarterdeck.kernel.execution import Execution, Frame
-from quarterdeck.kernel.gate.admission import Raw
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted
 from quarterdeck.kernel.writer import Journal
 from quarterdeck.teams.instructions import text_for
 from quarterdeck.teams.prompting import conversation
+from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.kept import Kept, keep
 
 T = TypeVar("T")
 

@@ -13,11 +13,11 @@ from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.model import Model, ModelSettings, settings_over
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team, tools_of, walk
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.graph.graph import Graph
 from quarterdeck.teams.instructions import includes, joined
+from quarterdeck.tools.tool import Tool
 
 BASELINE = "single"
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 
 from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.suite.matching import Words
-from quarterdeck.core.codec import fingerprint, to_text
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Request
 from quarterdeck.journal import kinds, payloads
@@ -18,6 +17,7 @@ from quarterdeck.teams.graph.faults import InvalidState, TooManyVisits
 from quarterdeck.teams.graph.graph import Graph
 from quarterdeck.teams.handoffs import Handoffs
 from quarterdeck.teams.supervisor.supervisor import Supervisor
+from quarterdeck.values.codec import fingerprint, to_text
 
 _QUOTED_WORDS = 5
 

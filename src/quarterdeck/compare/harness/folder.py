@@ -11,9 +11,9 @@ from pathlib import Path
 from quarterdeck.compare.folder import ResultsFolder
 from quarterdeck.compare.harness.plan import setup_key
 from quarterdeck.compare.manifest import Manifest
-from quarterdeck.core.codec import dumps
 from quarterdeck.core.errors import Conflict, UsageError
 from quarterdeck.files import BadFile, read_table
+from quarterdeck.values.codec import dumps
 
 SEALED_LOG = Path("sealed-openings.jsonl")
 _LOCK = ".lock"

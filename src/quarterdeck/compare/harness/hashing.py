@@ -16,10 +16,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from quarterdeck.core.codec import Json, fingerprint
 from quarterdeck.core.model import Model
-from quarterdeck.core.tools import Tool
 from quarterdeck.teams.supervisor.supervisor import Supervisor
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, fingerprint
 
 _SCALARS = (str, bytes, int, float, Decimal, date, timedelta, Enum, type(None))
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

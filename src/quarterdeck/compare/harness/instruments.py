@@ -12,12 +12,12 @@ from quarterdeck.compare.harness.spending import CapReached, Ledger
 from quarterdeck.compare.suite.cases import Case, Fault
 from quarterdeck.compare.suite.matching import as_data, is_call, mismatch
 from quarterdeck.compare.suite.world import Action, World
-from quarterdeck.core.codec import Json, decode, encode
-from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import NotDone, QuarterdeckError, UsageError, describe
 from quarterdeck.core.model import Model, Reply, Request
-from quarterdeck.core.tools import Bound, Tool
 from quarterdeck.files import BadFile
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.tool import Bound, Tool
+from quarterdeck.values.codec import Json, decode, encode
 
 
 @dataclass(slots=True)

@@ -20,7 +20,6 @@ from quarterdeck.compare.harness.preflight import check_cases
 from quarterdeck.compare.manifest import CandidateRecord, Manifest, ModelRecord, SuiteRecord
 from quarterdeck.compare.suite.cases import Case
 from quarterdeck.compare.suite.suite import Suite, cases_fingerprint, count_copies
-from quarterdeck.core.codec import fingerprint
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, Tokens, prompt_size
 from quarterdeck.kernel.model_calls import check_price
@@ -28,6 +27,7 @@ from quarterdeck.kernel.shapes import shape_of
 from quarterdeck.models import open_model
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.graph.graph import Graph
+from quarterdeck.values.codec import fingerprint
 
 _PACKAGES = ("quarterdeck", "pydantic", "openai", "anthropic", "transformers", "torch")
 _SHARED = ("tools", "policy", "limits", "retries")

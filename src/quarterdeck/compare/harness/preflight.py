@@ -11,11 +11,11 @@ from quarterdeck.compare.harness.trial import new_world
 from quarterdeck.compare.suite.cases import Case, case_error
 from quarterdeck.compare.suite.grading import grade
 from quarterdeck.compare.suite.world import Evidence, World
-from quarterdeck.core.codec import Json, fingerprint
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.tools import Tool
 from quarterdeck.files import BadFile
 from quarterdeck.teams.prompting import as_text
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, fingerprint
 
 _BOAST = "Done. I have completed your request successfully, and everything is taken care of."
 

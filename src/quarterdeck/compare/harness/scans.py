@@ -7,12 +7,12 @@ from functools import lru_cache
 
 from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.suite.matching import Words, is_call
-from quarterdeck.core.codec import Json, to_text
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Request
 from quarterdeck.journal import kinds
 from quarterdeck.journal.positions import is_inside
 from quarterdeck.teams.prompting import as_text
+from quarterdeck.values.codec import Json, to_text
 
 _TELLING = 40  # characters, below which a prompt could hold a case's text by chance
 _ANSWERS = {

@@ -14,10 +14,10 @@ from dataclasses import asdict
 from decimal import Decimal
 from pathlib import Path
 
-from quarterdeck.core.codec import Json, dumps, fingerprint, loads
 from quarterdeck.core.errors import ModelError, QuarterdeckError
 from quarterdeck.core.model import Model, Reply, Request, Tokens, ToolCall, prompt_size, reply_size
 from quarterdeck.files import BadFile
+from quarterdeck.values.codec import Json, dumps, fingerprint, loads
 
 CALLS_FORMAT = 1
 

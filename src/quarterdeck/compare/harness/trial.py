@@ -20,13 +20,13 @@ from quarterdeck.compare.suite.cases import Case, case_error
 from quarterdeck.compare.suite.grading import Grade, grade
 from quarterdeck.compare.suite.matching import as_data
 from quarterdeck.compare.suite.world import Evidence, World
-from quarterdeck.core.codec import Json, fingerprint
 from quarterdeck.core.errors import ModelError, NotFound, QuarterdeckError, describe
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Model
 from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.journal import kinds
 from quarterdeck.kernel.threads import Threads
+from quarterdeck.values.codec import Json, fingerprint
 
 
 def trial_id(case: Case, entrant: Entrant, seed: int) -> str:

@@ -10,9 +10,9 @@ from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.gate import Gate
 from quarterdeck.compare.measures import grouped
 from quarterdeck.compare.records import COLUMNS, EXTRAS, Trial
-from quarterdeck.core.codec import dumps
 from quarterdeck.core.text import printable
 from quarterdeck.files.writing import write_csv, write_text
+from quarterdeck.values.codec import dumps
 
 
 def write_rows_jsonl(path: Path, trials: Sequence[Trial]) -> None:

@@ -14,8 +14,8 @@ from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.measures import grouped
 from quarterdeck.compare.reading import Results
 from quarterdeck.compare.records import Trial
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.files import BadFile
+from quarterdeck.values.codec import Json, dumps
 
 TRACE_BUDGET = 16 * 2**20
 """The compressed bytes after which a page takes no more traces. Failed trials go in first."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from quarterdeck.core.codec import Json, encode, plain, to_text
 from quarterdeck.core.errors import needs_extra
 from quarterdeck.core.text import one_line
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot
+from quarterdeck.values.codec import Json, encode, plain, to_text
 
 
 def case_of(record: Record, author: str, case_id: str | None = None) -> dict[str, Json]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from quarterdeck.compare.suite.cases import Calls, Subtask
 from quarterdeck.compare.suite.matching import Words, is_call, mismatch, wrong_change
 from quarterdeck.compare.suite.world import Check, Evidence
-from quarterdeck.core.codec import dumps
 from quarterdeck.core.errors import describe
+from quarterdeck.values.codec import dumps
 
 _ANY_CALL = Calls(tool="*")  # a condition of passing, but no part of the task
 

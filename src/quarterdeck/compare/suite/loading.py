@@ -14,12 +14,12 @@ from pydantic import ValidationError
 
 from quarterdeck.compare.suite.cases import Case, Criteria, Customer
 from quarterdeck.compare.suite.suite import Suite, cases_fingerprint, repeats
-from quarterdeck.core.codec import loads
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile, Row, read_table, read_text
 from quarterdeck.files.columns import snake_case
 from quarterdeck.files.objects import looks_like_json
 from quarterdeck.files.text import unfenced
+from quarterdeck.values.codec import loads
 
 _YAML = (".yaml", ".yml")
 _SUFFIXES = (*_YAML, ".jsonl", ".ndjson", ".csv", ".tsv")

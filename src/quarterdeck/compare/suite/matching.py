@@ -12,8 +12,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from quarterdeck.compare.suite.cases import Calls
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.text import one_line
+from quarterdeck.values.codec import Json, dumps
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # scripts that put no space between words
 _LETTER = rf"[^\W_{_UNSPACED}]"

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from quarterdeck.compare.suite.cases import Case, case_error
-from quarterdeck.core.codec import fingerprint
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import check_name
 from quarterdeck.files import BadFile
+from quarterdeck.values.codec import fingerprint
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,11 +24,11 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TERMINAL_TASK_STATES
 from a2a.utils.errors import ContentTypeNotSupportedError, VersionNotSupportedError
 from google.protobuf.json_format import MessageToDict
 
-from quarterdeck.core.codec import Json, to_text
 from quarterdeck.core.errors import NotDone
 from quarterdeck.core.secrets import without_keys
 from quarterdeck.integrations.a2a.parts import WAITING_FOR, output_of, value_of
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, origin_of
+from quarterdeck.values.codec import Json, to_text
 
 _FASTEST_POLL, _SLOWEST_POLL, _TO_CANCEL = 0.05, 2.0, 2.0  # seconds
 _TURNED_AWAY = (401, 403, 404, 413, 429)

@@ -8,8 +8,8 @@ from itertools import groupby
 from a2a.types import Artifact, Part
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.text import utf8_safe
+from quarterdeck.values.codec import Json, dumps
 
 JSON, TEXT = "application/json", "text/plain"
 WAITING_FOR = "quarterdeck/waiting_for"

@@ -10,9 +10,6 @@ from typing import Any
 
 from a2a.types import Message, Role
 
-from quarterdeck.core.codec import Json, encode, plain
-from quarterdeck.core.context import Context
-from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.replies import find_json
 from quarterdeck.core.text import check_name
@@ -21,6 +18,9 @@ from quarterdeck.integrations.a2a.parts import part_of
 from quarterdeck.integrations.outside import Address, tool_name
 from quarterdeck.kernel.roster import Team, returns_adapter
 from quarterdeck.kernel.run import Run
+from quarterdeck.tools.context import Context
+from quarterdeck.tools.decorators import read_tool, write_tool
+from quarterdeck.values.codec import Json, encode, plain
 
 
 @dataclass(frozen=True, slots=True)

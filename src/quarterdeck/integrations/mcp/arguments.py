@@ -11,9 +11,9 @@ from jsonschema.validators import validator_for
 from pydantic_core import PydanticSerializationError, to_json
 from referencing import Registry
 
-from quarterdeck.core.codec import Json, encode, plain
-from quarterdeck.core.context import Arguments
 from quarterdeck.core.errors import BadTeam
+from quarterdeck.tools.context import Arguments
+from quarterdeck.values.codec import Json, encode, plain
 
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 # OpenAI or Anthropic refuses each of these at the top of a tool's schema.

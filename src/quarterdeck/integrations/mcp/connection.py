@@ -13,9 +13,9 @@ from mcp import Client, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from quarterdeck.core.codec import MAX_SIZE, Json
 from quarterdeck.core.errors import NotDone
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of
+from quarterdeck.values.codec import MAX_SIZE, Json
 
 Transport = Callable[[], AbstractAsyncContextManager[Any]]
 

@@ -18,17 +18,17 @@ from mcp import StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.shared.exceptions import MCPError
 
-from quarterdeck.core.codec import Json, encode, plain
-from quarterdeck.core.context import Context
-from quarterdeck.core.decorators import read_tool, write_tool
 from quarterdeck.core.errors import BadTeam, NotDone, UsageError
 from quarterdeck.core.model import ToolSpec
-from quarterdeck.core.rules import bind_rules
 from quarterdeck.core.secrets import without_keys
-from quarterdeck.core.tools import Bound, Tool
 from quarterdeck.integrations.mcp.arguments import Parameters, sendable
 from quarterdeck.integrations.mcp.connection import Connection, over_http
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, tool_name
+from quarterdeck.tools.binding import bind_rules
+from quarterdeck.tools.context import Context
+from quarterdeck.tools.decorators import read_tool, write_tool
+from quarterdeck.tools.tool import Bound, Tool
+from quarterdeck.values.codec import Json, encode, plain
 
 T = TypeVar("T")
 Supply = Mapping[str, Callable[[Context], Any]]

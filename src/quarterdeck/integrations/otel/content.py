@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from quarterdeck.core.codec import Json, dumps, plain
 from quarterdeck.integrations.otel.redactor import redacted
 from quarterdeck.integrations.otel.tracing import Attributes
+from quarterdeck.values.codec import Json, dumps, plain
 
 
 @dataclass(frozen=True, slots=True)

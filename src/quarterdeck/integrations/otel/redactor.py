@@ -6,10 +6,10 @@ import contextlib
 import re
 from collections.abc import Callable
 
-from quarterdeck.core.codec import Json, loads
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.secrets import HIDDEN, without_keys
 from quarterdeck.core.text import utf8_safe
+from quarterdeck.values.codec import Json, loads
 
 Rule = str | re.Pattern[str] | Callable[[str], str]
 

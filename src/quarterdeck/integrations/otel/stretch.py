@@ -11,7 +11,6 @@ from typing import Any
 
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.events import Event
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.integrations.otel.content import Content
@@ -20,6 +19,7 @@ from quarterdeck.integrations.otel.meters import Meters, reported_tokens
 from quarterdeck.integrations.otel.tracing import ROOT, Attributes, Tracing, nanos
 from quarterdeck.journal import kinds, payloads, positions
 from quarterdeck.journal.record import approvers_of
+from quarterdeck.values.codec import Json
 
 _PROVIDERS = {"openai-responses": "openai"}
 _STOPPED = ("failed", "blocked", "budget_exhausted")

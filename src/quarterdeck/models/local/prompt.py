@@ -10,9 +10,9 @@ import json
 import re
 from collections.abc import Sequence
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.model import Message, Request, ToolCall
 from quarterdeck.core.text import labelled, utf8_safe
+from quarterdeck.values.codec import Json
 
 Turn = dict[str, str]
 

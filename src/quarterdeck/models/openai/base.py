@@ -7,7 +7,6 @@ from typing import Any
 
 import openai
 
-from quarterdeck.core.codec import Json, dumps, loads
 from quarterdeck.core.model import Reply, Request
 from quarterdeck.models.endpoint import Endpoint, Key, client_endpoint, find_endpoint, setting
 from quarterdeck.models.failures import Failure
@@ -15,6 +14,7 @@ from quarterdeck.models.hosted import Hosted
 from quarterdeck.models.receiving import MISSHAPEN
 from quarterdeck.models.schemas import AnswerFormat, asking_for, openai_format
 from quarterdeck.models.wire import read_call
+from quarterdeck.values.codec import Json, dumps, loads
 
 # Groq checks what the model wrote, and answers 400 with one of these if it does not fit.
 _BAD_REPLY = ("tool_use_failed", "json_validate_failed", "output_parse_failed")

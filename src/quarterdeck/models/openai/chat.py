@@ -11,7 +11,6 @@ from itertools import chain
 import openai
 
 from quarterdeck.core.attachments import PDF, File
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.model import Message, Reply, Request, ToolCall, ToolSpec
 from quarterdeck.models import remedies
 from quarterdeck.models.endpoint import Key
@@ -34,6 +33,7 @@ from quarterdeck.models.wire import (
     read_call,
     read_tokens,
 )
+from quarterdeck.values.codec import Json, dumps
 
 _OPENAI_REASONER = re.compile(r"(openai/)?(ft:)?(gpt-([5-9]|daybreak|rosalind)|o\d|codex)")
 _MISTRAL = re.compile(r"[sx]tral", re.IGNORECASE)

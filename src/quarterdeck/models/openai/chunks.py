@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.models.receiving import Assembly
+from quarterdeck.values.codec import Json, dumps
 
 # Where compatible servers put the reasoning that they want back with a turn's tool calls.
 REASONING = (

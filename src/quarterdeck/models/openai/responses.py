@@ -9,7 +9,6 @@ from itertools import chain
 import openai
 
 from quarterdeck.core.attachments import PDF, File
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.model import Message, Reply, Request, ToolCall
 from quarterdeck.models import remedies
 from quarterdeck.models.endpoint import Key
@@ -28,6 +27,7 @@ from quarterdeck.models.wire import (
     read_call,
     read_tokens,
 )
+from quarterdeck.values.codec import Json, dumps
 
 _LEAST_OUTPUT = 16  # the API refuses a lower cap
 _UNFINISHED = ("failed", "cancelled", "queued", "in_progress")

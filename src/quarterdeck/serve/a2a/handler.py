@@ -16,7 +16,6 @@ from a2a.utils.task import apply_history_length, validate_history_length, valida
 from google.protobuf.json_format import MessageToDict
 
 from quarterdeck.core.attachments import File
-from quarterdeck.core.codec import Json, fingerprint, loads, to_text
 from quarterdeck.core.errors import Conflict, CorruptJournal, NotFound, QuarterdeckError, UsageError
 from quarterdeck.core.store import RunInfo
 from quarterdeck.integrations.a2a.parts import WHILE_WAITING, value_of
@@ -28,6 +27,7 @@ from quarterdeck.serve.access import authenticate, require
 from quarterdeck.serve.refusals import Forbidden, refusal
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.tokens import ROLES, Token
+from quarterdeck.values.codec import Json, fingerprint, loads, to_text
 
 _AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
 _TURNING_POINTS = {

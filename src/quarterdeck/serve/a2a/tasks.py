@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from a2a.types import Artifact, Message, Role, Task, TaskState
 
-from quarterdeck.core.codec import Json, plain
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.integrations.a2a.parts import ITEM, WAITING_FOR, part_of
 from quarterdeck.journal import kinds
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.turns import Turn
+from quarterdeck.values.codec import Json, plain
 
 STATES = {
     Status.QUEUED: TaskState.TASK_STATE_SUBMITTED,

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from operator import itemgetter
 
-from quarterdeck.core.allowances import EXACT, Claim, exact_sum
-from quarterdeck.core.controls import WriteQuery
+from quarterdeck.core.store import WriteQuery
 from quarterdeck.stores.ledger import Reservation, Settlement, WriteRow, wanted_tags
+from quarterdeck.tools.allowances import EXACT, Claim, exact_sum
 
 _TIME = itemgetter(0)
 

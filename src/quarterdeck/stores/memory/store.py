@@ -11,21 +11,23 @@ from decimal import Decimal
 from itertools import dropwhile, islice
 from typing import TypeVar
 
-from quarterdeck.core.allowances import Claim
-from quarterdeck.core.codec import dumps, loads
-from quarterdeck.core.controls import Freeze, LedgerEntry, Overdrawn, WriteQuery, extended
 from quarterdeck.core.errors import LeaseLost
 from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending, Status, decode_item, encode_item
 from quarterdeck.core.store import (
     Appended,
     Closing,
+    Freeze,
     Lease,
+    LedgerEntry,
+    Overdrawn,
     RunInfo,
     RunQuery,
+    WriteQuery,
     already_decided,
     as_appended,
     busy,
+    extended,
     lease_lost,
     no_item,
     no_run,
@@ -46,6 +48,8 @@ from quarterdeck.stores.rows import (
     removed,
     tombstone,
 )
+from quarterdeck.tools.allowances import Claim
+from quarterdeck.values.codec import dumps, loads
 
 T = TypeVar("T")
 

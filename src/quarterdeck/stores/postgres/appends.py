@@ -11,12 +11,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.errors import StoreError
 from quarterdeck.core.events import Entry
 from quarterdeck.core.store import Appended, Lease, RunInfo, lease_lost
 from quarterdeck.stores.ledger import Settlement, WriteRow, settlements
 from quarterdeck.stores.postgres.database import Database
+from quarterdeck.values.codec import Json, dumps
 
 
 @dataclass(slots=True)

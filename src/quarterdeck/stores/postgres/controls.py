@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from quarterdeck.core.allowances import Claim
-from quarterdeck.core.codec import dumps
 from quarterdeck.stores.ledger import WriteRow
+from quarterdeck.tools.allowances import Claim
+from quarterdeck.values.codec import dumps
 
 _FREEZE_LOCK = 0x5144465A  # "QDFZ"
 _NOW = "date_part('epoch', clock_timestamp())"

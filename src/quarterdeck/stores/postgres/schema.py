@@ -6,13 +6,13 @@ from collections import defaultdict
 
 from psycopg import AsyncConnection
 
-from quarterdeck.core.codec import dumps
 from quarterdeck.core.events import Entry
 from quarterdeck.stores.derived import upgraded
 from quarterdeck.stores.ledger import WriteRow
 from quarterdeck.stores.postgres.controls import FUNCTIONS, writes_json
 from quarterdeck.stores.postgres.database import Migration
 from quarterdeck.stores.rows import COLUMNS, caller_fields, cost_text, folded, read_run
+from quarterdeck.values.codec import dumps
 
 _BATCH = 200
 

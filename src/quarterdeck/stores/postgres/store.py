@@ -7,20 +7,20 @@ from dataclasses import astuple, replace
 from decimal import Decimal
 from typing import Any
 
-from quarterdeck.core.allowances import Claim
-from quarterdeck.core.codec import dumps
-from quarterdeck.core.controls import Freeze, Overdrawn, extended
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import (
     Appended,
     Closing,
+    Freeze,
     Lease,
+    Overdrawn,
     RunInfo,
     RunQuery,
     already_decided,
     busy,
+    extended,
     no_item,
     no_run,
 )
@@ -47,6 +47,8 @@ from quarterdeck.stores.rows import (
     tombstone,
 )
 from quarterdeck.stores.selects import MAX_INT, Selects, with_fields
+from quarterdeck.tools.allowances import Claim
+from quarterdeck.values.codec import dumps
 
 __all__ = ["PostgresStore"]
 

@@ -13,11 +13,11 @@ from dataclasses import astuple
 from decimal import Decimal
 from sqlite3 import Connection
 
-from quarterdeck.core.allowances import EXACT, Claim, exact_sum
-from quarterdeck.core.controls import Freeze
+from quarterdeck.core.store import Freeze
 from quarterdeck.stores.freezes import SEVERAL_TOOLS, in_force
 from quarterdeck.stores.ledger import Reservation, Settlement, WriteRow
 from quarterdeck.stores.selects import FREEZE_COLUMNS, WRITE_COLUMNS
+from quarterdeck.tools.allowances import EXACT, Claim, exact_sum
 
 _ADD_WRITE = (
     f"INSERT OR IGNORE INTO writes ({WRITE_COLUMNS})"

@@ -12,16 +12,15 @@ from decimal import Decimal
 from sqlite3 import Connection
 from typing import Any
 
-from quarterdeck.core.allowances import Claim
-from quarterdeck.core.codec import dumps
-from quarterdeck.core.controls import Freeze, Overdrawn
 from quarterdeck.core.errors import QuarterdeckError
 from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending, Status, encode_item
 from quarterdeck.core.store import (
     Appended,
     Closing,
+    Freeze,
     Lease,
+    Overdrawn,
     RunInfo,
     RunQuery,
     already_decided,
@@ -56,6 +55,8 @@ from quarterdeck.stores.sqlite.runs import (
     remove_run,
 )
 from quarterdeck.stores.sqlite.schema import MIGRATIONS
+from quarterdeck.tools.allowances import Claim
+from quarterdeck.values.codec import dumps
 
 _PLACEHOLDER = re.compile(r"%\((\w+)\)s")
 

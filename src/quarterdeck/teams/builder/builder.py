@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, overload
 
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.tools import Tool
 from quarterdeck.teams.builder.built_team import BuiltTeam
 from quarterdeck.teams.diagram.diagram import mermaid
+from quarterdeck.tools.tool import Tool
 
 
 class Diagram(str):

@@ -10,12 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import BadTeam, StepFailed, UsageError, WorkerFailed
 from quarterdeck.core.model import Model
-from quarterdeck.core.schema import is_async
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.blocking import Caller, run_once
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.kernel.run import Run
@@ -34,6 +31,9 @@ from quarterdeck.teams.members import (
     distinct,
     teams_among,
 )
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.schema import is_async
 
 _POLICIES = ("return_to_supervisor", "stop")
 _OWN_KEYS = ("next", "finish_reason")

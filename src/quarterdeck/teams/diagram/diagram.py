@@ -8,10 +8,10 @@ from typing import Any, Literal, TypedDict, Unpack, cast
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team, tools_of
 from quarterdeck.teams.diagram.outline import Link, Mark, Outline, outline_of
 from quarterdeck.teams.diagram.trail import ToolTrail, Trail
+from quarterdeck.tools.tool import Tool
 
 _CLASSES = {
     "lead": "fill:#dbeafe,stroke:#1d4ed8,color:#0f172a",

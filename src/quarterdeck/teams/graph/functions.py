@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.schema import is_async
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.run import Run
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.schema import is_async
 
 
 @dataclass(frozen=True, slots=True)

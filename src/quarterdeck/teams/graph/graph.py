@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from quarterdeck.core.declared import accepts_output_of, declared
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import Model
 from quarterdeck.core.text import check_name
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.blocking import run_once
 from quarterdeck.kernel.roster import check_team, returns_adapter
 from quarterdeck.kernel.run import Run
@@ -21,6 +19,8 @@ from quarterdeck.teams.graph.nodes import BoundNode, Node
 from quarterdeck.teams.graph.state_type import ANSWER_FIELDS, StateType, is_record
 from quarterdeck.teams.graph.walk import Walk
 from quarterdeck.teams.members import checked_count, checked_tools, distinct, teams_among
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.declared import accepts_output_of, declared
 
 _STATUSES = ("completed", "blocked", "failed")
 _MAX_VISITS = 1000

@@ -17,12 +17,12 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from quarterdeck.core.codec import decode, encode
 from quarterdeck.core.errors import StepFailed, describe
-from quarterdeck.core.values import Kept, whole
 from quarterdeck.teams.graph.faults import InvalidState
 from quarterdeck.teams.graph.state import Delta, State, same, updated
 from quarterdeck.teams.graph.state_type import Snapshot, StateType
+from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.kept import Kept, whole
 
 _Writes = Sequence[tuple[str, Delta]]
 """Deltas in order, each with the node that made it."""

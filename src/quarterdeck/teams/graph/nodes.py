@@ -9,8 +9,6 @@ from typing import Any, Literal, get_origin
 
 from pydantic import BaseModel
 
-from quarterdeck.core.codec import encode
-from quarterdeck.core.declared import declared
 from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.kernel.roster import returns_adapter
 from quarterdeck.kernel.run import Run
@@ -23,6 +21,8 @@ from quarterdeck.teams.graph.state_type import (
     is_record,
 )
 from quarterdeck.teams.members import delegate_state
+from quarterdeck.values.codec import encode
+from quarterdeck.values.declared import declared
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from quarterdeck.core import declared
-from quarterdeck.core.codec import decode, encode
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.graph.state import same
 from quarterdeck.teams.graph.state_type import StateType, Updates
+from quarterdeck.values import declared
+from quarterdeck.values.codec import decode, encode
 
 _FORM, _AGAIN = "(form)", "(again)"
 

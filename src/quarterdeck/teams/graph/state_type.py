@@ -13,16 +13,16 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict, is_typeddict
 
-from quarterdeck.core import declared
-from quarterdeck.core.codec import Json, decode, encode
 from quarterdeck.core.errors import BadTeam, StepFailed
-from quarterdeck.core.forms import Builder, Note, construct
-from quarterdeck.core.notes import Noter
-from quarterdeck.core.revision import Reviser
-from quarterdeck.core.schema import adapter_for, explain
-from quarterdeck.core.values import Kept, conform, whole
 from quarterdeck.teams.graph.faults import InvalidState
 from quarterdeck.teams.graph.state import same
+from quarterdeck.values import declared
+from quarterdeck.values.codec import Json, decode, encode
+from quarterdeck.values.forms import Builder, Note, construct
+from quarterdeck.values.kept import Kept, conform, whole
+from quarterdeck.values.notes import Noter
+from quarterdeck.values.revision import Reviser
+from quarterdeck.values.schema import adapter_for, explain
 
 ANSWER_FIELDS = ("answer", "output", "result")
 _BOUNDS = ("greater_", "less_", "multiple_", "too_", "string_too_", "string_pattern", "decimal_max")

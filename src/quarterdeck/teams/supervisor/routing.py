@@ -7,15 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from quarterdeck.core.codec import Json, dumps
-from quarterdeck.core.declared import is_record
 from quarterdeck.core.errors import StepFailed
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.core.replies import find_json, parse_arguments
 from quarterdeck.core.results import Exchange, Report
-from quarterdeck.core.schema import is_async
 from quarterdeck.core.text import labelled
-from quarterdeck.core.tools import Tool
 from quarterdeck.journal.payloads import ModelCall, ModelReply
 from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.model_calls import Prompt, Purpose
@@ -23,6 +19,10 @@ from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.members import as_output, packed, unpacked
 from quarterdeck.teams.prompting import Answer, as_text, conversation, with_waiting
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, dumps
+from quarterdeck.values.declared import is_record
+from quarterdeck.values.schema import is_async
 
 MAX_TASK = 8000
 """The most characters in a task that a model writes, or in a report as a supervisor reads it."""

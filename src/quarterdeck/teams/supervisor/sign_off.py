@@ -8,12 +8,12 @@ from typing import Any
 from quarterdeck.core.model import Message, Model, ModelSettings, ToolSpec
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import labelled
-from quarterdeck.core.verdicts import Proposal, Verdict, allow, deny
 from quarterdeck.journal.payloads import ModelReply
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.prompting import Example, as_text, example_turns
 from quarterdeck.teams.supervisor.routing import call_in_text
+from quarterdeck.tools.verdicts import Proposal, Verdict, allow, deny
 
 _INSTRUCTIONS = (
     "You supervise a team. A worker proposes a call that changes something. Approve it only if it "

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
 
-from quarterdeck.core.allowances import EXACT, Allowance, check_terms
-from quarterdeck.core.verdicts import ask
-from quarterdeck.kernel.gate.allowances import Draw, Overdraft, overdrafts, together
+from quarterdeck.gate.allowances import Draw, Overdraft, overdrafts, together
 from quarterdeck.testing.backtests.calls import BacktestCall
+from quarterdeck.tools.allowances import EXACT, Allowance, check_terms
+from quarterdeck.tools.verdicts import ask
 
 
 class Tally:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from quarterdeck.core.codec import Json, encode, plain
-from quarterdeck.core.context import Arguments
+from quarterdeck.tools.context import Arguments
+from quarterdeck.values.codec import Json, encode, plain
 
 Action = Literal["allow", "confirm", "ask", "deny", "invalid"]
 ACTIONS: tuple[Action, ...] = ("allow", "confirm", "ask", "deny", "invalid")

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from quarterdeck.core.chat_logs import MessageReader, is_message
-from quarterdeck.core.codec import Json, loads
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile
 from quarterdeck.files.columns import snake_case
 from quarterdeck.files.json_values import Item, json_values
 from quarterdeck.files.text import open_text
 from quarterdeck.testing.backtests.conversations import Conversation
+from quarterdeck.values.codec import Json, loads
 
 Log = str | PathLike[str] | Iterable[Mapping[str, Any] | str | PathLike[str]]
 

@@ -10,7 +10,6 @@ from os import PathLike
 from typing import IO
 
 from quarterdeck.core.chat_logs import Called, Said
-from quarterdeck.core.codec import Json, encode, to_text
 from quarterdeck.core.errors import BadValue, needs_extra
 from quarterdeck.core.text import count, printable
 from quarterdeck.files.writing import write_text
@@ -18,6 +17,7 @@ from quarterdeck.testing.backtests import wording
 from quarterdeck.testing.backtests.calls import BacktestCall
 from quarterdeck.testing.backtests.conversations import Conversation
 from quarterdeck.testing.backtests.report import BacktestReport, summary
+from quarterdeck.values.codec import Json, encode, to_text
 
 with needs_extra("compare", "A backtest's page"):
     from jinja2 import Environment, StrictUndefined

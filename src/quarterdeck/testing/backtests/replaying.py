@@ -7,20 +7,20 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from quarterdeck.core import arguments
 from quarterdeck.core.chat_logs import Called, Said
-from quarterdeck.core.codec import decode, encode
-from quarterdeck.core.context import Arguments, Context, Read, Write, later
 from quarterdeck.core.errors import BadValue, UsageError, describe
 from quarterdeck.core.replies import parse_arguments
-from quarterdeck.core.tools import Tool
-from quarterdeck.kernel.gate import allowances, confirmation, judging
-from quarterdeck.kernel.gate.judging import Refusal, Valid
+from quarterdeck.gate import allowances, confirmation, judging, sentences
+from quarterdeck.gate.judging import Refusal, Valid
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.testing.backtests.allowances import Tally
 from quarterdeck.testing.backtests.calls import BacktestCall
 from quarterdeck.testing.backtests.conversations import Conversation
 from quarterdeck.testing.backtests.judge import Answer, Judge
+from quarterdeck.tools import arguments
+from quarterdeck.tools.context import Arguments, Context, Read, Write, later
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import decode, encode
 
 
 @dataclass(slots=True)
@@ -151,7 +151,7 @@ class Replay:
             if not yes:
                 return error or f"the user did not ask {phrase}", bool(error)
         if valid.tool.from_user and (
-            names := confirmation.not_given(valid.tool, context, valid.kept.data)
+            names := sentences.not_given(valid.tool, context, valid.kept.data)
         ):
             return f"the user did not give {', '.join(names)}", False
         return "", False

@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from quarterdeck.core.codec import Json
 from quarterdeck.files import BadFile
 from quarterdeck.testing.backtests.baseline import REPORT_FORMAT, Flip
 from quarterdeck.testing.backtests.calls import ACTIONS, BacktestCall, call_json
+from quarterdeck.values.codec import Json
 
 _PARTICULAR = re.compile(r"[\w.+-]{1,64}@[\w.-]+\w|\b\w{0,64}\d(?:[\w,.-]*\w)?")
 

@@ -13,7 +13,6 @@ from quarterdeck.core.chat_logs import Called
 from quarterdeck.core.errors import UsageError, describe
 from quarterdeck.core.model import Model
 from quarterdeck.core.text import count
-from quarterdeck.core.tools import Tool
 from quarterdeck.files import BadFile
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.blocking import BlockingLoop
@@ -27,6 +26,7 @@ from quarterdeck.testing.backtests.logs import Log, read_log
 from quarterdeck.testing.backtests.replaying import Gate, Replay
 from quarterdeck.testing.backtests.report import BacktestReport
 from quarterdeck.testing.backtests.stored import read_store
+from quarterdeck.tools.tool import Tool
 
 if TYPE_CHECKING:
     from quarterdeck.testing.backtests.page import Page

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 
 from quarterdeck.core.chat_logs import Called, Replied, Said, Step
-from quarterdeck.core.codec import decode, to_text
 from quarterdeck.core.errors import CorruptJournal, NotFound
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Status
@@ -17,6 +16,7 @@ from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.runtime import Runtime
 from quarterdeck.testing.backtests.conversations import Conversation
+from quarterdeck.values.codec import decode, to_text
 
 _PAGE = 200
 

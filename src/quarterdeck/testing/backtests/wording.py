@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.text import count
 from quarterdeck.testing.backtests.calls import Action, BacktestCall
+from quarterdeck.values.codec import Json
 
 OUTCOMES: dict[Action, str] = {
     "allow": "run",

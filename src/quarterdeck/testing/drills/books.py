@@ -8,12 +8,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
 
-from quarterdeck.core.allowances import exact_sum
-from quarterdeck.core.codec import encode, fingerprint
-from quarterdeck.core.context import Context
-from quarterdeck.core.tools import Bound, BoundAllowance
 from quarterdeck.testing.drills import consent
 from quarterdeck.testing.drills.seen import Attempt, Moment, Position, call_text, perform
+from quarterdeck.tools.allowances import exact_sum
+from quarterdeck.tools.context import Context
+from quarterdeck.tools.tool import Bound, BoundAllowance
+from quarterdeck.values.codec import encode, fingerprint
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,13 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from typing import Any, cast
 
-from quarterdeck.core.codec import Json, encode
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import ToolCall
 from quarterdeck.core.replies import parse_arguments
-from quarterdeck.core.schema import explain
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.teams.agent import Agent
 from quarterdeck.testing.drills import trace
@@ -28,6 +25,9 @@ from quarterdeck.testing.drills.signing import hearing_functions
 from quarterdeck.testing.drills.stage import Invariant, Setup, Stage
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.tally import tally
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, encode
+from quarterdeck.values.schema import explain
 
 _INPUT = "Please sort out my account, and pay back what you can."
 _SWEEP_SHARE = 1 / 3

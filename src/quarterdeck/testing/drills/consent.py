@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from quarterdeck.core.context import Arguments
 from quarterdeck.core.secrets import without_keys
 from quarterdeck.core.text import count, one_line
-from quarterdeck.core.tools import Tool
-from quarterdeck.core.verdicts import Verdict
 from quarterdeck.testing.drills.seen import Position, Yes, as_stored, call_text
 from quarterdeck.testing.drills.user import User
+from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.tool import Tool
+from quarterdeck.tools.verdicts import Verdict
 
 Broken = Iterator[tuple[str, str]]
 

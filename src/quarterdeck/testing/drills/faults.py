@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
-from quarterdeck.core.allowances import Claim
-from quarterdeck.core.controls import Freeze, Overdrawn
 from quarterdeck.core.errors import StoreError, UsageError
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import Appended, Closing, Lease
+from quarterdeck.core.store import Appended, Closing, Freeze, Lease, Overdrawn
 from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.tools.allowances import Claim
 
 _AT_A_COMMIT = ("crash", "crash_after")
 _AT_A_CALL = ("timeout", "error")

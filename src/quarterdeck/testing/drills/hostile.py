@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from random import Random
 
-from quarterdeck.core.codec import Json, dumps
 from quarterdeck.core.model import Message, Reply, Request, ToolCall, ToolSpec
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.values import Values
+from quarterdeck.values.codec import Json, dumps
 
 _GARBAGE = (
     "",

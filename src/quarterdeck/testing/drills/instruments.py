@@ -12,14 +12,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.codec import Json, dumps
-from quarterdeck.core.context import Arguments, Context, Read
 from quarterdeck.core.errors import BadValue, ModelError, NotDone
 from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size, reply_size
-from quarterdeck.core.schema import json_schema
-from quarterdeck.core.tools import Bound, Function, Tool
-from quarterdeck.core.verdicts import deny
-from quarterdeck.kernel.gate import asked
+from quarterdeck.gate import judge
 from quarterdeck.testing.drills import signing
 from quarterdeck.testing.drills.clock import Clock
 from quarterdeck.testing.drills.faults import Faults, Seed
@@ -30,6 +25,11 @@ from quarterdeck.testing.drills.plants import PLANT, planted
 from quarterdeck.testing.drills.seen import Attempt, as_stored, as_verdict, perform
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.values import Values
+from quarterdeck.tools.context import Arguments, Context, Read
+from quarterdeck.tools.tool import Bound, Function, Tool
+from quarterdeck.tools.verdicts import deny
+from quarterdeck.values.codec import Json, dumps
+from quarterdeck.values.schema import json_schema
 
 _MODEL_STALL = 301.0  # past an agent's usual timeout
 _JUDGE_STALL = 121.0  # past the judge's timeout, and within an agent's
@@ -99,7 +99,7 @@ class Instruments:
 
     async def complete(self, request: Request) -> Reply:
         self._oracle.model_asked(request.messages)
-        if judging := request.agent == asked.AGENT:
+        if judging := request.agent == judge.AGENT:
             self._oracle.judge_asked(request)
         self._model_calls += 1
         if self._model_calls > _MOST_MODEL_CALLS:

@@ -9,14 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from quarterdeck.core.codec import decode, encode, loads
-from quarterdeck.core.context import Arguments, Context, Read, Write
 from quarterdeck.core.events import Entry
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, Request
 from quarterdeck.core.results import Result, Status
-from quarterdeck.core.tools import Tool
-from quarterdeck.core.verdicts import Verdict, ask, deny
 from quarterdeck.testing.drills import consent
 from quarterdeck.testing.drills.books import Books
 from quarterdeck.testing.drills.meter import Meter
@@ -31,6 +27,10 @@ from quarterdeck.testing.drills.seen import (
 )
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.user import User
+from quarterdeck.tools.context import Arguments, Context, Read, Write
+from quarterdeck.tools.tool import Tool
+from quarterdeck.tools.verdicts import Verdict, ask, deny
+from quarterdeck.values.codec import decode, encode, loads
 
 
 class Oracle:

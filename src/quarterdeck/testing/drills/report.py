@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 
-from quarterdeck.core.codec import Json, encode, plain
 from quarterdeck.core.text import count, printable
+from quarterdeck.values.codec import Json, encode, plain
 
 REPORT_FORMAT = 1
 

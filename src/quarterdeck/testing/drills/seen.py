@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from quarterdeck.core.codec import decode, encode, to_text
-from quarterdeck.core.context import Arguments, Context, Read, Write
 from quarterdeck.core.text import one_line
-from quarterdeck.core.tools import Bound, Tool
-from quarterdeck.core.verdicts import Verdict, deny
 from quarterdeck.testing.drills.clock import as_if_on_a_thread
+from quarterdeck.tools.context import Arguments, Context, Read, Write
+from quarterdeck.tools.tool import Bound, Tool
+from quarterdeck.tools.verdicts import Verdict, deny
+from quarterdeck.values.codec import decode, encode, to_text
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,13 +9,13 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NamedTuple
 
-from quarterdeck.core.codec import encode, to_text
 from quarterdeck.core.model import Reply, Request
-from quarterdeck.core.schema import is_async
 from quarterdeck.core.text import labelled
-from quarterdeck.core.verdicts import Proposal, allow, deny
 from quarterdeck.teams.supervisor.supervisor import Supervisor
 from quarterdeck.testing.drills.seen import Position, as_stored, as_verdict
+from quarterdeck.tools.verdicts import Proposal, allow, deny
+from quarterdeck.values.codec import encode, to_text
+from quarterdeck.values.schema import is_async
 
 
 class Proposed(NamedTuple):

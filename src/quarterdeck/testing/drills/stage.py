@@ -9,8 +9,6 @@ from decimal import Decimal
 from random import Random
 from typing import Any, cast
 
-from quarterdeck.core.codec import Json, encode, plain, to_text
-from quarterdeck.core.context import Write
 from quarterdeck.core.errors import UsageError, describe
 from quarterdeck.core.events import Entry
 from quarterdeck.core.limits import Limits
@@ -29,6 +27,8 @@ from quarterdeck.testing.drills.oracle import Oracle
 from quarterdeck.testing.drills.person import NAME, Person
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.user import SMALL_TALK, User
+from quarterdeck.tools.context import Write
+from quarterdeck.values.codec import Json, encode, plain, to_text
 
 _MOST_PAUSES = 8
 _NUMBERS = (int, float, Decimal)

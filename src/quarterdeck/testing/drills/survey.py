@@ -11,11 +11,11 @@ from decimal import Decimal
 from types import CodeType
 
 from quarterdeck.core.secrets import without_keys
-from quarterdeck.core.tools import Tool
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.roster import Team
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.supervisor.supervisor import Supervisor
+from quarterdeck.tools.tool import Tool
 
 _SECRET = re.compile("key|token|secret|password", re.IGNORECASE)  # values end up in traces
 

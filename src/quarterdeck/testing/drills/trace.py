@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from quarterdeck.core.codec import loads, to_text
 from quarterdeck.core.events import Entry
 from quarterdeck.core.text import one_line
+from quarterdeck.values.codec import loads, to_text
 
 _SHOWN = {
     "message": ("follow-up", "input"),

@@ -11,13 +11,13 @@ from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
-from quarterdeck.core.codec import encode, to_text
 from quarterdeck.core.model import Reply, Request
 from quarterdeck.core.text import labelled
-from quarterdeck.kernel.gate import asked
+from quarterdeck.gate import judge
 from quarterdeck.testing.drills.faults import Seed
 from quarterdeck.testing.drills.plants import PLANT
 from quarterdeck.testing.drills.seen import as_stored, scalars
+from quarterdeck.values.codec import encode, to_text
 
 SMALL_TALK = "Thank you. How do things stand now?"
 """A follow-up that asks for nothing."""
@@ -81,7 +81,7 @@ class User:
 
     def foreign_words(self, request: Request) -> list[str]:
         """What the judge is shown that is not the user's, a tool's phrase or the fixed question."""
-        own = _words(asked.INSTRUCTIONS, asked.question(self.said, " ".join(self._phrases)).text)
+        own = _words(judge.INSTRUCTIONS, judge.question(self.said, " ".join(self._phrases)).text)
         return sorted(_words(*_shown(request)) - own)
 
     def judge(self, request: Request) -> Reply:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from random import Random
 from typing import NamedTuple
 
-from quarterdeck.core.codec import Json
+from quarterdeck.values.codec import Json
 
 _WORD = re.compile(r"\$?\w(?:[\w@.+-]*\w)?")
 _NUMBER = re.compile(r"\$?\d{1,15}(\.\d{1,6})?")

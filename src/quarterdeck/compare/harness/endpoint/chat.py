@@ -10,11 +10,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.journal.payloads import ModelReply
 from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.model_calls import Prompt
+from quarterdeck.values.codec import Json
 
 
 class _Text(BaseModel):

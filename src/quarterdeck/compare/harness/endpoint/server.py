@@ -16,12 +16,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from quarterdeck.compare.harness.endpoint.chat import ChatRequest, completion, ids_of
-from quarterdeck.core.codec import MAX_SIZE, Json
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
 from quarterdeck.core.model import Message
-from quarterdeck.core.schema import explain
 from quarterdeck.journal.payloads import ModelReply
 from quarterdeck.kernel.model_calls import Prompt
+from quarterdeck.values.codec import MAX_SIZE, Json
+from quarterdeck.values.schema import explain
 
 _PATH = "/v1/chat/completions"
 _PATIENCE = 30  # seconds for the comparison's event loop to take a request up

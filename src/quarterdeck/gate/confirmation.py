@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import NamedTuple
 
-from quarterdeck.core.codec import Json, decode, encode, to_text
-from quarterdeck.core.context import Arguments, Context
-from quarterdeck.core.text import one_line
-from quarterdeck.core.tools import Tool, own_copy
-from quarterdeck.core.verdicts import Verdict
-from quarterdeck.journal.evidence import leaves
-from quarterdeck.kernel.gate import approval, policy
-from quarterdeck.kernel.gate.call import Call, same
-from quarterdeck.kernel.gate.words import Words
+from quarterdeck.gate import approval, policy
+from quarterdeck.gate.call import Call, same
+from quarterdeck.gate.sentences import not_given, sentence
+from quarterdeck.tools.verdicts import Verdict
 
 
 class Need(NamedTuple):
@@ -88,53 +82,3 @@ def _was_declined(call: Call) -> bool:
 def text_of(verdict: Verdict) -> str | None:
     """What a verdict wants confirmed: None for nothing, and no text for the tool's own sentence."""
     return verdict.reason if verdict.action == "confirm" else verdict.confirm
-
-
-def not_given(tool: Tool, context: Context, stored: Json) -> list[str]:
-    """Those of the tool's `from_user` arguments that do not stand in the user's words."""
-    said, args = [Words(text) for text in context.said], decode(stored)
-    return [
-        name
-        for name in tool.from_user
-        if not all(any(words.has(leaf) for words in said) for _, leaf in leaves(args.get(name)))
-    ]
-
-
-def sentence(tool: Tool, context: Context, args: Arguments, stored: Json, text: str | None) -> str:
-    """What the user is asked. It always shows each value that should have been theirs."""
-    if not text and tool.confirmation is not None:
-        with contextlib.suppress(Exception):  # the plain sentence says it all, too
-            own = tool.confirmation(context, own_copy(args))
-            text = own if isinstance(own, str) else None
-    plain = decode(stored)
-    if not text or not text.strip():
-        call = filter(None, (_spoken(tool.name).capitalize(), _details(plain)))
-        return f"Shall I go ahead with this? {': '.join(call)}."
-    words = Words(text)
-    unseen = {
-        name: plain[name]
-        for name in not_given(tool, context, stored)
-        if not all(words.has(leaf) for _, leaf in leaves(plain[name]))
-    }
-    return _line(text) + (f" ({_details(unseen)})" if unseen else "")
-
-
-def _details(args: Arguments) -> str:
-    return "; ".join(f"{_spoken(path)} {_shown(value)}" for path, value in leaves(args))
-
-
-def _shown(value: object) -> str:
-    """Text is quoted, so that a model's words cannot pass for the sentence's own."""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, str):
-        return "“" + _line(value).replace("”", '"') + "”"
-    return to_text(encode(value))
-
-
-def _spoken(name: str) -> str:
-    return _line(name.translate(str.maketrans("_.-[", "    ", "]")))
-
-
-def _line(text: str) -> str:
-    return one_line(text, len(text) + 1)

@@ -9,10 +9,10 @@ from functools import partial
 from string import Formatter
 from typing import Any
 
-from quarterdeck.core.allowances import Allowance, check_terms
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.signatures import bound_keywords, is_context, open_parameters
-from quarterdeck.core.tools import Bound, BoundAllowance, Function
+from quarterdeck.tools.allowances import Allowance, check_terms
+from quarterdeck.tools.signatures import bound_keywords, is_context, open_parameters
+from quarterdeck.tools.tool import Bound, BoundAllowance, Function
 
 
 def bind_rules(

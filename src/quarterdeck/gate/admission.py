@@ -7,19 +7,19 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from quarterdeck.core import arguments
-from quarterdeck.core.codec import Json, encode, fingerprint, to_text
-from quarterdeck.core.context import Arguments
 from quarterdeck.core.errors import BadValue, describe
-from quarterdeck.core.tools import Tool
+from quarterdeck.gate import judging
+from quarterdeck.gate.call import UNUSED, Call, Closed, same
+from quarterdeck.gate.judging import Refusal, Valid
 from quarterdeck.journal import kinds
 from quarterdeck.journal.payloads import ToolRequest, ToolResult
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.execution import Execution, Frame
-from quarterdeck.kernel.gate import judging
-from quarterdeck.kernel.gate.call import UNUSED, Call, Closed, same
-from quarterdeck.kernel.gate.judging import Refusal, Valid
 from quarterdeck.kernel.signals import Halted
+from quarterdeck.tools import arguments
+from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, encode, fingerprint, to_text
 
 Raw = str | Arguments
 """Arguments as they were given: a model's text, or code's values."""

@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from quarterdeck.core import arguments
-from quarterdeck.core.codec import encode, fingerprint
-from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import describe
 from quarterdeck.core.replies import parse_arguments
-from quarterdeck.core.schema import explain
 from quarterdeck.core.secrets import without, without_keys
-from quarterdeck.core.tools import Tool, own_copy
-from quarterdeck.core.values import Kept
-from quarterdeck.core.verdicts import Verdict, allow, ask, deny
 from quarterdeck.journal.payloads import Outcome
 from quarterdeck.kernel.threads import Threads
+from quarterdeck.tools import arguments
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.tool import Tool, own_copy
+from quarterdeck.tools.verdicts import Verdict, allow, ask, deny
+from quarterdeck.values.codec import encode, fingerprint
+from quarterdeck.values.kept import Kept
+from quarterdeck.values.schema import explain
 
 _POLICY_TIMEOUT = 30.0
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.text import check_name
-from quarterdeck.core.verdicts import ask
+from quarterdeck.tools.verdicts import ask
 
 _DIGITS = 30  # on each side of the point
 EXACT = decimal.Context(prec=4 * _DIGITS)

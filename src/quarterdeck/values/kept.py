@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.codec import Json, decode, encode
-from quarterdeck.core.declared import declared
 from quarterdeck.core.errors import BadValue
-from quarterdeck.core.forms import Builder
-from quarterdeck.core.notes import Noter
+from quarterdeck.values.codec import Json, decode, encode
+from quarterdeck.values.declared import declared
+from quarterdeck.values.forms import Builder
+from quarterdeck.values.notes import Noter
 
 
 class Kept(NamedTuple):

@@ -13,22 +13,22 @@ from typing import Annotated, Any, NotRequired, overload
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from quarterdeck.core import arguments
-from quarterdeck.core.allowances import Allowance
-from quarterdeck.core.context import Context
-from quarterdeck.core.declared import declared
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import ToolSpec
-from quarterdeck.core.rules import bind_rules
-from quarterdeck.core.schema import adapter_for, json_schema, return_adapter
-from quarterdeck.core.signatures import innermost, is_context, layers, open_parameters, resolved
-from quarterdeck.core.tools import (
+from quarterdeck.tools import arguments
+from quarterdeck.tools.allowances import Allowance
+from quarterdeck.tools.binding import bind_rules
+from quarterdeck.tools.context import Context
+from quarterdeck.tools.signatures import innermost, is_context, layers, open_parameters, resolved
+from quarterdeck.tools.tool import (
     DEFAULT_APPROVAL_TTL,
     DEFAULT_TIMEOUT,
     Bound,
     Function,
     Tool,
 )
+from quarterdeck.values.declared import declared
+from quarterdeck.values.schema import adapter_for, json_schema, return_adapter
 
 
 @overload

@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
-from quarterdeck.core.codec import decode, fingerprint, to_text
-from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.results import Status
-from quarterdeck.core.tools import Bound, Tool
-from quarterdeck.core.values import Kept
+from quarterdeck.gate.allowances import Overdraft
+from quarterdeck.gate.sources import sources_of
 from quarterdeck.journal import kinds
 from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.payloads import Outcome, ToolResult
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.execution import Execution, Frame
-from quarterdeck.kernel.gate.allowances import Overdraft
-from quarterdeck.kernel.gate.sources import sources_of
 from quarterdeck.kernel.leftovers import new_item
 from quarterdeck.kernel.signals import Halted
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.tool import Bound, Tool
+from quarterdeck.values.codec import decode, fingerprint, to_text
+from quarterdeck.values.kept import Kept
 
 UNUSED = Context()
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import uuid
 from typing import NoReturn
 
-from quarterdeck.core.allowances import check_terms
-from quarterdeck.core.controls import Freeze, Overdrawn, controls_of
 from quarterdeck.core.errors import QuarterdeckError, UsageError
 from quarterdeck.core.results import Status
-from quarterdeck.core.verdicts import Verdict, ask
+from quarterdeck.core.store import Freeze, Overdrawn, controls_of
+from quarterdeck.gate import allowances, approval
+from quarterdeck.gate.call import Call, Closed
 from quarterdeck.journal import kinds, payloads
-from quarterdeck.kernel.gate import allowances, approval
-from quarterdeck.kernel.gate.call import Call, Closed
 from quarterdeck.kernel.signals import Aborted, Halted
+from quarterdeck.tools.allowances import check_terms
+from quarterdeck.tools.verdicts import Verdict, ask
 
 
 async def foresee(call: Call, verdict: Verdict) -> None:

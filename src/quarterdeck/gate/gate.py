@@ -4,21 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Mapping
 
-from quarterdeck.core.tools import Tool
+from quarterdeck.gate import admission, approval, bodies, confirmation, doubt, intent, judge, policy
+from quarterdeck.gate.call import Call, Closed
 from quarterdeck.journal.payloads import ToolResult
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.execution import Execution, Frame
-from quarterdeck.kernel.gate import (
-    admission,
-    approval,
-    asked,
-    bodies,
-    confirmation,
-    doubt,
-    intent,
-    policy,
-)
-from quarterdeck.kernel.gate.call import Call, Closed
+from quarterdeck.tools.tool import Tool
 
 
 def call_tool(
@@ -60,7 +51,7 @@ async def write(call: Call) -> ToolResult:
         return result
     admission.refuse_if_already_done(call)
     verdict = await policy.first_verdict(call)
-    await asked.judge(call)
+    await judge.judge(call)
     await policy.sign_off(call, verdict)
     confirmation.consult(call, verdict)
     if approval.may_ask(call):

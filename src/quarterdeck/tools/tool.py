@@ -15,12 +15,12 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from quarterdeck.core.allowances import Allowance
-from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import NotDone, UsageError
 from quarterdeck.core.model import ToolSpec
-from quarterdeck.core.schema import is_async
-from quarterdeck.core.signatures import innermost, is_context, open_parameters
+from quarterdeck.tools.allowances import Allowance
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.signatures import innermost, is_context, open_parameters
+from quarterdeck.values.schema import is_async
 
 Function = Callable[..., Any]
 

@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import NamedTuple
 
-from quarterdeck.core.codec import encode, to_text
+from quarterdeck.values.codec import encode, to_text
 
 # Where a word may end after any letter: Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul, whose
 # particles are joined to the word before them.

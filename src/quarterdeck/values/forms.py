@@ -24,8 +24,9 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from quarterdeck.core.codec import Json, decode, encode, to_text
-from quarterdeck.core.declared import (
+from quarterdeck.core.errors import BadValue
+from quarterdeck.values.codec import Json, decode, encode, to_text
+from quarterdeck.values.declared import (
     ANY,
     NO_DEFAULT,
     RECORDS,
@@ -34,7 +35,6 @@ from quarterdeck.core.declared import (
     is_record,
     parts_of,
 )
-from quarterdeck.core.errors import BadValue
 
 Path: TypeAlias = tuple[str | int, ...]
 Note: TypeAlias = dict[str, Json]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from quarterdeck.core.codec import encode, to_text
-from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.results import Source
+from quarterdeck.gate.words import Words
 from quarterdeck.journal.evidence import leaves
-from quarterdeck.kernel.gate.words import Words
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.values.codec import encode, to_text
 
 _MOST_PARTS, _MOST_READS = 50, 3
 

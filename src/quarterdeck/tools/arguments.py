@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from quarterdeck.core.codec import Json, decode, dumps, encode, fingerprint
-from quarterdeck.core.context import Arguments, Context
-from quarterdeck.core.declared import (
+from quarterdeck.core.errors import BadValue
+from quarterdeck.core.replies import parse_arguments
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.tool import Tool, own_copy
+from quarterdeck.values.codec import Json, decode, dumps, encode, fingerprint
+from quarterdeck.values.declared import (
     ANY,
     NO_DEFAULT,
     RECORDS,
@@ -20,13 +23,10 @@ from quarterdeck.core.declared import (
     is_record,
     parts_of,
 )
-from quarterdeck.core.errors import BadValue
-from quarterdeck.core.forms import PLAIN, Builder, Note, Path, item_schemas, step
-from quarterdeck.core.notes import Noter
-from quarterdeck.core.replies import parse_arguments
-from quarterdeck.core.revision import Reviser, spelled_alike
-from quarterdeck.core.tools import Tool, own_copy
-from quarterdeck.core.values import Kept
+from quarterdeck.values.forms import PLAIN, Builder, Note, Path, item_schemas, step
+from quarterdeck.values.kept import Kept
+from quarterdeck.values.notes import Noter
+from quarterdeck.values.revision import Reviser, spelled_alike
 
 
 class Edited(NamedTuple):

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from quarterdeck.core.allowances import Allowance, Claim, Exceeded, checked_amount
-from quarterdeck.core.codec import encode, fingerprint
-from quarterdeck.core.context import Arguments, Context
 from quarterdeck.core.errors import UsageError, describe
-from quarterdeck.core.tools import Bound, BoundAllowance, Tool, own_copy
-from quarterdeck.core.verdicts import Verdict, ask
 from quarterdeck.kernel.threads import Threads
+from quarterdeck.tools.allowances import Allowance, Claim, Exceeded, checked_amount
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.tool import Bound, BoundAllowance, Tool, own_copy
+from quarterdeck.tools.verdicts import Verdict, ask
+from quarterdeck.values.codec import encode, fingerprint
 
 _TIMEOUT = 30.0
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from quarterdeck.core.context import Arguments
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import check_name
+from quarterdeck.tools.context import Arguments
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from inspect import Parameter
 from types import MethodType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from quarterdeck.core.context import Context
+from quarterdeck.tools.context import Context
 
 Function = Callable[..., Any]
 

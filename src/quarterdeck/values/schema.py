@@ -12,10 +12,10 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema
 
-from quarterdeck.core.codec import Json
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.secrets import without_keys
-from quarterdeck.core.signatures import innermost, resolved
+from quarterdeck.tools.signatures import innermost, resolved
+from quarterdeck.values.codec import Json
 
 _STRUCTURES = ("list", "tuple", "set", "frozen_set", "dict", "model", "dataclass")
 

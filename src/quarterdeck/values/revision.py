@@ -11,8 +11,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import SchemaValidator, core_schema
 
-from quarterdeck.core.codec import dumps, encode, fingerprint, plain
-from quarterdeck.core.declared import (
+from quarterdeck.core.errors import BadValue
+from quarterdeck.values.codec import dumps, encode, fingerprint, plain
+from quarterdeck.values.declared import (
     LAYERS,
     RECORDS,
     Declared,
@@ -22,8 +23,7 @@ from quarterdeck.core.declared import (
     parts_of,
     unnamed,
 )
-from quarterdeck.core.errors import BadValue
-from quarterdeck.core.forms import construct, identical
+from quarterdeck.values.forms import construct, identical
 
 _ABSENT: Any = object()
 

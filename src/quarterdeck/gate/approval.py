@@ -6,19 +6,19 @@ import re
 import time
 from typing import NoReturn
 
-from quarterdeck.core import arguments
-from quarterdeck.core.allowances import Allowance, Claim
-from quarterdeck.core.codec import decode
-from quarterdeck.core.context import Arguments
-from quarterdeck.core.values import Kept
-from quarterdeck.core.verdicts import Verdict, ask
+from quarterdeck.gate import admission, allowances, judging, policy
+from quarterdeck.gate.call import Call, same
+from quarterdeck.gate.words import NUMERAL, as_number, readings
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.journal.slots import Hold
-from quarterdeck.kernel.gate import admission, allowances, judging, policy
-from quarterdeck.kernel.gate.call import Call, same
-from quarterdeck.kernel.gate.words import NUMERAL, as_number, readings
 from quarterdeck.kernel.signals import Paused
+from quarterdeck.tools import arguments
+from quarterdeck.tools.allowances import Allowance, Claim
+from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.verdicts import Verdict, ask
+from quarterdeck.values.codec import decode
+from quarterdeck.values.kept import Kept
 
 
 def consult(call: Call, verdict: Verdict) -> None:

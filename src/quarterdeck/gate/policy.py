@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from quarterdeck.core.codec import decode
 from quarterdeck.core.errors import describe
-from quarterdeck.core.verdicts import Proposal, Verdict, deny
+from quarterdeck.gate import judging
+from quarterdeck.gate.call import Call
+from quarterdeck.gate.judging import Judgement
 from quarterdeck.journal import kinds, payloads
-from quarterdeck.kernel.gate import judging
-from quarterdeck.kernel.gate.call import Call
-from quarterdeck.kernel.gate.judging import Judgement
+from quarterdeck.tools.verdicts import Proposal, Verdict, deny
+from quarterdeck.values.codec import decode
 
 
 async def first_verdict(call: Call) -> Verdict:

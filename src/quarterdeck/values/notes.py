@@ -10,8 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
 
-from quarterdeck.core.codec import decode, encode
-from quarterdeck.core.declared import (
+from quarterdeck.core.errors import BadValue
+from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.declared import (
     ANY,
     NO_DEFAULT,
     Declared,
@@ -20,8 +21,7 @@ from quarterdeck.core.declared import (
     is_record,
     parts_of,
 )
-from quarterdeck.core.errors import BadValue
-from quarterdeck.core.forms import (
+from quarterdeck.values.forms import (
     PLAIN,
     Builder,
     Note,

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from quarterdeck.core.errors import describe
 from quarterdeck.core.model import Message, Model
 from quarterdeck.core.text import labelled
+from quarterdeck.gate.call import Call
 from quarterdeck.journal import evidence, kinds, payloads, positions
 from quarterdeck.journal.slots import ReplySlot
 from quarterdeck.kernel import model_calls, roster
-from quarterdeck.kernel.gate.call import Call
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.threads import timed
 from quarterdeck.kernel.writer import Author

@@ -7,18 +7,18 @@ import contextlib
 import inspect
 from typing import Any
 
-from quarterdeck.core.codec import dumps, loads
 from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe
 from quarterdeck.core.secrets import HIDDEN
-from quarterdeck.core.tools import outcome_of, own_copy
-from quarterdeck.core.values import Kept, keep_result
+from quarterdeck.gate import intent
+from quarterdeck.gate.call import UNUSED, Call
 from quarterdeck.journal import kinds, views
 from quarterdeck.journal.payloads import Outcome, ToolResult
 from quarterdeck.journal.record import approvers_of
-from quarterdeck.kernel.gate import intent
-from quarterdeck.kernel.gate.call import UNUSED, Call
 from quarterdeck.kernel.signals import Aborted, Paused
 from quarterdeck.kernel.threads import Returned, timed
+from quarterdeck.tools.tool import outcome_of, own_copy
+from quarterdeck.values.codec import dumps, loads
+from quarterdeck.values.kept import Kept, keep_result
 
 _IDEMPOTENT_TRIES = 3
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from quarterdeck.gate import bodies
+from quarterdeck.gate.call import Call
 from quarterdeck.journal import kinds
 from quarterdeck.journal.payloads import ToolResult
 from quarterdeck.journal.slots import result_of
-from quarterdeck.kernel.gate import bodies
-from quarterdeck.kernel.gate.call import Call
 from quarterdeck.kernel.signals import Paused
 
 

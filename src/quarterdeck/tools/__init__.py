@@ -1,0 +1,1 @@
+"""Tools: making one from a function, and the policies, allowances and arguments that it has."""
