@@ -90,6 +90,10 @@ class Closing:
     wake_at: float | None = None
     total_tokens: int | None = None
     total_cost: Decimal | None = None
+    # The tools whose freeze a paused run waits for. It is due as soon as one is not frozen.
+    frozen: Sequence[str] = ()
+    # Given when the run is put back as it was found, so that it does not look changed.
+    updated_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
