@@ -225,17 +225,9 @@ class Run:
         be left out to fit, and text that is for the user. The size that fitted is remembered for
         the agent.
         """
-        return await self._think(prompt, messages, lambda data: parse(reply_message(data)), purpose)
-
-    def _think(
-        self,
-        prompt: Prompt,
-        messages: Sequence[Message],
-        parse: Callable[[payloads.ModelReply], T],
-        purpose: Purpose = model_calls.INTERNAL,
-    ) -> Awaitable[T]:
-        """`think` for the built-in teams, which make a `Message` only of a reply that they keep."""
-        return model_calls.think(self._ex, prompt, messages, parse, purpose)
+        return await model_calls.think(
+            self._ex, prompt, messages, lambda data: parse(reply_message(data)), purpose
+        )
 
     async def carry_out(self, calls: Sequence[ToolCall], held: Mapping[str, Tool]) -> list[Message]:
         """Take a model's calls through the gate, and return one result message for each.

@@ -10,8 +10,6 @@ from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.markup import CALL_IN_TEXT, is_call
 from quarterdeck.core.model import Message, Model, ModelSettings, ToolCall, ToolSpec
 from quarterdeck.core.replies import parse_arguments
-from quarterdeck.journal.payloads import ModelReply
-from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.history import History, recall
@@ -102,7 +100,7 @@ class AgentLoop:
             held = {**held, waiting.withdraw.name: waiting.withdraw}
         repeats = Repeats(self._name, self._max_repeats) if self._max_repeats else None
         while True:
-            reply, answer, transfer = await run._think(prompt, messages, self._parse, purpose)
+            reply, answer, transfer = await run.think(prompt, messages, self._parse, purpose)
             if reply is None:
                 return Stint(messages[start:], answer)
             if self._added and self._added.intersection(made.name for made in reply.calls):
@@ -134,13 +132,12 @@ class AgentLoop:
                 results[made.id] = run.reply(made, "Not taken: the first hand_off stands.")
         return [results[made.id] for made in calls]
 
-    def _parse(self, data: ModelReply) -> tuple[Message | None, Any, ToolCall | None]:
+    def _parse(self, reply: Message) -> tuple[Message | None, Any, ToolCall | None]:
         """A turn with calls and its hand-off, if it has one, or else the answer."""
-        if "calls" not in data:
-            if is_call(data["text"], (*self._held, *self._added)):
+        if not reply.calls:
+            if is_call(reply.text, (*self._held, *self._added)):
                 raise ValueError(CALL_IN_TEXT)
-            return None, self._answer.parse(data["text"]), None
-        reply = reply_message(data)
+            return None, self._answer.parse(reply.text), None
         transfer = None
         for made in reply.calls:
             if made.name in self._added and (made.name == ASK_USER or transfer is None):

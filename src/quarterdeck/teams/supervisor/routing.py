@@ -12,8 +12,6 @@ from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.core.replies import find_json, parse_arguments
 from quarterdeck.core.results import Exchange, Report
 from quarterdeck.core.text import labelled
-from quarterdeck.journal.payloads import ModelCall, ModelReply
-from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
@@ -73,19 +71,19 @@ def _object(properties: Json, required: int) -> Json:
     return {"type": "object", "properties": properties, "required": list(properties)[:required]}
 
 
-def call_in_text(reply: ModelReply, tool: str, field: str) -> Sequence[ModelCall]:
+def call_in_text(reply: Message, tool: str, field: str) -> Sequence[ToolCall]:
     """The reply's calls. Some models write a decision as JSON text instead."""
-    if "calls" in reply or "{" not in reply["text"]:
-        return reply.get("calls", ())
+    if reply.calls or "{" not in reply.text:
+        return reply.calls
     try:
-        data = find_json(reply["text"])
+        data = find_json(reply.text)
     except ValueError:
         return ()
     if not isinstance(data, dict):
         return ()
     if data.get("name") in (tool, "finish") and "arguments" in data:
-        return [ModelCall(id="", name=data["name"], arguments=as_text(data["arguments"]))]
-    return [ModelCall(id="", name=tool, arguments=as_text(data))] if field in data else ()
+        return [ToolCall(name=data["name"], arguments=as_text(data["arguments"]))]
+    return [ToolCall(name=tool, arguments=as_text(data))] if field in data else ()
 
 
 def _needs_finish(report: Report) -> bool:
@@ -94,17 +92,15 @@ def _needs_finish(report: Report) -> bool:
     return bool(report.problems) or not (report.ok and is_short)
 
 
-def _without_reasons(reply: ModelReply, choice: Sequence[Delegation]) -> Message:
+def _without_reasons(reply: Message, choice: Sequence[Delegation]) -> Message:
     """A reply that a provider has signed is left as it was written."""
-    if "calls" not in reply or reply.get("opaque"):
-        return reply_message(reply)
-    calls = []
-    for number, made in enumerate(reply["calls"]):
-        if made.get("opaque"):
-            return reply_message(reply)
-        brief = dumps({"worker": choice[number].worker, "task": choice[number].task})
-        calls.append(ToolCall(made["name"], brief, made["id"]))
-    return Message("assistant", reply["text"], tuple(calls), provider=reply.get("provider", ""))
+    if not reply.calls or reply.opaque or any(made.opaque for made in reply.calls):
+        return reply
+    calls = [
+        ToolCall(made.name, dumps({"worker": chosen.worker, "task": chosen.task}), made.id)
+        for made, chosen in zip(reply.calls, choice, strict=True)
+    ]
+    return Message(role="assistant", text=reply.text, calls=tuple(calls), provider=reply.provider)
 
 
 class ModelRouter:
@@ -134,19 +130,18 @@ class ModelRouter:
         self._answers: dict[str, Any] = {}
 
     async def choose(self, reports: Sequence[Report]) -> Finish | Sequence[Delegation]:
-        reply, choice, not_done = await self._run._think(
+        reply, choice, not_done = await self._run.think(
             self._prompt, self._messages, self._parse, self._purpose
         )
         if not choice:  # it withdrew a waiting call, and has yet to choose
-            said = reply_message(reply)
-            turn = [said, *await self._run.carry_out(said.calls, self._held)]
+            turn = [reply, *await self._run.carry_out(reply.calls, self._held)]
             self._turns.append(turn)
             self._messages += turn
             return await self.choose(reports)
         if not_done:
             self._run.not_done("request", not_done)
         if not isinstance(choice, Finish):
-            self._reply = _without_reasons(reply, choice) if self._turns else reply_message(reply)
+            self._reply = _without_reasons(reply, choice) if self._turns else reply
         return choice
 
     def observe(self, reports: Sequence[Report], texts: Sequence[str]) -> None:
@@ -177,15 +172,15 @@ class ModelRouter:
                     self._answers[worker] = f"{answer}\n{as_text(report.output)}"
         self._answers[report.worker] = report.output
 
-    def _parse(self, reply: ModelReply) -> tuple[ModelReply, Finish | Sequence[Delegation], str]:
+    def _parse(self, reply: Message) -> tuple[Message, Finish | Sequence[Delegation], str]:
         typed = self._answer.spec is not None
-        calls = reply.get("calls", ()) if typed else call_in_text(reply, "delegate", "worker")
+        calls = reply.calls if typed else call_in_text(reply, "delegate", "worker")
         if not calls:
-            return reply, Finish(self._answer.parse(reply["text"])), ""
-        if self._held and all(made["name"] in self._held for made in calls):
+            return reply, Finish(self._answer.parse(reply.text)), ""
+        if self._held and all(made.name in self._held for made in calls):
             return reply, (), ""
-        if len(calls) == 1 and calls[0]["name"] == "finish":
-            args = parse_arguments(calls[0]["arguments"])
+        if len(calls) == 1 and calls[0].name == "finish":
+            args = parse_arguments(calls[0].arguments)
             return reply, self._finish(args), as_text(args.get("not_done") or "")
         return reply, list(map(self._delegation, calls)), ""
 
@@ -205,10 +200,10 @@ class ModelRouter:
                 return Finish(as_output(self._team, output))
         return Finish(self._answer.parse(as_text(output)))
 
-    def _delegation(self, made: ModelCall) -> Delegation:
-        if made["name"] != "delegate":
+    def _delegation(self, made: ToolCall) -> Delegation:
+        if made.name != "delegate":
             raise ValueError("call delegate one or more times, or else finish alone")
-        args = parse_arguments(made["arguments"])
+        args = parse_arguments(made.arguments)
         worker, task, reason = args.get("worker"), args.get("task"), args.get("reason")
         if not isinstance(worker, str) or worker not in self._workers:
             raise ValueError(f"worker must be one of: {', '.join(self._workers)}")

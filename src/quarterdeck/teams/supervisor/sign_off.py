@@ -8,7 +8,6 @@ from typing import Any
 from quarterdeck.core.model import Message, Model, ModelSettings, ToolSpec
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import labelled
-from quarterdeck.journal.payloads import ModelReply
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.prompting import Example, as_text, example_turns
@@ -44,7 +43,7 @@ def sign_off_prompt(
 async def by_model(run: Run, prompt: Prompt, evidence: str, proposal: Proposal) -> Verdict:
     proposed = labelled(proposal.agent, f"{proposal.tool}({as_text(proposal.args)})")
     question = f"{evidence}\nThe task: {as_text(proposal.task)}\nThe proposed call:\n{proposed}"
-    return await run._think(prompt, [Message("user", question)], _parse)
+    return await run.think(prompt, [Message(role="user", text=question)], _parse)
 
 
 async def by_function(run: Run, fn: Callable[[Proposal], Any], proposal: Proposal) -> Verdict:
@@ -58,11 +57,11 @@ async def by_function(run: Run, fn: Callable[[Proposal], Any], proposal: Proposa
     return answer
 
 
-def _parse(reply: ModelReply) -> Verdict:
+def _parse(reply: Message) -> Verdict:
     calls = call_in_text(reply, "sign_off", "approve")
-    if len(calls) != 1 or calls[0]["name"] != "sign_off":
+    if len(calls) != 1 or calls[0].name != "sign_off":
         raise ValueError("call sign_off, once")
-    args = parse_arguments(calls[0]["arguments"])
+    args = parse_arguments(calls[0].arguments)
     if not isinstance(args.get("approve"), bool):
         raise ValueError("approve must be true or false")
     return (allow if args["approve"] else deny)(as_text(args.get("reason") or "no reason given"))
