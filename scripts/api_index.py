@@ -63,7 +63,7 @@ def _first_sentence(value: Any) -> str:
 
 
 def _line(name: str, value: Any) -> str:
-    source = Path(os.path.relpath(inspect.getfile(value), PAGE.parent)).as_posix()
+    source = Path(os.path.relpath(inspect.getfile(inspect.unwrap(value)), PAGE.parent)).as_posix()
     classes = value.__mro__ if name in _WITH_METHODS else ()
     members = [member for each in classes for member in vars(each).items()]
     methods = [

@@ -6,12 +6,18 @@ import asyncio
 import secrets
 from collections.abc import AsyncGenerator, Coroutine, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from quarterdeck.core.errors import CorruptJournal, NotFound, TeamChanged, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings, check_model
+from quarterdeck.core.options import (
+    Count,
+    CountOrZero,
+    Seconds,
+    checks_options,
+)
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import RunQuery, Store
 from quarterdeck.core.text import check_name
@@ -45,6 +51,7 @@ class Runtime(Operations):
         observers: Functions that are given each event of this runtime's runs once it is stored.
     """
 
+    @checks_options()
     def __init__(
         self,
         store: str | Store = "memory://",
@@ -53,16 +60,19 @@ class Runtime(Operations):
         deps: Any = None,
         limits: Limits | None = None,
         settings: ModelSettings | None = None,
-        retries: int = 2,
+        retries: CountOrZero = 2,
         fallbacks: Sequence[Model | str] = (),
-        max_concurrent_requests: int | None = None,
-        lease: float = 30.0,
-        observers: Sequence[Listener] = (),
+        max_concurrent_requests: Count | None = None,
+        lease: Seconds = 30.0,
+        observers: Annotated[Sequence[Listener], "a list of functions"] = (),
     ) -> None:
         fallbacks = [fallbacks] if isinstance(fallbacks, str) else fallbacks
         for each in (model, *fallbacks):
             check_model(each, settings)
-        _check_options(store, retries, max_concurrent_requests, lease, observers)
+        if not isinstance(store, str) and not hasattr(store, "append"):
+            raise UsageError(
+                f"The store must be a URL such as sqlite:///runs.db, not {store!r:.80}."
+            )
         store = open_store(store) if isinstance(store, str) else store
         services = Services(
             open_model, model, fallbacks, settings or ModelSettings(), retries,
@@ -319,21 +329,6 @@ class Runtime(Operations):
 
 def _new_run_id() -> str:
     return f"r{secrets.token_hex(8)}"
-
-
-def _check_options(
-    store: object, retries: object, requests: object, lease: object, observers: object
-) -> None:
-    if not isinstance(store, str) and not hasattr(store, "append"):
-        raise UsageError(f"The store must be a URL such as sqlite:///runs.db, not {store!r:.80}.")
-    if not isinstance(retries, int) or retries < 0:
-        raise UsageError(f"retries must be 0 or more, as a whole number, not {retries!r:.80}.")
-    if requests is not None and (not isinstance(requests, int) or requests < 1):
-        raise UsageError(f"max_concurrent_requests must be 1 or more, not {requests!r:.80}.")
-    if not isinstance(lease, int | float) or not 0 < lease < 1e10:
-        raise UsageError(f"lease must be a positive number of seconds, not {lease!r:.80}.")
-    if not isinstance(observers, Sequence) or not all(map(callable, observers)):
-        raise UsageError(f"observers must be a list of functions, not {observers!r:.80}.")
 
 
 def _check_follow_up(run_id: str | None, history: object) -> None:

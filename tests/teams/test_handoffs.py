@@ -152,7 +152,7 @@ async def test_changed_edges_are_refused_on_resume():
         ({"edges": {"a": ["z"]}}, "The agents are: a, b, c"),
         ({"edges": {"a": ["b"]}}, "No handoff leads from 'a' to 'c'"),
         ({"edges": {"a": ["a", "b", "c"]}}, "edge to itself"),
-        ({"edges": ["a", "b"]}, "edges must map"),
+        ({"edges": ["a", "b"]}, "edges must be a dict from"),
         ({"share": ["everything"]}, "notes, results, lookup, refund"),
         ({"max_handoffs": -1}, "max_handoffs must be"),
     ],

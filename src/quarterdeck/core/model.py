@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal, Protocol, runtime_checkable
+from typing import Annotated, Literal, Protocol, runtime_checkable
 
 from quarterdeck.core.attachments import File
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.options import (
+    Count,
+    checks_options,
+)
 from quarterdeck.core.tokens import Tokens as Tokens
 from quarterdeck.values.codec import Json, encode, to_text
 
@@ -66,6 +70,7 @@ class ToolSpec:
         object.__setattr__(self, "size", size)
 
 
+@checks_options()
 @dataclass(frozen=True, slots=True)
 class ModelSettings:
     """Inference settings. `options` go to the provider's SDK as they are.
@@ -79,22 +84,10 @@ class ModelSettings:
     less room. Claude's newer models refuse `temperature`, as do many reasoning models.
     """
 
-    temperature: float | None = None
-    seed: int | None = None
-    max_output_tokens: int | None = None
-    options: Mapping[str, object] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for name, kind, wanted in (
-            ("temperature", int | float | None, "a number"),
-            ("seed", int | None, "a whole number"),
-            ("max_output_tokens", int | None, "a whole number"),
-            ("options", Mapping, "a dict"),
-        ):
-            if not isinstance(value := getattr(self, name), kind):
-                raise UsageError(f"{name} must be {wanted}, not {value!r:.80}.")
-        if self.max_output_tokens is not None and self.max_output_tokens < 1:
-            raise UsageError(f"max_output_tokens must be 1 or more, not {self.max_output_tokens}.")
+    temperature: Annotated[int | float, "a number"] | None = None
+    seed: Annotated[int, "a whole number"] | None = None
+    max_output_tokens: Count | None = None
+    options: Annotated[Mapping[str, object], "a dict"] = field(default_factory=dict)
 
 
 def settings_over(settings: ModelSettings | None, base: ModelSettings) -> ModelSettings:

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from datetime import timedelta
 from typing import Any
 
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import Model, ModelSettings, check_model
+from quarterdeck.core.options import (
+    Count,
+    Duration,
+    Flag,
+    checks_options,
+    in_seconds,
+)
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
@@ -16,7 +22,6 @@ from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.history import History
 from quarterdeck.teams.instructions import SHAPE, Instructions, check_instructions, docstring_of
 from quarterdeck.teams.prompting import Example
-from quarterdeck.tools.decorators import checked_seconds
 from quarterdeck.tools.tool import Tool
 
 
@@ -44,6 +49,7 @@ class Agent(Drawn):
     thinks = True
     _validates_output = True
 
+    @checks_options(BadTeam)
     def __init__(
         self,
         name: str,
@@ -55,33 +61,33 @@ class Agent(Drawn):
         settings: ModelSettings | None = None,
         examples: Sequence[Example] = (),
         description: str | None = None,
-        timeout: float | timedelta | None = 300.0,
-        ask_user: bool = False,
+        timeout: Duration | None = 300.0,
+        ask_user: Flag = False,
         history: History | int | None = None,
-        max_repeats: int | None = None,
+        max_repeats: Count | None = None,
     ) -> None:
         self.name = check_name(name, "An agent's name", BadTeam)
         check_instructions(instructions, name)
         if not isinstance(tools, Iterable):
             raise BadTeam(f"The tools of '{name}' must be a list, not {tools!r:.80}.")
         check_model(model, settings, BadTeam)
-        if timeout is not None:
-            timeout = checked_seconds(timeout, f"The timeout of '{name}'")
         self.instructions: Any = instructions
         about = instructions if isinstance(instructions, str) else docstring_of(instructions)
         self.description = description or one_line(about.partition(". ")[0], 200)
         self.tools = tuple(tools)
-        self.returns, self.model, self.settings = returns, model, settings
-        self.examples, self.timeout = tuple(examples), timeout
+        self.returns = returns
+        self.model = model
+        self.settings = settings
+        self.examples = tuple(examples)
+        self.timeout = None if timeout is None else in_seconds(timeout)
         if not isinstance(history, History | int | None):
             raise BadTeam(
                 f"The history of '{name}' must be a number of exchanges or a History, "
                 f"not {history!r:.80}."
             )
         self.history = History(history) if isinstance(history, int) else history
-        if max_repeats is not None and (type(max_repeats) is not int or max_repeats < 1):
-            raise BadTeam(f"max_repeats must be a whole number from 1 up, not {max_repeats!r:.80}.")
-        self.ask_user, self.max_repeats = ask_user, max_repeats
+        self.ask_user = ask_user
+        self.max_repeats = max_repeats
         self.shape = {"asks the user": ""} if ask_user else {}
         if callable(instructions):
             self.shape |= SHAPE

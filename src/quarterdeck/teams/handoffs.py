@@ -5,9 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 from quarterdeck.core.errors import BadTeam, StepFailed
+from quarterdeck.core.options import (
+    CountOrZero,
+    Flag,
+    checks_options,
+)
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import labelled
 from quarterdeck.kernel.roster import Team, check_team, tools_of
@@ -16,9 +21,11 @@ from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.agent_loop import ASK_USER, HAND_OFF, AgentLoop, Stint
 from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.diagram.outline import Link, Mark, Outline
-from quarterdeck.teams.members import StandIn, as_output, checked_count, cycle_in, packed, unpacked
+from quarterdeck.teams.members import Members, StandIn, as_output, cycle_in, packed, unpacked
 from quarterdeck.teams.prompting import as_text
 from quarterdeck.teams.supervisor.routing import MAX_TASK
+
+_Edges = Annotated[Mapping[str, Any], "a dict from an agent's name to a list of names"]
 
 _Note = tuple[str, str, str]
 """Its author, its topic ("notes" or a tool's name), and its text as labelled data."""
@@ -49,24 +56,23 @@ class Handoffs(Drawn):
 
     _validates_output = True
 
+    @checks_options(BadTeam)
     def __init__(
         self,
-        agents: Sequence[Team],
+        agents: Members,
         *,
         name: str = "handoffs",
-        edges: Mapping[str, Sequence[str] | str] | None = None,
-        max_handoffs: int = 8,
+        edges: _Edges | None = None,
+        max_handoffs: CountOrZero = 8,
         pinned: Sequence[str] | str = (),
         share: Collection[str] = ("notes", "results"),
         returns: Any = None,
         description: str = "",
-        many_writers: bool = False,
+        many_writers: Flag = False,
     ) -> None:
-        if not isinstance(agents, Sequence) or not agents:
-            raise BadTeam("Handoffs needs a list of at least one agent.")
         self.name, self.agents, self.description = name, tuple(agents), description
         self.returns, self.many_writers = returns, many_writers
-        self.max_handoffs = checked_count(max_handoffs, "max_handoffs", 0)
+        self.max_handoffs = max_handoffs
         check_team(self)
         self._members = {agent.name: agent for agent in agents}
         if len(self._members) < len(agents):
@@ -181,8 +187,6 @@ def _checked_edges(
     agents = [name for name, member in members.items() if isinstance(member, Agent)]
     if edges is None:
         edges = {agent: [name for name in members if name != agent] for agent in agents}
-    if not isinstance(edges, Mapping):
-        raise BadTeam(f"edges must map an agent's name to a list of names, not {edges!r:.80}.")
     found: dict[str, tuple[str, ...]] = dict.fromkeys(members, ())
     for source, given in edges.items():
         targets = tuple(given) if isinstance(given, list | tuple | set) else (given,)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.core.text import one_line
@@ -18,6 +20,9 @@ from quarterdeck.values.kept import conform, keep_output, restore
 from quarterdeck.values.schema import explain
 
 _LONG_TASK = 2000
+
+# `check_team` says what is wrong with a member.
+Members = Annotated[Sequence[Any], Field(min_length=1), "a list of at least one agent or team"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -98,12 +103,6 @@ def checked_tools(tools: Sequence[Tool], team: str) -> tuple[Tool, ...]:
             f"@qd.write_tool, not {tools!r:.80}."
         )
     return tuple(tools)
-
-
-def checked_count(value: object, option: str, least: int = 1) -> int:
-    if type(value) is not int or value < least:
-        raise BadTeam(f"{option} must be a whole number from {least} up, not {value!r:.80}.")
-    return value
 
 
 def cycle_in(route: Sequence[str]) -> str:

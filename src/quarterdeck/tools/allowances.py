@@ -8,17 +8,25 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.options import (
+    Count,
+    Duration,
+    checks_options,
+    in_seconds,
+)
 from quarterdeck.core.text import check_name
-from quarterdeck.tools.verdicts import ask
 
 _DIGITS = 30  # on each side of the point
 EXACT = decimal.Context(prec=4 * _DIGITS)
 """Adds amounts without rounding, whatever context the application has set."""
 
+_Source = Annotated[str | Callable[..., Any], "an argument's name or a function"]
 
+
+@checks_options(BadTeam)
 @dataclass(frozen=True, slots=True)
 class Allowance:
     """A limit on writes, across all runs of a store. A write that would pass it needs approval.
@@ -52,34 +60,28 @@ class Allowance:
     name: str
     limit: Decimal | float | str
     _: KW_ONLY
-    per: timedelta | float | None = None
-    amount: str | Callable[..., Any] | None = None
-    key: str | Callable[..., Any] | None = None
+    per: Duration | None = None
+    amount: _Source | None = None
+    key: _Source | None = None
     role: str | None = None
-    approvals: int = 1
+    approvals: Count = 1
 
     def __post_init__(self) -> None:
         check_name(self.name, "An allowance's name", BadTeam)
+        if self.role is not None:
+            check_name(self.role, "A role", BadTeam)
         try:
-            object.__setattr__(self, "limit", limit := checked_amount(self.limit, "its limit"))
+            limit = checked_amount(self.limit, "its limit")
             if limit < 0:
                 raise ValueError("its limit must be 0 or more")
-            per = self.seconds
-            if per is not None and not (type(per) in (int, float) and 0 < per < 1e10):
-                raise ValueError(f"per must be a positive timedelta, not {self.per!r:.80}")
-            for part, given in (("amount", self.amount), ("key", self.key)):
-                if not (isinstance(given, str | None) or callable(given)):
-                    raise ValueError(
-                        f"its {part} must be an argument's name or a function, not {given!r:.80}"
-                    )
-            ask("", role=self.role, approvals=self.approvals)
         except ValueError as error:
-            raise BadTeam(f"Bad allowance '{self.name}': {str(error).rstrip('.')}.") from None
+            raise BadTeam(f"Bad allowance '{self.name}': {error}.") from None
+        object.__setattr__(self, "limit", limit)
 
     @property
     def seconds(self) -> float | None:
         """The window's length."""
-        return self.per.total_seconds() if isinstance(self.per, timedelta) else self.per
+        return None if self.per is None else in_seconds(self.per)
 
 
 def check_terms(allowance: Allowance, known: dict[str, Allowance]) -> None:

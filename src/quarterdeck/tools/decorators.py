@@ -6,7 +6,6 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
 from functools import partial
 from typing import Annotated, Any, NotRequired, overload
 
@@ -15,6 +14,12 @@ from typing_extensions import TypedDict
 
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import ToolSpec
+from quarterdeck.core.options import (
+    Duration,
+    Flag,
+    checks_options,
+    in_seconds,
+)
 from quarterdeck.tools import arguments
 from quarterdeck.tools.allowances import Allowance
 from quarterdeck.tools.binding import bind_rules
@@ -30,29 +35,28 @@ from quarterdeck.tools.tool import (
 from quarterdeck.values.declared import declared
 from quarterdeck.values.schema import adapter_for, json_schema, return_adapter
 
+_Phrase = Annotated[str, Field(pattern=r"\S"), 'a phrase such as "to cancel an order"']
+
 
 @overload
 def read_tool(fn: Function, /, **options: Any) -> Tool: ...
 @overload
 def read_tool(
-    *, policy: Function | None = ..., timeout: float = ..., name: str | None = ...
+    *, policy: Function | None = ..., timeout: Duration = ..., name: str | None = ...
 ) -> Callable[[Function], Tool]: ...
+@checks_options(BadTeam)
 def read_tool(
     fn: Function | None = None,
     /,
     *,
     policy: Function | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
+    timeout: Duration = DEFAULT_TIMEOUT,
     name: str | None = None,
-    **unknown: Any,
 ) -> Tool | Callable[[Function], Tool]:
     """Make a tool that changes nothing. Its schema comes from the type hints and docstring."""
-    _refuse_unknown("read_tool", unknown, "policy, timeout and name")
 
     def build(fn: Function) -> Tool:
-        return _build(
-            fn, name, {"policy": policy}, writes=False, timeout=checked_seconds(timeout, "timeout")
-        )
+        return _build(fn, name, {"policy": policy}, writes=False, timeout=in_seconds(timeout))
 
     return build if fn is None else build(fn)
 
@@ -66,30 +70,30 @@ def write_tool(
     idempotent: bool = ...,
     key: Function | Sequence[str] | None = ...,
     repeatable: bool = ...,
-    timeout: float = ...,
-    approval_ttl: float | timedelta = ...,
+    timeout: Duration = ...,
+    approval_ttl: Duration = ...,
     asked_for: str | None = ...,
     from_user: Sequence[str] = ...,
     confirmation: str | Function | None = ...,
     allowances: Sequence[Allowance] = ...,
     name: str | None = ...,
 ) -> Callable[[Function], Tool]: ...
+@checks_options(BadTeam)
 def write_tool(
     fn: Function | None = None,
     /,
     *,
     policy: Function | None = None,
-    idempotent: bool = False,
+    idempotent: Flag = False,
     key: Function | Sequence[str] | None = None,
-    repeatable: bool = False,
-    timeout: float = DEFAULT_TIMEOUT,
-    approval_ttl: float | timedelta = DEFAULT_APPROVAL_TTL,
-    asked_for: str | None = None,
+    repeatable: Flag = False,
+    timeout: Duration = DEFAULT_TIMEOUT,
+    approval_ttl: Duration = DEFAULT_APPROVAL_TTL,
+    asked_for: _Phrase | None = None,
     from_user: Sequence[str] = (),
     confirmation: str | Function | None = None,
     allowances: Sequence[Allowance] = (),
     name: str | None = None,
-    **unknown: Any,
 ) -> Tool | Callable[[Function], Tool]:
     """Make a tool that changes something. It runs only through the write gate.
 
@@ -116,11 +120,6 @@ def write_tool(
             or a function of the context and the arguments.
         allowances: Limits on these writes that hold across runs.
     """
-    known = (
-        "policy, idempotent, key, repeatable, timeout, approval_ttl, asked_for, from_user, "
-        "confirmation, allowances and name"
-    )
-    _refuse_unknown("write_tool", unknown, known)
 
     def build(fn: Function) -> Tool:
         return _build(
@@ -133,12 +132,12 @@ def write_tool(
                 "confirmation": confirmation,
                 "allowances": allowances,
             },
-            asked_for=_checked_phrase(asked_for),
+            asked_for=asked_for,
             writes=True,
             idempotent=idempotent,
             repeatable=repeatable,
-            timeout=checked_seconds(timeout, "timeout"),
-            approval_ttl=checked_seconds(approval_ttl, "approval_ttl"),
+            timeout=in_seconds(timeout),
+            approval_ttl=in_seconds(approval_ttl),
         )
 
     return build if fn is None else build(fn)
@@ -234,21 +233,3 @@ def _read_docstring(doc: str) -> tuple[str, dict[str, str]]:
     notes = re.findall(r"^([ \t]+)(\w+)(?: \(.*?\))?:(.*(?:\n\1[ \t]+.*)*)", section[1], re.M)
     description = (doc[: section.start()] + doc[section.end() :]).strip()
     return description, {name: " ".join(note.split()) for _, name, note in notes}
-
-
-def checked_seconds(value: float | timedelta, what: str) -> float:
-    seconds = value.total_seconds() if isinstance(value, timedelta) else value
-    if not isinstance(seconds, int | float) or not 0 < seconds < 1e10:
-        raise BadTeam(f"{what} must be a positive number of seconds, not {value!r}.")
-    return float(seconds)
-
-
-def _checked_phrase(phrase: object) -> str | None:
-    if phrase is None or (isinstance(phrase, str) and phrase.strip()):
-        return phrase
-    raise BadTeam(f'asked_for must be a phrase such as "to cancel an order", not {phrase!r:.80}.')
-
-
-def _refuse_unknown(decorator: str, unknown: Mapping[str, object], known: str) -> None:
-    if unknown:
-        raise BadTeam(f"{decorator} has no option {', '.join(unknown)}. It takes {known}.")

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, overload
+from typing import Annotated, Any, Literal, overload
+
+from pydantic import Field
 
 from quarterdeck.core.errors import BadTeam
+from quarterdeck.core.options import (
+    Count,
+    Flag,
+    checks_options,
+)
 from quarterdeck.teams.builder.built_team import BuiltTeam
 from quarterdeck.teams.diagram.diagram import mermaid
 from quarterdeck.tools.tool import Tool
@@ -28,7 +35,11 @@ class TeamAndDiagram(BuiltTeam):
 
 
 Supervise = Callable[..., Any]
-Workers = Mapping[str, Any]
+Workers = Annotated[Mapping[Any, Any], Field(min_length=1), "a dict of at least one worker"]
+_ErrorPolicy = Annotated[
+    Literal["return_to_supervisor", "stop"], "'return_to_supervisor' or 'stop'"
+]
+_Output = Annotated[Literal["agent", "mermaid", "both"], "'agent', 'mermaid' or 'both'"]
 
 
 @overload
@@ -43,16 +54,17 @@ def build_team(
 def build_team(
     supervisor: Supervise, workers: Workers, *args: Any, **options: Any
 ) -> BuiltTeam: ...
+@checks_options(BadTeam)
 def build_team(  # type: ignore[misc]
     supervisor: Supervise,
     workers: Workers,
     finish_token: str = "FINISH",
-    max_turns: int = 10,
-    allow_repeat: bool = False,
-    worker_error_policy: Literal["return_to_supervisor", "stop"] = "return_to_supervisor",
-    default_state: Mapping[str, Any] | None = None,
+    max_turns: Count = 10,
+    allow_repeat: Flag = False,
+    worker_error_policy: _ErrorPolicy = "return_to_supervisor",
+    default_state: Annotated[Mapping[Any, Any], "a dict"] | None = None,
     checkpointer: Callable[[dict[str, Any], str], Any] | None = None,
-    output: Literal["agent", "mermaid", "both"] = "agent",
+    output: _Output = "agent",
     direction: Literal["TD", "LR"] = "TD",
     subgraphs: Mapping[str, Sequence[str]] | None = None,
     style: bool = True,
@@ -61,7 +73,7 @@ def build_team(  # type: ignore[misc]
     returns: Any = None,
     tools: Sequence[Tool] = (),
     description: str = "",
-    many_writers: bool = False,
+    many_writers: Flag = False,
 ) -> BuiltTeam | str:
     """Build a team that is called with a state and returns the final state.
 
@@ -94,8 +106,6 @@ def build_team(  # type: ignore[misc]
             the options of that text.
         tools: Those that its functions call with `run.call`.
     """
-    if output not in ("agent", "mermaid", "both"):
-        raise BadTeam(f"output must be 'agent', 'mermaid' or 'both', not {output!r:.80}.")
     team = BuiltTeam(
         supervisor, workers, finish_token, max_turns, allow_repeat, worker_error_policy,
         default_state, checkpointer, name, returns, tools, description, many_writers,

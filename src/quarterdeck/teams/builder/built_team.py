@@ -25,7 +25,6 @@ from quarterdeck.teams.graph.state import Delta, State
 from quarterdeck.teams.history import earlier_fields
 from quarterdeck.teams.members import (
     StandIn,
-    checked_count,
     checked_tools,
     delegate_state,
     distinct,
@@ -35,7 +34,6 @@ from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import decode, encode
 from quarterdeck.values.schema import is_async
 
-_POLICIES = ("return_to_supervisor", "stop")
 _OWN_KEYS = ("next", "finish_reason")
 
 
@@ -70,10 +68,10 @@ class BuiltTeam(Drawn):
         default_state: Mapping[str, Any] | None, checkpointer: Callable[..., Any] | None,
         name: str, returns: Any, tools: Sequence[Tool], description: str, many_writers: bool,
     ) -> None:  # fmt: skip
-        _check_options(workers, finish_token, allow_repeat, worker_error_policy, default_state)
+        _check_names(workers, finish_token)
         self.name, self.returns, self.description = name, returns, description
         self.tools, self.many_writers = checked_tools(tools, name), many_writers
-        self.finish_token, self.max_turns = finish_token, checked_count(max_turns, "max_turns")
+        self.finish_token, self.max_turns = finish_token, max_turns
         self.allow_repeat, self.worker_error_policy = allow_repeat, worker_error_policy
         self._defaults = State(default_state or {}).values
         self._supervisor = Function.of(supervisor, "The supervisor")
@@ -272,11 +270,7 @@ def _can_be_sent(value: Any) -> bool:
     return True
 
 
-def _check_options(
-    workers: Any, finish_token: Any, allow_repeat: Any, policy: Any, default_state: Any
-) -> None:
-    if not isinstance(workers, Mapping) or not workers:
-        raise BadTeam(f"workers must map at least one name to a worker, not {workers!r:.80}.")
+def _check_names(workers: Mapping[str, Any], finish_token: str) -> None:
     check_name(finish_token, "finish_token", BadTeam)
     for key in workers:
         if check_name(key, "A worker's name", BadTeam) in (finish_token, "supervisor"):
@@ -284,10 +278,3 @@ def _check_options(
                 f"A worker is named '{key}'. Any name is valid but the finish token "
                 f"('{finish_token}') and 'supervisor'. Rename it."
             )
-    if policy not in _POLICIES:
-        valid = " or ".join(map(repr, _POLICIES))
-        raise BadTeam(f"worker_error_policy must be {valid}, not {policy!r:.80}.")
-    if not isinstance(allow_repeat, bool):
-        raise BadTeam(f"allow_repeat must be True or False, not {allow_repeat!r:.80}.")
-    if not isinstance(default_state, Mapping | None):
-        raise BadTeam(f"default_state must be a dict or None, not {default_state!r:.80}.")

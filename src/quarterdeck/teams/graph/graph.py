@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import Model
+from quarterdeck.core.options import (
+    Count,
+    Flag,
+    checks_options,
+)
 from quarterdeck.core.text import check_name
 from quarterdeck.kernel.blocking import run_once
 from quarterdeck.kernel.roster import check_team, returns_adapter
@@ -18,12 +23,22 @@ from quarterdeck.teams.graph.edges import END, Edge, Wiring
 from quarterdeck.teams.graph.nodes import BoundNode, Node
 from quarterdeck.teams.graph.state_type import ANSWER_FIELDS, StateType, is_record
 from quarterdeck.teams.graph.walk import Walk
-from quarterdeck.teams.members import checked_count, checked_tools, distinct, teams_among
+from quarterdeck.teams.members import checked_tools, distinct, teams_among
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.declared import accepts_output_of, declared
 
-_STATUSES = ("completed", "blocked", "failed")
 _MAX_VISITS = 1000
+
+_ByName = Annotated[Mapping[Any, Any], "a dict"]
+_Merges = Annotated[
+    Mapping[str, Callable[[Any, Any], Any]],
+    "a dict from a field to a function of (current, update)",
+]
+_Stops = Annotated[
+    Sequence[str] | Mapping[str, Literal["completed", "blocked", "failed"]],
+    "a list of names, or a dict that gives each a status: completed, blocked, failed",
+]
+_Visits = Annotated[Count | Mapping[str, Count], "a whole number from 1 up, or a dict of those"]
 
 
 class Graph(Drawn):
@@ -60,41 +75,38 @@ class Graph(Drawn):
         tools: Those that its function nodes call.
     """
 
+    @checks_options(BadTeam)
     def __init__(
         self,
         state: Any,
         *,
-        nodes: Mapping[str, Any],
+        nodes: _ByName,
         start: Any,
-        edges: Mapping[str, Any],
-        on_error: Mapping[str, str] | None = None,
-        merge: Mapping[str, Callable[[Any, Any], Any]] | None = None,
-        stops: Sequence[str] | Mapping[str, str] = (),
-        max_visits: int | Mapping[str, int] = _MAX_VISITS,
+        edges: _ByName,
+        on_error: _ByName | None = None,
+        merge: _Merges | None = None,
+        stops: _Stops = (),
+        max_visits: _Visits = _MAX_VISITS,
         input: str | None = None,
         output: str | Callable[[Any], Any] | None = None,
         tools: Sequence[Tool] = (),
         name: str = "graph",
         returns: Any = None,
         description: str = "",
-        many_writers: bool = False,
+        many_writers: Flag = False,
     ) -> None:
         self.name, self.description, self.many_writers = name, description, many_writers
         self.state, self.tools = StateType(state), checked_tools(tools, name)
         self.stops = _checked_stops(stops)
-        self.nodes = self._bound(_mapping(nodes, "nodes"))
+        self.nodes = self._bound(nodes)
         self.start = Edge.of(start, "start")
         self.edges = {
-            source: Edge.of(edge, f"The edge from '{source}'")
-            for source, edge in _mapping(edges, "edges").items()
+            source: Edge.of(edge, f"The edge from '{source}'") for source, edge in edges.items()
         }
-        self.on_error = dict(_mapping(on_error or {}, "on_error"))
+        self.on_error = dict(on_error or {})
         self.wiring = Wiring(self.nodes, self.start, self.edges, self.on_error, self.stops)
         self.max_visits = _checked_visits(max_visits, list(self.nodes))
-        self.merges = {**self.state.merges(), **_mapping(merge or {}, "merge")}
-        for merged, combine in self.merges.items():
-            if not callable(combine):
-                raise BadTeam(f"The merge of '{merged}' must be a function of (current, update).")
+        self.merges = {**self.state.merges(), **(merge or {})}
         self.input = input or self.state.first_field
         if output is None and returns not in (None, state):
             output = self._field_for(returns)
@@ -179,25 +191,14 @@ def _end(target: str) -> str | Mark:
     return Mark.END if target == END else target
 
 
-def _mapping(value: Any, option: str) -> Mapping[str, Any]:
-    if not isinstance(value, Mapping):
-        raise BadTeam(f"{option} must be a dict, not {value!r:.80}.")
-    return value
-
-
-def _checked_stops(stops: Any) -> dict[str, str]:
-    if isinstance(stops, list | tuple):
-        stops = dict.fromkeys(stops, "completed")
-    for name, status in _mapping(stops, "stops").items():
+def _checked_stops(stops: _Stops) -> dict[str, str]:
+    for name in stops:
         check_name(name, "A stop's name", BadTeam)
-        if status not in _STATUSES:
-            valid = ", ".join(_STATUSES)
-            raise BadTeam(f"The stop '{name}' has status {status!r:.80}. Use one of: {valid}.")
-    return dict(stops)
+    return dict(stops) if isinstance(stops, Mapping) else dict.fromkeys(stops, "completed")
 
 
 def _checked_visits(given: Any, nodes: Sequence[str]) -> dict[str, int]:
     caps = given if isinstance(given, Mapping) else dict.fromkeys(nodes, given)
     if unknown := [name for name in caps if name not in nodes]:
         raise BadTeam(f"max_visits names {unknown[0]!r:.80}. The nodes are: {', '.join(nodes)}.")
-    return {name: checked_count(caps.get(name, _MAX_VISITS), "max_visits") for name in nodes}
+    return {name: caps.get(name, _MAX_VISITS) for name in nodes}

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.core.options import (
+    Count,
+    Flag,
+    checks_options,
+)
 from quarterdeck.core.results import Report
 from quarterdeck.core.text import one_line
 from quarterdeck.kernel.model_calls import Prompt
-from quarterdeck.kernel.roster import Team, check_team, writers
+from quarterdeck.kernel.roster import check_team, writers
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.instructions import (
@@ -20,6 +25,7 @@ from quarterdeck.teams.instructions import (
     with_instructions,
     worked_out,
 )
+from quarterdeck.teams.members import Members
 from quarterdeck.teams.prompting import Answer, Example, as_text, example_turns
 from quarterdeck.teams.supervisor import sign_off as signing
 from quarterdeck.teams.supervisor.briefing import EVERYTHING, Briefing
@@ -63,33 +69,27 @@ class Supervisor(Drawn):
 
     _validates_output = True
 
+    @checks_options(BadTeam)
     def __init__(
         self,
-        workers: Sequence[Team],
+        workers: Members,
         *,
         name: str = "supervisor",
-        max_turns: int = 8,
+        max_turns: Count = 8,
         model: Model | str | None = None,
         settings: ModelSettings | None = None,
         instructions: Instructions = "",
-        route: Callable[[Progress], Any] | None = None,
-        sign_off: Callable[[Proposal], Any] | None = None,
+        route: Annotated[Callable[[Progress], Any], "a function"] | None = None,
+        sign_off: Annotated[Callable[[Proposal], Any], "a function"] | None = None,
         returns: Any = None,
         share: Collection[Literal["request", "reports"]] = (),
         examples: Sequence[Example] = (),
         sign_off_examples: Sequence[Example] = (),
         description: str = "",
-        many_writers: bool = False,
+        many_writers: Flag = False,
     ) -> None:
-        if not isinstance(workers, Sequence) or not workers:
-            raise BadTeam("A Supervisor needs a list of at least one worker.")
-        if not isinstance(max_turns, int) or max_turns < 1:
-            raise BadTeam(f"max_turns must be a whole number from 1 up, not {max_turns!r}.")
         if not set(share) <= set(EVERYTHING):
             raise BadTeam(f"share is a list of 'request' and 'reports', not {share!r}.")
-        for option, fn in (("route", route), ("sign_off", sign_off)):
-            if fn is not None and not callable(fn):
-                raise BadTeam(f"{option} must be a function, not {fn!r:.80}.")
         self.name, self.agents, self.description = name, tuple(workers), description
         self.max_turns, self.returns, self.many_writers = max_turns, returns, many_writers
         self.model, self.settings, self.instructions = model, settings, instructions
