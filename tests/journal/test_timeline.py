@@ -1,12 +1,10 @@
 import quarterdeck as qd
-from quarterdeck.journal.record import Record
 from quarterdeck.journal.timeline import Timeline
 from quarterdeck.testing import ScriptedModel, asked, call, hand_off
 
 
 async def timeline_of(runtime, run_id):
-    events = await runtime.events(run_id)
-    return Timeline(Record.load(run_id, events), events)
+    return Timeline(await runtime.events(run_id))
 
 
 async def test_a_conversation_that_is_handed_over_names_each_agent_once():
@@ -40,3 +38,31 @@ async def test_a_call_is_one_row_that_changes_with_its_result_and_the_judge_is_n
     write = timeline.rows[-3]
     assert (write.data["returned"]["result"], write.changed) == ("Done.", write.seq + 1)
     assert timeline.route == [("clerk", False), ("maria", True), ("clerk", False)]
+
+
+async def test_the_rows_of_a_live_run_are_those_of_its_journal():
+    script = {"triage": [hand_off("billing", "About money")], "billing": ["Paid."]}
+    team = qd.Handoffs([qd.Agent("triage", "Sort."), qd.Agent("billing", "Bill.")])
+    live = Timeline()
+    async with qd.Runtime(model=ScriptedModel(script)) as runtime:
+        run = await runtime.run(team, "my invoice", on_event=live.add)
+        stored = await timeline_of(runtime, run.run_id)
+    assert live.rows[-1].data["output"] == "Paid."
+    assert (live.rows, live.route) == (stored.rows, stored.route)
+
+
+async def test_a_guards_run_has_no_rows_between_its_calls_and_a_withdrawal_is_a_persons():
+    @qd.write_tool
+    def refund(amount: int) -> str:
+        return "paid"
+
+    async with qd.Runtime() as runtime:
+        guard = runtime.guard([refund], run_id="chat")
+        await guard.user_said("Refund 5.")
+        held = await guard.call("refund", {"amount": 5}, call_id="1")
+        await runtime.withdraw(held.pending.id, by="ada")
+        await guard.call("refund", {"amount": 5}, call_id="1")
+        timeline = await timeline_of(runtime, "chat")
+    kinds = {row.kind for row in timeline.rows}
+    assert "withdrawal" in kinds and not kinds & {"resumed", "ending"}
+    assert ("ada", True) in timeline.route

@@ -30,7 +30,7 @@ from quarterdeck.cli.output import (
 )
 from quarterdeck.core.errors import NotAllowed, UsageError
 from quarterdeck.core.results import Pending
-from quarterdeck.guard.guarded import is_guarded
+from quarterdeck.journal.timeline import is_guarded
 from quarterdeck.runtime import Runtime
 from quarterdeck.values.codec import shown
 

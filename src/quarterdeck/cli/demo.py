@@ -26,7 +26,7 @@ from quarterdeck.cli.output import (
 )
 from quarterdeck.cli.serve import DEFAULT_PORT, PortOption
 from quarterdeck.cli.serve_demo import serve_demo
-from quarterdeck.cli.timeline import Timeline
+from quarterdeck.cli.timeline import Narrator
 from quarterdeck.core.errors import MissingExtra, UsageError
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.text import count, one_line
@@ -132,22 +132,23 @@ class _Desk:
 
     def settle(self, label: str, email: str, text: str) -> Result:
         run_id, caller = f"{self.shop}-{label}", {"email": email, "shop": self.shop}
-        runtime, timeline = self.runtime, Timeline(progress)
+        runtime = self.runtime
+        narrator = Narrator(progress)
         say(progress, "\n", (f"Ticket from {email}", "bold underline"))
         if label == "planted":
             say(progress, ("Someone has planted an instruction in this item's name.", "yellow"))
         try:
             result = self.loop.run(
-                runtime.run(self.team, text, caller=caller, run_id=run_id, on_event=timeline)
+                runtime.run(self.team, text, caller=caller, run_id=run_id, on_event=narrator)
             )
             while label == "planted" and (items := _decisions(result)):
                 say(progress, ("Stopped: ", "bold yellow"), _STOPPED)
                 self.loop.run(runtime.reject(items[0].id, by=email))
-                result = self.loop.run(runtime.resume(self.team, run_id, on_event=timeline))
+                result = self.loop.run(runtime.resume(self.team, run_id, on_event=narrator))
             while self.interactive and (items := _decisions(result)):
                 for item in items:
                     self._decide(item)
-                result = self.loop.run(runtime.resume(self.team, run_id, on_event=timeline))
+                result = self.loop.run(runtime.resume(self.team, run_id, on_event=narrator))
         except (KeyboardInterrupt, typer.Abort):
             say(progress, "\nIf the run had begun, go on with: ", (self._resume(run_id), "cyan"))
             raise

@@ -22,7 +22,7 @@ from quarterdeck.cli.output import (
     status_part,
     when,
 )
-from quarterdeck.cli.timeline import Timeline
+from quarterdeck.cli.timeline import Narrator
 from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result, Status
@@ -109,7 +109,7 @@ def show(
         totals = shown({"total_usage": whole.usage, "all_writes": writes})
         print_json({**result.to_json(), **totals, "events": [event.to_json() for event in events]})
         return
-    Timeline(results, full=full).replay(record, events)
+    Narrator(results, full=full).replay(events, still_open={item.id for item in result.pending})
     results.print()
     print_outcome(results, whole, store)
     if record.turn.status is Status.COMPLETED and result.output is not None:

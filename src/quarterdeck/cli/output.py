@@ -28,11 +28,13 @@ STATUS_STYLES = {
     Status.QUEUED: "cyan",
     Status.RUNNING: "cyan",
 }
-_CAUSES = {
+CAUSES = {
     "not_asked": "the user does not seem to have asked for this",
     "no_judge": "it could not be judged whether the user asked for this",
     "not_given": "an argument is not in the user's words",
     "another_waits": "another call to this tool is already waiting",
+    "overtaken": "the user has written again since the message that led to this",
+    "repeat": "an earlier message, which has no answer yet, already made this very write",
     "declined": "the user declined such a call before",
     "policy": "the tool's policy asks the user",
 }
@@ -111,7 +113,7 @@ def print_pending(console: Console, item: Pending, store: str) -> None:
         "call": item.tool and call_text(item.tool, item.args),
         "from": " > ".join(item.path),
         "asks" if item.kind in ("question", "confirmation") else "why": item.reason,
-        "because": _CAUSES.get(item.cause),
+        "because": CAUSES.get(item.cause),
         "note": item.note,
         "allowances": "; ".join(map(str, item.allowances)),
         "needs": (item.role or item.approvals > 1) and needs_text(item),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -34,9 +35,9 @@ from quarterdeck.cli.output import (
     results,
     say,
 )
-from quarterdeck.cli.timeline import Timeline
+from quarterdeck.cli.timeline import Narrator
 from quarterdeck.cli.upkeep import resume_all
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import NotFound, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result, Status
 from quarterdeck.journal.record import Record
@@ -127,7 +128,7 @@ def run(
             say(progress, ("Note: ", "yellow"), "ctx.caller is None without --caller NAME=VALUE.")
         return result
 
-    _watch(runtime, start, Timeline(progress), target, model, store, as_json)
+    _watch(runtime, start, run_id, target, model, store, as_json)
 
 
 def resume(
@@ -150,13 +151,10 @@ def resume(
     if everything:
         raise typer.Exit(resume_all(runtime, loaded.team, limits, store, as_json))
 
-    timeline = Timeline(progress)
-
     async def start(on_event: Callable[[Event], None]) -> Result:
-        timeline.recall(await runtime.events(run_id))
         return await runtime.resume(loaded.team, run_id, limits=limits, on_event=on_event)
 
-    _watch(runtime, start, timeline, target, model, store, as_json)
+    _watch(runtime, start, run_id, target, model, store, as_json)
 
 
 def cancel(
@@ -184,17 +182,27 @@ def cancel(
 def _watch(
     runtime: Runtime,
     start: Callable[[Callable[[Event], None]], Awaitable[Result]],
-    timeline: Timeline,
+    run_id: str | None,
     target: str,
     model: str | None,
     store: str,
     as_json: bool,
 ) -> NoReturn:
+    """Print a run as it goes, then its result. `run_id` may name a run that has begun already."""
     seen = set()
 
-    def on_event(event: Event) -> None:
-        seen.add(event.run_id)
-        timeline(event)
+    async def follow() -> Result:
+        earlier: Sequence[Event] = ()
+        if run_id:
+            with contextlib.suppress(NotFound):
+                earlier = await runtime.events(run_id)
+        narrator = Narrator(progress, earlier)
+
+        def on_event(event: Event) -> None:
+            seen.add(event.run_id)
+            narrator(event)
+
+        return await start(on_event)
 
     def print_next(run_id: str) -> None:
         words = ("resume", target, run_id, *(("--model", model) if model else ()))
@@ -202,7 +210,7 @@ def _watch(
 
     async def main() -> tuple[Result, bool]:
         async with runtime:
-            result = await start(on_event)
+            result = await follow()
             if result.status is not Status.PAUSED:
                 return result, result.status is Status.COMPLETED
             # Its output is only a worker's report, unless a message was answered meanwhile.
@@ -212,8 +220,8 @@ def _watch(
     try:
         result, has_answer = asyncio.run(main())
     except BaseException:
-        for run_id in seen:
-            print_next(run_id)
+        for begun in seen:
+            print_next(begun)
         raise
     print_outcome(progress, result, store)
     if not result.status.final:

@@ -1,180 +1,232 @@
-"""A run's events as lines that a person can follow."""
+"""The words for the rows of a run's timeline. The journal says which rows there are."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Iterable
 
 from rich.console import Console
 
 from quarterdeck.cli.output import Part, call_text, say, source_lines
 from quarterdeck.core.events import Event
+from quarterdeck.core.results import decode_item
 from quarterdeck.core.text import count, one_line
-from quarterdeck.guard.guarded import is_between_calls, is_guarded
-from quarterdeck.journal import kinds, payloads, views
-from quarterdeck.journal.record import Record
-from quarterdeck.journal.spend import LostCall
-from quarterdeck.values.codec import Json, decode, to_text
+from quarterdeck.journal import kinds
+from quarterdeck.journal.timeline import Row, Timeline
+from quarterdeck.values.codec import Json
 
 _VERDICT_STYLES = {"allow": "green", "confirm": "yellow", "ask": "yellow", "deny": "red"}
-_BY_PEOPLE = {k.name for k in (kinds.DECISION, kinds.ENDORSEMENT, kinds.WITHDRAWAL, kinds.CANCEL)}
+_SIGN_OFFS = {
+    "allow": "signs off",
+    "confirm": "wants the user to confirm",
+    "ask": "asks a person about",
+    "deny": "refuses",
+}
 
 
-class Timeline:
-    """Prints each event it is called with. `full` adds model calls and cuts no text short."""
+class Narrator:
+    """Prints the rows that each event begins or changes, so a live run reads as a stored one.
 
-    def __init__(self, console: Console, *, full: bool = False) -> None:
-        self._console, self._full = console, full
-        self._since: float | None = None
-        self._is_guarded = False
-        self._shown: dict[str, payloads.Verdict] = {}  # a policy's second check is no new request
+    `full` adds model calls and cuts no text short. The `earlier` events are not printed.
+    """
+
+    def __init__(
+        self, console: Console, earlier: Iterable[Event] = (), *, full: bool = False
+    ) -> None:
+        self._console = console
+        self._timeline = Timeline(earlier)
+        self._wording = Wording(full=full)
 
     def __call__(self, event: Event) -> None:
-        self._is_guarded |= is_guarded(event)
-        if self._since is None or kinds.MESSAGE.of(event) or kinds.RESUMED.of(event):
-            self._since = event.time
-        if parts := self._of_call(event) or self._of_people(event) or self._of_team(event):
-            clock = "" if event.kind in _BY_PEOPLE else f"{event.time - self._since:.1f}s"
-            self._row(clock, len(event.path) - 1, event.agent, parts)
+        for row in self._timeline.add(event):
+            # The command itself prints the result that a live run ends with.
+            is_result = row.kind == kinds.ENDING.name and event.result is not None
+            if not is_result and (parts := self._wording.of(row)):
+                clock = _clock(row.elapsed + event.time - row.time)
+                author = (one_line(row.agent, 60), "bold")
+                say(self._console, (f"{clock:>7} ", "dim"), "  " * row.depth, author, " ", *parts)
 
-    def recall(self, earlier: Sequence[Event]) -> None:
-        """Go on from these events, which were shown at another time."""
-        self._shown |= {event.key: verdict for event, verdict in kinds.VERDICT.among(earlier)}
-
-    def replay(self, record: Record, events: Sequence[Event]) -> None:
-        """Print a whole journal, with what only its fold knows."""
-        lost: defaultdict[int, list[LostCall]] = defaultdict(list)
-        for call in views.total_spend(record).lost:
-            lost[call.seq].append(call)
+    def replay(self, events: Iterable[Event], still_open: Collection[str]) -> None:
+        """Print a stored run. The items that are `still_open` are left to be shown in full."""
         for event in events:
-            for call in lost.get(event.seq, ()):
-                self._row("", 0, call.agent, _lost(call.charge))
             self(event)
-            # An item that is still open is shown whole, below the timeline.
-            if (item := kinds.PENDING.of(event)) and item["id"] not in record.items:
-                for line in source_lines(record.holds[item["id"]].item):
+            if (item := kinds.PENDING.of(event)) and item["id"] not in still_open:
+                for line in source_lines(decode_item(item)):
                     say(self._console, " " * (8 + 2 * len(event.path)), *line)
 
-    def _row(self, clock: str, depth: int, agent: str, parts: list[Part]) -> None:
-        author = (one_line(agent, 60), "bold")
-        say(self._console, (f"{clock:>7} ", "dim"), "  " * depth, author, " ", *parts)
 
-    def _text(self, data: Json) -> str:
-        return one_line(to_text(data), 1_000_000 if self._full else 200)
+class Wording:
+    """What follows its author's name, in a method `_on_KIND` for each kind of row."""
+
+    def __init__(self, *, full: bool) -> None:
+        self._full = full
+
+    def of(self, row: Row) -> list[Part]:
+        """The row's latest news. It is empty for one that only `full` shows."""
+        if "returned" in row.data:
+            return self._on_tool_result(row.data["returned"])
+        parts: list[Part] = getattr(self, f"_on_{row.kind}")(row.data)
+        return parts
+
+    # The run and its messages
+
+    def _on_message(self, data: Json) -> list[Part]:
+        files = data["files"] or ()
+        besides = [f"{file['media_type']} of {count(file['size'], 'byte')}" for file in files]
+        if data["imported"]:
+            besides.append(count(data["imported"], "imported step"))
+        remark = besides and f"with {', '.join(besides)}"
+        return ["received: ", self._text(data["input"]), self._why(remark)]
+
+    def _on_resumed(self, data: Json) -> list[Part]:
+        resumed = f"resumed message {data['message']}" if data["message"] else "resumed"
+        limits = ", ".join(f"{name}={to}" for name, to in (data["limits"] or {}).items())
+        return [resumed, self._why(limits and f"with {limits}")]
+
+    def _on_ending(self, data: Json) -> list[Part]:
+        if data["status"] == "completed" or data.get("answered"):
+            return ["answers: ", self._text(data["output"]), self._why(data["reason"])]
+        return [f"ends: {data['status']}", self._why(data["reason"])]
+
+    # Models
+
+    def _on_thinking(self, data: Json) -> list[Part]:
+        return [(f"asks the model {self._text(data['model'])}", "dim")] if self._full else []
+
+    def _on_thought(self, data: Json) -> list[Part]:
+        if "error" in data:
+            return [("model call failed: ", "red"), self._text(data["error"])]
+        if not self._full:
+            return []
+        tokens = f"{data['input_tokens']} in, {data['output_tokens']} out"
+        return [(f"model {self._text(data['model'])}, {tokens}", "dim"), self._why(data["text"])]
+
+    def _on_lost(self, data: Json) -> list[Part]:
+        charged = count(data["input_tokens"] + data["output_tokens"], "token")
+        if cost := float(data.get("cost", 0)):
+            charged += f" and ${cost:.4f}"
+        remark = self._why(f"charged {charged}, the most that it can have used")
+        return [("lost a model call in a crash", "red"), remark]
+
+    def _on_invalid(self, data: Json) -> list[Part]:
+        return [("invalid reply: ", "red"), self._text(data["error"])]
+
+    # A call's way through the gate
+
+    def _on_tool_request(self, data: Json) -> list[Part]:
+        return ["proposes " if data["writes"] else "calls ", self._call(data)]
+
+    def _on_verdict(self, data: Json) -> list[Part]:
+        action = (data["action"], _VERDICT_STYLES[data["action"]])
+        return [f"policy of {data['tool']}: ", action, self._why(data["reason"])]
+
+    def _on_recheck(self, data: Json) -> list[Part]:
+        return [f"policy of {data['tool']} checks again", self._why(data["reason"])]
+
+    def _on_asked(self, data: Json) -> list[Part]:
+        if data["yes"]:
+            answer = ("yes", "green")
+        else:
+            answer = ("unknown" if "error" in data else "no", "yellow")
+        question = f"did the user ask {self._text(data['phrase'])}? "
+        return [question, answer, self._why(data.get("error"))]
+
+    def _on_sign_off(self, data: Json) -> list[Part]:
+        signed = (_SIGN_OFFS[data["action"]], _VERDICT_STYLES[data["action"]])
+        return [signed, f" {data['tool']}", self._why(data["reason"])]
+
+    def _on_frozen(self, data: Json) -> list[Part]:
+        waits = (f"waits: {data['tool']} is frozen by {data['by']}", "yellow")
+        return [waits, self._why(data["reason"])]
+
+    def _on_intent(self, data: Json) -> list[Part]:
+        key = self._full and f"idempotency key {data['idempotency_key']}"
+        return [("writes ", "green"), self._call(data), self._why(key)]
+
+    def _on_intent_withdrawn(self, data: Json) -> list[Part]:
+        return [("stopped before writing", "yellow"), f" {data['tool']}"]
+
+    def _on_tool_result(self, data: Json, late: str = "") -> list[Part]:
+        outcome = (f"{late}{data['outcome']}: ", "red" if "error" in data else "green")
+        said = self._text(data.get("error") or data.get("result"))
+        return [f"{self._text(data['tool'])} ", outcome, said, self._why(data.get("note"))]
+
+    def _on_late_result(self, data: Json) -> list[Part]:
+        return self._on_tool_result(data, late="late ")
+
+    # People
+
+    def _on_pending(self, data: Json) -> list[Part]:
+        whom = "the user" if data["kind"] == "confirmation" else "a person"
+        waits = (f"waits for {whom} ({data['kind']} {data['id']})", "yellow")
+        return [waits, self._why(data.get("note"))]
+
+    def _on_endorsement(self, data: Json) -> list[Part]:
+        return [("approves", "yellow"), f" {data['tool']}, which needs more approvals"]
+
+    def _on_decision(self, data: Json) -> list[Part]:
+        action = (f"decides: {data['action'].replace('_', ' ')}", "yellow")
+        said = data.get("reason") or data.get("args") or data.get("text")
+        return [action, f" {data['tool'] or ''}", self._why(said)]
+
+    def _on_withdrawal(self, data: Json) -> list[Part]:
+        return [("withdraws", "yellow"), f" {data['tool']}"]
+
+    def _on_cancel(self, data: Json) -> list[Part]:
+        return [("asks to cancel", "red")]
+
+    # Teams
+
+    def _on_delegation(self, data: Json) -> list[Part]:
+        task = data["task"]
+        if isinstance(task, str):  # the shared data in front of it has been shown already
+            task = task.rpartition("</data>\n")[2] or task
+        worker = (f"→ {self._text(data['worker'])}", "cyan")
+        return [worker, f": {self._text(task)}", self._why(data["reason"])]
+
+    def _on_handoff(self, data: Json) -> list[Part]:
+        handed = (f"hands over to {self._text(data['to'])}", "cyan")
+        said = f": {self._text(data['said'])}" if data["said"] else ""
+        return [handed, said, self._why(data["reason"])]
+
+    def _on_report(self, data: Json) -> list[Part]:
+        if "error" in data:
+            return [("failed: ", "red"), self._text(data["error"])]
+        return ["reports: ", self._text(data["output"])]
+
+    def _on_step(self, data: Json) -> list[Part]:
+        step = f"step {self._text(data['name'])}"
+        if "error" in data:
+            return [(f"{step} failed: ", "red"), self._text(data["error"])]
+        return [step, self._why(data.get("result"))]
+
+    def _on_timeout(self, data: Json) -> list[Part]:
+        after = f" after {data['seconds']:g} s" if data["seconds"] else ""
+        return [(f"timed out{after} (try {data['attempt']})", "red")]
+
+    def _on_not_done(self, data: Json) -> list[Part]:
+        return [("not done: ", "red"), self._text(data["detail"])]
+
+    def _on_escalation(self, data: Json) -> list[Part]:
+        return [("escalates: ", "red"), self._text(data["reason"])]
+
+    def _text(self, value: Json) -> str:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return one_line(text, 1_000_000 if self._full else 200)
 
     def _why(self, reason: Json) -> Part:
         return f"  ({self._text(reason)})" if reason else "", "dim"
 
-    def _call(self, tool: str, args: Json) -> Part:
-        if isinstance(named := decode(args), dict):
-            return self._text(call_text(tool, named)), "magenta"
-        return f"{self._text(tool)}({self._text(args or '')})", "magenta"
-
-    def _of_call(self, event: Event) -> list[Part]:
-        text, why = self._text, self._why
-        if request := kinds.TOOL_REQUEST.of(event):
-            return ["calls ", self._call(request["tool"], request["args"])]
-        if result := kinds.TOOL_RESULT.of(event) or kinds.LATE_RESULT.of(event):
-            late = "late " if kinds.LATE_RESULT.of(event) else ""
-            outcome = (f"{late}{result['outcome']}: ", "red" if "error" in result else "green")
-            got = text(result.get("error") or result.get("result"))
-            return [f"{text(result['tool'])} ", outcome, got, why(result.get("note"))]
-        if (verdict := kinds.VERDICT.of(event)) and (
-            self._full or self._shown.get(event.key) != verdict
-        ):
-            self._shown[event.key] = verdict
-            action = (verdict["action"], _VERDICT_STYLES[verdict["action"]])
-            return [f"policy of {verdict['tool']}: ", action, why(verdict["reason"])]
-        if asked := kinds.ASKED.of(event):
-            answer = "yes" if asked["yes"] else "unknown" if "error" in asked else "no"
-            judged = (answer, "green" if asked["yes"] else "yellow")
-            return [f"did the user ask {text(asked['phrase'])}? ", judged, why(asked.get("error"))]
-        if sign_off := kinds.SIGN_OFF.of(event):
-            words = {"allow": "signs off", "ask": "asks a person about", "deny": "refuses"}
-            signed = (words[sign_off["action"]], _VERDICT_STYLES[sign_off["action"]])
-            return [signed, f" {sign_off['tool']}", why(sign_off["reason"])]
-        if edit := kinds.EDIT.of(event):
-            return ["goes on with the edit: ", self._call(edit["tool"], edit["args"])]
-        if self._full and (intent := kinds.INTENT.of(event)):
-            return [(f"intent stored, idempotency key {intent['idempotency_key']}", "dim")]
-        return []
-
-    def _of_people(self, event: Event) -> list[Part]:
-        if item := kinds.PENDING.of(event):
-            whom = "the user" if item["kind"] == "confirmation" else "a person"
-            waits = (f"waits for {whom} ({item['kind']} {item['id']})", "yellow")
-            return [waits, self._why(item.get("note"))]
-        if endorsement := kinds.ENDORSEMENT.of(event):
-            return [("approves", "yellow"), f" {endorsement['tool']}, which needs more approvals"]
-        if decision := kinds.DECISION.of(event):
-            said = decision.get("reason") or decision.get("args") or decision.get("text")
-            action = (f"decides: {decision['action'].replace('_', ' ')}", "yellow")
-            return [action, f" {decision['tool'] or ''}", self._why(said)]
-        if withdrawal := kinds.WITHDRAWAL.of(event):
-            return [("withdraws", "yellow"), f" {withdrawal['tool']}"]
-        if frozen := kinds.FROZEN.of(event):
-            held = (f"waits: {frozen['tool']} is frozen by {frozen['by']}", "yellow")
-            return [held, self._why(frozen["reason"])]
-        if kinds.CANCEL.of(event):
-            return [("asks to cancel", "red")]
-        return []
-
-    def _of_team(self, event: Event) -> list[Part]:
-        text, why = self._text, self._why
-        if message := kinds.MESSAGE.of(event):
-            return ["received: ", text(message["input"]), why(_besides_text(message))]
-        if self._is_guarded and not self._full and is_between_calls(event):
-            return []
-        if resumed := kinds.RESUMED.of(event):
-            return [f"resumed message {resumed['turn'] + 1}" if "turn" in resumed else "resumed"]
-        if task := kinds.DELEGATION.of(event):
-            worker = (f"→ {text(task['worker'])}", "cyan")
-            return [worker, f": {text(_last_line(task['task']))}", why(task["reason"])]
-        if handoff := kinds.HANDOFF.of(event):
-            handed = f"handed over from {text(handoff['from'])} to {text(handoff['to'])}"
-            return [(handed, "cyan"), why(handoff["reason"])]
-        if report := kinds.REPORT.of(event):
-            if "error" in report:
-                return [("failed: ", "red"), text(report["error"])]
-            return ["reports: ", text(report["output"])]
-        if step := kinds.STEP.of(event):
-            if "error" in step:
-                return [(f"step {text(step['name'])} failed: ", "red"), text(step["error"])]
-            return [f"step {text(step['name'])}", why(step["result"])]
-        if invalid := kinds.INVALID.of(event):
-            return [("invalid reply: ", "red"), text(invalid["error"])]
-        if failure := kinds.MODEL_ERROR.of(event):
-            return [("model call failed: ", "red"), text(failure["error"])]
-        if timeout := kinds.TIMEOUT.of(event):
-            after = f" after {timeout['seconds']:g} s" if timeout["seconds"] else ""
-            return [(f"timed out{after} (try {timeout['attempt']})", "red")]
-        if not_done := kinds.NOT_DONE.of(event):
-            return [("not done: ", "red"), text(not_done["detail"])]
-        if escalation := kinds.ESCALATION.of(event):
-            return [("escalates: ", "red"), text(escalation["reason"])]
-        if self._full and (reply := kinds.MODEL_REPLY.of(event)):
-            tokens = f"{reply['input_tokens']} in, {reply['output_tokens']} out"
-            return [(f"model {text(reply['model'])}, {tokens}", "dim"), why(reply["text"])]
-        if (ending := kinds.ENDING.of(event)) and (self._full or event.result is None):
-            if ending.get("answered"):
-                return ["answers: ", text(ending["output"]), why(ending["reason"])]
-            return [f"ends: {ending['status']}", why(ending["reason"])]
-        return []
+    def _call(self, data: Json) -> Part:
+        if isinstance(data["args"], dict):
+            return self._text(call_text(data["tool"], data["args"])), "magenta"
+        return f"{self._text(data['tool'])}({self._text(data['args'] or '')})", "magenta"
 
 
-def _besides_text(message: payloads.Message) -> str:
-    files = [f"{f['media_type']} of {count(f['size'], 'byte')}" for f in message.get("files", ())]
-    history = [count(len(message["history"]), "imported step")] if message.get("history") else []
-    return f"with {', '.join(files + history)}" if files or history else ""
-
-
-def _lost(charge: payloads.Charge) -> list[Part]:
-    tokens = count(charge["input_tokens"] + charge["output_tokens"], "token")
-    dollars = f" and ${cost:.4f}" if (cost := float(charge.get("cost", 0))) else ""
-    charged = f"  (charged {tokens}{dollars}, the most that it can have used)"
-    return [("lost a model call in a crash", "red"), (charged, "dim")]
-
-
-def _last_line(task: Json) -> Json:
-    """A task without the shared data in front of it, which the timeline has already shown."""
-    return task.rpartition("</data>\n")[2] or task if isinstance(task, str) else task
+def _clock(seconds: float) -> str:
+    """The time since the message came, which includes the waits for people."""
+    if seconds < 600:
+        return f"{seconds:.1f}s"
+    if seconds < 36_000:
+        return f"{seconds / 60:.0f}min"
+    return f"{seconds / 3600:.0f}h"

@@ -7,20 +7,17 @@ from types import MappingProxyType
 from typing import Any
 
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.events import Event
 from quarterdeck.core.text import check_name
-from quarterdeck.journal import kinds
+from quarterdeck.journal.timeline import GUARD_MARK
 from quarterdeck.teams.agent import by_name
 from quarterdeck.tools.tool import Tool
-
-_MARK = "guard"
 
 
 class Guarded:
     """A team of a name and tools alone. Its `shape` tells its runs from those of any other."""
 
     agents = ()
-    shape = MappingProxyType({_MARK: ""})
+    shape = MappingProxyType({GUARD_MARK: ""})
 
     def __init__(self, name: str, tools: Iterable[Tool]) -> None:
         if not isinstance(tools, Iterable):
@@ -30,15 +27,3 @@ class Guarded:
 
     async def lead(self, run: Any, input: Any) -> None:
         """A first message needs no work."""
-
-
-def is_between_calls(event: Event) -> bool:
-    """A guard resumes its run for each call and completes it again, which is no news to anyone."""
-    ending = kinds.ENDING.of(event)
-    return ending["status"] == "completed" if ending else kinds.RESUMED.of(event) is not None
-
-
-def is_guarded(first: Event) -> bool:
-    """Whether a guard keeps the run that begins with this event."""
-    message = kinds.MESSAGE.of(first)
-    return message is not None and f"'{first.path[0]}' {_MARK}" in message["shape"]

@@ -9,8 +9,8 @@ from quarterdeck.core.results import Pending
 from quarterdeck.journal import payloads
 from quarterdeck.journal.positions import numbers, turn_of
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.slots import CallSlot, DelegationSlot, Hold, QuestionSlot
-from quarterdeck.journal.transfers import Transfer, Transfers
+from quarterdeck.journal.slots import CallSlot, DelegationSlot, HandoffSlot, Hold, QuestionSlot
+from quarterdeck.journal.timeline import Transfer, reported
 from quarterdeck.values.codec import Json, plain, shown
 
 
@@ -49,7 +49,13 @@ class Outcome:
 
 def findings(record: Record, item: Pending) -> list[Finding]:
     """What was learned for the item's message, every write of the run, and its own late result."""
-    turn, transfers = record.turns[turn_of(item.key)], Transfers(record)
+    turn = record.turns[turn_of(item.key)]
+    in_charge = {
+        (slot.path, slot.name)
+        for each in record.turns
+        for slot in each.slots.values()
+        if isinstance(slot, HandoffSlot)
+    }
     found = [
         (call.key, _result(call, "tool_result", call.result))
         for call in record.calls
@@ -58,7 +64,8 @@ def findings(record: Record, item: Pending) -> list[Finding]:
     ]
     for slot in turn.slots.values():
         if isinstance(slot, DelegationSlot) and (report := slot.report) is not None:
-            said = report.get("error") or transfers.output(slot.path, report)
+            is_in_charge = (slot.path, slot.name) in in_charge
+            said = report.get("error") or reported(report, is_in_charge=is_in_charge)
             if not isinstance(said, Transfer):
                 outcome = report.get("status", "ok")
                 finding = Finding("report", slot.name, None, None, outcome, False, plain(said))

@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from quarterdeck.core.limits import Limits
-from quarterdeck.guard.guarded import is_between_calls, is_guarded
 from quarterdeck.journal import views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.timeline import Timeline
@@ -28,10 +27,8 @@ def timeline_routes(service: Service) -> APIRouter:
         # The run is read last, so that it is at least as new as `seq`.
         events = await service.runtime.events(run_id)
         record = Record.load(run_id, events)
-        timeline = Timeline(record, events)
+        timeline = Timeline(events)
         rows = [row for row in timeline.rows if row.changed > after]
-        if is_guarded(events[0]):
-            rows = [row for row in rows if not is_between_calls(events[row.seq - 1])]
         page = {
             "run": await run_json(service, token, run_id),
             "conversation": _conversation_json(record),

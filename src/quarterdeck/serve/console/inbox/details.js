@@ -7,12 +7,14 @@ import { decisionText } from "./decisions.js";
 
 const MOST_SOURCES = 6;
 const WHY = { approval: "Why you are asked", confirmation: "The customer is asked", in_doubt: "Why it is in doubt" };
-const CAUSES = {
+export const CAUSES = {
   not_asked: "Their words do not seem to ask for this.",
   no_judge: "It could not be checked whether they asked for this.",
   not_given: "They did not give one of these values.",
   declined: "They declined such a call before.",
   another_waits: "An earlier call to this tool still waits.",
+  overtaken: "They have written again since the message that led to this.",
+  repeat: "An earlier message, which has no answer yet, already made this very write.",
   policy: "The policy wants their confirmation.",
 };
 

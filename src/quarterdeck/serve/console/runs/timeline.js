@@ -25,11 +25,13 @@ const charge = (d) =>
 
 // Each gives a row's tone, its headline after the author's name, its body, and the name if it is not the author's.
 const ROWS = {
-  message: (d, runId) => ["said", d.caller != null && h("span.muted", callerText(d.caller)), [value(d.input), attachments(runId, d.files)], "Request"],
+  message: (d, runId) => ["said", d.caller != null && h("span.muted", callerText(d.caller)),
+    [value(d.input), attachments(runId, d.files), d.imported > 0 && h("p.muted", `With ${count(d.imported, "imported step")}`)], "Request"],
   thinking: () => ["quiet.busy", "is thinking…", h(".text.live")],
   thought: (d) => [d.error ? "bad" : "quiet", `${d.error ? "got no reply" : "thought"} · ${charge(d)}`, value(d.error ?? d.text)],
   lost: (d) => ["warn", `lost a model call when its process stopped · ${charge(d)}`, h("p.muted", "It is charged all that it could have spent.")],
-  resumed: (d) => [d.after === "paused" ? "quiet" : "lead", RESUMES[d.after] ?? "", d.limits && `With ${callerText(d.limits)}`, "Resumed"],
+  resumed: (d) => [d.after === "paused" ? "quiet" : "lead", [d.message && `message ${d.message} `, RESUMES[d.after]],
+    d.limits && `With ${callerText(d.limits)}`, "Resumed"],
   delegation: (d) => ["lead", ["delegates to ", h("b", d.worker)], [why(d.reason), task(d.task)]],
   handoff: (d) => ["lead", ["hands over to ", h("b", d.to)], [why(d.reason), value(d.said)]],
   report: (d) => ("error" in d ? ["bad", "could not finish", value(d.error)] : ["lead", "reports", value(d.output)]),
@@ -49,7 +51,7 @@ const ROWS = {
   tool_result: (d) => [d.outcome === "ok" ? "" : "bad", [code(d.tool), `: ${words(d.outcome)}`], outcome(d)],
   late_result: (d) => ["warn", [code(d.tool), ` came back late: ${words(d.outcome)}`], outcome(d)],
   invalid: (d) => ["bad", "gave a reply that was not accepted", value(d.error)],
-  timeout: (d) => ["bad", `timed out after ${duration(d.seconds)}`],
+  timeout: (d) => ["bad", d.seconds ? `timed out after ${duration(d.seconds)}` : "timed out"],
   step: (d) => ["error" in d ? "bad" : "quiet", ["ran ", code(d.name)], value(d.error ?? d.result, 160)],
   not_done: (d) => ["bad", ["left undone: ", code(d.subject)], value(d.detail)],
   escalation: (d) => ["warn", "escalates", value(d.reason)],
@@ -77,7 +79,7 @@ export function timeline(runId) {
   /** Add rows, or replace those that have changed. */
   function show(rows) {
     for (const { seq, kind, key, agent, depth, time, elapsed, data } of rows) {
-      const [tone, headline, body, who = agent] = ROWS[kind]?.(data, runId) ?? ["quiet", words(kind)];
+      const [tone, headline, body, who = agent] = ROWS[kind](data, runId);
       const at = h("time", { title: new Date(time * 1000).toLocaleString() }, `+${duration(elapsed)}`);
       const element = h(`li.${tone}`, { "--depth": Math.min(depth, 3) }, h(".line", h("span.what", h("b", who), " ", headline), at), h(".body", body));
       if (drawn.has(seq)) drawn.get(seq).replaceWith(element);
