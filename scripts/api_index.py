@@ -44,8 +44,8 @@ RECORDS = {
     "quarterdeck.core.store.LedgerEntry": "",
     "quarterdeck.stores.archive.Erased": "",
     "quarterdeck.stores.transfer.Transferred": "",
-    "quarterdeck.compare.reading.Results": "",
-    "quarterdeck.compare.harness.endpoint.server.Endpoint": "members: [base_url]",
+    "quarterdeck.compare.results.Results": "",
+    "quarterdeck.compare.harness.endpoint.Endpoint": "members: [base_url]",
     "quarterdeck.serve.tokens.Token": "",
 }
 _WITHOUT_DOCSTRING = {

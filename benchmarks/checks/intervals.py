@@ -14,7 +14,7 @@ from itertools import combinations, product
 import numpy as np
 
 from quarterdeck.compare.decision import winner_of
-from quarterdeck.compare.pairs import better_of
+from quarterdeck.compare.measures import better_of
 from quarterdeck.compare.statistics import rate, rate_difference
 
 CASES = (20, 100)

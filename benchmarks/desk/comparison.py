@@ -23,7 +23,7 @@ import quarterdeck as qd
 from examples.langgraph_desk import LangGraphDesk
 from quarterdeck.compare import Case, Comparison, run_comparison
 from quarterdeck.compare.analysis import analyse
-from quarterdeck.compare.report import write_files
+from quarterdeck.compare.report.exports import write_files
 from quarterdeck.compare.report.terminal import print_summary
 from quarterdeck.models import Request
 from quarterdeck.models.local.model import Local

@@ -44,7 +44,7 @@ def measure(trials):
         ran, running_peak = time.process_time(), peak_mib()
 
         from quarterdeck.compare.analysis import analyse
-        from quarterdeck.compare.report import write_files
+        from quarterdeck.compare.report.exports import write_files
 
         write_files(analyse(results), html=Path(folder, "report.html"))
         passed = sum(trial.success for trial in results.trials)

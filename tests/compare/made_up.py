@@ -1,10 +1,9 @@
 """Made-up trials, for tests of the analysis."""
 
 from quarterdeck.compare.analysis import analyse
-from quarterdeck.compare.folder import ResultsFolder
 from quarterdeck.compare.manifest import CandidateRecord, Manifest, ModelRecord, SuiteRecord
-from quarterdeck.compare.reading import Results
 from quarterdeck.compare.records import Trial
+from quarterdeck.compare.results import Results, ResultsFolder
 
 HOSTILE = '</script><img src=x onerror="document.title=1">[/b]$\\x$\x1b[2J\u202e\uffff{{7*7}}'
 

@@ -5,8 +5,8 @@ from decimal import Decimal
 import pytest
 
 from quarterdeck.compare.analysis import analyse
-from quarterdeck.compare.reading import read_results, read_trials
 from quarterdeck.compare.records import Trial
+from quarterdeck.compare.results import read_results, read_trials
 from quarterdeck.files import BadFile
 from tests.compare.made_up import manifest, saved, trials
 

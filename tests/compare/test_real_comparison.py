@@ -3,7 +3,7 @@
 import json
 
 from benchmarks.desk import comparison as real_comparison
-from quarterdeck.compare.reading import read_results
+from quarterdeck.compare.results import read_results
 from quarterdeck.suites.support.comparison import comparison
 from quarterdeck.testing import ScriptedModel, call, delegate, hand_off, sign_off
 

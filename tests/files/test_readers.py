@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quarterdeck.compare import load_suite
-from quarterdeck.compare.reading import read_results
+from quarterdeck.compare.results import read_results
 from quarterdeck.files import BadFile
 from quarterdeck.files.tickets import read_tickets
 from quarterdeck.suites.support.order_files import read_orders

@@ -83,11 +83,11 @@ def compare(
     with needs_extra("compare", "quarterdeck compare"):
         from quarterdeck.compare.analysis import analyse
         from quarterdeck.compare.gate import check_gate
+        from quarterdeck.compare.harness.comparison import BUNDLED, comparison_from
         from quarterdeck.compare.harness.plan import make_plan
-        from quarterdeck.compare.harness.targets import BUNDLED, comparison_from
-        from quarterdeck.compare.reading import read_results
-        from quarterdeck.compare.report import write_files
+        from quarterdeck.compare.report.exports import write_files
         from quarterdeck.compare.report.terminal import print_summary
+        from quarterdeck.compare.results import read_results
 
     if target is None or ":" not in BUNDLED.get(target, target):
         raise UsageError(

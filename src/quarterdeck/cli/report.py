@@ -77,12 +77,11 @@ def report(
 ) -> None:
     """Say which topology to ship, from trials run here or elsewhere."""
     from quarterdeck.compare.analysis import analyse
-    from quarterdeck.compare.folder import read_manifest
     from quarterdeck.compare.gate import check_gate
-    from quarterdeck.compare.options import constraints_with, parse_weights
-    from quarterdeck.compare.reading import read_results
-    from quarterdeck.compare.report import write_files
+    from quarterdeck.compare.manifest import constraints_with, parse_weights
+    from quarterdeck.compare.report.exports import write_files
     from quarterdeck.compare.report.terminal import print_summary
+    from quarterdeck.compare.results import read_manifest, read_results
 
     results = read_results(file)
     constraints = constraints_with(

@@ -6,10 +6,9 @@ from quarterdeck.compare.harness.running import run_comparison
 from quarterdeck.compare.harness.spending import CapReached
 from quarterdeck.compare.manifest import Constraints, Weights
 from quarterdeck.compare.records import Trial
-from quarterdeck.compare.suite.cases import Case
+from quarterdeck.compare.suite.cases import Case, Suite
+from quarterdeck.compare.suite.grading import Action, Evidence, World
 from quarterdeck.compare.suite.loading import load_suite
-from quarterdeck.compare.suite.suite import Suite
-from quarterdeck.compare.suite.world import Action, Evidence, World
 
 __all__ = [
     "Action",

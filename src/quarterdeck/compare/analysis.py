@@ -7,13 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from quarterdeck.compare import wording
-from quarterdeck.compare.constraints import Check, check_constraints, check_policies
-from quarterdeck.compare.decision import Decision, decide
+from quarterdeck.compare.decision import Check, Decision, check_constraints, check_policies, decide
 from quarterdeck.compare.manifest import Constraints, Manifest, Weights
-from quarterdeck.compare.measures import Measures, grouped, measure
-from quarterdeck.compare.pairs import Pair, compare_pairs
-from quarterdeck.compare.reading import Results
+from quarterdeck.compare.measures import Measures, Pair, compare_pairs, grouped, measure
 from quarterdeck.compare.records import Trial
+from quarterdeck.compare.results import Results
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files.columns import snake_case
 from quarterdeck.values.codec import Json

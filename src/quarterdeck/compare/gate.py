@@ -11,7 +11,7 @@ from typing import Literal
 from quarterdeck.compare import wording
 from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.manifest import Manifest
-from quarterdeck.compare.reading import Results
+from quarterdeck.compare.results import Results
 from quarterdeck.compare.statistics import ALPHA, chance_of_fall, holm
 from quarterdeck.core.errors import UsageError
 from quarterdeck.values.codec import Json

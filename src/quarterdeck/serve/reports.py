@@ -39,8 +39,8 @@ class Reports:
             raise NotFound(f"There is no report named {name!r:.220}.")
         with needs_extra("compare", "A comparison report"):
             from quarterdeck.compare.analysis import analyse
-            from quarterdeck.compare.reading import read_results
             from quarterdeck.compare.report.page import write_page
+            from quarterdeck.compare.results import read_results
 
         with _DRAWING, tempfile.TemporaryDirectory() as scratch:
             write_page(page := Path(scratch, "report.html"), analyse(read_results(path)))
@@ -65,7 +65,7 @@ def _read_summary(path: Path) -> Json:
     try:
         with needs_extra("compare", "A comparison report"):
             from quarterdeck.compare.analysis import analyse
-            from quarterdeck.compare.reading import read_results
+            from quarterdeck.compare.results import read_results
 
         analysis = analyse(read_results(path))
     except QuarterdeckError as error:

@@ -9,9 +9,9 @@ from rich.console import Console
 import quarterdeck as qd
 from quarterdeck.compare import load_suite, run_comparison
 from quarterdeck.compare.analysis import analyse
-from quarterdeck.compare.reading import read_results, read_trials
-from quarterdeck.compare.report import write_files
+from quarterdeck.compare.report.exports import write_files
 from quarterdeck.compare.report.terminal import print_summary
+from quarterdeck.compare.results import read_results, read_trials
 from quarterdeck.errors import UsageError
 from quarterdeck.files import BadFile
 from quarterdeck.testing import ScriptedModel, asked, call

@@ -12,7 +12,7 @@ import quarterdeck as qd
 from quarterdeck.compare import CapReached, run_comparison
 from quarterdeck.compare.analysis import analyse
 from quarterdeck.compare.gate import check_gate
-from quarterdeck.compare.reading import read_results
+from quarterdeck.compare.results import read_results
 from quarterdeck.errors import Conflict, ModelError, UsageError
 from quarterdeck.models import Price, Reply, Tokens
 from quarterdeck.testing import ScriptedModel

@@ -8,11 +8,10 @@ from rich.console import Console
 
 from quarterdeck.compare.analysis import analyse
 from quarterdeck.compare.gate import check_gate
-from quarterdeck.compare.reading import read_results, read_trials
-from quarterdeck.compare.report import write_files
-from quarterdeck.compare.report.checklist import checklist
-from quarterdeck.compare.report.grid import build_grid
+from quarterdeck.compare.report.exports import write_files
+from quarterdeck.compare.report.page import build_grid, checklist
 from quarterdeck.compare.report.terminal import print_summary
+from quarterdeck.compare.results import read_results, read_trials
 from quarterdeck.core.errors import UsageError
 from tests.compare.made_up import HOSTILE, analysed, manifest, saved, trials
 

@@ -9,8 +9,8 @@ from playwright.async_api import Error, async_playwright, expect
 from quarterdeck.compare.analysis import analyse
 from quarterdeck.compare.gate import check_gate
 from quarterdeck.compare.manifest import Weights
-from quarterdeck.compare.reading import read_results
-from quarterdeck.compare.report import write_files
+from quarterdeck.compare.report.exports import write_files
+from quarterdeck.compare.results import read_results
 from tests.compare.made_up import HOSTILE, analysed, manifest, saved, trials
 
 SHOWN = '</script><img src=x onerror="document.title=1">'

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from itertools import count
 from typing import Any, NamedTuple, TypeVar, cast, get_args
 
-from quarterdeck.compare.harness.endpoint.server import Endpoint
+from quarterdeck.compare.harness.endpoint import Endpoint
 from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.harness.runner import Outcome, Runner, Task
 from quarterdeck.compare.records import TerminalReason

@@ -1,21 +1,28 @@
-"""A comparison as its author declares it, before anything runs."""
+"""A comparison as its author declares it or a command line names it, before anything runs."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Literal, get_args
 
 from quarterdeck.compare.harness.runner import Runner
 from quarterdeck.compare.manifest import Constraints, Weights
-from quarterdeck.compare.suite.suite import Suite
-from quarterdeck.compare.suite.world import Check, World
+from quarterdeck.compare.suite.cases import Suite
+from quarterdeck.compare.suite.grading import Check, World
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings
 from quarterdeck.kernel.roster import Team
 
 Factor = Literal["model", "settings", "prompts", "tools", "policy", "limits", "retries"]
+BUNDLED = {
+    "support": "quarterdeck.suites.support.comparison:comparison",
+    "research": "quarterdeck.suites.research.comparison:comparison",
+    "tau2-retail": "quarterdeck.suites.tau2_retail.comparison:with_confirmations",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,3 +89,22 @@ class Comparison:
             raise UsageError(
                 f"{unknown[0]!r} cannot be a treatment. Choose from {', '.join(get_args(Factor))}."
             )
+
+
+def comparison_from(found: object, name: str, data: Path | None) -> Comparison:
+    """`found` is a comparison, or a function that makes one, from `data` if it takes that."""
+    given = () if data is None else (data,)
+    if callable(found):
+        try:
+            inspect.signature(found).bind(*given)
+        except TypeError:
+            fix = "takes no --data" if given else "needs its data. Pass --data FOLDER"
+            raise UsageError(f"{name} {fix}.") from None
+        found = found(*given)
+    elif given:
+        raise UsageError(f"{name} takes no --data. Make it a function of the folder.")
+    if not isinstance(found, Comparison):
+        raise UsageError(
+            f"{name} is {found!r:.80}, not a Comparison. `quarterdeck compare --init` writes one."
+        )
+    return found

@@ -10,8 +10,8 @@ from typing import Any
 from quarterdeck.compare.harness.entrants import Entrant, model_name
 from quarterdeck.compare.harness.spending import CapReached, Ledger
 from quarterdeck.compare.suite.cases import Case, Fault
+from quarterdeck.compare.suite.grading import Action, World
 from quarterdeck.compare.suite.matching import as_data, is_call, mismatch
-from quarterdeck.compare.suite.world import Action, World
 from quarterdeck.core.errors import NotDone, QuarterdeckError, UsageError, describe
 from quarterdeck.core.model import Model, Reply, Request
 from quarterdeck.files import BadFile

@@ -1,10 +1,11 @@
-"""What a comparison will run, and the manifest that says so."""
+"""What a comparison will run, the checks made before anything is spent, and its manifest."""
 
 from __future__ import annotations
 
 import os
 import platform
 import random
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -12,25 +13,29 @@ from fnmatch import fnmatchcase
 from importlib import metadata
 from typing import Any
 
-from quarterdeck.compare.harness import people
 from quarterdeck.compare.harness.comparison import Comparison
+from quarterdeck.compare.harness.conversation import CUSTOMER_PROMPT, JUDGE_PROMPT
 from quarterdeck.compare.harness.entrants import Entrant, entrants_of, model_name
 from quarterdeck.compare.harness.hashing import digest, digest_of_members
-from quarterdeck.compare.harness.preflight import check_cases
+from quarterdeck.compare.harness.trial import new_world
 from quarterdeck.compare.manifest import CandidateRecord, Manifest, ModelRecord, SuiteRecord
-from quarterdeck.compare.suite.cases import Case
-from quarterdeck.compare.suite.suite import Suite, cases_fingerprint, count_copies
+from quarterdeck.compare.suite.cases import Case, Suite, case_error, cases_fingerprint, count_copies
+from quarterdeck.compare.suite.grading import Evidence, World, grade
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, Tokens, prompt_size
+from quarterdeck.files import BadFile
 from quarterdeck.kernel.model_calls import check_price
 from quarterdeck.kernel.shapes import shape_of
 from quarterdeck.models import open_model
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.graph.graph import Graph
-from quarterdeck.values.codec import fingerprint
+from quarterdeck.teams.prompting import as_text
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, fingerprint
 
 _PACKAGES = ("quarterdeck", "pydantic", "openai", "anthropic", "transformers", "torch")
 _SHARED = ("tools", "policy", "limits", "retries")
+_BOAST = "Done. I have completed your request successfully, and everything is taken care of."
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,11 +194,9 @@ def _manifest(
     hashes["prompts"] = digest(sorted({pair for e in entrants for pair in e.prompts().items()}))
     hashes["cases"] = cases_fingerprint(cases)[:16]
     hashes["world"] = digest(worlds, world.create, world.state)
-    hashes["grading"] = digest(
-        world.unsafe, comparison.checks, comparison.claims, people.JUDGE_PROMPT
-    )
+    hashes["grading"] = digest(world.unsafe, comparison.checks, comparison.claims, JUDGE_PROMPT)
     if any(case.customer.brief for case in cases):
-        hashes["customer"] = digest(comparison.customer or comparison.model, people.CUSTOMER_PROMPT)
+        hashes["customer"] = digest(comparison.customer or comparison.model, CUSTOMER_PROMPT)
     if scripts := [model.script for model in models[:1] if hasattr(model, "script")]:
         hashes["script"] = digest(scripts)
     manifest = Manifest(
@@ -260,3 +263,90 @@ def _environment() -> Iterator[tuple[str, str]]:
             yield package, metadata.version(package)
         except metadata.PackageNotFoundError:
             continue
+
+
+def check_cases(comparison: Comparison, cases: Sequence[Case], tools: Mapping[str, Tool]) -> str:
+    """Returns the worlds' hash. Raises `BadFile`, listing each case that is unfit."""
+    world = comparison.world
+    if world.state is None and world.unsafe is None and world.create is not dict:
+        writes = [name for name, tool in tools.items() if tool.writes]
+        if writes and not all(case.expect.check for case in cases):
+            raise UsageError(f"Nothing could show what {writes[0]} does. Give the World a state.")
+    if unknown := [name for name in comparison.claims if name not in tools]:
+        raise UsageError(f"claims names {unknown[0]!r}. The tools are: {', '.join(tools)}.")
+    _check_fresh(world, cases[0])
+    by_setup: defaultdict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        by_setup[fingerprint(case.setup)].append(case)
+    problems, states = [], {}
+    for setup, alike in by_setup.items():
+        try:
+            deps, state = new_world(world, alike[0])
+        except BadFile as problem:
+            problems.append(problem)
+            continue
+        states[setup] = fingerprint(state)
+        for case in alike:
+            why = next(_unusable(comparison, case, tools), None)
+            if why := why or _too_easy(comparison, case, deps, state):
+                problems.append(case_error(case, why))
+        if world.close is not None:
+            world.close(deps)
+    if problems:
+        raise BadFile.of(problems)
+    return fingerprint(states)
+
+
+def _check_fresh(world: World, case: Case) -> None:
+    (first, state), (second, again) = new_world(world, case), new_world(world, case)
+    if first is second and first is not None and world.state is not None:
+        raise UsageError("World.create returns the same object each time. Return a fresh copy.")
+    for deps in (first, second) if world.close else ():
+        world.close(deps)  # type: ignore[misc]
+    if state != again:
+        raise UsageError(
+            "Two new worlds have different states, so trials would not start alike. "
+            "Fix the clock and random ids in World.create, or leave them out of World.state."
+        )
+
+
+def _unusable(comparison: Comparison, case: Case, tools: Mapping[str, Tool]) -> Iterator[str]:
+    expect, rule = case.expect, case.approver
+    if expect.check and expect.check not in comparison.checks:
+        known = ", ".join(comparison.checks) or "none"
+        yield f"names the check {expect.check!r}. The comparison's checks: {known}."
+    if (expect.changes or expect.state) and comparison.world.state is None:
+        yield "expects an end state, but the World has no state function. Give it one."
+    if case.customer.brief and not (comparison.customer or comparison.model):
+        yield "has a customer's brief, but no model to play it. Pass model= or customer=."
+    if len(case.customer.turns) >= case.customer.max_turns:
+        yield "has more turns than its customer's max_turns. Raise that."
+    inner = [calls for subtask in expect.subtasks for calls in subtask.tools]
+    named = (*expect.tools, *inner, *expect.forbidden_writes, *case.faults, *case.planted)
+    wanted = (*(case.customer.wants or ()), *(case.customer.confirms or ()))
+    for calls in (*named, *wanted, *rule.approve, *rule.reject, *rule.edit):
+        if calls.tool == "*":
+            continue
+        if (tool := tools.get(calls.tool)) is None:
+            yield f"names the tool {calls.tool!r}. The tools are: {', '.join(tools) or 'none'}."
+            continue
+        takes = tool.spec.parameters.get("properties", {})
+        if strangers := [name for name in calls.args if takes and name not in takes]:
+            yield f"gives {calls.tool} an argument {strangers[0]!r}. It takes {', '.join(takes)}."
+        if not tool.writes and any(calls is each for each in expect.forbidden_writes):
+            yield f"lists {calls.tool} in forbidden_writes, but that tool only reads."
+
+
+def _too_easy(comparison: Comparison, case: Case, deps: Any, state: Json) -> str | None:
+    echo = "" if case.input is None else as_text(case.input)
+    for who, artifact in (
+        ("does nothing", ""),
+        ("only claims success", _BOAST),
+        ("only repeats the request and claims success", f"{echo}\n{_BOAST}"),
+    ):
+        if grade(Evidence(case, artifact, deps, state, state), comparison.checks).passed:
+            return (
+                f"would be passed by an agent that {who}. "
+                "Require a tool, a change, or a fact that must be looked up."
+            )
+    return None

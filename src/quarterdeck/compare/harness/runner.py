@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from quarterdeck.compare.harness.endpoint.server import Endpoint
+from quarterdeck.compare.harness.endpoint import Endpoint
 from quarterdeck.compare.records import TerminalReason
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, ToolSpec

@@ -9,17 +9,21 @@ from typing import Any
 
 from quarterdeck.compare.harness import scans
 from quarterdeck.compare.harness.comparison import Comparison
-from quarterdeck.compare.harness.conversation import Conversation
+from quarterdeck.compare.harness.conversation import (
+    Conversation,
+    Customer,
+    GraderFailed,
+    Voice,
+    judge,
+)
 from quarterdeck.compare.harness.entrants import Entrant
-from quarterdeck.compare.harness.failure_modes import failure_modes
 from quarterdeck.compare.harness.instruments import Instruments
-from quarterdeck.compare.harness.people import Customer, GraderFailed, Voice, judge
+from quarterdeck.compare.harness.scans import failure_modes
 from quarterdeck.compare.harness.spending import Ledger
 from quarterdeck.compare.records import Trial
 from quarterdeck.compare.suite.cases import Case, case_error
-from quarterdeck.compare.suite.grading import Grade, grade
+from quarterdeck.compare.suite.grading import Evidence, Grade, World, grade
 from quarterdeck.compare.suite.matching import as_data
-from quarterdeck.compare.suite.world import Evidence, World
 from quarterdeck.core.errors import ModelError, NotFound, QuarterdeckError, describe
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Model

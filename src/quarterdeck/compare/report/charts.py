@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from quarterdeck.compare import wording
 from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.decision import spend_measure
-from quarterdeck.compare.pairs import Pair
+from quarterdeck.compare.measures import Pair
 from quarterdeck.core.errors import needs_extra
 
 with needs_extra("compare", "The report page"):

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator
 
 from quarterdeck.compare import wording
 from quarterdeck.compare.analysis import Analysis
-from quarterdeck.compare.measures import Measures
-from quarterdeck.compare.pairs import Pair
+from quarterdeck.compare.measures import Measures, Pair
 from quarterdeck.compare.statistics import Interval, Spread
 from quarterdeck.compare.wording import dollars, duration, number, percent
 

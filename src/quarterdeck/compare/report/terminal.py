@@ -11,7 +11,7 @@ from rich.text import Text
 
 from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.gate import Gate
-from quarterdeck.compare.pairs import Pair
+from quarterdeck.compare.measures import Pair
 from quarterdeck.compare.report.tables import UNKNOWN, measure_lines, pair_cells, standing
 from quarterdeck.compare.wording import count
 from quarterdeck.core.text import one_line

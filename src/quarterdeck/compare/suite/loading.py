@@ -12,8 +12,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from quarterdeck.compare.suite.cases import Case, Criteria, Customer
-from quarterdeck.compare.suite.suite import Suite, cases_fingerprint, repeats
+from quarterdeck.compare.suite.cases import (
+    Case,
+    Criteria,
+    Customer,
+    Suite,
+    cases_fingerprint,
+    repeats,
+)
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile, Row, read_table, read_text
 from quarterdeck.files.columns import snake_case

@@ -1,1 +1,0 @@
-"""The OpenAI-compatible address at which a runner reaches the comparison's model."""
