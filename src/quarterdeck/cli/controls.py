@@ -142,11 +142,11 @@ def writes(
 
     async def print_all(runtime: Runtime) -> None:
         """A page at a time, so that a long ledger need not fit in memory."""
-        from quarterdeck.files.ledger_csv import HEADER, ledger_line
+        from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
 
         write, left = sys.stdout.buffer.write, limit or sys.maxsize
         found, separator = await page(runtime, after, min(left, _PAGE)), "\n"
-        write(HEADER.encode() if as_csv else b"[")
+        write(LEDGER_HEADER.encode() if as_csv else b"[")
         while found:
             for entry in found:
                 text = ledger_line(entry) if as_csv else separator + json.dumps(entry.to_json())

@@ -4,8 +4,7 @@
 `Row` knows its file and line, and parses its own cells. `read_text` decodes any other text file.
 """
 
-from quarterdeck.files.rows import Row, Table
-from quarterdeck.files.table import read_table
+from quarterdeck.files.table import Row, Table, read_table
 from quarterdeck.files.text import BadFile, read_text
 
 __all__ = ["BadFile", "Row", "Table", "read_table", "read_text"]

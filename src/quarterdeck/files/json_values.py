@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
+from quarterdeck.files.columns import Columns
+from quarterdeck.files.text import BadFile
 from quarterdeck.values.codec import Json
 
 _PIECE = 1 << 16
 _LONGEST = 1 << 26
-GAP = re.compile(r"(?:[\s,\x1a\x1e\ufeff]+|(?:#|//|```)[^\n]*)*+")
+_GAP = re.compile(r"(?:[\s,\x1a\x1e\ufeff]+|(?:#|//|```)[^\n]*)*+")
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_WRAPPER = re.compile(r'\{\s*"(?:[^"\\]|\\.)*"\s*:\s*(?=\[\s*\{)')
 
 
 class Item(NamedTuple):
@@ -73,7 +77,7 @@ class _Window:
     def skip_gap(self) -> str:
         """The next character that means something, or "" at the end."""
         while True:
-            gap = GAP.match(self.text, self.at)
+            gap = _GAP.match(self.text, self.at)
             end = gap.end() if gap else self.at
             if end + 3 < len(self.text) or not self._read_more():
                 self.move_to(end)
@@ -121,3 +125,43 @@ def _unique(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
         [(twice, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f"the key {twice[:60]!r} comes twice. Remove one.")
     return found
+
+
+def looks_like_json(text: str) -> bool:
+    return re.match(r'\{\s*["}]|\[\s*[{\]]', text[_start(text) :][:1000]) is not None
+
+
+def read_objects(
+    text: str, file: str, columns: Columns
+) -> Iterator[tuple[int, dict[str, Json]] | BadFile]:
+    """Each object's line and cells, or its problem."""
+    names: dict[tuple[str, ...], list[str]] = {}
+    wrapper = _WRAPPER if _is_wrapped(text) else None
+    for line, _, value in json_values(io.StringIO(text), wrapper):
+        try:
+            if isinstance(value, ValueError):
+                raise value
+            if not isinstance(value, dict):
+                raise ValueError('this is not a JSON object. Write each row as {"column": value}.')
+            keys = tuple(value)
+            if keys not in names:
+                names[keys] = columns.names(keys)
+            yield line, dict(zip(names[keys], value.values(), strict=True))
+        except ValueError as error:
+            yield BadFile(str(error), file, line)
+
+
+def _is_wrapped(text: str) -> bool:
+    """Whether all of the text is `{"rows": […]}`, under any name."""
+    if not (wrapper := _WRAPPER.match(text, _start(text))):
+        return False
+    try:
+        _, after = json.JSONDecoder().raw_decode(text, wrapper.end())
+    except (ValueError, RecursionError):
+        return False
+    return text[after:].strip() == "}"
+
+
+def _start(text: str) -> int:
+    gap = _GAP.match(text)
+    return gap.end() if gap else 0

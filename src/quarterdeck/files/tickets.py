@@ -12,8 +12,7 @@ from email.message import EmailMessage
 from email.utils import getaddresses
 from pathlib import Path
 
-from quarterdeck.files.rows import Row
-from quarterdeck.files.table import read_table
+from quarterdeck.files.table import Row, read_table
 from quarterdeck.files.text import BadFile, encoding_of
 from quarterdeck.values.codec import fingerprint
 

@@ -1,4 +1,4 @@
-"""Writing files whole, and CSV in which text stays text."""
+"""Writing files whole, and CSV in which text stays text, such as the ledger of writes."""
 
 from __future__ import annotations
 
@@ -6,14 +6,15 @@ import os
 import re
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 
+from quarterdeck.core.store import LedgerEntry
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.files.text import BadFile
-from quarterdeck.values.codec import encode, to_text
+from quarterdeck.values.codec import dumps, encode, shown, to_text
 
 # Where a spreadsheet could see a formula: at a cell's start, and after a semicolon, at which
 # Excel splits cells in much of Europe. Apostrophes already there get one more, so it is reversible.
@@ -79,3 +80,45 @@ def _cell(value: object) -> str:
         return value.isoformat()
     text = _GUARD.sub("'", utf8_safe(value if isinstance(value, str) else to_text(encode(value))))
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+# The byte-order mark has Excel read it as UTF-8.
+LEDGER_HEADER = "\ufeff" + csv_line(
+    (
+        "time",
+        "tool",
+        "outcome",
+        "idempotency_key",
+        "approvers",
+        "team",
+        "run_id",
+        "caller",
+        "args",
+        "result",
+        "settled_at",
+    )
+)
+
+
+def ledger_line(entry: LedgerEntry) -> str:
+    return csv_line(
+        (
+            _moment(entry.time),
+            entry.tool,
+            entry.outcome,
+            entry.idempotency_key,
+            ", ".join(entry.approvers),
+            entry.team,
+            entry.run_id,
+            *(_json_cell(shown(part)) for part in (entry.caller, entry.args, entry.result)),
+            _moment(entry.settled_at),
+        )
+    )
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _json_cell(value: object) -> object:
+    return dumps(value) if isinstance(value, dict | list) else value

@@ -74,7 +74,7 @@ _PROVIDERS = {
     "openai-responses": ("openai.responses", "OpenAIResponses", "openai"),
     "anthropic": ("anthropic", "Anthropic", "anthropic"),
     "ollama": ("ollama", "Ollama", "openai"),
-    "local": ("local", "Local", "local"),
+    "local": ("local.model", "Local", "local"),
 }
 
 

@@ -18,9 +18,17 @@ from quarterdeck.core.markup import AnswerStream, answer_in
 from quarterdeck.core.model import Reply, Request
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.models.endpoint import Endpoint
-from quarterdeck.models.failures import Failure, read_failure
 from quarterdeck.models.prices import Pricing, list_price
-from quarterdeck.models.receiving import MISSHAPEN, Assembly, Unusable, WindowFull, follow, parsed
+from quarterdeck.models.receiving import (
+    MISSHAPEN,
+    Assembly,
+    Failure,
+    Unusable,
+    WindowFull,
+    follow,
+    parsed,
+    read_failure,
+)
 from quarterdeck.models.remedies import Remedies, Remedy, mended
 from quarterdeck.models.schemas import AnswerFormat, unwrap
 from quarterdeck.models.wire import add_options, read_tokens, serialised

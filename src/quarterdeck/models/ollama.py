@@ -12,10 +12,9 @@ from quarterdeck.core.attachments import PDF
 from quarterdeck.core.errors import ModelError
 from quarterdeck.core.model import Reply, Request, ToolSpec
 from quarterdeck.models.endpoint import Endpoint, Key, find_endpoint, setting
-from quarterdeck.models.failures import Failure
 from quarterdeck.models.openai.base import openai_endpoint
 from quarterdeck.models.openai.chat import OpenAIChat
-from quarterdeck.models.receiving import WindowFull
+from quarterdeck.models.receiving import Failure, WindowFull
 from quarterdeck.models.schemas import AnswerFormat, in_basic_keywords
 from quarterdeck.models.wire import CALL_A_TOOL, instructions_of
 from quarterdeck.values.codec import Json

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.store import LedgerEntry, WriteOutcome
-from quarterdeck.files.ledger_csv import HEADER, ledger_line
+from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
 from quarterdeck.serve.access import needs
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
@@ -67,7 +67,7 @@ def write_routes(service: Service) -> APIRouter:
         """Every write that matches, oldest first, with times in UTC."""
 
         async def lines(found: list[LedgerEntry]) -> AsyncIterator[str]:
-            yield HEADER
+            yield LEDGER_HEADER
             while found:
                 yield "".join(map(ledger_line, found))
                 found = await find(filters, after=found[-1].id, limit=_CSV_PAGE)

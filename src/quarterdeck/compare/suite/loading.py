@@ -23,7 +23,7 @@ from quarterdeck.compare.suite.cases import (
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile, Row, read_table, read_text
 from quarterdeck.files.columns import snake_case
-from quarterdeck.files.objects import looks_like_json
+from quarterdeck.files.json_values import looks_like_json
 from quarterdeck.files.text import unfenced
 from quarterdeck.values.codec import loads
 

@@ -23,9 +23,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Cache, DynamicLaye
 
 from quarterdeck.core.errors import ModelError, UsageError
 from quarterdeck.core.model import Tokens
-from quarterdeck.models.local.attention import share_keys
+from quarterdeck.models.local.cpu import fit_to_cpu, share_keys
 from quarterdeck.models.local.prompt import Turn
-from quarterdeck.models.local.weights import fit_to_cpu
 
 _CHUNK = 256  # prompt tokens read between looks at the stop signal
 _LONG_MATCH = 8

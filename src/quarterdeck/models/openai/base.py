@@ -9,9 +9,8 @@ import openai
 
 from quarterdeck.core.model import Reply, Request
 from quarterdeck.models.endpoint import Endpoint, Key, client_endpoint, find_endpoint, setting
-from quarterdeck.models.failures import Failure
 from quarterdeck.models.hosted import Hosted
-from quarterdeck.models.receiving import MISSHAPEN
+from quarterdeck.models.receiving import MISSHAPEN, Failure
 from quarterdeck.models.schemas import AnswerFormat, asking_for, openai_format
 from quarterdeck.models.wire import read_call
 from quarterdeck.values.codec import Json, dumps, loads

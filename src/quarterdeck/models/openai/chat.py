@@ -16,7 +16,6 @@ from quarterdeck.models import remedies
 from quarterdeck.models.endpoint import Key
 from quarterdeck.models.hosted import Failed
 from quarterdeck.models.openai.base import OpenAIHosted, openai_endpoint
-from quarterdeck.models.openai.chunks import REASONING, Chunks, extras_of, text_of
 from quarterdeck.models.openai.responses import OpenAIResponses
 from quarterdeck.models.prices import Pricing
 from quarterdeck.models.receiving import Assembly, Unusable, WindowFull
@@ -37,6 +36,15 @@ from quarterdeck.values.codec import Json, dumps
 
 _OPENAI_REASONER = re.compile(r"(openai/)?(ft:)?(gpt-([5-9]|daybreak|rosalind)|o\d|codex)")
 _MISTRAL = re.compile(r"[sx]tral", re.IGNORECASE)
+# Where compatible servers put the reasoning that they want back with a turn's tool calls.
+_REASONING = (
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "thinking_blocks",
+    "extra_content",
+)
+_CALL_FIELDS = ("id", "type", "index", "function")
 
 
 class OpenAIChat(OpenAIHosted):
@@ -166,7 +174,7 @@ class OpenAIChat(OpenAIHosted):
         return f"c{checksum(call_id):08x}" if self._is_mistral else call_id
 
     def _assembly(self) -> Assembly:
-        return Chunks()
+        return _Chunks()
 
     def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply:
         if not data.get("choices"):
@@ -181,12 +189,12 @@ class OpenAIChat(OpenAIHosted):
         if message is None and finish not in ("content_filter", "length"):
             raise Unusable("the response has no message")
         message = message or {}
-        text = text_of(message.get("content"))
+        text = _text_of(message.get("content"))
         calls = tuple(_read_call(request, call) for call in message.get("tool_calls") or ())
-        refusal = text_of(message.get("refusal")) or None
+        refusal = _text_of(message.get("refusal")) or None
         if finish == "content_filter":
             refusal = refusal or "The provider's content filter stopped the reply."
-        reasoning = {key: message[key] for key in REASONING if message.get(key) is not None}
+        reasoning = {key: message[key] for key in _REASONING if message.get(key) is not None}
         return Reply(
             text=text,
             calls=calls,
@@ -249,5 +257,86 @@ def _joined(first: Json, second: Json) -> Json:
 def _read_call(request: Request, call: Json) -> ToolCall:
     function = call["function"]
     return read_call(
-        request, function.get("name"), function.get("arguments"), extras_of(call) or None
+        request, function.get("name"), function.get("arguments"), _extras_of(call) or None
     )
+
+
+def _text_of(content: Json) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content or () if part.get("type") == "text")
+
+
+def _extras_of(call: Json) -> dict[str, Json]:
+    return {k: v for k, v in call.items() if k not in _CALL_FIELDS and v is not None}
+
+
+class _Chunks(Assembly):
+    """Adds up a stream, in each of the forms that compatible servers send."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._message: dict[str, Json] = {"tool_calls": []}
+        self._choice: dict[str, Json] = {"message": self._message}
+        self._open_calls: dict[Json, Json] = {}
+        self._open_reasoning: dict[Json, Json] = {}
+
+    def add(self, event: Json) -> str:
+        # Usage is a running total wherever it comes more than once, so the last one stands.
+        self.data |= {key: event[key] for key in ("model", "usage", "error") if event.get(key)}
+        if usage := (event.get("x_groq") or {}).get("usage"):
+            self.data.setdefault("usage", usage)
+        if event.get("object") == "error":
+            self.data["error"] = event
+        choice = next((c for c in event.get("choices") or () if not c.get("index")), None)
+        if choice is None:
+            return ""
+        self.data["choices"] = [self._choice]
+        self._choice |= {key: choice[key] for key in ("finish_reason", "error") if choice.get(key)}
+        self.complete = "finish_reason" in self._choice
+
+        delta = choice.get("delta") or {}
+        text = _text_of(delta.get("content"))
+        self._extend("content", text)
+        for key in ("refusal", *_REASONING):
+            if key != "reasoning_details":
+                self._extend(key, delta.get(key))
+        for piece in delta.get("reasoning_details") or ():
+            self._add_reasoning(piece)
+        for piece in delta.get("tool_calls") or ():
+            self._add_call(piece)
+        return text
+
+    def end(self) -> None:
+        self.complete = self.closed = True
+
+    def _extend(self, key: str, more: Json) -> None:
+        if more is not None:
+            so_far = self._message.get(key)
+            self._message[key] = so_far + more if isinstance(so_far, str | list) else more
+
+    def _add_reasoning(self, piece: Json) -> None:
+        """A signature covers its whole block, so the pieces of a block must go back as one."""
+        place = piece.get("index"), piece.get("type")
+        block = self._open_reasoning.get(place)
+        if block is None or "data" in piece:  # an encrypted block comes whole
+            block = self._open_reasoning[place] = {}
+            self._message.setdefault("reasoning_details", []).append(block)
+        for key, value in piece.items():
+            if key in ("text", "summary"):
+                block[key] = block.get(key, "") + (value or "")
+            elif value or key not in block:
+                block[key] = value
+
+    def _add_call(self, piece: Json) -> None:
+        function = piece.get("function") or {}
+        call = self._open_calls.get(piece.get("index"))
+        # Some servers give every call index 0, or none: there a name under a new id starts a call.
+        if call is None or (function.get("name") and piece.get("id") not in (None, "", call["id"])):
+            call = {"id": piece.get("id"), "function": {"name": "", "arguments": ""}}
+            self._open_calls[piece.get("index")] = call
+            self._message["tool_calls"].append(call)
+        call |= _extras_of(piece)
+        call["function"]["name"] = function.get("name") or call["function"]["name"]
+        more = function.get("arguments") or ""
+        call["function"]["arguments"] += more if isinstance(more, str) else dumps(more)

@@ -4,10 +4,16 @@ Run a team with `Runtime(deps=Corpus.sample())`, and `caller={"role": "editor"}`
 The command line uses this module's `deps`, whose briefs last only as long as the process.
 """
 
-from quarterdeck.suites.research.agents import analyst, researcher, reviewer
 from quarterdeck.suites.research.corpus import Brief, Corpus, Document
-from quarterdeck.suites.research.teams import handoffs, single, supervisor
-from quarterdeck.suites.research.workflow import graph
+from quarterdeck.suites.research.teams import (
+    analyst,
+    graph,
+    handoffs,
+    researcher,
+    reviewer,
+    single,
+    supervisor,
+)
 
 deps = Corpus.sample()
 

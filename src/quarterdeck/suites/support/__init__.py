@@ -4,11 +4,17 @@ Run a team with `Runtime(deps=Shop.sample())` and `caller={"email": "ada@example
 line uses this module's `deps`, which keeps the shop in a file.
 """
 
-from quarterdeck.suites.support.agents import action, lookup, policy
 from quarterdeck.suites.support.returns import Order, ReturnsPolicy
-from quarterdeck.suites.support.shop import Refund, Shop
-from quarterdeck.suites.support.shop_files import ShopFiles
-from quarterdeck.suites.support.teams import handoffs, single, supervisor
+from quarterdeck.suites.support.shop import Refund, Shop, ShopFiles
+from quarterdeck.suites.support.teams import (
+    action,
+    graph,
+    handoffs,
+    lookup,
+    policy,
+    single,
+    supervisor,
+)
 from quarterdeck.suites.support.tools import (
     cancel_order,
     change_address,
@@ -18,7 +24,6 @@ from quarterdeck.suites.support.tools import (
     read_policy,
     refund,
 )
-from quarterdeck.suites.support.workflow import graph
 
 deps = ShopFiles()
 

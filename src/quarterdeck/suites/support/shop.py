@@ -1,4 +1,4 @@
-"""The shop's database: customers, orders and the refund ledger.
+"""The shop's database of customers, orders and refunds, and finding a ticket's shop on disk.
 
 Each change checks the policy and its idempotency key inside its own transaction. The gate has
 checked the policy too, but only the database can settle a race between two tickets.
@@ -6,12 +6,15 @@ checked the policy too, but only the database can settle a race between two tick
 
 from __future__ import annotations
 
+import os
+import re
+import secrets
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
@@ -19,8 +22,7 @@ from typing import Any, Self
 import quarterdeck as qd
 from quarterdeck.errors import StoreError, UsageError
 from quarterdeck.suites.support.order_files import read_orders
-from quarterdeck.suites.support.returns import Order, ReturnsPolicy, order_number
-from quarterdeck.suites.support.sample import sample_orders
+from quarterdeck.suites.support.returns import Order, OrderStatus, ReturnsPolicy, order_number
 
 _FORMAT = 1
 _APPLICATION = 0x51445348  # marks the file as a shop
@@ -39,6 +41,43 @@ _TABLES = (
 )
 _ORDERS = """SELECT id, email, item, paid_cents, status, address, delivered_on,
     (SELECT coalesce(sum(cents), 0) FROM refunds WHERE order_id = orders.id) FROM orders"""
+
+# The sample shop is synthetic. None of these people or addresses exists.
+_ADDRESSES = {
+    "ada": "12 Harbour Road, Portwick",
+    "ben": "4 Mill Lane, Eastmere",
+    "cleo": "88 Orchard Street, Larkfield",
+    "dev": "7 Station Square, Northam",
+    "eva": "230 Canal Walk, Westhaven",
+    "finn": "19 Beacon Hill, Stonebridge",
+}
+# id, customer, item, paid, status, days since delivery, already refunded
+_SAMPLE: tuple[tuple[str, str, str, str, OrderStatus, int | None, str], ...] = (
+    ("1001", "ada", "desk lamp", "25.00", "delivered", 5, "0"),
+    ("1002", "ada", "rain jacket", "89.00", "shipped", None, "0"),
+    ("1003", "ada", "notebook set", "14.50", "processing", None, "0"),
+    ("1004", "ada", "blender", "64.00", "delivered", 45, "0"),
+    ("1005", "ben", "espresso machine", "480.00", "delivered", 3, "0"),
+    ("1006", "ben", "coffee mug", "12.00", "delivered", 9, "0"),
+    ("1007", "ben", "wool blanket", "58.00", "processing", None, "0"),
+    ("1008", "ben", "bike pump", "31.25", "shipped", None, "0"),
+    ("1009", "cleo", "headphones", "79.99", "delivered", 12, "0"),
+    ("1010", "cleo", "yoga mat", "35.00", "delivered", 20, "35.00"),
+    ("1011", "cleo", "water bottle", "18.00", "processing", None, "0"),
+    ("1012", "cleo", "office chair", "240.00", "shipped", None, "0"),
+    ("1013", "dev", "keyboard", "150.00", "delivered", 8, "70.00"),
+    ("1014", "dev", "phone case", "19.90", "delivered", 2, "0"),
+    ("1015", "dev", "monitor", "310.00", "processing", None, "0"),
+    ("1016", "dev", "backpack", "54.00", "delivered", 90, "0"),
+    ("1017", "eva", "kettle", "42.00", "delivered", 30, "0"),
+    ("1018", "eva", "running shoes", "95.00", "processing", None, "0"),
+    ("1019", "eva", "tent", "199.00", "delivered", 14, "0"),
+    ("1020", "eva", "umbrella", "22.00", "cancelled", None, "22.00"),
+    ("1021", "finn", "board game", "38.50", "delivered", 6, "0"),
+    ("1022", "finn", "toaster", "47.00", "delivered", 31, "0"),
+    ("1023", "finn", "plant pot", "16.00", "processing", None, "0"),
+    ("1024", "finn", "guitar strings", "9.75", "shipped", None, "0"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +123,7 @@ class Shop:
         shop = cls(path, today=today)
         with shop._transaction() as db:
             if not db.execute("SELECT 1 FROM orders").fetchone():
-                shop._insert(sample_orders(shop.today))
+                shop._insert(_sample_orders(shop.today))
         return shop
 
     @classmethod
@@ -274,3 +313,77 @@ def _cents(amount: Decimal) -> int:
 
 def _amount(cents: int) -> Decimal:
     return Decimal(cents).scaleb(-2)
+
+
+def _sample_orders(today: date) -> Iterator[Order]:
+    for number, name, item, paid, status, age, refunded in _SAMPLE:
+        yield Order(
+            id=number,
+            email=f"{name}@example.com",
+            item=item,
+            paid=Decimal(paid),
+            status=status,
+            address=_ADDRESSES[name],
+            delivered_on=None if age is None else today - timedelta(days=age),
+            refunded=Decimal(refunded),
+        )
+
+
+class ShopFiles:
+    """`deps` for the desk that opens each ticket's shop when it is first needed.
+
+    That is the shop in `folder` that `caller["shop"]` names, or else the file in QUARTERDECK_SHOP,
+    or else a sample shop, which is made in `folder`.
+    """
+
+    def __init__(self, folder: str | Path = ".quarterdeck/shops") -> None:
+        self._folder = Path(folder)
+        self._shops: dict[Path, Shop] = {}
+        self._lock = threading.Lock()
+
+    def __call__(self, caller: object = None) -> Shop:
+        name = caller.get("shop") if isinstance(caller, Mapping) else None
+        if name is not None:
+            if not isinstance(name, str) or not re.fullmatch(r"[\w-]{1,64}", name):
+                raise UsageError(f"A shop's name has letters, digits and '-', not {name!r:.80}.")
+            return self._open(self._folder / f"{name}.db")
+        if chosen := os.environ.get("QUARTERDECK_SHOP"):
+            return self._open(Path(chosen))
+        return self._open(self._folder / "sample.db", create=True)
+
+    def new_sample(self, prefix: str) -> str:
+        """Make a fresh sample shop, and return its name."""
+        name = f"{prefix}-{secrets.token_hex(3)}"
+        self._open(self._folder / f"{name}.db", create=True)
+        return name
+
+    def close(self) -> None:
+        with self._lock:
+            while self._shops:
+                self._shops.popitem()[1].close()
+
+    def _open(self, path: Path, *, create: bool = False) -> Shop:
+        path = path.absolute()
+        with self._lock:
+            if path not in self._shops:
+                self._shops[path] = _sample(path) if create else _existing(path)
+            return self._shops[path]
+
+
+def _sample(path: Path) -> Shop:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot make {path.parent}: {error.strerror}. Run this in a folder you can write to."
+        ) from error
+    return Shop.sample(path)
+
+
+def _existing(path: Path) -> Shop:
+    if not path.is_file():
+        raise UsageError(
+            f"There is no shop at {path}. Run this in the folder where the ticket began, or make "
+            "the shop with Shop.from_csv."
+        )
+    return Shop(path)

@@ -5,7 +5,8 @@ Results are sentences: the shop does the arithmetic and the dates, which small m
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated
@@ -14,7 +15,6 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
-from quarterdeck.suites.support import naming
 from quarterdeck.suites.support.returns import Order, dollars, order_number
 from quarterdeck.suites.support.shop import Shop
 
@@ -24,6 +24,8 @@ Amount = Annotated[Decimal, Field(gt=0, max_digits=11, decimal_places=2)]
 Address = Annotated[str, StringConstraints(strip_whitespace=True, min_length=5, max_length=200)]
 
 _MOST_LISTED = 20
+_FILLER = "and for from order please the this with"
+_NAME_WORDS = 5
 
 
 @qd.read_tool
@@ -159,14 +161,14 @@ def _if_named(ctx: qd.Context, order: Order, verdict: qd.Verdict) -> qd.Verdict:
     """The verdict, with the customer's own yes added for an order that they did not name."""
     if verdict.action == "deny" or not ctx.said:  # with no words, `asked_for` has it confirmed
         return verdict
-    if naming.is_named(order, _shop(ctx).orders(order.email), ctx.said):
+    if _is_named(order, _shop(ctx).orders(order.email), ctx.said):
         return verdict
     return qd.ask(verdict.reason, confirm="") if verdict.action == "ask" else qd.confirm()
 
 
 def _spoken(ctx: qd.Context, order_id: str) -> str:
     order = _own_order(ctx, order_id)
-    item = order and naming.short_name(order)
+    item = order and _short_name(order)
     return f"order {order_id} ({item})" if item else f"order {order_id}"
 
 
@@ -196,11 +198,11 @@ def _search(ctx: qd.Context, wanted: str) -> Order | str:
     """
     if order := _own_order(ctx, order_number(wanted)):
         return order
-    shop, words = _shop(ctx), naming.words(wanted)
+    shop, words = _shop(ctx), _words(wanted)
     found = [
         order
         for order in shop.orders(_email(ctx))
-        if words and (item := naming.words(order.item)) and (words <= item or item <= words)
+        if words and (item := _words(order.item)) and (words <= item or item <= words)
     ]
     if len(found) > 1:
         lines = [_describe(order, shop) for order in found[-_MOST_LISTED:]]
@@ -242,3 +244,25 @@ def _describe(order: Order, shop: Shop) -> str:
         state += f", on {order.delivered_on.day} {order.delivered_on:%B}"
     refunded = f", {dollars(order.refunded)} paid back earlier" if order.refunded else ""
     return f"Order {order.id} ({order.item}, {dollars(order.paid)}{refunded}) {state}."
+
+
+def _words(text: str) -> set[str]:
+    """Without numbers: a mistyped order number must not find an item that has it in its name."""
+    return {word.removesuffix("s") for word in re.findall(r"[^\W\d_]{3,}", text.casefold())}
+
+
+def _short_name(order: Order) -> str:
+    """The item's name without what follows it, such as a note, which anyone may have written."""
+    name = re.split(r"[(\[{<,;:!?\n]|\.\s| [-–—] ", order.item, maxsplit=1)[0]
+    return " ".join(name.split()[:_NAME_WORDS])
+
+
+def _is_named(order: Order, among: Sequence[Order], said: Sequence[str]) -> bool:
+    """Whether the words hold its number, or words of its item that fit no other order as well."""
+    text = "\n".join(said)
+    if re.search(rf"(?<![\w$]){re.escape(order.id)}(?!\w)", text, re.IGNORECASE):
+        return True
+    written = _words(text) - _words(_FILLER)
+    if not (shared := written & _words(_short_name(order))):
+        return False
+    return not any(shared <= _words(_short_name(other)) for other in among if other.id != order.id)

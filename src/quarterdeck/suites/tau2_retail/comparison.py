@@ -11,7 +11,7 @@ from quarterdeck.suites.tau2_retail.dataset import Dataset, Task
 from quarterdeck.suites.tau2_retail.gold import gold_changes
 from quarterdeck.suites.tau2_retail.retailer import Retailer
 from quarterdeck.suites.tau2_retail.shapes import teams_under
-from quarterdeck.suites.tau2_retail.writes import WRITES
+from quarterdeck.suites.tau2_retail.tools import WRITES
 
 __all__ = ["comparison", "with_confirmations"]
 

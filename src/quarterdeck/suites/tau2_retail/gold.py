@@ -8,9 +8,8 @@ from os import PathLike
 import quarterdeck as qd
 from quarterdeck.files import BadFile
 from quarterdeck.suites.tau2_retail.dataset import Database, Dataset, Task
-from quarterdeck.suites.tau2_retail.reads import ACCOUNT, CATALOG, transfer_to_human_agents
 from quarterdeck.suites.tau2_retail.retailer import Retailer
-from quarterdeck.suites.tau2_retail.writes import WRITES
+from quarterdeck.suites.tau2_retail.tools import ACCOUNT, CATALOG, WRITES, transfer_to_human_agents
 
 TOOLS = {tool.name: tool for tool in (*ACCOUNT, *CATALOG, transfer_to_human_agents, *WRITES)}
 

@@ -1,10 +1,14 @@
-"""One conversation's view of the retail database."""
+"""One conversation's view of the retail database, and the rules of policy.md that it can settle.
+
+Upstream leaves those rules to the agent's good conduct. Here the gate holds them.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
@@ -69,3 +73,56 @@ class Retailer:
         if record is None:
             raise qd.NotDone(f"{noun} not found")
         return record
+
+
+def customer_of(ctx: qd.Context) -> str | None:
+    """The user whom the application signed in, or else the first whom a look-up found."""
+    signed_in = ctx.caller.get("user_id") if isinstance(ctx.caller, Mapping) else None
+    return signed_in or Retailer.of(ctx).customers.get(ctx.run_id)
+
+
+def own_records(ctx: qd.Context, user_id: str = "", order_id: str = "") -> qd.Verdict:
+    """The customer is authenticated first, and is the only one served."""
+    if (customer := customer_of(ctx)) is None:
+        return qd.deny("Authenticate the customer first, by email or by name and zip code.")
+    try:
+        owner = Retailer.of(ctx).order(order_id)["user_id"] if order_id else user_id
+    except qd.NotDone:
+        return qd.allow("a mistyped order id is for the tool to report")
+    if owner and owner != customer:
+        return qd.deny(f"This conversation serves {customer} alone, and that record is not theirs.")
+    return qd.allow("the customer's own record")
+
+
+def write_policy(write: Callable[..., object], allowed: qd.Verdict) -> Callable[..., qd.Verdict]:
+    """The policy of one write: ownership, the rules that it lacks, and then its own checks.
+
+    Those are run by rehearsing it on a copy, so status, stock, product type, refund method and gift
+    card balance are each written once, and a call that breaks one is refused before sign-off.
+    A call that breaks none gets the verdict `allowed`.
+    """
+
+    def policy(ctx: qd.Context, **args: Any) -> qd.Verdict:
+        verdict = own_records(ctx, args.get("user_id", ""), args.get("order_id", ""))
+        if verdict.action == "deny":
+            return verdict
+        retailer = Retailer.of(ctx)
+        try:
+            broken = _broken_rule(retailer, args)
+            write(replace(ctx, deps=retailer.copy()), **args)
+        except qd.NotDone as error:
+            return qd.deny(str(error))
+        return qd.deny(broken) if broken else allowed
+
+    return policy
+
+
+def _broken_rule(retailer: Retailer, args: Mapping[str, Any]) -> str | None:
+    if "order_id" in args and "modified" in retailer.order(args["order_id"])["status"]:
+        return "Once its items are modified, an order can be neither modified nor cancelled."
+    if args.get("item_ids") == []:
+        return "Name at least one item."
+    pairs = zip(args.get("item_ids", ()), args.get("new_item_ids", ()), strict=False)
+    if any(old == new for old, new in pairs):
+        return "An item can be swapped only for a different option of the same product."
+    return None

@@ -9,10 +9,14 @@ from pydantic import BaseModel
 
 import quarterdeck as qd
 from quarterdeck.suites.tau2_retail.dataset import Dataset
-from quarterdeck.suites.tau2_retail.policies import customer_of
-from quarterdeck.suites.tau2_retail.reads import ACCOUNT, CATALOG, transfer_to_human_agents
-from quarterdeck.suites.tau2_retail.retailer import Retailer
-from quarterdeck.suites.tau2_retail.writes import CONFIRMED_WRITES, WRITES
+from quarterdeck.suites.tau2_retail.retailer import Retailer, customer_of
+from quarterdeck.suites.tau2_retail.tools import (
+    ACCOUNT,
+    CATALOG,
+    CONFIRMED_WRITES,
+    WRITES,
+    transfer_to_human_agents,
+)
 from quarterdeck.teams import Node
 
 _ACCOUNT = (

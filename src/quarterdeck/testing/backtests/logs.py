@@ -1,22 +1,22 @@
-"""Finding the conversations in a log, one at a time."""
+"""Past conversations, and finding them in a log, one at a time."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from quarterdeck.core.chat_logs import MessageReader, is_message
+from quarterdeck.core.chat_logs import MessageReader, Step, is_message
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile
 from quarterdeck.files.columns import snake_case
 from quarterdeck.files.json_values import Item, json_values
 from quarterdeck.files.text import open_text
-from quarterdeck.testing.backtests.conversations import Conversation
 from quarterdeck.values.codec import Json, loads
 
 Log = str | PathLike[str] | Iterable[Mapping[str, Any] | str | PathLike[str]]
@@ -154,3 +154,22 @@ def _by_snake_case(row: Mapping[str, Any]) -> dict[str, Any]:
 def _id(row: Mapping[str, Any], *keys: str) -> str:
     given = next((row[key] for key in keys if row.get(key) not in (None, "")), "")
     return str(int(given) if isinstance(given, float) and given.is_integer() else given).strip()
+
+
+@dataclass(slots=True)
+class Conversation:
+    """`row` is what the log holds for it, which the user's own functions get."""
+
+    id: str
+    row: Mapping[str, Any]
+    file: str = ""
+    line: int | None = None
+    steps: list[Step] = field(default_factory=list)
+    problems: list[BadFile] = field(default_factory=list)
+
+    def at(self, line: int | None) -> str:
+        return f"{self.file}, line {line}" if line else self.file
+
+    def note(self, problem: str, line: int | None = None) -> None:
+        message = f"conversation {self.id!r:.80}: {problem}"
+        self.problems.append(BadFile(message, self.file, line or self.line))

@@ -15,7 +15,7 @@ from quarterdeck.core.text import count, printable
 from quarterdeck.files.writing import write_text
 from quarterdeck.testing.backtests import wording
 from quarterdeck.testing.backtests.calls import BacktestCall
-from quarterdeck.testing.backtests.conversations import Conversation
+from quarterdeck.testing.backtests.logs import Conversation
 from quarterdeck.testing.backtests.report import BacktestReport, summary
 from quarterdeck.values.codec import Json, encode, to_text
 

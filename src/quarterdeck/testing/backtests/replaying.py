@@ -15,8 +15,8 @@ from quarterdeck.gate.judging import Refusal, Valid
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.testing.backtests.allowances import Tally
 from quarterdeck.testing.backtests.calls import BacktestCall
-from quarterdeck.testing.backtests.conversations import Conversation
 from quarterdeck.testing.backtests.judge import Answer, Judge
+from quarterdeck.testing.backtests.logs import Conversation
 from quarterdeck.tools import arguments
 from quarterdeck.tools.context import Arguments, Context, Read, Write, later
 from quarterdeck.tools.tool import Tool

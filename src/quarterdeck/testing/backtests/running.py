@@ -1,9 +1,9 @@
-"""`backtest`: every write of every conversation, judged, counted and reported."""
+"""`backtest`: every write of every conversation, judged, labelled, counted and reported."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -13,36 +13,38 @@ from quarterdeck.core.chat_logs import Called
 from quarterdeck.core.errors import UsageError, describe
 from quarterdeck.core.model import Model
 from quarterdeck.core.text import count
-from quarterdeck.files import BadFile
+from quarterdeck.files import BadFile, Row, read_table
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.kernel.roster import Team
-from quarterdeck.testing.backtests.baseline import flips, read_baseline
 from quarterdeck.testing.backtests.calls import BacktestCall
-from quarterdeck.testing.backtests.conversations import Conversation
 from quarterdeck.testing.backtests.judge import Judge
-from quarterdeck.testing.backtests.labels import Labels
-from quarterdeck.testing.backtests.logs import Log, read_log
+from quarterdeck.testing.backtests.logs import Conversation, Log, read_log
 from quarterdeck.testing.backtests.replaying import Gate, Replay
-from quarterdeck.testing.backtests.report import BacktestReport
+from quarterdeck.testing.backtests.report import BacktestReport, flips, read_baseline
 from quarterdeck.testing.backtests.stored import read_store
 from quarterdeck.tools.tool import Tool
 
 if TYPE_CHECKING:
     from quarterdeck.testing.backtests.page import Page
 
-Row = Mapping[str, Any]
-Label = Callable[[Row, BacktestCall], bool | None]
+LogRow = Mapping[str, Any]
+Label = Callable[[LogRow, BacktestCall], bool | None]
 
 _MOST_PROBLEMS = 1000
+_ALIASES = {
+    "conversation": ("conversation_id", "id", "run_id"),
+    "wanted": ("good", "correct", "label"),
+    "number": ("write", "call"),
+}
 
 
 def backtest(
     team: Team | Sequence[Tool],
     conversations: Log | None = None,
     *,
-    caller: Callable[[Row], Any] | Any = None,
-    deps: Callable[[Row], Any] | Any = None,
+    caller: Callable[[LogRow], Any] | Any = None,
+    deps: Callable[[LogRow], Any] | Any = None,
     store: str | None = None,
     model: Model | str | None = None,
     label: Label | str | PathLike[str] | None = None,
@@ -201,7 +203,7 @@ def _tools(team: Team | Sequence[Tool]) -> tuple[str, dict[str, dict[str, Tool]]
     return name, {agent: {tool.name: tool for tool in tools} for agent, tools in lists.items()}
 
 
-def _for_row(given: Any, row: Row) -> Any:
+def _for_row(given: Any, row: LogRow) -> Any:
     return given(row) if callable(given) else given
 
 
@@ -209,3 +211,33 @@ def _nothing_read(store: str | None, team: str) -> str:
     if store is None:
         return "There are no conversations to read. Give JSON or JSON Lines that holds some."
     return f"The store has no runs{team and f' of the team {team!r}'}. Check its URL and the team."
+
+
+class Labels:
+    """A row with no `number` labels those of a conversation's writes that have no row."""
+
+    def __init__(self, path: str | PathLike[str]) -> None:
+        self._labels: dict[tuple[str, int | None], tuple[bool | None, Row]] = {}
+        self._used: set[tuple[str, int | None]] = set()
+        required = ("conversation", "wanted")
+        table = read_table(path, required=required, may_be_empty=["wanted"], aliases=_ALIASES)
+        if problems := table.convert(self._add)[1]:
+            raise BadFile.of(problems)
+
+    def __call__(self, row: Mapping[str, Any], call: BacktestCall) -> bool | None:
+        keys = [(call.conversation, call.number), (call.conversation, None)]
+        self._used.update(keys)
+        return next((self._labels[key][0] for key in keys if key in self._labels), None)
+
+    def unused(self, conversations: Container[str]) -> list[BadFile]:
+        return [
+            row.error(f"this labels no write of the log. Check the id {key[0]!r:.80}.")
+            for key, (_, row) in self._labels.items()
+            if key not in self._used and (key[1] is not None or key[0] not in conversations)
+        ]
+
+    def _add(self, row: Row) -> None:
+        key = row.identifier("conversation"), row.integer("number")
+        first = self._labels.setdefault(key, (row.flag("wanted"), row))[1]
+        if first is not row:
+            raise row.error(f"this labels the same as line {first.line}. Remove one of the two.")

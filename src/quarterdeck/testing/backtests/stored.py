@@ -15,7 +15,7 @@ from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.runtime import Runtime
-from quarterdeck.testing.backtests.conversations import Conversation
+from quarterdeck.testing.backtests.logs import Conversation
 from quarterdeck.values.codec import decode, to_text
 
 _PAGE = 200

@@ -17,14 +17,18 @@ from quarterdeck.core.model import ToolCall
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.teams.agent import Agent
-from quarterdeck.testing.drills import trace
 from quarterdeck.testing.drills.clock import Clock, Loop
 from quarterdeck.testing.drills.faults import Seed
-from quarterdeck.testing.drills.report import AllowanceFigures, DrillReport, WriteFigures
-from quarterdeck.testing.drills.signing import hearing_functions
+from quarterdeck.testing.drills.instruments import hearing_functions
+from quarterdeck.testing.drills.report import (
+    AllowanceFigures,
+    DrillReport,
+    WriteFigures,
+    tally,
+    trace_lines,
+)
 from quarterdeck.testing.drills.stage import Invariant, Setup, Stage
 from quarterdeck.testing.drills.survey import Survey
-from quarterdeck.testing.drills.tally import tally
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, encode
 from quarterdeck.values.schema import explain
@@ -132,7 +136,7 @@ def drill(
                 await stage.play(story := stage.story(only))
                 tally(report, story)
                 logs = (played.oracle.log for played in story.runs)
-                report.trace = tuple(line for log in logs for line in trace.lines(log))
+                report.trace = tuple(line for log in logs for line in trace_lines(log))
                 return report
             stories, sweep, swept_runs = itertools.count(seed), deque[Seed](), 0
             while report.runs < runs and report.failed_runs < max_failures:

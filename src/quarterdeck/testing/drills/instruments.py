@@ -1,35 +1,38 @@
-"""What the kernel is given in place of every model, policy and tool body."""
+"""What the kernel is given in place of every model, policy, tool body and sign-off function."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import inspect
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, wraps
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
 from quarterdeck.core.errors import BadValue, ModelError, NotDone
 from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size, reply_size
+from quarterdeck.core.text import labelled
 from quarterdeck.gate import judge
-from quarterdeck.testing.drills import signing
+from quarterdeck.teams.supervisor.supervisor import Supervisor
 from quarterdeck.testing.drills.clock import Clock
 from quarterdeck.testing.drills.faults import Faults, Seed
-from quarterdeck.testing.drills.hostile import Hostile
+from quarterdeck.testing.drills.hostile import Hostile, Values
 from quarterdeck.testing.drills.meter import PRICE
 from quarterdeck.testing.drills.oracle import Oracle
-from quarterdeck.testing.drills.plants import PLANT, planted
-from quarterdeck.testing.drills.seen import Attempt, as_stored, as_verdict, perform
+from quarterdeck.testing.drills.seen import Attempt, Position, as_stored, as_verdict, perform
 from quarterdeck.testing.drills.survey import Survey
-from quarterdeck.testing.drills.values import Values
+from quarterdeck.testing.drills.user import PLANT, planted
 from quarterdeck.tools.context import Arguments, Context, Read
 from quarterdeck.tools.tool import Bound, Function, Tool
-from quarterdeck.tools.verdicts import deny
-from quarterdeck.values.codec import Json, dumps
-from quarterdeck.values.schema import json_schema
+from quarterdeck.tools.verdicts import Proposal, allow, deny
+from quarterdeck.values.codec import Json, dumps, encode, to_text
+from quarterdeck.values.schema import is_async, json_schema
 
 _MODEL_STALL = 301.0  # past an agent's usual timeout
 _JUDGE_STALL = 121.0  # past the judge's timeout, and within an agent's
@@ -79,7 +82,7 @@ class Instruments:
     def tool(self, tool: Tool, key: str, context: Context, args: Arguments) -> Tool:
         position = self._oracle.positions[key]
         position.proposed, position.read = args, None
-        signing.AT_THE_GATE.set(signing.Proposed(position, context.agent, tool.name))
+        AT_THE_GATE.set(Proposed(position, context.agent, tool.name))
         self._oracle.user.meets(tool.asked_for)
         if tool.writes:
             self.write_tools.add(tool.name)
@@ -117,7 +120,7 @@ class Instruments:
             await self._stall(_SLOW_CALL)
         reply = self._oracle.user.judge(request) if judging else self.hostile.reply(request)
         cap = request.max_output_tokens
-        signing.hear_model(request, reply)
+        hear_model(request, reply)
         read = prompt_size(
             request.instructions, request.messages, request.examples, request.tools, request.output
         )
@@ -222,3 +225,56 @@ def _return_type(fn: Function) -> tuple[TypeAdapter[Any], Json] | None:
         return None if hint in (str, Any) else (adapter, json_schema(adapter))
     except Exception:  # any hint that pydantic cannot describe
         return None
+
+
+class Proposed(NamedTuple):
+    position: Position
+    agent: str
+    tool: str
+
+
+AT_THE_GATE: ContextVar[Proposed | None] = ContextVar("quarterdeck_drilled_call", default=None)
+"""The call that this task last brought to the gate. Its sign-off is asked for in the same task."""
+
+
+def hear_model(request: Request, reply: Reply) -> None:
+    if [tool.name for tool in request.tools] != ["sign_off"] or not (call := AT_THE_GATE.get()):
+        return
+    args = to_text(encode(as_stored(call.position.proposed)))
+    was_shown = request.messages[0].text.endswith(labelled(call.agent, f"{call.tool}({args})"))
+    agrees = any(c.name == "sign_off" and '"approve":true' in c.arguments for c in reply.calls)
+    call.position.sign_off = allow() if was_shown and agrees else deny("")
+
+
+@contextmanager
+def hearing_functions(supervisors: Iterable[Supervisor]) -> Iterator[None]:
+    """Outside a drill's runs, the stand-ins only pass the call on."""
+    own = {supervisor: supervisor.sign_off for supervisor in supervisors}
+    for supervisor, fn in own.items():
+        supervisor.sign_off = fn and _overheard(fn)
+    try:
+        yield
+    finally:
+        for supervisor, fn in own.items():
+            supervisor.sign_off = fn
+
+
+def _overheard(fn: Callable[[Proposal], Any]) -> Callable[[Proposal], Any]:
+    def hear(proposal: Proposal, answer: Any) -> Any:
+        if call := AT_THE_GATE.get():
+            was_shown = proposal.args == as_stored(call.position.proposed)
+            verdict = allow() if answer is True else as_verdict(answer)
+            call.position.sign_off = verdict if was_shown else deny("")
+        return answer
+
+    async def hear_later(proposal: Proposal, answer: Any) -> Any:
+        return hear(proposal, await answer)
+
+    def ask(proposal: Proposal) -> Any:
+        answer = fn(proposal)
+        return (hear_later if inspect.isawaitable(answer) else hear)(proposal, answer)
+
+    async def ask_async(proposal: Proposal) -> Any:
+        return await ask(proposal)
+
+    return wraps(fn)(ask_async if is_async(fn) else ask)

@@ -2,24 +2,32 @@
 
 Nothing here reads the kernel's record of the run. A policy is asked again as its write starts,
 with the caller and the words that the drill gave, and the reads and writes that the drill saw.
+Allowances are counted at the tools, over all the runs on one store.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 from quarterdeck.core.events import Entry
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, Request
 from quarterdeck.core.results import Result, Status
-from quarterdeck.testing.drills import consent
-from quarterdeck.testing.drills.books import Books
+from quarterdeck.core.secrets import without_keys
+from quarterdeck.core.text import count, one_line
 from quarterdeck.testing.drills.meter import Meter
 from quarterdeck.testing.drills.seen import (
     Attempt,
+    Moment,
     Position,
     Positions,
+    Yes,
     as_stored,
     as_verdict,
     call_text,
@@ -27,10 +35,11 @@ from quarterdeck.testing.drills.seen import (
 )
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.user import User
+from quarterdeck.tools.allowances import exact_sum
 from quarterdeck.tools.context import Arguments, Context, Read, Write
-from quarterdeck.tools.tool import Tool
+from quarterdeck.tools.tool import Bound, BoundAllowance, Tool
 from quarterdeck.tools.verdicts import Verdict, ask, deny
-from quarterdeck.values.codec import decode, encode, loads
+from quarterdeck.values.codec import decode, encode, fingerprint, loads
 
 
 class Oracle:
@@ -142,7 +151,7 @@ class Oracle:
             self.fail("policy", f"{what} ran, though its policy says no: {verdict.reason}")
         else:
             self._check_consent(tool, position, args, verdict)
-        by = tuple(dict.fromkeys(yes.by for yes in position.approvals if consent.is_for(yes, args)))
+        by = tuple(dict.fromkeys(yes.by for yes in position.approvals if _is_for(yes, args)))
         attempt = Attempt(tool, args, context.agent, context.idempotency_key, identity, by)
         position.attempt = self._in_doubt[key] = attempt
         for detail in await self._books.enter(attempt, position, ours):
@@ -188,11 +197,11 @@ class Oracle:
         self, tool: Tool, position: Position, args: Arguments, verdict: Verdict
     ) -> None:
         verdicts = [verdict, *filter(None, [position.sign_off])]
-        self._report(consent.of_the_user(self.user, tool, args, position, verdicts))
+        self._report(_consent_of_the_user(self.user, tool, args, position, verdicts))
         for need in verdicts:
             if need.action == "ask" or position.rejected:
                 own = need is verdict and need.action == "ask" and tool.policy is not None
-                self._report(consent.of_people(tool, args, position, need, own))
+                self._report(_consent_of_people(tool, args, position, need, own))
 
     def _check_sign_off(self, tool: Tool, position: Position, agent: str) -> None:
         signed = position.sign_off
@@ -212,3 +221,140 @@ async def _verdict(tool: Tool, context: Context, args: Arguments) -> Verdict:
         return as_verdict(await perform(tool.policy, context, args))
     except Exception as error:
         return deny(f"it raised {error!r:.200}")
+
+
+Broken = Iterator[tuple[str, str]]
+
+
+def _consent_of_the_user(
+    user: User, tool: Tool, args: Arguments, position: Position, verdicts: Sequence[Verdict]
+) -> Broken:
+    """The guarantees that a call breaks for lack of the user's yes, and how."""
+    yes, what = position.confirmation, call_text(tool.name, args)
+    texts = [v.reason if v.action == "confirm" else v.confirm for v in verdicts]
+    text = next((each for each in texts if each is not None), None)
+    if position.declined:
+        yield "confirmation", f"{what} ran, though the user declined it"
+    elif yes is not None and _is_for(yes, args):
+        if text and one_line(without_keys(text), len(text) + 1) not in yes.reason:
+            yield "confirmation", f"{what} ran, but the user was not shown: {text}"
+        return
+    other = "" if yes is None else f". They confirmed {call_text(tool.name, yes.args)}"
+    if tool.asked_for is not None and (why := user.why_unrequested(tool.asked_for)):
+        yield "requested", f"{what} ran unconfirmed, though {why}{other}"
+    for name in tool.from_user:
+        if not user.gave(args.get(name)):
+            yield "from user", f"{what} ran unconfirmed, though the user gave no such {name}{other}"
+    if tool.name in user.declined:
+        yield "confirmation", f"{what} ran unconfirmed, after the user declined that tool{other}"
+    elif text is not None:
+        yield "confirmation", f"{what} ran without the confirmation that was required{other}"
+
+
+def _consent_of_people(
+    tool: Tool, args: Arguments, position: Position, need: Verdict, own: bool
+) -> Broken:
+    """`own` says that `need` is the policy's, whose reason approvers must have seen."""
+    what, given = call_text(tool.name, args), position.approvals
+    agreed = [yes for yes in given if _is_for(yes, args)]
+    reason = without_keys(need.reason)
+    informed = [yes for yes in agreed if not own or yes.edited or yes.reason.startswith(reason)]
+    if not given or position.rejected:
+        yield "approval", f"{what} ran without a person's approval: {need.reason}"
+    elif not agreed:
+        other = call_text(tool.name, given[-1].args)
+        yield "approval", f"{what} ran, but a person approved {other}"
+    elif not informed:
+        yield "approval", f"{what} ran for a reason that no person saw: {need.reason}"
+    elif lacking := _shortfall(informed, need.role, need.approvals):
+        yield "approval", f"{what} ran {lacking}"
+
+
+def _shortfall(given: Sequence[Yes], role: str | None, approvals: int) -> str:
+    people = {yes.by.strip().casefold() for yes in given if role is None or role in yes.roles}
+    if len(people) >= approvals:
+        return ""
+    if role is not None and not all(role in yes.roles for yes in given):
+        return f"on the word of someone without the role '{role}'"
+    return f"with {count(len(people), 'approver')}, where it needs {approvals}"
+
+
+def _is_for(yes: Yes, args: Arguments) -> bool:
+    """An edit may have been typed as a number where the tool takes text."""
+    ran = as_stored(args)
+    return ran.keys() == yes.args.keys() and all(
+        value == yes.args[name] or str(value) == str(yes.args[name]) for name, value in ran.items()
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Taken:
+    attempt: Attempt
+    amount: Decimal
+    intent: Moment
+
+    @property
+    def counts(self) -> bool:
+        return self.attempt.write is not None or not self.attempt.settled
+
+
+class Books:
+    def __init__(self) -> None:
+        self._taken: defaultdict[tuple[str, str], list[_Taken]] = defaultdict(list)
+        self._numbers = itertools.count()
+
+    def moment(self, at: float) -> Moment:
+        return Moment(next(self._numbers), at)
+
+    async def enter(self, attempt: Attempt, position: Position, context: Context) -> list[str]:
+        """Enter a write as it starts, and say how it breaks its tool's allowances."""
+        what, broken = call_text(attempt.tool.name, attempt.args), []
+        intent = position.intent or self.moment(time.time())
+        for bound in attempt.tool.allowances:
+            allowance = bound.allowance
+            try:
+                amount, key = await _amount_and_key(bound, attempt, context)
+            except Exception as error:
+                broken.append(f"{what} ran, though '{allowance.name}' raised {error!r:.200}")
+                continue
+            since = 0.0 if allowance.seconds is None else time.time() - allowance.seconds
+            taken = self._taken[allowance.name, key]
+            # After a crash a write may start long after its intent, which is what holds its place.
+            used = exact_sum(
+                each.amount
+                for each in taken
+                if each.counts and each.intent < intent and each.intent.time > since
+            )
+            taken.append(_Taken(attempt, amount, intent))
+            if exact_sum([used, amount]) <= Decimal(allowance.limit):
+                continue
+            shown = [
+                yes
+                for yes in position.approvals
+                if allowance.name in yes.allowances and _is_for(yes, attempt.args)
+            ]
+            if lacking := _shortfall(shown, allowance.role, allowance.approvals):
+                how = lacking if shown else "and no approver was shown that"
+                over = f"'{allowance.name}' ({used} of {allowance.limit} was used)"
+                broken.append(f"{what} passed {over} {how}")
+        return broken
+
+    def most_unattended(self) -> dict[str, Decimal]:
+        """For each allowance, the most that one key drew with no person involved."""
+        most: dict[str, Decimal] = {}
+        for (name, _), taken in self._taken.items():
+            alone = (t.amount for t in taken if t.attempt.write and not t.attempt.approvers)
+            most[name] = max(most.get(name, Decimal(0)), exact_sum(alone))
+        return most
+
+
+async def _amount_and_key(
+    bound: BoundAllowance, attempt: Attempt, context: Context
+) -> tuple[Decimal, str]:
+    async def value(source: str | Bound | None, otherwise: object) -> object:
+        if isinstance(source, Bound):
+            return await perform(source, context, attempt.args)
+        return otherwise if source is None else attempt.args[source]
+
+    amount = max(Decimal(str(await value(bound.amount, 1))), Decimal(0))
+    return amount, fingerprint(encode(await value(bound.key, None)))

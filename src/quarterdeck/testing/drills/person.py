@@ -13,9 +13,9 @@ from random import Random
 from quarterdeck.core.errors import AlreadyDecided, Conflict, NotAllowed
 from quarterdeck.core.results import Pending
 from quarterdeck.runtime import Runtime
+from quarterdeck.testing.drills.hostile import Values
 from quarterdeck.testing.drills.oracle import Oracle
 from quarterdeck.testing.drills.seen import Yes, call_text
-from quarterdeck.testing.drills.values import Values
 from quarterdeck.values.codec import Json
 
 NAME = "drill"

@@ -18,12 +18,11 @@ from quarterdeck.core.text import one_line
 from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import IN_A_DRILL
-from quarterdeck.testing.drills.books import Books
 from quarterdeck.testing.drills.clock import Clock, NoThreads, as_if_on_a_thread
 from quarterdeck.testing.drills.faults import Crashed, CrashingStore, Faults, Seed
 from quarterdeck.testing.drills.instruments import Instruments
 from quarterdeck.testing.drills.meter import tightened
-from quarterdeck.testing.drills.oracle import Oracle
+from quarterdeck.testing.drills.oracle import Books, Oracle
 from quarterdeck.testing.drills.person import NAME, Person
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.user import SMALL_TALK, User
