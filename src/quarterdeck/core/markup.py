@@ -42,7 +42,7 @@ _JSON_STRING = r'(?:\A|[{\[,:]\s*+)"(?:[^"\\\n]|\\.)*+"(?=\s*+(?:[,:}\]]|\Z))'
 _MARKS = re.compile(_MARK, re.IGNORECASE)
 _MARKS_OUTSIDE_JSON = re.compile(f"{_JSON_STRING}|{_MARK}", re.IGNORECASE)
 _SIGNS = ("<", "◁", "[T", "[/T", "```tool", "assistantfinal")  # worth a search for marks
-_OPENS = re.compile(_OPENING, re.IGNORECASE)
+_OPENS_NEXT = re.compile(rf"\ufeff?\s*+(?:{_OPENING})", re.IGNORECASE)
 _CLOSES = re.compile(_CLOSING, re.IGNORECASE)
 _WORD_BEFORE = re.compile(r"(?<=\w )")
 _SENTENCE_GOES_ON = re.compile(r">?(?: [a-z]|[.,](?:\s|\Z))")
@@ -158,18 +158,18 @@ class AnswerStream:
             self._send(answer[len(sent) :])
 
     def _past_reasoning(self, text: str) -> str:
+        at = 0
         while True:
             if self._reasoning:
-                closing = _CLOSES.search(text)
+                closing = _CLOSES.search(text, at)
                 if closing is None:
-                    return text[-_LONGEST_MARK:]
-                text = text[closing.end() :]
-            text = text.removeprefix("\ufeff").lstrip()
-            opening = _OPENS.match(text)
+                    return text[max(at, len(text) - _LONGEST_MARK) :]
+                at = closing.end()
+            opening = _OPENS_NEXT.match(text, at)
             self._reasoning = opening is not None
             if opening is None:
-                return text
-            text = text[opening.end() :]
+                return text[at:].removeprefix("\ufeff").lstrip()
+            at = opening.end()
 
     def _send(self, text: str) -> None:
         if text:

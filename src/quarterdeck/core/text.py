@@ -9,7 +9,7 @@ from quarterdeck.core.errors import UsageError
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls except tab and newline, and the overrides that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
+_DATA_TAG = re.compile(r"<(?=\s*+/?\s*+data\b)", re.IGNORECASE)
 
 
 def utf8_safe(text: str) -> str:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NoReturn
 
-from quarterdeck.core.results import Status
+from quarterdeck.core.results import Pending, Status
 from quarterdeck.gate.allowances import Overdraft
-from quarterdeck.gate.sources import sources_of
 from quarterdeck.journal import kinds
 from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.payloads import Outcome, ToolResult
-from quarterdeck.journal.slots import CallSlot
+from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.kernel.execution import Execution, Frame
 from quarterdeck.kernel.leftovers import new_item
 from quarterdeck.kernel.signals import Halted
@@ -29,6 +28,14 @@ class Closed(Exception):
 
     def __init__(self, result: ToolResult) -> None:
         self.result = result
+
+
+class NeedsPerson(Exception):
+    """The call waits for this item, whose sources have yet to be found."""
+
+    def __init__(self, item: Pending, shown: Kept) -> None:
+        self.item = item
+        self.shown = shown
 
 
 @dataclass(slots=True)
@@ -82,9 +89,21 @@ class Call:
         item = new_item(
             kind, self.ex.record.run_id, slot.key, slot.path, reason, self.tool.approval_ttl,
             tool=slot.name, args=args, sign_off=slot.sign_off and slot.sign_off["reason"],
-            sources=sources_of(args, self.context()), **details,
+            **details,
         )  # fmt: skip
-        self.ex.leftovers.wait_for_person(item, shown.form)
+        raise NeedsPerson(item, shown)
+
+    async def open_item(self, item: Pending, shown: Kept) -> NoReturn:
+        record = self.ex.record
+        reads = [(read.name, result_of(read.result).data) for read in record.reads if read.result]
+        said = self.context().said
+        sources = await self.ex.sources.sources_of(shown.data, said, record.caller, reads)
+        self.ex.leftovers.wait_for_person(replace(item, sources=sources), shown.form)
+
+    async def not_given(self) -> list[str]:
+        if not self.tool.from_user:
+            return []
+        return await self.ex.sources.not_given(self.tool, self.slot.args.data, self.context().said)
 
 
 def same(one: object, other: object) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from quarterdeck.gate import approval, policy
 from quarterdeck.gate.call import Call, same
-from quarterdeck.gate.sentences import not_given, sentence
+from quarterdeck.gate.sentences import sentence
 from quarterdeck.tools.verdicts import Verdict
 
 
@@ -17,7 +17,7 @@ class Need(NamedTuple):
     text: str | None = None
 
 
-def consult(call: Call, verdict: Verdict) -> None:
+async def consult(call: Call, verdict: Verdict) -> None:
     """Act on the user's answer, or else ask for it if it is needed."""
     slot = call.slot
     if slot.confirmation is not None:
@@ -26,12 +26,13 @@ def consult(call: Call, verdict: Verdict) -> None:
         refusal = "the user declined this call, so do not try it again. Answer what they did ask"
         approval.wait_for(call, slot.confirmation, refusal, expires)
     elif not any(hold.decision for hold in slot.approvals):  # else the live check sees to it
-        require(call, verdict)
+        await require(call, verdict)
 
 
-def require(call: Call, verdict: Verdict) -> None:
+async def require(call: Call, verdict: Verdict) -> None:
     """Pause unless the call needs no confirmation, or has one for these very arguments."""
-    need, hold, kept = _need(call, verdict), call.slot.confirmation, call.slot.args
+    not_given = await call.not_given()
+    need, hold, kept = _need(call, verdict, not_given), call.slot.confirmation, call.slot.args
     if need is None:
         return
     note = ""
@@ -42,21 +43,21 @@ def require(call: Call, verdict: Verdict) -> None:
             note = "The policy now asks for something else to be confirmed."
         else:
             return
-    text = sentence(call.tool, call.context(), call.args, kept.data, need.text)
+    text = sentence(call.tool, call.context(), call.args, kept.data, need.text, not_given)
     if _another_waits(call):
         text = f"An earlier request of this kind is still waiting, and this is another. {text}"
     call.wait_for_person("confirmation", text, kept, cause=need.cause, covers=need.text, note=note)
 
 
-def _need(call: Call, verdict: Verdict) -> Need | None:
-    slot, tool, record = call.slot, call.tool, call.ex.record
+def _need(call: Call, verdict: Verdict, not_given: list[str]) -> Need | None:
+    slot, record = call.slot, call.ex.record
     text = text_of(verdict)
     signed = slot.sign_off
     if text is None and signed and (signed["action"] != "allow" or "confirm" in signed):
         text = text_of(policy.as_verdict(signed))
     if slot.asked is not None and not slot.asked["yes"]:
         return Need("no_judge" if "error" in slot.asked else "not_asked", text)
-    if tool.from_user and not_given(tool, call.context(), slot.args.data):
+    if not_given:
         return Need("not_given", text)
     if record.turn.found_waiting and _another_waits(call):
         return Need("another_waits", text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Mapping
 
 from quarterdeck.gate import admission, approval, bodies, confirmation, doubt, intent, judge, policy
-from quarterdeck.gate.call import Call, Closed
+from quarterdeck.gate.call import Call, Closed, NeedsPerson
 from quarterdeck.journal.payloads import ToolResult
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.execution import Execution, Frame
@@ -43,6 +43,8 @@ async def see_through(call: Call | ToolResult) -> ToolResult:
         return call.finish(await bodies.run_read(call))
     except Closed as closed:
         return call.finish(closed.result)
+    except NeedsPerson as needed:
+        await call.open_item(needed.item, needed.shown)
 
 
 async def write(call: Call) -> ToolResult:
@@ -53,7 +55,7 @@ async def write(call: Call) -> ToolResult:
     verdict = await policy.first_verdict(call)
     await judge.judge(call)
     await policy.sign_off(call, verdict)
-    confirmation.consult(call, verdict)
+    await confirmation.consult(call, verdict)
     if approval.may_ask(call):
         await intent.foresee(call, verdict)
     approval.consult(call, verdict)
@@ -69,7 +71,7 @@ async def write(call: Call) -> ToolResult:
 async def check_read(call: Call) -> None:
     replayed = call.slot.verdict is not None
     verdict = await policy.first_verdict(call)
-    confirmation.consult(call, verdict)
+    await confirmation.consult(call, verdict)
     approval.consult(call, verdict)
     if replayed:
         await check_live(call)
@@ -78,6 +80,6 @@ async def check_read(call: Call) -> None:
 async def check_live(call: Call) -> None:
     """The policy again, on today's world. A yes covers only what the person was shown."""
     verdict = await policy.live_verdict(call)
-    confirmation.require(call, verdict)
+    await confirmation.require(call, verdict)
     await intent.foresee(call, verdict)
     approval.require(call, verdict)

@@ -1,29 +1,32 @@
-"""What the user is asked to confirm, and which values they did not give themselves."""
+"""What the user is asked to confirm."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
+from itertools import islice
 
 from quarterdeck.core.text import one_line
-from quarterdeck.gate.words import Words
+from quarterdeck.gate.sources import absent
+from quarterdeck.gate.words import Words, text_of
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Tool, own_copy
-from quarterdeck.values.codec import Json, decode, encode, to_text
+from quarterdeck.values.codec import Json, decode
+
+_LONGEST_SEARCHED = 10_000  # characters; nobody can be sure to notice a value in a longer sentence
+_MOST_LISTED = 1000  # values; more are shown as JSON, which does not repeat the path to each
 
 
-def not_given(tool: Tool, context: Context, stored: Json) -> list[str]:
-    """Those of the tool's `from_user` arguments that do not stand in the user's words."""
-    said, args = [Words(text) for text in context.said], decode(stored)
-    return [
-        name
-        for name in tool.from_user
-        if not all(any(words.has(leaf) for words in said) for _, leaf in leaves(args.get(name)))
-    ]
-
-
-def sentence(tool: Tool, context: Context, args: Arguments, stored: Json, text: str | None) -> str:
-    """What the user is asked. It always shows each value that should have been theirs."""
+def sentence(
+    tool: Tool,
+    context: Context,
+    args: Arguments,
+    stored: Json,
+    text: str | None,
+    not_given: Sequence[str],
+) -> str:
+    """What the user is asked. It always shows the arguments that they have `not_given`."""
     if not text and tool.confirmation is not None:
         with contextlib.suppress(Exception):  # the plain sentence says it all, too
             own = tool.confirmation(context, own_copy(args))
@@ -32,17 +35,17 @@ def sentence(tool: Tool, context: Context, args: Arguments, stored: Json, text: 
     if not text or not text.strip():
         call = filter(None, (_spoken(tool.name).capitalize(), _details(plain)))
         return f"Shall I go ahead with this? {': '.join(call)}."
-    words = Words(text)
-    unseen = {
-        name: plain[name]
-        for name in not_given(tool, context, stored)
-        if not all(words.has(leaf) for _, leaf in leaves(plain[name]))
-    }
+    if not_given and len(text) <= _LONGEST_SEARCHED:
+        not_given = absent(not_given, plain, [Words([text])])
+    unseen = {name: plain[name] for name in not_given}
     return _line(text) + (f" ({_details(unseen)})" if unseen else "")
 
 
 def _details(args: Arguments) -> str:
-    return "; ".join(f"{_spoken(path)} {_shown(value)}" for path, value in leaves(args))
+    listed = list(islice(leaves(args), _MOST_LISTED + 1))
+    if len(listed) > _MOST_LISTED:
+        return _shown(text_of(args))
+    return "; ".join(f"{_spoken(path)} {_shown(value)}" for path, value in listed)
 
 
 def _shown(value: object) -> str:
@@ -51,7 +54,7 @@ def _shown(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, str):
         return "“" + _line(value).replace("”", '"') + "”"
-    return to_text(encode(value))
+    return text_of(value)
 
 
 def _spoken(name: str) -> str:

@@ -1,46 +1,143 @@
-"""Where each value of a call appears, for the person who decides on it."""
+"""Where the values of a call appear: in the user's words, in the caller or in what was read."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from quarterdeck.core.results import Source
-from quarterdeck.gate.words import Words
+from quarterdeck.gate.words import Term, Words, text_of
 from quarterdeck.journal.evidence import leaves
-from quarterdeck.tools.context import Arguments, Context
-from quarterdeck.values.codec import encode, to_text
+from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import Json, decode, dumps
 
-_MOST_PARTS, _MOST_READS = 50, 3
-
-
-def sources_of(args: Arguments, context: Context) -> dict[str, tuple[Source, ...]]:
-    """For each argument that has a value, the places of each of its first 50 parts."""
-    said = [Words(text) for text in context.said]
-    caller = list(_fields(context.caller))
-    reads = [
-        (read.tool, *each) for read in reversed(context.reads) for each in _fields(read.result)
-    ]
-
-    def places(part: str, value: object) -> list[Source]:
-        found = [Source("user", part)] if any(words.has(value) for words in said) else []
-        in_caller = ((field, words) for field, words in caller if words.has(value))
-        found += [
-            Source("caller", part, "", at, w.is_just(value)) for at, w in islice(in_caller, 1)
-        ]
-        in_reads = dict.fromkeys(
-            Source("read", part, tool, field[:200], words.is_just(value))
-            for tool, field, words in reads
-            if words.has(value)
-        )
-        found += sorted(in_reads, key=lambda source: not source.whole)[:_MOST_READS]
-        return found or [Source("nowhere", part)]
-
-    return {
-        name: tuple(each for leaf in islice(leaves(value), _MOST_PARTS) for each in places(*leaf))
-        for name, value in args.items()
-    }
+_MOST_PARTS = 50
+_MOST_READS = 3
+_LONGEST_FIELD = 200
+_QUICK = 4000  # characters; fewer are searched in about a millisecond, and need no thread
 
 
-def _fields(value: object) -> Iterator[tuple[str, Words]]:
-    return ((field, Words(to_text(encode(leaf)))) for field, leaf in leaves(value))
+class SourceIndex:
+    """Finds values in one run's messages and reads, each of which it indexes once.
+
+    Long work is done on a thread. Arguments, callers and results are given as they are stored.
+    """
+
+    def __init__(self) -> None:
+        self._said: dict[str, Words] = {}
+        self._stored: dict[int, _Fields] = {}
+        self._searching = asyncio.Lock()  # or parallel calls would each index the same read
+
+    async def not_given(self, tool: Tool, args: Json, said: Sequence[str]) -> list[str]:
+        """Those of the tool's `from_user` arguments that do not stand in the user's words."""
+        if not tool.from_user:
+            return []
+
+        def search() -> list[str]:
+            return absent(tool.from_user, decode(args), self._words_of(said))
+
+        if len(dumps(args)) + sum(map(len, said)) < _QUICK:
+            return search()
+        async with self._searching:
+            return await asyncio.to_thread(search)
+
+    async def sources_of(
+        self, args: Json, said: Sequence[str], caller: Json, reads: Sequence[tuple[str, Json]]
+    ) -> dict[str, tuple[Source, ...]]:
+        """For each argument, the places of each of its first 50 parts.
+
+        `reads` are each read's tool and result, oldest first. A result is known by its identity.
+        """
+
+        def search() -> dict[str, tuple[Source, ...]]:
+            places = _Places(
+                said=self._words_of(said),
+                caller=self._fields_of(caller),
+                reads=[(tool, self._fields_of(result)) for tool, result in reversed(reads)],
+            )
+            return {name: tuple(places.of(value)) for name, value in decode(args).items()}
+
+        async with self._searching:
+            return await asyncio.to_thread(search)
+
+    def _words_of(self, said: Sequence[str]) -> list[Words]:
+        for text in said:
+            if text not in self._said:
+                self._said[text] = Words([text])
+        return [self._said[text] for text in said]
+
+    def _fields_of(self, stored: Json) -> _Fields:
+        if id(stored) not in self._stored:
+            self._stored[id(stored)] = _Fields(stored)
+        return self._stored[id(stored)]
+
+
+def absent(names: Iterable[str], args: Arguments, texts: Sequence[Words]) -> list[str]:
+    """Those of the named arguments that have a part which stands in none of the texts."""
+
+    def all_stand(value: object) -> bool:
+        found = set()
+        for _, leaf in leaves(value):
+            term = Term.of(leaf)
+            if term not in found and not any(words.has(term) for words in texts):
+                return False
+            found.add(term)
+        return True
+
+    return [name for name in names if not all_stand(args.get(name))]
+
+
+class _Fields:
+    """The texts inside a stored value, and the path to each."""
+
+    def __init__(self, stored: Json) -> None:
+        self._stored = stored  # while it is held, no other value can get its id
+        self.paths: list[str] = []
+        texts = []
+        for path, leaf in leaves(decode(stored)):
+            self.paths.append(path[:_LONGEST_FIELD])
+            texts.append(text_of(leaf))
+        self.words = Words(texts)
+
+
+class _Places:
+    """All that one call's values may have come from. The newest read is first."""
+
+    def __init__(
+        self, said: Sequence[Words], caller: _Fields, reads: Sequence[tuple[str, _Fields]]
+    ) -> None:
+        self._said = said
+        self._caller = caller
+        self._reads = reads
+
+    def of(self, value: object) -> Iterator[Source]:
+        for part, leaf in islice(leaves(value), _MOST_PARTS):
+            term = Term.of(leaf)
+            found = [Source("user", part)] if any(each.has(term) for each in self._said) else []
+            found += islice(self._in_caller(part, term), 1)
+            found += islice(self._in_reads(part, term), _MOST_READS)
+            yield from found or [Source("nowhere", part)]
+
+    def _in_caller(self, part: str, term: Term) -> Iterator[Source]:
+        words = self._caller.words
+        for at in words.texts_with(term):
+            whole = at in words.texts_equal_to(term)
+            yield Source("caller", part, field=self._caller.paths[at], whole=whole)
+
+    def _in_reads(self, part: str, term: Term) -> Iterator[Source]:
+        """Fields that are the value come before those that only hold it."""
+        seen = set()
+        for whole in (True, False):
+            for tool, fields in self._reads:
+                equal = fields.words.texts_equal_to(term)
+                for at in equal if whole else _without(fields.words.texts_with(term), set(equal)):
+                    source = Source("read", part, tool=tool, field=fields.paths[at], whole=whole)
+                    if source not in seen:
+                        seen.add(source)
+                        yield source
+
+
+def _without(places: Iterable[int], others: set[int]) -> Iterator[int]:
+    return (place for place in places if place not in others)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,6 +11,8 @@ from quarterdeck.journal.record import Record, Utterance
 from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.tools.context import Read
 from quarterdeck.values.codec import decode
+
+_LONGEST_PATH = 200
 
 
 def said(record: Record, utterances: Iterable[Utterance]) -> list[str]:
@@ -54,6 +57,9 @@ def reads(calls: Iterable[CallSlot]) -> list[Read]:
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Each value inside plain data that is neither a container nor None, with its path."""
+    if len(path) > _LONGEST_PATH and isinstance(value, Mapping | list | tuple | set | frozenset):
+        # Each part's path repeats this one. The checksum keeps two long paths apart.
+        path = f"{path[:_LONGEST_PATH]}…{zlib.crc32(path.encode(errors='replace')):x}"
     if isinstance(value, Mapping):
         for name, part in value.items():
             yield from leaves(part, f"{path}.{name}" if path else str(name))

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 from quarterdeck.core.errors import TeamChanged, UsageError
 from quarterdeck.core.results import Status
 from quarterdeck.core.secrets import environment_secrets, provider_keys
+from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.journal import views
 from quarterdeck.journal.slots import Slot
 from quarterdeck.kernel.budget import Budget
@@ -105,6 +106,7 @@ class Execution:
         self.replay = Replay(self.record.turn.slots)
         self.model_calls = CallsInFlight(self.record.model_calls)
         self.leftovers = Leftovers()
+        self.sources = SourceIndex()
         self.one_writer = OneWriter(team)
         self.write_lock, self.judge_lock = asyncio.Lock(), asyncio.Lock()
         self._provider_keys: list[str] | None = None

@@ -67,7 +67,7 @@ def validate(parameters: TypeAdapter[Any], raw: Any) -> Arguments:
 
 def keep(tool: Tool, args: Arguments) -> Kept:
     """What to journal for valid arguments."""
-    data = encode(dict(args), "arguments")
+    data = encode(dict(args), "arguments", is_new=True)
     if tool.parameters is None:
         return Kept(data)
     types = declared(tool.parameters)
@@ -76,7 +76,7 @@ def keep(tool: Tool, args: Arguments) -> Kept:
     noter, shown = Noter(types, "arguments", exact=True), decode(data)
     notes = noter.notes_on_fields(args, shown, types.root)
     if noter.widened:  # a person must see every field that the tool will get
-        data = encode(shown, "arguments")
+        data = encode(shown, "arguments", is_new=True)
     notes += [{"at": list(at), "made": True} for at in sorted(_made_in(args), key=str)]
     return Kept(data, notes or None)
 

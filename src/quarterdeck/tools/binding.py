@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from functools import partial
 from string import Formatter
 from typing import Any
@@ -13,6 +14,8 @@ from quarterdeck.core.errors import BadTeam
 from quarterdeck.tools.allowances import Allowance, check_terms
 from quarterdeck.tools.signatures import bound_keywords, is_context, open_parameters
 from quarterdeck.tools.tool import Bound, BoundAllowance, Function
+
+_HUGE_WIDTH = re.compile(r"\d{4}")
 
 
 def bind_rules(
@@ -99,7 +102,16 @@ def _sentence(given: str | Function | None, what: str, names: Sequence[str]) -> 
     except ValueError as error:
         raise BadTeam(f"{what} is not a format string: {error}. Write a brace twice.") from None
     _refuse_strangers([name or "{}" for name in used], what, names)
-    return Bound(partial(str.format, given), False, used, False)
+    return Bound(partial(_SentenceFormatter().format, given), False, used, False)
+
+
+class _SentenceFormatter(Formatter):
+    """In "{note:{width}}" a model chooses the width, which could fill the memory."""
+
+    def format_field(self, value: Any, format_spec: str) -> Any:
+        if isinstance(value, str | int | float | Decimal) and _HUGE_WIDTH.search(format_spec):
+            raise ValueError("a width or a precision must be under 1,000")
+        return format(value, format_spec)
 
 
 def _placeholders(text: str) -> Iterator[str]:

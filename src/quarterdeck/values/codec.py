@@ -40,6 +40,8 @@ Json: TypeAlias = Any
 MAX_SIZE = 4 * 1024 * 1024
 """The most that one input, tool result or step result may hold: characters plus 8 an item."""
 MAX_DEPTH = 64
+MAX_DIGITS = 1233
+"""On each side of a Decimal's point: as many as the longest integer has."""
 
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 _CONTAINERS = (dict, list)
@@ -47,12 +49,15 @@ _to_json = SchemaSerializer(core_schema.any_schema()).to_json
 _to_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
-def encode(value: object, name: str = "value") -> Json:
-    """The JSON form of a value. `name` starts the path that an error gives."""
+def encode(value: object, name: str = "value", *, is_new: bool = False) -> Json:
+    """The JSON form of a value. `name` starts the path that an error gives.
+
+    One that `is_new` to the journal may hold no Decimal of over `MAX_DIGITS`. A stored one may.
+    """
     if value is None or (type(value) is str and len(value) < MAX_SIZE // 2 and value.isascii()):
         return value
     try:
-        return _Encoder().encode(value, 0)
+        return _Encoder(MAX_SIZE, is_new).encode(value, 0)
     except _Refused as refused:
         path = "".join(reversed(refused.path[-8:]))
         raise BadValue(f"{name}{path} {refused}") from None
@@ -169,10 +174,11 @@ class _Refused(Exception):
 
 
 class _Encoder:
-    __slots__ = ("room",)
+    __slots__ = ("is_new", "room")
 
-    def __init__(self, room: int = MAX_SIZE) -> None:
+    def __init__(self, room: int = MAX_SIZE, is_new: bool = False) -> None:
         self.room = room
+        self.is_new = is_new
 
     def encode(self, value: Any, depth: int) -> Json:
         kind = type(value)
@@ -245,6 +251,11 @@ class _Encoder:
                 why = f"is a {type(value).__name__} that cannot be serialised: {describe(error)}"
                 raise _Refused(why) from None
             return self.encode(fields, depth)
+        if isinstance(value, Decimal) and self.is_new and _is_vast(value):
+            raise _Refused(
+                f"is a number with over {MAX_DIGITS:,} digits on one side of its point. "
+                "Use a smaller or a rounder one."
+            )
         for kind, tag, write in _SCALARS:
             if isinstance(value, kind):
                 return {"$": tag, "v": self.encode(write(value), depth)}
@@ -277,6 +288,12 @@ class _Encoder:
             f"is of type {type(value).__name__}, which cannot be journaled. Use JSON types, "
             "Decimal, dates, UUID, bytes, a dataclass or a pydantic model."
         )
+
+
+def _is_vast(number: Decimal) -> bool:
+    """1e9999999 is short, until something formats it, rounds it or makes an integer of it."""
+    exponent = number.as_tuple().exponent
+    return isinstance(exponent, int) and (number.adjusted() >= MAX_DIGITS or exponent < -MAX_DIGITS)
 
 
 def _has_pair(text: str) -> bool:

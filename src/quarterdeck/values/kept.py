@@ -27,13 +27,13 @@ def keep(value: Any, adapter: TypeAdapter[Any] | None, name: str) -> Kept:
     once. One that is not valid comes back as plain data.
     """
     if adapter is None:
-        return Kept(encode(value, name))
+        return Kept(encode(value, name, is_new=True))
     return whole(keep_result(value, adapter, name))
 
 
 def keep_result(value: Any, adapter: TypeAdapter[Any] | None, name: str = "result") -> Kept:
     """`keep` for a tool's result, which a model can read even if code cannot have it back."""
-    data = encode(value, name)
+    data = encode(value, name, is_new=True)
     if adapter is None:
         return Kept(data)
     try:
@@ -41,7 +41,7 @@ def keep_result(value: Any, adapter: TypeAdapter[Any] | None, name: str = "resul
             valid = conform(value, adapter, strict=False)
         except ValueError:  # such as another class with the same fields
             valid = conform(decode(data), adapter, strict=False)
-        own = data if valid is value else encode(valid, name)
+        own = data if valid is value else encode(valid, name, is_new=True)
     except Exception:  # the function has done its work, whatever a validator raises
         return Kept(data, [{"at": [], "is": "data"}])
     notes = [] if own == data else [{"at": [], "data": own}]
@@ -52,9 +52,9 @@ def keep_result(value: Any, adapter: TypeAdapter[Any] | None, name: str = "resul
 def keep_output(value: Any, adapter: TypeAdapter[Any] | None, name: str, valid: bool) -> Kept:
     """`keep` for a team's output. Unless it is known to be `valid`, it may raise ValueError."""
     if adapter is None:
-        return Kept(encode(value, name))
+        return Kept(encode(value, name, is_new=True))
     value = value if valid else conform(value, adapter)
-    data, types = encode(value, name), declared(adapter)
+    data, types = encode(value, name, is_new=True), declared(adapter)
     # A team validates only a model's text or its own state, both of which are in the journal.
     noter = Noter(types, name, bare=valid)
     return whole(Kept(data, noter.notes(value, decode(data), types.root) or None))

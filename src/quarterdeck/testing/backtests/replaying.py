@@ -10,8 +10,9 @@ from typing import Any
 from quarterdeck.core.chat_logs import Called, Said
 from quarterdeck.core.errors import BadValue, UsageError, describe
 from quarterdeck.core.replies import parse_arguments
-from quarterdeck.gate import allowances, confirmation, judging, sentences
+from quarterdeck.gate import allowances, confirmation, judging
 from quarterdeck.gate.judging import Refusal, Valid
+from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.testing.backtests.allowances import Tally
 from quarterdeck.testing.backtests.calls import BacktestCall
@@ -50,6 +51,7 @@ class Replay:
         self._writes: list[Write] = []
         self._done: set[str] = set()
         self._answers: dict[str, Answer] = {}
+        self._sources = SourceIndex()
         self._acted_on: set[str] = set()  # the phrases that have led to a write in this message
         self._used_up: dict[str, int] = {}  # for each phrase, how much of `_said` is spent
 
@@ -150,9 +152,7 @@ class Replay:
             yes, error = self._answers[phrase]
             if not yes:
                 return error or f"the user did not ask {phrase}", bool(error)
-        if valid.tool.from_user and (
-            names := sentences.not_given(valid.tool, context, valid.kept.data)
-        ):
+        if names := await self._sources.not_given(valid.tool, valid.kept.data, context.said):
             return f"the user did not give {', '.join(names)}", False
         return "", False
 
