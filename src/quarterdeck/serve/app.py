@@ -23,7 +23,6 @@ from quarterdeck.serve.attachments import attachment_routes
 from quarterdeck.serve.decisions import decision_routes
 from quarterdeck.serve.freezes import freeze_routes
 from quarterdeck.serve.inbox import inbox_routes
-from quarterdeck.serve.notifier import Notifier
 from quarterdeck.serve.pages import page_routes
 from quarterdeck.serve.refusals import JsonResponse, explain_errors
 from quarterdeck.serve.reports import Reports
@@ -34,7 +33,7 @@ from quarterdeck.serve.streams import stream_routes
 from quarterdeck.serve.tickets import TicketBox
 from quarterdeck.serve.timelines import timeline_routes
 from quarterdeck.serve.tokens import Credentials, Tokens
-from quarterdeck.serve.webhook import NeedsPerson, Webhook
+from quarterdeck.serve.webhook import NeedsPerson, Notifier, Webhook
 from quarterdeck.serve.writes import write_routes
 from quarterdeck.tools.tool import Tool
 
