@@ -1,7 +1,6 @@
 import asyncio
 import base64
 import contextlib
-import hmac
 import json
 import time
 from dataclasses import replace
@@ -80,20 +79,30 @@ async def delivered(**secrets):
     return body, headers
 
 
-async def test_a_plain_secret_verifies_in_the_library_and_as_release_1_signed_it():
-    secret = "a plain secret, typed by hand"
+PLAIN = "a plain secret, typed out by hand"
+
+
+@pytest.mark.parametrize(
+    ("secret", "as_the_receiver_has_it"),
+    [
+        (SECRET, SECRET),
+        ("whsec_" + PLAIN, PLAIN),
+        ("whsec_" + base64.b64encode(PLAIN.encode()).decode(), PLAIN.encode()),
+    ],
+    ids=["standard", "a receiver of plain text", "a receiver of its bytes"],
+)
+async def test_a_secret_signs_once_and_in_the_way_that_a_refusal_advises(
+    secret, as_the_receiver_has_it
+):
     body, headers = await delivered(secret=secret)
-    assert Verifier(secret).verify(body, headers)["data"]["kind"] == "question"
-    signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
-    as_before = base64.b64encode(hmac.digest(secret.encode(), signed, "sha256")).decode()
-    assert headers["webhook-signature"].split()[0] == f"v1,{as_before}"
+    assert Verifier(as_the_receiver_has_it).verify(body, headers)["data"]["kind"] == "question"
+    assert len(headers["webhook-signature"].split()) == 1
 
 
-async def test_both_secrets_verify_while_one_replaces_the_other(caplog):
-    old = "ein älteres Geheimnis"
+async def test_both_secrets_verify_while_one_replaces_the_other():
+    old = "whsec_" + "b2xkZXItc2VjcmV0" * 2
     body, headers = await delivered(old_secret=old)
-    assert Verifier(SECRET).verify(body, headers) == Verifier(old.encode()).verify(body, headers)
-    assert "as bytes" in caplog.text and old not in caplog.text
+    assert Verifier(SECRET).verify(body, headers) == Verifier(old).verify(body, headers)
 
 
 @pytest.mark.parametrize("as_date", [False, True])
@@ -120,16 +129,51 @@ async def test_a_receiver_that_is_gone_gets_nothing_more(caplog):
     assert len(hook.got) == 1
 
 
+async def ids_of_blocked_runs(hook, served):
+    """Those posted so far. A question is posted after them, to be sure that they were seen."""
+    run_id = await served["shop"].submit("ask")
+    await until(lambda: any(run_id.encode() in body for *_, body in hook.got))
+    await asyncio.sleep(0.2)  # for anything that was sent beside it
+    return [headers["webhook-id"] for *_, headers, body in hook.got if b'"blocked"' in body]
+
+
+async def test_a_blocked_run_keeps_its_id_whatever_touches_it_until_it_is_blocked_again(tmp_path):
+    async with receiver() as (hook, webhook):
+
+        def server(token_file):
+            store = f"sqlite:///{tmp_path}/runs.db"
+            return serving(store, token_file=tmp_path / token_file, webhook=webhook)
+
+        async with server("tokens.db") as served:
+            runtime = served.runtime
+            [item] = (await runtime.run(desk.team, "refund 500", run_id="r")).pending
+            await runtime.follow_up(desk.team, "r", "escalate", while_waiting=True)
+            [first] = await ids_of_blocked_runs(hook, served)
+
+            with pytest.raises(qd.QuarterdeckError):
+                await runtime.submit(desk.team, "hello", run_id="r", follow_up=True)
+            await runtime.run(desk.team, "refund 500", run_id="r")  # the ticket, delivered again
+            await runtime.resume(desk.team, "r", retry=False)
+            await runtime.withdraw(item.id, by="ada")
+            assert set(await ids_of_blocked_runs(hook, served)) == {first}
+            posted = len(await ids_of_blocked_runs(hook, served))
+
+        async with server("tokens.db") as served:
+            assert await ids_of_blocked_runs(hook, served) == [first] * posted
+
+        async with server("forgetful.db") as served:
+            assert await ids_of_blocked_runs(hook, served) == [first] * (posted + 1)
+            await served.runtime.follow_up(desk.team, "r", "escalate", while_waiting=True)
+            assert len(set(await ids_of_blocked_runs(hook, served))) == 2
+
+
 async def test_a_blocked_ticket_that_is_delivered_again_is_not_posted_again():
     async with receiver() as (hook, webhook), serving(webhook=webhook) as served:
         for _ in range(2):
             await served.runtime.run(desk.team, "escalate", run_id="r")
             await until(lambda: hook.got)
         await served.runtime.resume(desk.team, "r", retry=False)
-        await served["shop"].submit("ask")
-        await until(lambda: b'"question"' in hook.got[-1][-1])
-        await asyncio.sleep(0.2)  # for anything that was sent beside it
-    assert [json.loads(body)["data"]["kind"] for *_, body in hook.got] == ["blocked", "question"]
+        assert len(await ids_of_blocked_runs(hook, served)) == 1
 
 
 async def test_a_failed_post_is_retried_across_a_restart_and_a_delivered_one_is_not(tmp_path):
@@ -159,10 +203,19 @@ async def test_a_failed_post_is_retried_across_a_restart_and_a_delivered_one_is_
     [
         ("example.com", SECRET),
         ("http://[", SECRET),
-        ("https://example.com", "short"),
+        ("https://example.com", "whsec_c2hvcnQ="),
+        ("https://example.com", "whsec_" + "ä" * 44),
+        ("https://example.com", None),
         ("https://example.com", "whsk_" + "a" * 44),
     ],
 )
 def test_a_bad_url_or_a_weak_secret_is_refused(url, secret):
     with pytest.raises(qd.QuarterdeckError, match="webhook"):
         Webhook(url, secret)
+
+
+@pytest.mark.parametrize("name", ["secret", "old_secret"])
+def test_a_plain_secret_is_refused_with_the_way_to_convert_it_and_is_not_repeated(name):
+    with pytest.raises(qd.QuarterdeckError, match=f"'s {name} must be.*put whsec_ before") as error:
+        Webhook("https://example.com", **{"secret": SECRET, name: PLAIN})
+    assert PLAIN not in str(error.value)

@@ -33,7 +33,7 @@ from quarterdeck.serve.streams import stream_routes
 from quarterdeck.serve.tickets import TicketBox
 from quarterdeck.serve.timelines import timeline_routes
 from quarterdeck.serve.tokens import Credentials, Tokens
-from quarterdeck.serve.webhook import NeedsPerson, Notifier, Webhook
+from quarterdeck.serve.webhook import Notifier, Webhook
 from quarterdeck.serve.writes import write_routes
 from quarterdeck.tools.tool import Tool
 
@@ -137,7 +137,7 @@ def create_app(
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 
     @app.webhooks.post("run.needs_person")
-    def needs_person(body: NeedsPerson) -> None:
+    def needs_person(body: shapes.NeedsPerson) -> None:
         """Sent to the server's webhook, and signed as Standard Webhooks describes."""
 
     @app.head("/healthz", include_in_schema=False)

@@ -1,4 +1,7 @@
-"""The bodies of requests and responses, as OpenAPI shows them. Times are Unix seconds."""
+"""The bodies of requests and responses, as OpenAPI shows them. Times are Unix seconds.
+
+Clients know these by their class names, so a name here never changes.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
+from typing_extensions import TypedDict
 
 from quarterdeck.core.attachments import File
 from quarterdeck.core.limits import Limits
@@ -211,6 +215,29 @@ class Timeline(BaseModel):
     seq: int = Field(description="Pass it as `after` for what changes from now on.")
     rows: list[Row]
     route: list[dict[str, Any]]
+
+
+class Need(TypedDict):
+    kind: str
+    team: str
+    run_id: str
+    reason: str
+    notice: str | None
+    item_id: str | None
+    tool: str | None
+    expires_at: float | None
+    role: str | None
+    approvals: int | None
+    url: str | None
+
+
+class NeedsPerson(TypedDict):
+    """A run waits for a person. `timestamp` is when it began to, in ISO 8601."""
+
+    type: Literal["run.needs_person"]
+    version: Literal[1]
+    timestamp: str
+    data: Need
 
 
 def summary_json(info: RunInfo) -> Json:

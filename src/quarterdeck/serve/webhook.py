@@ -1,69 +1,61 @@
-"""Where a webhook goes, what it says and how it is signed, as Standard Webhooks describes."""
+"""Telling another system when a run needs a person, as Standard Webhooks describes.
+
+Nothing is queued: the store says what waits, and the server's file says what was delivered.
+Whatever is in the first and not in the second is sent, so a crash at any point loses nothing.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import base64
-import hmac
+import contextlib
 import logging
 import random
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import httpx2
-from typing_extensions import TypedDict
+import standardwebhooks
 
-from quarterdeck.core.errors import UsageError, describe
-from quarterdeck.core.results import Pending
+from quarterdeck.core.errors import CorruptJournal, NotFound, UsageError, describe
+from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.integrations.outside import origin_of
+from quarterdeck.journal import kinds
 from quarterdeck.journal.views import notice_of
+from quarterdeck.serve import shapes
 from quarterdeck.serve.decisions import waiting
 from quarterdeck.serve.service import Service
 from quarterdeck.values.codec import dumps, fingerprint
 
 _log = logging.getLogger("quarterdeck")
+
 _PREFIX = "whsec_"
-
-
-class Need(TypedDict):
-    kind: str
-    team: str
-    run_id: str
-    reason: str
-    notice: str | None
-    item_id: str | None
-    tool: str | None
-    expires_at: float | None
-    role: str | None
-    approvals: int | None
-    url: str | None
-
-
-class NeedsPerson(TypedDict):
-    """A run waits for a person. `timestamp` is when it began to, in ISO 8601."""
-
-    type: Literal["run.needs_person"]
-    version: Literal[1]
-    timestamp: str
-    data: Need
+_SHORTEST_KEY = 16  # bytes
+_LOOK_EVERY = 0.5  # seconds, as are the next three
+_TIMEOUT = 15.0
+_LONGEST_WAIT = 600.0
+_LONGEST_ASKED = 3600.0
+_AT_ONCE = 8  # messages
+_MOST = 100_000  # items, and as many blocked runs
+_LONGEST_REASON = 1500  # characters, so that a body stays under 20 kB however they are escaped
+_OVERLOADED = (429, 502, 504)
 
 
 @dataclass(frozen=True, slots=True)
 class Webhook:
-    """Where to post, and the secret to sign with: `whsec_` and base64, or else plain text.
+    """Where to post, and the secret to sign with: `whsec_`, then 16 or more bytes in base64.
 
     With `console_url`, each message has a link to the page on which to act. While you change
     the secret, give the one before as `old_secret`, and each message is signed with both.
 
     `quarterdeck serve` reads the two from QUARTERDECK_WEBHOOK_SECRET and
-    QUARTERDECK_WEBHOOK_OLD_SECRET. A plain-text secret signs twice: as its own bytes, and as
-    Standard Webhooks' libraries read it. `reason` and `notice` are cut at 1,500 characters.
+    QUARTERDECK_WEBHOOK_OLD_SECRET. `reason` and `notice` are cut at 1,500 characters.
 
     A failed message is sent again, across restarts, at jittered intervals that double from 1 second
     to 10 minutes. After 410, nothing is sent until the server restarts. 429, 502, 504 or a
@@ -79,57 +71,25 @@ class Webhook:
     def __post_init__(self) -> None:
         if origin_of(self.url) is None:
             raise UsageError("The webhook's URL must be http:// or https://, then a host.")
-        for secret in _secrets(self):
-            _check(secret)
+        _check_secret("secret", self.secret)
+        if self.old_secret is not None:
+            _check_secret("old_secret", self.old_secret)
 
 
-def signed_headers(webhook: Webhook, message_id: str, body: bytes) -> dict[str, str]:
-    now = str(int(time.time()))
-    signed = f"{message_id}.{now}.".encode() + body
-    keys = [key for secret in _secrets(webhook) for key in _keys(secret) if key]
-    digests = (base64.b64encode(hmac.digest(key, signed, "sha256")).decode() for key in keys)
-    return {
-        "content-type": "application/json",
-        "webhook-id": message_id,
-        "webhook-timestamp": now,
-        "webhook-signature": " ".join(f"v1,{digest}" for digest in digests),
-    }
-
-
-def _secrets(webhook: Webhook) -> list[str]:
-    return [webhook.secret] if webhook.old_secret is None else [webhook.secret, webhook.old_secret]
-
-
-def _keys(secret: str) -> list[bytes]:
-    """A receiver may take plain text as its bytes or, as the standard's libraries do, as base64."""
-    try:
-        decoded = base64.b64decode(secret.removeprefix(_PREFIX) + "==")
-    except ValueError:
-        decoded = b""
-    if secret.startswith(_PREFIX):
-        return [decoded]
-    return [secret.encode(errors="surrogateescape"), decoded]
-
-
-def _check(secret: str) -> None:
-    keys = _keys(secret)
-    if len(keys[0]) < 16 or secret.startswith(("whsk_", "whpk_")):
+def _check_secret(name: str, secret: object) -> None:
+    """Receivers disagree on which key a secret without the prefix stands for, so it is refused."""
+    key = b""
+    if isinstance(secret, str) and secret.startswith(_PREFIX):
+        with contextlib.suppress(ValueError):
+            key = base64.b64decode(secret.removeprefix(_PREFIX) + "==")  # padding is optional
+    if len(key) < _SHORTEST_KEY:
         raise UsageError(
-            "The webhook needs a shared secret of 16 bytes or more, as whsec_ and base64 or as "
-            "plain text. For `quarterdeck serve`, set QUARTERDECK_WEBHOOK_SECRET."
+            f"The webhook's {name} must be {_PREFIX}, then {_SHORTEST_KEY} or more bytes in "
+            f"base64, as in {_PREFIX}$(openssl rand -base64 32). If your receiver has a plain "
+            f"secret, put {_PREFIX} before it where it gives a Standard Webhooks library that "
+            f"text, or before its base64 where it uses the text's bytes. `quarterdeck serve` "
+            f"reads QUARTERDECK_WEBHOOK_{name.upper()}."
         )
-    if not keys[-1]:
-        _log.warning(
-            "The webhook's secret is not base64, so give it to a Standard Webhooks library as "
-            "bytes. One made of whsec_ and base64 works in every library as it is."
-        )
-
-
-_log = logging.getLogger("quarterdeck")
-_LOOK_EVERY, _TIMEOUT, _LONGEST_WAIT, _LONGEST_ASKED = 0.5, 15.0, 600.0, 3600.0  # seconds
-_AT_ONCE, _MOST = 8, 100_000
-_LONGEST_REASON = 1500  # characters, so that a body stays under 20 kB however they are escaped
-_OVERLOADED = (429, 502, 504)
 
 
 class _Retry(NamedTuple):
@@ -137,9 +97,27 @@ class _Retry(NamedTuple):
     at: float = 0.0
 
 
+class _Blocked(NamedTuple):
+    """A blocked run, with the `seq` and the time of the ending that blocked it."""
+
+    run: RunInfo
+    seq: int
+    time: float
+
+
 class Notifier:
+    """Posts each need for a person under an id that follows from the journal.
+
+    So the id stays the same whatever touches the run's row, and in whichever process.
+    """
+
     def __init__(self, service: Service, webhook: Webhook) -> None:
-        self.service, self.webhook, self.file = service, webhook, service.tokens.file
+        self.service = service
+        self.webhook = webhook
+        self.file = service.tokens.file
+        secrets = filter(None, (webhook.secret, webhook.old_secret))
+        self._signers = [standardwebhooks.Webhook(secret) for secret in secrets]
+        self._blocked: dict[str, _Blocked] = {}  # by run id, as of the last look
         self._retries: dict[str, _Retry] = {}
         self._quiet_until = 0.0  # the receiver asked for nothing at all to be sent before then
         self._is_gone = False
@@ -160,7 +138,7 @@ class Notifier:
                 quiet = self._quiet_until - time.monotonic()
                 await asyncio.sleep(max(_LOOK_EVERY, 20 * looked, quiet))
 
-    async def _unsent(self) -> dict[str, NeedsPerson]:
+    async def _unsent(self) -> dict[str, shapes.NeedsPerson]:
         team = self.service.team.name
         needed = await self._needs()
         rows = self.file.execute("SELECT id FROM delivered WHERE team = ?", team)
@@ -177,37 +155,76 @@ class Notifier:
         due = sorted((key for key in turns if turns[key] <= now), key=turns.__getitem__)
         return {key: self._message(needed[key]) for key in due}
 
-    async def _needs(self) -> dict[str, Pending | RunInfo]:
-        service = self.service
-        items = await waiting(service, None, _MOST)
-        blocked = await service.runs(status="blocked", limit=_MOST)
-        return {
-            **{item.id: item for item in items},
-            **{f"b{fingerprint([run.run_id, run.updated_at])}": run for run in blocked},
-        }
+    async def _needs(self) -> dict[str, Pending | _Blocked]:
+        items = await waiting(self.service, None, _MOST)
+        needs: dict[str, Pending | _Blocked] = {item.id: item for item in items}
+        runs = await self.service.runs(status=Status.BLOCKED, limit=_MOST)
+        found = [await self._blocking_of(run) for run in runs]
+        self._blocked = {each.run.run_id: each for each in found if each is not None}
+        for run_id, blocked in self._blocked.items():
+            needs[f"b{fingerprint([run_id, blocked.seq, blocked.time])}"] = blocked
+        return needs
 
-    def _message(self, about: Pending | RunInfo) -> NeedsPerson:
-        item = about if isinstance(about, Pending) else None
-        since = about.created_at if isinstance(about, Pending) else about.updated_at
-        page = f"inbox/{item.id}" if item else f"runs/{quote(about.run_id, safe='')}"
-        console = self.webhook.console_url
-        need = Need(
-            kind=item.kind if item else "blocked",
-            team=about.path[0] if isinstance(about, Pending) else about.team,
-            run_id=about.run_id,
-            reason=utf8_safe(about.reason[:_LONGEST_REASON]),
-            notice=utf8_safe(notice_of(item)[:_LONGEST_REASON]) if item else None,
-            item_id=item.id if item else None,
-            tool=item.tool if item else None,
-            expires_at=item.expires_at if item else None,
-            role=item.role if item else None,
-            approvals=item.approvals if item else None,
-            url=console and f"{console.rstrip('/')}/#/{page}",
-        )
+    async def _blocking_of(self, run: RunInfo) -> _Blocked | None:
+        """None if the run has moved on since it was listed."""
+        known = self._blocked.get(run.run_id)
+        if known is not None and known.run.updated_at == run.updated_at:
+            return known  # a journal is read again only if its row has changed
+        try:
+            events = await self.service.runtime.events(run.run_id)
+        except NotFound:
+            return None
+        except CorruptJournal:  # it needs a person all the more, and must not hide the others
+            return _Blocked(run, seq=0, time=run.created_at)
+        last = next(kinds.ENDING.among(reversed(events)), None)
+        if last is None:
+            return None
+        event, ending = last
+        return _Blocked(run, event.seq, event.time) if ending["status"] == Status.BLOCKED else None
+
+    def _message(self, about: Pending | _Blocked) -> shapes.NeedsPerson:
+        if isinstance(about, Pending):
+            since = about.created_at
+            need = shapes.Need(
+                kind=about.kind,
+                team=about.path[0],
+                run_id=about.run_id,
+                reason=_shortened(about.reason),
+                notice=_shortened(notice_of(about)),
+                item_id=about.id,
+                tool=about.tool,
+                expires_at=about.expires_at,
+                role=about.role,
+                approvals=about.approvals,
+                url=self._link(f"inbox/{about.id}"),
+            )
+        else:
+            since = about.time
+            need = shapes.Need(
+                kind="blocked",
+                team=about.run.team,
+                run_id=about.run.run_id,
+                reason=_shortened(about.run.reason),
+                notice=None,
+                item_id=None,
+                tool=None,
+                expires_at=None,
+                role=None,
+                approvals=None,
+                url=self._link(f"runs/{quote(about.run.run_id, safe='')}"),
+            )
         timestamp = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        return NeedsPerson(type="run.needs_person", version=1, timestamp=timestamp, data=need)
+        return shapes.NeedsPerson(
+            type="run.needs_person", version=1, timestamp=timestamp, data=need
+        )
 
-    async def _send_all(self, client: httpx2.AsyncClient, unsent: dict[str, NeedsPerson]) -> None:
+    def _link(self, page: str) -> str | None:
+        console = self.webhook.console_url
+        return console and f"{console.rstrip('/')}/#/{page}"
+
+    async def _send_all(
+        self, client: httpx2.AsyncClient, unsent: dict[str, shapes.NeedsPerson]
+    ) -> None:
         left = iter(unsent.items())
         until = time.monotonic() + _TIMEOUT  # then look again: some may have been decided
 
@@ -220,7 +237,14 @@ class Notifier:
         await asyncio.gather(*(send_some() for _ in range(min(_AT_ONCE, len(unsent)))))
 
     async def _send(self, client: httpx2.AsyncClient, message_id: str, body: bytes) -> None:
-        headers = signed_headers(self.webhook, message_id, body)
+        now = datetime.now(UTC)
+        signatures = (signer.sign(message_id, now, body) for signer in self._signers)
+        headers = {
+            "content-type": "application/json",
+            "webhook-id": message_id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": " ".join(signatures),
+        }
         request = client.stream(
             "POST", self.webhook.url, content=body, headers=headers, timeout=None
         )
@@ -249,6 +273,10 @@ class Notifier:
         self._retries[message_id] = _Retry(wait, time.monotonic() + delay)
         _log.warning("Webhook %s failed (%s). Trying again in %.0f s.", message_id, failure, delay)
         return delay
+
+
+def _shortened(text: str) -> str:
+    return utf8_safe(text[:_LONGEST_REASON])
 
 
 def _seconds_asked(retry_after: str) -> float:
