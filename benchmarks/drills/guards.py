@@ -40,8 +40,7 @@ from quarterdeck.kernel import decisions
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.writer import Journal
-from quarterdeck.stores.memory.ledger import Ledger
-from quarterdeck.stores.memory.store import MemoryStore
+from quarterdeck.stores.sqlite import SQLiteStore, ledger
 from quarterdeck.suites.support import ReturnsPolicy, action, tools
 from quarterdeck.testing import DrillReport
 
@@ -247,11 +246,13 @@ def _with_no_role(draw: Any, context: qd.Context, args: Any) -> Any:
     return draw._replace(allowance=replace(draw.allowance, role=None))
 
 
-def _doubt_is_free(real: Any, ledger: Ledger, key: str, counts: bool) -> None:
-    real(ledger, key, counts and ledger.rows[key].outcome != "in_doubt")
+def _doubt_is_free(real: Any, db: Any, run_id: str, settlements: Any) -> None:
+    real(db, run_id, settlements)
+    for (key,) in db.execute("SELECT key FROM writes WHERE outcome = 'in_doubt'").fetchall():
+        ledger._count(db, key, False)
 
 
-def _approved_is_free(real: Any, store: MemoryStore, lease: Any, entries: Any, wanted: Any) -> Any:
+def _approved_is_free(real: Any, store: SQLiteStore, lease: Any, entries: Any, wanted: Any) -> Any:
     return real(store, lease, entries, [claim for claim in wanted if not claim.approved])
 
 
@@ -383,8 +384,8 @@ GUARDS = [
         swap(approval, "may_pass", lambda _, call, *__: bool(approval.granted(call))),
         "no approver was shown",
     ),
-    allowance("a write in doubt counts", swap(Ledger, "_count", _doubt_is_free)),
-    allowance("an approved write counts", swap(MemoryStore, "intend", _approved_is_free)),
+    allowance("a write in doubt counts", swap(ledger, "settle", _doubt_is_free)),
+    allowance("an approved write counts", swap(SQLiteStore, "intend", _approved_is_free)),
     rule(
         "clause 1: own orders",
         swap(tools, "_own_order", lambda _, ctx, order_id: ctx.deps.order(order_id)),

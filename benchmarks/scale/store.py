@@ -22,10 +22,9 @@ from typing import NamedTuple
 import psycopg
 
 from quarterdeck.core.results import Pending, Status
-from quarterdeck.core.store import RunQuery
+from quarterdeck.core.store import ItemRow, Removal, RunQuery
 from quarterdeck.stores import open_store
-from quarterdeck.stores.archive import Removal
-from quarterdeck.stores.rows import COLUMNS, ItemRow
+from quarterdeck.stores.rows import COLUMNS
 from tests import services
 
 _DAY = 86400

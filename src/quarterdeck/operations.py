@@ -12,15 +12,7 @@ from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Result, Status
-from quarterdeck.core.store import (
-    Freeze,
-    LedgerEntry,
-    RunInfo,
-    RunQuery,
-    WriteQuery,
-    controls_of,
-    has_controls,
-)
+from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, RunQuery, WriteQuery
 from quarterdeck.core.text import check_name
 from quarterdeck.journal.record import Record
 from quarterdeck.kernel import decisions
@@ -110,9 +102,7 @@ class Operations:
         """A run's journal, from the event after `seq` number `after`, up to `limit` events."""
         await self._open()
         limit = limit and max(limit, 0)
-        if limit is not None and has_controls(self._store):
-            return await self._store.events(_checked_id(run_id), after, limit)
-        return (await self._store.events(_checked_id(run_id), after))[:limit]
+        return await self._store.events(_checked_id(run_id), after, limit)
 
     async def runs(
         self,
@@ -143,7 +133,7 @@ class Operations:
     ) -> int:
         """How many runs `runs` would list, on all pages."""
         query = await self._run_query(team, status, origin, search, caller)
-        return await controls_of(self._store, "count runs").count_runs(query)
+        return await self._store.count_runs(query)
 
     async def pending(
         self, run_id: str | None = None, *, after: str | None = None, limit: int = 100
@@ -283,8 +273,6 @@ class Operations:
     ) -> RunQuery:
         if status is not None and status not in list(Status):
             raise UsageError(f"Unknown status {status!r:.40}. Use one of: {', '.join(Status)}.")
-        if caller is not None:
-            controls_of(self._store, "list runs by caller")
         await self._open()
         wanted = None if status is None else Status(status)
         return RunQuery(team, wanted, origin, search, fields=wanted_fields(caller))

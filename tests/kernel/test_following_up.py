@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.stores.sqlite import SQLiteStore
 from tests.till import Till, pay, script, told
 
 
@@ -32,7 +32,7 @@ async def test_the_model_is_told_what_became_of_a_write_that_was_cut_short(stop,
         assert [e.kind for e in await runtime.events("r")].count("tool_result") == 1
 
 
-class SlowToSync(MemoryStore):
+class SlowToSync(SQLiteStore):
     """As in a real store, a release can be read before its holder hears that it is stored."""
 
     def __init__(self):

@@ -12,7 +12,7 @@ from pydantic import FutureDatetime
 import quarterdeck as qd
 from quarterdeck.errors import StoreError
 from quarterdeck.models import Reply, Tokens
-from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.stores.sqlite import SQLiteStore
 from quarterdeck.testing import ScriptedModel, call
 from tests.till import Code, Till, pay, raising, script
 
@@ -36,7 +36,7 @@ async def test_only_a_resume_lifts_an_escalation(store):
 
 
 async def test_an_escalation_whose_ending_was_lost_still_holds():
-    class Failing(MemoryStore):
+    class Failing(SQLiteStore):
         async def release(self, lease, entries, closing):
             if closing.status == "blocked" and not lost:
                 lost.append(await self.append(lease, entries[:-1], False))
@@ -173,7 +173,7 @@ async def test_tiny_runs_do_not_lock_out_a_teams_real_work():
 
 async def test_a_conversation_is_not_stopped_for_being_long_but_a_runaway_in_it_is():
     runtime, agent = spending(lambda request: 200 * len(request.messages))
-    for _ in range(10):
+    for _ in range(11):  # ten besides the conversation
         result = await runtime.run(agent, "2")
     for _ in range(25):
         assert (await runtime.follow_up(agent, result.run_id, "2")).status == "completed"
@@ -181,7 +181,7 @@ async def test_a_conversation_is_not_stopped_for_being_long_but_a_runaway_in_it_
 
 
 async def test_a_next_message_reads_only_new_events_whoever_added_them():
-    class Counting(MemoryStore):
+    class Counting(SQLiteStore):
         async def events(self, *args):
             sizes.append(len(found := await super().events(*args)))
             return found

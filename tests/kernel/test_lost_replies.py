@@ -2,18 +2,18 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.errors import StoreError
-from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.stores.sqlite import SQLiteStore
 from quarterdeck.testing import ScriptedModel
 
 
-class LosesOneReply(MemoryStore):
+class LosesOneReply(SQLiteStore):
     lost = False
 
-    def append_now(self, lease, entries):
+    async def release(self, lease, entries, closing):
         if not self.lost and any(entry.kind == "model_reply" for entry in entries):
             self.lost = True
             raise StoreError("the process died")
-        return super().append_now(lease, entries)
+        return await super().release(lease, entries, closing)
 
 
 async def test_a_reply_lost_in_a_crash_still_counts_against_the_output_limit():

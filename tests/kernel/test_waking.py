@@ -4,11 +4,11 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.errors import StoreError
-from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.stores.sqlite import SQLiteStore
 from tests.till import Till, pay, script
 
 
-class Eventful(MemoryStore):
+class Eventful(SQLiteStore):
     """Runs `before_load` or `after_load` once, around a holder's reading of the journal."""
 
     before_load = after_load = None

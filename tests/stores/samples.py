@@ -5,9 +5,7 @@ import time
 import quarterdeck as qd
 from quarterdeck.core.events import Entry, who_text
 from quarterdeck.core.results import Pending, Status
-from quarterdeck.core.store import Closing, RunInfo, Store
-from quarterdeck.stores.archive import Archive
-from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.core.store import Closing, RunInfo
 from quarterdeck.values.codec import dumps, fingerprint
 from tests.till import pay, script
 
@@ -55,11 +53,6 @@ def paying(store="memory://"):
     return qd.Runtime(store, model=script(lambda request: pay(request.messages[0].text), "Done."))
 
 
-class FirstReleaseStore:
-    """An application's own store, with no method beyond those of `Store` and `Archive`."""
-
-    def __init__(self):
-        inner = MemoryStore()
-        for name in (*vars(Store), *vars(Archive)):
-            if not name.startswith("_"):
-                setattr(self, name, getattr(inner, name))
+async def decide(store, item_id, event):
+    seen = await store.item(item_id)
+    assert await store.change_item(seen, seen, event, closes=True)

@@ -8,11 +8,10 @@ from decimal import Decimal
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.core.store import Overdrawn
+from quarterdeck.core.store import Overdrawn, Reservation
 from quarterdeck.errors import BadTeam, NotAllowed
-from quarterdeck.stores.ledger import Reservation
 from quarterdeck.tools.allowances import Claim
-from tests.stores.samples import FirstReleaseStore, held, intent, numbers, paying
+from tests.stores.samples import held, intent, numbers, paying
 from tests.till import Till, raising
 
 ADA, BEN = {"email": "ada@example.com"}, {"email": "ben@example.com"}
@@ -198,15 +197,3 @@ async def test_one_name_with_two_sets_of_terms_is_refused():
     await runtime.run(small.agent, "1")
     result = await runtime.run(other.agent, "9")
     assert (result.status, "different terms" in result.reason, other.paid) == ("failed", True, [])
-
-
-async def test_a_store_without_controls_runs_plain_writes_and_refuses_the_rest():
-    runtime, till = paying(FirstReleaseStore()), Till(allowances=[weekly()])
-    assert await statuses(runtime, Till(raising(OSError()), idempotent=True), 5) == ["completed"]
-    for amount in ("5", "500"):
-        result = await runtime.run(till.agent, amount)
-        assert "FirstReleaseStore cannot keep allowances" in result.reason and till.paid == []
-    for call in (runtime.freeze(by="ops"), runtime.writes(), runtime.erase(ADA, partial=True)):
-        with pytest.raises(qd.errors.UsageError, match="FirstReleaseStore cannot"):
-            await call
-    assert (await runtime.erase(ADA)).removed == 1

@@ -11,7 +11,7 @@ from quarterdeck.core.store import RunQuery
 from quarterdeck.errors import Conflict, NotFound, UsageError
 from quarterdeck.stores.archive import every_run
 from quarterdeck.testing import ScriptedModel
-from tests.stores.samples import ended, entry, held, item, numbers
+from tests.stores.samples import decide, ended, entry, held, item, numbers
 from tests.till import Till, pay, raising, script
 
 ADA, BEN = {"email": "ada@example.com", "shop": 1}, {"email": "ben@example.com"}
@@ -38,7 +38,7 @@ async def test_prune_removes_only_finished_runs_that_are_old_enough(store):
     assert await runtime.prune(0, stopped=True) == 3
     assert await ids(runtime) == {"paused", "queued", "running", "in doubt", "followed up"}
     assert await numbers(store, "paused") == [0, 1]
-    await store.decide("p", entry(2))
+    await decide(store, "p", entry(2))
     assert await runtime.prune(0) == 1
     with pytest.raises(NotFound):
         await store.item("p")

@@ -11,7 +11,7 @@ from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Closing, RunInfo, RunQuery
 from quarterdeck.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
-from tests.stores.samples import ended, entry, for_caller, held, item, numbers, paused
+from tests.stores.samples import decide, ended, entry, for_caller, held, item, numbers, paused
 
 
 async def test_a_row_comes_back_as_it_was_given(store):
@@ -118,7 +118,7 @@ async def test_an_item_is_decided_once_and_makes_its_run_due(store):
     await paused(store, item("p"))
     assert await store.due("team", 10) == []
     same = entry(9)
-    tries = [store.decide("p", same) for _ in range(8)]
+    tries = [decide(store, "p", same) for _ in range(8)]
     outcomes = await asyncio.gather(*tries, return_exceptions=True)
     assert sorted(type(o).__name__ for o in outcomes) == ["AlreadyDecided"] * 7 + ["NoneType"]
     assert await numbers(store) == [0, 1, 9]
@@ -130,17 +130,17 @@ async def test_of_those_who_endorse_what_they_saw_one_succeeds(store):
     seen = item("p", args={"amount": Decimal("9.50")}, expires_at=time.time() + 600)
     await paused(store, seen)
     versions = [replace(seen, reason=f"by {n}") for n in range(8)]
-    won = await asyncio.gather(*(store.endorse(seen, now, entry(9), False) for now in versions))
+    won = await asyncio.gather(*(store.change_item(seen, now, entry(9), False) for now in versions))
     assert sorted(won) == [False] * 7 + [True]
     first = versions[won.index(True)]
     assert (await store.pending(), await store.due("team", 10)) == ([first], [])
 
     last = replace(first, reason="both")
-    assert await store.endorse(first, last, entry(10), True)
+    assert await store.change_item(first, last, entry(10), True)
     assert (await store.pending(), await store.item("p")) == ([], last)
     assert (await numbers(store), await store.due("team", 10)) == ([0, 1, 9, 10], ["r"])
     with pytest.raises(AlreadyDecided):
-        await store.endorse(last, last, entry(11), False)
+        await store.change_item(last, last, entry(11), False)
 
 
 async def test_events_are_read_in_pages(store):
@@ -190,7 +190,7 @@ async def test_a_teams_open_items_come_with_their_runs(store):
 async def test_a_decision_made_while_the_run_is_held_is_not_slept_through(store):
     await paused(store, item("p"))
     lease, _ = await store.acquire("r", "b", 60)
-    await store.decide("p", entry(9))
+    await decide(store, "p", entry(9))
     assert await store.due("team", 10) == []
     await store.release(lease, [], Closing(Status.PAUSED, wake_at=time.time() + 1000))
     assert await store.due("team", 10) == ["r"]
@@ -203,7 +203,7 @@ async def test_expired_and_withdrawn_items_cannot_be_decided(store):
     await store.release(lease, [], closing)
     for item_id, why in [("old", "expired"), ("gone", "withdrawn"), ("brief", "withdrawn")]:
         with pytest.raises(AlreadyDecided, match=why):
-            await store.decide(item_id, entry(9))
+            await decide(store, item_id, entry(9))
     assert await numbers(store) == [0, 1]
 
 
@@ -255,8 +255,9 @@ async def test_an_unknown_id_is_not_found(store, name):
     for call in (store.run, store.events, store.item):
         with pytest.raises(NotFound):
             await call(name)
-    for call in (store.decide, store.request_cancel):
-        with pytest.raises(NotFound):
-            await call(name, entry())
+    with pytest.raises(NotFound):
+        await store.request_cancel(name, entry())
+    with pytest.raises(NotFound):
+        await store.change_item(item(name), item(name), entry(), closes=True)
     with pytest.raises(NotFound):
         await store.acquire(name, "a", 60)

@@ -11,7 +11,7 @@ from quarterdeck.core.results import Status
 from quarterdeck.core.store import Closing, Freeze, extended
 from quarterdeck.errors import AlreadyDecided, UsageError
 from quarterdeck.testing import ScriptedModel
-from tests.stores.samples import entry, held, intent, item, paused, paying
+from tests.stores.samples import decide, entry, held, intent, item, paused, paying
 from tests.till import Till, pay, raising
 
 
@@ -136,8 +136,57 @@ async def test_a_freeze_lifted_while_its_run_is_still_held_is_not_slept_through(
     await store.freeze(None, "ops", "")
     assert (await store.intend(lease, [intent()], [])).by == "ops"
     await store.unfreeze(None, "ops", "")
-    await store.release(lease, [], Closing(Status.PAUSED))
+    await store.release(lease, [], Closing(Status.PAUSED, frozen=["refund"]))
     assert await store.due("team", 10) == ["r"]
+
+
+async def test_a_run_that_waits_for_several_freezes_is_due_once_one_is_lifted(store):
+    for tool in ("refund", "wire"):
+        await store.freeze(tool, "ops", "")
+    await store.release(await held(store), [], Closing(Status.PAUSED, frozen=["refund", "wire"]))
+    await store.freeze("other", "ops", "")
+    await store.unfreeze("other", "ops", "")
+
+    lease, before = await store.acquire("r", "b", 60)
+    put_back = Closing(Status.PAUSED, frozen=before.frozen, updated_at=before.updated_at)
+    await store.release(lease, [], put_back)
+    assert (await store.run("r"), before.frozen) == (before, ("refund", "wire"))
+    assert await store.due("team", 10) == []
+
+    await store.unfreeze("wire", "ops", "")
+    assert (await store.due("team", 10), (await store.run("r")).frozen) == (["r"], ())
+
+
+async def test_a_run_that_no_longer_waits_for_a_freeze_is_not_woken_by_it(store):
+    await store.freeze("refund", "ops", "")
+    await store.release(await held(store), [], Closing(Status.PAUSED, frozen=["refund"]))
+    lease, _ = await store.acquire("r", "b", 60)
+    await store.unfreeze("refund", "ops", "")
+    await store.release(lease, [], Closing(Status.PAUSED))
+    assert (await store.due("team", 10), (await store.run("r")).frozen) == ([], ())
+
+
+async def test_no_release_that_races_an_unfreeze_sleeps_through_it(store):
+    closing = Closing(Status.PAUSED, frozen=["refund"])
+    for round in range(10):
+        await store.freeze("refund", "ops", "")
+        leases = [await held(store, f"r{round}.{n}") for n in range(8)]
+        work = [store.release(lease, [], closing) for lease in leases]
+        work.insert(round % 8, store.unfreeze("refund", "ops", ""))
+        await asyncio.gather(*work)
+        assert len(await store.due("team", 100)) == 8 * (round + 1)
+
+
+async def test_pages_of_items_are_full_however_many_have_expired(store):
+    now = time.time()
+    late = item("", created_at=now - 1000, expires_at=now - 400)
+    tools = ["other", "refund", "other", "other", "other", "refund", "refund", "other"]
+    await paused(store, *(replace(late, id=str(n), tool=tool) for n, tool in enumerate(tools)))
+    assert await store.pending() == []
+
+    await store.add_freezes([Freeze("refund", "ops", "", now - 900, now - 100, "ops", "")])
+    assert [each.id for each in await store.pending(limit=2)] == ["1", "5"]
+    assert [each.id for each in await store.pending("r", after="5", limit=2)] == ["6"]
 
 
 async def test_an_item_can_be_decided_for_as_much_longer_as_it_was_frozen(store):
@@ -145,15 +194,15 @@ async def test_an_item_can_be_decided_for_as_much_longer_as_it_was_frozen(store)
     late = item("p", created_at=now - 1000, expires_at=now - 400)
     await paused(store, late, replace(late, id="q", tool="other"), replace(late, id="s"))
     await store.add_freezes([Freeze("refund", "ops", "", now - 900, now - 100, "ops", "")])
-    assert [round(each.expires_at - now) for each in await store.pending()] == [400, -400, 400]
+    assert [round(each.expires_at - now) for each in await store.pending()] == [400, 400]
     assert [each.item_id for each in await store.open_items("team")] == ["p", "s"]
-    await store.decide("p", entry(9))
+    await decide(store, "p", entry(9))
     seen = await store.item("s")
     endorsed = replace(seen, approved_by=("li",))
-    assert await store.endorse(seen, endorsed, entry(9), False)
+    assert await store.change_item(seen, endorsed, entry(9), False)
     assert await store.item("s") == endorsed
     with pytest.raises(AlreadyDecided, match="expired"):
-        await store.decide("q", entry(9))
+        await decide(store, "q", entry(9))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
-from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.stores.sqlite import SQLiteStore
 from tests.stores.samples import paying
 from tests.till import Till, raising
 
@@ -85,7 +85,7 @@ async def test_a_late_result_and_a_persons_word_settle_a_write(store):
 
 @pytest.mark.parametrize("frozen", [False, True])
 async def test_a_run_that_is_cancelled_as_its_intent_is_stored_has_no_write(frozen):
-    class Slow(MemoryStore):
+    class Slow(SQLiteStore):
         async def intend(self, *args):
             began.set()
             await asyncio.sleep(0.6)  # longer than a cancel waits for the team's code

@@ -20,7 +20,7 @@ from quarterdeck.stores.postgres import PostgresStore
 from quarterdeck.tools.allowances import Claim
 from tests import services
 from tests.stores.relay import Relay
-from tests.stores.samples import entry, held, intent, item, numbers, paused
+from tests.stores.samples import decide, entry, held, intent, item, numbers, paused
 from tests.till import Till, pay, script
 
 
@@ -74,7 +74,7 @@ async def test_many_can_migrate_an_empty_database_at_once(url):
     await asyncio.gather(*(store.open() for store in stores))
     await asyncio.gather(*(held(store, f"r{n}") for n, store in enumerate(stores)))
     assert sql(url, "SELECT count(*) FROM quarterdeck.runs") == [(12,)]
-    assert sql(url, "SELECT version FROM quarterdeck.schema_version") == [(2,)]
+    assert sql(url, "SELECT version FROM quarterdeck.schema_version") == [(3,)]
 
 
 async def test_many_runs_share_a_few_connections_of_pgbouncer(url):
@@ -164,7 +164,7 @@ async def test_leases_and_expiry_go_by_the_databases_clock(url, monkeypatch):
         monkeypatch.setattr(time, "time", lambda: later)
         with pytest.raises(RunBusy):
             await store.acquire("held", "b", 60)
-        await store.decide("p", entry(9))
+        await decide(store, "p", entry(9))
         assert await store.due("team", 10) == ["r"]
 
 
@@ -196,7 +196,7 @@ async def test_a_crash_undoes_no_change_of_owner_and_no_decision(own_server, las
             await {
                 "create": lambda: held(store, "new"),
                 "acquire": lambda: store.acquire("r", "b", 60),
-                "decide": lambda: store.decide("p", entry(9)),
+                "decide": lambda: decide(store, "p", entry(9)),
                 "release": lambda: store.release(old, [], Closing(Status.COMPLETED)),
             }[last]()
         if last == "create":

@@ -1,4 +1,4 @@
-"""What the kernel needs from a store. Each method is one transaction."""
+"""The store protocol, and the plain data that passes through it."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from functools import partial
-from typing import Any, Literal, NamedTuple, Protocol, TypeGuard
+from typing import Any, Literal, NamedTuple, Protocol
 
-from quarterdeck.core.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy, UsageError
+from quarterdeck.core.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
 from quarterdeck.core.events import Entry, Event
-from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.results import Pending, Status, encode_item
 from quarterdeck.tools.allowances import Claim
 from quarterdeck.tools.context import Arguments
-from quarterdeck.values.codec import Json, decode, loads, shown
+from quarterdeck.values.codec import Json, decode, dumps, loads, shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +25,7 @@ class RunInfo:
     `caller` and `identity` are hashes: of the caller, and of team, caller and first input.
     `origin` names whoever submitted the run. `preview` is the start of its input. `tokens` and
     `cost` are the latest message's, and the totals are the whole conversation's. `wake_at` is when
-    it next can go on without anyone's help. `frozen` is the tool whose freeze it waits for, or
-    `*` for several.
+    it next can go on without anyone's help. `frozen` has the tools whose freezes it waits for.
     """
 
     run_id: str
@@ -48,7 +47,7 @@ class RunInfo:
     caller_json: str = ""
     total_tokens: int = 0
     total_cost: Decimal | None = None
-    frozen: str = ""
+    frozen: tuple[str, ...] = ()
 
     @property
     def caller_value(self) -> Any:
@@ -114,129 +113,56 @@ class RunQuery:
     fields: Sequence[str] = ()
 
 
-class Store(Protocol):
-    """A journal of runs. Failures of the storage itself are raised as `StoreError`.
+@dataclass(frozen=True, slots=True)
+class Removal:
+    """Runs that ended with one of `statuses` at least `age` seconds ago, on the store's clock.
 
-    Pruning, erasing, export and import also need `quarterdeck.stores.archive.Archive`. Allowances,
-    freezes, the ledger, several approvers and matching callers by their fields need
-    `quarterdeck.core.store.Controls` and `quarterdeck.stores.archive.LedgerArchive`. Without
-    them, each gives an error that says so.
+    A run that has a holder, is due, or has an open item is never among them.
     """
 
-    async def open(self) -> None:
-        """Connect and migrate. Refuses a schema newer than this code."""
-
-    async def close(self) -> None: ...
-
-    async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
-        """Add a run, or return None if its id is taken. Raises `Conflict` if that run was removed.
-
-        With a `holder` it is leased for `seconds`. Without one it is queued, durably.
-        """
-
-    async def acquire(
-        self, run_id: str, holder: str, seconds: float, evict: str | None = None
-    ) -> tuple[Lease, RunInfo]:
-        """Take a run that has no live lease, or whose holder is `evict`, or raise `RunBusy`.
-
-        Marks it running, clears `wake_at`, and returns the row as it was before.
-        """
-
-    async def renew(self, leases: Sequence[Lease], seconds: float) -> Sequence[Lease]:
-        """Extend leases, and return those that were lost."""
-
-    async def cancel_requests(self, holder: str) -> Sequence[str]:
-        """The ids of this holder's runs that someone asked to cancel."""
-
-    async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
-        """Add events or raise `LeaseLost`. They survive `kill -9`; if `durable`, a power cut."""
-
-    def append_now(
-        self, lease: Lease, entries: Sequence[Entry]
-    ) -> Appended | Future[Appended] | None:
-        """`append`, not durably, if that takes no waiting. Otherwise do nothing and return None.
-
-        A store may instead give the future of a commit that it shares among runs. The events are
-        stored only if that future gets a result, so cancelling it withdraws them.
-        """
-
-    async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
-        """Add events, update the row and pending items, and give up the lease, durably."""
-
-    async def annotate(self, run_id: str, entry: Entry) -> None:
-        """Add an event without the lease, durably."""
-
-    async def decide(self, item_id: str, entry: Entry) -> None:
-        """Close an open, unexpired item with this event, durably, or raise `AlreadyDecided`.
-
-        A paused or running run becomes due.
-        """
-
-    async def request_cancel(self, run_id: str, entry: Entry) -> None:
-        """Flag the run, make it due and add this event, durably, unless its status is final."""
-
-    async def run(self, run_id: str) -> RunInfo:
-        """The run's row, or raise `NotFound`."""
-
-    async def runs(self, query: RunQuery) -> Sequence[RunInfo]: ...
-
-    async def due(self, team: str, limit: int) -> Sequence[str]:
-        """Ids of runs with no live lease that are past `wake_at`, or whose lease ran out."""
-
-    async def recent_spend(self, team: str, limit: int) -> Sequence[tuple[int, Decimal | None]]:
-        """Tokens and cost of the team's latest completed runs."""
-
-    async def events(self, run_id: str, after: int = 0) -> Sequence[Event]:
-        """The run's events with a `seq` above `after`, or raise `NotFound`."""
-
-    async def item(self, item_id: str) -> Pending:
-        """A pending item, open or not, or raise `NotFound`."""
-
-    async def pending(
-        self, run_id: str | None = None, after: str | None = None, limit: int = 100
-    ) -> Sequence[Pending]:
-        """Open items, oldest first. `after` is the id of the last item of the page before."""
+    statuses: Sequence[Status] = (Status.COMPLETED, Status.CANCELLED)
+    age: float = 0.0
+    team: str | None = None
+    caller: str | None = None
+    fields: Sequence[str] = ()
 
 
-def wake_time(closing: Closing, decided_at: float | None) -> float | None:
-    """A released run's `wake_at`, given the one that a decision set while it was held."""
-    if closing.status is not Status.PAUSED or decided_at is None:
-        return closing.wake_at
-    return min(decided_at, closing.wake_at or decided_at)
+class ItemRow(NamedTuple):
+    """A pending item as a store keeps it. `state` is open, decided or withdrawn."""
+
+    item_id: str
+    state: str
+    expires_at: float | None
+    data: str
+
+    @classmethod
+    def of(cls, item: Pending, state: str = "open") -> ItemRow:
+        return cls(item.id, state, item.expires_at, dumps(encode_item(item)))
 
 
-def no_run(run_id: str) -> NotFound:
-    return NotFound(f"This store has no run {run_id!r:.220}. `quarterdeck runs` lists its runs.")
+class OpenItem(NamedTuple):
+    """An open item, with its run's caller and preview. `data` and `caller` are JSON text."""
+
+    item_id: str
+    data: str
+    caller: str
+    preview: str
 
 
-def no_item(item_id: str) -> NotFound:
-    return NotFound(
-        f"This store has no pending item {item_id!r:.220}. `quarterdeck approvals` lists them."
-    )
+class Activity(NamedTuple):
+    """The runs that started, and the writes that were made, in one step of time.
 
+    `cost` is that of the priced runs, and `unpriced` counts the others that used tokens.
+    `approved` counts the writes that had an approver.
+    """
 
-def busy(run_id: str, seconds_left: float) -> RunBusy:
-    return RunBusy(
-        f"Run '{run_id}' is owned by a running process. Wait for it to end or pause. "
-        f"If that process has died, its lease ends in {max(seconds_left, 0):.0f} s."
-    )
-
-
-def lease_lost(run_id: str) -> LeaseLost:
-    return LeaseLost(
-        f"Another process took over run '{run_id}' after this one's lease ran out. "
-        f"`quarterdeck show {run_id}` shows how it stands."
-    )
-
-
-def already_decided(item_id: str, state: str) -> AlreadyDecided:
-    """`state` is the item's: decided, withdrawn, or open (so it has expired)."""
-    why = {
-        "decided": "was already decided",
-        "withdrawn": "was withdrawn, because its run ended or no longer needs it",
-        "open": "has expired; resume its run to let it go on without it",
-    }[state]
-    return AlreadyDecided(f"'{item_id}' {why}. `quarterdeck approvals` lists what is waiting.")
+    start: float
+    runs: int = 0
+    tokens: int = 0
+    cost: Decimal = Decimal(0)
+    unpriced: int = 0
+    writes: int = 0
+    approved: int = 0
 
 
 WriteOutcome = Literal["running", "in_doubt", "ok", "not_done"]
@@ -302,6 +228,54 @@ class LedgerEntry:
         return {"id": self.id, **data, "erased": self.erased}
 
 
+class WriteRow(NamedTuple):
+    """A write as a store keeps it. `approvers`, `caller`, `args` and `result` are JSON text."""
+
+    key: str
+    time: float
+    tool: str
+    outcome: WriteOutcome
+    settled_at: float | None
+    approvers: str
+    team: str
+    run_id: str | None
+    position: str | None
+    caller_hash: str | None
+    caller: str | None
+    args: str | None
+    result: str | None
+
+    def erased(self) -> WriteRow:
+        return self._replace(
+            run_id=None, position=None, caller_hash=None, caller=None, args=None, result=None
+        )
+
+    def read(self) -> LedgerEntry:
+        return LedgerEntry(
+            idempotency_key=self.key,
+            time=self.time,
+            tool=self.tool,
+            outcome=self.outcome,
+            settled_at=self.settled_at,
+            approvers=tuple(loads(self.approvers)),
+            team=self.team,
+            run_id=self.run_id,
+            caller=decode(loads(self.caller or "null")),
+            args=decode(loads(self.args or "null")),
+            result=decode(loads(self.result or "null")),
+        )
+
+
+class Reservation(NamedTuple):
+    """What a write took from an allowance. It is `counted` unless the write did not happen."""
+
+    key: str
+    bucket: str
+    time: float
+    amount: Decimal
+    counted: bool
+
+
 @dataclass(frozen=True, slots=True)
 class WriteQuery:
     """Writes from `since` up to but not including `until`, whose caller has all of `fields`.
@@ -333,49 +307,169 @@ class Overdrawn(NamedTuple):
         return cls(used) if any(c.passes_limit(n) and not c.approved for c, n in pairs) else None
 
 
-class Controls(Store, Protocol):
-    """What a store offers beyond `Store`. Each method is one transaction.
+class Store(Protocol):
+    """Runs and their journals, with the items, ledger, allowances and freezes beside them.
 
-    Such a store also updates the ledger from the events that it is given, as it stores them, and
-    moves each pending item's `expires_at` on by the time for which its tool was frozen.
+    Each method that changes anything is one transaction, and updates the ledger from the events
+    that it stores. An item that is read has its `expires_at` moved on by the time for which its
+    tool was frozen. Failures of the storage itself are raised as `StoreError`.
     """
+
+    @property
+    def is_private(self) -> bool:
+        """Whether no other process can see it."""
+
+    async def open(self) -> None:
+        """Connect and migrate. Refuses a schema newer than this code."""
+
+    async def close(self) -> None: ...
+
+    # Holding a run
+
+    async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
+        """Add a run, or return None if its id is taken. Raises `Conflict` if that run was removed.
+
+        With a `holder` it is leased for `seconds`. Without one it is queued, durably.
+        """
+
+    async def acquire(
+        self, run_id: str, holder: str, seconds: float, evict: str | None = None
+    ) -> tuple[Lease, RunInfo]:
+        """Take a run that has no live lease, or whose holder is `evict`, or raise `RunBusy`.
+
+        Marks it running, clears `wake_at`, and returns the row as it was before.
+        """
+
+    async def renew(self, leases: Sequence[Lease], seconds: float) -> Sequence[Lease]:
+        """Extend leases, and return those that were lost."""
+
+    async def cancel_requests(self, holder: str) -> Sequence[str]:
+        """The ids of this holder's runs that someone asked to cancel."""
+
+    async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
+        """Add events or raise `LeaseLost`. They survive `kill -9`; if `durable`, a power cut."""
+
+    def append_now(
+        self, lease: Lease, entries: Sequence[Entry]
+    ) -> Appended | Future[Appended] | None:
+        """`append`, not durably, if that takes no waiting. Otherwise do nothing and return None.
+
+        A store may instead give the future of a commit that it shares among runs. The events are
+        stored only if that future gets a result, so cancelling it withdraws them.
+        """
 
     async def intend(
         self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
     ) -> Appended | Freeze | Overdrawn:
         """Durably add events that end with an intent, reserve its claims and enter it in the
-        ledger. Or do none of that, and say why. A frozen run is due once the freeze is lifted.
+        ledger. Or do none of that, and say why.
         """
 
     async def retry(self, lease: Lease, position: str, tool: str) -> Freeze | None:
         """Mark the write at this position as running again, unless it is frozen."""
 
-    async def used(self, claims: Sequence[Claim]) -> Sequence[Decimal]:
-        """What is used of each claim's allowance."""
+    async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
+        """Add events, update the row and pending items, and give up the lease, durably."""
+
+    # Changes that need no lease
+
+    async def annotate(self, run_id: str, entry: Entry) -> None:
+        """Add an event without the lease, durably."""
+
+    async def change_item(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
+        """Put `now` in the place of an open, unexpired item, and add this event, durably.
+
+        If it `closes`, the item is decided, and a paused or running run becomes due. False if the
+        item no longer equals `seen`. Raises `AlreadyDecided` if it is closed or has expired.
+        """
+
+    async def request_cancel(self, run_id: str, entry: Entry) -> None:
+        """Flag the run, make it due and add this event, durably, unless its status is final."""
 
     async def freeze(self, tool: str | None, by: str, reason: str) -> None:
         """Durably. Once it returns, no `intend` or `retry` of such a write succeeds."""
 
     async def unfreeze(self, tool: str | None, by: str, reason: str) -> None:
-        """Lift the freezes that were made with this `tool`, durably."""
+        """Lift the freezes that were made with this `tool`, and make due what waited, durably."""
 
-    async def freezes(self) -> Sequence[Freeze]:
-        """Every freeze, lifted or not, oldest first."""
+    # Reading
 
-    async def writes(self, query: WriteQuery) -> Sequence[LedgerEntry]: ...
+    async def run(self, run_id: str) -> RunInfo:
+        """The run's row, or raise `NotFound`."""
 
-    async def endorse(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
-        """Put `now` in the place of an open item, and add this event, durably.
-
-        If it `closes`, do what `decide` does. False if the item no longer equals `seen`.
-        """
+    async def runs(self, query: RunQuery) -> Sequence[RunInfo]: ...
 
     async def count_runs(self, query: RunQuery) -> int:
         """How many runs match, on all pages."""
 
+    async def due(self, team: str, limit: int) -> Sequence[str]:
+        """Ids of runs with no live lease that are past `wake_at`, or whose lease ran out."""
+
+    async def recent_spend(self, team: str, limit: int) -> Sequence[tuple[int, Decimal | None]]:
+        """Tokens and cost of the team's latest completed runs."""
+
     async def events(
         self, run_id: str, after: int = 0, limit: int | None = None
-    ) -> Sequence[Event]: ...
+    ) -> Sequence[Event]:
+        """The run's events with a `seq` above `after`, or raise `NotFound`."""
+
+    async def last_event(self, run_id: str, kind: str, key: str) -> Event | None:
+        """The run's latest event of this kind at this position."""
+
+    async def item(self, item_id: str) -> Pending:
+        """A pending item, open or not, or raise `NotFound`."""
+
+    async def pending(
+        self, run_id: str | None = None, after: str | None = None, limit: int = 100
+    ) -> Sequence[Pending]:
+        """Open, unexpired items, oldest first. `after` is the last id of the page before."""
+
+    async def open_items(self, team: str) -> Sequence[OpenItem]:
+        """All of the team's open, unexpired items, oldest first."""
+
+    async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
+        """Each step of `step` seconds from `since` that has anything, in order."""
+
+    async def writes(self, query: WriteQuery) -> Sequence[WriteRow]: ...
+
+    async def used(self, claims: Sequence[Claim]) -> Sequence[Decimal]:
+        """What is used of each claim's allowance."""
+
+    async def reservations(self, after: Reservation | None, limit: int) -> Sequence[Reservation]:
+        """In order of key and bucket."""
+
+    async def freezes(self) -> Sequence[Freeze]:
+        """Every freeze, lifted or not, oldest first."""
+
+    # Removing
+
+    async def count_removable(self, which: Removal) -> int: ...
+
+    async def remove(self, which: Removal, limit: int) -> int:
+        """Replace up to `limit` runs with tombstones, durably, and say how many."""
+
+    async def tombstones(self, after: str, limit: int) -> Sequence[str]:
+        """The tombstones above `after`, in order."""
+
+    async def erase_writes(self, keys: Sequence[str]) -> int:
+        """Clear the customer's data from those whose runs are gone, and say how many."""
+
+    # Importing
+
+    async def restore(
+        self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
+    ) -> bool:
+        """Add a whole run, durably. False if its id is taken; `Conflict` if that was removed."""
+
+    async def add_writes(self, rows: Sequence[WriteRow]) -> None:
+        """Add those that the store lacks, durably. The next three do the same."""
+
+    async def add_reservations(self, reservations: Sequence[Reservation]) -> None: ...
+
+    async def add_tombstones(self, tombstones: Sequence[str]) -> None: ...
+
+    async def add_freezes(self, freezes: Sequence[Freeze]) -> None:
+        """Also makes each run due that waits for a freeze which is not in force."""
 
 
 def extended(item: Pending, freezes: Iterable[Freeze]) -> Pending:
@@ -390,14 +484,35 @@ def extended(item: Pending, freezes: Iterable[Freeze]) -> Pending:
     return item if expires_at == item.expires_at else replace(item, expires_at=expires_at)
 
 
-def has_controls(store: Store) -> TypeGuard[Controls]:
-    return hasattr(store, "intend")
+def no_run(run_id: str) -> NotFound:
+    return NotFound(f"This store has no run {run_id!r:.220}. `quarterdeck runs` lists its runs.")
 
 
-def controls_of(store: Store, purpose: str) -> Controls:
-    if not has_controls(store):
-        raise UsageError(
-            f"{type(store).__name__} cannot {purpose}. Use one of Quarterdeck's stores, or give "
-            "it the methods of quarterdeck.core.store.Controls."
-        )
-    return store
+def no_item(item_id: str) -> NotFound:
+    return NotFound(
+        f"This store has no pending item {item_id!r:.220}. `quarterdeck approvals` lists them."
+    )
+
+
+def busy(run_id: str, seconds_left: float) -> RunBusy:
+    return RunBusy(
+        f"Run '{run_id}' is owned by a running process. Wait for it to end or pause. "
+        f"If that process has died, its lease ends in {max(seconds_left, 0):.0f} s."
+    )
+
+
+def lease_lost(run_id: str) -> LeaseLost:
+    return LeaseLost(
+        f"Another process took over run '{run_id}' after this one's lease ran out. "
+        f"`quarterdeck show {run_id}` shows how it stands."
+    )
+
+
+def already_decided(item_id: str, state: str) -> AlreadyDecided:
+    """`state` is the item's: decided, withdrawn, or open (so it has expired)."""
+    why = {
+        "decided": "was already decided",
+        "withdrawn": "was withdrawn, because its run ended or no longer needs it",
+        "open": "has expired, which counts as a no once its run or its guarded agent goes on",
+    }[state]
+    return AlreadyDecided(f"'{item_id}' {why}. `quarterdeck approvals` lists what is waiting.")

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from quarterdeck.core.errors import QuarterdeckError, UsageError
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Freeze, Overdrawn, controls_of
+from quarterdeck.core.store import Freeze, Overdrawn
 from quarterdeck.gate import allowances, approval
 from quarterdeck.gate.call import Call, Closed
 from quarterdeck.journal import kinds, payloads
@@ -22,9 +22,9 @@ async def foresee(call: Call, verdict: Verdict) -> None:
     signed = slot.sign_off is not None and slot.sign_off["action"] == "ask"
     if not call.tool.allowances or not (verdict.action == "ask" or signed or slot.approvals):
         return
-    drawn, controls = await _draws(call), controls_of(call.ex.journal.store, "keep allowances")
+    drawn = await _draws(call)
     try:
-        used = await controls.used([each.claim for each in drawn])
+        used = await call.ex.journal.store.used([each.claim for each in drawn])
     except QuarterdeckError as error:
         raise call.ex.halt(Aborted(error)) from error
     call.overdrafts = allowances.overdrafts(drawn, used)
@@ -66,7 +66,6 @@ async def _draws(call: Call) -> list[allowances.Draw]:
     ex, tool = call.ex, call.tool
     await ex.ready()
     try:
-        controls_of(ex.journal.store, "keep allowances")
         for bound in tool.allowances:
             check_terms(bound.allowance, ex.services.allowances)
     except UsageError as error:

@@ -36,6 +36,7 @@ class Custody:
         """A claimed run's journal, and its row as it was before."""
         lease, before = await self.leases.acquire(run_id)
         journal = Journal(self.store, lease, Record(run_id), listeners)
+        journal.frozen.update(before.frozen)
         async with self.undone_on_error(journal, before):
             await self.recent.load(journal)
             await allow_for_freezes(journal.record, self.store)
@@ -119,7 +120,14 @@ def as_it_was(before: RunInfo, record: Record | None = None) -> Closing:
     """The closing that leaves a run unchanged. One whose holder died is queued."""
     if before.status not in (Status.RUNNING, Status.QUEUED):
         return Closing(
-            before.status, before.reason, before.tokens, before.cost, (), (), before.wake_at
+            before.status,
+            before.reason,
+            before.tokens,
+            before.cost,
+            (),
+            (),
+            before.wake_at,
+            frozen=before.frozen,
         )
     if record is not None and (record.status.final or record.status.stopped):
         return closing_of(record)

@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from quarterdeck.core.errors import Conflict, NotAllowed, UsageError
-from quarterdeck.core.events import Entry
+from quarterdeck.core.errors import Conflict, CorruptJournal, NotAllowed, UsageError
 from quarterdeck.core.results import Pending
-from quarterdeck.core.store import Store, controls_of
+from quarterdeck.core.store import Store
 from quarterdeck.core.text import check_name, count
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.kernel.writer import Author
-from quarterdeck.values.codec import encode
+from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.revision import spelled_alike
 
 _SETTLED_BY = {
     "approval": "approve or reject",
@@ -37,9 +37,10 @@ async def approve(
         raise UsageError(f"roles must be a list of names, not {roles!r:.80}.")
     while True:
         item = await _item(store, item_id, by, "approve or reject")
-        _check_approver(item, by, [roles] if isinstance(roles, str) else roles, bool(args))
+        edits = args is not None and _is_edit(item, args)
+        _check_approver(item, by, [roles] if isinstance(roles, str) else roles, edits)
         decision = _decision(item, by, "approve")
-        if args:
+        if edits:
             decision["args"] = encode(args, "args")
             if reason is not None:
                 decision["covers"] = str(reason)
@@ -47,18 +48,14 @@ async def approve(
             return await _decide(store, item, decision)
         # An edit closes the item, so that nobody who looks at the old arguments approves the new.
         now = replace(item, approved_by=(*item.approved_by, by))
-        closes = bool(args) or len(now.approved_by) >= item.approvals
+        closes = edits or len(now.approved_by) >= item.approvals
         author = await _author(store, item, by)
-        entry: Entry = (
-            author.entry(kinds.DECISION, item.key, decision)
-            if closes
-            else author.entry(
-                kinds.ENDORSEMENT,
-                item.key,
-                payloads.Endorsement(item=item.id, tool=item.tool, by=by),
-            )
-        )
-        if await controls_of(store, "take several approvers").endorse(item, now, entry, closes):
+        if closes:
+            entry = author.entry(kinds.DECISION, item.key, decision)
+        else:
+            endorsement = payloads.Endorsement(item=item.id, tool=item.tool, by=by)
+            entry = author.entry(kinds.ENDORSEMENT, item.key, endorsement)
+        if await store.change_item(item, now, entry, closes):
             return now
 
 
@@ -99,6 +96,15 @@ async def _item(store: Store, item_id: str, by: str, verb: str) -> Pending:
     return item
 
 
+def _is_edit(item: Pending, args: Mapping[str, Any]) -> bool:
+    """Whether any of these arguments differs from what the item shows, as it is or as JSON."""
+    sent = decode(encode(args, "args"))  # with models as dicts, as the item has them
+    return any(
+        name not in item.args or not spelled_alike(item.args[name], value)
+        for name, value in sent.items()
+    )
+
+
 def _check_approver(item: Pending, by: str, roles: Collection[str], edits: bool) -> None:
     if edits and item.kind == "confirmation":
         raise UsageError(
@@ -122,11 +128,17 @@ def _decision(item: Pending, by: str, action: payloads.Action) -> payloads.Decis
 
 async def _decide(store: Store, item: Pending, decision: payloads.Decision) -> Pending:
     author = await _author(store, item, decision["by"])
-    await store.decide(item.id, author.entry(kinds.DECISION, item.key, decision))
+    entry = author.entry(kinds.DECISION, item.key, decision)
+    while not await store.change_item(item, item, entry, closes=True):
+        item = await store.item(item.id)  # someone has endorsed it meanwhile
     return item
 
 
 async def _author(store: Store, item: Pending, by: str) -> Author:
-    opened = kinds.PENDING.among(reversed(await store.events(item.run_id)))
-    event = next(event for event, data in opened if data["id"] == item.id)
-    return Author((by,), event.owner, event.writers)
+    opened = await store.last_event(item.run_id, kinds.PENDING.name, item.key)
+    if opened is None:
+        raise CorruptJournal(
+            f"The journal of run '{item.run_id}' lacks the item '{item.id}'. "
+            "Restore the store from a backup."
+        )
+    return Author((by,), opened.owner, opened.writers)

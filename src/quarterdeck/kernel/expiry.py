@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from quarterdeck.core.store import Store, extended, has_controls
+from quarterdeck.core.store import Store, extended
 from quarterdeck.journal.record import Record
 
 
 async def allow_for_freezes(record: Record, store: Store) -> None:
     """Move each item's expiry on by the time for which its tool has been frozen."""
-    if not record.holds or record.status.final or not has_controls(store):
+    if not record.holds or record.status.final:
         return
     if freezes := await store.freezes():
         for hold in record.holds.values():

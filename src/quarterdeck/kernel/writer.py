@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from quarterdeck.core.errors import QuarterdeckError, traceback_of
 from quarterdeck.core.events import Entry, Event, event_of, who_text
 from quarterdeck.core.results import Result
-from quarterdeck.core.store import Appended, Closing, Freeze, Lease, Overdrawn, Store, has_controls
+from quarterdeck.core.store import Appended, Closing, Freeze, Lease, Overdrawn, Store
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.record import Record
@@ -62,6 +62,7 @@ class Journal:
         self.store, self.lease, self.record, self.listeners = store, lease, record, listeners
         self.cancel_requested = False
         self.untouched = True
+        self.frozen: set[str] = set()  # the tools whose freezes this run has met
         self.last_stored = (0, 0.0)  # the `seq` and time of the store's last event
         self._unstored: list[Entry] = []
         self._storing: asyncio.Future[Any] | None = None
@@ -115,15 +116,14 @@ class Journal:
         self, key: str, author: Author, intent: payloads.Intent, claims: Sequence[Claim]
     ) -> Freeze | Overdrawn | None:
         """Store an intent durably, or say why not. The record has it only once it is stored."""
-        store, entry, abandoned = self.store, author.entry(kinds.INTENT, key, intent), False
-        if not has_controls(store):
-            self.add(kinds.INTENT, key, author, intent)
-            await self.commit(durable=True)
-            return None
+        entry = author.entry(kinds.INTENT, key, intent)
+        abandoned = False
 
         async def send() -> Freeze | Overdrawn | None:
             earlier, self._unstored = self._unstored, []
-            outcome = await store.intend(self.lease, [*earlier, entry], claims)
+            outcome = await self.store.intend(self.lease, [*earlier, entry], claims)
+            if isinstance(outcome, Freeze):
+                self.frozen.add(intent["tool"])
             if not isinstance(outcome, Appended):
                 self._unstored[:0] = earlier
                 return outcome
@@ -143,10 +143,10 @@ class Journal:
 
     async def retry(self, key: str, tool: str) -> Freeze | None:
         """Tell the store that a write is tried again, or else learn of the freeze that stops it."""
-        store = self.store
-        if not has_controls(store):
-            return None
-        return await self._in_turn(lambda: store.retry(self.lease, key, tool))
+        freeze = await self._in_turn(lambda: self.store.retry(self.lease, key, tool))
+        if freeze is not None:
+            self.frozen.add(tool)
+        return freeze
 
     async def release(self, closing: Closing, result: Result | None = None) -> None:
         """Store what is left and give up the lease. The last event carries `result`."""
@@ -154,6 +154,8 @@ class Journal:
             await asyncio.wait([self._storing])
         if self._broken is not None:
             raise self._broken
+        if self.frozen and not closing.frozen:
+            closing = replace(closing, frozen=sorted(self.frozen))
         entries, self._unstored = self._unstored, []
         self._stored(entries, await self.store.release(self.lease, entries, closing), result)
 

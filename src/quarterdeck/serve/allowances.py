@@ -6,7 +6,6 @@ from decimal import Decimal
 
 from quarterdeck.core.errors import BadValue, UsageError
 from quarterdeck.core.results import Pending
-from quarterdeck.core.store import controls_of
 from quarterdeck.gate.allowances import Draw, draws
 from quarterdeck.journal import views
 from quarterdeck.journal.record import Record
@@ -28,7 +27,7 @@ async def drawn(
     context = views.context(record, service.runtime.deps, item.agent, tool.name)
     if not (found := await draws(tool, context, args, THREADS)):
         return []
-    store = controls_of(service.runtime.store, "keep allowances")
+    store = service.runtime.store
     return list(zip(found, await store.used([each.claim for each in found]), strict=True))
 
 

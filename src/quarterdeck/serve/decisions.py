@@ -1,6 +1,5 @@
 """The routes of what waits for a person. Who decided is always the token's person."""
 
-import time
 from contextlib import suppress
 from typing import Annotated
 
@@ -27,12 +26,8 @@ async def waiting(service: Service, after: str | None, limit: int) -> list[Pendi
     """This server's items that can still be decided."""
     found: list[Pending] = []
     while len(found) < limit:
-        page, now = await service.runtime.pending(after=after, limit=_PAGE), time.time()
-        found += [
-            item
-            for item in page
-            if item.path[0] in service.names and (item.expires_at or now) >= now
-        ]
+        page = await service.runtime.pending(after=after, limit=_PAGE)
+        found += [item for item in page if item.path[0] in service.names]
         if len(page) < _PAGE:
             break
         after = page[-1].id

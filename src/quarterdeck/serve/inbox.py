@@ -1,6 +1,5 @@
 """The inbox: everything that waits, searched, sorted and summed."""
 
-import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,16 +9,13 @@ from typing import Annotated, Any, Literal, NamedTuple
 from fastapi import APIRouter, Query, Response
 
 from quarterdeck.core.results import Pending, Status, decode_item
-from quarterdeck.core.store import Freeze, extended, has_controls
+from quarterdeck.core.store import Freeze, OpenItem, extended
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import needs
-from quarterdeck.serve.decisions import waiting
-from quarterdeck.serve.overview import overviews
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
-from quarterdeck.stores.overviews import OpenItem
 from quarterdeck.tools.allowances import EXACT
 from quarterdeck.values.codec import Json, loads, plain
 
@@ -74,15 +70,12 @@ def amount_of(item: Pending) -> Amount | None:
 
 def inbox_routes(service: Service) -> APIRouter:
     router, runtime = APIRouter(tags=["console"]), service.runtime
-    is_ours = has_controls(runtime.store)  # an application's own store can only page its items
     decoded: dict[str, _Entry] = {}  # by the item as it is stored
 
     async def entries() -> Sequence[_Entry]:
         """Each item is decoded once, and forgotten when it is no longer open."""
         nonlocal decoded
-        if not is_ours:
-            return [_Entry.of(item) for item in await waiting(service, None, sys.maxsize)]
-        rows = [row for name in service.names for row in await overviews(service).open_items(name)]
+        rows = [row for name in service.names for row in await runtime.store.open_items(name)]
         decoded = {row.data: decoded.get(row.data) or _decode(row) for row in rows}
         return list(decoded.values())
 
@@ -115,7 +108,7 @@ def inbox_routes(service: Service) -> APIRouter:
             known = next((entry for entry in everything if entry.item.id == after), None)
             last = place(known or _Entry.of(await runtime.store.item(after)))
             rest = [entry for entry in rest if place(entry) > last]
-        freezes = await runtime.freezes(lifted=True) if is_ours else ()
+        freezes = await runtime.freezes(lifted=True)
         page = {
             "items": [entry.to_json(freezes) for entry in rest[:limit]],
             "next": rest[limit - 1].item.id if len(rest) > limit else None,
@@ -123,7 +116,7 @@ def inbox_routes(service: Service) -> APIRouter:
             "matching": len(found),
             "sums": _sums(found),
             "tools": sorted({entry.item.tool for entry in everything if entry.item.tool}),
-            "escalated": await service.count_runs(status=Status.BLOCKED) if is_ours else 0,
+            "escalated": await service.count_runs(status=Status.BLOCKED),
         }
         return JsonResponse(page)
 

@@ -7,22 +7,16 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
 from statistics import median
-from typing import cast
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import controls_of
+from quarterdeck.core.store import Activity
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.shapes import summary_json
-from quarterdeck.stores.overviews import Activity, Overviews
 from quarterdeck.values.codec import Json
 
 _COUNTED, _CHARTED, _LISTED = 1000, 60, 8
 _MOST_STEPS = 1000
-
-
-def overviews(service: Service) -> Overviews:
-    return cast(Overviews, controls_of(service.runtime.store, "serve the console"))
 
 
 async def overview_json(service: Service) -> Json:
@@ -55,7 +49,7 @@ async def activity_json(service: Service, since: float, step: float) -> Json:
         )
     by_number: defaultdict[int, list[Activity]] = defaultdict(list)
     for name in service.names:
-        for each in await overviews(service).activity(name, since, step):
+        for each in await service.runtime.store.activity(name, since, step):
             by_number[round((each.start - since) / step)].append(each)
     last = max(steps - 1, *by_number, 0)
     buckets = [_sum(since + n * step, by_number[n]) for n in range(last + 1)]

@@ -7,7 +7,6 @@ from fastapi import APIRouter, Header, Query, Response
 from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import has_controls
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import needs
 from quarterdeck.serve.refusals import JsonResponse
@@ -69,8 +68,7 @@ def run_routes(service: Service) -> APIRouter:
             "caller": parse_caller(caller),
         }
         found = await service.runs(**filters, after=after, limit=limit + 1)
-        counts = after is None and has_controls(service.runtime.store)
-        total = await service.count_runs(**filters) if counts else None
+        total = await service.count_runs(**filters) if after is None else None
         last = found[limit - 1].run_id if len(found) > limit else None
         page = list(map(shapes.summary_json, found[:limit]))
         return JsonResponse({"runs": page, "next": last, "total": total})

@@ -10,15 +10,12 @@ from quarterdeck.core.store import Store
 
 def open_store(url: str) -> Store:
     """The store that a URL names. It connects on `open()`."""
-    if url == "memory://":
-        from quarterdeck.stores.memory import MemoryStore
-
-        return MemoryStore()
     path = url.removeprefix("sqlite:///")
-    if path != url and path not in ("", ":memory:"):
+    names_a_file = path != url and path not in ("", ":memory:")
+    if names_a_file or url == "memory://":
         from quarterdeck.stores.sqlite.store import SQLiteStore
 
-        return SQLiteStore(path)
+        return SQLiteStore(path if names_a_file else None)
     if url.startswith(("postgresql://", "postgres://")):
         with needs_extra("postgres", "A Postgres store"):
             from quarterdeck.stores.postgres.store import PostgresStore

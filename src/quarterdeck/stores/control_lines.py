@@ -7,10 +7,9 @@ from dataclasses import asdict, dataclass
 
 from pydantic import ConfigDict, TypeAdapter
 
-from quarterdeck.core.store import Freeze, WriteQuery
+from quarterdeck.core.store import Freeze, Reservation, Store, WriteQuery, WriteRow
 from quarterdeck.core.text import printable
-from quarterdeck.stores.archive import LedgerArchive, every_write
-from quarterdeck.stores.ledger import Reservation, WriteRow
+from quarterdeck.stores.archive import every_write
 from quarterdeck.tools.allowances import checked_amount
 from quarterdeck.values.codec import Json
 
@@ -39,13 +38,13 @@ class ControlLine:
         _check_labels(value for reservation in found.reservations for value in reservation)
         return found
 
-    async def add_to(self, ledger: LedgerArchive) -> None:
+    async def add_to(self, store: Store) -> None:
         if self.freezes:
-            await ledger.add_freezes(self.freezes)
+            await store.add_freezes(self.freezes)
         if self.reservations:
-            await ledger.add_reservations(self.reservations)
+            await store.add_reservations(self.reservations)
         if self.writes:
-            await ledger.add_writes(self.writes)
+            await store.add_writes(self.writes)
 
 
 _LINE, _ROW = TypeAdapter(ControlLine), TypeAdapter(WriteRow)
@@ -63,19 +62,19 @@ def _check_labels(labels: Iterable[object]) -> None:
         raise ValueError("it has a control character, so it was altered")
 
 
-async def limit_lines(ledger: LedgerArchive) -> AsyncIterator[Json]:
-    if freezes := await ledger.freezes():
+async def limit_lines(store: Store) -> AsyncIterator[Json]:
+    if freezes := await store.freezes():
         yield {"freezes": [asdict(freeze) for freeze in freezes]}
     last = None
-    while page := await ledger.reservations(last, _BATCH):
+    while page := await store.reservations(last, _BATCH):
         yield {"reservations": [each._asdict() | {"amount": str(each.amount)} for each in page]}
         last = page[-1]
 
 
-async def write_lines(ledger: LedgerArchive, exported: Container[str]) -> AsyncIterator[Json]:
+async def write_lines(store: Store, exported: Container[str]) -> AsyncIterator[Json]:
     """The writes that do not follow from the journals of the `exported` runs."""
     rows = []
-    async for row in every_write(ledger, WriteQuery()):
+    async for row in every_write(store, WriteQuery()):
         if row.run_id not in exported:
             rows.append(row._asdict())
         if len(rows) == _BATCH:

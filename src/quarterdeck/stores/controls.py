@@ -11,7 +11,7 @@ from datetime import date, datetime
 from typing import get_args
 
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.store import Freeze, LedgerEntry, Store, WriteOutcome, WriteQuery, controls_of
+from quarterdeck.core.store import Freeze, LedgerEntry, Store, WriteOutcome, WriteQuery
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.tools.tool import Tool
 
@@ -22,7 +22,7 @@ _PAGE = 500
 
 async def freeze(store: Store, tool: str | Tool | None, by: str, reason: str) -> list[LedgerEntry]:
     name = tool_name(tool)
-    await controls_of(store, "freeze writes").freeze(name, *_signature(by, reason))
+    await store.freeze(name, *_signature(by, reason))
     # A write can go from running to in doubt between the reads, and not back while it is frozen.
     found = {
         entry.id: entry
@@ -33,12 +33,12 @@ async def freeze(store: Store, tool: str | Tool | None, by: str, reason: str) ->
 
 
 async def unfreeze(store: Store, tool: str | Tool | None, by: str, reason: str) -> list[Freeze]:
-    await controls_of(store, "freeze writes").unfreeze(tool_name(tool), *_signature(by, reason))
+    await store.unfreeze(tool_name(tool), *_signature(by, reason))
     return await freezes(store, lifted=False)
 
 
 async def freezes(store: Store, lifted: bool) -> list[Freeze]:
-    found = await controls_of(store, "freeze writes").freezes()
+    found = await store.freezes()
     return [each for each in found if lifted or each.until is None]
 
 
@@ -51,13 +51,13 @@ async def writes(store: Store, query: WriteQuery, limit: int | None) -> list[Led
             raise UsageError(f"{name} must be text, not {value!r:.80}.")
     if not isinstance(limit, int | None):
         raise UsageError(f"limit must be a whole number or None, not {limit!r:.80}.")
-    controls, found = controls_of(store, "list writes"), list[LedgerEntry]()
+    found: list[LedgerEntry] = []
     while (size := _PAGE if limit is None else min(_PAGE, limit - len(found))) > 0:
-        page = await controls.writes(replace(query, limit=size))
-        found += page
+        page = await store.writes(replace(query, limit=size))
+        found += [row.read() for row in page]
         if len(page) < size:
             break
-        query = replace(query, after=page[-1].id)
+        query = replace(query, after=page[-1].key)
         await asyncio.sleep(0)  # a SQLite store answers without yielding
     return found
 

@@ -8,12 +8,6 @@ from collections.abc import Iterable
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import Freeze, extended
 
-SEVERAL_TOOLS = "*"
-
-
-def in_force(freezes: Iterable[Freeze], tool: str) -> Freeze | None:
-    return next((each for each in freezes if each.until is None and each.covers(tool)), None)
-
 
 def has_expired(item: Pending, freezes: Iterable[Freeze]) -> bool:
     now = time.time()

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
 from typing import NamedTuple
 
 from quarterdeck.core.callers import field_hashes
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import Lease, LedgerEntry, RunInfo, WriteOutcome, WriteQuery
-from quarterdeck.values.codec import Json, decode, dumps, fingerprint, loads
+from quarterdeck.core.store import Lease, RunInfo, WriteOutcome, WriteQuery, WriteRow
+from quarterdeck.values.codec import Json, dumps, fingerprint, loads
 
 SETTLING = frozenset({"tool_result", "intent_withdrawn", "late_result", "pending", "decision"})
 APPROVER = "by "  # starts the tags that erasure keeps
@@ -22,56 +21,20 @@ _UNCONFIRMED = (*_OPEN, "not_done")
 _HAPPENED = ("ok", "unreadable")
 
 
-class WriteRow(NamedTuple):
-    """A write as a store keeps it. `approvers`, `caller`, `args` and `result` are JSON text."""
+def opened_by(run: RunInfo, intent: Entry) -> WriteRow:
+    data = loads(intent.data)
+    approvers = data.get("approvers") or [by for by in [data.get("approved_by")] if by]
+    return WriteRow(
+        data["idempotency_key"], intent.time, data["tool"], "running", None, dumps(approvers),
+        run.team, run.run_id, intent.key, run.caller, run.caller_json or None,
+        dumps(data["args"]), None,
+    )  # fmt: skip
 
-    key: str
-    time: float
-    tool: str
-    outcome: WriteOutcome
-    settled_at: float | None
-    approvers: str
-    team: str
-    run_id: str | None
-    position: str | None
-    caller_hash: str | None
-    caller: str | None
-    args: str | None
-    result: str | None
 
-    @classmethod
-    def of(cls, run: RunInfo, intent: Entry) -> WriteRow:
-        data = loads(intent.data)
-        approvers = data.get("approvers") or [by for by in [data.get("approved_by")] if by]
-        return cls(
-            data["idempotency_key"], intent.time, data["tool"], "running", None, dumps(approvers),
-            run.team, run.run_id, intent.key, run.caller, run.caller_json or None,
-            dumps(data["args"]), None,
-        )  # fmt: skip
-
-    def tags(self) -> list[str]:
-        """What it is found by, besides its columns: its approvers and its caller's fields."""
-        approvers = map(_approver_tag, dict.fromkeys(loads(self.approvers)))
-        return [*approvers, *field_hashes(loads(self.caller or "null"))]
-
-    def settled(self, by: Settlement) -> WriteRow:
-        if self.outcome not in by.replaces:
-            return self
-        return self._replace(outcome=by.outcome, settled_at=by.time, result=by.result)
-
-    def erased(self) -> WriteRow:
-        return self._replace(
-            run_id=None, position=None, caller_hash=None, caller=None, args=None, result=None
-        )
-
-    def read(self) -> LedgerEntry:
-        caller, args, result = (
-            decode(loads(text or "null")) for text in (self.caller, self.args, self.result)
-        )
-        return LedgerEntry(
-            self.key, self.time, self.tool, self.outcome, self.settled_at,
-            tuple(loads(self.approvers)), self.team, self.run_id, caller, args, result,
-        )  # fmt: skip
+def tags_of(row: WriteRow) -> list[str]:
+    """What a write is found by, besides its columns: its approvers and its caller's fields."""
+    approvers = map(_approver_tag, dict.fromkeys(loads(row.approvers)))
+    return [*approvers, *field_hashes(loads(row.caller or "null"))]
 
 
 class Settlement(NamedTuple):
@@ -91,16 +54,6 @@ class Settlement(NamedTuple):
     def on_release(cls, lease: Lease) -> list[Settlement]:
         """A retry that fails leaves no event if its write already has an item in doubt."""
         return [cls(None, time.time(), "in_doubt", ("running",))] if lease.token > 1 else []
-
-
-class Reservation(NamedTuple):
-    """What a write took from an allowance. It is `counted` unless the write did not happen."""
-
-    key: str
-    bucket: str
-    time: float
-    amount: Decimal
-    counted: bool
 
 
 def settlements(entries: Iterable[Entry]) -> list[Settlement]:
@@ -138,12 +91,17 @@ def writes_of(run: RunInfo, entries: Sequence[Entry]) -> list[WriteRow]:
     latest: dict[str, str] = {}
     for entry in entries:
         if entry.kind == "intent":
-            row = WriteRow.of(run, entry)
+            row = opened_by(run, entry)
             rows[row.key] = row._replace(time=rows.get(row.key, row).time)
             latest[entry.key] = row.key
         elif key := latest.get(entry.key):
             for settlement in settlements([entry]):
-                rows[key] = rows[key].settled(settlement)
+                if rows[key].outcome in settlement.replaces:
+                    rows[key] = rows[key]._replace(
+                        outcome=settlement.outcome,
+                        settled_at=settlement.time,
+                        result=settlement.result,
+                    )
     return list(rows.values())
 
 

@@ -7,30 +7,17 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from decimal import Decimal
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 from quarterdeck.core.callers import field_hashes
 from quarterdeck.core.errors import Conflict, CorruptJournal
-from quarterdeck.core.results import Pending, Status, decode_item, encode_item
-from quarterdeck.core.store import RunInfo
-from quarterdeck.values.codec import dumps, loads
+from quarterdeck.core.results import Pending, Status, decode_item
+from quarterdeck.core.store import ItemRow, RunInfo
+from quarterdeck.values.codec import loads
 
 NAMES = [f.name for f in fields(RunInfo)]
 COLUMNS = ", ".join(NAMES)
 _ROW_OF = attrgetter(*NAMES)
-
-
-class ItemRow(NamedTuple):
-    """A pending item as a store keeps it. `state` is open, decided or withdrawn."""
-
-    item_id: str
-    state: str
-    expires_at: float | None
-    data: str
-
-    @classmethod
-    def of(cls, item: Pending, state: str = "open") -> ItemRow:
-        return cls(item.id, state, item.expires_at, dumps(encode_item(item)))
 
 
 def cost_text(cost: Decimal | None) -> str | None:
@@ -41,6 +28,7 @@ def run_values(run: RunInfo) -> dict[str, Any]:
     values = dict(zip(NAMES, _ROW_OF(run), strict=True))
     values["status"] = run.status.value
     values["cost"], values["total_cost"] = cost_text(run.cost), cost_text(run.total_cost)
+    values["frozen"] = " ".join(run.frozen)
     return values
 
 
@@ -59,6 +47,7 @@ def read_run(row: Sequence[Any]) -> RunInfo:
     values["cost"] = values["cost"] and Decimal(values["cost"])
     values["total_cost"] = values["total_cost"] and Decimal(values["total_cost"])
     values["cancel_requested"] = bool(values["cancel_requested"])
+    values["frozen"] = tuple(values["frozen"].split())
     return RunInfo(**values)
 
 

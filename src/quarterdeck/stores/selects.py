@@ -2,27 +2,41 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
+from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending
-from quarterdeck.core.store import Freeze, LedgerEntry, WriteQuery, extended
+from quarterdeck.core.store import (
+    Activity,
+    Freeze,
+    OpenItem,
+    Reservation,
+    WriteQuery,
+    WriteRow,
+    extended,
+)
 from quarterdeck.core.text import printable
-from quarterdeck.stores.ledger import Reservation, WriteRow, wanted_tags
-from quarterdeck.stores.overviews import Activity, OpenItem, activity_of
+from quarterdeck.stores.freezes import has_expired
+from quarterdeck.stores.ledger import wanted_tags
+from quarterdeck.stores.overviews import activity_of
 from quarterdeck.stores.rows import read_item
 
 WRITE_COLUMNS = ", ".join(WriteRow._fields)
 FREEZE_COLUMNS = "tool, who, reason, since, until, lifted_by, lifted_reason"
 MAX_INT = 2**31 - 1
+_MAY_BE_LIVE = "state = 'open' AND (expires_at IS NULL OR expires_at > %(horizon)s)"
 
 
 class Selects(ABC):
     """Statements are written as for Postgres."""
 
     _ITEMS_RUN: str  # joins items to runs
+    _ITEMS_OF_RUN: str
+    _LAST_EVENT: str
     _STEP: str  # the number of the step that a time, {0}, falls in
 
     @abstractmethod
@@ -32,10 +46,7 @@ class Selects(ABC):
         query = f"SELECT {FREEZE_COLUMNS} FROM quarterdeck.freezes ORDER BY since, id"
         return [Freeze(*row) for row in await self._select(query, {})]
 
-    async def writes(self, query: WriteQuery) -> Sequence[LedgerEntry]:
-        return [row.read() for row in await self.write_rows(query)]
-
-    async def write_rows(self, query: WriteQuery) -> Sequence[WriteRow]:
+    async def writes(self, query: WriteQuery) -> Sequence[WriteRow]:
         tags = await self._rarest_first(wanted_tags(query))
         # The first tag's rows are already in the page's order, so the page is read from them.
         source, time, row = "quarterdeck.writes w", "w.time", "w.id"
@@ -84,15 +95,57 @@ class Selects(ABC):
         )
         return [Reservation(k, b, time, Decimal(amount), bool(c)) for k, b, time, amount, c in rows]
 
-    async def open_items(self, team: str) -> Sequence[OpenItem]:
+    async def last_event(self, run_id: str, kind: str, key: str) -> Event | None:
         rows = await self._select(
-            "SELECT item_id, data, caller_json, preview, expires_at FROM quarterdeck.items"
-            f" CROSS JOIN quarterdeck.runs WHERE {self._ITEMS_RUN} AND state = 'open'"
-            " AND team = %(team)s ORDER BY items.id",
-            {"team": team},
+            self._LAST_EVENT, {"run_id": printable(run_id), "kind": kind, "key": key}
         )
+        return event_of(run_id, rows[0][0], Entry._make(rows[0][1:])) if rows else None
+
+    async def pending(
+        self, run_id: str | None = None, after: str | None = None, limit: int = 100
+    ) -> Sequence[Pending]:
         freezes = await self.freezes()
-        return [item for item in map(OpenItem._make, rows) if item.is_live(freezes)]
+        found: list[Pending] = []
+        while (missing := min(limit, MAX_INT) - len(found)) > 0:
+            tests = [_MAY_BE_LIVE]
+            if run_id is not None:
+                tests.append(self._ITEMS_OF_RUN)
+            if after is not None:
+                tests.append("id > (SELECT id FROM quarterdeck.items WHERE item_id = %(after)s)")
+            rows = await self._select(
+                "SELECT item_id, data FROM quarterdeck.items"
+                f" WHERE {' AND '.join(tests)} ORDER BY id LIMIT %(n)s",
+                {
+                    "horizon": _horizon(freezes),
+                    "run_id": run_id and printable(run_id),
+                    "after": after and printable(after),
+                    "n": missing,
+                },
+            )
+            items = [read_item(*row) for row in rows]
+            found += [extended(item, freezes) for item in items if not has_expired(item, freezes)]
+            if len(rows) < missing:
+                break
+            after = items[-1].id
+        return found
+
+    async def open_items(self, team: str) -> Sequence[OpenItem]:
+        freezes = await self.freezes()
+        rows = await self._select(
+            "SELECT expires_at, item_id, data, caller_json, preview FROM quarterdeck.items"
+            f" CROSS JOIN quarterdeck.runs WHERE {self._ITEMS_RUN} AND {_MAY_BE_LIVE}"
+            " AND team = %(team)s ORDER BY items.id",
+            {"team": team, "horizon": _horizon(freezes)},
+        )
+        now = time.time()
+        found = []
+        for expires_at, *values in rows:
+            item = OpenItem._make(values)
+            # Decoding is slow, and only a freeze can have kept alive what is past its first expiry.
+            is_early = expires_at is None or expires_at > now
+            if is_early or not has_expired(read_item(item.item_id, item.data), freezes):
+                found.append(item)
+        return found
 
     async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
         values = {"team": team, "since": since, "step": step}
@@ -125,6 +178,12 @@ class Selects(ABC):
         )
         reach = {tag: await self._select(query, {"tag": tag}) for tag in tags if len(tags) > 1}
         return sorted(tags, key=lambda tag: reach.get(tag, []))
+
+
+def _horizon(freezes: Sequence[Freeze]) -> float:
+    """An item that was first to expire by this time has expired, even if every freeze held it."""
+    now = time.time()
+    return now - sum(max((each.until or now) - each.since, 0) for each in freezes)
 
 
 def with_fields(fields: Sequence[str]) -> list[str]:

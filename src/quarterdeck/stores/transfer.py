@@ -22,13 +22,13 @@ from pydantic import TypeAdapter
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
 from quarterdeck.core.events import Entry, Event, event_of, who_text
 from quarterdeck.core.results import Status, decode_item
-from quarterdeck.core.store import RunInfo, RunQuery, Store, controls_of
+from quarterdeck.core.store import ItemRow, RunInfo, RunQuery, Store
 from quarterdeck.core.text import check_name, one_line, printable
-from quarterdeck.stores.archive import Archive, archive_of, every_run, ledger_archive_of
+from quarterdeck.stores.archive import every_run
 from quarterdeck.stores.control_lines import ControlLine, check_writes, limit_lines, write_lines
 from quarterdeck.stores.derived import upgraded
 from quarterdeck.stores.ledger import writes_of
-from quarterdeck.stores.rows import ItemRow, run_values
+from quarterdeck.stores.rows import run_values
 from quarterdeck.stores.threads import off_loop
 from quarterdeck.values.codec import Json, dumps, loads
 from quarterdeck.values.schema import explain
@@ -58,17 +58,15 @@ class _Run(NamedTuple):
 async def export_runs(
     store: Store, path: str | os.PathLike[str], run_ids: Sequence[str] | None
 ) -> Transferred:
-    archive, whole = archive_of(store), run_ids is None
+    whole = run_ids is None
     if run_ids is None:
         run_ids = [run.run_id async for run in every_run(store, RunQuery())][::-1]
     wanted = dict.fromkeys([run_ids] if isinstance(run_ids, str) else run_ids)
     skipped: dict[str, str] = {}
 
-    ledger = ledger_archive_of(store) if whole else None
-
     async def lines() -> AsyncIterator[Json]:
-        if ledger:  # first, so that they hold for each run from the moment that it is imported
-            async for line in limit_lines(ledger):
+        if whole:  # first, so that they hold for each run from the moment that it is imported
+            async for line in limit_lines(store):
                 yield line
         for run_id in wanted:
             try:
@@ -80,11 +78,11 @@ async def export_runs(
                 if not whole:
                     raise
                 skipped[run_id] = "it was removed meanwhile"
-        if ledger:
-            async for line in write_lines(ledger, wanted.keys() - skipped.keys()):
+        if whole:
+            async for line in write_lines(store, wanted.keys() - skipped.keys()):
                 yield line
         after = ""
-        while whole and (tombstones := await archive.tombstones(after, _BATCH)):
+        while whole and (tombstones := await store.tombstones(after, _BATCH)):
             yield {"tombstones": tombstones}
             after = tombstones[-1]
 
@@ -93,26 +91,22 @@ async def export_runs(
 
 
 async def import_runs(store: Store, path: str | os.PathLike[str], check: Check) -> Transferred:
-    archive, copied, skipped = archive_of(store), 0, {}
+    copied = 0
+    skipped = {}
     # All of it is checked first, so that a bad file changes nothing.
-    for found in _read(Path(path), check):
-        if isinstance(found, ControlLine):
-            controls_of(store, "import allowances, freezes or a ledger")
+    for _ in _read(Path(path), check):
         await asyncio.sleep(0)
-    ledger = ledger_archive_of(store)
     for found in _read(Path(path), check):
         if isinstance(found, ControlLine):
-            if ledger:
-                await found.add_to(ledger)
+            await found.add_to(store)
         elif not isinstance(found, _Run):
-            await archive.add_tombstones(found)
-        elif why := await _restore(archive, found):
+            await store.add_tombstones(found)
+        elif why := await _restore(store, found):
             skipped[found.info.run_id] = why
         else:
             copied += 1
         await asyncio.sleep(0)
-    if ledger:
-        await ledger.add_freezes(())  # a run that came without its freeze is due
+    await store.add_freezes(())  # a run that came without its freeze is due
     return Transferred(copied, skipped)
 
 
@@ -153,14 +147,14 @@ async def _write(path: Path, lines: AsyncIterator[Json]) -> None:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
-async def _restore(archive: Archive, run: _Run) -> str | None:
+async def _restore(store: Store, run: _Run) -> str | None:
     """Why the run was not added, if it was not."""
     try:
-        if await archive.restore(*run):
+        if await store.restore(*run):
             return None
     except Conflict:
         return "it was pruned or erased from this store"
-    if (await archive.run(run.info.run_id)).identity == run.info.identity:
+    if (await store.run(run.info.run_id)).identity == run.info.identity:
         return "it is already in this store"
     return "another run in this store has its id"
 
@@ -225,8 +219,9 @@ def _tombstones(line: Json) -> list[str]:
 
 
 def _run(line: Json, check: Check) -> _Run:
+    frozen = str.split(line["run"]["frozen"]) if "frozen" in line["run"] else ()
     info = _ROW.validate_python(
-        {**line["run"], "holder": None, "lease_until": None, "caller_json": ""}
+        {**line["run"], "holder": None, "lease_until": None, "caller_json": "", "frozen": frozen}
     )
     run_id = check_name(info.run_id, "A run id")
     entries, events = [], []
@@ -235,7 +230,7 @@ def _run(line: Json, check: Check) -> _Run:
         entries.append(Entry(e["kind"], e["key"], who, float(e["time"]), dumps(e["data"])))
         events.append(event_of(run_id, e["seq"], entries[-1]))
     labels = [info.team, info.identity, info.caller, info.origin, info.preview, info.reason]
-    labels += [info.frozen]
+    labels += info.frozen
     spent = (info.tokens, info.total_tokens)
     text = "".join([*labels, *(entry.key for entry in entries)])
     if (

@@ -19,7 +19,6 @@ from quarterdeck.core.text import one_line
 from quarterdeck.integrations.temporal.workflow import Job, RunWorkflow
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
-from quarterdeck.stores.memory import MemoryStore
 
 _log = logging.getLogger("quarterdeck")
 _WAKE_SECONDS = 5.0
@@ -45,7 +44,7 @@ class TemporalClient:
     def __init__(self, runtime: Runtime, address: str, *, namespace: str | None = None) -> None:
         if not isinstance(address, str) or not re.fullmatch(r"[\w.\-\[\]:]+:\d{1,5}", address):
             raise UsageError("Give Temporal's address as HOST:PORT, such as localhost:7233.")
-        if isinstance(runtime.store, MemoryStore):
+        if runtime.store.is_private:
             raise UsageError(
                 "Workers cannot share a memory:// store. Use postgresql://…, or on one machine "
                 "sqlite:///runs.db."

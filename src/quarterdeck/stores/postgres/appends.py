@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 
 from quarterdeck.core.errors import StoreError
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import Appended, Lease, RunInfo, lease_lost
-from quarterdeck.stores.ledger import Settlement, WriteRow, settlements
+from quarterdeck.core.store import Appended, Lease, RunInfo, WriteRow, lease_lost
+from quarterdeck.stores.ledger import Settlement, opened_by, settlements
 from quarterdeck.stores.postgres.database import Database
 from quarterdeck.values.codec import Json, dumps
 
@@ -45,7 +45,7 @@ class Appends:
         """The ledger's row for an intent. From now on, this lease's events may settle one."""
         mine = self._mine(lease)
         mine.has_writes = True
-        return WriteRow.of(mine.run, intent)
+        return opened_by(mine.run, intent)
 
     async def write(
         self, statement: str, lease: Lease, entries: Sequence[Entry], values: Mapping[str, object],

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from quarterdeck.stores.ledger import WriteRow
+from quarterdeck.core.store import WriteRow
+from quarterdeck.stores.ledger import tags_of
 from quarterdeck.tools.allowances import Claim
 from quarterdeck.values.codec import dumps
 
@@ -193,9 +194,88 @@ FUNCTIONS = f"""
     END $$;
     """
 
+VERSION_3 = f"""
+    -- Whether one of these tools, which have spaces between them, is not frozen.
+    CREATE FUNCTION quarterdeck.is_thawed(tools text) RETURNS boolean LANGUAGE sql STABLE AS $$
+        SELECT EXISTS (SELECT FROM unnest(string_to_array(tools, ' ')) AS given (name)
+            WHERE NOT EXISTS (SELECT FROM quarterdeck.freezes
+                WHERE until IS NULL AND coalesce(tool = name, true)))
+    $$;
+
+    -- Under the lock, either this sees an unfreeze, or that unfreeze will see the released run. At
+    -- a stricter level it could wait with an older snapshot, and taking the lock alone fails it.
+    CREATE FUNCTION quarterdeck.is_thawed_at_release(tools text) RETURNS boolean
+    LANGUAGE plpgsql AS $$
+    BEGIN
+        PERFORM quarterdeck.hold_freezes(
+            current_setting('transaction_isolation') != 'read committed');
+        RETURN quarterdeck.is_thawed(tools);
+    END $$;
+
+    -- A run that is held is left to its release.
+    CREATE OR REPLACE FUNCTION quarterdeck.wake_thawed() RETURNS void LANGUAGE plpgsql AS $$
+    BEGIN
+        UPDATE quarterdeck.runs SET frozen = '', wake_at = {_NOW}
+        WHERE frozen != '' AND holder IS NULL AND quarterdeck.is_thawed(frozen);
+    END $$;
+
+    -- The way in for a write: an intent if `write` is given, and otherwise a retry. It gives no
+    -- row if the fence does not hold. Without a tool, an earlier try has stored all of this.
+    CREATE OR REPLACE FUNCTION quarterdeck.admit(
+        of_run text, fence bigint, sent integer, entries jsonb, settlements jsonb, of_tool text,
+        write jsonb, claims jsonb
+    ) RETURNS TABLE (last_seq integer, cancelling boolean, refusal jsonb) LANGUAGE plpgsql AS $$
+    DECLARE
+        held bigint; totals numeric[]; earlier record;
+    BEGIN
+        PERFORM quarterdeck.hold_freezes(false);
+        SELECT id, seq, cancel_requested INTO held, last_seq, cancelling FROM quarterdeck.runs
+        WHERE run_id = of_run AND token = fence AND holder IS NOT NULL AND written = sent
+        FOR UPDATE;
+        IF NOT FOUND THEN RETURN; END IF;
+        IF of_tool IS NULL THEN RETURN NEXT; RETURN; END IF;
+
+        SELECT jsonb_build_object('freeze', jsonb_build_array(tool, who, reason, since))
+        INTO refusal FROM quarterdeck.freezes
+        WHERE until IS NULL AND coalesce(tool = of_tool, true) ORDER BY since LIMIT 1;
+        IF FOUND THEN RETURN NEXT; RETURN; END IF;
+        IF claims != '[]' THEN
+            totals := quarterdeck.used(claims);
+            IF EXISTS (SELECT FROM jsonb_array_elements(claims) WITH ORDINALITY AS given (c, n)
+                WHERE totals[n] + (c->>1)::numeric > (c->>2)::numeric AND NOT (c->>4)::boolean)
+            THEN
+                refusal := jsonb_build_object('used', totals::text[]);
+                RETURN NEXT; RETURN;
+            END IF;
+        END IF;
+
+        INSERT INTO quarterdeck.events (run, seq, kind, key, who, time, data)
+        SELECT held, last_seq + n, e->>0, e->>1, e->>2, (e->>3)::float8, e->>4
+        FROM jsonb_array_elements(entries) WITH ORDINALITY AS given (e, n);
+        UPDATE quarterdeck.runs SET seq = seq + jsonb_array_length(entries),
+            written = written + jsonb_array_length(entries)
+        WHERE id = held RETURNING seq INTO last_seq;
+        PERFORM quarterdeck.settle(of_run, settlements) WHERE settlements IS NOT NULL;
+        IF write IS NOT NULL THEN
+            -- A write that is tried again keeps its time, and its reservations are made afresh.
+            DELETE FROM quarterdeck.writes WHERE key = write->0->>0 RETURNING id, time INTO earlier;
+            IF FOUND THEN
+                DELETE FROM quarterdeck.write_tags t WHERE t.write = earlier.id;
+                DELETE FROM quarterdeck.reservations WHERE key = write->0->>0;
+                write := jsonb_set(write, '{{0,1}}', to_jsonb(earlier.time));
+            END IF;
+            PERFORM quarterdeck.add_writes(write);
+            INSERT INTO quarterdeck.reservations
+            SELECT write->0->>0, c->>0, {_NOW}, (c->>1)::numeric, true
+            FROM jsonb_array_elements(claims) AS given (c);
+        END IF;
+        RETURN NEXT;
+    END $$;
+    """
+
 
 def writes_json(rows: Sequence[WriteRow]) -> str:
-    return dumps([(*row, row.tags()) for row in rows])
+    return dumps([(*row, tags_of(row)) for row in rows])
 
 
 def claims_json(claims: Sequence[Claim]) -> str:

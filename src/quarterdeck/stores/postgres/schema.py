@@ -7,9 +7,9 @@ from collections import defaultdict
 from psycopg import AsyncConnection
 
 from quarterdeck.core.events import Entry
+from quarterdeck.core.store import WriteRow
 from quarterdeck.stores.derived import upgraded
-from quarterdeck.stores.ledger import WriteRow
-from quarterdeck.stores.postgres.controls import FUNCTIONS, writes_json
+from quarterdeck.stores.postgres.controls import FUNCTIONS, VERSION_3, writes_json
 from quarterdeck.stores.postgres.database import Migration
 from quarterdeck.stores.rows import COLUMNS, caller_fields, cost_text, folded, read_run
 from quarterdeck.values.codec import dumps
@@ -125,4 +125,8 @@ async def _fill_from_journals(connection: AsyncConnection) -> None:
 
 
 # The steps of each schema version. A released one is never edited.
-MIGRATIONS: tuple[Migration, ...] = ((_RUNS,), (_CONTROLS, FUNCTIONS, _fill_from_journals))
+MIGRATIONS: tuple[Migration, ...] = (
+    (_RUNS,),
+    (_CONTROLS, FUNCTIONS, _fill_from_journals),
+    (VERSION_3,),
+)

@@ -79,17 +79,23 @@ ADMIT = f"""
 
 USED = f"SELECT quarterdeck.used(%(claims)s::jsonb), {UNSYNCED}"
 
+# `thaw` is worked out before the run's row is locked, which is the order that an unfreeze keeps.
 RELEASE = f"""
-    WITH run AS (
+    WITH thaw AS MATERIALIZED (
+        SELECT CASE WHEN %(frozen)s::text = '' THEN NULL
+            WHEN quarterdeck.is_thawed_at_release(%(frozen)s) THEN {NOW} END AS thawed_at
+    ), run AS (
         UPDATE quarterdeck.runs SET {_ADVANCE}, status = %(status)s::text, reason = %(reason)s,
-            tokens = %(tokens)s::bigint, cost = %(cost)s, updated_at = {NOW}, holder = NULL,
-            lease_until = NULL, cancel_requested = cancel_requested AND NOT %(final)s,
-            wake_at = least(%(wake_at)s::float8, CASE %(status)s WHEN 'paused' THEN wake_at END),
-            frozen = CASE %(status)s WHEN 'paused' THEN frozen ELSE '' END,
+            tokens = %(tokens)s::bigint, cost = %(cost)s, holder = NULL, lease_until = NULL,
+            updated_at = coalesce(%(updated_at)s::float8, {NOW}),
+            cancel_requested = cancel_requested AND NOT %(final)s,
+            wake_at = least(
+                %(wake_at)s::float8, CASE %(status)s WHEN 'paused' THEN wake_at END, thawed_at),
+            frozen = CASE WHEN thawed_at IS NULL THEN %(frozen)s ELSE '' END,
             total_tokens = coalesce(%(total_tokens)s::bigint, total_tokens),
             total_cost = CASE WHEN %(total_tokens)s::bigint IS NULL THEN total_cost
                 ELSE %(total_cost)s::text END
-        WHERE {_FENCE} RETURNING id, run_id, seq, cancel_requested
+        FROM thaw WHERE {_FENCE} RETURNING id, run_id, seq, cancel_requested
     ), withdrawn AS (
         UPDATE quarterdeck.items SET state = 'withdrawn' FROM run
         WHERE items.run = run.id AND item_id = ANY(%(withdrawn)s::text[]) AND state = 'open'

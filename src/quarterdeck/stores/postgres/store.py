@@ -9,15 +9,19 @@ from typing import Any
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Entry, Event, event_of
-from quarterdeck.core.results import Pending
+from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     Appended,
     Closing,
     Freeze,
+    ItemRow,
     Lease,
     Overdrawn,
+    Removal,
+    Reservation,
     RunInfo,
     RunQuery,
+    WriteRow,
     already_decided,
     busy,
     extended,
@@ -25,9 +29,8 @@ from quarterdeck.core.store import (
     no_run,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.stores.archive import Removal
 from quarterdeck.stores.derived import with_caller
-from quarterdeck.stores.ledger import APPROVER, Reservation, Settlement, WriteRow, writes_of
+from quarterdeck.stores.ledger import APPROVER, Settlement, writes_of
 from quarterdeck.stores.postgres import sql
 from quarterdeck.stores.postgres.appends import Appends, entry_values
 from quarterdeck.stores.postgres.controls import claims_json, writes_json
@@ -35,7 +38,6 @@ from quarterdeck.stores.postgres.database import Database
 from quarterdeck.stores.postgres.schema import MIGRATIONS
 from quarterdeck.stores.rows import (
     COLUMNS,
-    ItemRow,
     caller_fields,
     cost_text,
     endorsed,
@@ -68,6 +70,13 @@ class PostgresStore(Selects):
         timeout: Seconds without an answer, after which a connection counts as lost.
     """
 
+    is_private = False
+
+    _ITEMS_OF_RUN = "run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s)"
+    _LAST_EVENT = (
+        f"SELECT seq, kind, key, who, time, data FROM quarterdeck.events WHERE {_ITEMS_OF_RUN}"
+        " AND kind = %(kind)s AND key = %(key)s ORDER BY seq DESC LIMIT 1"
+    )
     _ITEMS_RUN = "runs.id = items.run"
     _STEP = "floor(({0} - %(since)s) / %(step)s)::bigint"
 
@@ -139,6 +148,8 @@ class PostgresStore(Selects):
             "total_tokens": closing.total_tokens,
             "total_cost": cost_text(closing.total_cost),
             "wake_at": closing.wake_at,
+            "updated_at": closing.updated_at,
+            "frozen": " ".join(closing.frozen) if closing.status is Status.PAUSED else "",
             "items": dumps(items),
             "withdrawn": list(closing.withdrawn),
         }
@@ -150,13 +161,6 @@ class PostgresStore(Selects):
 
     async def annotate(self, run_id: str, entry: Entry) -> None:
         await self._annotate(run_id, entry, cancel=False)
-
-    async def decide(self, item_id: str, entry: Entry) -> None:
-        while not await self._change_item(item_id, None, entry, closes=True):
-            pass
-
-    async def endorse(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
-        return await self._change_item(seen.id, (seen, now), entry, closes)
 
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         await self._annotate(run_id, entry, cancel=True)
@@ -221,21 +225,7 @@ class PostgresStore(Selects):
             return item
         raise no_item(item_id)
 
-    async def pending(
-        self, run_id: str | None = None, after: str | None = None, limit: int = 100
-    ) -> Sequence[Pending]:
-        where, values = _where(
-            run_id=("run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s)", run_id),
-            after=("id > (SELECT id FROM quarterdeck.items WHERE item_id = %(after)s)", after),
-        )
-        rows = await self._db.rows(
-            "SELECT item_id, data FROM quarterdeck.items"
-            f" WHERE state = 'open' AND {where} ORDER BY id LIMIT %(n)s",
-            {**values, "n": min(limit, MAX_INT)},
-        )
-        return await self._items(rows)
-
-    async def count(self, which: Removal) -> int:
+    async def count_removable(self, which: Removal) -> int:
         return await self._removal(f"SELECT count(*) {sql.REMOVABLE}", which, 0)
 
     async def remove(self, which: Removal, limit: int) -> int:
@@ -299,19 +289,17 @@ class PostgresStore(Selects):
     async def _select(self, sql: str, values: Mapping[str, object]) -> list[Any]:
         return await self._db.rows(sql, values, replan=True)
 
-    async def _change_item(
-        self, item_id: str, change: tuple[Pending, Pending] | None, entry: Entry, closes: bool
-    ) -> bool:
-        """False if the item is not the one that was seen, or has changed meanwhile."""
+    async def change_item(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
+        item_id = seen.id
         values = {"item_id": printable(item_id), "closes": closes, **entry_values([entry])}
         state, text, _ = await self._item_state(item_id, values, repeated=False)
         if state != "open":
             raise already_decided(item_id, state)
         stored = read_item(item_id, text)
-        if (now := text if change is None else endorsed(stored, *change)) is None:
+        if (new_text := endorsed(stored, seen, now)) is None:
             return False
         frozen = (extended(stored, await self.freezes()).expires_at or 0) - (stored.expires_at or 0)
-        values |= {"stored": text, "now": now, "frozen": frozen}
+        values |= {"stored": text, "now": new_text, "frozen": frozen}
         [(changed, repeated, *_)] = await self._db.rows(sql.DECIDE, values)
         if changed:
             return True

@@ -13,9 +13,9 @@ from sqlite3 import Connection
 from quarterdeck.core.events import Entry
 from quarterdeck.core.store import Appended, Lease, as_appended, lease_lost, no_run
 from quarterdeck.stores.ledger import SETTLING, settlements
+from quarterdeck.stores.sqlite import ledger
 from quarterdeck.stores.sqlite.commits import SharedCommits
 from quarterdeck.stores.sqlite.file import Locked, SQLiteFile
-from quarterdeck.stores.sqlite.ledger import settle
 
 _ROWS_A_STATEMENT = 16
 SEQ_MASK = 0xFFFFFFFF
@@ -78,7 +78,7 @@ def add_fenced(
         raise lease_lost(lease.run_id)
     _, _, cancelling, wake_at, last_id = row
     insert_events(db, last_id, entries)
-    settle(db, lease.run_id, settlements(entries))
+    ledger.settle(db, lease.run_id, settlements(entries))
     last_id += len(entries)
     return Appended(last_id & SEQ_MASK, bool(cancelling)), wake_at, last_id
 
@@ -97,7 +97,7 @@ def add_unfenced(db: Connection, run_id: str, entry: Entry) -> None:
     if row is None:
         raise no_run(run_id)
     insert_events(db, row[-1], [entry])
-    settle(db, run_id, settlements([entry]))
+    ledger.settle(db, run_id, settlements([entry]))
 
 
 def insert_events(db: Connection, last_id: int, entries: Sequence[Entry]) -> None:

@@ -36,7 +36,7 @@ class SharedCommits:
     def writes_alone(self, run_id: str) -> bool:
         """Note that this run writes. If it also wrote last, there is likely no one to wait for."""
         last, self._last_run = self._last_run, run_id
-        return last is None or last == run_id
+        return last is None or last == run_id or self._file.is_private
 
     def forget(self, run_id: str) -> None:
         """This run has left, so the next to write has no need to wait for it."""

@@ -7,6 +7,7 @@ there for a lock. Syncs and checkpoints take far longer, and are in `log.py`.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import random
 import sqlite3
@@ -31,6 +32,8 @@ class Locked(Exception):
 
 
 class SQLiteFile:
+    is_private = False
+
     def __init__(self, path: str, migrations: Sequence[Migration]) -> None:
         self.path = Path(path).expanduser().resolve()
         self._migrations = migrations
@@ -207,6 +210,46 @@ class SQLiteFile:
                 f"{len(self._migrations)}. Upgrade Quarterdeck; the file was not changed."
             )
         return int(version)
+
+
+class InMemory(SQLiteFile):
+    """A database that lives as long as this object. Its one connection is all there is of it, so
+    that stays open through `close` and through a fork, after which each side has its own copy.
+    """
+
+    is_private = True
+    _empty = b""
+
+    def __init__(self, migrations: Sequence[Migration]) -> None:
+        self.path = Path(":memory:")
+        self._migrations = migrations
+        self._db = None
+        self._in_use = threading.RLock()
+        with _files_lock:
+            _files.add(self)
+
+    async def sync(self) -> None:
+        pass
+
+    async def empty_log(self) -> None:
+        pass
+
+    def _connect(self) -> sqlite3.Connection:
+        db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        weakref.finalize(self, db.close).atexit = False
+        # Copying an empty store is many times quicker than migrating one. It goes through a
+        # second connection, because a database that was deserialized cannot grow past 1 GiB.
+        if InMemory._empty:
+            with contextlib.closing(sqlite3.connect(":memory:")) as template:
+                template.deserialize(InMemory._empty)
+                template.backup(db)
+        self._prepare(db)
+        InMemory._empty = InMemory._empty or db.serialize()
+        self._db = db
+        return db
+
+    def _disconnect(self) -> None:
+        pass
 
 
 # A child would take its parent's locks for its own, and could then lose commits. So connections

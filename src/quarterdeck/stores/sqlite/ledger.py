@@ -13,9 +13,8 @@ from dataclasses import astuple
 from decimal import Decimal
 from sqlite3 import Connection
 
-from quarterdeck.core.store import Freeze
-from quarterdeck.stores.freezes import SEVERAL_TOOLS, in_force
-from quarterdeck.stores.ledger import Reservation, Settlement, WriteRow
+from quarterdeck.core.store import Freeze, Reservation, WriteRow
+from quarterdeck.stores.ledger import Settlement, tags_of
 from quarterdeck.stores.selects import FREEZE_COLUMNS, WRITE_COLUMNS
 from quarterdeck.tools.allowances import EXACT, Claim, exact_sum
 
@@ -50,7 +49,7 @@ def add_writes(db: Connection, rows: Iterable[WriteRow]) -> int:
     for row in rows:
         if (cursor := db.execute(_ADD_WRITE, row)).rowcount:
             added += 1
-            tags = [(tag, row.time, cursor.lastrowid) for tag in row.tags()]
+            tags = [(tag, row.time, cursor.lastrowid) for tag in tags_of(row)]
             db.executemany("INSERT INTO write_tags VALUES (?, ?, ?)", tags)
     return added
 
@@ -102,15 +101,13 @@ def freezes(db: Connection, where: str = "true") -> list[Freeze]:
     return [Freeze(*row) for row in db.execute(query)]
 
 
-def wait_if_frozen(db: Connection, run_id: str, tool: str) -> Freeze | None:
-    """The freeze on this tool, if there is one. Lifting it will make the run due."""
-    if freeze := in_force(freezes(db, "until IS NULL"), tool):
-        db.execute(
-            "UPDATE runs SET frozen = CASE WHEN frozen IN ('', ?1) THEN ?1 ELSE ?2 END"
-            " WHERE run_id = ?3",
-            (tool, SEVERAL_TOOLS, run_id),
-        )
-    return freeze
+def freeze_on(db: Connection, tool: str) -> Freeze | None:
+    return next((each for each in freezes(db, "until IS NULL") if each.covers(tool)), None)
+
+
+def is_thawed(db: Connection, tools: Sequence[str]) -> bool:
+    """Whether one of these tools is not frozen."""
+    return any(freeze_on(db, tool) is None for tool in tools)
 
 
 def add_freezes(db: Connection, new: Sequence[Freeze]) -> None:
@@ -138,11 +135,15 @@ def unfreeze(db: Connection, tool: str | None, by: str, reason: str) -> None:
 
 
 def _wake_thawed(db: Connection) -> None:
-    db.execute(
-        "UPDATE runs SET frozen = '', wake_at = ? WHERE frozen != '' AND NOT EXISTS"
-        " (SELECT 1 FROM freezes WHERE until IS NULL AND coalesce(tool = runs.frozen, true))",
-        (time.time(),),
-    )
+    """A run that is held is left to its release, which looks at the freezes itself."""
+    now = time.time()
+    for (tools,) in db.execute("SELECT DISTINCT frozen FROM runs WHERE frozen != ''").fetchall():
+        if is_thawed(db, tools.split()):
+            db.execute(
+                "UPDATE runs SET frozen = '', wake_at = ?"
+                " WHERE frozen != '' AND frozen = ? AND holder IS NULL",
+                (now, tools),
+            )
 
 
 def _used_since(db: Connection, bucket: str, start: float) -> Decimal:

@@ -8,9 +8,8 @@ from sqlite3 import Connection
 
 from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import RunInfo, RunQuery
+from quarterdeck.core.store import Removal, RunInfo, RunQuery
 from quarterdeck.core.text import printable
-from quarterdeck.stores.archive import Removal
 from quarterdeck.stores.rows import COLUMNS, NAMES, caller_fields, removed, run_values, tombstone
 from quarterdeck.stores.selects import with_fields
 from quarterdeck.stores.sqlite.appends import SEQ_MASK, insert_events

@@ -19,23 +19,25 @@ from quarterdeck.core.store import (
     Appended,
     Closing,
     Freeze,
+    ItemRow,
     Lease,
     Overdrawn,
+    Removal,
+    Reservation,
     RunInfo,
     RunQuery,
+    WriteRow,
     already_decided,
     busy,
     lease_lost,
     no_item,
     no_run,
-    wake_time,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.stores.archive import Removal
 from quarterdeck.stores.derived import with_caller
 from quarterdeck.stores.freezes import has_expired
-from quarterdeck.stores.ledger import Reservation, Settlement, WriteRow, writes_of
-from quarterdeck.stores.rows import COLUMNS, ItemRow, cost_text, endorsed, read_item, read_run
+from quarterdeck.stores.ledger import Settlement, opened_by, writes_of
+from quarterdeck.stores.rows import COLUMNS, cost_text, endorsed, read_item, read_run
 from quarterdeck.stores.selects import MAX_INT, Selects
 from quarterdeck.stores.sqlite import ledger
 from quarterdeck.stores.sqlite.appends import (
@@ -46,7 +48,7 @@ from quarterdeck.stores.sqlite.appends import (
     append,
 )
 from quarterdeck.stores.sqlite.commits import SharedCommits
-from quarterdeck.stores.sqlite.file import SQLiteFile
+from quarterdeck.stores.sqlite.file import InMemory, SQLiteFile
 from quarterdeck.stores.sqlite.runs import (
     INSERT_TOMBSTONE,
     add_run,
@@ -63,10 +65,19 @@ _PLACEHOLDER = re.compile(r"%\((\w+)\)s")
 
 class SQLiteStore(Selects):
     _ITEMS_RUN = "runs.run_id = items.run_id"
+    _ITEMS_OF_RUN = "run_id = %(run_id)s"
+    _LAST_EVENT = (
+        f"SELECT id & {SEQ_MASK}, kind, key, who, time, data FROM events"
+        " WHERE id BETWEEN (SELECT id << 32 FROM runs WHERE run_id = %(run_id)s)"
+        f" AND (SELECT id << 32 | {SEQ_MASK} FROM runs WHERE run_id = %(run_id)s)"
+        " AND kind = %(kind)s AND key = %(key)s ORDER BY id DESC LIMIT 1"
+    )
     _STEP = "CAST(({0} - %(since)s) / %(step)s AS INTEGER)"
 
-    def __init__(self, path: str) -> None:
-        self._file = SQLiteFile(path, MIGRATIONS)
+    def __init__(self, path: str | None = None) -> None:
+        """Without a path, the store is in memory."""
+        self._file = InMemory(MIGRATIONS) if path is None else SQLiteFile(path, MIGRATIONS)
+        self.is_private = self._file.is_private
         self._commits = SharedCommits(self._file)
         self._quick = QuickAppends(self._file, self._commits)
 
@@ -151,18 +162,36 @@ class SQLiteStore(Selects):
             for item_id in closing.withdrawn:
                 query = "UPDATE items SET state = 'withdrawn' WHERE item_id = ? AND state = 'open'"
                 db.execute(query, (item_id,))
+            now = time.time()
+            wake_times = [closing.wake_at]
+            frozen = ""
+            if closing.status is Status.PAUSED:
+                wake_times.append(decided_at)
+                if ledger.is_thawed(db, closing.frozen):
+                    wake_times.append(now)
+                else:
+                    frozen = " ".join(closing.frozen)
             db.execute(
-                "UPDATE runs SET status = ?1, reason = ?2, tokens = ?3, cost = ?4, updated_at = ?5,"
-                " wake_at = ?6, cancel_requested = ?7, holder = NULL, lease_until = NULL,"
-                " total_tokens = coalesce(?8, total_tokens),"
-                " total_cost = CASE WHEN ?8 IS NULL THEN total_cost ELSE ?9 END,"
-                " frozen = CASE ?1 WHEN 'paused' THEN frozen ELSE '' END WHERE run_id = ?10",
-                (
-                    closing.status.value, closing.reason, closing.tokens, cost_text(closing.cost),
-                    time.time(), wake_time(closing, decided_at), cancelling, closing.total_tokens,
-                    cost_text(closing.total_cost), lease.run_id,
-                ),
-            )  # fmt: skip
+                "UPDATE runs SET status = :status, reason = :reason, tokens = :tokens,"
+                " cost = :cost, updated_at = :updated_at, wake_at = :wake_at, frozen = :frozen,"
+                " cancel_requested = :cancelling, holder = NULL, lease_until = NULL,"
+                " total_tokens = coalesce(:total_tokens, total_tokens),"
+                " total_cost = CASE WHEN :total_tokens IS NULL THEN total_cost ELSE :total_cost END"
+                " WHERE run_id = :run_id",
+                {
+                    "status": closing.status.value,
+                    "reason": closing.reason,
+                    "tokens": closing.tokens,
+                    "cost": cost_text(closing.cost),
+                    "updated_at": now if closing.updated_at is None else closing.updated_at,
+                    "wake_at": min((at for at in wake_times if at is not None), default=None),
+                    "frozen": frozen,
+                    "cancelling": cancelling,
+                    "total_tokens": closing.total_tokens,
+                    "total_cost": cost_text(closing.total_cost),
+                    "run_id": lease.run_id,
+                },
+            )
             return Appended(appended.last_seq, cancelling)
 
         self._quick.forget(lease)
@@ -174,13 +203,7 @@ class SQLiteStore(Selects):
     async def annotate(self, run_id: str, entry: Entry) -> None:
         await self._file.write(add_unfenced, run_id, entry, durable=True)
 
-    async def decide(self, item_id: str, entry: Entry) -> None:
-        def work(db: Connection) -> None:
-            _close_item(db, _open_item(db, item_id), entry)
-
-        await self._file.write(work, durable=True)
-
-    async def endorse(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
+    async def change_item(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
         def work(db: Connection) -> bool:
             stored = _open_item(db, seen.id)
             if (text := endorsed(stored, seen, now)) is None:
@@ -264,20 +287,7 @@ class SQLiteStore(Selects):
             return item
         raise no_item(item_id)
 
-    async def pending(
-        self, run_id: str | None = None, after: str | None = None, limit: int = 100
-    ) -> Sequence[Pending]:
-        filters = {"run_id = ?": run_id, "id > (SELECT id FROM items WHERE item_id = ?)": after}
-        used = {test: printable(value) for test, value in filters.items() if value is not None}
-        where = " AND ".join(["state = 'open'", *used])
-        rows = await self._file.read(
-            f"SELECT item_id, data FROM items WHERE {where} ORDER BY id LIMIT ?",
-            *used.values(),
-            limit,
-        )
-        return await self._items(rows)
-
-    async def count(self, which: Removal) -> int:
+    async def count_removable(self, which: Removal) -> int:
         [(found,)] = await self._file.read(*removable("count(*)", which))
         return int(found)
 
@@ -322,8 +332,8 @@ class SQLiteStore(Selects):
         self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
     ) -> Appended | Freeze | Overdrawn:
         def work(db: Connection) -> Appended | Freeze | Overdrawn:
-            row = WriteRow.of(_held_run(db, lease), entries[-1])
-            if freeze := ledger.wait_if_frozen(db, lease.run_id, row.tool):
+            row = opened_by(_held_run(db, lease), entries[-1])
+            if freeze := ledger.freeze_on(db, row.tool):
                 return freeze
             if overdrawn := Overdrawn.of(claims, ledger.used(db, claims)):
                 return overdrawn
@@ -337,7 +347,8 @@ class SQLiteStore(Selects):
 
     async def retry(self, lease: Lease, position: str, tool: str) -> Freeze | None:
         def work(db: Connection) -> Freeze | None:
-            if not (freeze := ledger.wait_if_frozen(db, _held_run(db, lease).run_id, tool)):
+            _held_run(db, lease)
+            if not (freeze := ledger.freeze_on(db, tool)):
                 ledger.settle(db, lease.run_id, [Settlement.retried(position)])
             return freeze
 

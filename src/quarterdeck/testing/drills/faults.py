@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from quarterdeck.core.errors import StoreError, UsageError
 from quarterdeck.core.events import Entry
 from quarterdeck.core.store import Appended, Closing, Freeze, Lease, Overdrawn
-from quarterdeck.stores.memory import MemoryStore
+from quarterdeck.stores.sqlite import SQLiteStore
 from quarterdeck.tools.allowances import Claim
 
 _AT_A_COMMIT = ("crash", "crash_after")
@@ -95,7 +95,8 @@ class CrashingStore:
     """A fresh memory store for each story. After a crash it takes nothing until `restart`."""
 
     def __init__(self) -> None:
-        self._inner, self._dead = MemoryStore(), False
+        self._inner = SQLiteStore()
+        self._dead = False
 
     def begin(
         self,
@@ -103,7 +104,8 @@ class CrashingStore:
         on_stored: Callable[[Sequence[Entry], bool], None],
         note: Callable[[str], None],
     ) -> None:
-        self._inner, self._dead = MemoryStore(), False
+        self._inner = SQLiteStore()
+        self._dead = False
         self._faults, self._on_stored, self._note = faults, on_stored, note
 
     def restart(self) -> None:
@@ -111,7 +113,9 @@ class CrashingStore:
 
     def append_now(self, lease: Lease, entries: Sequence[Entry], durable: bool = False) -> Appended:
         fault = self._before()
-        return self._after(fault, entries, durable, self._inner.append_now(lease, entries))
+        appended = self._inner.append_now(lease, entries)
+        assert isinstance(appended, Appended)  # a store in memory never waits
+        return self._after(fault, entries, durable, appended)
 
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
         return self.append_now(lease, entries, durable)

@@ -1,5 +1,0 @@
-"""A store that lasts as long as its process."""
-
-from quarterdeck.stores.memory.store import MemoryStore
-
-__all__ = ["MemoryStore"]

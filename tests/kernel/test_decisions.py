@@ -1,0 +1,56 @@
+"""What counts as an edit, and what can still be decided."""
+
+import time
+from datetime import date
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel
+
+import quarterdeck as qd
+from quarterdeck.errors import AlreadyDecided
+from tests.till import Till, script
+
+SHOWN = {"amount": "19.99", "to": {"name": "Acme", "days": ["2027-01-04"]}}
+
+
+class Payee(BaseModel):
+    name: str
+    days: tuple[date, ...]
+
+
+@qd.write_tool(policy=lambda: qd.ask("a wire", approvals=2))
+def wire(amount: Decimal, to: Payee) -> str:
+    return "sent"
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (SHOWN, "completed"),
+        ({"amount": 19.99}, "completed"),
+        ({"amount": Decimal("19.990"), "to": Payee(**SHOWN["to"]).model_dump()}, "completed"),
+        ({"to": Payee(**SHOWN["to"])}, "completed"),
+        (SHOWN | {"amount": "19.98"}, "paused"),
+        ({"to": {"name": "Acme", "days": []}}, "paused"),
+    ],
+)
+async def test_only_arguments_that_differ_start_the_count_again(sent, status):
+    agent = qd.Agent("action", "Pay.", tools=[wire])
+    runtime = qd.Runtime(model=script(qd.call("wire", **SHOWN), "Sent."))
+    (item,) = (await runtime.run(agent, "Wire it.", run_id="r")).pending
+    await runtime.approve(item.id, by="maria")
+    await runtime.approve(item.id, by="bob", args=sent)
+    assert (await runtime.resume(agent, "r")).status == status
+
+
+async def test_a_guards_item_leaves_the_list_when_it_expires(monkeypatch):
+    till, runtime, real = Till(approval_ttl=60), qd.Runtime(), time.time
+    guard = runtime.guard([till.refund], run_id="chat")
+    item = (await guard.call("refund", {"order": "A", "amount": 500}, call_id="1")).pending
+    assert await runtime.pending("chat") == [item]
+
+    monkeypatch.setattr(time, "time", lambda: real() + 61)
+    assert await runtime.pending("chat") == []
+    with pytest.raises(AlreadyDecided, match="has expired, which counts as a no"):
+        await runtime.approve(item.id, by="maria")
