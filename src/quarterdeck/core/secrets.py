@@ -19,7 +19,7 @@ _SHORTEST = 12  # a shorter value is often a placeholder, and would match ordina
 _KEY_SHAPED = re.compile(
     r"\b(?:sk-[\w-]{20,}|[rs]k_(?:live|test)_\w{16,}|qd_[\w-]{43}|hf_[A-Za-z0-9]{30,}"
     r"|gh[opsur]_\w{30,}|github_pat_\w{30,}|xox[abprs]-[\w-]{20,}|AKIA[A-Z0-9]{16}|AIza[\w-]{35}"
-    r"|eyJ[\w-]{8,2000}\.[\w-]{8,}\.[\w-]*)"
+    r"|eyJ[\w-]{8,2000}+\.[\w-]{8,}\.[\w-]*)"
     r"|(?<=\b[Bb]earer )[\w.~+/=-]{16,}"
     r"|-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[^-]*(?:-----END [A-Z ]{0,20}PRIVATE KEY-----)?",
     re.ASCII,
