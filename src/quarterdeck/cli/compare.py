@@ -120,6 +120,8 @@ def compare(
     spent = None
     if check is None:
         _announce(plan, folder)
+        if out is None and not folder.exists():
+            _name_folders_in_doubt(plan, folder.parent)
         if dry_run:
             return print_json(plan.manifest.model_dump(mode="json")) if as_json else None
         spent = _run(plan, folder, concurrency, cap)
@@ -166,6 +168,15 @@ def _announce(plan: Plan, folder: Path) -> None:
     else:
         cost = f"Roughly ${estimate:.2f}, guessing from the prompts' size. --cap sets a ceiling."
     say(progress, (cost, "dim"))
+
+
+def _name_folders_in_doubt(plan: Plan, parent: Path) -> None:
+    """After an upgrade, the command that used to resume a folder pays for its trials again."""
+    from quarterdeck.compare.harness.running import folders_in_doubt
+    from quarterdeck.compare.manifest import CANNOT_TELL
+
+    for path in folders_in_doubt(parent, plan.manifest):
+        say(progress, (f"{path} is not resumed: {CANNOT_TELL}.", "yellow"))
 
 
 def _run(plan: Plan, folder: Path, concurrency: int | None, cap: str | None) -> float | None:

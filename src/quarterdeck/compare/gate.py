@@ -10,7 +10,7 @@ from typing import Literal
 
 from quarterdeck.compare import wording
 from quarterdeck.compare.analysis import Analysis
-from quarterdeck.compare.manifest import Manifest
+from quarterdeck.compare.manifest import CANNOT_TELL, Manifest
 from quarterdeck.compare.results import Results
 from quarterdeck.compare.statistics import ALPHA, chance_of_fall, holm
 from quarterdeck.core.errors import UsageError
@@ -91,6 +91,8 @@ def _validity(results: Results, current: Manifest | None) -> Iterator[Finding]:
         yield Finding("fresh results", "failed", "with no manifest, they may be stale")
     elif changes := current.changes_since(manifest):
         yield Finding("fresh results", "failed", f"stale: {'; '.join(changes)}. Compare again")
+    elif not current.can_compare_with(manifest):
+        yield Finding("fresh results", "failed", f"{CANNOT_TELL}. Compare again")
     else:
         yield Finding("fresh results", "passed", "model, prompts, tools and policy are unchanged")
 
@@ -139,6 +141,9 @@ def _baseline_changes(results: Results, baseline: Results) -> Iterator[Finding]:
         yield Finding("baseline", "noted", "without both manifests, it may be stale")
     elif changes := results.manifest.changes_since(baseline.manifest):
         detail = f"stale: {'; '.join(changes)}. Replace it once you accept these results"
+        yield Finding("baseline", "noted", detail)
+    elif not results.manifest.can_compare_with(baseline.manifest):
+        detail = f"{CANNOT_TELL}. Replace it once you accept these results"
         yield Finding("baseline", "noted", detail)
     for what, column in (("candidate", "topology"), ("case", "case_id")):
         now, before = ({getattr(t, column) for t in r.trials} for r in (results, baseline))

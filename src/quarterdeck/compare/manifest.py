@@ -10,6 +10,10 @@ from quarterdeck.core.errors import UsageError
 from quarterdeck.values.codec import Json, fingerprint
 
 RESULTS_FORMAT = 1
+CANNOT_TELL = (
+    "another version of Quarterdeck hashed the code, so this one cannot tell whether the prompts, "
+    "tools and policy are the same"
+)
 
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -110,27 +114,55 @@ class Manifest(_Record):
         return fingerprint(plan)
 
     def changes_since(self, earlier: Manifest) -> list[str]:
-        """What differs from `earlier` so that its results no longer describe this set-up."""
-        before, now = earlier._facts(), self._facts()
+        """What is known to differ from `earlier`, whose results then no longer describe this.
+
+        An empty list means no change only if `can_compare_with(earlier)`.
+        """
+        facts = _paired(earlier._facts(), self._facts())
+        hashes = _paired(earlier._hashes(), self._hashes())
+        comparable = [(name, old, new) for name, old, new in hashes if _same_version(old, new)]
         return [
-            f"{name} changed from {before[name]} to {value}"
-            for name, value in now.items()
-            if name in before and before[name] != value
+            f"{name} changed from {old} to {new}"
+            for name, old, new in (*facts, *comparable)
+            if old != new
         ]
 
+    def can_compare_with(self, earlier: Manifest) -> bool:
+        """False if some hash was made in another way, so that nothing follows from a difference."""
+        hashes = _paired(earlier._hashes(), self._hashes())
+        return all(_same_version(old, new) for _, old, new in hashes)
+
     def _facts(self) -> dict[str, str]:
+        settings = self.model.settings | {"options": sorted(self._options())}
         facts = {
             "the suite": f"{self.suite.name} {self.suite.version} ({self.suite.split})",
             "the model": ", ".join(sorted(self.model.pinned)) or "none",
-            "the hash of model settings": fingerprint(self.model.settings),
+            "the hash of model settings": fingerprint(settings),
             "the judge": self.model.judge or "none",
         }
         if self.model.returned:
             facts["the returned model id"] = ", ".join(sorted(self.model.returned))
-        facts |= {f"the hash of {name}": value for name, value in self.hashes.items()}
-        for candidate in self.candidates:
-            facts |= {f"the hash of {candidate.name}'s {k}": v for k, v in candidate.hashes.items()}
         return facts
+
+    def _hashes(self) -> dict[str, str]:
+        hashes = dict(self.hashes)
+        hashes |= {f"the model's {name}": str(value) for name, value in self._options().items()}
+        for candidate in self.candidates:
+            hashes |= {f"{candidate.name}'s {k}": v for k, v in candidate.hashes.items()}
+        return {f"the hash of {name}": value for name, value in hashes.items()}
+
+    def _options(self) -> dict[str, Json]:
+        options = self.model.settings.get("options")
+        return options if isinstance(options, dict) else {}
+
+
+def _paired(before: dict[str, str], now: dict[str, str]) -> list[tuple[str, str, str]]:
+    return [(name, before[name], value) for name, value in now.items() if name in before]
+
+
+def _same_version(a: str, b: str) -> bool:
+    """A hash of code is written VERSION:DIGITS. Those of the first version have digits alone."""
+    return a.rpartition(":")[0] == b.rpartition(":")[0]
 
 
 def constraints_with(manifest: Manifest | None, **changes: float | None) -> Constraints:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from quarterdeck.compare.harness.comparison import Candidate, Comparison
@@ -21,8 +21,12 @@ from quarterdeck.tools.tool import Tool
 
 BASELINE = "single"
 
-_RULES = ("policy", "key", "idempotent", "repeatable", "approval_ttl")
-_FURTHER_RULES = ("asked_for", "from_user", "confirmation", "allowances")
+_WHAT_A_TOOL_DOES = ("spec", "writes", "body", "timeout")
+_FROM_ITS_SIGNATURE = ("validate", "returns", "parameters")
+# Every other field is a rule of the gate, so that a new option of a tool cannot be overlooked.
+_RULES = tuple(
+    each.name for each in fields(Tool) if each.name not in _WHAT_A_TOOL_DOES + _FROM_ITS_SIGNATURE
+)
 
 Conditions = dict[str, dict[str, str]]
 """For each factor, the things that it is made of, and a value or hash for each."""
@@ -78,8 +82,8 @@ class Entrant:
                 "max_output_tokens": _joined(each.max_output_tokens for each in settings),
                 "the hash of options": _joined(digest(each.options) for each in settings),
             },
-            "tools": _by_tool(tools, "the tool", "spec", "writes", "body", "timeout"),
-            "policy": _by_tool(tools, "the policy of", *_RULES, if_set=_FURTHER_RULES),
+            "tools": _by_tool(tools, "the tool", _WHAT_A_TOOL_DOES),
+            "policy": _by_tool(tools, "the policy of", _RULES),
             "limits": limits,
             "retries": {"retries": str(self.retries)},
         }
@@ -184,15 +188,11 @@ def _joined(values: Iterable[object]) -> str:
     return " and ".join(sorted(set(map(str, values)))) or "none"
 
 
-def _by_tool(
-    tools: Sequence[Tool], what: str, *parts: str, if_set: Sequence[str] = ()
-) -> dict[str, str]:
-    """A tool with none of `if_set` keeps the hash that stored manifests have for it."""
+def _by_tool(tools: Sequence[Tool], what: str, parts: Sequence[str]) -> dict[str, str]:
     hashes: dict[str, list[str]] = {}
     for tool in dict.fromkeys(tools):
-        further = [(part, value) for part in if_set if (value := getattr(tool, part))]
         values = [getattr(tool, part) for part in parts]
-        hashes.setdefault(tool.name, []).append(digest([*values, *further]))
+        hashes.setdefault(tool.name, []).append(digest(values))
     return {f"{what} '{name}'": _joined(found) for name, found in hashes.items()}
 
 

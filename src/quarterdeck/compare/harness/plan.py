@@ -246,7 +246,8 @@ def _record(entrant: Entrant) -> CandidateRecord:
             "structure": digest(shape_of(subject)),
             "routing": digest([*map(digest_of_members, leaders)], described),
         }
-    hashes["conditions"] = digest(entrant.conditions(), entrant.prompts())
+    habits = [(agent.history, agent.max_repeats) for agent in entrant.agents]
+    hashes["conditions"] = digest(entrant.conditions(), entrant.prompts(), habits)
     shape = entrant.shape
     if isinstance(subject, Graph):
         edges = sum(len(edge.targets) for edge in subject.edges.values()) + len(subject.on_error)

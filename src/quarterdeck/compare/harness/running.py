@@ -16,7 +16,7 @@ from quarterdeck.compare.harness.comparison import Comparison
 from quarterdeck.compare.harness.plan import Plan, make_plan, setup_key
 from quarterdeck.compare.harness.spending import Ledger
 from quarterdeck.compare.harness.trial import Bench, trial_id
-from quarterdeck.compare.manifest import Manifest
+from quarterdeck.compare.manifest import CANNOT_TELL, Manifest
 from quarterdeck.compare.results import Results, ResultsFolder, read_results, read_trials
 from quarterdeck.core.errors import Conflict, UsageError
 from quarterdeck.files import BadFile, read_table
@@ -55,10 +55,10 @@ async def run_comparison(
     `calls.jsonl` while its requests are the same. Resuming does not count as opening the sealed
     split again.
 
-    A folder is refused if its set-up has changed. Code is hashed by its source, with the functions
-    and constants that it names, but not attributes reached through a module; put what matters in
-    `World.state`. If no call to a real model has succeeded, as with a wrong key, it stops and
-    records no failure against any candidate.
+    A folder is refused if its set-up has changed, or if its hashes are of another version. Code is
+    hashed by its source, with the functions and constants that it names, but not attributes reached
+    through a module; put what matters in `World.state`. If no call to a real model has succeeded,
+    as with a wrong key, it stops and records no failure against any candidate.
 
     Args:
         seed: Of the first repeat, and of the shuffle.
@@ -183,10 +183,7 @@ def begin(folder: ResultsFolder, planned: Manifest, sealed_log: Path) -> Manifes
     if folder.manifest_file.exists():
         earlier = folder.read_manifest()
         if setup_key(earlier) != setup_key(planned):
-            raise UsageError(
-                f"{folder.path} holds results of another set-up, which cannot be reused: "
-                f"{'; '.join(_differences(earlier, planned)[:5])}. Choose another folder."
-            )
+            raise _other_setup(folder, earlier, planned)
         folder.drop_torn_row()
         return earlier
     suite = planned.suite
@@ -205,13 +202,41 @@ def begin(folder: ResultsFolder, planned: Manifest, sealed_log: Path) -> Manifes
     return manifest
 
 
+def _other_setup(folder: ResultsFolder, earlier: Manifest, planned: Manifest) -> UsageError:
+    if _may_be_the_same(earlier, planned):
+        return UsageError(
+            f"No trial can be added to {folder.path}: {CANNOT_TELL}. Choose another folder, or "
+            "finish this one with the version that began it. `quarterdeck report` still reads it."
+        )
+    differences = _differences(earlier, planned) or ["its manifest differs"]
+    return UsageError(
+        f"{folder.path} holds results of another set-up, which cannot be reused: "
+        f"{'; '.join(differences[:5])}. Choose another folder."
+    )
+
+
+def folders_in_doubt(parent: Path, planned: Manifest) -> Iterator[Path]:
+    """The results folders in `parent` of which nobody can tell whether they have this set-up."""
+    for path in sorted(parent.glob("*/")):
+        try:
+            earlier = ResultsFolder(path).read_manifest()
+        except BadFile:
+            continue
+        if _may_be_the_same(earlier, planned):
+            yield path
+
+
+def _may_be_the_same(earlier: Manifest, planned: Manifest) -> bool:
+    return not planned.can_compare_with(earlier) and not _differences(earlier, planned)
+
+
 def _differences(earlier: Manifest, planned: Manifest) -> list[str]:
     found = planned.changes_since(earlier)
     if [c.name for c in earlier.candidates] != [c.name for c in planned.candidates]:
         found.append("the candidates changed")
     fields = ("seeds", "hypotheses", "constraints", "weights", "treatment")
     found += [f"the {f} changed" for f in fields if getattr(earlier, f) != getattr(planned, f)]
-    return found or ["its manifest differs"]
+    return found
 
 
 def _times_opened(log: Path, suite: str) -> int:
