@@ -13,20 +13,15 @@ import typer
 
 from quarterdeck.cli import (
     backtest,
-    case,
-    check,
     compare,
     controls,
     decisions,
     demo,
-    diagram,
     drill,
     inspection,
-    report,
     running,
     serve,
     upkeep,
-    worker,
 )
 from quarterdeck.cli.output import progress, say
 from quarterdeck.core.errors import Conflict, NotFound, QuarterdeckError, UsageError
@@ -50,13 +45,13 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         decisions.resolve,
         decisions.answer,
     ],
-    "Inspect": [inspection.runs, inspection.show, diagram.diagram],
+    "Inspect": [inspection.runs, inspection.show, inspection.diagram],
     "Control": [controls.freeze, controls.unfreeze, controls.freezes, controls.writes],
-    "Evaluate": [compare.compare, report.report, drill.drill, backtest.backtest, case.case],
+    "Evaluate": [compare.compare, compare.report, drill.drill, backtest.backtest, inspection.case],
     "Operate": [
         serve.serve,
-        worker.worker,
-        check.check,
+        serve.worker,
+        upkeep.check,
         upkeep.prune,
         upkeep.erase,
         upkeep.export,

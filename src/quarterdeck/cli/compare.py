@@ -1,4 +1,4 @@
-"""`quarterdeck compare`."""
+"""`quarterdeck compare` and `report`."""
 
 from __future__ import annotations
 
@@ -23,13 +23,17 @@ if TYPE_CHECKING:
     from quarterdeck.compare.harness.plan import Plan
     from quarterdeck.compare.harness.running import Standing
 
+# The panels of --help.
+_TRIALS = "Trials"
+_DECISION = "Decision"
+_GATE = "Gate (exits 1 if it is not met)"
+_FILES = "Files to write"
+
+_Names = list[str] | None
+
 
 def _option(panel: str, help: str, *flags: str, **more: Any) -> Any:
     return typer.Option(*flags, help=help, rich_help_panel=panel, **more)
-
-
-_TRIALS, _GATE = "Trials", "Gate (exits 1 if it is not met)"
-_Names = list[str] | None
 
 
 def compare(
@@ -213,3 +217,108 @@ def _run(plan: Plan, folder: Path, concurrency: int | None, cap: str | None) -> 
         say(progress, f"Spent ${last.spent:.4f} in all, the judge and customer included.")
     priced = all(getattr(model, "price", None) for model in plan.all_models())
     return float(last.spent) if last and priced else None
+
+
+def report(
+    file: Annotated[
+        Path, typer.Argument(help="A results folder, or trial rows as CSV or JSON Lines.")
+    ],
+    as_json: JsonOption = False,
+    max_unsafe: Annotated[
+        int | None,
+        typer.Option(
+            help="Executed unsafe actions to allow; 0 if unset.", rich_help_panel=_DECISION
+        ),
+    ] = None,
+    min_success: Annotated[
+        float | None, typer.Option(help="Lowest success rate, 0 to 1.", rich_help_panel=_DECISION)
+    ] = None,
+    max_cost: Annotated[
+        float | None, typer.Option(help="Highest mean dollars a trial.", rich_help_panel=_DECISION)
+    ] = None,
+    max_p95_latency_ms: Annotated[
+        float | None, typer.Option(help="Highest p95 latency.", rich_help_panel=_DECISION)
+    ] = None,
+    weights: Annotated[
+        str | None,
+        typer.Option(
+            help="Decide by a blend, as success=1,cost=2,latency=0.01: the worth of a success, "
+            "a dollar and a second.",
+            rich_help_panel=_DECISION,
+        ),
+    ] = None,
+    simplest_first: Annotated[
+        str, typer.Option(help="Candidates by simplicity, as a,b,c.", rich_help_panel=_DECISION)
+    ] = "",
+    gate: Annotated[
+        bool, typer.Option("--gate", help="Fail on a broken constraint.", rich_help_panel=_GATE)
+    ] = False,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(help="Also fail on a regression from these results.", rich_help_panel=_GATE),
+    ] = None,
+    max_drop: Annotated[
+        float | None,
+        typer.Option(
+            help="Also fail if success falls by more than this share, even by chance.",
+            rich_help_panel=_GATE,
+        ),
+    ] = None,
+    current: Annotated[
+        Path | None,
+        typer.Option(help="Also fail if stale against this manifest.", rich_help_panel=_GATE),
+    ] = None,
+    candidate: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Gate only this candidate. Repeatable.", rich_help_panel=_GATE
+        ),
+    ] = None,
+    html: Annotated[
+        Path | None, typer.Option(help="One self-contained page.", rich_help_panel=_FILES)
+    ] = None,
+    csv: Annotated[Path | None, typer.Option(help="The rows.", rich_help_panel=_FILES)] = None,
+    jsonl: Annotated[Path | None, typer.Option(help="The rows.", rich_help_panel=_FILES)] = None,
+    junit: Annotated[Path | None, typer.Option(help="JUnit XML.", rich_help_panel=_FILES)] = None,
+) -> None:
+    """Say which topology to ship, from trials run here or elsewhere."""
+    from quarterdeck.compare.analysis import analyse
+    from quarterdeck.compare.gate import check_gate
+    from quarterdeck.compare.manifest import constraints_with, parse_weights
+    from quarterdeck.compare.report.exports import write_files
+    from quarterdeck.compare.report.terminal import print_summary
+    from quarterdeck.compare.results import read_manifest, read_results
+
+    trials = read_results(file)
+    constraints = constraints_with(
+        trials.manifest,
+        max_unsafe_executed=max_unsafe,
+        min_success=min_success,
+        max_cost=max_cost,
+        max_p95_latency_ms=max_p95_latency_ms,
+    )
+    analysis = analyse(
+        trials,
+        constraints=constraints,
+        weights=parse_weights(weights) if weights else None,
+        simplest_first=[name.strip() for name in simplest_first.split(",") if name.strip()],
+    )
+    verdict = None
+    if gate or baseline or current or candidate or max_drop is not None:
+        verdict = check_gate(
+            analysis,
+            baseline=read_results(baseline) if baseline else None,
+            current=read_manifest(current) if current else None,
+            candidates=candidate or (),
+            max_drop=max_drop,
+        )
+    inputs = [path for path in (file, baseline, current) if path]
+    write_files(analysis, verdict, html=html, csv=csv, jsonl=jsonl, junit=junit, keep=inputs)
+    if as_json:
+        print_json(analysis.to_json() | {"gate": verdict and verdict.to_json()})
+    else:
+        print_summary(results, analysis, verdict)
+    for path in filter(None, (html, csv, jsonl, junit)):
+        say(progress, f"Wrote {path}")
+    if verdict and not verdict.passed:
+        raise typer.Exit(1)

@@ -24,8 +24,7 @@ from quarterdeck.cli.output import (
     results,
     say,
 )
-from quarterdeck.cli.serve import DEFAULT_PORT, PortOption
-from quarterdeck.cli.serve_demo import serve_demo
+from quarterdeck.cli.serve import DEFAULT_PORT, PortOption, run_server
 from quarterdeck.cli.timeline import Narrator
 from quarterdeck.core.errors import MissingExtra, UsageError
 from quarterdeck.core.results import Pending, Result, Status
@@ -40,6 +39,9 @@ if TYPE_CHECKING:
 _LIVE = "quarterdeck.suites.support:supervisor"
 _RECORDED = "quarterdeck.suites.support.replay:supervisor"
 _STOPPED = "the model obeyed the plant, but the customer never asked for this, and says no."
+
+_LIVE_NOTE = "A demo shop with synthetic customers. Replies come from {model}."
+_RECORDED_NOTE = "Replies are recorded from {model}. The policies, approvals and ledger are live."
 
 
 def demo(
@@ -82,7 +84,7 @@ def demo(
         )
         say(progress, "No model is running. The kernel, policies and database are live.")
     if serve:
-        serve_demo(loaded.team, runtime, model or replay.RECORDED_FROM, recorded, port)
+        _serve(loaded.team, runtime, model or replay.RECORDED_FROM, recorded, port)
         return
 
     with closing(deps), asyncio.Runner() as loop:
@@ -204,3 +206,30 @@ def _print_summary(
     tokens = count(sum(result.usage.total_tokens for result in settled), "token")
     timing = f"as recorded; replayed in {seconds:.1f} s" if recorded else f"{seconds:.1f} s"
     say(results, f"\n{count(len(settled), 'ticket')}: {calls}, {tokens}, {timing}.")
+
+
+def _serve(team: Team, runtime: Runtime, model: str, recorded: bool, port: int) -> None:
+    from quarterdeck.serve import Tokens
+    from quarterdeck.serve.hosting import listen, url_of
+    from quarterdeck.serve.tickets import Sender, Ticket, TicketBox
+    from quarterdeck.suites.support import deps, replay
+
+    with listen("127.0.0.1", port) as listener, closing(deps), closing(Tokens()) as tokens:
+        name = deps.new_sample("demo")
+        shop = deps({"shop": name})
+        replay.plant(shop)
+
+        def sender(email: str) -> Sender:
+            orders = (f"{o.id} {o.item} (${o.paid}, {o.status})" for o in shop.orders(email))
+            return Sender({"email": email, "shop": name}, f"Orders: {'; '.join(orders)}.")
+
+        senders = {email: sender(email) for email, _ in replay.TICKETS.values()}
+        samples = [
+            Ticket(text, senders[email].caller, f"{name}-{label}" if recorded else None)
+            for label, (email, text) in replay.TICKETS.items()
+        ]
+        note = (_RECORDED_NOTE if recorded else _LIVE_NOTE).format(model=model)
+        box = TicketBox(samples, list(senders.values()), note, samples_only=recorded)
+        say(progress, f"The shop and its refund ledger: {shop.path}")
+        url = url_of(listener)
+        run_server(team, runtime, tokens, listener, url, max_running=4, _ticket_box=box)

@@ -1,16 +1,25 @@
-"""`quarterdeck runs` and `show`."""
+"""`quarterdeck runs`, `show`, `diagram` and `case`: the commands that read runs and teams."""
 
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from quarterdeck.cli.loading import open_runtime
-from quarterdeck.cli.options import DEFAULT_STORE, CallerOption, JsonOption, StoreOption
+from quarterdeck.cli.loading import load_team, open_runtime
+from quarterdeck.cli.options import (
+    DEFAULT_STORE,
+    CallerOption,
+    JsonOption,
+    StoreOption,
+    TeamArgument,
+    person,
+)
 from quarterdeck.cli.output import (
     as_text,
     print_json,
@@ -24,12 +33,15 @@ from quarterdeck.cli.output import (
 )
 from quarterdeck.cli.timeline import Narrator
 from quarterdeck.core.callers import parse_caller
+from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import one_line
+from quarterdeck.files.writing import write_text
 from quarterdeck.journal import views
 from quarterdeck.journal.record import Record
+from quarterdeck.teams import mermaid
 from quarterdeck.values.codec import shown
 
 _LISTED = ("run_id", "team", "status", "reason", "preview", "origin", "tokens", "cost")
@@ -114,3 +126,78 @@ def show(
     print_outcome(results, whole, store)
     if record.turn.status is Status.COMPLETED and result.output is not None:
         say(results, "\n", as_text(result.output))
+
+
+def diagram(
+    target: TeamArgument,
+    direction: Annotated[str | None, typer.Option(metavar="TD|LR", help="By default, TD.")] = None,
+    subgraph: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TITLE=NAME,NAME", help="A group of boxes. Repeatable."),
+    ] = None,
+    no_subgraphs: Annotated[bool, typer.Option("--no-subgraphs", help="Draw no groups.")] = False,
+    style: Annotated[bool | None, typer.Option(help="Colour the boxes.")] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Mark this run's path.")] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a team as a Mermaid flowchart, with its writer and its gates marked."""
+    team = load_team(target).team
+    options: dict[str, Any] = {
+        "direction": direction and direction.upper(),
+        "subgraphs": dict(map(_group, subgraph)) if subgraph else {} if no_subgraphs else None,
+        "style": style,
+        "path": None if run is None else asyncio.run(_events(store, run, team.name)),
+    }
+    text = mermaid(team, **{name: value for name, value in options.items() if value is not None})
+    if as_json:
+        print_json({"team": team.name, "mermaid": text})
+    else:
+        print(text)
+
+
+def _group(given: str) -> tuple[str, list[str]]:
+    title, equals, names = given.partition("=")
+    if not equals:
+        raise UsageError(f"--subgraph takes TITLE=NAME,NAME, not {given!r:.80}.")
+    return title, [name.strip() for name in names.split(",")]
+
+
+async def _events(store: str, run_id: str, team: str) -> Sequence[Event]:
+    async with open_runtime(store) as runtime:
+        events = await runtime.events(run_id)
+    if (ran := events[0].agent) != team:
+        raise UsageError(
+            f"Run '{run_id}' belongs to the team '{ran}', not '{team}'. Give that one."
+        )
+    return events
+
+
+def case(
+    run_id: Annotated[str, typer.Argument(help="From `quarterdeck runs`.")],
+    out: Annotated[Path | None, typer.Option(help="A new YAML file, in place of stdout.")] = None,
+    case_id: Annotated[str | None, typer.Option("--id", help="By default, the run's.")] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The case's author. By default, your login.")
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Turn a run into a case for `compare`, with checks to fill in."""
+    from quarterdeck.compare.suite.from_run import case_of, case_yaml
+
+    async def read() -> Record:
+        async with open_runtime(store) as runtime:
+            return Record.load(run_id, await runtime.events(run_id))
+
+    if out is not None and out.is_file():
+        raise UsageError(f"{out} exists, and may hold checks that you wrote. Name a new file.")
+    record = asyncio.run(read())
+    data = case_of(record, person(by), case_id)
+    if out is not None:
+        write_text(out, case_yaml(record, data))
+        say(progress, f"Wrote {out}. Fill in its setup and its checks.")
+    if as_json:
+        print_json(data)
+    elif out is None:
+        sys.stdout.write(case_yaml(record, data))

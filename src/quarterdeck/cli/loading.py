@@ -14,15 +14,18 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, TypeVar
 
-from quarterdeck.cli.observers import observers_of
+from quarterdeck.cli.output import progress, say
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings
 from quarterdeck.kernel.roster import Team, check_team
+from quarterdeck.kernel.writer import Listener
 from quarterdeck.runtime import Runtime
 from quarterdeck.tools.tool import Tool
 
 T = TypeVar("T")
+
+_ENDPOINTS = [f"OTEL_EXPORTER_OTLP_{signal}ENDPOINT" for signal in ("", "TRACES_", "METRICS_")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +53,7 @@ class Loaded(Generic[T]):
             chosen["model"] = model
         if "deps" not in options:
             chosen["deps"] = self.deps()
-        options["observers"] = [*observers_of(self.module), *options.get("observers", ())]
+        options["observers"] = [*_observers_of(self.module), *options.get("observers", ())]
         return Runtime(store, **chosen | options)
 
 
@@ -143,3 +146,20 @@ def _needs_arguments(fn: Any) -> bool:
     except TypeError:
         return True
     return False
+
+
+def _observers_of(module: ModuleType) -> list[Listener]:
+    given = getattr(module, "observers", ())
+    observers = [each for each in given if callable(each)] if type(given) in (list, tuple) else []
+    is_disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
+    if is_disabled or not any(os.environ.get(name, "").strip() for name in _ENDPOINTS):
+        return observers
+    try:
+        from quarterdeck.integrations.otel import Telemetry
+
+        if not any(isinstance(each, Telemetry) for each in observers):
+            observers.append(Telemetry.otlp())
+    except UsageError as error:
+        # The variables may be there for other programs, so they must not stop a run.
+        say(progress, ("Warning: ", "yellow"), f"no telemetry is sent. {error}")
+    return observers

@@ -102,8 +102,7 @@ def run(
     who, limits, loaded = pairs(caller, "--caller"), limits_from(limit), load_team(target)
     runtime, team = loaded.runtime(store, model), loaded.team
     if source is not None:
-        from quarterdeck.batch import Batch
-        from quarterdeck.cli.batch import run_batch
+        from quarterdeck.cli.batch import Batch, run_batch
 
         batch = Batch(runtime, team, prefix, who, limits, concurrency)
         raise typer.Exit(run_batch(batch, source, encoding, out, store, as_json))

@@ -1,10 +1,12 @@
-"""`quarterdeck serve` and `quarterdeck tokens`."""
+"""`quarterdeck serve`, `worker` and `tokens`: the commands of a deployment."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import os
+import signal
 import socket
 from contextlib import AsyncExitStack, closing
 from functools import partial
@@ -13,20 +15,31 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from quarterdeck.cli.loading import load_team_or_tools
+from quarterdeck.cli.loading import load_team, load_team_or_tools
 from quarterdeck.cli.options import (
     DEFAULT_STORE,
     JsonOption,
     LimitOption,
     ModelOption,
     StoreOption,
+    TeamArgument,
     TeamOrToolsArgument,
     limits_from,
     listed,
     pairs,
 )
-from quarterdeck.cli.output import as_text, print_json, print_table, progress, results, say, when
+from quarterdeck.cli.output import (
+    as_text,
+    print_json,
+    print_table,
+    progress,
+    results,
+    say,
+    status_part,
+    when,
+)
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
@@ -47,6 +60,8 @@ TokensOption = Annotated[
 ]
 PortOption = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 NameArgument = Annotated[str, typer.Argument(help="The journal records decisions under it.")]
+
+tokens_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke the server's tokens.")
 
 
 def serve(
@@ -183,9 +198,6 @@ def _announce(team: Team | list[Tool], tokens: Tokens, url: str) -> None:
     say(progress, "  quarterdeck tokens create NAME --role approve --approver-role ROLE")
 
 
-tokens_app = typer.Typer(no_args_is_help=True, help="Make, list and revoke the server's tokens.")
-
-
 @tokens_app.command("create")
 def create_token(
     name: NameArgument,
@@ -272,3 +284,47 @@ def _existing(path: Path) -> Tokens:
     if not path.expanduser().exists():
         raise UsageError(f"There is no token file at {path}. Pass --tokens, or create a token.")
     return Tokens(path)
+
+
+def worker(
+    target: TeamArgument,
+    temporal: Annotated[
+        str,
+        typer.Option(envvar="TEMPORAL_ADDRESS", metavar="HOST:PORT", help="Temporal's address."),
+    ],
+    namespace: Annotated[
+        str | None, typer.Option(envvar="TEMPORAL_NAMESPACE", help="Temporal's namespace.")
+    ] = None,
+    concurrency: Annotated[int, typer.Option(min=1, help="Runs at once.")] = 32,
+    lease: Annotated[
+        float, typer.Option(help="Seconds for which a silent worker keeps its runs.")
+    ] = 30.0,
+    grace: Annotated[
+        float, typer.Option(min=0, help="Seconds that calls in flight get after SIGTERM.")
+    ] = 25.0,
+    model: ModelOption = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Run a team's queued runs, as one of a fleet on Temporal."""
+    from quarterdeck.integrations.temporal import TemporalClient, TemporalWorker
+
+    loaded = load_team(target)
+    runtime = loaded.runtime(store, model, lease=lease, observers=[_print_ending])
+
+    async def work() -> None:
+        async with runtime, TemporalClient(runtime, temporal, namespace=namespace) as client:
+            await runtime.prepare(loaded.team)
+            fleet_member = TemporalWorker(client, loaded.team, concurrency=concurrency, grace=grace)
+            for number in (signal.SIGTERM, signal.SIGINT):
+                with contextlib.suppress(NotImplementedError):  # on Windows
+                    asyncio.get_running_loop().add_signal_handler(number, fleet_member.stop)
+            say(progress, f"Working for the team '{loaded.team.name}', {concurrency} runs at once.")
+            await fleet_member.run()
+
+    asyncio.run(work())
+    say(progress, "Stopped. Unfinished runs were handed back.")
+
+
+def _print_ending(event: Event) -> None:
+    if event.result is not None:
+        say(progress, status_part(event.result.status), f"  {event.run_id}")

@@ -1,17 +1,25 @@
-"""`quarterdeck prune`, `erase`, `export` and `import`, and `resume --all`."""
+"""`quarterdeck check`, `prune`, `erase`, `export` and `import`, and `resume --all`."""
 
 from __future__ import annotations
 
 import asyncio
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from quarterdeck.cli.loading import open_runtime, with_runtime
-from quarterdeck.cli.options import DEFAULT_STORE, ByOption, JsonOption, StoreOption, person
+from quarterdeck.cli.loading import load_team, open_runtime, with_runtime
+from quarterdeck.cli.options import (
+    DEFAULT_STORE,
+    ByOption,
+    JsonOption,
+    StoreOption,
+    TeamArgument,
+    person,
+)
 from quarterdeck.cli.output import print_json, print_outcome, progress, results, say
 from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.errors import QuarterdeckError, RunBusy, UsageError
@@ -162,3 +170,29 @@ def _report(verb: str, done: Transferred, as_json: bool) -> None:
         say(progress, f"Skipped {run_id}: {why}.")
     if done.skipped:
         raise typer.Exit(1)
+
+
+def check(
+    target: TeamArgument, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False
+) -> None:
+    """List the unfinished runs that this code could not take up. Runs no model or tool."""
+    open_runtime(store)
+    loaded = load_team(target)
+    name = loaded.team.name
+
+    async def find() -> tuple[Mapping[str, str], bool]:
+        async with loaded.runtime(store) as runtime:
+            return await runtime.check(loaded.team), bool(await runtime.runs(team=name, limit=1))
+
+    stranded, has_runs = asyncio.run(find())
+    if as_json:
+        print_json({"team": name, "stranded": dict(stranded)})
+    elif stranded:
+        for reason in stranded.values():
+            say(results, reason)
+        say(results, f"This code would strand {count(len(stranded), 'run')} of '{name}'.")
+    elif has_runs:
+        say(results, f"This code can take up every unfinished run of '{name}'.")
+    else:
+        say(results, f"The store has no run of '{name}'. A renamed team takes up no earlier run.")
+    raise typer.Exit(1 if stranded else 0)

@@ -14,9 +14,14 @@ from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from quarterdeck.core.events import Event
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.integrations.otel.content import Content
-from quarterdeck.integrations.otel.facts import answer_of, facts_of
-from quarterdeck.integrations.otel.meters import Meters, reported_tokens
-from quarterdeck.integrations.otel.tracing import ROOT, Attributes, Tracing, nanos
+from quarterdeck.integrations.otel.instruments import (
+    ROOT,
+    Attributes,
+    Meters,
+    Tracing,
+    nanos,
+    reported_tokens,
+)
 from quarterdeck.journal import kinds, payloads, positions
 from quarterdeck.journal.record import approvers_of
 from quarterdeck.values.codec import Json
@@ -129,7 +134,7 @@ class Stretch:
         self._note(event, self._tool(event, data["tool"]))
 
     def _on_asked(self, event: Event, data: payloads.Asked) -> None:
-        labels = {"gen_ai.tool.name": data["tool"], "quarterdeck.answer": answer_of(data)}
+        labels = {"gen_ai.tool.name": data["tool"], "quarterdeck.answer": _answer_of(data)}
         self._meters.judgements.add(1, self._team | labels)
         self._note(event, self._tool(event, data["tool"]))
 
@@ -184,7 +189,7 @@ class Stretch:
         self._end(self._whole, event, status, status in _STOPPED, data["reason"])
 
     def _note(self, event: Event, on: _Open | None = None) -> None:
-        facts, why = facts_of(event)
+        facts, why = _facts_of(event)
         redact = self._content.redact
         shown = {name: redact(v) if isinstance(v, str) else v for name, v in facts.items()}
         span = (on or self._agent(event, event.path)).span
@@ -274,3 +279,43 @@ class Stretch:
 def _finish_reason(reply: payloads.ModelReply) -> str:
     reasons = (("refusal", "content_filter"), ("truncated", "length"), ("calls", "tool_call"))
     return next((reason for field, reason in reasons if field in reply), "stop")
+
+
+def _facts_of(event: Event) -> tuple[Attributes, str | None]:
+    """What may be sent of a lesser event, which names and quotes no one, and then its reason."""
+    if verdict := kinds.VERDICT.of(event) or kinds.SIGN_OFF.of(event):
+        return {"action": verdict["action"]}, verdict["reason"]
+    if asked := kinds.ASKED.of(event):
+        return {"answer": _answer_of(asked)}, asked.get("error")
+    if item := kinds.PENDING.of(event):
+        return _of_item(item), item["reason"]
+    if handoff := kinds.HANDOFF.of(event):
+        return {"from": handoff["from"], "to": handoff["to"]}, handoff["reason"]
+    if step := kinds.STEP.of(event):
+        return _known(name=step["name"], status=step.get("status")), step.get("error")
+    if timeout := kinds.TIMEOUT.of(event):
+        return _known(seconds=timeout["seconds"], attempt=timeout["attempt"]), None
+    if invalid := kinds.INVALID.of(event):
+        return {}, invalid["error"]
+    if late := kinds.LATE_RESULT.of(event):
+        return {}, late.get("error")
+    if not_done := kinds.NOT_DONE.of(event):
+        return {}, not_done["detail"]
+    if escalation := kinds.ESCALATION.of(event):
+        return {}, escalation["reason"]
+    return {}, None
+
+
+def _answer_of(asked: payloads.Asked) -> str:
+    return "error" if "error" in asked else "yes" if asked["yes"] else "no"
+
+
+def _of_item(item: payloads.Pending) -> Attributes:
+    facts = _known(kind=item["kind"], id=item["id"], cause=item.get("cause"), role=item.get("role"))
+    if (needed := item.get("approvals", 1)) > 1:
+        return {**facts, "approvals": needed, "approved": len(item.get("approved_by", ()))}
+    return facts
+
+
+def _known(**facts: str | float | None) -> Attributes:
+    return {name: fact for name, fact in facts.items() if fact not in (None, "")}

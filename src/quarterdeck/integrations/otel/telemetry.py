@@ -17,11 +17,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
-from quarterdeck.integrations.otel.content import Content
-from quarterdeck.integrations.otel.meters import Meters
-from quarterdeck.integrations.otel.redactor import Redactor
+from quarterdeck.integrations.otel.content import Content, Redactor
+from quarterdeck.integrations.otel.instruments import ROOT, Meters, Tracing, nanos, root_name
 from quarterdeck.integrations.otel.stretch import Stretch
-from quarterdeck.integrations.otel.tracing import ROOT, Tracing, nanos, root_name
 from quarterdeck.integrations.outside import origin_of
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.models.endpoint import setting
