@@ -16,7 +16,7 @@ import uvicorn
 
 import quarterdeck as qd
 from quarterdeck.serve import Tokens, create_app
-from quarterdeck.serve.hosting import listen, url_of
+from quarterdeck.serve.app import listen, url_of
 from tests.serve import desk
 
 ROOT = Path(__file__).parents[2]

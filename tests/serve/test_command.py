@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from quarterdeck.serve.hosting import listen
+from quarterdeck.serve.app import listen
 from tests.serve.serving import QUARTERDECK, ROOT, Client, Process, until
 from tests.services import temporal_address
 

@@ -116,7 +116,7 @@ async def test_a_reader_that_stalls_holds_a_page_and_not_the_journal(tmp_path):
 
 
 async def test_a_reader_that_stalls_lets_go_of_live_events_and_misses_none(served, monkeypatch):
-    monkeypatch.setattr("quarterdeck.serve.feed._STALLED", 0.01)
+    monkeypatch.setattr("quarterdeck.serve.scheduler._STALLED", 0.01)
     service, run_id = served.app.state.service, await served["shop"].submit("slow")
     with service.scheduler.feed.following(run_id) as stalled:
         events = service.follow(run_id)

@@ -210,8 +210,8 @@ def _print_summary(
 
 def _serve(team: Team, runtime: Runtime, model: str, recorded: bool, port: int) -> None:
     from quarterdeck.serve import Tokens
-    from quarterdeck.serve.hosting import listen, url_of
-    from quarterdeck.serve.tickets import Sender, Ticket, TicketBox
+    from quarterdeck.serve.app import listen, url_of
+    from quarterdeck.serve.service import Sender, Ticket, TicketBox
     from quarterdeck.suites.support import deps, replay
 
     with listen("127.0.0.1", port) as listener, closing(deps), closing(Tokens()) as tokens:

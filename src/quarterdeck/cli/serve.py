@@ -124,7 +124,7 @@ def serve(
     server then needs no model: it takes people's decisions, and starts no run.
     """
     from quarterdeck.serve import Tokens, Webhook
-    from quarterdeck.serve.hosting import listen, url_of
+    from quarterdeck.serve.app import listen, url_of
 
     loaded, options = load_team_or_tools(target), {}
     if temporal and isinstance(loaded.team, list):
@@ -160,7 +160,7 @@ def run_server(
 ) -> None:
     """Serve until stopped. `options` are those of `create_app`."""
     from quarterdeck.serve import create_app
-    from quarterdeck.serve.hosting import host
+    from quarterdeck.serve.app import host
 
     async def main() -> None:
         async with AsyncExitStack() as stack:

@@ -1,13 +1,18 @@
-"""The application: one team's API and console."""
+"""The application: one team's API and console, and how `quarterdeck serve` hosts it."""
+
+from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Sequence
+import socket
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
+from types import FrameType
 from typing import Any, cast
 
+import uvicorn
 from fastapi import FastAPI, Response
 
 from quarterdeck.core.errors import UsageError
@@ -17,24 +22,18 @@ from quarterdeck.integrations.outside import origin_of
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve import shapes
-from quarterdeck.serve.a2a.app import a2a_routes
+from quarterdeck.serve.a2a.handler import a2a_routes
 from quarterdeck.serve.access import Guard
-from quarterdeck.serve.attachments import attachment_routes
+from quarterdeck.serve.controls import freeze_routes, write_routes
 from quarterdeck.serve.decisions import decision_routes
-from quarterdeck.serve.freezes import freeze_routes
 from quarterdeck.serve.inbox import inbox_routes
-from quarterdeck.serve.pages import page_routes
+from quarterdeck.serve.pages import Reports, page_routes
 from quarterdeck.serve.refusals import JsonResponse, explain_errors
-from quarterdeck.serve.reports import Reports
-from quarterdeck.serve.runs import run_routes
+from quarterdeck.serve.runs import attachment_routes, run_routes, stream_routes, timeline_routes
 from quarterdeck.serve.scheduler import HandOver, Scheduler
-from quarterdeck.serve.service import Service
-from quarterdeck.serve.streams import stream_routes
-from quarterdeck.serve.tickets import TicketBox
-from quarterdeck.serve.timelines import timeline_routes
+from quarterdeck.serve.service import Service, TicketBox
 from quarterdeck.serve.tokens import Credentials, Tokens
 from quarterdeck.serve.webhook import Notifier, Webhook
-from quarterdeck.serve.writes import write_routes
 from quarterdeck.tools.tool import Tool
 
 
@@ -167,3 +166,48 @@ def mount(parent: FastAPI, path: str, app: FastAPI) -> None:
 
     parent.router.lifespan_context = both
     parent.mount(path, app)
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # uvicorn would raise the signal again on its way out, before the runs are put away.
+        self.force_exit, self.should_exit = self.should_exit, True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.config.app.state.service.scheduler.feed.close()  # type: ignore[union-attr]
+        await super().shutdown(sockets)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
+        ) from error
+    # Connections inherit this. asyncio sets it only on sockets that it made itself.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+async def host(app: FastAPI, listener: socket.socket, on_ready: Callable[[], object]) -> None:
+    """Serve until SIGINT or SIGTERM. An error in starting is raised as it is."""
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        access_log=False,  # a search's words are in its URL
+        server_header=False,
+        timeout_graceful_shutdown=5,
+    )
+    async with app.router.lifespan_context(app):
+        on_ready()
+        await _Server(config).serve([listener])

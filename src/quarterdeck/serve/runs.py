@@ -1,24 +1,39 @@
-"""The routes of runs."""
+"""The routes of runs, and of their events, files and timelines."""
 
+import asyncio
+import contextlib
+import mimetypes
+import time
+from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
 from quarterdeck.core.callers import parse_caller
+from quarterdeck.core.errors import NotFound, QuarterdeckError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
+from quarterdeck.journal import attachments, views
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.timeline import Timeline
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import needs
+from quarterdeck.serve.access import authenticate, needs
 from quarterdeck.serve.refusals import JsonResponse
-from quarterdeck.serve.service import Accepted, Service
+from quarterdeck.serve.service import Accepted, Service, status_of
 from quarterdeck.serve.tokens import ROLES, Token
-from quarterdeck.values.codec import Json
+from quarterdeck.values.codec import Json, dumps, plain, shown
 
 Reader = Annotated[Token, needs(*ROLES)]
 Submitter = Annotated[Token, needs("submit")]
 Key = Annotated[
     str | None, Header(alias="Idempotency-Key", description="Makes the request safe to resend.")
 ]
+
+Seq = Annotated[int, Query(ge=0, le=2**31 - 1)]
+
+_KEEP_ALIVE, _CHECK_TOKEN = 15.0, 1.0  # seconds
 
 
 async def run_json(service: Service, token: Token, run_id: str) -> Json:
@@ -109,3 +124,135 @@ def run_routes(service: Service) -> APIRouter:
         return JsonResponse(await run_json(service, token, run_id))
 
     return router
+
+
+def stream_routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/api/runs", tags=["runs"])
+
+    @router.get(
+        "/{run_id:path}/events",
+        response_class=StreamingResponse,
+        responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "No more"}},
+    )
+    async def events(
+        token: Reader,
+        request: Request,
+        run_id: str,
+        last_event_id: Annotated[int | None, Header(ge=0, le=2**31 - 1)] = None,
+        after: Seq = 0,
+        stay: Annotated[bool, Query(description="Stay open when the run ends or pauses.")] = False,
+    ) -> Response:
+        """Server-sent events, until the run ends or pauses. The last, `end`, holds the run.
+
+        An event's `id` is its `seq`. A model's live text has `seq` 0 and no id, is not replayed,
+        and comes only from runs in this process. Events give a file's `digest`, never its bytes.
+        """
+        info = await service.find(token, run_id)
+        if last_event_id is not None:
+            after = last_event_id
+            at_rest = status_of(info) not in (Status.QUEUED, Status.RUNNING)
+            if (
+                at_rest
+                and not stay
+                and not await service.runtime.events(run_id, after=after, limit=1)
+            ):
+                return Response(status_code=204)  # tells an EventSource to stop reconnecting
+        # A route that yields could not answer 204, and would buffer several events a reader.
+        stream = frames(token, request, run_id, after, stay)
+        return EventSourceResponse(stream, headers={"X-Accel-Buffering": "no"})
+
+    async def frames(
+        token: Token, request: Request, run_id: str, after: int, stay: bool
+    ) -> AsyncIterator[bytes]:
+        yield format_sse_event(retry=1000)
+        sent = checked = time.monotonic()
+        # On an error the stream just closes. The client reconnects, and is told why then.
+        with contextlib.suppress(QuarterdeckError):
+            while True:
+                async with contextlib.aclosing(service.follow(run_id, after, stay=stay)) as news:
+                    async for event in news:
+                        if (now := time.monotonic()) - checked > _CHECK_TOKEN:
+                            authenticate(request, service.tokens)
+                            checked = now
+                        if event is not None:
+                            after, sent = event.seq or after, now
+                            name = str(event.seq) if event.seq else None
+                            yield format_sse_event(data_str=dumps(event.to_json()), id=name)
+                        elif now - sent > _KEEP_ALIVE:
+                            sent = now
+                            yield KEEPALIVE_COMMENT
+                if service.scheduler.feed.closed:
+                    return
+                run = await run_json(service, token, run_id)
+                moved_on = await service.runtime.events(run_id, after=after, limit=1)
+                if not moved_on and run["status"] not in (Status.QUEUED, Status.RUNNING):
+                    yield format_sse_event(event="end", data_str=dumps(run))
+                    return
+                await asyncio.sleep(0.05)
+
+    return router
+
+
+def attachment_routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/api/files", tags=["runs"])
+
+    @router.get("/{digest}", response_class=Response)
+    async def download_file(
+        token: Annotated[Token, needs(*ROLES)], digest: str, run_id: str
+    ) -> Response:
+        """A file of this run, as a download. A browser never opens it as a page of this site."""
+        await service.find(token, run_id)
+        try:
+            file = attachments.file(await service.record(run_id), digest)
+        except KeyError:
+            raise NotFound(f"Run '{run_id}' has no file with that digest.") from None
+        name = file.digest[:12] + (mimetypes.guess_extension(file.media_type) or "")
+        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+        return Response(file.data, media_type=file.media_type, headers=headers)
+
+    return router
+
+
+def timeline_routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["console"])
+
+    @router.get("/api/timelines/{run_id:path}", response_model=shapes.Timeline)
+    async def read_timeline(
+        token: Reader, run_id: str, after: Annotated[int, Query(ge=0)] = 0
+    ) -> Response:
+        """A run, with the rows of its timeline that changed after the event `after`."""
+        await service.find(token, run_id)
+        # The run is read last, so that it is at least as new as `seq`.
+        events = await service.runtime.events(run_id)
+        record = Record.load(run_id, events)
+        timeline = Timeline(events)
+        rows = [row for row in timeline.rows if row.changed > after]
+        page = {
+            "run": await run_json(service, token, run_id),
+            "conversation": _conversation_json(record),
+            "limit": _limit_json(record),
+            "seq": len(events),
+            "rows": [shapes.fields_json(row) for row in rows],
+            "route": [stop._asdict() for stop in timeline.route],
+        }
+        return JsonResponse(page)
+
+    return router
+
+
+def _conversation_json(record: Record) -> Json:
+    return {
+        "messages": len(record.turns),
+        "usage": shown(views.total_usage(record)),
+        "known_cost": shown(views.total_spend(record).total.known_cost),
+        "writes": [shown(write) for _, write in record.writes],
+    }
+
+
+def _limit_json(record: Record) -> Json:
+    # Release 1 named the limit only in the reason.
+    named = (n for n in Limits.model_fields if record.turn.reason.startswith(f"Stopped at {n}="))
+    name = record.turn.ending and record.turn.ending.get("limit", next(named, None))
+    if not name:
+        return None
+    return {"name": name, "value": plain(record.limits.get(name, getattr(Limits(), name)))}

@@ -1,4 +1,7 @@
-"""Advancing a team's runs when they can go on. The store is the queue; this only drains it."""
+"""Advancing a team's runs when they can go on, and passing their events to those who follow them.
+
+The store is the queue. The scheduler only drains it.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,9 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,12 +25,15 @@ from quarterdeck.core.errors import (
     describe,
     traceback_of,
 )
+from quarterdeck.core.events import Event
 from quarterdeck.core.text import printable
 from quarterdeck.guard.guarded import Guarded
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
-from quarterdeck.serve.feed import Feed
 from quarterdeck.serve.refusals import QueueFull
+
+_BUFFERED = 256  # events
+_STALLED = 10.0  # seconds
 
 HandOver = Callable[[str], Awaitable[object]]
 
@@ -33,6 +41,71 @@ _log = logging.getLogger("quarterdeck")
 _SWEEP_EVERY, _HAND_OVER_AGAIN, _LONGEST_SETBACK = 0.5, 30.0, 300.0  # seconds
 _CHECKED_A_SWEEP = 200  # runs that were handed over
 _PUT_BACK = "A worker took this run up and could not advance it. The worker's log says why."
+
+
+class Follower:
+    """A slow one loses its oldest events, and reads the stored ones back from the journal."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque(maxlen=_BUFFERED)
+        self.news = asyncio.Event()
+        self.is_behind = True  # the store may have events that were not published
+        self._stall: asyncio.TimerHandle | None = None
+
+    def add(self, event: Event) -> None:
+        self.events.append(event)
+        self.news.set()
+        if self._stall is None:
+            self._stall = asyncio.get_running_loop().call_later(_STALLED, self._let_go)
+
+    async def wait(self, seconds: float) -> None:
+        if self._stall is not None and not self.events:
+            self._stall.cancel()
+            self._stall = None
+        timer = asyncio.get_running_loop().call_later(seconds, self.news.set)
+        try:
+            await self.news.wait()
+        finally:
+            timer.cancel()
+        self.news.clear()
+
+    def _let_go(self) -> None:
+        """A reader that has stalled must not keep a run's events in memory."""
+        self.events.clear()
+        self.is_behind, self._stall = True, None
+
+
+class Feed:
+    def __init__(self) -> None:
+        self.closed = False
+        self._followers: dict[str, set[Follower]] = {}
+
+    @contextmanager
+    def following(self, run_id: str) -> Iterator[Follower]:
+        follower, followers = Follower(), self._followers.setdefault(run_id, set())
+        followers.add(follower)
+        try:
+            yield follower
+        finally:
+            follower.events.clear()
+            followers.remove(follower)
+            if not followers:
+                del self._followers[run_id]
+
+    def publish(self, event: Event) -> None:
+        for follower in self._followers.get(event.run_id, ()):
+            follower.add(event)
+
+    def nudge(self, run_id: str) -> None:
+        """Have a run's followers look at the store now."""
+        for follower in self._followers.get(run_id, ()):
+            follower.is_behind = True
+            follower.news.set()
+
+    def close(self) -> None:
+        self.closed = True
+        for run_id in self._followers:
+            self.nudge(run_id)
 
 
 class _Setback(NamedTuple):

@@ -26,7 +26,6 @@ from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve.refusals import Forbidden, QueueFull
 from quarterdeck.serve.scheduler import Scheduler
-from quarterdeck.serve.tickets import TicketBox
 from quarterdeck.serve.tokens import Credentials, Token
 from quarterdeck.values.codec import dumps, encode, fingerprint
 
@@ -35,6 +34,39 @@ _FASTEST_POLL, _SLOWEST_POLL = 0.1, 1.0  # seconds
 _PATIENCE = 3.0  # seconds for which a request waits for a run that is busy
 _FIRST_PAGE, _LONGEST_PAGE = 4, 256  # events
 _PAGE_SIZE = 128 * 1024  # characters
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """A sample. With a `run_id` it runs once, and sending it again gives that run."""
+
+    text: str
+    caller: Any = None
+    run_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    """A caller to choose from, and what someone writing as them needs to know."""
+
+    caller: Any
+    about: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class TicketBox:
+    """What the demo offers in the console's ticket box.
+
+    `note` is shown on every page. With `samples_only`, the server takes no other input.
+    """
+
+    samples: Sequence[Ticket] = ()
+    senders: Sequence[Sender] = ()
+    note: str = ""
+    samples_only: bool = False
+
+    def sample(self, input: Any, caller: Any) -> Ticket | None:
+        return next((s for s in self.samples if (s.text, s.caller) == (input, caller)), None)
 
 
 class Accepted(NamedTuple):

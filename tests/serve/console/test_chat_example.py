@@ -6,7 +6,7 @@ import uvicorn
 from playwright.async_api import expect
 
 import quarterdeck as qd
-from quarterdeck.serve.hosting import listen, url_of
+from quarterdeck.serve.app import listen, url_of
 from tests.serve.serving import ROOT, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")

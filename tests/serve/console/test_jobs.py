@@ -11,7 +11,7 @@ from playwright.async_api import expect
 
 import quarterdeck as qd
 from quarterdeck.serve import Tokens, create_app, mount
-from quarterdeck.serve.tickets import Sender, TicketBox
+from quarterdeck.serve.service import Sender, TicketBox
 from quarterdeck.suites.support import Shop
 from tests.compare import made_up
 from tests.serve import desk

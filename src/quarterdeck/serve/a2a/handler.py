@@ -1,30 +1,42 @@
-"""The methods of A2A, carried out by the service. None can confirm, approve or resolve."""
+"""The routes and methods of A2A, carried out by the service. None can confirm or approve."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Collection, Iterator
 from contextlib import aclosing, contextmanager, suppress
+from importlib.metadata import version
 from typing import Any, NoReturn
 
 from a2a import types
 from a2a.server.context import ServerCallContext
 from a2a.server.events import Event as Update
 from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from a2a.server.routes.common import DefaultServerCallContextBuilder
+from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
 from a2a.utils import errors
-from a2a.utils.constants import INTERRUPTED_TASK_STATES, TERMINAL_TASK_STATES
+from a2a.utils.constants import (
+    AGENT_CARD_WELL_KNOWN_PATH,
+    INTERRUPTED_TASK_STATES,
+    PROTOCOL_VERSION_0_3,
+    PROTOCOL_VERSION_1_0,
+    TERMINAL_TASK_STATES,
+)
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
+from fastapi import APIRouter, Request, Response
 from google.protobuf.json_format import MessageToDict
 
 from quarterdeck.core.attachments import File
 from quarterdeck.core.errors import Conflict, CorruptJournal, NotFound, QuarterdeckError, UsageError
 from quarterdeck.core.store import RunInfo
-from quarterdeck.integrations.a2a.parts import WHILE_WAITING, value_of
+from quarterdeck.core.text import utf8_safe
+from quarterdeck.integrations.a2a.parts import JSON, TEXT, WHILE_WAITING, value_of
 from quarterdeck.journal import kinds
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.turn_events import events_by_turn
-from quarterdeck.serve.a2a.tasks import STATES, awaited, task_of
+from quarterdeck.kernel.roster import Team
+from quarterdeck.serve.a2a.tasks import STATES, awaited, events_by_turn, task_of
 from quarterdeck.serve.access import authenticate, require
-from quarterdeck.serve.refusals import Forbidden, refusal
+from quarterdeck.serve.refusals import Forbidden, JsonResponse, refusal
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.tokens import ROLES, Token
 from quarterdeck.values.codec import Json, fingerprint, loads, to_text
@@ -35,6 +47,9 @@ _TURNING_POINTS = {
     for kind in (kinds.MESSAGE, kinds.RESUMED, kinds.DECISION, kinds.WITHDRAWAL, kinds.ENDING)
 }
 _LISTED = 1000  # runs
+
+_PATH = "/a2a"
+_FILE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 
 
 class Handler(RequestHandler):
@@ -299,3 +314,50 @@ def _updates(task: types.Task) -> Iterator[Update]:
     for artifact in task.artifacts:
         yield types.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
     yield types.TaskStatusUpdateEvent(status=task.status, metadata=task.metadata, **ids)
+
+
+class _WithRequest(DefaultServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        context = super().build(request)
+        context.state["request"] = request
+        return context
+
+
+def a2a_routes(service: Service, public_url: str | None) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    dispatcher = JsonRpcDispatcher(
+        Handler(service), context_builder=_WithRequest(), enable_v0_3_compat=True
+    )
+
+    @router.get(AGENT_CARD_WELL_KNOWN_PATH)
+    async def agent_card(request: Request) -> Response:
+        asked = request.url.replace(path=request.scope.get("root_path", ""), query="")
+        url = (public_url or str(asked)).rstrip("/") + _PATH
+        return JsonResponse(agent_card_to_dict(_card(service.team, url)))
+
+    @router.post(_PATH)
+    async def a2a(request: Request) -> Response:
+        response = await dispatcher.handle_requests(request)
+        return getattr(request.state, "refusal", response)
+
+    return router
+
+
+def _card(team: Team, url: str) -> types.AgentCard:
+    description = utf8_safe(getattr(team, "description", "") or f"The team '{team.name}'.")
+    bearer = types.HTTPAuthSecurityScheme(scheme="Bearer")
+    return types.AgentCard(
+        name=team.name,
+        description=description,
+        version=version("quarterdeck"),
+        supported_interfaces=[
+            types.AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version=each)
+            for each in (PROTOCOL_VERSION_1_0, PROTOCOL_VERSION_0_3)
+        ],
+        capabilities=types.AgentCapabilities(streaming=True, push_notifications=False),
+        security_schemes={"token": types.SecurityScheme(http_auth_security_scheme=bearer)},
+        security_requirements=[types.SecurityRequirement(schemes={"token": types.StringList()})],
+        default_input_modes=[TEXT, JSON, *_FILE_TYPES],
+        default_output_modes=[TEXT, JSON],
+        skills=[types.AgentSkill(id="run", name=team.name, description=description, tags=["team"])],
+    )

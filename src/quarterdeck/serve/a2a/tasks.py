@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from a2a.types import Artifact, Message, Role, Task, TaskState
 
@@ -10,6 +10,7 @@ from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.integrations.a2a.parts import ITEM, WAITING_FOR, part_of
 from quarterdeck.journal import kinds
+from quarterdeck.journal.positions import turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.turns import Turn
 from quarterdeck.values.codec import Json, plain
@@ -93,3 +94,20 @@ def _request(item: Pending, reason: str) -> str:
             f"/api/pending/{item.id}/approve or /reject; no message can."
         )
     return f"{reason}. A person decides this on the server; no message can."
+
+
+def events_by_turn(events: Iterable[Event]) -> list[list[Event]]:
+    """A whole journal's events, in one list for each message.
+
+    A message that was set aside has its events in several pieces.
+    """
+    turns: list[list[Event]] = []
+    current = 0
+    for event in events:
+        if kinds.MESSAGE.of(event):
+            current = len(turns)
+            turns.append([])
+        elif resumed := kinds.RESUMED.of(event):
+            current = resumed.get("turn", current)
+        turns[turn_of(event.key) if event.key else current].append(event)
+    return turns
