@@ -1,0 +1,198 @@
+"""What must agree. `Books.check_payment` has the rules for each payment."""
+
+import asyncio
+import contextlib
+import functools
+import io
+import json
+from decimal import Decimal
+
+import typer
+
+from quarterdeck.cli.app import app
+from tests.conversations.books import require
+
+UNFINISHED = ("queued", "running")
+
+
+async def look(world, conversation):
+    """Read a conversation's status and inbox. This is cheap, and follows every operation."""
+    row = await row_of(world, conversation)
+    require(row, "a run is missing", conversation.id)
+    inbox = await world.runtime.pending(conversation.id)
+    conversation.status = row.status
+    conversation.inbox = sorted(inbox, key=lambda item: item.key)
+    conversation.items |= {item.id: item for item in conversation.inbox}
+    calls = [item.key for item in inbox]
+    require(len(calls) == len(set(calls)), "a call has two open items", inbox)
+    require(not any(map(world.books.has_expired, inbox)), "an expired item is listed", inbox)
+    if row.status == "completed":
+        require(not inbox, "a completed run has an open item", inbox)
+    if conversation.is_cancelled:
+        require(row.status == "cancelled", "a cancelled run has another status", row.status)
+        require({item.kind for item in inbox} <= {"in_doubt"}, "a cancelled run still asks", inbox)
+    return row
+
+
+async def row_of(world, conversation):
+    rows = await world.runtime.runs(search=conversation.id)
+    return rows[0] if rows else None
+
+
+async def is_due(world, conversation):
+    return conversation.id in await world.runtime.due(world.team(conversation))
+
+
+async def check_result(world, conversation, result, attempt):
+    """The result that a message or a resume gave is true to what that call did."""
+    if conversation.fault:
+        raise conversation.fault
+    await look(world, conversation)
+    require(result.status == conversation.status, "the result and the row differ in status", result)
+    _check_same_items(result.pending, conversation.inbox, "the result")
+    require("Report on" not in str(result.output), "the output is a worker's report", result.output)
+    listed = [write.args["order"] for write in result.writes]
+    require(set(attempt.paid) <= set(listed), "the result leaves out a write", attempt.paid, listed)
+    unpaid = [order for order in listed if not conversation.orders[order].payment]
+    require(not unpaid, "the result lists a write that was not made", unpaid)
+    if not result.status.stopped:
+        lost = [answer for answer in attempt.answers if answer not in str(result.output)]
+        require(not lost, "the output leaves out an answer", lost, result.output)
+
+
+async def check_agreement(world, conversation, *, with_show):
+    """The row, the result, the inbox, the journal, the ledger, `show` and the bank agree."""
+    row = await look(world, conversation)
+    result = await world.runtime.result(conversation.id)
+    ledger = await world.runtime.writes(run_id=conversation.id)
+    check_ledger(conversation, ledger)
+    if row.status in UNFINISHED:  # a row is brought up to date when its process lets go
+        return
+    require(result.status == row.status, "the result and the row differ in status", result, row)
+    _check_same_items(result.pending, conversation.inbox, "the stored result")
+    require("Report on" not in str(result.output), "the output is a worker's report", result.output)
+    is_total_right = conversation.tokens in (None, row.total_tokens)
+    require(is_total_right, "the row's total is not what was served", conversation.tokens, row)
+    if row.status == "completed":
+        events = await world.runtime.events(conversation.id)
+        require(
+            not open_calls(events), "a call of a completed run has no result", open_calls(events)
+        )
+    if with_show and world.storage.outlives_its_process:
+        shown = json.loads(await show(world, conversation, "--json"))
+        _check_shown(shown, row, conversation.inbox, ledger)
+
+
+def open_calls(events):
+    """The arguments of each call that has no result, by its position."""
+    calls = {}
+    for event in events:
+        if event.kind == "tool_request":
+            calls[event.key] = event.data["args"]
+        elif event.kind == "tool_result":
+            calls.pop(event.key, None)
+    return calls
+
+
+def _check_same_items(items, inbox, whose):
+    ours, theirs = (sorted(map(_item_facts, each)) for each in (items, inbox))
+    require(ours == theirs, f"{whose} and the inbox differ", ours, theirs)
+
+
+def _item_facts(item):
+    """An item's `expires_at` is left out, since it moves for as long as a freeze lasts."""
+    asks = (item.reason, item.role, item.approvals, item.approved_by, item.allowances)
+    return (item.id, item.kind, item.tool, item.args, item.idempotency_key, *asks)
+
+
+def check_ledger(conversation, ledger):
+    payments = {o.payment.key: o for o in conversation.orders.values() if o.payment}
+    unlisted = payments.keys() - {entry.idempotency_key for entry in ledger}
+    require(not unlisted, "a payment is not in the ledger", unlisted)
+    in_doubt = {item.idempotency_key for item in conversation.inbox if item.kind == "in_doubt"}
+    for entry in ledger:
+        order = payments.get(entry.idempotency_key)
+        is_settled = entry.outcome in ("ok", "not_done")
+        if is_settled:
+            is_true = bool(order) == (entry.outcome == "ok")
+            require(is_true, f"the ledger wrongly says {entry.outcome}", entry)
+        if order:
+            paid = ({"order": order.id, "amount": order.payment.amount}, order.payment.approvers)
+            require((entry.args, entry.approvers) == paid, "the ledger and the bank differ", entry)
+            people = {person for person, amount in order.yeses if amount == order.payment.amount}
+            require(people >= set(entry.approvers), "the ledger names a false approver", entry)
+        if conversation.status in ("completed", "cancelled"):
+            is_asked_about = entry.idempotency_key in in_doubt
+            require(is_settled != is_asked_about, "the ledger and the inbox differ on doubt", entry)
+
+
+def _check_shown(shown, row, inbox, ledger):
+    require(shown["status"] == row.status, "show and the row differ in status", shown["status"])
+    items = sorted(item["id"] for item in shown["pending"])
+    require(items == sorted(item.id for item in inbox), "show and the inbox differ", items)
+    usage = shown["total_usage"]
+    totals = (usage["input_tokens"] + usage["output_tokens"], Decimal(str(usage["cost"] or 0)))
+    are_equal = totals == (row.total_tokens, row.total_cost or 0)
+    require(are_equal, "show and the row differ in totals", totals, row)
+    writes = sorted((w["tool"], *w["args"].values(), *w["approvers"]) for w in shown["all_writes"])
+    made = sorted((e.tool, *e.args.values(), *e.approvers) for e in ledger if e.outcome == "ok")
+    require(writes == made, "show and the ledger differ", writes, made)
+
+
+async def check_timeline(world, conversation):
+    """What `show` prints for people has the status, each open item, and each write."""
+    text = await show(world, conversation)
+    ledger = await world.runtime.writes(run_id=conversation.id, outcome="ok")
+    facts = [item.id for item in conversation.inbox] + [entry.args["order"] for entry in ledger]
+    if conversation.status not in UNFINISHED:
+        facts.append(conversation.status)
+    missing = [fact for fact in facts if fact not in text]
+    require(not missing, "show leaves something out", missing, text)
+
+
+async def show(world, conversation, *options):
+    arguments = ["show", conversation.id, "--store", world.storage.url, *options]
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        # The command starts an event loop of its own.
+        await asyncio.to_thread(_command_line().main, arguments, standalone_mode=False)
+    return printed.getvalue()
+
+
+@functools.cache
+def _command_line():
+    return typer.main.get_command(app)
+
+
+async def view_of(world, conversation):
+    """All that an imported copy of a conversation must have in common with the original."""
+    runtime = world.runtime
+    row = await row_of(world, conversation)
+    require(row, "a run is missing", conversation.id)
+    result = await runtime.result(conversation.id)
+    view = {
+        "journal": await runtime.events(conversation.id),
+        "ledger": [
+            # A write whose process died is `running` until some store finds it to be in doubt.
+            (e.id, e.time, e.args, e.approvers, e.result, e.outcome.replace("running", "in_doubt"))
+            for e in await runtime.writes(run_id=conversation.id)
+        ],
+        "result": (result.output, result.usage, result.writes, result.problems),
+        "being due": await is_due(world, conversation),
+    }
+    if row.status not in UNFINISHED:
+        view["status"] = (row.status, row.reason)
+        view["totals"] = (row.tokens, row.cost, row.total_tokens, row.total_cost)
+        view["inbox"] = sorted(map(_item_facts, await runtime.pending(conversation.id)))
+    return view
+
+
+async def check_finished(world, conversation):
+    """Nothing is frozen, everything is decided, and the run was resumed whenever it was due."""
+    await check_agreement(world, conversation, with_show=True)
+    status = conversation.status
+    require(status in ("completed", "cancelled"), f"a run stays {status} with nothing to decide")
+    require(not await is_due(world, conversation), "a finished run stays due")
+    if status == "completed":
+        orders = conversation.orders.values()
+        lost = [o.id for o in orders if not (o.payment or o.taken_back or o.may_go_unpaid)]
+        require(not lost, "a write that nobody refused was never made", lost)

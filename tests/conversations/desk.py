@@ -1,0 +1,235 @@
+"""The application under test: three tools that pay, their policy, the teams and their model.
+
+A customer's message is a plan, such as `#2 refund o1 150 & ask; forget o0`. Steps are separated by
+`;`, and the parts of a step, joined by `&`, are called in parallel. A part is one of these:
+
+    refund o1 150          a write; `credit` and `voucher` are the other two tools
+    again refund o1 150    the same, in a later message, by a customer who insists
+    forget o1              take that request back
+    ask                    the agent is to ask the customer a question
+    hello                  nothing to do
+"""
+
+import functools
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+from datetime import timedelta
+
+import quarterdeck as qd
+from quarterdeck.teams import Node
+from quarterdeck.testing import asked, call, delegate
+
+TOOLS = ("refund", "credit", "voucher")
+TOPOLOGIES = ("agent", "supervisor", "graph", "guard")
+APPROVAL_TTL = timedelta(days=14)
+ALLOWANCE = qd.Allowance(
+    "payouts", limit=700, amount="amount", key=lambda ctx: ctx.caller["name"], role="finance"
+)
+# The supervisor asks a person about these. No edit gives one of them.
+RISKY_AMOUNTS = (40, 170)
+RISK = qd.ask("the supervisor is unsure", role="risk")
+
+
+def verdict_on(amount, release):
+    """The policy. Each release gives another reason, so an earlier approval no longer covers it."""
+    if amount > 1000:
+        return qd.deny("too much")
+    if amount > 500:
+        return qd.ask(f"large, by rule {release}", role="finance", approvals=2)
+    if amount > 200:
+        return qd.ask(f"middling, by rule {release}", confirm="Are you sure?")
+    if amount > 100:
+        return qd.ask(f"small, by rule {release}")
+    if amount > 50:
+        return qd.confirm("Are you sure?")
+    return qd.allow()
+
+
+def receipt(order):
+    return f"receipt {order}."
+
+
+# Teams
+
+
+@functools.cache
+def tools(is_upgraded):
+    """`refund` has a judge, and `voucher` is idempotent. The upgrade adds a tool that reads."""
+
+    async def policy(ctx: qd.Context, amount: int) -> qd.Verdict:
+        return verdict_on(amount, ctx.deps.release)
+
+    def paying(name, **options):
+        async def pay(ctx: qd.Context, order: str, amount: int) -> str:
+            """Pay the customer."""
+            return ctx.deps.pay(ctx, order, amount)
+
+        pay.__name__ = name
+        return qd.write_tool(
+            pay, policy=policy, approval_ttl=APPROVAL_TTL, allowances=[ALLOWANCE], **options
+        )
+
+    @qd.read_tool
+    async def opening_hours() -> str:
+        """Say when the shop is open."""
+        return "nine to five"
+
+    writes = [
+        paying("refund", asked_for="to get money back"),
+        paying("credit"),
+        paying("voucher", idempotent=True),
+    ]
+    return [*writes, opening_hours] if is_upgraded else writes
+
+
+@dataclass
+class Ticket:
+    text: str
+    said: str = ""
+    credited: str = ""
+
+
+@functools.cache
+def team(topology, is_upgraded):
+    held = tools(is_upgraded)
+    if topology == "supervisor":
+        worker = qd.Agent("worker", "Carry out the task.", tools=held, ask_user=True)
+        return qd.Supervisor([worker], name=topology, sign_off=_sign_off, max_turns=20)
+    if topology == "graph":
+        return _graph(held)
+    # A guard has no team, but `Runtime.due` finds its runs by a team of the same name.
+    return qd.Agent(topology, "Help the customer.", tools=held, ask_user=True)
+
+
+async def _sign_off(proposal):
+    return RISK if proposal.args["amount"] in RISKY_AMOUNTS else True
+
+
+def _graph(held):
+    """Two parallel branches: code makes the credits, and an agent does the rest."""
+    (credit,) = (tool for tool in held if tool.name == "credit")
+
+    async def pay_credits(run: qd.Run, ticket: Ticket):
+        async def pay(part):
+            try:
+                return await run.call(credit, **part.args)
+            except qd.ToolFailed as failure:
+                return failure.outcome
+
+        told = " ".join(str(exchange.output) for exchange in run.history)
+        results = []
+        for step in steps_of(ticket.text):
+            credits = [part for part in step if part.verb == "credit"]
+            unpaid = [part for part in credits if receipt(part.order) not in told]
+            results += await run.gather(*map(pay, unpaid))
+        return {"credited": " ".join(results)}
+
+    clerk = qd.Agent("clerk", "Help.", tools=[t for t in held if t is not credit], ask_user=True)
+    return qd.Graph(
+        Ticket,
+        name="graph",
+        nodes={
+            "clerk": Node(clerk, task=lambda ticket: ticket.text, output="said"),
+            "credits": pay_credits,
+        },
+        start=["clerk", "credits"],
+        edges={"clerk": qd.END, "credits": qd.END},
+        tools=[credit],
+        output=lambda ticket: f"{ticket.said} {ticket.credited}",
+        many_writers=True,
+    )
+
+
+# The model
+
+
+@dataclass(frozen=True)
+class Part:
+    text: str
+    verb: str
+    order: str = ""
+    amount: int = 0
+    insists: bool = False
+
+    @property
+    def args(self):
+        return {"order": self.order, "amount": self.amount}
+
+
+def steps_of(message):
+    plan = message.partition(" ")[2]
+    return [[_part(text) for text in step.split(" & ")] for step in plan.split("; ")]
+
+
+def _part(text):
+    verb, order, amount = [*text.removeprefix("again ").split(), "", ""][:3]
+    return Part(text, verb, order, int(amount or 0), insists=text.startswith("again "))
+
+
+def task_of(request):
+    """The message that a request is about, and the turns since it came."""
+    last = max(n for n, message in enumerate(request.messages) if message.role == "user")
+    return request.messages[last].text, request.messages[last + 1 :]
+
+
+def reply_to(request):
+    """What the model says. It depends on the request alone."""
+    if request.agent == "asked_for":
+        words = request.messages[-1].text
+        return asked("refund" in words and "forget" not in words)
+    task, turns = task_of(request)
+    number = task.split()[0]
+    earlier = " ".join(message.text for message in request.messages[: -len(turns) - 1])
+    made = Counter(_gist(each) for turn in turns for each in turn.calls)
+    for step in steps_of(task):
+        parts = [part for part in step if not _is_needless(part, request, earlier)]
+        for calls in _replies_for(parts, request, number):
+            wanted = Counter(map(_gist, calls))
+            if made.keys().isdisjoint(wanted) and calls:
+                return calls
+            made -= wanted
+    results = " ".join(turn.text for turn in turns if turn.role == "tool")
+    # A worker that failed gives no receipt, but its report still lists what it changed.
+    changes = " ".join(re.findall(r"Changes made: .*", results))
+    paid = re.findall(r"receipt (o\d+)", results) + re.findall(r"\bo\d+\b", changes)
+    opening = "Report on" if request.agent == "worker" else "Answer to"
+    return " ".join([f"{opening} {number}:", *map(receipt, sorted(set(paid)))])
+
+
+def _gist(made):
+    """A supervisor is not always shown the reason that it gave for a delegation."""
+    return json.loads(made.arguments)["task"] if made.name == "delegate" else made.arguments
+
+
+def _is_needless(part, request, earlier):
+    """The model repeats a write only if it was not told that the write was made.
+
+    It heeds a call that its instructions list, whether made or waiting, unless the user insists.
+    """
+    if part.verb not in TOOLS:
+        return part.verb == "hello"
+    is_for_code = request.agent == "clerk" and part.verb == "credit"
+    is_listed = f'"{part.order}"' in request.instructions
+    return is_for_code or receipt(part.order) in earlier or (is_listed and not part.insists)
+
+
+def _replies_for(parts, request, number):
+    """The calls that carry out one step, in two replies: withdrawals, and then the rest."""
+    withdrawals = []
+    if any(tool.name == "withdraw_request" for tool in request.tools):
+        for part in parts:
+            if part.verb == "forget":
+                waiting = re.findall(rf'^(\S+): \w+\(.*"{part.order}"', request.instructions, re.M)
+                withdrawals += [call("withdraw_request", id=each) for each in waiting]
+    work = [part for part in parts if part.verb != "forget"]
+    if request.agent == "supervisor" and work:
+        task = f"{number} {' & '.join(part.text for part in work)}"
+        return withdrawals, [delegate("worker", task)]
+    return withdrawals, [
+        call("ask_user", question="Shall I go on?")
+        if part.verb == "ask"
+        else call(part.verb, **part.args)
+        for part in work
+    ]

@@ -1,0 +1,608 @@
+"""Everything that can happen to a conversation.
+
+To add something, write one function under `@operation`. It is given the world, the current
+conversation, and a value for each of its choices. It tells the books what it does, and returns
+`SKIPPED` if it does not apply just now.
+"""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+
+from quarterdeck.errors import Conflict, NotAllowed, NotFound
+from tests.conversations import checks, desk
+from tests.conversations.books import Consent, Conversation, Fault, Order, require
+
+SKIPPED = "skipped"
+OPERATIONS = {}
+
+ROLES = {"ann": ["finance", "risk"], "bob": ["finance", "risk"], "eve": []}
+
+# A choice that is listed several times is made more often.
+WHICH = (0, 1, 2)
+MISHAPS = (
+    *[None] * 50,
+    *[f"crash {n}" for n in range(1, 17)],
+    *[f"outage {n}" for n in (1, 1, 2, 2, 2, 3, 3, 4)],
+    *[f"{kind} {n}" for kind in ("lost", "unreached") for n in (1, 1, 1, 1, 1, 2)],
+    *["refused 1"] * 2,
+)
+AMOUNTS = (150, 150, 150, 20, 20, 20, 40, 60, 170, 300, 600, 600, 2000)
+WRITES = tuple(f"{tool} {amount}" for tool in (*desk.TOOLS, *desk.TOOLS[:2]) for amount in AMOUNTS)
+# `A` and `B` stand for two new writes, and `OLD` for one that was asked for before.
+FIRST_PLANS = (
+    *["A"] * 4,
+    *["A & B", "A; B"] * 2,
+    "A; A",
+    "A & A",
+    "ask; A",
+    "A & ask",
+    "A; ask; B",
+)
+LATER_PLANS = (
+    *FIRST_PLANS,
+    *["hello"] * 6,
+    *["again OLD"] * 7,
+    *["forget OLD"] * 4,
+    "forget OLD; A",
+    "ask",
+)
+
+
+@dataclass(frozen=True)
+class Operation:
+    act: object
+    weight: int
+    choices: dict
+    needs_conversation: bool
+
+
+def operation(weight, *, needs_conversation=True, **choices):
+    def register(act):
+        OPERATIONS[act.__name__] = Operation(act, weight, choices, needs_conversation)
+        return act
+
+    return register
+
+
+@contextlib.contextmanager
+def refused(errors, kind):
+    try:
+        yield
+    except errors:
+        return
+    raise Fault(kind)
+
+
+def _pick(among, which):
+    return among[which % len(among)] if among else None
+
+
+def _open_item(conversation, which, *kinds):
+    return _pick([item for item in conversation.inbox if item.kind in kinds], which)
+
+
+# Messages
+
+
+@operation(
+    10,
+    needs_conversation=False,
+    topology=desk.TOPOLOGIES,
+    customer=("ada", "ben", "cy"),
+    plan=FIRST_PLANS,
+    a=WRITES,
+    b=WRITES,
+    queued=(False,) * 7 + (True,),
+    mishap=MISHAPS,
+)
+async def begin(world, _, topology, customer, plan, a, b=WRITES[0], queued=False, mishap=None):
+    run_id = f"chat-{len(world.books.conversations):03}"
+    # An erased customer's allowance is remembered, so later ones have other names.
+    conversation = Conversation(run_id, topology, f"{customer}{world.erasures}")
+    world.books.conversations[run_id] = world.current = conversation
+    with world.blaming(conversation):
+        await _send(world, conversation, _fill_in(conversation, plan, a, b), queued, mishap)
+
+
+@operation(
+    30,
+    plan=LATER_PLANS,
+    a=WRITES,
+    b=WRITES,
+    which=WHICH,
+    queued=(False,) * 5 + (True,),
+    mishap=MISHAPS,
+)
+async def message(
+    world, conversation, plan, a=WRITES[0], b=WRITES[0], which=0, queued=False, mishap=None
+):
+    if conversation.topology == "guard":
+        await _catch_up_with_guard(world, conversation)
+    if conversation.is_cancelled:
+        with refused(Conflict, "a cancelled run took a message"):
+            await _deliver(world, conversation, "#99 hello", queued)
+        return None
+    wanted = [order for order in conversation.orders.values() if not order.taken_back]
+    old = _pick(wanted[::-1], which)
+    if old is None and "OLD" in plan:
+        return SKIPPED
+    status = conversation.status
+    before = {order.id: dict(vars(order)) for order in conversation.orders.values()}
+    if plan.startswith("again"):
+        old.is_repeated = True
+        old.messages += (conversation.messages,)
+        plan = f"again {old.tool} {old.id} {old.amount}"
+    elif plan.startswith("forget"):
+        await _note_change_of_mind(world, conversation, old)
+        plan = plan.replace("OLD", old.id)
+    try:
+        await _send(world, conversation, _fill_in(conversation, plan, a, b), queued, mishap)
+    except Conflict as conflict:
+        must_settle = any(item.kind in ("question", "in_doubt") for item in conversation.inbox)
+        has_cause = status in checks.UNFINISHED or must_settle or conversation.has_news
+        require(has_cause, "a message was refused for no reason", conflict)
+        conversation.orders = {id: Order(**fields) for id, fields in before.items()}
+        world.count("message refused")
+    else:
+        world.count(f"message to a {status} run")
+    return None
+
+
+def _fill_in(conversation, plan, a, b):
+    for letter, write in (("A", a), ("B", b)):
+        if letter in plan:
+            tool, amount = write.split()
+            id = f"o{len(conversation.orders)}"
+            order = Order(id, tool, int(amount), conversation, (conversation.messages,))
+            order.is_repeated = plan.count(letter) > 1
+            order.may_go_unpaid = desk.verdict_on(order.amount, 0).action == "deny"
+            conversation.orders[order.id] = order
+            plan = plan.replace(letter, f"{tool} {order.id} {amount}")
+    return plan
+
+
+async def _note_change_of_mind(world, conversation, order):
+    conversation.note_withdrawal(order)
+    ledger = await world.runtime.writes(run_id=conversation.id)
+    has_begun = any(e.args["order"] == order.id and e.outcome != "not_done" for e in ledger)
+    # A guarded agent cannot withdraw, so only a judge can stop its call.
+    is_heard = conversation.topology != "guard" or order.tool == "refund"
+    if is_heard and not has_begun:
+        order.taken_back = "taken back in a message"
+
+
+async def _send(world, conversation, plan, queued, mishap):
+    text = f"#{conversation.messages} {plan}"
+    conversation.messages += 1
+    if conversation.topology == "guard":
+        await world.work(conversation, _send_to_guard(world, conversation, text), mishap)
+    elif done := await world.work(
+        conversation, _deliver(world, conversation, text, queued), mishap
+    ):
+        await checks.check_result(world, conversation, *done)
+
+
+async def _deliver(world, conversation, text, queued=False):
+    runtime, team, run_id = world.runtime, world.team(conversation), conversation.id
+    number = text.split()[0]
+    if conversation.topology == "guard":
+        return await world.guard(conversation).user_said(text, id=number)
+    if number == "#0":
+        start = runtime.submit if queued else runtime.run
+        return await start(team, text, run_id=run_id, caller=conversation.caller)
+    if queued:
+        return await runtime.submit(team, text, run_id=run_id, follow_up=True, while_waiting=True)
+    return await runtime.follow_up(team, run_id, text, while_waiting=True)
+
+
+@operation(30, new_ids=(False, True), mishap=MISHAPS)
+async def resume(world, conversation, new_ids=False, mishap=None):
+    """`new_ids` is for a guarded agent, whose model may give a repeated call another id."""
+    if conversation.topology == "guard":
+        if not conversation.open_calls:
+            return SKIPPED
+        calls = _call_guard(world, conversation, list(conversation.open_calls), new_ids)
+        await world.work(conversation, calls, mishap)
+        return None
+    if conversation.status == "completed":
+        return SKIPPED
+    doing = world.runtime.resume(world.team(conversation), conversation.id)
+    if done := await world.work(conversation, doing, mishap):
+        conversation.has_news = False
+        await checks.check_result(world, conversation, *done)
+        require(not await checks.is_due(world, conversation), "a run is still due after a resume")
+    return None
+
+
+@operation(3, needs_conversation=False, which=range(6))
+async def switch(world, conversation, which):
+    """Go back to an earlier conversation."""
+    others = [each for each in world.conversations if each is not conversation]
+    if not (other := _pick([each for each in others if each.status != "completed"], which)):
+        return SKIPPED
+    world.current = other
+    return None
+
+
+# A guarded agent. It makes a call again until it is given an outcome, whatever the customer says.
+
+
+@dataclass
+class GuardedCall:
+    id: str
+    part: desk.Part
+    was_cut_short: bool = False
+
+
+async def _send_to_guard(world, conversation, text):
+    calls = []
+    for part in (part for step in desk.steps_of(text) for part in step):
+        if part.verb in desk.TOOLS:
+            is_open = any(each.part.order == part.order for each in conversation.open_calls)
+            was_told = conversation.orders[part.order].payment and not is_open
+            if not was_told:
+                # Some providers number the calls of each reply from 0.
+                calls.append(GuardedCall(f"call_{len(calls)}", part))
+    await _deliver(world, conversation, text)
+    # The new call takes the place of any earlier one for the same order.
+    orders = {each.part.order for each in calls}
+    earlier = [each for each in conversation.open_calls if each.part.order not in orders]
+    conversation.open_calls = earlier + calls
+    await _call_guard(world, conversation, calls, new_ids=False)
+
+
+async def _call_guard(world, conversation, calls, new_ids):
+    guard, process = world.guard(conversation), world.process
+
+    async def make(call):
+        if new_ids:
+            call.id = f"{call.id}_again"
+        outcome = await guard.call(call.part.verb, call.part.args, call_id=call.id)
+        call.was_cut_short = process.is_dead
+        if process.is_dead or outcome.status == "pending":
+            return
+        conversation.open_calls = [each for each in conversation.open_calls if each is not call]
+        order = conversation.orders[call.part.order]
+        require(order.payment or not outcome.ok, "a guard says ok of a write not made", outcome)
+        is_denied = order.payment and not outcome.ok and not conversation.is_cancelled
+        require(order.is_repeated or not is_denied, "a guard denies a write that was made", outcome)
+
+    for outcome in await asyncio.gather(*map(make, calls), return_exceptions=True):
+        if isinstance(outcome, Exception):
+            raise outcome
+
+
+async def _catch_up_with_guard(world, conversation):
+    """After a crash, a guard cannot know whether the agent got an outcome that it had stored."""
+    cut_short = [each.part.order for each in conversation.open_calls if each.was_cut_short]
+    if cut_short:
+        events = await world.runtime.events(conversation.id)
+        unfinished = [args["order"] for args in checks.open_calls(events).values()]
+        if any(
+            order not in unfinished or conversation.orders[order].is_repeated for order in cut_short
+        ):
+            await resume(world, conversation)
+            await checks.look(world, conversation)
+
+
+# Decisions
+
+
+@operation(
+    30,
+    which=WHICH,
+    by=("ann", "ann", "bob", "bob", "eve"),
+    edit=(*[None] * 12, "unchanged", "unchanged", "lots", 10, 140, 140, 290, 590, 2000),
+)
+async def approve(world, conversation, which=0, by="ann", edit=None):
+    """`edit` is an amount, text that is no amount, or the arguments sent back `unchanged`."""
+    if not (item := _open_item(conversation, which, "approval")):
+        return SKIPPED
+    order, shown = conversation.order_of(item), item.args["amount"]
+    amount = shown if edit in (None, "unchanged") else edit
+    args = None if edit is None else {**item.args, "amount": amount}
+    deciding = world.runtime.approve(item.id, by=by, roles=ROLES[by], args=args)
+    if item.role not in (None, *ROLES[by]):
+        with refused(NotAllowed, "an approver without the role was accepted"):
+            await deciding
+        return None
+    if by in item.approved_by and amount == shown and len(item.approved_by) < item.approvals:
+        with refused(Conflict, "one person approved twice"):
+            await deciding
+        return None
+    await deciding
+    conversation.has_news = True
+    order.yeses.add((by, amount))
+    earlier = item.approved_by if amount == shown else ()
+    people = frozenset(person for person in (*earlier, by) if (person, amount) in order.yeses)
+    if amount != shown:
+        world.count("edit that is invalid" if edit == "lots" else "edit")
+        order.amounts.add(amount)
+        order.may_go_unpaid |= amount == 2000
+    if len(people) >= item.approvals:
+        order.consents.append(Consent(item, amount, people))
+    elif amount == shown:
+        inbox = {each.id: each for each in await world.runtime.pending(conversation.id)}
+        is_counted = item.id in inbox and set(inbox[item.id].approved_by) == people
+        require(is_counted, "one of several approvals was not counted", item, inbox)
+    return None
+
+
+@operation(18, which=WHICH)
+async def confirm(world, conversation, which=0):
+    """The customer says yes only to what they still want, and are not getting by another call."""
+    if not (item := _open_item(conversation, which, "confirmation")):
+        return SKIPPED
+    order = conversation.order_of(item)
+    has_another_call = False
+    if order.is_repeated:
+        calls = checks.open_calls(await world.runtime.events(conversation.id))
+        has_another_call = any(
+            args.get("order") == order.id for key, args in calls.items() if key != item.key
+        )
+    if order.taken_back or order.payment or has_another_call:
+        await _say_no(world, conversation, item)
+        return None
+    await world.runtime.approve(item.id, by="customer")
+    conversation.has_news = True
+    order.consents.append(Consent(item, item.args["amount"], frozenset(["customer"])))
+    return None
+
+
+@operation(4, which=WHICH)
+async def reject(world, conversation, which=0):
+    """An approver rejects, or the customer declines."""
+    if not (item := _open_item(conversation, which, "approval", "confirmation")):
+        return SKIPPED
+    await _say_no(world, conversation, item)
+    return None
+
+
+async def _say_no(world, conversation, item):
+    is_own = item.kind == "confirmation"
+    await world.runtime.reject(item.id, by="customer" if is_own else "ann", reason="no")
+    _note_refusal(conversation, item, "declined" if is_own else "rejected")
+
+
+def _note_refusal(conversation, item, how):
+    order = conversation.order_of(item)
+    conversation.has_news = True
+    order.may_go_unpaid = True
+    order.consents = [each for each in order.consents if each.item.key != item.key]
+    if not order.is_repeated and not order.taken_back:
+        order.taken_back = how
+
+
+@operation(4, which=WHICH)
+async def withdraw(world, conversation, which=0):
+    """Take back the call of any item that was ever shown, even if it was approved or paid."""
+    items = [i for i in conversation.items.values() if i.kind in ("approval", "confirmation")]
+    if not (item := _pick(items[::-1], which)):
+        return SKIPPED
+    order = conversation.order_of(item)
+    try:
+        await world.runtime.withdraw(item.id, by="customer")
+    except Conflict as conflict:
+        is_open = item in conversation.inbox and conversation.status not in checks.UNFINISHED
+        require(not is_open, "a waiting call could not be withdrawn", conflict)
+    else:
+        require(order.is_repeated or not order.payment, "a paid write was withdrawn", order.id)
+        _note_refusal(conversation, item, "withdrawn")
+        conversation.note_withdrawal(order)
+    return None
+
+
+@operation(1, which=WHICH)
+async def approve_late(world, conversation, which=0):
+    """Approve an item that has left the inbox: decided, withdrawn, expired or cancelled."""
+    gone = conversation.items.keys() - {item.id for item in conversation.inbox}
+    items = [i for i in conversation.items.values() if i.id in gone and i.kind == "approval"]
+    if not (item := _pick(items[::-1], which)):
+        return SKIPPED
+    with refused((Conflict, NotFound), "an item that had left the inbox was approved"):
+        await world.runtime.approve(item.id, by="zoe", roles=ROLES["ann"])
+    return None
+
+
+@operation(12, which=WHICH)
+async def answer(world, conversation, which=0):
+    if not (item := _open_item(conversation, which, "question")):
+        return SKIPPED
+    await world.runtime.answer(item.id, "Go on.", by="customer")
+    conversation.has_news = True
+    return None
+
+
+@operation(14, which=WHICH, retry=(True, True, False))
+async def resolve(world, conversation, which=0, retry=True):
+    """Look in the bank for a write in doubt, and say what is there."""
+    if not (item := _open_item(conversation, which, "in_doubt")):
+        return SKIPPED
+    order = conversation.order_of(item)
+    happened = bool(order.payment) and order.payment.key == item.idempotency_key
+    result = desk.receipt(order.id) if happened else None
+    await world.runtime.resolve(item.id, happened=happened, result=result, retry=retry, by="ann")
+    conversation.has_news = True
+    world.count("doubt resolved as " + ("paid" if happened else f"unpaid, with retry={retry}"))
+    if not happened and not retry:
+        _note_refusal(conversation, item, "resolved without a retry")
+    return None
+
+
+# Operators
+
+
+@operation(2)
+async def cancel(world, conversation):
+    was_completed = conversation.status == "completed"
+    await world.runtime.cancel(conversation.id, by="ann")
+    if was_completed:
+        row = await checks.row_of(world, conversation)
+        is_untouched = row.status == "completed" and not row.cancel_requested
+        require(is_untouched, "a cancel changed a completed run", row)
+    else:
+        conversation.is_cancelled = True
+
+
+@operation(2, needs_conversation=False, tool=(None, *desk.TOOLS))
+async def freeze(world, _, tool=None):
+    if tool in world.books.frozen:
+        return SKIPPED
+    await world.runtime.freeze(tool, by="ann", reason="an incident")
+    world.books.frozen.add(tool)
+    return None
+
+
+@operation(6, needs_conversation=False, which=WHICH)
+async def unfreeze(world, _, which=0):
+    if not world.books.frozen:
+        return SKIPPED
+    tool = _pick(sorted(world.books.frozen, key=str), which)
+    await world.runtime.unfreeze(tool, by="ann")
+    world.books.frozen.remove(tool)
+    return None
+
+
+@operation(4, needs_conversation=False, days=(8, 8, 8, 16))
+async def wait(world, _, days):
+    seconds = timedelta(days=days).total_seconds()
+    world.books.note_wait(seconds)
+    world.pass_time(seconds)
+    for conversation in world.conversations:
+        for item in filter(world.books.has_expired, conversation.items.values()):
+            conversation.order_of(item).may_go_unpaid = True
+            conversation.has_news = True
+        conversation.inbox = [i for i in conversation.inbox if not world.books.has_expired(i)]
+
+
+@operation(3, needs_conversation=False, new_policy=(False, True))
+async def deploy(world, _, new_policy):
+    """Start a new process, whose teams have one more tool."""
+    world.is_upgraded = True
+    world.books.release += new_policy
+    if world.storage.outlives_its_process:
+        await world.restart()
+
+
+@operation(1, needs_conversation=False)
+async def move(world, _):
+    """Export the whole store, import it into an empty one, and go on there."""
+    path = world.storage.folder / "export.jsonl"
+    path.unlink(missing_ok=True)
+    originals = [(each, await checks.view_of(world, each)) for each in world.conversations]
+    freezes = await world.runtime.freezes(lifted=True)
+    exported = await world.runtime.export_runs(path)
+    await world.restart(empty=True)
+    imported = await world.runtime.import_runs(path)
+    require(
+        not exported.skipped and not imported.skipped, "a run was not moved", exported, imported
+    )
+    require(freezes == await world.runtime.freezes(lifted=True), "an import differs in freezes")
+    for conversation, original in originals:
+        with world.blaming(conversation):
+            copy = await checks.view_of(world, conversation)
+            for part, value in original.items():
+                # A needless resume does no harm, but a run that is never resumed is lost.
+                if (
+                    part != "being due"
+                    or value
+                    or conversation.status in ("completed", "cancelled")
+                ):
+                    require(
+                        copy.get(part) == value,
+                        f"an import differs in {part}",
+                        value,
+                        copy.get(part),
+                    )
+
+
+@operation(1, needs_conversation=False, days=(0, 4, 4))
+async def prune(world, _, days):
+    age = timedelta(days=days)
+    rows = [(each, await checks.row_of(world, each)) for each in world.conversations]
+    await world.runtime.prune(age)
+    for conversation, row in rows:
+        with world.blaming(conversation):
+            is_over = row.status.final and not conversation.inbox
+            is_old = row.updated_at <= time.time() - age.total_seconds()
+            is_gone = await checks.row_of(world, conversation) is None
+            require(is_gone == (is_over and is_old), "pruning took the wrong runs", is_gone, row)
+            if is_gone:
+                world.count("run pruned")
+                checks.check_ledger(
+                    conversation, await world.runtime.writes(run_id=conversation.id)
+                )
+                await _check_removed(world, conversation)
+
+
+@operation(1)
+async def erase(world, conversation):
+    theirs = [each for each in world.conversations if each.customer == conversation.customer]
+    ledger = await world.runtime.writes(caller=conversation.caller)
+    erased = await world.runtime.erase(conversation.caller)
+    world.erasures += 1
+    for each in theirs:
+        with world.blaming(each):
+            entries = [entry for entry in ledger if entry.run_id == each.id]
+            has_doubt = any(entry.outcome in ("running", "in_doubt") for entry in entries)
+            is_kept = each.id in erased.kept
+            require(is_kept == has_doubt, "erasing kept the wrong runs", erased, entries)
+            if is_kept:
+                each.is_cancelled = True
+                await checks.look(world, each)
+                continue
+            world.count("run erased")
+            await _check_removed(world, each)
+            left = {entry.id: entry for entry in await world.runtime.writes()}
+            for entry in entries:
+                cleared = left.get(entry.id)
+                is_cleared = cleared and not (cleared.caller or cleared.args or cleared.result)
+                require(is_cleared, "erasing did not clear a ledger entry", entry, cleared)
+
+
+async def _check_removed(world, conversation):
+    conversation.is_removed = True
+    require(await checks.row_of(world, conversation) is None, "a removed run is still listed")
+    require(not await world.runtime.pending(conversation.id), "a removed run has an open item")
+    with refused(Conflict, "the id of a removed run ran again"):
+        await _deliver(world, conversation, "#0 hello", queued=False)
+
+
+@operation(2, with_show=(False, True))
+async def inspect(world, conversation, with_show=False):
+    await checks.check_agreement(world, conversation, with_show=with_show)
+    if with_show and world.storage.outlives_its_process:
+        await checks.check_timeline(world, conversation)
+
+
+# The end
+
+
+async def settle(world, conversation):
+    """Say yes to all that is still wanted, and resume the run only when it is due or stopped."""
+    for _ in range(100):
+        await checks.look(world, conversation)
+        if conversation.fault:
+            raise conversation.fault
+        if conversation.inbox:
+            item = conversation.inbox[0]
+            if item.kind == "approval":
+                await approve(world, conversation, by="bob" if "ann" in item.approved_by else "ann")
+            else:
+                decide = {"confirmation": confirm, "question": answer, "in_doubt": resolve}
+                await decide[item.kind](world, conversation)
+        elif await _needs_resume(world, conversation):
+            await resume(world, conversation)
+        else:
+            await checks.check_finished(world, conversation)
+            return
+    raise Fault("a run never finishes", conversation.status)
+
+
+async def _needs_resume(world, conversation):
+    if conversation.topology == "guard":
+        return bool(conversation.open_calls)
+    return conversation.status.stopped or await checks.is_due(world, conversation)
