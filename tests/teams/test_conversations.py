@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from pydantic import BaseModel
 
@@ -42,6 +44,28 @@ async def chat(history, more=()):
 )
 async def test_history_is_trimmed_without_parting_a_call_from_its_result(history, seen):
     assert ", ".join((await chat(history))[0]) == seen
+
+
+async def test_a_filter_that_reuses_an_id_keeps_each_result_with_its_own_reply():
+    def exchange(result):
+        made = replace(call("find"), id="call_0")
+        answer = qd.Message(role="tool", text=result, call_id="call_0", name="find")
+        return [qd.Message(role="assistant", text="", calls=(made,)), *([answer] if result else [])]
+
+    history = History(keep=lambda _: [*exchange("old"), *exchange(""), *exchange("new")])
+    assert (await chat(history))[0] == ["old", "new", "third"]
+
+
+async def test_imported_results_go_to_the_latest_reply_that_used_their_id():
+    def looks_up(order):
+        use = {"type": "tool_use", "id": "call_0", "name": "find", "input": {"order": order}}
+        return {"type": "ai", "content": [use]}
+
+    log = [looks_up(1), looks_up(2), {"type": "tool", "tool_call_id": "call_0", "content": "two"}]
+    model = ScriptedModel({"desk": ["Yes."]})
+    await qd.Runtime(model=model).run(qd.Agent("desk", ""), "Well?", history=log)
+    (made,) = [made for message in model.requests[0].messages for made in message.calls]
+    assert made.arguments == '{"order":2}'
 
 
 async def test_a_models_summary_is_charged_and_stands_in_for_older_messages():

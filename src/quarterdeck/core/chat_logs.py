@@ -31,6 +31,7 @@ _ROLES = {
 }
 # What a provider runs itself, such as a web search, never meets a gate.
 _HOSTED = re.compile(r"\w+_call(_output)?|mcp_\w+|compaction")
+_CALL_ITEMS = ("function_call", "custom_tool_call")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _TIMES = ("timestamp", "time", "created_at", "created", "started_at", "ts")
 _FAILURE = re.compile(r"\s*(error\s*:|error (executing|invoking)|an error occurred)", re.IGNORECASE)
@@ -118,8 +119,9 @@ class MessageReader:
 
     def _add(self, message: Fields) -> None:
         role, content = _role(message), message.get("content")
-        if role in ("user", "tool") or "role" in message or message.get("tool_calls"):
-            self._in_this_reply.clear()  # Responses spreads one reply over items with no role
+        # Responses spreads one reply over several items. Any other message is a reply of its own.
+        if role != "other" and message.get("type") not in _CALL_ITEMS:
+            self._in_this_reply.clear()
         if role == "tool":
             self._answer(message, message.get("output", content))
         elif role == "user":
@@ -196,7 +198,7 @@ def _role(message: Fields) -> str | None:
 
 def _calls(message: Fields) -> Iterator[Fields]:
     """LangChain keeps the provider's form of a call beside its own, so only one form is read."""
-    if message.get("type") in ("function_call", "custom_tool_call"):
+    if message.get("type") in _CALL_ITEMS:
         yield message
         return
     extra = message.get("additional_kwargs")
