@@ -66,7 +66,7 @@ def read_as_text(text):
 
 
 async def open_an_item(said="Refund it.", result=None):
-    """The CPU seconds until the run has paused, and the most that passed in one turn of the loop."""
+    """The CPU seconds until the run pauses, and the most that passed in one turn of the loop."""
     longest = 0.0
 
     async def watch():

@@ -166,11 +166,11 @@ async def test_the_cost_guard_stops_a_run_far_above_the_median(store, history, g
     assert lifted.status == "completed"
 
 
-async def test_a_stopped_run_gives_what_it_has_so_far():
+async def test_a_stopped_run_gives_no_workers_report_as_its_output():
     model = ScriptedModel({"supervisor": [delegate("a", "look")], "a": ["it shipped"]})
     runtime = qd.Runtime(model=model, limits=qd.Limits(max_model_calls=2))
     result = await runtime.run(qd.Supervisor([A]), "go")
-    assert (result.status, result.output) == ("budget_exhausted", "it shipped")
+    assert (result.status, result.output) == ("budget_exhausted", None)
 
 
 async def test_retries_are_charged_and_an_outage_is_resumable():

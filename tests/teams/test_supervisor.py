@@ -114,12 +114,12 @@ async def test_there_are_at_most_eight_turns(turns, status):
     assert raised.output == "end"
 
 
-async def test_repeating_a_delegation_stops_early_and_keeps_the_answer():
+async def test_repeating_a_delegation_stops_early_and_gives_no_report_as_output():
     team = qd.Supervisor([NOTES])
     result, _, runtime = await run(
         team, supervisor=[*[delegate("notes", "same")] * 3, "end"], notes=["the answer"] * 8
     )
-    assert (result.status, result.output) == ("blocked", "the answer")
+    assert (result.status, result.output) == ("blocked", None)
     assert "No progress" in result.reason
     assert (await runtime.resume(team, result.run_id)).output == "end"
 

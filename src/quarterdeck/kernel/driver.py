@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable
 
 from quarterdeck.core.errors import BadValue, StepFailed, describe
 from quarterdeck.core.results import Result, Status
-from quarterdeck.journal.slots import DelegationSlot
 from quarterdeck.kernel.delegation import lead
 from quarterdeck.kernel.ending import Ending, end
 from quarterdeck.kernel.execution import Execution, Frame
@@ -87,12 +86,8 @@ def _ending(ex: Execution, outcome: Kept | BaseException) -> Ending:
 
 
 def _so_far(ex: Execution) -> Kept:
-    """What the team last set with `so_far`, or else the last output that a worker gave it."""
+    """What the team last set with `so_far`. A worker's report is never the output."""
     if ex.leftovers.so_far is not None:
         with contextlib.suppress(BadValue):
             return Kept(encode(ex.leftovers.so_far))
-    for slot in reversed(ex.record.turn.slots.values()):
-        report = slot.report if isinstance(slot, DelegationSlot) and len(slot.path) == 1 else None
-        if report is not None and "output" in report:
-            return Kept(report["output"])
     return Kept(None)

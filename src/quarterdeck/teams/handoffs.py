@@ -21,6 +21,7 @@ from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.agent_loop import ASK_USER, HAND_OFF, AgentLoop, Stint
 from quarterdeck.teams.diagram.diagram import Drawn
 from quarterdeck.teams.diagram.outline import Link, Mark, Outline
+from quarterdeck.teams.inputs import ModelTask, introduction, takes_fields
 from quarterdeck.teams.members import Members, StandIn, as_output, cycle_in, packed, unpacked
 from quarterdeck.teams.prompting import as_text
 from quarterdeck.teams.supervisor.routing import MAX_TASK
@@ -98,9 +99,11 @@ class Handoffs(Drawn):
         }
 
     async def lead(self, run: Run, input: Any) -> Any:
-        owner, reason = run.history[-1].owner if run.history else "", "still in charge"
-        if owner not in self._members:
-            owner, reason = self.agents[0].name, "first in charge"
+        owner = run.history[-1].owner if run.history else ""
+        reason = "still in charge"
+        if not self._stays_in_charge(owner, input):
+            owner = self.agents[0].name
+            reason = "first in charge"
             run.hand_over(owner, reason)
         route: list[str] = [owner]
         notes: list[_Note] = []
@@ -114,16 +117,24 @@ class Handoffs(Drawn):
             owner, reason = outcome["to"], outcome["reason"]
             notes += outcome["notes"]
             route.append(owner)
-            run.so_far(outcome["said"] or reason)
             if len(route) - 1 > self.max_handoffs:
                 raise StepFailed(self._capped(route), status="budget_exhausted")
             run.hand_over(owner, reason)
-        task = self._brief(input, notes, route)
-        task = f"{self._always}{as_text(task)}" if self._always else task
         last = self._members[owner]
-        return as_output(
-            self, await run.delegate(last, task, reason=reason, with_history=True), last
-        )
+        if takes_fields(last):
+            task = input if len(route) == 1 else ModelTask(reason)
+        else:
+            task = self._brief(input, notes, route)
+            task = f"{self._always}{as_text(task)}" if self._always else task
+        output = await run.delegate(last, task, reason=reason, with_history=True)
+        return as_output(self, output, last)
+
+    def _stays_in_charge(self, owner: str, input: Any) -> bool:
+        """A team that was handed its fields cannot start again from the customer's next text."""
+        if owner not in self._members:
+            return False
+        was_handed_fields = takes_fields(self._members[owner]) and owner != self.agents[0].name
+        return not was_handed_fields or isinstance(input, Mapping)
 
     def _diagram_outline(self) -> Outline:
         links = [Link(Mark.START, self.agents[0].name)]
@@ -134,7 +145,7 @@ class Handoffs(Drawn):
 
     def _rules(self, agent: str) -> str:
         others = (self._members[name] for name in self.edges[agent])
-        roster = "".join(f"- {each.name}: {getattr(each, 'description', '')}\n" for each in others)
+        roster = "".join(f"- {introduction(each, 'reason')}\n" for each in others)
         return f"{self._always}{roster and 'You can hand off to:'}\n{roster}".strip()
 
     def _brief(self, input: Any, notes: Sequence[_Note], route: Sequence[str]) -> Any:
@@ -169,7 +180,7 @@ async def _stint(team: Team, loop: AgentLoop, agent: str, task: Any, run: Run) -
     if re.match(r"\W*[\w-]+\s*\(", note):  # only a real result may start as a call does
         note = f"Says: {note}"
     notes = [*_results(stint, agent), (agent, "notes", labelled(agent, note))]
-    return {"to": to, "reason": reason, "said": said, "notes": notes}
+    return {"to": to, "reason": reason, "notes": notes}
 
 
 def _results(stint: Stint, agent: str) -> Iterator[_Note]:

@@ -87,25 +87,22 @@ async def recall(
     return messages, range(1, len(messages))
 
 
-def earlier_fields(run: Run, team: str, field: str) -> dict[str, Any]:
-    """What the earlier messages gave to a team's state. One that is no dict went to `field`."""
-    given: dict[str, Any] = {}
-    for exchange in run.history:
-        if exchange.owner == team and (input := exchange.input) is not None:
-            given |= input if isinstance(input, dict) else {field: input}
-    return given
-
-
 def _paired(messages: Sequence[Message]) -> list[Message]:
     """The messages, with each call followed by its result and neither without the other."""
     if not isinstance(messages, Sequence) or not all(isinstance(m, Message) for m in messages):
         raise StepFailed(f"keep must return a list of messages, not {messages!r:.80}.")
-    results = {message.call_id: message for message in messages if message.role == "tool"}
+    # An id is unique only within one reply, so a result belongs to the latest reply that used it.
+    results: dict[tuple[int, str], Message] = {}
+    made_in: dict[str, int] = {}
+    for at, message in enumerate(messages):
+        made_in |= {made.id: at for made in message.calls}
+        if message.role == "tool" and message.call_id in made_in:
+            results.setdefault((made_in[message.call_id], message.call_id), message)
     kept: list[Message] = []
-    for message in messages:
-        answered = tuple(made for made in message.calls if made.id in results)
+    for at, message in enumerate(messages):
+        answered = tuple(made for made in message.calls if (at, made.id) in results)
         if answered != message.calls:
             message = replace(message, calls=answered, opaque=None)
         if message.role != "tool" and (message.text or message.files or answered):
-            kept += [message, *(results.pop(made.id) for made in answered)]
+            kept += [message, *(results[at, made.id] for made in answered)]
     return kept

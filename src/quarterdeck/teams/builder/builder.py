@@ -15,6 +15,7 @@ from quarterdeck.core.options import (
 )
 from quarterdeck.teams.builder.built_team import BuiltTeam
 from quarterdeck.teams.diagram.diagram import mermaid
+from quarterdeck.teams.inputs import InputNames
 from quarterdeck.tools.tool import Tool
 
 
@@ -70,6 +71,7 @@ def build_team(  # type: ignore[misc]
     style: bool = True,
     *,
     name: str = "team",
+    input: InputNames = "input",
     returns: Any = None,
     tools: Sequence[Tool] = (),
     description: str = "",
@@ -87,9 +89,9 @@ def build_team(  # type: ignore[misc]
     Other objects are shared. A change counts only for the keys that are returned, and in a list of
     over 32 dicts of text, reordering one dict's keys is not seen as a change.
 
-    In a runtime, an input that is not a dict goes to "input", and the journal holds only what
-    changed. With "stop", the run fails with the state so far as its output, and a resume tries that
-    worker again. `checkpointer` knows the supervisor's node as "supervisor".
+    In a runtime, the journal holds only what changed. With "stop", the run fails with the state so
+    far as its output, and a resume tries that worker again.
+    `checkpointer` knows the supervisor's node as "supervisor".
 
     Args:
         supervisor: Takes the state. Returns a worker's name, `finish_token`, or a dict with
@@ -104,12 +106,26 @@ def build_team(  # type: ignore[misc]
         checkpointer: Called with the state and the node's name after every node.
         output: The team, its Mermaid text, or "both". `direction`, `subgraphs` and `style` are
             the options of that text.
+        input: The keys that a model may set when it gives this team a task. An input that is no
+            dict goes to the first.
         tools: Those that its functions call with `run.call`.
     """
     team = BuiltTeam(
-        supervisor, workers, finish_token, max_turns, allow_repeat, worker_error_policy,
-        default_state, checkpointer, name, returns, tools, description, many_writers,
-    )  # fmt: skip
+        supervisor,
+        workers,
+        finish_token=finish_token,
+        max_turns=max_turns,
+        allow_repeat=allow_repeat,
+        worker_error_policy=worker_error_policy,
+        default_state=default_state,
+        checkpointer=checkpointer,
+        name=name,
+        input=input,
+        returns=returns,
+        tools=tools,
+        description=description,
+        many_writers=many_writers,
+    )
     team._drawing = {"direction": direction, "subgraphs": subgraphs, "style": style}
     text = mermaid(team)
     if output != "both":

@@ -22,7 +22,12 @@ from quarterdeck.teams.direct import OnCaller, on_thread, output_of, run_alone
 from quarterdeck.teams.graph.functions import Function
 from quarterdeck.teams.graph.graph import Graph
 from quarterdeck.teams.graph.state import Delta, State
-from quarterdeck.teams.history import earlier_fields
+from quarterdeck.teams.inputs import (
+    InputNames,
+    Inputs,
+    ModelTask,
+    earlier_fields,
+)
 from quarterdeck.teams.members import (
     StandIn,
     checked_tools,
@@ -63,16 +68,36 @@ class BuiltTeam(Drawn):
     """What `build_team` gives. Call it with a state, or give it to a `Runtime` to journal it."""
 
     def __init__(
-        self, supervisor: Callable[..., Any], workers: Mapping[str, Any], finish_token: str,
-        max_turns: int, allow_repeat: bool, worker_error_policy: str,
-        default_state: Mapping[str, Any] | None, checkpointer: Callable[..., Any] | None,
-        name: str, returns: Any, tools: Sequence[Tool], description: str, many_writers: bool,
-    ) -> None:  # fmt: skip
+        self,
+        supervisor: Callable[..., Any],
+        workers: Mapping[str, Any],
+        *,
+        finish_token: str,
+        max_turns: int,
+        allow_repeat: bool,
+        worker_error_policy: str,
+        default_state: Mapping[str, Any] | None,
+        checkpointer: Callable[..., Any] | None,
+        name: str,
+        input: InputNames,
+        returns: Any,
+        tools: Sequence[Tool],
+        description: str,
+        many_writers: bool,
+    ) -> None:
         _check_names(workers, finish_token)
-        self.name, self.returns, self.description = name, returns, description
-        self.tools, self.many_writers = checked_tools(tools, name), many_writers
-        self.finish_token, self.max_turns = finish_token, max_turns
-        self.allow_repeat, self.worker_error_policy = allow_repeat, worker_error_policy
+        self.name = name
+        self.returns = returns
+        self.description = description
+        self.tools = checked_tools(tools, name)
+        self.many_writers = many_writers
+        self.finish_token = finish_token
+        self.max_turns = max_turns
+        self.allow_repeat = allow_repeat
+        self.worker_error_policy = worker_error_policy
+        keys = [input] if isinstance(input, str) else input
+        self.input = keys[0]
+        self.inputs = Inputs(keys, fields={})
         self._defaults = State(default_state or {}).values
         self._supervisor = Function.of(supervisor, "The supervisor")
         self._checkpointer = None
@@ -112,9 +137,12 @@ class BuiltTeam(Drawn):
         return await self._call(state, model, on_thread)
 
     async def lead(self, run: Run, input: Any) -> Any:
-        given = input if isinstance(input, Mapping) or input is None else {"input": input}
+        if isinstance(input, ModelTask):
+            input = self.inputs.read(input)
+        given = input if isinstance(input, Mapping | None) else {self.input: input}
         defaults = self._defaults and decode(encode(self._defaults, "default_state"))
-        state = State({**defaults, **earlier_fields(run, self.name, "input"), **(given or {})})
+        earlier = earlier_fields(run, self.name, self.input)
+        state = State({**defaults, **earlier, **(given or {})})
         run.so_far(state.values)
         return await self._advance(_Steps(run), state)
 

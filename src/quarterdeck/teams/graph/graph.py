@@ -23,6 +23,7 @@ from quarterdeck.teams.graph.edges import END, Edge, Wiring
 from quarterdeck.teams.graph.nodes import BoundNode, Node
 from quarterdeck.teams.graph.state_type import ANSWER_FIELDS, StateType, is_record
 from quarterdeck.teams.graph.walk import Walk
+from quarterdeck.teams.inputs import InputNames, ModelTask
 from quarterdeck.teams.members import checked_tools, distinct, teams_among
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.declared import accepts_output_of, declared
@@ -70,8 +71,10 @@ class Graph(Drawn):
         merge: For a field, a function `(current, update)` that combines each write with it.
         stops: Named ends, as a list or with the status that each gives the run.
         max_visits: The most times that one node may run, for all nodes or by name.
-        input: The field for an input that is not a dict. By default, the first required one.
-        output: A field's name or a function of the state, to give in place of the state.
+        input: The fields that a model may set when it gives this graph a task. By default, the
+            required ones, or the first of a TypedDict. An input that is no dict goes to the first.
+        output: A field's name or a function of the state, to give in place of the state. The
+            state then stays private, so a run that pauses or fails has no output.
         tools: Those that its function nodes call.
     """
 
@@ -87,7 +90,7 @@ class Graph(Drawn):
         merge: _Merges | None = None,
         stops: _Stops = (),
         max_visits: _Visits = _MAX_VISITS,
-        input: str | None = None,
+        input: InputNames | None = None,
         output: str | Callable[[Any], Any] | None = None,
         tools: Sequence[Tool] = (),
         name: str = "graph",
@@ -107,14 +110,16 @@ class Graph(Drawn):
         self.wiring = Wiring(self.nodes, self.start, self.edges, self.on_error, self.stops)
         self.max_visits = _checked_visits(max_visits, list(self.nodes))
         self.merges = {**self.state.merges(), **(merge or {})}
-        self.input = input or self.state.first_field
+        inputs = [input] if isinstance(input, str) else [*(input or self.state.needed)]
+        self.input = inputs[0]
         if output is None and returns not in (None, state):
             output = self._field_for(returns)
         self.output = output
-        for field in (*self.merges, self.input, *([] if callable(output) else [output])):
+        for field in (*self.merges, *inputs, *([] if callable(output) else [output])):
             if field is not None and not self.state.has(field):
                 valid = ", ".join(self.state.hints)
                 raise BadTeam(f"The state has no field {field!r:.80}. Its fields are: {valid}.")
+        self.inputs = self.state.inputs(inputs)
         if returns in (None, state):
             returns = self.state.kind if output is None else self.state.hints.get(output)  # type: ignore[arg-type]
         self.returns = returns
@@ -136,6 +141,8 @@ class Graph(Drawn):
         return self.output is None and self.returns is self.state.kind
 
     async def lead(self, run: Run, input: Any) -> Any:
+        if isinstance(input, ModelTask):
+            input = self.inputs.read(input)
         return await Walk(self, run).through(input)
 
     def run(self, state: Any, *, model: Model | str | None = None) -> Any:

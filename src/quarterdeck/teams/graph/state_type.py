@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import types
 import typing
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
@@ -16,13 +16,14 @@ from typing_extensions import TypedDict, is_typeddict
 from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.teams.graph.faults import InvalidState
 from quarterdeck.teams.graph.state import same
+from quarterdeck.teams.inputs import Inputs
 from quarterdeck.values import declared
 from quarterdeck.values.codec import Json, decode, encode
 from quarterdeck.values.forms import Builder, Note, construct
 from quarterdeck.values.kept import Kept, conform, whole
 from quarterdeck.values.notes import Noter
 from quarterdeck.values.revision import Reviser
-from quarterdeck.values.schema import adapter_for, explain
+from quarterdeck.values.schema import adapter_for, explain, json_schema
 
 ANSWER_FIELDS = ("answer", "output", "result")
 _BOUNDS = ("greater_", "less_", "multiple_", "too_", "string_too_", "string_pattern", "decimal_max")
@@ -77,8 +78,19 @@ class StateType:
                 f"A graph's state is a pydantic model, dataclass or TypedDict, not {kind!r:.80}."
             )
         self.kind = kind
-        self.first_field = next(iter(required), next(iter(self.hints), "input"))
+        first = next(iter(required), next(iter(self.hints), "input"))
+        # A TypedDict's keys are all required by default, even those that only nodes write.
+        self.needed = [*required] if required and not is_typeddict(kind) else [first]
         self._adapter = adapter_for(kind, f"The state type {kind.__name__}")
+
+    def inputs(self, names: Sequence[str]) -> Inputs:
+        schema = json_schema(self._adapter)
+        definitions = schema.get("$defs", {})
+        if "$ref" in schema:  # the state's type holds itself
+            schema = definitions[schema["$ref"].rpartition("/")[2]]
+        alias_of = {name: alias for alias, name in self.aliases.items()}
+        keys = [alias_of.get(name, name) for name in names]
+        return Inputs(keys, schema.get("properties", {}), schema.get("required", ()), definitions)
 
     def has(self, field: object) -> bool:
         return self.kind is dict or field in self.hints

@@ -17,7 +17,7 @@ from quarterdeck.teams.graph.nodes import BoundNode
 from quarterdeck.teams.graph.start import starting_values
 from quarterdeck.teams.graph.state import Delta
 from quarterdeck.teams.graph.state_type import StateType
-from quarterdeck.teams.history import earlier_fields
+from quarterdeck.teams.inputs import earlier_fields
 from quarterdeck.teams.members import cycle_in
 
 
@@ -51,11 +51,14 @@ class Walk:
         earlier = earlier_fields(run, graph.name, graph.input)
         values = await starting_values(run, graph.state, graph.input, input, earlier)
         state = GraphState(graph.state, graph.merges, values)
-        run.so_far(state.values)
+        if graph.output is None:
+            run.so_far(state.values)
         front = await self.next_of("", graph.start, state)
         if stops := await self.follow(front, graph.nodes, state, ""):
             stop = min(stops, key=lambda name: graph.stops[name] == "completed")
             if (status := graph.stops[stop]) != "completed":
+                if isinstance(graph.output, str):
+                    run.so_far(state.values.get(graph.output))
                 failure = StepFailed(stop, status="blocked" if status == "blocked" else "failed")
                 failure.positions = self.unfinished
                 raise failure

@@ -15,6 +15,7 @@ from quarterdeck.core.text import labelled
 from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
+from quarterdeck.teams.inputs import takes_fields
 from quarterdeck.teams.members import as_output, packed, unpacked
 from quarterdeck.teams.prompting import Answer, as_text, conversation, with_waiting
 from quarterdeck.tools.tool import Tool
@@ -207,6 +208,8 @@ class ModelRouter:
         worker, task, reason = args.get("worker"), args.get("task"), args.get("reason")
         if not isinstance(worker, str) or worker not in self._workers:
             raise ValueError(f"worker must be one of: {', '.join(self._workers)}")
+        if isinstance(task, dict) and takes_fields(self._workers[worker]):
+            task = dumps(task)
         if not isinstance(task, str) or not task.strip() or len(task) > MAX_TASK:
             raise ValueError(f"task must be text of 1 to {MAX_TASK} characters")
         if not isinstance(reason, str) or not reason.strip():

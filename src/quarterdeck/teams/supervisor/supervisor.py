@@ -18,6 +18,7 @@ from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import check_team, writers
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram.diagram import Drawn
+from quarterdeck.teams.inputs import ModelTask, introduction, takes_fields
 from quarterdeck.teams.instructions import (
     SHAPE,
     Instructions,
@@ -110,7 +111,7 @@ class Supervisor(Drawn):
         self._writers = {worker.name for worker in workers if writers(worker)}
         self._answer = Answer(returns, name)
         ours = _INSTRUCTIONS.format(shared="".join(f" and the {part}" for part in self.share))
-        roster = "\n".join(f"{w.name}: {getattr(w, 'description', '')}" for w in workers)
+        roster = "\n".join(introduction(worker, "task") for worker in workers)
         self._prompt = Prompt(
             f"{ours}\n{roster}\n{instructions}".strip(),
             decision_tools(list(self._workers), self._answer),
@@ -161,8 +162,11 @@ class Supervisor(Drawn):
     def _assign(
         self, run: Run, briefing: Briefing, delegation: Delegation, signer: Prompt
     ) -> Awaitable[Report]:
+        worker = self._workers[delegation.worker]
         task = delegation.task
-        if task is None:
+        if self.thinks and takes_fields(worker):
+            task = ModelTask(task)
+        elif task is None:
             task = briefing.evidence() if briefing.reports else briefing.input
         elif self.share and isinstance(task, str):
             task = f"{briefing.evidence(self.share)}\n{task}".lstrip()
@@ -176,7 +180,7 @@ class Supervisor(Drawn):
                 return allow(delegation.reason or "routed here by code")
             return await signing.by_model(run, signer, briefing.evidence(), proposal)
 
-        worker, reason = self._workers[delegation.worker], delegation.reason or "chosen by route"
+        reason = delegation.reason or "chosen by route"
         history = getattr(worker, "history", None) is not None
         return run.assign(worker, task, reason=reason, sign_off=sign, with_history=history)
 
