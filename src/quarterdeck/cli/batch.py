@@ -38,7 +38,7 @@ COLUMNS = (
 )  # fmt: skip
 NOT_RUN = "not_run"
 
-Outcome = Mapping[str, Json]
+TicketResult = Mapping[str, Json]
 """One ticket's result, by `COLUMNS`."""
 
 
@@ -52,7 +52,7 @@ class Batch:
     concurrency: int
 
     async def settle(
-        self, tickets: Sequence[Ticket | BadFile], on_outcome: Callable[[int, Outcome], None]
+        self, tickets: Sequence[Ticket | BadFile], on_outcome: Callable[[int, TicketResult], None]
     ) -> None:
         """A bad ticket gets a result that says so. A fault that all would meet is raised."""
         queue = iter(enumerate(tickets))
@@ -115,13 +115,13 @@ def run_batch(
     tickets = read_tickets(source, encoding)
     if not tickets:
         raise UsageError(f"{source} holds no tickets. Check the export.")
-    done: dict[int, Outcome] = {}
+    done: dict[int, TicketResult] = {}
     bar = Progress(
         *Progress.get_default_columns(), MofNCompleteColumn(), console=progress, transient=True
     )
     task = bar.add_task("Tickets", total=len(tickets))
 
-    def on_outcome(number: int, outcome: Outcome) -> None:
+    def on_outcome(number: int, outcome: TicketResult) -> None:
         done[number] = outcome
         bar.advance(task)
         if not progress.is_terminal:
@@ -147,7 +147,7 @@ def run_batch(
     return next(code for code in (1, 4, 3, 0) if code in codes)
 
 
-def _print(outcomes: Sequence[Outcome], as_json: bool) -> None:
+def _print(outcomes: Sequence[TicketResult], as_json: bool) -> None:
     if as_json:
         print_json(outcomes)
         return
@@ -162,7 +162,7 @@ def _print(outcomes: Sequence[Outcome], as_json: bool) -> None:
     print_table(("ticket", "status", "answer or reason"), rows, whole=2)
 
 
-def _write(out: Path, outcomes: Sequence[Outcome]) -> None:
+def _write(out: Path, outcomes: Sequence[TicketResult]) -> None:
     if out.suffix.lower() == ".jsonl":
         write_text(out, (json.dumps(outcome) + "\n" for outcome in outcomes))
     else:

@@ -16,7 +16,6 @@ from quarterdeck.cli.options import (
     StoreOption,
     json_or_text,
     listed,
-    pairs,
     person,
 )
 from quarterdeck.cli.output import (
@@ -29,6 +28,7 @@ from quarterdeck.cli.output import (
     say,
 )
 from quarterdeck.core.errors import NotAllowed, UsageError
+from quarterdeck.core.pairs import pairs
 from quarterdeck.core.results import Pending
 from quarterdeck.journal.timeline import is_guarded
 from quarterdeck.runtime import Runtime

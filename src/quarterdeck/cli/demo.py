@@ -211,7 +211,7 @@ def _print_summary(
 def _serve(team: Team, runtime: Runtime, model: str, recorded: bool, port: int) -> None:
     from quarterdeck.serve import Tokens
     from quarterdeck.serve.app import listen, url_of
-    from quarterdeck.serve.service import Sender, Ticket, TicketBox
+    from quarterdeck.serve.service import SampleTicket, Sender, TicketBox
     from quarterdeck.suites.support import deps, replay
 
     with listen("127.0.0.1", port) as listener, closing(deps), closing(Tokens()) as tokens:
@@ -225,7 +225,7 @@ def _serve(team: Team, runtime: Runtime, model: str, recorded: bool, port: int) 
 
         senders = {email: sender(email) for email, _ in replay.TICKETS.values()}
         samples = [
-            Ticket(text, senders[email].caller, f"{name}-{label}" if recorded else None)
+            SampleTicket(text, senders[email].caller, f"{name}-{label}" if recorded else None)
             for label, (email, text) in replay.TICKETS.items()
         ]
         note = (_RECORDED_NOTE if recorded else _LIVE_NOTE).format(model=model)

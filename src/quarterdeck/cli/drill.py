@@ -14,11 +14,11 @@ from quarterdeck.cli.options import (
     TeamOrToolsArgument,
     json_or_text,
     limits_from,
-    pairs,
 )
 from quarterdeck.cli.output import print_json, progress, results, say
 from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.model import ToolCall
+from quarterdeck.core.pairs import pairs
 
 _STYLES = {"FAILED": "bold red", "NEVER": "bold yellow", "No guarantee": "green"}
 

@@ -10,7 +10,7 @@ import typer
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
-from quarterdeck.core.pairs import pairs as pairs
+from quarterdeck.core.pairs import pairs
 from quarterdeck.values.codec import Json, loads
 
 DEFAULT_STORE = "sqlite:///quarterdeck.db"

@@ -22,7 +22,6 @@ from quarterdeck.cli.options import (
     TeamArgument,
     json_or_text,
     limits_from,
-    pairs,
     person,
 )
 from quarterdeck.cli.output import (
@@ -39,6 +38,7 @@ from quarterdeck.cli.timeline import Narrator
 from quarterdeck.cli.upkeep import resume_all
 from quarterdeck.core.errors import NotFound, UsageError
 from quarterdeck.core.events import Event
+from quarterdeck.core.pairs import pairs
 from quarterdeck.core.results import Result, Status
 from quarterdeck.journal.record import Record
 from quarterdeck.runtime import Runtime

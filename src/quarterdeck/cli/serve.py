@@ -26,7 +26,6 @@ from quarterdeck.cli.options import (
     TeamOrToolsArgument,
     limits_from,
     listed,
-    pairs,
 )
 from quarterdeck.cli.output import (
     as_text,
@@ -41,6 +40,7 @@ from quarterdeck.cli.output import (
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits, limits_over
+from quarterdeck.core.pairs import pairs
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 from quarterdeck.tools.tool import Tool

@@ -55,7 +55,7 @@ _FAREWELL = 4.0
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class RunJob:
     """`lease` is the seconds of silence after which its worker counts as dead."""
 
     run_id: str
@@ -63,7 +63,7 @@ class Job:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class RunStanding:
     """How an activity left a run: its status, or the name of the error that it met.
 
     `wait` is the seconds until the next look, or None if there is nothing more to do.
@@ -90,7 +90,7 @@ class RunWorkflow:
         self._woken = True
 
     @workflow.run
-    async def run(self, job: Job) -> str:
+    async def run(self, job: RunJob) -> str:
         try:
             return await self._see_through(job)
         except BaseException as error:
@@ -98,7 +98,7 @@ class RunWorkflow:
                 await _do(CANCEL, job)
             raise
 
-    async def _see_through(self, job: Job) -> str:
+    async def _see_through(self, job: RunJob) -> str:
         backoff = 0.5
         while True:
             self._woken = False
@@ -114,11 +114,11 @@ class RunWorkflow:
                 workflow.continue_as_new(job)
 
 
-async def _do(activity: str, job: Job) -> Standing:
-    standing: Standing = await workflow.execute_activity(
+async def _do(activity: str, job: RunJob) -> RunStanding:
+    standing: RunStanding = await workflow.execute_activity(
         activity,
         job,
-        result_type=Standing,
+        result_type=RunStanding,
         # The run's own limits bound its time.
         start_to_close_timeout=timedelta(days=365),
         heartbeat_timeout=timedelta(seconds=max(job.lease, 2)),
@@ -199,7 +199,7 @@ class TemporalClient:
             async with asyncio.timeout(_WAKE_SECONDS):
                 await self.temporal.start_workflow(
                     RunWorkflow.run,
-                    Job(run_id, self.runtime.lease),
+                    RunJob(run_id, self.runtime.lease),
                     id=f"{task_queue(team_name)}/{run_id}",
                     task_queue=task_queue(team_name),
                     start_signal="wake",
@@ -270,7 +270,7 @@ class TemporalWorker:
         self._client, self._runtime, self._team = client, client.runtime, team
         self._concurrency, self._sweep_gap, self._grace = concurrency, sweep, grace
         self._stopping = asyncio.Event()
-        self._advancing: set[asyncio.Task[Standing]] = set()
+        self._advancing: set[asyncio.Task[RunStanding]] = set()
         self._reminders: dict[str, _Reminder] = {}
         self._failures = 0  # since the last sweep
 
@@ -321,9 +321,9 @@ class TemporalWorker:
             await asyncio.wait(self._advancing)
 
     @activity.defn(name=ADVANCE)
-    async def _advance(self, job: Job) -> Standing:
+    async def _advance(self, job: RunJob) -> RunStanding:
         if self._stopping.is_set():
-            return Standing(Status.QUEUED, 0.1)
+            return RunStanding(Status.QUEUED, 0.1)
         # A task of its own, which outlives this activity if Temporal gives up on it. The lease
         # says who owns a run, and a write must not be cut short because a heartbeat was late.
         task = asyncio.create_task(self._try_to_advance(job.run_id))
@@ -331,19 +331,19 @@ class TemporalWorker:
         task.add_done_callback(self._advancing.discard)
         while not (await asyncio.wait([task], timeout=job.lease / 6))[0]:
             activity.heartbeat()
-        standing = Standing(Status.QUEUED, 0.1) if task.cancelled() else task.result()
+        standing = RunStanding(Status.QUEUED, 0.1) if task.cancelled() else task.result()
         self._failures += standing.failed
         if not standing.failed:  # one that failed is still due, and must not look new to the sweep
             self._reminders.pop(job.run_id, None)
         return standing
 
     @activity.defn(name=CANCEL)
-    async def _cancel(self, job: Job) -> Standing:
+    async def _cancel(self, job: RunJob) -> RunStanding:
         with contextlib.suppress(NotFound):
             await self._runtime.cancel(job.run_id, by="temporal")
-        return Standing(Status.CANCELLED)
+        return RunStanding(Status.CANCELLED)
 
-    async def _try_to_advance(self, run_id: str) -> Standing:
+    async def _try_to_advance(self, run_id: str) -> RunStanding:
         store = self._runtime.store
         try:
             run = await store.run(run_id)
@@ -357,17 +357,17 @@ class TemporalWorker:
                 "that this namespace's workers and clients all use the same store.",
                 run_id,
             )
-            return Standing("not_found")
+            return RunStanding("not_found")
         except (Exception, SystemExit) as error:
             # The message may quote a customer, so Temporal is given only the error's name.
             _log.warning("Run '%s' will be tried again: %s", run_id, one_line(describe(error), 500))
-            return Standing(type(error).__name__, failed=True)
+            return RunStanding(type(error).__name__, failed=True)
         if run.status.final:
-            return Standing(run.status)
+            return RunStanding(run.status)
         look_at = run.lease_until if run.holder else run.wake_at
         if look_at is not None:
-            return Standing(run.status, min(max(look_at - time.time(), 0.1), _LONGEST_WAIT))
-        return Standing(run.status, _LONGEST_WAIT if run.status is Status.PAUSED else None)
+            return RunStanding(run.status, min(max(look_at - time.time(), 0.1), _LONGEST_WAIT))
+        return RunStanding(run.status, _LONGEST_WAIT if run.status is Status.PAUSED else None)
 
     async def _sweep(self) -> None:
         while True:

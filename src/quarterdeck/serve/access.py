@@ -34,7 +34,7 @@ _HEADERS = {
 _BEARER = HTTPBearer(auto_error=False, scheme_name="token")  # only to say so in OpenAPI
 
 
-class Guard:
+class AccessCheck:
     """Checks the token, then the body's size, before anything is parsed.
 
     A route finds the token as `request.state.token`.

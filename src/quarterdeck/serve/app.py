@@ -23,7 +23,7 @@ from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve import shapes
 from quarterdeck.serve.a2a.handler import a2a_routes
-from quarterdeck.serve.access import Guard
+from quarterdeck.serve.access import AccessCheck
 from quarterdeck.serve.controls import freeze_routes, write_routes
 from quarterdeck.serve.decisions import decision_routes
 from quarterdeck.serve.inbox import inbox_routes
@@ -120,7 +120,10 @@ def create_app(
     )
     app.state.service = service
     app.add_middleware(
-        Guard, tokens=service.tokens, max_body=max_body, is_started=lambda: scheduler.is_started
+        AccessCheck,
+        tokens=service.tokens,
+        max_body=max_body,
+        is_started=lambda: scheduler.is_started,
     )
     explain_errors(app)
     app.include_router(stream_routes(service))  # first: a run's id may hold slashes
@@ -168,7 +171,7 @@ def mount(parent: FastAPI, path: str, app: FastAPI) -> None:
     parent.mount(path, app)
 
 
-class _Server(uvicorn.Server):
+class _GracefulServer(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn would raise the signal again on its way out, before the runs are put away.
         self.force_exit, self.should_exit = self.should_exit, True
@@ -210,4 +213,4 @@ async def host(app: FastAPI, listener: socket.socket, on_ready: Callable[[], obj
     )
     async with app.router.lifespan_context(app):
         on_ready()
-        await _Server(config).serve([listener])
+        await _GracefulServer(config).serve([listener])

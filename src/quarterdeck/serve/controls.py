@@ -11,9 +11,10 @@ from pydantic import BaseModel, Field
 
 from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.store import Freeze, LedgerEntry, WriteOutcome
+from quarterdeck.core.store import LedgerEntry, WriteOutcome
 from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
 from quarterdeck.kernel.roster import tools_of, walk
+from quarterdeck.serve import shapes
 from quarterdeck.serve.access import needs, require
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
@@ -30,33 +31,20 @@ _CSV_PAGE = 500
 _MOMENT = "Unix seconds, or an ISO date or time, which is UTC unless it has a zone."
 
 
-class FreezeChange(BaseModel, extra="forbid"):
-    tool: str | None = Field(None, description="A write tool. Without it, every write.")
-    reason: str = Field("", max_length=2000)
-
-
-class Freezes(BaseModel):
-    freezes: list[Freeze]
-
-
-class Frozen(Freezes):
-    in_flight: list[LedgerEntry]
-
-
 def freeze_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["controls"])
     runtime, team = service.runtime, service.team
     tools = sorted({tool.name for each in walk(team) for tool in tools_of(each) if tool.writes})
 
-    @router.get("/freezes", response_model=Freezes)
+    @router.get("/freezes", response_model=shapes.Freezes)
     async def list_freezes(token: Anyone, lifted: bool = False) -> Response:
         """The freezes in force. `lifted` adds past ones, for a token that does more than submit."""
         if lifted:
             require(token, ("view", "approve", "freeze"))
         return JsonResponse({"freezes": list(map(asdict, await runtime.freezes(lifted=lifted)))})
 
-    @router.post("/freeze", response_model=Frozen)
-    async def freeze(token: Freezer, body: FreezeChange) -> Response:
+    @router.post("/freeze", response_model=shapes.Frozen)
+    async def freeze(token: Freezer, body: shapes.FreezeChange) -> Response:
         """Stop writes in every process that uses this store, and list those that had begun."""
         # Only the ledger knows the tools of a guard.
         if body.tool not in (None, *tools) and not await runtime.writes(
@@ -76,8 +64,8 @@ def freeze_routes(service: Service) -> APIRouter:
         freezes = list(map(asdict, await runtime.freezes()))
         return JsonResponse({"freezes": freezes, "in_flight": in_flight})
 
-    @router.post("/unfreeze", response_model=Freezes)
-    async def unfreeze(token: Freezer, body: FreezeChange) -> Response:
+    @router.post("/unfreeze", response_model=shapes.Freezes)
+    async def unfreeze(token: Freezer, body: shapes.FreezeChange) -> Response:
         """Lift the freeze that was made with this `tool`, and list those that remain."""
         left = await runtime.unfreeze(body.tool, by=token.person, reason=body.reason)
         return JsonResponse({"freezes": list(map(asdict, left))})
@@ -85,7 +73,7 @@ def freeze_routes(service: Service) -> APIRouter:
     return router
 
 
-class Filters(BaseModel, extra="forbid"):
+class LedgerFilters(BaseModel, extra="forbid"):
     since: datetime | None = Field(None, description=_MOMENT)
     until: datetime | None = Field(None, description="The same. It is not included.")
     tool: str | None = None
@@ -95,20 +83,15 @@ class Filters(BaseModel, extra="forbid"):
     run_id: str | None = None
 
 
-class Page(Filters):
+class LedgerQuery(LedgerFilters):
     after: str | None = None
     limit: int = Field(50, ge=1, le=200)
-
-
-class LedgerPage(BaseModel):
-    writes: list[LedgerEntry]
-    next: str | None
 
 
 def write_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["controls"])
 
-    async def find(filters: Filters, **paging: Any) -> list[LedgerEntry]:
+    async def find(filters: LedgerFilters, **paging: Any) -> list[LedgerEntry]:
         since, until = (
             at and at.replace(tzinfo=at.tzinfo or UTC) for at in (filters.since, filters.until)
         )
@@ -118,15 +101,15 @@ def write_routes(service: Service) -> APIRouter:
             team=service.names, **paging,
         )  # fmt: skip
 
-    @router.get("/writes", response_model=LedgerPage)
-    async def list_writes(_: Reader, page: Annotated[Page, Query()]) -> Response:
+    @router.get("/writes", response_model=shapes.LedgerPage)
+    async def list_writes(_: Reader, page: Annotated[LedgerQuery, Query()]) -> Response:
         """Each write of this team and its guards whose intent was stored, newest first."""
         found = await find(page, after=page.after, limit=page.limit + 1, newest_first=True)
         last = found[page.limit - 1].id if len(found) > page.limit else None
         return JsonResponse({"writes": [w.to_json() for w in found[: page.limit]], "next": last})
 
     @router.get("/writes.csv", response_class=StreamingResponse)
-    async def download_writes(_: Reader, filters: Annotated[Filters, Query()]) -> Response:
+    async def download_writes(_: Reader, filters: Annotated[LedgerFilters, Query()]) -> Response:
         """Every write that matches, oldest first, with times in UTC."""
 
         async def lines(found: list[LedgerEntry]) -> AsyncIterator[str]:

@@ -30,14 +30,14 @@ class Amount(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _Listing:
     item: Pending
     caller: Json
     amount: Amount | None
     words: str  # all that a search looks at
 
     @classmethod
-    def of(cls, item: Pending, caller: Json = None, preview: str = "") -> "_Entry":
+    def of(cls, item: Pending, caller: Json = None, preview: str = "") -> "_Listing":
         values = (str(leaf) for _, leaf in leaves([item.args, caller]))
         words = "\n".join([item.id, item.run_id, item.tool or "", item.reason, preview, *values])
         return cls(item, caller, amount_of(item), words.casefold())
@@ -48,7 +48,7 @@ class _Entry:
         return {"item": item, "caller": self.caller, "amount": amount}
 
 
-_ORDERS: dict[Sort, Callable[[_Entry], Any]] = {
+_ORDERS: dict[Sort, Callable[[_Listing], Any]] = {
     "oldest": lambda entry: 0,
     "newest": lambda entry: -entry.item.created_at,
     "amount": lambda entry: entry.amount.value.copy_negate() if entry.amount else _LARGEST,
@@ -70,9 +70,9 @@ def amount_of(item: Pending) -> Amount | None:
 
 def inbox_routes(service: Service) -> APIRouter:
     router, runtime = APIRouter(tags=["console"]), service.runtime
-    decoded: dict[str, _Entry] = {}  # by the item as it is stored
+    decoded: dict[str, _Listing] = {}  # by the item as it is stored
 
-    async def entries() -> Sequence[_Entry]:
+    async def entries() -> Sequence[_Listing]:
         """Each item is decoded once, and forgotten when it is no longer open."""
         nonlocal decoded
         rows = [row for name in service.names for row in await runtime.store.open_items(name)]
@@ -100,13 +100,13 @@ def inbox_routes(service: Service) -> APIRouter:
             if not mine or _can_approve(token, entry.item)
         ]
 
-        def place(entry: _Entry) -> tuple[Any, float, str]:
+        def place(entry: _Listing) -> tuple[Any, float, str]:
             return _ORDERS[sort](entry), entry.item.created_at, entry.item.id
 
         rest = sorted(found, key=place) if limit else []
         if after is not None:  # it may have been decided since
             known = next((entry for entry in everything if entry.item.id == after), None)
-            last = place(known or _Entry.of(await runtime.store.item(after)))
+            last = place(known or _Listing.of(await runtime.store.item(after)))
             rest = [entry for entry in rest if place(entry) > last]
         freezes = await runtime.freezes(lifted=True)
         page = {
@@ -123,16 +123,16 @@ def inbox_routes(service: Service) -> APIRouter:
     return router
 
 
-def _decode(row: OpenItem) -> _Entry:
+def _decode(row: OpenItem) -> _Listing:
     caller = plain(loads(row.caller)) if row.caller else None
-    return _Entry.of(decode_item(loads(row.data)), caller, row.preview)
+    return _Listing.of(decode_item(loads(row.data)), caller, row.preview)
 
 
 def _can_approve(token: Token, item: Pending) -> bool:
     return item.role in (None, *token.approver_roles) and token.person not in item.approved_by
 
 
-def _sums(entries: Sequence[_Entry]) -> list[Json]:
+def _sums(entries: Sequence[_Listing]) -> list[Json]:
     sums: defaultdict[str | None, Decimal] = defaultdict(Decimal)
     for entry in entries:
         if entry.amount is not None:

@@ -37,7 +37,7 @@ _PAGE_SIZE = 128 * 1024  # characters
 
 
 @dataclass(frozen=True, slots=True)
-class Ticket:
+class SampleTicket:
     """A sample. With a `run_id` it runs once, and sending it again gives that run."""
 
     text: str
@@ -60,12 +60,12 @@ class TicketBox:
     `note` is shown on every page. With `samples_only`, the server takes no other input.
     """
 
-    samples: Sequence[Ticket] = ()
+    samples: Sequence[SampleTicket] = ()
     senders: Sequence[Sender] = ()
     note: str = ""
     samples_only: bool = False
 
-    def sample(self, input: Any, caller: Any) -> Ticket | None:
+    def sample(self, input: Any, caller: Any) -> SampleTicket | None:
         return next((s for s in self.samples if (s.text, s.caller) == (input, caller)), None)
 
 

@@ -22,7 +22,7 @@ from typing_extensions import TypedDict
 from quarterdeck.core.attachments import File
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_item
-from quarterdeck.core.store import RunInfo
+from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo
 from quarterdeck.journal.cases import Finding, Outcome, Said
 from quarterdeck.journal.timeline import Row
 from quarterdeck.kernel.inputs import MAX_FILES
@@ -215,6 +215,24 @@ class Timeline(BaseModel):
     seq: int = Field(description="Pass it as `after` for what changes from now on.")
     rows: list[Row]
     route: list[dict[str, Any]]
+
+
+class FreezeChange(_Body):
+    tool: str | None = Field(None, description="A write tool. Without it, every write.")
+    reason: str = Field("", max_length=2000)
+
+
+class Freezes(BaseModel):
+    freezes: list[Freeze]
+
+
+class Frozen(Freezes):
+    in_flight: list[LedgerEntry]
+
+
+class LedgerPage(BaseModel):
+    writes: list[LedgerEntry]
+    next: str | None
 
 
 class Need(TypedDict):

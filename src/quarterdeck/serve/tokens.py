@@ -66,7 +66,7 @@ class Token:
         return "view" in self.roles or "approve" in self.roles
 
 
-class Session(NamedTuple):
+class BrowserSession(NamedTuple):
     """A browser's two secrets: the cookie reads, and a change needs both."""
 
     cookie: str
@@ -165,9 +165,9 @@ class Credentials:
             return self._find("FROM tokens WHERE name = ?", name)
         return None
 
-    def open_session(self, name: str) -> Session:
+    def open_session(self, name: str) -> BrowserSession:
         csrf = secrets.token_urlsafe(32)
-        return Session(_issue(self.file, name, "session", SESSION_SECONDS, csrf), csrf)
+        return BrowserSession(_issue(self.file, name, "session", SESSION_SECONDS, csrf), csrf)
 
     def close_session(self, cookie: str) -> None:
         self.file.execute("DELETE FROM passes WHERE hash = ?", _hash(cookie))

@@ -145,15 +145,15 @@ async def _exchange(address: Address, message: Message) -> Json:
     """
     timeout = httpx2.Timeout(30, read=None)  # the tool has a timeout of its own
     async with httpx2.AsyncClient(headers=address.headers, timeout=timeout, verify=_tls()) as http:
-        talk = _Exchange(address, await _connect(address, http))
-        sending = asyncio.create_task(talk.send(message))
+        remote = _RemoteTask(address, await _connect(address, http))
+        sending = asyncio.create_task(remote.send(message))
         try:
             first = await asyncio.shield(sending)
             if not first.HasField("task"):
                 return {"output": value_of(first.message.parts)}
-            return talk.outcome(await talk.follow(first.task))
+            return remote.outcome(await remote.follow(first.task))
         except (asyncio.CancelledError, RemoteError):
-            await talk.cancel(sending)
+            await remote.cancel(sending)
             raise
 
 
@@ -187,7 +187,7 @@ async def _connect(address: Address, http: httpx2.AsyncClient) -> Client:
 
 
 @dataclass(slots=True)
-class _Exchange:
+class _RemoteTask:
     address: Address
     client: Client
     is_over: bool = False

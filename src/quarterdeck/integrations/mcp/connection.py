@@ -49,7 +49,7 @@ async def _name_a_refusal(response: httpx2.Response) -> None:
         raise CredentialsRefused(f"HTTP {response.status_code}")
 
 
-class _Session:
+class _ClientSession:
     """The SDK's client must be entered and left by one task, so a task of its own holds it."""
 
     def __init__(self, transport: Transport, timeout: float) -> None:
@@ -101,7 +101,7 @@ class Connection:
     def __init__(self, transport: Transport, shown: str, secrets: list[str], timeout: float):
         self.shown, self.secrets = shown, secrets
         self._transport, self._timeout = transport, timeout
-        self._sessions: list[_Session] = []
+        self._sessions: list[_ClientSession] = []
         self._calls: set[asyncio.Task[Any]] = set()
         self._is_closing = False
 
@@ -155,7 +155,7 @@ class Connection:
             await asyncio.wait(self._calls, timeout=_TO_FAIL)
         self._is_closing = False
 
-    def _current(self) -> _Session:
+    def _current(self) -> _ClientSession:
         """The session for the calling task, which `close` then waits for."""
         if self._is_closing:
             raise NotDone(f"The connection to the MCP server {self.shown} was closed.")
@@ -164,10 +164,10 @@ class Connection:
             call.add_done_callback(self._calls.discard)
         if not self._sessions or self._sessions[-1].is_retired:
             self._sessions = [session for session in self._sessions if not session.task.done()]
-            self._sessions.append(_Session(self._transport, self._timeout))
+            self._sessions.append(_ClientSession(self._transport, self._timeout))
         return self._sessions[-1]
 
-    async def _answering(self) -> _Session:
+    async def _answering(self) -> _ClientSession:
         """The session if it still answers, or else a new one. Raises `NotDone`."""
         for _ in range(2):
             session = self._current()

@@ -52,7 +52,7 @@ _PATH = "/a2a"
 _FILE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
 
 
-class Handler(RequestHandler):
+class A2AHandler(RequestHandler):
     def __init__(self, service: Service) -> None:
         self.service, self.runtime = service, service.runtime
 
@@ -326,7 +326,7 @@ class _WithRequest(DefaultServerCallContextBuilder):
 def a2a_routes(service: Service, public_url: str | None) -> APIRouter:
     router = APIRouter(include_in_schema=False)
     dispatcher = JsonRpcDispatcher(
-        Handler(service), context_builder=_WithRequest(), enable_v0_3_compat=True
+        A2AHandler(service), context_builder=_WithRequest(), enable_v0_3_compat=True
     )
 
     @router.get(AGENT_CARD_WELL_KNOWN_PATH)
