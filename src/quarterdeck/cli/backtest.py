@@ -136,10 +136,8 @@ def _print(report: BacktestReport) -> None:
             results, (f"\n{count(len(report.flips), 'verdict')} changed from the baseline.", "bold")
         )
         for flip in report.flips[:_MOST_LISTED]:
-            call, change = (
-                flip.after or flip.before,
-                map(wording.verdict, (flip.before, flip.after)),
-            )
+            call = flip.after or flip.before
+            change = map(wording.verdict, (flip.before, flip.after))
             what = f"{call.conversation}, write {call.number}, {call.tool}: {' → '.join(change)}"
             say(results, "  ", one_line(what, 400), (f"  {one_line(call.reason, 200)}", "dim"))
         _more(len(report.flips))

@@ -33,9 +33,19 @@ from quarterdeck.runtime import Runtime
 from quarterdeck.values.codec import Json
 
 COLUMNS = (
-    "ticket", "run_id", "status", "reason", "output", "writes", "problems", "pending",
-    "model_calls", "tokens", "cost", "source",
-)  # fmt: skip
+    "ticket",
+    "run_id",
+    "status",
+    "reason",
+    "output",
+    "writes",
+    "problems",
+    "pending",
+    "model_calls",
+    "tokens",
+    "cost",
+    "source",
+)
 NOT_RUN = "not_run"
 
 TicketResult = Mapping[str, Json]

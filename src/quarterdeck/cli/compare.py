@@ -111,9 +111,13 @@ def compare(
         limits=limits_over(limits, comparison.limits),
     )
     plan = make_plan(
-        comparison, repeats=repeats, seed=seed, sealed=sealed, cases=case or (),
+        comparison,
+        repeats=repeats,
+        seed=seed,
+        sealed=sealed,
+        cases=case or (),
         candidates=candidate or (),
-    )  # fmt: skip
+    )
     name = re.sub(r"[^\w-]+", "-", comparison.suite.name)[:60]
     folder = check or out or Path("results", f"{name}-{plan.key}")
     files = {
@@ -130,7 +134,8 @@ def compare(
             return print_json(plan.manifest.model_dump(mode="json")) if as_json else None
         spent = _run(plan, folder, concurrency, cap)
 
-    analysis, verdict = analyse(read_results(folder)), None
+    analysis = analyse(read_results(folder))
+    verdict = None
     if gate or baseline or check:
         current = plan.manifest if check else None
         verdict = check_gate(analysis, baseline=earlier, current=current, max_drop=max_drop)
@@ -160,7 +165,8 @@ def _init(folder: Path, as_json: bool) -> None:
 
 
 def _announce(plan: Plan, folder: Path) -> None:
-    suite, model = plan.manifest.suite, plan.manifest.model
+    suite = plan.manifest.suite
+    model = plan.manifest.model
     size = [count(suite.cases, "case"), count(len(plan.entrants), "candidate")]
     size.append(count(len(plan.manifest.seeds), "repeat"))
     title = f"{suite.name} {suite.version}, {'sealed ' * suite.sealed}{suite.split} split: "
@@ -192,7 +198,8 @@ def _run(plan: Plan, folder: Path, concurrency: int | None, cap: str | None) -> 
 
     columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "{task.description}")
     bar = Progress(*columns, console=progress, transient=True, disable=not progress.is_terminal)
-    task, last = bar.add_task("", total=plan.size), None
+    task = bar.add_task("", total=plan.size)
+    last = None
 
     def show(now: Standing) -> None:
         nonlocal last

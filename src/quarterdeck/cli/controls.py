@@ -40,7 +40,8 @@ from quarterdeck.runtime import Runtime
 ToolArgument = Annotated[str | None, typer.Argument(help="A write tool. By default, every write.")]
 ReasonOption = Annotated[str, typer.Option(help="Why. It is recorded.")]
 
-_TABLE_ROWS, _PAGE = 50, 1000
+_TABLE_ROWS = 50
+_PAGE = 1000  # entries of the ledger that are read at once
 
 
 def freeze(
@@ -131,21 +132,32 @@ def writes(
     """
     if as_json and as_csv:
         raise UsageError("Give --json or --csv, not both.")
-    span = _moment(since, "--since"), _moment(until, "--until")
-    who, as_table = parse_caller(caller, "--caller"), not (as_json or as_csv)
+    start = _moment(since, "--since")
+    end = _moment(until, "--until")
+    who = parse_caller(caller, "--caller")
+    as_table = not (as_json or as_csv)
 
     async def page(runtime: Runtime, last: str | None, size: int) -> list[LedgerEntry]:
         return await runtime.writes(
-            since=span[0], until=span[1], tool=tool, caller=who, approved_by=approved_by,
-            outcome=outcome, after=last, limit=size, newest_first=as_table,
-        )  # fmt: skip
+            since=start,
+            until=end,
+            tool=tool,
+            caller=who,
+            approved_by=approved_by,
+            outcome=outcome,
+            after=last,
+            limit=size,
+            newest_first=as_table,
+        )
 
     async def print_all(runtime: Runtime) -> None:
         """A page at a time, so that a long ledger need not fit in memory."""
         from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
 
-        write, left = sys.stdout.buffer.write, limit or sys.maxsize
-        found, separator = await page(runtime, after, min(left, _PAGE)), "\n"
+        write = sys.stdout.buffer.write
+        left = limit or sys.maxsize
+        found = await page(runtime, after, min(left, _PAGE))
+        separator = "\n"
         write(LEDGER_HEADER.encode() if as_csv else b"[")
         while found:
             for entry in found:

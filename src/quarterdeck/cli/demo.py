@@ -71,9 +71,8 @@ def demo(
     if ticket is not None and not ticket.strip():
         raise UsageError("The ticket is empty. Give its text in quotes.")
     tickets = replay.TICKETS if ticket is None else {"own": (email, ticket)}
-    target, model = (
-        (_RECORDED, None) if recorded else (_LIVE, model or f"local:{RECOMMENDED_MODEL}")
-    )
+    target = _RECORDED if recorded else _LIVE
+    model = None if recorded else model or f"local:{RECOMMENDED_MODEL}"
     loaded = load_team(target)
     runtime = loaded.runtime(store, model)
     if recorded:
@@ -104,7 +103,8 @@ def demo(
             raise MissingExtra(f"{error}\nOr, with nothing to install, add --recorded.") from error
         finally:
             loop.run(runtime.aclose())
-        ledger, seconds = shop.ledger()[earlier:], sum(r.usage.seconds for r in settled)
+        ledger = shop.ledger()[earlier:]
+        seconds = sum(r.usage.seconds for r in settled)
 
     if as_json:
         runs = [
@@ -133,7 +133,8 @@ class _Desk:
     interactive: bool
 
     def settle(self, label: str, email: str, text: str) -> Result:
-        run_id, caller = f"{self.shop}-{label}", {"email": email, "shop": self.shop}
+        run_id = f"{self.shop}-{label}"
+        caller = {"email": email, "shop": self.shop}
         runtime = self.runtime
         narrator = Narrator(progress)
         say(progress, "\n", (f"Ticket from {email}", "bold underline"))
@@ -167,9 +168,11 @@ class _Desk:
             say(progress, "  ", (self._resume(result.run_id), "cyan"))
 
     def _decide(self, item: Pending) -> None:
-        shown, question = call_text(item.tool, item.args), "Approve this call?"
+        shown = call_text(item.tool, item.args)
+        question = "Approve this call?"
         if item.kind == "confirmation":
-            shown, question = item.reason, "Confirm this, as the customer?"
+            shown = item.reason
+            question = "Confirm this, as the customer?"
         say(progress, (one_line(shown, 400), "bold yellow"))
         if typer.confirm(question, default=False, err=True):
             self.loop.run(self.runtime.approve(item.id, by=person(None)))

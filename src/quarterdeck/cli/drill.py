@@ -65,9 +65,11 @@ def drill(
 
     from quarterdeck import testing
 
-    who, limits = [pairs([caller], "--caller") for caller in callers or ()], limits_from(limit)
+    who = [pairs([caller], "--caller") for caller in callers or ()]
+    limits = limits_from(limit)
     loaded = load_team_or_tools(target)
-    names, own = vars(loaded.module), loaded.options().get("limits", Limits())
+    names = vars(loaded.module)
+    own = loaded.options().get("limits", Limits())
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     quiet = replay is not None or not progress.is_terminal
     with Progress(*columns, console=progress, transient=True, disable=quiet) as bar:

@@ -111,12 +111,14 @@ def with_runtime(runtime: Runtime, work: Callable[[Runtime], Awaitable[T]]) -> T
 
 
 def _import(where: str) -> ModuleType:
-    folder, name = os.getcwd(), where
+    folder = os.getcwd()
+    name = where
     if where.endswith(".py"):
         path = Path(where).resolve()
         if not path.is_file():
             raise UsageError(f"There is no file {where}. Check the path.")
-        folder, name = str(path.parent), path.stem
+        folder = str(path.parent)
+        name = path.stem
     if folder not in sys.path:
         sys.path.insert(0, folder)
     try:

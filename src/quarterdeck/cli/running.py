@@ -99,8 +99,11 @@ def run(
         raise UsageError("--out goes with --from. For one run, use --json.")
     if source is not None and run_id is not None:
         raise UsageError("--from takes each run's id from its ticket. Use --prefix, not --run-id.")
-    who, limits, loaded = pairs(caller, "--caller"), limits_from(limit), load_team(target)
-    runtime, team = loaded.runtime(store, model), loaded.team
+    who = pairs(caller, "--caller")
+    limits = limits_from(limit)
+    loaded = load_team(target)
+    runtime = loaded.runtime(store, model)
+    team = loaded.team
     if source is not None:
         from quarterdeck.cli.batch import Batch, run_batch
 
@@ -145,7 +148,8 @@ def resume(
     if everything == bool(run_id):
         raise UsageError("Give either a run's id or --all.")
     open_runtime(store)
-    limits, loaded = limits_from(limit), load_team(target)
+    limits = limits_from(limit)
+    loaded = load_team(target)
     runtime = loaded.runtime(store, model)
     if everything:
         raise typer.Exit(resume_all(runtime, loaded.team, limits, store, as_json))

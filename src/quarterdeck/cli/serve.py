@@ -52,7 +52,8 @@ if TYPE_CHECKING:
 DEFAULT_TOKENS = Path("quarterdeck-tokens.db")
 DEFAULT_PORT = 8000
 FIRST_TOKEN = "owner"
-LOAD, LINKS = "Limits", "Other systems"
+LOAD = "Limits"
+LINKS = "Other systems"
 
 TokensOption = Annotated[
     Path,
@@ -126,7 +127,8 @@ def serve(
     from quarterdeck.serve import Tokens, Webhook
     from quarterdeck.serve.app import listen, url_of
 
-    loaded, options = load_team_or_tools(target), {}
+    loaded = load_team_or_tools(target)
+    options = {}
     if temporal and isinstance(loaded.team, list):
         raise UsageError("A server of tools has no runs for workers. Leave out --temporal.")
     if limits := limits_from(limit):
@@ -139,12 +141,21 @@ def serve(
         if host not in ("127.0.0.1", "::1", "localhost") and not url.startswith("https://"):
             say(progress, ("Warning: ", "yellow"), "tokens cross the network in clear. Add TLS.")
         run_server(
-            loaded.team, runtime, tokens, listener, url,
-            max_running=max_running, max_queued=max_queued, max_body=max_body, reports=reports,
+            loaded.team,
+            runtime,
+            tokens,
+            listener,
+            url,
+            max_running=max_running,
+            max_queued=max_queued,
+            max_body=max_body,
+            reports=reports,
             webhook=Webhook(webhook, secret, url, old_secret) if webhook else None,
-            public_url=public_url, temporal=temporal, namespace=namespace,
+            public_url=public_url,
+            temporal=temporal,
+            namespace=namespace,
             guards=guard or ["guard"],
-        )  # fmt: skip
+        )
 
 
 def run_server(
@@ -224,7 +235,8 @@ def create_token(
     """Make a token and print it. Only its hash is kept."""
     from quarterdeck.serve import Tokens
 
-    roles, approver_roles = listed(role), listed(approver_role)
+    roles = listed(role)
+    approver_roles = listed(approver_role)
     with closing(Tokens(token_file)) as tokens:
         fixed = pairs(caller, "--caller") or None
         secret = tokens.create(

@@ -152,7 +152,9 @@ class TemporalClient:
                 "Workers cannot share a memory:// store. Use postgresql://…, or on one machine "
                 "sqlite:///runs.db."
             )
-        self.runtime, self.address, self._namespace = runtime, address, namespace
+        self.runtime = runtime
+        self.address = address
+        self._namespace = namespace
         self._client: Client | None = None
 
     async def __aenter__(self) -> Self:
@@ -267,8 +269,12 @@ class TemporalWorker:
                 "concurrency must be 1 or more, sweep above 0 and grace 0 or more, "
                 f"not {concurrency}, {sweep} and {grace}."
             )
-        self._client, self._runtime, self._team = client, client.runtime, team
-        self._concurrency, self._sweep_gap, self._grace = concurrency, sweep, grace
+        self._client = client
+        self._runtime = client.runtime
+        self._team = team
+        self._concurrency = concurrency
+        self._sweep_gap = sweep
+        self._grace = grace
         self._stopping = asyncio.Event()
         self._advancing: set[asyncio.Task[RunStanding]] = set()
         self._reminders: dict[str, _Reminder] = {}

@@ -97,7 +97,8 @@ def earlier(record: Record, item: Pending) -> Hold | None:
 
 def outcome(record: Record, item: Pending) -> Outcome | None:
     """None unless a decision has let the call go on, or it was taken back."""
-    hold, call = record.holds[item.id], record.slot(item.key)
+    hold = record.holds[item.id]
+    call = record.slot(item.key)
     if isinstance(call, CallSlot) and call.withdrawn:
         return Outcome("withdrawn")
     goes_on = hold.decision is not None and hold.decision["action"] in ("approve", "not_happened")
@@ -132,7 +133,8 @@ def _question(record: Record, key: str) -> str | None:
 def _result(
     call: CallSlot, kind: Literal["tool_result", "late_result"], data: payloads.ToolResult
 ) -> Finding:
-    args, writes = plain(call.args.data), call.request["writes"]
+    args = plain(call.args.data)
+    writes = call.request["writes"]
     return Finding(kind, call.agent, call.name, args, data["outcome"], writes, _said_by(data))
 
 

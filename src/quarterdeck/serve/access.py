@@ -43,7 +43,10 @@ class AccessCheck:
     def __init__(
         self, app: ASGIApp, tokens: Credentials, max_body: int, is_started: Callable[[], bool]
     ) -> None:
-        self.app, self.tokens, self.max_body, self.is_started = app, tokens, max_body, is_started
+        self.app = app
+        self.tokens = tokens
+        self.max_body = max_body
+        self.is_started = is_started
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -58,7 +61,8 @@ class AccessCheck:
                     headers.setdefault(name, value)
             await send(message)
 
-        request, app = HTTPConnection(scope), self.app
+        request = HTTPConnection(scope)
+        app = self.app
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         try:
             if path not in _OPEN and not path.startswith(_OPEN_FOLDER):

@@ -174,7 +174,8 @@ def mount(parent: FastAPI, path: str, app: FastAPI) -> None:
 class _GracefulServer(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn would raise the signal again on its way out, before the runs are put away.
-        self.force_exit, self.should_exit = self.should_exit, True
+        self.force_exit = self.should_exit
+        self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.config.app.state.service.scheduler.feed.close()  # type: ignore[union-attr]

@@ -18,12 +18,15 @@ from quarterdeck.serve.shapes import fields_json, pending_json
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, plain
 
-_MOST_FINDINGS, _MOST_SAID = 50, 20
+_MOST_FINDINGS = 50
+_MOST_SAID = 20
 
 
 async def case_json(service: Service, info: RunInfo, item: Pending) -> Json:
-    record, tool = await service.record(item.run_id), tool_of(service.team, item)
-    earlier, outcome = cases.earlier(record, item), cases.outcome(record, item)
+    record = await service.record(item.run_id)
+    tool = tool_of(service.team, item)
+    earlier = cases.earlier(record, item)
+    outcome = cases.outcome(record, item)
     if outcome and outcome.state == "waiting":
         frozen = info.frozen and "its write is frozen"
         guarded = service.is_guards(info) and "it runs when its application resumes the agent"

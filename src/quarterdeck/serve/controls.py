@@ -33,7 +33,8 @@ _MOMENT = "Unix seconds, or an ISO date or time, which is UTC unless it has a zo
 
 def freeze_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["controls"])
-    runtime, team = service.runtime, service.team
+    runtime = service.runtime
+    team = service.team
     tools = sorted({tool.name for each in walk(team) for tool in tools_of(each) if tool.writes})
 
     @router.get("/freezes", response_model=shapes.Freezes)
@@ -96,10 +97,16 @@ def write_routes(service: Service) -> APIRouter:
             at and at.replace(tzinfo=at.tzinfo or UTC) for at in (filters.since, filters.until)
         )
         return await service.runtime.writes(
-            since=since, until=until, tool=filters.tool, caller=parse_caller(filters.caller),
-            approved_by=filters.approved_by, outcome=filters.outcome, run_id=filters.run_id,
-            team=service.names, **paging,
-        )  # fmt: skip
+            since=since,
+            until=until,
+            tool=filters.tool,
+            caller=parse_caller(filters.caller),
+            approved_by=filters.approved_by,
+            outcome=filters.outcome,
+            run_id=filters.run_id,
+            team=service.names,
+            **paging,
+        )
 
     @router.get("/writes", response_model=shapes.LedgerPage)
     async def list_writes(_: Reader, page: Annotated[LedgerQuery, Query()]) -> Response:

@@ -95,10 +95,12 @@ def decision_routes(service: Service) -> APIRouter:
         An edit that does not fit the tool's schema is 422, and decides nothing. A confirmation
         takes no `args`. Without the item's role it is 403, and a second time by one person 409.
         """
-        item, edit = await find_to_settle(token, item_id), body.args if body else None
+        item = await find_to_settle(token, item_id)
+        edit = body.args if body else None
         if edit and item.kind == "approval":
             await check_edit(service, item, edit)
-        reason, roles = body.reason if body else None, token.approver_roles
+        reason = body.reason if body else None
+        roles = token.approver_roles
         return decided(
             await runtime.approve(item_id, by=token.person, args=edit, roles=roles, reason=reason)
         )

@@ -69,7 +69,8 @@ def amount_of(item: Pending) -> Amount | None:
 
 
 def inbox_routes(service: Service) -> APIRouter:
-    router, runtime = APIRouter(tags=["console"]), service.runtime
+    router = APIRouter(tags=["console"])
+    runtime = service.runtime
     decoded: dict[str, _Listing] = {}  # by the item as it is stored
 
     async def entries() -> Sequence[_Listing]:
@@ -91,7 +92,8 @@ def inbox_routes(service: Service) -> APIRouter:
         limit: Annotated[int, Query(ge=0, le=200)] = 50,
     ) -> Response:
         """What waits for a person, with totals."""
-        everything, words = await entries(), search.casefold().split()
+        everything = await entries()
+        words = search.casefold().split()
         found = [
             entry
             for entry in everything

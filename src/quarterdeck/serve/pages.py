@@ -35,7 +35,10 @@ _FOLDER = Path(__file__).with_name("console")
 _CONSOLE_FILES = {file.relative_to(_FOLDER).as_posix(): file for file in _FOLDER.rglob("*.*")}
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 
-_COUNTED, _CHARTED, _LISTED = 1000, 60, 8
+# The overview counts, charts and lists this many runs.
+_COUNTED = 1000
+_CHARTED = 60
+_LISTED = 8
 _MOST_STEPS = 1000
 
 # A page has its own inline script, so it is given an origin that can reach nothing of ours.
@@ -48,7 +51,8 @@ _DRAWING = threading.Lock()  # matplotlib is not thread-safe
 
 
 def page_routes(service: Service, reports: Reports) -> APIRouter:
-    router, tokens = APIRouter(tags=["console"]), service.tokens
+    router = APIRouter(tags=["console"])
+    tokens = service.tokens
 
     @router.get("/", include_in_schema=False)
     async def index() -> Response:

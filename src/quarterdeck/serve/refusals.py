@@ -36,10 +36,16 @@ class NotStarted(QuarterdeckError):
     """The application's lifespan has not begun, or is over."""
 
 
-_STATUSES = (
-    (Unauthorized, 401), (Forbidden, 403), (NotAllowed, 403), (NotFound, 404), (Conflict, 409),
-    (TooLarge, 413), (UsageError, 422), (QueueFull, 429),
-)  # fmt: skip
+_STATUSES = {
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotAllowed: 403,
+    NotFound: 404,
+    Conflict: 409,
+    TooLarge: 413,
+    UsageError: 422,
+    QueueFull: 429,
+}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
@@ -51,7 +57,7 @@ class JsonResponse(JSONResponse):
 
 
 def refusal(error: Exception) -> JsonResponse:
-    status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 503)
+    status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
     detail = str(error)
     if status == 503 and not isinstance(error, NotStarted):
         # Its message names files and hosts, which are for the operator to know.

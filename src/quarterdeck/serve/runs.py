@@ -33,7 +33,8 @@ Key = Annotated[
 
 Seq = Annotated[int, Query(ge=0, le=2**31 - 1)]
 
-_KEEP_ALIVE, _CHECK_TOKEN = 15.0, 1.0  # seconds
+_KEEP_ALIVE = 15.0  # seconds between comments in a stream that has no news
+_CHECK_TOKEN = 1.0  # seconds between checks that a stream's token still stands
 
 
 async def run_json(service: Service, token: Token, run_id: str) -> Json:
@@ -175,7 +176,8 @@ def stream_routes(service: Service) -> APIRouter:
                             authenticate(request, service.tokens)
                             checked = now
                         if event is not None:
-                            after, sent = event.seq or after, now
+                            after = event.seq or after
+                            sent = now
                             name = str(event.seq) if event.seq else None
                             yield format_sse_event(data_str=dumps(event.to_json()), id=name)
                         elif now - sent > _KEEP_ALIVE:

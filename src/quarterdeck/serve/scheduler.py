@@ -38,7 +38,9 @@ _STALLED = 10.0  # seconds
 HandOver = Callable[[str], Awaitable[object]]
 
 _log = logging.getLogger("quarterdeck")
-_SWEEP_EVERY, _HAND_OVER_AGAIN, _LONGEST_SETBACK = 0.5, 30.0, 300.0  # seconds
+_SWEEP_EVERY = 0.5  # seconds, as are the next two
+_HAND_OVER_AGAIN = 30.0
+_LONGEST_SETBACK = 300.0
 _CHECKED_A_SWEEP = 200  # runs that were handed over
 _PUT_BACK = "A worker took this run up and could not advance it. The worker's log says why."
 
@@ -72,7 +74,8 @@ class Follower:
     def _let_go(self) -> None:
         """A reader that has stalled must not keep a run's events in memory."""
         self.events.clear()
-        self.is_behind, self._stall = True, None
+        self.is_behind = True
+        self._stall = None
 
 
 class Feed:
@@ -82,7 +85,8 @@ class Feed:
 
     @contextmanager
     def following(self, run_id: str) -> Iterator[Follower]:
-        follower, followers = Follower(), self._followers.setdefault(run_id, set())
+        follower = Follower()
+        followers = self._followers.setdefault(run_id, set())
         followers.add(follower)
         try:
             yield follower
@@ -139,8 +143,12 @@ class Scheduler:
     ) -> None:
         if min(max_running, max_queued) < 1:
             raise UsageError("max_running and max_queued must each be 1 or more.")
-        self.team, self.runtime, self.feed = team, runtime, Feed()
-        self.max_running, self.max_queued, self.hand_over = max_running, max_queued, hand_over
+        self.team = team
+        self.runtime = runtime
+        self.feed = Feed()
+        self.max_running = max_running
+        self.max_queued = max_queued
+        self.hand_over = hand_over
         self._waiting: dict[str, None] = {}  # in order of arrival
         self._active: dict[str, asyncio.Task[None]] = {}
         self._retries: dict[str, None] = {}  # stuck runs that are due another try
@@ -166,7 +174,8 @@ class Scheduler:
 
     async def stop(self, grace: float) -> None:
         """Give calls in flight `grace` seconds to finish, and leave their runs queued."""
-        sweeper, self._sweeper = self._sweeper, None
+        sweeper = self._sweeper
+        self._sweeper = None
         if sweeper is None:
             return
         sweeper.cancel()
@@ -250,8 +259,10 @@ class Scheduler:
             why = describe(error) if isinstance(error, QuarterdeckError) else traceback_of(error)
             _log.error(
                 "Run '%s' could not go on, and is tried again in %.0f s. %s",
-                run_id, self._setbacks[run_id].wait, printable(why),
-            )  # fmt: skip
+                run_id,
+                self._setbacks[run_id].wait,
+                printable(why),
+            )
         finally:
             del self._active[run_id]
             self._retrying.discard(run_id)

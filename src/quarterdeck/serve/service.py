@@ -30,9 +30,11 @@ from quarterdeck.serve.tokens import Credentials, Token
 from quarterdeck.values.codec import dumps, encode, fingerprint
 
 _GOING = (Status.QUEUED, Status.RUNNING)
-_FASTEST_POLL, _SLOWEST_POLL = 0.1, 1.0  # seconds
+_FASTEST_POLL = 0.1  # seconds
+_SLOWEST_POLL = 1.0
 _PATIENCE = 3.0  # seconds for which a request waits for a run that is busy
-_FIRST_PAGE, _LONGEST_PAGE = 4, 256  # events
+_FIRST_PAGE = 4  # events
+_LONGEST_PAGE = 256
 _PAGE_SIZE = 128 * 1024  # characters
 
 
@@ -177,10 +179,14 @@ class Service:
             with self.scheduler.admitting():
                 await _patiently(
                     lambda: self.runtime.submit(
-                        self.team, input, run_id=run_id, follow_up=True, key=key,
+                        self.team,
+                        input,
+                        run_id=run_id,
+                        follow_up=True,
+                        key=key,
                         while_waiting=while_waiting,
                     )
-                )  # fmt: skip
+                )
                 self.scheduler.wake(run_id)
         except (Conflict, QueueFull):
             if await self._was_sent(run_id, key, input):  # its twin came at the same moment
@@ -260,10 +266,12 @@ class Service:
         With `stay` it goes on for as long as it is read. It also stops when the server does.
         Live text (`seq` 0) comes only from runs in this process. None says that nothing is new.
         """
-        scheduler, wait = self.scheduler, _FASTEST_POLL
+        scheduler = self.scheduler
+        wait = _FASTEST_POLL
         with scheduler.feed.following(run_id) as follower:
             while not scheduler.feed.closed:
-                seen, at_rest = after, False
+                seen = after
+                at_rest = False
                 while follower.events:
                     event = follower.events.popleft()
                     follower.is_behind |= event.seq > after + 1
@@ -352,7 +360,8 @@ async def _patiently(change: Callable[[], Awaitable[object]]) -> None:
 
 def _small_page(events: Sequence[Event], limit: int) -> tuple[deque[Event], bool]:
     """The first of these that fill a page, and whether the journal ends with them."""
-    page, size = deque[Event](), 0
+    page = deque[Event]()
+    size = 0
     for event in events:
         if size > _PAGE_SIZE:
             return page, False

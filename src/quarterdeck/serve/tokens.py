@@ -179,7 +179,8 @@ class Credentials:
 
 def _issue(file: ServerFile, name: str, kind: str, seconds: float, csrf: str = "") -> str:
     check_name(name, "A token's name")
-    secret, now = secrets.token_urlsafe(32), time.time()
+    secret = secrets.token_urlsafe(32)
+    now = time.time()
     file.execute("DELETE FROM passes WHERE expires_at <= ?", now)
     insert = "INSERT INTO passes SELECT ?, ?, ?, name, ? FROM tokens WHERE name = ? RETURNING 1"
     if not file.execute(insert, _hash(secret), kind, _hash(csrf), now + seconds, name):

@@ -11,7 +11,8 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.values.codec import Json, dumps
 
-JSON, TEXT = "application/json", "text/plain"
+JSON = "application/json"
+TEXT = "text/plain"
 WAITING_FOR = "quarterdeck/waiting_for"
 """In a task's metadata: "question", or else what only a person on that server can settle."""
 WHILE_WAITING = "quarterdeck/while_waiting"

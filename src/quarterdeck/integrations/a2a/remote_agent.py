@@ -40,7 +40,9 @@ from quarterdeck.tools.context import Context
 from quarterdeck.tools.decorators import read_tool, write_tool
 from quarterdeck.values.codec import Json, encode, plain, to_text
 
-_FASTEST_POLL, _SLOWEST_POLL, _TO_CANCEL = 0.05, 2.0, 2.0  # seconds
+_FASTEST_POLL = 0.05  # seconds, as are the next two
+_SLOWEST_POLL = 2.0
+_TO_CANCEL = 2.0
 _TURNED_AWAY = (401, 403, 404, 413, 429)
 
 
@@ -94,12 +96,14 @@ class RemoteAgent:
             raise BadTeam(f"read_only of '{name}' must be True or False, not {read_only!r:.80}.")
         bearer = {} if token is None else {"Authorization": f"Bearer {token.strip()}"}
         self._address = Address.of(url, {**(headers or {}), **bearer})
-        self.description, self.returns = description, returns
+        self.description = description
+        self.returns = returns
         kind: Any = read_tool if read_only else write_tool
         self.tools = (kind(self._send, name=tool_name(name), timeout=timeout, **options),)
 
     async def lead(self, run: Run, input: Any) -> Any:
-        reply, number = await run.call(self.tools[0], task=input), 0
+        reply = await run.call(self.tools[0], task=input)
+        number = 0
         while _is_question(reply):
             answer = await run.ask(f"The remote agent '{self.name}' asks: {reply['question']}")
             number += 1
@@ -117,7 +121,8 @@ class RemoteAgent:
             parts=[part_of(plain(encode(task, "task")))],
         )
         if answering is not None:
-            message.task_id, message.context_id = answering.task_id, answering.context_id
+            message.task_id = answering.task_id
+            message.context_id = answering.context_id
         return await _exchange(self._address, message)
 
     def _typed(self, output: Any) -> Any:
@@ -223,7 +228,8 @@ class _RemoteTask:
         return task
 
     def outcome(self, task: Task) -> Json:
-        state, said = task.status.state, value_of(task.status.message.parts)
+        state = task.status.state
+        said = value_of(task.status.message.parts)
         if state == TaskState.TASK_STATE_COMPLETED:
             has_output = any(artifact.parts for artifact in task.artifacts)
             return {"output": output_of(task.artifacts) if has_output else said}

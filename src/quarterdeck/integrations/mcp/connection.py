@@ -99,20 +99,24 @@ class _ClientSession:
 
 class Connection:
     def __init__(self, transport: Transport, shown: str, secrets: list[str], timeout: float):
-        self.shown, self.secrets = shown, secrets
-        self._transport, self._timeout = transport, timeout
+        self.shown = shown
+        self.secrets = secrets
+        self._transport = transport
+        self._timeout = timeout
         self._sessions: list[_ClientSession] = []
         self._calls: set[asyncio.Task[Any]] = set()
         self._is_closing = False
 
     async def list_tools(self) -> list[types.Tool]:
         found: dict[str, types.Tool] = {}
-        cursor, followed = None, set()
+        cursor = None
+        followed = set()
         try:
             async with self._current().used() as client, asyncio.timeout(self._timeout):
                 for _ in range(_MOST_PAGES):
                     page = await client.list_tools(cursor=cursor)
-                    before, cursor = len(found), page.next_cursor
+                    before = len(found)
+                    cursor = page.next_cursor
                     found |= {tool.name: tool for tool in page.tools}
                     # An empty cursor is still a cursor, but some servers end their list with one
                     # and take it for the start.
@@ -145,7 +149,9 @@ class Connection:
 
     async def close(self) -> None:
         """End the sessions, and wait for the calls that this cuts short to fail."""
-        sessions, self._sessions, self._is_closing = self._sessions, [], True
+        sessions = self._sessions
+        self._sessions = []
+        self._is_closing = True
         for session in sessions:
             session.over.set()
             if not session.client.done():

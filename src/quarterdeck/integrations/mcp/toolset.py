@@ -134,7 +134,8 @@ class MCPToolset:
         """Disconnect, and stop a server that was started. A later call connects again."""
         with self._lock:
             if self._running is not None:
-                (loop, thread), self._running = self._running, None
+                loop, thread = self._running
+                self._running = None
                 atexit.unregister(self.close)
                 asyncio.run_coroutine_threadsafe(self._connection.close(), loop).result()
                 loop.call_soon_threadsafe(loop.stop)

@@ -140,7 +140,8 @@ class Content:
             return {}
         parts = [] if stored in (None, "") else [{"type": "text", "content": self._text(stored)}]
         for call in calls[:50]:
-            name, arguments = self.redact(call["name"]), redacted(call["arguments"], self.redact)
+            name = self.redact(call["name"])
+            arguments = redacted(call["arguments"], self.redact)
             parts.append({"type": "tool_call", "id": call["id"], "name": name})
             parts[-1]["arguments"] = arguments
         message = {"role": "assistant", "parts": parts, "finish_reason": finish_reason}

@@ -64,7 +64,8 @@ class Tracing:
         kind: SpanKind = SpanKind.INTERNAL,
         links: Sequence[Link] = (),
     ) -> Span:
-        self._ids.trace_id, self._ids.span_id = _id(event, "", 16), _id(event, place, 8)
+        self._ids.trace_id = _id(event, "", 16)
+        self._ids.span_id = _id(event, place, 8)
         context = Context()
         if parent is not None:
             context = trace.set_span_in_context(trace.NonRecordingSpan(parent), context)
@@ -72,7 +73,8 @@ class Tracing:
 
     def context_of(self, event: Event, place: str) -> SpanContext:
         """A span of this event's run that has ended, here or elsewhere."""
-        trace_id, sampled = _id(event, "", 16), True
+        trace_id = _id(event, "", 16)
+        sampled = True
         if isinstance(self._tracer, Tracer):  # as it decided for the root
             verdict = self._tracer.sampler.should_sample(Context(), trace_id, root_name(event))
             sampled = verdict.decision is Decision.RECORD_AND_SAMPLE

@@ -43,7 +43,9 @@ class _Open:
 
 class Stretch:
     def __init__(self, first: Event, tracing: Tracing, meters: Meters, content: Content) -> None:
-        self._tracing, self._meters, self._content = tracing, meters, content
+        self._tracing = tracing
+        self._meters = meters
+        self._content = content
         self._last = first
         self._team = {"gen_ai.workflow.name": first.path[0]}
         self._common = {"gen_ai.conversation.id": content.redact(first.run_id)}
@@ -67,7 +69,8 @@ class Stretch:
         self._whole = _Open(span, first.time, labels)
 
     def take(self, event: Event) -> None:
-        self._last, self.has_worked = event, True
+        self._last = event
+        self.has_worked = True
         if handler := getattr(self, f"_on_{event.kind}", None):
             handler(event, event.data)
         else:
@@ -172,7 +175,8 @@ class Stretch:
         self._end(call, event, data["outcome"], data["outcome"] in _TOOL_ERRORS, data.get("error"))
 
     def _on_pending(self, event: Event, data: payloads.Pending) -> None:
-        kind, call = data["kind"], self._tool(event, data["tool"]) if data["tool"] else None
+        kind = data["kind"]
+        call = self._tool(event, data["tool"]) if data["tool"] else None
         self._meters.pending.add(1, self._team | {"quarterdeck.kind": kind})
         self._note(event, call)
         if call is not None:
@@ -253,7 +257,8 @@ class Stretch:
         place: str = "call",
     ) -> _Open:
         attributes: Attributes = {**labels, **self._common, "quarterdeck.position": event.key}
-        above, place = parent.span.get_span_context(), f"{place} {event.seq}"
+        above = parent.span.get_span_context()
+        place = f"{place} {event.seq}"
         span = self._tracing.start(event, place, above, name, attributes, kind=kind)
         return _Open(span, event.time, labels)
 

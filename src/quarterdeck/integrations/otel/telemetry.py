@@ -100,13 +100,15 @@ class Telemetry:
         It sets no global provider. `content` defaults to
         OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT.
         """
-        traces_url, metrics_url = _url(endpoint, "traces"), _url(endpoint, "metrics")
+        traces_url = _url(endpoint, "traces")
+        metrics_url = _url(endpoint, "metrics")
         if not traces_url and not metrics_url:
             raise UsageError("There is nowhere to send telemetry. Set OTEL_EXPORTER_OTLP_ENDPOINT.")
         resource = Resource.create()
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "quarterdeck"}))
-        tracers, readers = TracerProvider(resource=resource), []
+        tracers = TracerProvider(resource=resource)
+        readers = []
         if traces_url:
             tracers.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(traces_url)))
         if metrics_url:
@@ -124,7 +126,8 @@ class Telemetry:
         if withdrawal := kinds.WITHDRAWAL.of(event):  # its author may be a person, between runs
             self._meters.withdrawals.add(1, {"gen_ai.tool.name": withdrawal["tool"]})
             return
-        run, message = (event.path[0], event.run_id), kinds.MESSAGE.of(event)
+        run = (event.path[0], event.run_id)
+        message = kinds.MESSAGE.of(event)
         begins = bool(message or kinds.RESUMED.of(event))
         with self._lock:
             stretch = self._stretches.pop(run, None)
@@ -146,7 +149,8 @@ class Telemetry:
         with self._lock:
             while self._stretches:
                 self._stretches.popitem()[1].abandon()
-            owned, self._owned = self._owned, []
+            owned = self._owned
+            self._owned = []
         for provider in owned:
             provider.shutdown()
 

@@ -54,7 +54,8 @@ _FILE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "applicatio
 
 class A2AHandler(RequestHandler):
     def __init__(self, service: Service) -> None:
-        self.service, self.runtime = service, service.runtime
+        self.service = service
+        self.runtime = service.runtime
 
     @validate_request_params
     async def on_message_send(
@@ -131,7 +132,8 @@ class A2AHandler(RequestHandler):
                 len(params.page_token) < 9 and params.page_token.isdecimal()
             ):
                 raise errors.InvalidParamsError("This page token is not one of this server's.")
-            start, found = int(params.page_token or 0), await self._matching(token, params)
+            start = int(params.page_token or 0)
+            found = await self._matching(token, params)
             tasks = []
             for run_id, turn in found[start : start + size]:
                 with suppress(CorruptJournal, NotFound):  # one run must not hide the others
@@ -175,7 +177,8 @@ class A2AHandler(RequestHandler):
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
         message = params.message
-        (input, files), key = _input_of(message), f"a2a {fingerprint(message.message_id)}"
+        input, files = _input_of(message)
+        key = f"a2a {fingerprint(message.message_id)}"
         if message.task_id:
             if files:
                 raise errors.ContentTypeNotSupportedError("An answer is text, with no files.")

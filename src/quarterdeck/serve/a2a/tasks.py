@@ -70,10 +70,12 @@ def task_of(record: Record, number: int, own: Sequence[Event]) -> Task:
 
     # The reason of a message that is over may be about another, which the run waits for.
     is_its_own = turn.ending is not None and turn.ending["status"] == status
-    name, said = str(own[-1].seq), turn.reason if is_its_own else ""
+    name = str(own[-1].seq)
+    said = turn.reason if is_its_own else ""
     if status is Status.PAUSED and (item := awaited(record, turn)):
         task.metadata.update({WAITING_FOR: item.kind, ITEM: item.id})
-        name, said = item.id, _request(item, turn.reason)
+        name = item.id
+        said = _request(item, turn.reason)
     elif status is Status.PAUSED:
         task.metadata[WAITING_FOR] = "unfreeze"
     elif turn.output.data is not None:
