@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 import typer
 
-from quarterdeck.cli.loading import open_runtime
+from quarterdeck.cli.loading import open_runtime, with_runtime
 from quarterdeck.cli.options import (
     DEFAULT_STORE,
     ByOption,
@@ -45,12 +45,9 @@ def approvals(
     as_json: JsonOption = False,
 ) -> None:
     """List what waits for a person: approvals, confirmations, writes in doubt and questions."""
-
-    async def read() -> Sequence[Pending]:
-        async with open_runtime(store) as runtime:
-            return await runtime.pending(run_id, after=after, limit=limit)
-
-    items = asyncio.run(read())
+    items = with_runtime(
+        open_runtime(store), lambda runtime: runtime.pending(run_id, after=after, limit=limit)
+    )
     if as_json:
         print_json(shown(list(items)))
     elif not items:

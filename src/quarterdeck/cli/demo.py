@@ -34,7 +34,7 @@ from quarterdeck.runtime import Runtime
 from quarterdeck.values.codec import encode, plain
 
 if TYPE_CHECKING:
-    from quarterdeck.suites.support import Refund
+    from quarterdeck.suites.support import Order, Refund
 
 _LIVE = "quarterdeck.suites.support:supervisor"
 _RECORDED = "quarterdeck.suites.support.replay:supervisor"
@@ -93,8 +93,7 @@ def demo(
         if ticket is None:
             replay.plant(shop)
         else:
-            owned = [f"{o.id} {o.item} (${o.paid}, {o.status})" for o in shop.orders(email)]
-            say(progress, f"Synthetic orders of {email}: {'; '.join(owned) or 'none'}.")
+            say(progress, f"Synthetic orders of {email}: {_orders_text(shop.orders(email))}.")
         interactive = sys.stdin.isatty() and not as_json
         desk = _Desk(loop, runtime, loaded.team, name, target, model, store, interactive)
         try:
@@ -184,6 +183,11 @@ class _Desk:
         return command(self.store, "resume", self.target, run_id, *flags)
 
 
+def _orders_text(orders: Sequence[Order]) -> str:
+    listed = (f"{order.id} {order.item} (${order.paid}, {order.status})" for order in orders)
+    return "; ".join(listed) or "none"
+
+
 def _decisions(result: Result) -> list[Pending]:
     return [item for item in result.pending if item.kind in ("approval", "confirmation")]
 
@@ -223,8 +227,8 @@ def _serve(team: Team, runtime: Runtime, model: str, recorded: bool, port: int) 
         replay.plant(shop)
 
         def sender(email: str) -> Sender:
-            orders = (f"{o.id} {o.item} (${o.paid}, {o.status})" for o in shop.orders(email))
-            return Sender({"email": email, "shop": name}, f"Orders: {'; '.join(orders)}.")
+            about = f"Orders: {_orders_text(shop.orders(email))}."
+            return Sender({"email": email, "shop": name}, about)
 
         senders = {email: sender(email) for email, _ in replay.TICKETS.values()}
         samples = [

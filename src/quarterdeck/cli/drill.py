@@ -16,7 +16,6 @@ from quarterdeck.cli.options import (
     limits_from,
 )
 from quarterdeck.cli.output import print_json, progress, results, say
-from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.model import ToolCall
 from quarterdeck.core.pairs import pairs
 
@@ -69,7 +68,6 @@ def drill(
     limits = limits_from(limit)
     loaded = load_team_or_tools(target)
     names = vars(loaded.module)
-    own = loaded.options().get("limits", Limits())
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     quiet = replay is not None or not progress.is_terminal
     with Progress(*columns, console=progress, transient=True, disable=quiet) as bar:
@@ -81,7 +79,7 @@ def drill(
             examples=[*map(_example, examples or ())] or names.get("drill_examples", ()),
             deps=names["drill_deps"] if "drill_deps" in names else loaded.deps(),
             invariants=names.get("drill_invariants", ()),
-            limits=limits_over(limits, own),
+            limits=loaded.limits_with(limits),
             runs=runs,
             seed=seed,
             real_writes=real_writes,

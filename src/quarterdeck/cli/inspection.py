@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from quarterdeck.cli.loading import load_team, open_runtime
+from quarterdeck.cli.loading import load_team, open_runtime, with_runtime
 from quarterdeck.cli.options import (
     DEFAULT_STORE,
     CallerOption,
@@ -147,7 +147,7 @@ def diagram(
         "direction": direction and direction.upper(),
         "subgraphs": dict(map(_group, subgraph)) if subgraph else {} if no_subgraphs else None,
         "style": style,
-        "path": None if run is None else asyncio.run(_events(store, run, team.name)),
+        "path": None if run is None else _events_of_team(store, run, team.name),
     }
     text = mermaid(team, **{name: value for name, value in options.items() if value is not None})
     if as_json:
@@ -163,9 +163,12 @@ def _group(given: str) -> tuple[str, list[str]]:
     return title, [name.strip() for name in names.split(",")]
 
 
-async def _events(store: str, run_id: str, team: str) -> Sequence[Event]:
-    async with open_runtime(store) as runtime:
-        events = await runtime.events(run_id)
+def _events(store: str, run_id: str) -> Sequence[Event]:
+    return with_runtime(open_runtime(store), lambda runtime: runtime.events(run_id))
+
+
+def _events_of_team(store: str, run_id: str, team: str) -> Sequence[Event]:
+    events = _events(store, run_id)
     if (ran := events[0].agent) != team:
         raise UsageError(
             f"Run '{run_id}' belongs to the team '{ran}', not '{team}'. Give that one."
@@ -186,13 +189,9 @@ def case(
     """Turn a run into a case for `compare`, with checks to fill in."""
     from quarterdeck.compare.suite.from_run import case_of, case_yaml
 
-    async def read() -> Record:
-        async with open_runtime(store) as runtime:
-            return Record.load(run_id, await runtime.events(run_id))
-
     if out is not None and out.is_file():
         raise UsageError(f"{out} exists, and may hold checks that you wrote. Name a new file.")
-    record = asyncio.run(read())
+    record = Record.load(run_id, _events(store, run_id))
     data = case_of(record, person(by), case_id)
     if out is not None:
         write_text(out, case_yaml(record, data))

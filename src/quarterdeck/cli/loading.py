@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 
 from quarterdeck.cli.output import progress, say
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
-from quarterdeck.core.limits import Limits
+from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.model import Model, ModelSettings
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.kernel.writer import Listener
@@ -46,6 +46,10 @@ class Loaded(Generic[T]):
         kinds: dict[str, Any] = {"model": str | Model, "limits": Limits, "settings": ModelSettings}
         found = {name: getattr(self.module, name, None) for name in kinds}
         return {name: value for name, value in found.items() if isinstance(value, kinds[name])}
+
+    def limits_with(self, chosen: Limits | None) -> Limits:
+        """The module's limits, under those that were chosen with --limit."""
+        return limits_over(chosen, self.options().get("limits", Limits()))
 
     def runtime(self, store: str, model: Model | str | None = None, **options: Any) -> Runtime:
         chosen = self.options()

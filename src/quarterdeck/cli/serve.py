@@ -39,7 +39,6 @@ from quarterdeck.cli.output import (
 )
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
-from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.pairs import pairs
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
@@ -132,7 +131,7 @@ def serve(
     if temporal and isinstance(loaded.team, list):
         raise UsageError("A server of tools has no runs for workers. Leave out --temporal.")
     if limits := limits_from(limit):
-        options["limits"] = limits_over(limits, loaded.options().get("limits", Limits()))
+        options["limits"] = loaded.limits_with(limits)
     runtime = loaded.runtime(store, model, **options)
     secret = os.environ.get("QUARTERDECK_WEBHOOK_SECRET", "")
     old_secret = os.environ.get("QUARTERDECK_WEBHOOK_OLD_SECRET") or None

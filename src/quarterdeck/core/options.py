@@ -31,6 +31,7 @@ Count = Annotated[int, Field(ge=1), "a whole number from 1 up"]
 CountOrZero = Annotated[int, Field(ge=0), "0 or more, as a whole number"]
 Flag = Annotated[bool, "True or False"]
 Seconds = Annotated[float, Field(gt=0, lt=_MOST_SECONDS), "a positive number of seconds"]
+SecondsOrZero = Annotated[float, Field(ge=0, lt=_MOST_SECONDS), "0 or more seconds"]
 Duration = Annotated[
     Seconds | Annotated[timedelta, Field(gt=timedelta(0), lt=timedelta(seconds=_MOST_SECONDS))],
     "a positive number of seconds, or a timedelta",

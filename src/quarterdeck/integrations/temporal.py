@@ -23,6 +23,7 @@ from quarterdeck.core.errors import (
     describe,
     needs_extra,
 )
+from quarterdeck.core.options import Count, Seconds, SecondsOrZero, checks_options
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.text import one_line
 from quarterdeck.kernel.roster import Team
@@ -202,8 +203,8 @@ class TemporalClient:
                 await self.temporal.start_workflow(
                     RunWorkflow.run,
                     RunJob(run_id, self.runtime.lease),
-                    id=f"{task_queue(team_name)}/{run_id}",
-                    task_queue=task_queue(team_name),
+                    id=f"{_task_queue(team_name)}/{run_id}",
+                    task_queue=_task_queue(team_name),
                     start_signal="wake",
                 )
         except (RPCError, TimeoutError) as error:
@@ -223,7 +224,7 @@ class TemporalClient:
             await asyncio.sleep(delay := min(delay * 1.5, 0.5))
 
 
-def task_queue(team_name: str) -> str:
+def _task_queue(team_name: str) -> str:
     return f"quarterdeck/{team_name}"
 
 
@@ -255,20 +256,16 @@ class TemporalWorker:
         grace: Seconds that calls in flight get to finish after `stop()`.
     """
 
+    @checks_options()
     def __init__(
         self,
         client: TemporalClient,
         team: Team,
         *,
-        concurrency: int = 32,
-        sweep: float = 1.0,
-        grace: float = 25.0,
+        concurrency: Count = 32,
+        sweep: Seconds = 1.0,
+        grace: SecondsOrZero = 25.0,
     ) -> None:
-        if concurrency < 1 or not sweep > 0 or not grace >= 0:
-            raise UsageError(
-                "concurrency must be 1 or more, sweep above 0 and grace 0 or more, "
-                f"not {concurrency}, {sweep} and {grace}."
-            )
         self._client = client
         self._runtime = client.runtime
         self._team = team
@@ -285,7 +282,7 @@ class TemporalWorker:
         await self._runtime.prepare(self._team)
         worker = Worker(
             self._client.temporal,
-            task_queue=task_queue(self._team.name),
+            task_queue=_task_queue(self._team.name),
             workflows=[RunWorkflow],
             activities=[self._advance, self._cancel],
             max_concurrent_activities=self._concurrency,

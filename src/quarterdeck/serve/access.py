@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quarterdeck.core.errors import QuarterdeckError
 from quarterdeck.serve.refusals import Forbidden, NotStarted, TooLarge, Unauthorized, refusal
-from quarterdeck.serve.tokens import Credentials, Token
+from quarterdeck.serve.tokens import ROLES, Credentials, Token
 
 CSRF_HEADER = "X-CSRF-Token"
 
@@ -143,3 +143,13 @@ def needs(*roles: str) -> Any:
         return require(request.state.token, roles)
 
     return Depends(token)
+
+
+# Who may use a route. `Service.find` then decides which runs the token sees.
+AnyRole = Annotated[Token, needs(*ROLES)]
+Submitter = Annotated[Token, needs("submit")]
+Viewer = Annotated[Token, needs("view")]
+Approver = Annotated[Token, needs("approve")]
+Freezer = Annotated[Token, needs("freeze")]
+ViewerOrApprover = Annotated[Token, needs("view", "approve")]
+SubmitterOrApprover = Annotated[Token, needs("submit", "approve")]

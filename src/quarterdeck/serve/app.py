@@ -16,6 +16,7 @@ import uvicorn
 from fastapi import FastAPI, Response
 
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.options import Count, SecondsOrZero, checks_options
 from quarterdeck.core.text import check_name
 from quarterdeck.guard.guarded import Guarded
 from quarterdeck.integrations.outside import origin_of
@@ -37,15 +38,16 @@ from quarterdeck.serve.webhook import Notifier, Webhook
 from quarterdeck.tools.tool import Tool
 
 
+@checks_options()
 def create_app(
     team: Team | Sequence[Tool],
     runtime: Runtime,
     tokens: Tokens,
     *,
-    max_running: int = 100,
-    max_queued: int = 1000,
-    max_body: int = 1024 * 1024,
-    grace: float = 10.0,
+    max_running: Count = 100,
+    max_queued: Count = 1000,
+    max_body: Count = 1024 * 1024,
+    grace: SecondsOrZero = 10.0,
     public_url: str | None = None,
     webhook: Webhook | None = None,
     reports: str | os.PathLike[str] | None = None,

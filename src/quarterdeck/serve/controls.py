@@ -13,19 +13,21 @@ from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.store import LedgerEntry, WriteOutcome
 from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
-from quarterdeck.kernel.roster import tools_of, walk
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import needs, require
+from quarterdeck.serve.access import (
+    Freezer,
+    ViewerOrApprover,
+    needs,
+    require,
+)
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import ROLES, Token
 
-Anyone = Annotated[Token, needs(*ROLES, "freeze")]
-Freezer = Annotated[Token, needs("freeze")]
+AnyRoleOrFreezer = Annotated[Token, needs(*ROLES, "freeze")]
 
 _HIDDEN = dict.fromkeys(("run_id", "caller", "args", "result"))
 
-Reader = Annotated[Token, needs("view", "approve")]
 
 _CSV_PAGE = 500
 _MOMENT = "Unix seconds, or an ISO date or time, which is UTC unless it has a zone."
@@ -34,11 +36,10 @@ _MOMENT = "Unix seconds, or an ISO date or time, which is UTC unless it has a zo
 def freeze_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["controls"])
     runtime = service.runtime
-    team = service.team
-    tools = sorted({tool.name for each in walk(team) for tool in tools_of(each) if tool.writes})
+    tools = service.write_tools
 
     @router.get("/freezes", response_model=shapes.Freezes)
-    async def list_freezes(token: Anyone, lifted: bool = False) -> Response:
+    async def list_freezes(token: AnyRoleOrFreezer, lifted: bool = False) -> Response:
         """The freezes in force. `lifted` adds past ones, for a token that does more than submit."""
         if lifted:
             require(token, ("view", "approve", "freeze"))
@@ -109,14 +110,16 @@ def write_routes(service: Service) -> APIRouter:
         )
 
     @router.get("/writes", response_model=shapes.LedgerPage)
-    async def list_writes(_: Reader, page: Annotated[LedgerQuery, Query()]) -> Response:
+    async def list_writes(_: ViewerOrApprover, page: Annotated[LedgerQuery, Query()]) -> Response:
         """Each write of this team and its guards whose intent was stored, newest first."""
         found = await find(page, after=page.after, limit=page.limit + 1, newest_first=True)
         last = found[page.limit - 1].id if len(found) > page.limit else None
         return JsonResponse({"writes": [w.to_json() for w in found[: page.limit]], "next": last})
 
     @router.get("/writes.csv", response_class=StreamingResponse)
-    async def download_writes(_: Reader, filters: Annotated[LedgerFilters, Query()]) -> Response:
+    async def download_writes(
+        _: ViewerOrApprover, filters: Annotated[LedgerFilters, Query()]
+    ) -> Response:
         """Every write that matches, oldest first, with times in UTC."""
 
         async def lines(found: list[LedgerEntry]) -> AsyncIterator[str]:

@@ -8,16 +8,17 @@ from fastapi import APIRouter, Query, Response
 from quarterdeck.core.errors import NotFound
 from quarterdeck.core.results import Pending
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import needs
+from quarterdeck.serve.access import (
+    Approver,
+    Submitter,
+    SubmitterOrApprover,
+    ViewerOrApprover,
+)
 from quarterdeck.serve.cases import case_json
 from quarterdeck.serve.edits import check_edit, judge_edit
 from quarterdeck.serve.refusals import Forbidden, JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
-
-Reader = Annotated[Token, needs("view", "approve")]
-Approver = Annotated[Token, needs("approve")]
-Confirmer = Annotated[Token, needs("approve", "submit")]
 
 _PAGE = 200
 
@@ -64,7 +65,9 @@ def decision_routes(service: Service) -> APIRouter:
 
     @router.get("", response_model=shapes.PendingPage)
     async def list_pending(
-        _: Reader, after: str | None = None, limit: Annotated[int, Query(ge=1, le=200)] = 50
+        _: ViewerOrApprover,
+        after: str | None = None,
+        limit: Annotated[int, Query(ge=1, le=200)] = 50,
     ) -> Response:
         """Approvals, writes in doubt and questions, oldest first."""
         found = await waiting(service, after, limit + 1)
@@ -73,7 +76,7 @@ def decision_routes(service: Service) -> APIRouter:
         return JsonResponse({"pending": page, "next": last})
 
     @router.get("/{item_id}", response_model=shapes.Case)
-    async def read_pending(token: Reader, item_id: str) -> Response:
+    async def read_pending(token: ViewerOrApprover, item_id: str) -> Response:
         """One item, with the request and the evidence that led to it."""
         item = await find(item_id)
         return JsonResponse(await case_json(service, await service.find(token, item.run_id), item))
@@ -88,7 +91,7 @@ def decision_routes(service: Service) -> APIRouter:
 
     @router.post("/{item_id}/approve", response_model=Pending)
     async def approve(
-        token: Confirmer, item_id: str, body: shapes.Approval | None = None
+        token: SubmitterOrApprover, item_id: str, body: shapes.Approval | None = None
     ) -> Response:
         """Approve one call, as it is or edited, or confirm one. An edit meets the policy again.
 
@@ -107,7 +110,7 @@ def decision_routes(service: Service) -> APIRouter:
 
     @router.post("/{item_id}/reject", response_model=Pending)
     async def reject(
-        token: Confirmer, item_id: str, body: shapes.Rejection | None = None
+        token: SubmitterOrApprover, item_id: str, body: shapes.Rejection | None = None
     ) -> Response:
         """Refuse one call, or decline a confirmation."""
         await find_to_settle(token, item_id)
@@ -115,7 +118,7 @@ def decision_routes(service: Service) -> APIRouter:
         return decided(await runtime.reject(item_id, by=token.person, reason=reason))
 
     @router.post("/{item_id}/withdraw", response_model=Pending)
-    async def withdraw(token: Annotated[Token, needs("submit")], item_id: str) -> Response:
+    async def withdraw(token: Submitter, item_id: str) -> Response:
         """Take back a waiting call of one's own run, even an approved one, until it begins.
 
         After that it is 409.

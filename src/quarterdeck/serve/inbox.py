@@ -12,7 +12,9 @@ from quarterdeck.core.results import Pending, Status, decode_item
 from quarterdeck.core.store import Freeze, OpenItem, extended
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import needs
+from quarterdeck.serve.access import (
+    ViewerOrApprover,
+)
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
@@ -82,7 +84,7 @@ def inbox_routes(service: Service) -> APIRouter:
 
     @router.get("/api/inbox", response_model=shapes.Inbox)
     async def read_inbox(
-        token: Annotated[Token, needs("view", "approve")],
+        token: ViewerOrApprover,
         search: Annotated[str, Query(max_length=200, description="Each word must occur.")] = "",
         kind: str | None = None,
         tool: str | None = None,

@@ -19,17 +19,18 @@ from fastapi import APIRouter, Query, Request, Response
 from quarterdeck.core.errors import NotFound, QuarterdeckError, UsageError, needs_extra
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Activity
-from quarterdeck.kernel import roster
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import cookie_name, needs, refuse_other_sites
+from quarterdeck.serve.access import (
+    AnyRole,
+    Viewer,
+    cookie_name,
+    refuse_other_sites,
+)
 from quarterdeck.serve.refusals import JsonResponse, Unauthorized
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.shapes import summary_json
-from quarterdeck.serve.tokens import ROLES, SESSION_SECONDS, Token
+from quarterdeck.serve.tokens import SESSION_SECONDS
 from quarterdeck.values.codec import Json, shown
-
-Anyone = Annotated[Token, needs(*ROLES)]
-Viewer = Annotated[Token, needs("view")]
 
 _FOLDER = Path(__file__).with_name("console")
 _CONSOLE_FILES = {file.relative_to(_FOLDER).as_posix(): file for file in _FOLDER.rglob("*.*")}
@@ -88,7 +89,7 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
         return response
 
     @router.delete("/api/session", status_code=204)
-    async def sign_out(_: Anyone, request: Request) -> Response:
+    async def sign_out(_: AnyRole, request: Request) -> Response:
         """End the console session that this request carries."""
         tokens.close_session(request.cookies.get(cookie_name(request), ""))
         response = Response(status_code=204)
@@ -96,14 +97,13 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
         return response
 
     @router.get("/api/me")
-    async def me(token: Anyone) -> Response:
+    async def me(token: AnyRole) -> Response:
         """This token's name and roles, and the team that is served."""
-        tools = (tool for each in roster.walk(service.team) for tool in roster.tools_of(each))
         about: Json = {
             **asdict(token),
             "team": service.team.name,
             "takes_runs": service.takes_runs,
-            "write_tools": sorted({tool.name for tool in tools if tool.writes}),
+            "write_tools": service.write_tools,
             "ticket_box": service.ticket_box,
         }
         return JsonResponse(shown(about))
@@ -114,7 +114,7 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
 
         `unpriced` counts the runs that `cost` leaves out.
         """
-        return JsonResponse(await overview_json(service))
+        return JsonResponse(await _overview_json(service))
 
     @router.get("/api/activity")
     async def activity(
@@ -126,7 +126,7 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
 
         Spend counts at the time when its run began.
         """
-        return JsonResponse(await activity_json(service, since, step))
+        return JsonResponse(await _steps_json(service, since, step))
 
     @router.get("/api/reports")
     async def list_reports(_: Viewer) -> Response:
@@ -147,7 +147,7 @@ def _cookie_path(request: Request) -> str:
     return f"{request.scope.get('root_path', '')}/"
 
 
-async def overview_json(service: Service) -> Json:
+async def _overview_json(service: Service) -> Json:
     runs = await service.runs(limit=_COUNTED)
     completed = [run for run in runs if run.status is Status.COMPLETED]
     spenders = [run for run in runs if run.total_tokens]
@@ -169,7 +169,7 @@ async def overview_json(service: Service) -> Json:
     }
 
 
-async def activity_json(service: Service, since: float, step: float) -> Json:
+async def _steps_json(service: Service, since: float, step: float) -> Json:
     steps = int((time.time() - since) // step) + 1
     if steps > _MOST_STEPS:
         raise UsageError(

@@ -19,14 +19,18 @@ from quarterdeck.journal import attachments, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.timeline import Timeline
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import authenticate, needs
+from quarterdeck.serve.access import (
+    AnyRole,
+    Approver,
+    Submitter,
+    SubmitterOrApprover,
+    authenticate,
+)
 from quarterdeck.serve.refusals import JsonResponse
-from quarterdeck.serve.service import Accepted, Service, status_of
-from quarterdeck.serve.tokens import ROLES, Token
+from quarterdeck.serve.service import GOING, Accepted, Service, status_of
+from quarterdeck.serve.tokens import Token
 from quarterdeck.values.codec import Json, dumps, plain, shown
 
-Reader = Annotated[Token, needs(*ROLES)]
-Submitter = Annotated[Token, needs("submit")]
 Key = Annotated[
     str | None, Header(alias="Idempotency-Key", description="Makes the request safe to resend.")
 ]
@@ -66,7 +70,7 @@ def run_routes(service: Service) -> APIRouter:
 
     @router.get("", response_model=shapes.RunPage)
     async def list_runs(
-        token: Reader,
+        token: AnyRole,
         status: Status | None = None,
         origin: str | None = None,
         search: Annotated[str | None, Query(max_length=200)] = None,
@@ -104,14 +108,14 @@ def run_routes(service: Service) -> APIRouter:
         return await accepted(token, run)
 
     @router.post("/{run_id:path}/cancel", response_model=shapes.Run)
-    async def cancel(token: Annotated[Token, needs("submit", "approve")], run_id: str) -> Response:
+    async def cancel(token: SubmitterOrApprover, run_id: str) -> Response:
         """Stop a run for good. One that is running may take a moment more."""
         await service.cancel(token, run_id)
         return JsonResponse(await run_json(service, token, run_id))
 
     @router.post("/{run_id:path}/resume", status_code=202, response_model=shapes.Run)
     async def resume(
-        token: Annotated[Token, needs("approve")],
+        token: Approver,
         run_id: str,
         body: shapes.Resumption | None = None,
     ) -> Response:
@@ -120,7 +124,7 @@ def run_routes(service: Service) -> APIRouter:
         return await accepted(token, Accepted(run_id, True))
 
     @router.get("/{run_id:path}", response_model=shapes.Run)
-    async def read_run(token: Reader, run_id: str) -> Response:
+    async def read_run(token: AnyRole, run_id: str) -> Response:
         """How a run stands."""
         return JsonResponse(await run_json(service, token, run_id))
 
@@ -136,7 +140,7 @@ def stream_routes(service: Service) -> APIRouter:
         responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "No more"}},
     )
     async def events(
-        token: Reader,
+        token: AnyRole,
         request: Request,
         run_id: str,
         last_event_id: Annotated[int | None, Header(ge=0, le=2**31 - 1)] = None,
@@ -151,7 +155,7 @@ def stream_routes(service: Service) -> APIRouter:
         info = await service.find(token, run_id)
         if last_event_id is not None:
             after = last_event_id
-            at_rest = status_of(info) not in (Status.QUEUED, Status.RUNNING)
+            at_rest = status_of(info) not in GOING
             if (
                 at_rest
                 and not stay
@@ -187,7 +191,7 @@ def stream_routes(service: Service) -> APIRouter:
                     return
                 run = await run_json(service, token, run_id)
                 moved_on = await service.runtime.events(run_id, after=after, limit=1)
-                if not moved_on and run["status"] not in (Status.QUEUED, Status.RUNNING):
+                if not moved_on and run["status"] not in GOING:
                     yield format_sse_event(event="end", data_str=dumps(run))
                     return
                 await asyncio.sleep(0.05)
@@ -199,9 +203,7 @@ def attachment_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api/files", tags=["runs"])
 
     @router.get("/{digest}", response_class=Response)
-    async def download_file(
-        token: Annotated[Token, needs(*ROLES)], digest: str, run_id: str
-    ) -> Response:
+    async def download_file(token: AnyRole, digest: str, run_id: str) -> Response:
         """A file of this run, as a download. A browser never opens it as a page of this site."""
         await service.find(token, run_id)
         try:
@@ -220,7 +222,7 @@ def timeline_routes(service: Service) -> APIRouter:
 
     @router.get("/api/timelines/{run_id:path}", response_model=shapes.Timeline)
     async def read_timeline(
-        token: Reader, run_id: str, after: Annotated[int, Query(ge=0)] = 0
+        token: AnyRole, run_id: str, after: Annotated[int, Query(ge=0)] = 0
     ) -> Response:
         """A run, with the rows of its timeline that changed after the event `after`."""
         await service.find(token, run_id)

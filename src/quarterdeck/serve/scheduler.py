@@ -21,7 +21,6 @@ from quarterdeck.core.errors import (
     QuarterdeckError,
     RunBusy,
     StoreError,
-    UsageError,
     describe,
     traceback_of,
 )
@@ -141,8 +140,6 @@ class Scheduler:
         max_queued: int,
         hand_over: HandOver | None,
     ) -> None:
-        if min(max_running, max_queued) < 1:
-            raise UsageError("max_running and max_queued must each be 1 or more.")
         self.team = team
         self.runtime = runtime
         self.feed = Feed()

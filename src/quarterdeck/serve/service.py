@@ -22,14 +22,14 @@ from quarterdeck.guard.guarded import Guarded
 from quarterdeck.journal import attachments, kinds
 from quarterdeck.journal.record import Record
 from quarterdeck.kernel import inputs
-from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.roster import Team, tools_of, walk
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve.refusals import Forbidden, QueueFull
 from quarterdeck.serve.scheduler import Scheduler
 from quarterdeck.serve.tokens import Credentials, Token
 from quarterdeck.values.codec import dumps, encode, fingerprint
 
-_GOING = (Status.QUEUED, Status.RUNNING)
+GOING = (Status.QUEUED, Status.RUNNING)
 _FASTEST_POLL = 0.1  # seconds
 _SLOWEST_POLL = 1.0
 _PATIENCE = 3.0  # seconds for which a request waits for a run that is busy
@@ -101,6 +101,12 @@ class Service:
         """False for a server that was given only its guards' tools."""
         return not isinstance(self.team, Guarded)
 
+    @property
+    def write_tools(self) -> list[str]:
+        """The names of the team's tools that write."""
+        tools = (tool for member in walk(self.team) for tool in tools_of(member))
+        return sorted({tool.name for tool in tools if tool.writes})
+
     def is_guards(self, info: RunInfo) -> bool:
         """Whether only a guard's own application can go on with this run."""
         return info.team in self.guards or not self.takes_runs
@@ -170,7 +176,7 @@ class Service:
             return Accepted(run_id, False)
         try:
             is_paused = info.status is Status.PAUSED
-            if info.status in _GOING or (is_paused and not while_waiting):
+            if info.status in GOING or (is_paused and not while_waiting):
                 otherwise = "send it with while_waiting, " if is_paused else ""
                 raise Conflict(
                     f"Run '{run_id}' is {status_of(info)}. Wait until it has finished its last "
@@ -252,7 +258,7 @@ class Service:
         result = await self.runtime.result(info.run_id)
         if result.status is Status.PAUSED or result.status.stopped:
             now = status_of(await self.runtime.store.run(info.run_id))
-            if now in _GOING:
+            if now in GOING:
                 return replace(result, status=now, reason="", notice="")
             if now is not result.status:  # it moved on between the two readings
                 return await self.runtime.result(info.run_id)
@@ -281,7 +287,7 @@ class Service:
                 if follower.is_behind or not scheduler.runs_here(run_id):
                     follower.is_behind = False
                     # The row first: if it is at rest, its events are all there.
-                    at_rest = status_of(await self.runtime.store.run(run_id)) not in _GOING
+                    at_rest = status_of(await self.runtime.store.run(run_id)) not in GOING
                     async with aclosing(self._stored(run_id, after)) as stored:
                         async for event in stored:
                             after = event.seq

@@ -29,6 +29,7 @@ from a2a.utils.errors import ContentTypeNotSupportedError, VersionNotSupportedEr
 from google.protobuf.json_format import MessageToDict
 
 from quarterdeck.core.errors import BadTeam, NotDone
+from quarterdeck.core.options import Flag, check_option
 from quarterdeck.core.replies import find_json
 from quarterdeck.core.secrets import without_keys
 from quarterdeck.core.text import check_name
@@ -92,8 +93,7 @@ class RemoteAgent:
         **options: Any,
     ) -> None:
         self.name = check_name(name, "An agent's name", BadTeam)
-        if not isinstance(read_only, bool):
-            raise BadTeam(f"read_only of '{name}' must be True or False, not {read_only!r:.80}.")
+        check_option(f"read_only of '{name}'", read_only, Flag, BadTeam)
         bearer = {} if token is None else {"Authorization": f"Bearer {token.strip()}"}
         self._address = Address.of(url, {**(headers or {}), **bearer})
         self.description = description

@@ -20,6 +20,7 @@ from mcp.shared.exceptions import MCPError
 
 from quarterdeck.core.errors import BadTeam, NotDone, UsageError
 from quarterdeck.core.model import ToolSpec
+from quarterdeck.core.options import Flag, Seconds, check_option, checks_options
 from quarterdeck.core.secrets import without_keys
 from quarterdeck.integrations.mcp.arguments import Parameters, sendable
 from quarterdeck.integrations.mcp.connection import Connection, over_http
@@ -64,6 +65,7 @@ class MCPToolset:
         connect_timeout: Seconds for the server to start and answer.
     """
 
+    @checks_options()
     def __init__(
         self,
         server: str | Sequence[str | os.PathLike[str]],
@@ -72,7 +74,7 @@ class MCPToolset:
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         prefix: str = "",
-        connect_timeout: float = 30.0,
+        connect_timeout: Seconds = 30.0,
     ) -> None:
         if isinstance(server, str) and "://" in server and env is None and cwd is None:
             address = Address.of(server, headers)
@@ -117,9 +119,11 @@ class MCPToolset:
         An error result leaves the write in doubt, unless `error_means_not_done`. A lost
         connection always does.
         """
+        check_option("error_means_not_done", error_means_not_done, Flag, BadTeam)
         return self._build(write_tool, tool, supply or {}, error_means_not_done, options)
 
-    def tools(self, *, reads: Collection[str] = (), trust_hints: bool = False) -> list[Tool]:
+    @checks_options(BadTeam)
+    def tools(self, *, reads: Collection[str] = (), trust_hints: Flag = False) -> list[Tool]:
         """All the server's tools. Each is a write that needs approval, unless it is in `reads`.
 
         With `trust_hints`, one that the server marks as read-only is a read too.

@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
+from quarterdeck.core.options import Count, Flag, checks_options
 from quarterdeck.integrations.otel.content import Content, Redactor
 from quarterdeck.integrations.otel.instruments import ROOT, Meters, Tracing, nanos, root_name
 from quarterdeck.integrations.otel.stretch import Stretch
@@ -59,14 +60,15 @@ class Telemetry:
         max_open_runs: The most runs whose spans are held open. Past it, the idlest are ended.
     """
 
+    @checks_options()
     def __init__(
         self,
         tracer_provider: trace.TracerProvider | None = None,
         meter_provider: metrics.MeterProvider | None = None,
         *,
-        content: bool = False,
+        content: Flag = False,
         redactor: Callable[[str], str] | None = None,
-        max_open_runs: int = 10_000,
+        max_open_runs: Count = 10_000,
     ) -> None:
         tracer_provider = tracer_provider or trace.get_tracer_provider()
         if isinstance(tracer_provider, trace.ProxyTracerProvider):
@@ -74,8 +76,6 @@ class Telemetry:
                 "No tracer provider is set, so spans would go nowhere. Set the global one first, "
                 "pass tracer_provider=, or use Telemetry.otlp()."
             )
-        if not isinstance(content, bool) or max_open_runs < 1:
-            raise UsageError("content must be True or False, and max_open_runs 1 or more.")
         self._tracing = Tracing(tracer_provider)
         self._meters = Meters(meter_provider or metrics.get_meter_provider())
         redactor = redactor or Redactor()

@@ -13,6 +13,7 @@ from quarterdeck.journal import kinds
 from quarterdeck.journal.positions import turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.turns import Turn
+from quarterdeck.serve.service import GOING
 from quarterdeck.values.codec import Json, plain
 
 STATES = {
@@ -65,7 +66,7 @@ def task_of(record: Record, number: int, own: Sequence[Event]) -> Task:
     task.status.state = STATES[status]
     task.status.timestamp.FromNanoseconds(int(own[-1].time * 1e3) * 10**6)
     task.metadata["quarterdeck/status"] = status.value
-    if status in (Status.QUEUED, Status.RUNNING):
+    if status in GOING:
         return task
 
     # The reason of a message that is over may be about another, which the run waits for.
