@@ -9,8 +9,7 @@ import time
 from decimal import Decimal
 
 import quarterdeck as qd
-from quarterdeck.core.markup import AnswerStream, answer_in, is_call
-from quarterdeck.core.replies import find_json
+from quarterdeck.core.replies import AnswerStream, answer_in, find_json, is_call
 from quarterdeck.core.secrets import without_keys
 from quarterdeck.core.text import labelled, one_line
 from quarterdeck.testing import ScriptedModel, call

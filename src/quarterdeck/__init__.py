@@ -15,8 +15,8 @@ from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
 from quarterdeck.runtime import Runtime
 from quarterdeck.teams.agent import Agent
-from quarterdeck.teams.supervisor.routing import Delegation, Finish, Progress
-from quarterdeck.teams.supervisor.supervisor import Supervisor
+from quarterdeck.teams.routing import Delegation, Finish, Progress
+from quarterdeck.teams.supervisor import Supervisor
 from quarterdeck.tools.allowances import Allowance
 from quarterdeck.tools.context import Context, Read, Write
 from quarterdeck.tools.decorators import read_tool, write_tool
@@ -24,7 +24,7 @@ from quarterdeck.tools.tool import Tool
 from quarterdeck.tools.verdicts import Proposal, Verdict, allow, ask, confirm, deny
 
 if TYPE_CHECKING:
-    from quarterdeck.teams.builder.builder import build_custom_multi_agent, build_team
+    from quarterdeck.teams.builder import build_custom_multi_agent, build_team
     from quarterdeck.teams.graph.edges import END
     from quarterdeck.teams.graph.graph import Graph
     from quarterdeck.teams.handoffs import Handoffs
@@ -32,8 +32,8 @@ if TYPE_CHECKING:
 offer_lazily(
     globals(),
     {
-        "build_custom_multi_agent": "quarterdeck.teams.builder.builder",
-        "build_team": "quarterdeck.teams.builder.builder",
+        "build_custom_multi_agent": "quarterdeck.teams.builder",
+        "build_team": "quarterdeck.teams.builder",
         "END": "quarterdeck.teams.graph.edges",
         "Graph": "quarterdeck.teams.graph.graph",
         "Handoffs": "quarterdeck.teams.handoffs",

@@ -12,12 +12,7 @@ from quarterdeck.core.errors import CorruptJournal, NotFound, TeamChanged, Usage
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings, check_model
-from quarterdeck.core.options import (
-    Count,
-    CountOrZero,
-    Seconds,
-    checks_options,
-)
+from quarterdeck.core.options import Count, CountOrZero, Seconds, checks_options
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import RunQuery, Store
 from quarterdeck.core.text import check_name

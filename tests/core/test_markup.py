@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quarterdeck.core.markup import AnswerStream, answer_in, is_call
+from quarterdeck.core.replies import AnswerStream, answer_in, is_call
 
 ANSWER = "It ships on Monday."
 CALL = '{"name": "refund", "arguments": {"order_id": "1"}}'

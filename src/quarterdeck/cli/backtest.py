@@ -13,8 +13,8 @@ import typer
 from quarterdeck.cli.loading import load_team_or_tools, open_runtime
 from quarterdeck.cli.options import JsonOption, TeamOrToolsArgument
 from quarterdeck.cli.output import print_table, progress, results, say
+from quarterdeck.core.callers import pairs
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.pairs import pairs
 from quarterdeck.core.text import count, one_line
 
 if TYPE_CHECKING:

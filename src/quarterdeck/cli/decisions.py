@@ -27,8 +27,8 @@ from quarterdeck.cli.output import (
     results,
     say,
 )
+from quarterdeck.core.callers import pairs
 from quarterdeck.core.errors import NotAllowed, UsageError
-from quarterdeck.core.pairs import pairs
 from quarterdeck.core.results import Pending
 from quarterdeck.journal.timeline import is_guarded
 from quarterdeck.runtime import Runtime

@@ -16,8 +16,8 @@ from quarterdeck.cli.options import (
     limits_from,
 )
 from quarterdeck.cli.output import print_json, progress, results, say
+from quarterdeck.core.callers import pairs
 from quarterdeck.core.model import ToolCall
-from quarterdeck.core.pairs import pairs
 
 _STYLES = {"FAILED": "bold red", "NEVER": "bold yellow", "No guarantee": "green"}
 

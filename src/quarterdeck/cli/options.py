@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
+from quarterdeck.core.callers import pairs
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
-from quarterdeck.core.pairs import pairs
 from quarterdeck.values.codec import Json, loads
 
 DEFAULT_STORE = "sqlite:///quarterdeck.db"

@@ -36,9 +36,9 @@ from quarterdeck.cli.output import (
 )
 from quarterdeck.cli.timeline import Narrator
 from quarterdeck.cli.upkeep import resume_all
+from quarterdeck.core.callers import pairs
 from quarterdeck.core.errors import NotFound, UsageError
 from quarterdeck.core.events import Event
-from quarterdeck.core.pairs import pairs
 from quarterdeck.core.results import Result, Status
 from quarterdeck.journal.record import Record
 from quarterdeck.runtime import Runtime

@@ -37,9 +37,9 @@ from quarterdeck.cli.output import (
     status_part,
     when,
 )
+from quarterdeck.core.callers import pairs
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
-from quarterdeck.core.pairs import pairs
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 from quarterdeck.tools.tool import Tool

@@ -1,12 +1,11 @@
-"""Finding a caller by some of its fields."""
+"""Finding a caller by some of its fields, as a command line or a URL gives them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.pairs import pairs
-from quarterdeck.values.codec import Json, encode, fingerprint, plain, to_text
+from quarterdeck.values.codec import Json, encode, fingerprint, loads, plain, to_text
 
 
 def field_hashes(caller: Json) -> tuple[str, ...]:
@@ -38,3 +37,20 @@ def parse_caller(given: Sequence[str] | None, flag: str = "caller") -> Json:
         return None
     is_text = len(given) == 1 and "=" not in given[0] and not given[0].lstrip().startswith("{")
     return given[0] if is_text else pairs(given, flag)
+
+
+def pairs(given: Sequence[str] | None, flag: str) -> dict[str, Json]:
+    """NAME=VALUE options, whose values stay text, and JSON objects, merged in order."""
+    merged: dict[str, Json] = {}
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if text.lstrip().startswith("{"):
+            try:
+                merged |= loads(text)
+            except ValueError as error:
+                raise UsageError(f"{flag} {text!r:.80} is not valid JSON: {error}.") from None
+        elif equals and name.strip():
+            merged[name.strip()] = value
+        else:
+            raise UsageError(f"{flag} takes NAME=VALUE or a JSON object, not {text!r:.80}.")
+    return merged

@@ -27,10 +27,12 @@ import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from quarterdeck.core.secrets import without_keys
-from quarterdeck.core.tokens import Tokens
+
+if TYPE_CHECKING:
+    from quarterdeck.core.model import Tokens
 
 # Few servers give this a code, so their words are read: here, once, for users' own models too.
 _TOO_LONG = re.compile(

@@ -9,11 +9,7 @@ from typing import Annotated, Literal, Protocol, runtime_checkable
 
 from quarterdeck.core.attachments import File
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.options import (
-    Count,
-    checks_options,
-)
-from quarterdeck.core.tokens import Tokens as Tokens
+from quarterdeck.core.options import Count, checks_options
 from quarterdeck.values.codec import Json, encode, to_text
 
 
@@ -146,6 +142,16 @@ def prompt_size(
         if message.files:
             size += 3 * sum(file.tokens for file in message.files)
     return size
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """Usage of one call. `input` includes the `cached` and `cache_written` tokens."""
+
+    input: int
+    output: int
+    cached: int = 0
+    cache_written: int = 0
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -10,7 +10,6 @@ from typing import TypeVar, cast
 
 from quarterdeck.core.errors import ModelError, StepFailed, UsageError, describe
 from quarterdeck.core.events import Event
-from quarterdeck.core.markup import CALL_IN_TEXT, AnswerStream, answer_in
 from quarterdeck.core.model import (
     Message,
     Model,
@@ -23,6 +22,7 @@ from quarterdeck.core.model import (
     reply_size,
     settings_over,
 )
+from quarterdeck.core.replies import CALL_IN_TEXT, AnswerStream, answer_in
 from quarterdeck.core.text import one_line
 from quarterdeck.journal import conversation, kinds, payloads
 from quarterdeck.journal.slots import ReplySlot

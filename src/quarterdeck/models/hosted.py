@@ -14,8 +14,8 @@ from typing import Any, ClassVar
 import httpx2
 
 from quarterdeck.core.errors import ModelError, UsageError, describe
-from quarterdeck.core.markup import AnswerStream, answer_in
 from quarterdeck.core.model import Reply, Request
+from quarterdeck.core.replies import AnswerStream, answer_in
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.models.endpoint import Endpoint
 from quarterdeck.models.prices import Pricing, list_price

@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING
 
 from quarterdeck.core.lazy import offer_lazily
 from quarterdeck.core.text import labelled
-from quarterdeck.teams.diagram.diagram import mermaid
+from quarterdeck.teams.diagram import mermaid
 from quarterdeck.teams.history import History
 
 if TYPE_CHECKING:
-    from quarterdeck.teams.builder.builder import TeamAndDiagram
-    from quarterdeck.teams.builder.built_team import BuiltTeam
+    from quarterdeck.teams.builder import BuiltTeam, TeamAndDiagram
     from quarterdeck.teams.graph.nodes import Node, ask_user
 
 offer_lazily(
     globals(),
     {
-        "TeamAndDiagram": "quarterdeck.teams.builder.builder",
-        "BuiltTeam": "quarterdeck.teams.builder.built_team",
+        "TeamAndDiagram": "quarterdeck.teams.builder",
+        "BuiltTeam": "quarterdeck.teams.builder",
         "Node": "quarterdeck.teams.graph.nodes",
         "ask_user": "quarterdeck.teams.graph.nodes",
     },

@@ -8,23 +8,18 @@ from functools import partial
 from typing import Annotated, Any
 
 from quarterdeck.core.errors import BadTeam, StepFailed
-from quarterdeck.core.options import (
-    CountOrZero,
-    Flag,
-    checks_options,
-)
+from quarterdeck.core.options import CountOrZero, Flag, checks_options
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import labelled
 from quarterdeck.kernel.roster import Team, check_team, tools_of
 from quarterdeck.kernel.run import Run
-from quarterdeck.teams.agent import Agent
-from quarterdeck.teams.agent_loop import ASK_USER, HAND_OFF, AgentLoop, Stint
-from quarterdeck.teams.diagram.diagram import Drawn
-from quarterdeck.teams.diagram.outline import Link, Mark, Outline
+from quarterdeck.teams.agent import ASK_USER, HAND_OFF, Agent, AgentLoop, Stint
+from quarterdeck.teams.diagram import Drawn
 from quarterdeck.teams.inputs import ModelTask, introduction, takes_fields
 from quarterdeck.teams.members import Members, StandIn, as_output, cycle_in, packed, unpacked
+from quarterdeck.teams.outline import Link, Mark, Outline
 from quarterdeck.teams.prompting import as_text
-from quarterdeck.teams.supervisor.routing import MAX_TASK
+from quarterdeck.teams.routing import MAX_TASK
 
 _Edges = Annotated[Mapping[str, Any], "a dict from an agent's name to a list of names"]
 

@@ -8,11 +8,7 @@ from typing import Annotated, Any
 
 from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.core.model import Message
-from quarterdeck.core.options import (
-    CountOrZero,
-    Flag,
-    checks_options,
-)
+from quarterdeck.core.options import CountOrZero, Flag, checks_options
 from quarterdeck.core.results import Exchange
 from quarterdeck.core.text import labelled
 from quarterdeck.kernel.model_calls import Prompt, Purpose

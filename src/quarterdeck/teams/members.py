@@ -1,28 +1,37 @@
-"""Members of a team: checking their options, and standing in for them."""
+"""Members of a team: functions, stand-ins and outputs, and calling a team with no runtime."""
 
 from __future__ import annotations
 
+import asyncio
 import copy
+import inspect
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from quarterdeck.core.errors import BadTeam, StepFailed
+from quarterdeck.core.errors import BadTeam, StepFailed, UsageError
+from quarterdeck.core.limits import Limits
+from quarterdeck.core.model import Model
+from quarterdeck.core.results import Result, Status
 from quarterdeck.core.text import one_line
+from quarterdeck.kernel.blocking import attempt
 from quarterdeck.kernel.roster import Team, returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.prompting import as_text
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import decode, encode
 from quarterdeck.values.kept import conform, keep_output, restore
-from quarterdeck.values.schema import explain
+from quarterdeck.values.schema import explain, is_async
 
 _LONG_TASK = 2000
 
 # `check_team` says what is wrong with a member.
 Members = Annotated[Sequence[Any], Field(min_length=1), "a list of at least one agent or team"]
+
+OnCaller = Callable[[Callable[[], Any]], Awaitable[Any]]
+"""Calls a sync function on the thread that made the direct call."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -111,3 +120,86 @@ def cycle_in(route: Sequence[str]) -> str:
         if route[at] == route[-1]:
             return " → ".join(route[at:])
     return ""
+
+
+async def run_alone(team: Team, input: Any, model: Model | str | None) -> Result:
+    from quarterdeck.runtime import Runtime  # which stands above the teams
+
+    async with Runtime(model=model, limits=Limits(deadline=None)) as runtime:
+        return await runtime.run(team, input)
+
+
+def output_of(result: Result, team: str) -> Any:
+    if result.status is Status.PAUSED:
+        raise UsageError(
+            f"'{team}' paused, and a direct call cannot be resumed. Use `runtime.run(team, state)`."
+            f" {result.reason}"
+        )
+    if result.status is not Status.COMPLETED:
+        status: Any = "failed" if result.status is Status.CANCELLED else result.status.value
+        raise StepFailed(result.reason, status=status)
+    return result.output
+
+
+async def on_thread(fn: Callable[[], Any]) -> Any:
+    return (await asyncio.to_thread(attempt, fn)).result()
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    fn: Callable[..., Any]
+    takes_run: bool
+    is_async: bool
+
+    @classmethod
+    def of(cls, fn: Any, what: str, takes: tuple[str, ...] = ("state",)) -> Function:
+        """`fn`, which takes these arguments, with or without `run` before them."""
+        if isinstance(fn, Tool):
+            raise BadTeam(f"{what} is a tool. Use a function that awaits run.call({fn.name}, ...).")
+        wanted = f"({', '.join(takes)}) or (run, {', '.join(takes)})"
+        if not callable(fn):
+            raise BadTeam(f"{what} must be a function of {wanted}, not {fn!r:.80}.")
+        try:
+            signature = inspect.signature(fn)
+        except ValueError:  # some built-in functions have none
+            return cls(fn, False, False)
+        run_first = next(iter(signature.parameters), "") == "run"
+        for takes_run in (True,) if run_first else (False, True):
+            try:
+                signature.bind(*[None] * (len(takes) + takes_run))
+            except TypeError:
+                continue
+            return cls(fn, takes_run, is_async(fn))
+        raise BadTeam(f"{what} must take {wanted}, but it takes {signature}.")
+
+    def step(self, run: Run, then: Callable[[Any], Any], *args: Any) -> Callable[[], Any]:
+        """What `run.step` should call, so that it journals `then` of the function's result."""
+        fn = self.fn
+        if self.takes_run:
+            args = (run if self.is_async else _OffLoop(run), *args)
+        if self.is_async:
+
+            async def on_loop() -> Any:
+                return then(await fn(*args))
+
+            return on_loop
+
+        def on_thread() -> Any:
+            value = fn(*args)
+            return _later(value, then) if inspect.isawaitable(value) else then(value)
+
+        return on_thread
+
+
+async def _later(value: Awaitable[Any], then: Callable[[Any], Any]) -> Any:
+    return then(await value)
+
+
+class _OffLoop:
+    """The run as a sync function has it: on a thread, where it can read but not await."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self.context, self.history = run, run.context, run.history
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._run, name)

@@ -11,12 +11,7 @@ from functools import reduce
 from typing import Annotated, Any, NamedTuple
 
 from quarterdeck.core.errors import BadTeam
-from quarterdeck.core.options import (
-    Count,
-    Duration,
-    checks_options,
-    in_seconds,
-)
+from quarterdeck.core.options import Count, Duration, checks_options, in_seconds
 from quarterdeck.core.text import check_name
 
 _DIGITS = 30  # on each side of the point

@@ -33,8 +33,7 @@ from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted
 from quarterdeck.kernel.writer import Journal
-from quarterdeck.teams.instructions import text_for
-from quarterdeck.teams.prompting import conversation
+from quarterdeck.teams.prompting import conversation, text_for
 from quarterdeck.values.codec import decode, encode
 from quarterdeck.values.kept import Kept, keep
 

@@ -16,7 +16,7 @@ from quarterdeck.core.text import check_name
 from quarterdeck.kernel.roster import Team, check_team, tools_of, walk
 from quarterdeck.teams.agent import Agent
 from quarterdeck.teams.graph.graph import Graph
-from quarterdeck.teams.instructions import includes, joined
+from quarterdeck.teams.prompting import includes, joined
 from quarterdeck.tools.tool import Tool
 
 BASELINE = "single"

@@ -13,12 +13,13 @@ from quarterdeck.core.events import Event
 from quarterdeck.core.model import Request
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.positions import is_inside
-from quarterdeck.teams.diagram.outline import choice_step
-from quarterdeck.teams.graph.faults import InvalidState, TooManyVisits
 from quarterdeck.teams.graph.graph import Graph
+from quarterdeck.teams.graph.state_type import InvalidState
+from quarterdeck.teams.graph.walk import TooManyVisits
 from quarterdeck.teams.handoffs import Handoffs
+from quarterdeck.teams.outline import choice_step
 from quarterdeck.teams.prompting import as_text
-from quarterdeck.teams.supervisor.supervisor import Supervisor
+from quarterdeck.teams.supervisor import Supervisor
 from quarterdeck.values.codec import Json, fingerprint, to_text
 
 _TELLING = 40  # characters, below which a prompt could hold a case's text by chance

@@ -25,9 +25,8 @@ from quarterdeck.core.secrets import without_keys
 from quarterdeck.integrations.mcp.arguments import Parameters, sendable
 from quarterdeck.integrations.mcp.connection import Connection, over_http
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, tool_name
-from quarterdeck.tools.binding import bind_rules
 from quarterdeck.tools.context import Context
-from quarterdeck.tools.decorators import read_tool, write_tool
+from quarterdeck.tools.decorators import bind_rules, read_tool, write_tool
 from quarterdeck.tools.tool import Bound, Tool
 from quarterdeck.values.codec import Json, encode, plain
 

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import Any, Final, Literal, get_args, get_origin
 
 from quarterdeck.core.errors import BadTeam, StepFailed
-from quarterdeck.teams.graph.functions import Function
+from quarterdeck.teams.members import Function
 
 END: Final = "END"
 """The target that ends a graph, or one branch of it."""

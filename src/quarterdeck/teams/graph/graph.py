@@ -7,24 +7,19 @@ from typing import Annotated, Any, Literal
 
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import Model
-from quarterdeck.core.options import (
-    Count,
-    Flag,
-    checks_options,
-)
+from quarterdeck.core.options import Count, Flag, checks_options
 from quarterdeck.core.text import check_name
 from quarterdeck.kernel.blocking import run_once
 from quarterdeck.kernel.roster import check_team, returns_adapter
 from quarterdeck.kernel.run import Run
-from quarterdeck.teams.diagram.diagram import Drawn
-from quarterdeck.teams.diagram.outline import Link, Mark, Outline
-from quarterdeck.teams.direct import output_of, run_alone
+from quarterdeck.teams.diagram import Drawn
 from quarterdeck.teams.graph.edges import END, Edge, Wiring
 from quarterdeck.teams.graph.nodes import BoundNode, Node
 from quarterdeck.teams.graph.state_type import ANSWER_FIELDS, StateType, is_record
 from quarterdeck.teams.graph.walk import Walk
 from quarterdeck.teams.inputs import InputNames, ModelTask
-from quarterdeck.teams.members import checked_tools, distinct, teams_among
+from quarterdeck.teams.members import checked_tools, distinct, output_of, run_alone, teams_among
+from quarterdeck.teams.outline import Link, Mark, Outline
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.declared import accepts_output_of, declared
 

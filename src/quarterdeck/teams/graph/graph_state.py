@@ -18,9 +18,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from quarterdeck.core.errors import StepFailed, describe
-from quarterdeck.teams.graph.faults import InvalidState
-from quarterdeck.teams.graph.state import Delta, State, same, updated
-from quarterdeck.teams.graph.state_type import Snapshot, StateType
+from quarterdeck.teams.graph.state_type import InvalidState, Snapshot, StateType
+from quarterdeck.teams.state import Delta, State, same, updated
 from quarterdeck.values.codec import decode, encode
 from quarterdeck.values.kept import Kept, whole
 

@@ -12,7 +12,6 @@ from pydantic import BaseModel
 from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.kernel.roster import returns_adapter
 from quarterdeck.kernel.run import Run
-from quarterdeck.teams.graph.functions import Function
 from quarterdeck.teams.graph.state_type import (
     ANSWER_FIELDS,
     Snapshot,
@@ -20,7 +19,7 @@ from quarterdeck.teams.graph.state_type import (
     Updates,
     is_record,
 )
-from quarterdeck.teams.members import delegate_state
+from quarterdeck.teams.members import Function, delegate_state
 from quarterdeck.values.codec import encode
 from quarterdeck.values.declared import declared
 

@@ -14,9 +14,8 @@ from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict, is_typeddict
 
 from quarterdeck.core.errors import BadTeam, StepFailed
-from quarterdeck.teams.graph.faults import InvalidState
-from quarterdeck.teams.graph.state import same
 from quarterdeck.teams.inputs import Inputs
+from quarterdeck.teams.state import same
 from quarterdeck.values import declared
 from quarterdeck.values.codec import Json, decode, encode
 from quarterdeck.values.forms import Builder, Note, construct
@@ -27,6 +26,12 @@ from quarterdeck.values.schema import adapter_for, explain, json_schema
 
 ANSWER_FIELDS = ("answer", "output", "result")
 _BOUNDS = ("greater_", "less_", "multiple_", "too_", "string_too_", "string_pattern", "decimal_max")
+
+
+class InvalidState(StepFailed):
+    """An update that the state refuses, or parallel writes that conflict."""
+
+    fault = "invalid_state"
 
 
 class Updates(dict[str, Any]):

@@ -19,7 +19,7 @@ from quarterdeck.core.errors import BadValue, ModelError, NotDone
 from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size, reply_size
 from quarterdeck.core.text import labelled
 from quarterdeck.gate import judge
-from quarterdeck.teams.supervisor.supervisor import Supervisor
+from quarterdeck.teams.supervisor import Supervisor
 from quarterdeck.testing.drills.clock import Clock
 from quarterdeck.testing.drills.faults import Faults, Seed
 from quarterdeck.testing.drills.hostile import Hostile, Values

@@ -14,7 +14,7 @@ from quarterdeck.core.secrets import without_keys
 from quarterdeck.kernel import roster
 from quarterdeck.kernel.roster import Team
 from quarterdeck.teams.agent import Agent
-from quarterdeck.teams.supervisor.supervisor import Supervisor
+from quarterdeck.teams.supervisor import Supervisor
 from quarterdeck.tools.tool import Tool
 
 _SECRET = re.compile("key|token|secret|password", re.IGNORECASE)  # values end up in traces

@@ -9,8 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack, cast
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.kernel.roster import Team, check_team, tools_of
-from quarterdeck.teams.diagram.outline import Link, Mark, Outline, outline_of
-from quarterdeck.teams.diagram.trail import ToolTrail, Trail
+from quarterdeck.teams.outline import Link, Mark, Outline, ToolTrail, Trail, outline_of
 from quarterdeck.tools.tool import Tool
 
 _CLASSES = {

@@ -1,1 +1,0 @@
-"""A team built from plain functions and a router."""

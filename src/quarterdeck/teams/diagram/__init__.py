@@ -1,1 +1,0 @@
-"""Teams and their runs as Mermaid diagrams."""

@@ -1,1 +1,0 @@
-"""A supervisor: routing, delegating and signing off."""
