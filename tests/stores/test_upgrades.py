@@ -26,12 +26,13 @@ WRITES = [
 ]
 KILLED_MIDWAY = """
 import asyncio, os, sys
-from quarterdeck.stores import derived, open_store
+from quarterdeck.stores import open_store
+from quarterdeck.stores import upgrades
 
-def writes_of(run, entries, real=derived.writes_of):
+def writes_of(run, entries, real=upgrades.writes_of):
     return os.kill(os.getpid(), 9) if run.run_id == "in doubt" else real(run, entries)
 
-derived.writes_of = writes_of
+upgrades.writes_of = writes_of
 asyncio.run(open_store(sys.argv[1]).open())
 """
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from decimal import Decimal
 from operator import attrgetter
@@ -12,7 +13,7 @@ from typing import Any
 from quarterdeck.core.callers import field_hashes
 from quarterdeck.core.errors import Conflict, CorruptJournal
 from quarterdeck.core.results import Pending, Status, decode_item
-from quarterdeck.core.store import ItemRow, RunInfo
+from quarterdeck.core.store import Freeze, ItemRow, RunInfo, extended
 from quarterdeck.values.codec import loads
 
 NAMES = [f.name for f in fields(RunInfo)]
@@ -79,3 +80,9 @@ def removed(run_id: str) -> Conflict:
         f"The run id '{run_id}' belonged to a run that was pruned or erased. Running it afresh "
         "could repeat its writes. If that is what you want, choose a new id."
     )
+
+
+def has_expired(item: Pending, freezes: Iterable[Freeze]) -> bool:
+    now = time.time()
+    expires_at = extended(item, freezes).expires_at
+    return expires_at is not None and expires_at <= now

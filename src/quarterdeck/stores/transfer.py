@@ -12,24 +12,41 @@ import codecs
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Container,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
 from quarterdeck.core.events import Entry, Event, event_of, who_text
 from quarterdeck.core.results import Status, decode_item
-from quarterdeck.core.store import ItemRow, RunInfo, RunQuery, Store
+from quarterdeck.core.store import (
+    Freeze,
+    ItemRow,
+    Reservation,
+    RunInfo,
+    RunQuery,
+    Store,
+    WriteQuery,
+    WriteRow,
+)
 from quarterdeck.core.text import check_name, one_line, printable
-from quarterdeck.stores.archive import every_run
-from quarterdeck.stores.control_lines import ControlLine, check_writes, limit_lines, write_lines
-from quarterdeck.stores.derived import upgraded
-from quarterdeck.stores.ledger import writes_of
+from quarterdeck.journal.ledger import writes_of
+from quarterdeck.stores.archive import every_run, every_write
 from quarterdeck.stores.rows import run_values
 from quarterdeck.stores.threads import off_loop
+from quarterdeck.stores.upgrades import upgraded
+from quarterdeck.tools.allowances import checked_amount
 from quarterdeck.values.codec import Json, dumps, loads
 from quarterdeck.values.schema import explain
 
@@ -265,3 +282,72 @@ def _items(events: Sequence[Event]) -> list[ItemRow]:
                 state = "decided" if event.kind == "decision" else "withdrawn"
                 items[item_id] = items[item_id]._replace(state=state)
     return list(items.values())
+
+
+@dataclass(frozen=True, slots=True)
+class ControlLine:
+    __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    freezes: tuple[Freeze, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
+    writes: tuple[WriteRow, ...] = ()
+
+    @staticmethod
+    def read(line: Json) -> ControlLine | None:
+        """None if it is some other kind of line. Raises ValueError if it is damaged."""
+        if not any(name in line for name in ("freezes", "reservations", "writes")):
+            return None
+        found = _LINE.validate_python(line)
+        for reservation in found.reservations:
+            if checked_amount(reservation.amount, "a reservation's amount") < 0:
+                raise ValueError("a reservation's amount is negative")
+        check_writes(found.writes)
+        _check_labels(value for freeze in found.freezes for value in asdict(freeze).values())
+        _check_labels(value for reservation in found.reservations for value in reservation)
+        return found
+
+    async def add_to(self, store: Store) -> None:
+        if self.freezes:
+            await store.add_freezes(self.freezes)
+        if self.reservations:
+            await store.add_reservations(self.reservations)
+        if self.writes:
+            await store.add_writes(self.writes)
+
+
+_LINE = TypeAdapter(ControlLine)
+_WRITE = TypeAdapter(WriteRow)
+
+
+def check_writes(rows: Iterable[WriteRow]) -> None:
+    """Raises ValueError for one that a store could not take, or could not read back."""
+    for row in rows:
+        _WRITE.validate_python(row).read()
+        _check_labels((row.key, row.tool, row.team, row.run_id, row.position, row.caller_hash))
+
+
+def _check_labels(labels: Iterable[object]) -> None:
+    if any(isinstance(label, str) and printable(label) != label for label in labels):
+        raise ValueError("it has a control character, so it was altered")
+
+
+async def limit_lines(store: Store) -> AsyncIterator[Json]:
+    if freezes := await store.freezes():
+        yield {"freezes": [asdict(freeze) for freeze in freezes]}
+    last = None
+    while page := await store.reservations(last, _BATCH):
+        yield {"reservations": [each._asdict() | {"amount": str(each.amount)} for each in page]}
+        last = page[-1]
+
+
+async def write_lines(store: Store, exported: Container[str]) -> AsyncIterator[Json]:
+    """The writes that do not follow from the journals of the `exported` runs."""
+    rows = []
+    async for row in every_write(store, WriteQuery()):
+        if row.run_id not in exported:
+            rows.append(row._asdict())
+        if len(rows) == _BATCH:
+            yield {"writes": rows}
+            rows = []
+    if rows:
+        yield {"writes": rows}

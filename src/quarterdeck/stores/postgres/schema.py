@@ -8,10 +8,10 @@ from psycopg import AsyncConnection
 
 from quarterdeck.core.events import Entry
 from quarterdeck.core.store import WriteRow
-from quarterdeck.stores.derived import upgraded
 from quarterdeck.stores.postgres.controls import FUNCTIONS, VERSION_3, writes_json
 from quarterdeck.stores.postgres.database import Migration
 from quarterdeck.stores.rows import COLUMNS, caller_fields, cost_text, folded, read_run
+from quarterdeck.stores.upgrades import upgraded
 from quarterdeck.values.codec import dumps
 
 _BATCH = 200

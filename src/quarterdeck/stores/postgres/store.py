@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import astuple, dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import StoreError, UsageError
 from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
@@ -25,17 +25,17 @@ from quarterdeck.core.store import (
     already_decided,
     busy,
     extended,
+    lease_lost,
     no_item,
     no_run,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.stores.derived import with_caller
-from quarterdeck.stores.ledger import APPROVER, Settlement, writes_of
+from quarterdeck.journal.ledger import APPROVER, Settlement, opened_by, settlements, writes_of
 from quarterdeck.stores.postgres import sql
-from quarterdeck.stores.postgres.appends import Appends, entry_values
 from quarterdeck.stores.postgres.controls import claims_json, writes_json
 from quarterdeck.stores.postgres.database import Database
 from quarterdeck.stores.postgres.schema import MIGRATIONS
+from quarterdeck.stores.reads import MAX_INT, Selects, with_fields
 from quarterdeck.stores.rows import (
     COLUMNS,
     caller_fields,
@@ -48,9 +48,9 @@ from quarterdeck.stores.rows import (
     run_values,
     tombstone,
 )
-from quarterdeck.stores.selects import MAX_INT, Selects, with_fields
+from quarterdeck.stores.upgrades import with_caller
 from quarterdeck.tools.allowances import Claim
-from quarterdeck.values.codec import dumps
+from quarterdeck.values.codec import Json, dumps
 
 __all__ = ["PostgresStore"]
 
@@ -365,3 +365,95 @@ def _where(**filters: tuple[str, str | None]) -> tuple[str, dict[str, str]]:
     used = {name: pair for name, pair in filters.items() if pair[1] is not None}
     values = {name: printable(str(value)) for name, (_, value) in used.items()}
     return " AND ".join(test for test, _ in used.values()) or "true", values
+
+
+@dataclass(slots=True)
+class _Written:
+    """What was appended under one lease. It is `unsure` once an append has gone unanswered."""
+
+    run: RunInfo
+    has_writes: bool
+    synced: int = 0
+    unsynced: list[Entry] = field(default_factory=list)
+    unsure: bool = False
+
+
+class Appends:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._written: dict[Lease, _Written] = {}
+
+    def begin(self, lease: Lease, run: RunInfo) -> None:
+        self._written[lease] = _Written(run, has_writes=lease.token > 1)
+
+    def end(self, lease: Lease) -> None:
+        self._written.pop(lease, None)
+
+    def open_write(self, lease: Lease, intent: Entry) -> WriteRow:
+        """The ledger's row for an intent. From now on, this lease's events may settle one."""
+        mine = self._mine(lease)
+        mine.has_writes = True
+        return opened_by(mine.run, intent)
+
+    async def write(
+        self, statement: str, lease: Lease, entries: Sequence[Entry], values: Mapping[str, object],
+        also: Sequence[Settlement] = (),
+    ) -> tuple[Appended, Json]:  # fmt: skip
+        """Add events behind the fence, once each, and after any that a crash has lost.
+
+        Also gives the statement's refusal. If there is one, it added nothing.
+        """
+        mine = self._mine(lease)
+        if mine.unsure and entries:
+            raise StoreError(f"An earlier write to run '{lease.run_id}' failed. Resume the run.")
+        mine.unsure = True
+        written, missing = mine.synced + len(mine.unsynced), entries
+        values = {**values, "run_id": lease.run_id, "token": lease.token}
+        refusal = None
+        while True:
+            sent = entry_values(missing, mine.has_writes, also)
+            if rows := await self._db.rows(statement, {**values, **sent, "written": written}):
+                refusal = rows[0][2]
+                break
+            rows = await self._db.rows(
+                "SELECT seq, cancel_requested, holder, written FROM quarterdeck.runs"
+                " WHERE run_id = %(run_id)s AND token = %(token)s",
+                values,
+            )
+            if not rows:
+                raise lease_lost(lease.run_id)
+            _, _, holder, written = rows[0]
+            if holder is None:  # only this release can have done that, and its answer was lost
+                break
+            if written < mine.synced:
+                raise StoreError(
+                    f"The database lost events of run '{lease.run_id}' that it had confirmed as "
+                    "safe, as a restore or a failover to a lagging standby can. Check the run's "
+                    "writes against the systems that they went to before you resume it."
+                )
+            missing = [*mine.unsynced, *entries][written - mine.synced :]
+        mine.unsure = False
+        appended = Appended(*rows[0][:2])
+        if refusal is not None:
+            return appended, refusal
+        mine.unsynced += entries
+        if values["durable"]:
+            mine.synced += len(mine.unsynced)
+            mine.unsynced.clear()
+        return appended, None
+
+    def _mine(self, lease: Lease) -> _Written:
+        if lease not in self._written:
+            raise lease_lost(lease.run_id)
+        return self._written[lease]
+
+
+def entry_values(
+    entries: Sequence[Entry], settles: bool = True, also: Sequence[Settlement] = ()
+) -> dict[str, object]:
+    settled = [*settlements(entries if settles else ()), *also]
+    return {
+        "entries": dumps(entries),
+        "count": len(entries),
+        "settlements": dumps(settled) if settled else None,
+    }

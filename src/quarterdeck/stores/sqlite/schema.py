@@ -5,12 +5,18 @@ from __future__ import annotations
 from sqlite3 import Connection
 
 from quarterdeck.core.events import Entry
-from quarterdeck.stores.derived import upgraded
-from quarterdeck.stores.rows import COLUMNS, cost_text, read_run
-from quarterdeck.stores.sqlite.appends import SEQ_MASK
+from quarterdeck.core.store import RunInfo
+from quarterdeck.stores.rows import COLUMNS, caller_fields, cost_text, read_run
 from quarterdeck.stores.sqlite.file import Migration
 from quarterdeck.stores.sqlite.ledger import add_writes
-from quarterdeck.stores.sqlite.runs import add_fields
+from quarterdeck.stores.upgrades import upgraded
+
+SEQ_MASK = 0xFFFFFFFF
+
+
+def add_fields(db: Connection, number: int, run: RunInfo) -> None:
+    for field in caller_fields(run.caller_json):
+        db.execute("INSERT INTO run_fields VALUES (?, ?)", (field, number))
 
 
 def _fill_from_journals(db: Connection) -> None:

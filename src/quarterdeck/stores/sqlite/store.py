@@ -6,9 +6,11 @@ import asyncio
 import contextlib
 import re
 import time
+from asyncio import Future
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import cache
 from sqlite3 import Connection
 from typing import Any
 
@@ -28,38 +30,45 @@ from quarterdeck.core.store import (
     RunQuery,
     WriteRow,
     already_decided,
+    as_appended,
     busy,
     lease_lost,
     no_item,
     no_run,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.stores.derived import with_caller
-from quarterdeck.stores.freezes import has_expired
-from quarterdeck.stores.ledger import Settlement, opened_by, writes_of
-from quarterdeck.stores.rows import COLUMNS, cost_text, endorsed, read_item, read_run
-from quarterdeck.stores.selects import MAX_INT, Selects
+from quarterdeck.journal.ledger import SETTLING, Settlement, opened_by, settlements, writes_of
+from quarterdeck.stores.reads import MAX_INT, Selects, with_fields
+from quarterdeck.stores.rows import (
+    COLUMNS,
+    NAMES,
+    caller_fields,
+    cost_text,
+    endorsed,
+    has_expired,
+    read_item,
+    read_run,
+    removed,
+    run_values,
+    tombstone,
+)
 from quarterdeck.stores.sqlite import ledger
-from quarterdeck.stores.sqlite.appends import (
-    SEQ_MASK,
-    QuickAppends,
-    add_fenced,
-    add_unfenced,
-    append,
-)
 from quarterdeck.stores.sqlite.commits import SharedCommits
-from quarterdeck.stores.sqlite.file import InMemory, SQLiteFile
-from quarterdeck.stores.sqlite.runs import (
-    INSERT_TOMBSTONE,
-    add_run,
-    matching,
-    removable,
-    remove_run,
-)
-from quarterdeck.stores.sqlite.schema import MIGRATIONS
+from quarterdeck.stores.sqlite.file import InMemory, Locked, SQLiteFile
+from quarterdeck.stores.sqlite.schema import MIGRATIONS, SEQ_MASK, add_fields
+from quarterdeck.stores.upgrades import with_caller
 from quarterdeck.tools.allowances import Claim
 from quarterdeck.values.codec import dumps
 
+_ROWS_A_STATEMENT = 16
+_TAIL = f"""
+    SELECT token, holder, cancel_requested, wake_at, coalesce((SELECT max(id) FROM events
+        WHERE id BETWEEN runs.id << 32 AND runs.id << 32 | {SEQ_MASK}), runs.id << 32)
+    FROM runs WHERE run_id = ?"""
+INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
+_INSERT_RUN = f"INSERT OR IGNORE INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(NAMES))})"
+_ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
+_SEARCHED = "run_id || char(10) || preview || char(10) || caller_json"
 _PLACEHOLDER = re.compile(r"%\((\w+)\)s")
 
 
@@ -407,3 +416,145 @@ def _close_item(db: Connection, item: Pending, entry: Entry) -> None:
         (time.time(), item.run_id),
     )
     add_unfenced(db, item.run_id, entry)
+
+
+class QuickAppends:
+    """Appends that are not synced. It remembers where each held run's events end."""
+
+    def __init__(self, file: SQLiteFile, commits: SharedCommits) -> None:
+        self._file, self._commits = file, commits
+        self._last_ids: dict[Lease, int] = {}
+        self.writing: set[Lease] = set()  # those that have stored an intent
+
+    def remember(self, lease: Lease, last_id: int) -> None:
+        self._last_ids[lease] = last_id
+
+    def forget(self, lease: Lease) -> None:
+        self._last_ids.pop(lease, None)
+
+    def add(self, lease: Lease, entries: Sequence[Entry]) -> Appended | Future[Appended]:
+        # A lone run's usual case is one statement. If someone else has added an event, such as a
+        # cancel, its id is taken, and the full transaction finds out how the run stands.
+        last_id = self._last_ids.pop(lease, None)
+        if not self._commits.writes_alone(lease.run_id):
+            return self._commits.join(append, lease, entries)
+        has_writes = lease.token > 1 or lease in self.writing
+        settles = has_writes and any(entry.kind in SETTLING for entry in entries)
+        if last_id is not None and len(entries) <= _ROWS_A_STATEMENT and not settles:
+            values: list[object] = []
+            for entry in entries:
+                last_id += 1
+                values += (last_id, *entry)
+            values += (last_id >> 32, *lease)
+            if self._file.insert_now(_fenced_insert(len(entries)), values):
+                self._last_ids[lease] = last_id
+                return as_appended((last_id & SEQ_MASK, False))
+        try:
+            appended, _, last_id = self._file.write_now(add_fenced, lease, entries)
+        except Locked:
+            return self._commits.join(append, lease, entries)
+        if not appended.cancel_requested:
+            self._last_ids[lease] = last_id
+        return appended
+
+
+def append(db: Connection, lease: Lease, entries: Sequence[Entry]) -> Appended:
+    return add_fenced(db, lease, entries)[0]
+
+
+def add_fenced(
+    db: Connection, lease: Lease, entries: Sequence[Entry]
+) -> tuple[Appended, float | None, int]:
+    """Add events behind the fence. Also gives the run's `wake_at`, and its last event's id."""
+    row = db.execute(_TAIL, (lease.run_id,)).fetchone()
+    if row is None or row[0] != lease.token or row[1] is None:
+        raise lease_lost(lease.run_id)
+    _, _, cancelling, wake_at, last_id = row
+    insert_events(db, last_id, entries)
+    ledger.settle(db, lease.run_id, settlements(entries))
+    last_id += len(entries)
+    return Appended(last_id & SEQ_MASK, bool(cancelling)), wake_at, last_id
+
+
+@cache
+def _fenced_insert(count: int) -> str:
+    rows = ", ".join(["(?, ?, ?, ?, ?, ?)"] * count)
+    return (
+        f"INSERT INTO events SELECT * FROM (VALUES {rows}) WHERE EXISTS"
+        " (SELECT 1 FROM runs WHERE id = ? AND run_id = ? AND token = ? AND holder IS NOT NULL)"
+    )
+
+
+def add_unfenced(db: Connection, run_id: str, entry: Entry) -> None:
+    row = db.execute(_TAIL, (run_id,)).fetchone()
+    if row is None:
+        raise no_run(run_id)
+    insert_events(db, row[-1], [entry])
+    ledger.settle(db, run_id, settlements([entry]))
+
+
+def insert_events(db: Connection, last_id: int, entries: Sequence[Entry]) -> None:
+    rows = [(number, *entry) for number, entry in enumerate(entries, last_id + 1)]
+    db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+
+def add_run(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: float) -> int:
+    """The new run's row number, or 0 if its id is taken."""
+    values = run_values(run)
+    values["lease_until"] = time.time() + seconds if run.holder else None
+    cursor = db.execute(_INSERT_RUN, list(values.values()))
+    if not cursor.rowcount:
+        return 0
+    if db.execute("SELECT 1 FROM tombstones WHERE hash = ?", (tombstone(run.run_id),)).fetchone():
+        raise removed(run.run_id)
+    number = cursor.lastrowid or 0
+    insert_events(db, number << 32, entries)
+    add_fields(db, number, run)
+    return number
+
+
+def remove_run(db: Connection, number: int, run_id: str, caller_json: str) -> None:
+    db.execute("DELETE FROM runs WHERE id = ?", (number,))
+    span = (number << 32, number << 32 | SEQ_MASK)
+    db.execute("DELETE FROM events WHERE id BETWEEN ? AND ?", span)
+    db.execute("DELETE FROM items WHERE run_id = ?", (run_id,))
+    for field in caller_fields(caller_json):
+        db.execute("DELETE FROM run_fields WHERE field = ? AND run = ?", (field, number))
+    db.execute(INSERT_TOMBSTONE, (tombstone(run_id),))
+
+
+def matching(query: RunQuery) -> tuple[str, *tuple[object, ...]]:
+    """The FROM and WHERE clauses, and their values."""
+    # Most runs are completed: walking back from the newest beats sorting them all.
+    walk = query.status is Status.COMPLETED and query.team is None
+    # An index by team would slow every new run. The one by status and team serves as well.
+    only_team = query.status is None and not (query.origin or query.caller or query.fields)
+    filters = {
+        f"{_ANY_STATUS} AND team = ?" if only_team else "team = ?": query.team,
+        "+status = ?" if walk or query.fields else "status = ?": query.status,
+        "origin = ? AND origin != ''" if query.origin else "origin = ?": query.origin,
+        "caller = ? AND caller != ''" if query.caller else "caller = ?": query.caller,
+        f"instr(casefold({_SEARCHED}), ?)": query.search and query.search.casefold(),
+        "id < (SELECT id FROM runs WHERE run_id = ?)": query.after,
+    }
+    used = {test: printable(str(value)) for test, value in filters.items() if value is not None}
+    where = " AND ".join([*used, *_with_fields(query.fields)]) or "true"
+    return f"FROM runs WHERE {where}", *used.values()
+
+
+def removable(columns: str, which: Removal) -> tuple[str, *tuple[object, ...]]:
+    filters = {"team = ?": which.team, "caller = ? AND caller != ''": which.caller}
+    used = {test: printable(value) for test, value in filters.items() if value is not None}
+    tests = [
+        f"+status IN ({', '.join('?' * len(which.statuses))})",  # in id order, not by this index
+        "updated_at <= ? AND wake_at IS NULL",
+        "NOT EXISTS (SELECT 1 FROM items WHERE items.run_id = runs.run_id AND state = 'open')",
+        *used,
+        *_with_fields(which.fields),
+    ]
+    values = (*map(str, which.statuses), time.time() - which.age, *used.values())
+    return f"SELECT {columns} FROM runs WHERE {' AND '.join(tests)}", *values
+
+
+def _with_fields(fields: Sequence[str]) -> list[str]:
+    return [test.replace("quarterdeck.", "") for test in with_fields(fields)]

@@ -8,9 +8,9 @@ from dataclasses import replace
 from quarterdeck.core.errors import StoreError
 from quarterdeck.core.events import Entry, event_of
 from quarterdeck.core.store import RunInfo, WriteRow
+from quarterdeck.journal.ledger import writes_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.views import total_spend
-from quarterdeck.stores.ledger import writes_of
 from quarterdeck.values.codec import dumps, loads
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -20,10 +20,8 @@ from quarterdeck.core.store import (
     extended,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.stores.freezes import has_expired
-from quarterdeck.stores.ledger import wanted_tags
-from quarterdeck.stores.overviews import activity_of
-from quarterdeck.stores.rows import read_item
+from quarterdeck.journal.ledger import wanted_tags
+from quarterdeck.stores.rows import has_expired, read_item
 
 WRITE_COLUMNS = ", ".join(WriteRow._fields)
 FREEZE_COLUMNS = "tool, who, reason, since, until, lifted_by, lifted_reason"
@@ -192,3 +190,20 @@ def with_fields(fields: Sequence[str]) -> list[str]:
         f"id IN (SELECT run FROM quarterdeck.run_fields WHERE field = '{int(field, 16):032x}')"
         for field in fields
     ]
+
+
+def activity_of(
+    since: float, step: float, runs: Iterable[Sequence[Any]], writes: Iterable[Sequence[Any]]
+) -> list[Activity]:
+    """Add up partial sums. Each starts with its step's number; costs are text, with spaces."""
+    steps: dict[int, Activity] = {}
+    for n, count, tokens, costs, unpriced in runs:
+        had = steps.get(n) or Activity(since + n * step)
+        cost = sum(map(Decimal, (costs or "").split()), had.cost)
+        steps[n] = Activity(
+            had.start, had.runs + count, had.tokens + int(tokens), cost, had.unpriced + unpriced
+        )
+    for n, count, approved in writes:
+        had = steps.get(n) or Activity(since + n * step)
+        steps[n] = had._replace(writes=had.writes + count, approved=had.approved + approved)
+    return sorted(steps.values())
