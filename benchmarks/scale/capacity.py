@@ -20,7 +20,7 @@ import quarterdeck as qd
 from quarterdeck.suites.support import Shop, replay, supervisor
 from tests import services
 
-_SYNCED = {"create", "acquire", "release", "decide"}
+_SYNCED = {"create", "acquire", "release", "intend", "change_item"}
 
 
 class Counting:
@@ -30,11 +30,11 @@ class Counting:
         self._store, self._counts = store, counts
 
     def __getattr__(self, name):
-        def counted(*args):
+        def counted(*args, **options):
             if name in _SYNCED or name == "append":
                 self._counts["commits"] += 1
                 self._counts["synced_commits"] += name in _SYNCED or args[2]
-            return getattr(self._store, name)(*args)
+            return getattr(self._store, name)(*args, **options)
 
         return counted
 

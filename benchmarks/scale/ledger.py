@@ -24,9 +24,8 @@ import psycopg
 
 from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.store import Appended, WriteQuery
-from quarterdeck.journal.ledger import wanted_tags
 from quarterdeck.stores import open_store
-from quarterdeck.stores.reads import WRITE_COLUMNS
+from quarterdeck.stores.rows import WRITE_COLUMNS, wanted_tags
 from quarterdeck.tools.allowances import Claim
 from tests import services
 from tests.stores.samples import for_caller, intent

@@ -24,7 +24,7 @@ import psycopg
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import ItemRow, Removal, RunQuery
 from quarterdeck.stores import open_store
-from quarterdeck.stores.rows import COLUMNS
+from quarterdeck.stores.rows import RUN_COLUMNS
 from tests import services
 
 _DAY = 86400
@@ -42,7 +42,7 @@ def fill_statements(runs, postgres):
     item = ItemRow.of(Pending("p", "approval", "r", "over 100")).data
     event = f"""'step', '0', '[["t"],"t",[]]', {start}, '{{}}' FROM {schema}runs"""
     return [
-        f"""{numbers} INSERT INTO {schema}runs ({COLUMNS}{", folded, seq" * postgres})
+        f"""{numbers} INSERT INTO {schema}runs ({RUN_COLUMNS}{", folded, seq" * postgres})
         SELECT 'ticket-' || n, CASE WHEN n % 5003 = 0 THEN 'rare' ELSE 'team-' || (n % 3) END,
             CASE WHEN {running} THEN 'running' WHEN {queued} THEN 'queued'
                 WHEN n % 100 = 0 THEN 'paused' WHEN n % 1000 = 1 THEN 'failed' ELSE 'completed' END,
@@ -153,7 +153,8 @@ async def on_sqlite(runs):
             await query()
             own.set_trace_callback(None)
             own.set_progress_handler(None, 0)
-            plan = "; ".join(row[3] for row in own.execute(f"EXPLAIN QUERY PLAN {seen[0]}"))
+            main_query = next(sql for sql in seen if "FROM freezes" not in sql)
+            plan = "; ".join(row[3] for row in own.execute(f"EXPLAIN QUERY PLAN {main_query}"))
             found[name] = Measured(len(steps) * 10, await timed(query), plan)
         await store.close()
     return found

@@ -7,7 +7,6 @@ from asyncio import Future
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal
-from functools import partial
 from typing import Any, Literal, NamedTuple, Protocol
 
 from quarterdeck.core.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
@@ -65,9 +64,6 @@ class Lease(NamedTuple):
 class Appended(NamedTuple):
     last_seq: int
     cancel_requested: bool
-
-
-as_appended = partial(tuple.__new__, Appended)  # skips a named tuple's constructor, in Python
 
 
 @dataclass(frozen=True, slots=True)
@@ -280,7 +276,7 @@ class Reservation(NamedTuple):
 class WriteQuery:
     """Writes from `since` up to but not including `until`, whose caller has all of `fields`.
 
-    Without `teams`, they may be of any team.
+    Without `teams` they may be of any team, and without `keys` they may have any idempotency key.
     """
 
     since: float | None = None
@@ -294,6 +290,7 @@ class WriteQuery:
     after: str | None = None
     limit: int = 100
     newest_first: bool = False
+    keys: Sequence[str] = ()
 
 
 class Overdrawn(NamedTuple):

@@ -9,13 +9,11 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from quarterdeck.core.callers import field_hashes
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import Lease, RunInfo, WriteOutcome, WriteQuery, WriteRow
-from quarterdeck.values.codec import Json, dumps, fingerprint, loads
+from quarterdeck.core.store import Lease, RunInfo, WriteOutcome, WriteRow
+from quarterdeck.values.codec import Json, dumps, loads
 
 SETTLING = frozenset({"tool_result", "intent_withdrawn", "late_result", "pending", "decision"})
-APPROVER = "by "  # starts the tags that erasure keeps
 _OPEN = ("running", "in_doubt")
 _UNCONFIRMED = (*_OPEN, "not_done")
 _HAPPENED = ("ok", "unreadable")
@@ -29,12 +27,6 @@ def opened_by(run: RunInfo, intent: Entry) -> WriteRow:
         run.team, run.run_id, intent.key, run.caller, run.caller_json or None,
         dumps(data["args"]), None,
     )  # fmt: skip
-
-
-def tags_of(row: WriteRow) -> list[str]:
-    """What a write is found by, besides its columns: its approvers and its caller's fields."""
-    approvers = map(_approver_tag, dict.fromkeys(loads(row.approvers)))
-    return [*approvers, *field_hashes(loads(row.caller or "null"))]
 
 
 class Settlement(NamedTuple):
@@ -103,12 +95,3 @@ def writes_of(run: RunInfo, entries: Sequence[Entry]) -> list[WriteRow]:
                         result=settlement.result,
                     )
     return list(rows.values())
-
-
-def wanted_tags(query: WriteQuery) -> list[str]:
-    by = query.approved_by
-    return [*query.fields, *([] if by is None else [_approver_tag(by)])]
-
-
-def _approver_tag(name: str) -> str:
-    return APPROVER + fingerprint(name)

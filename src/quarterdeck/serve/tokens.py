@@ -12,7 +12,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -246,7 +246,10 @@ class ServerFile:
             for statement in (*statements, f"PRAGMA user_version = {reached}"):
                 db.execute(statement)
         db.execute("COMMIT")
-        db.execute("PRAGMA journal_mode = WAL")
+        # Not a write-ahead log, which SQLite up to 3.51.2 can corrupt when two processes write. A
+        # file that has one keeps it until no other process has it open.
+        with suppress(sqlite3.OperationalError):
+            db.execute("PRAGMA journal_mode = DELETE")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

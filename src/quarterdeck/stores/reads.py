@@ -1,10 +1,11 @@
-"""The reads that are the same in SQLite and in Postgres."""
+"""The reads of every store, in SQL that SQLite and Postgres share."""
 
 from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
@@ -14,90 +15,122 @@ from quarterdeck.core.store import (
     Activity,
     Freeze,
     OpenItem,
+    Removal,
     Reservation,
+    RunInfo,
+    RunQuery,
     WriteQuery,
     WriteRow,
     extended,
+    no_item,
+    no_run,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.journal.ledger import wanted_tags
-from quarterdeck.stores.rows import has_expired, read_item
+from quarterdeck.stores.rows import (
+    FREEZE_COLUMNS,
+    RUN_COLUMNS,
+    has_expired,
+    read_item,
+    read_run,
+    wanted_tags,
+)
 
-WRITE_COLUMNS = ", ".join(WriteRow._fields)
-FREEZE_COLUMNS = "tool, who, reason, since, until, lifted_by, lifted_reason"
 MAX_INT = 2**31 - 1
 _MAY_BE_LIVE = "state = 'open' AND (expires_at IS NULL OR expires_at > %(horizon)s)"
 
 
-class Selects(ABC):
-    """Statements are written as for Postgres."""
+class Reads(ABC):
+    """Statements are written as for Postgres, and each store gives the parts that differ."""
 
-    _ITEMS_RUN: str  # joins items to runs
-    _ITEMS_OF_RUN: str
-    _LAST_EVENT: str
+    _NOW: str  # the store's clock, which may be `%(now)s`
     _STEP: str  # the number of the step that a time, {0}, falls in
+    _SEARCH: str  # a run's text has `%(search)s`
+    _EVENTS: str  # selects the seq and the entry of the events of `%(run_id)s` beyond `%(after)s`
+    _EVENT_ORDER: str
+    _ITEMS_RUN: str  # joins items to runs
+    _ITEMS_OF_RUN: str  # an item belongs to `%(run_id)s`
+    _UNINDEXED_STATUS = "status"  # the column, written so that its index is not chosen
 
     @abstractmethod
-    async def _select(self, sql: str, values: Mapping[str, object]) -> list[Any]: ...
+    async def _select(
+        self, sql: str, values: Mapping[str, object], replan: bool = False
+    ) -> list[Any]:
+        """`replan` is for a query whose best plan depends on its values."""
 
-    async def freezes(self) -> Sequence[Freeze]:
-        query = f"SELECT {FREEZE_COLUMNS} FROM quarterdeck.freezes ORDER BY since, id"
-        return [Freeze(*row) for row in await self._select(query, {})]
+    async def run(self, run_id: str) -> RunInfo:
+        query = f"SELECT {RUN_COLUMNS} FROM quarterdeck.runs WHERE run_id = %(run_id)s"
+        for row in await self._select(query, {"run_id": printable(run_id)}):
+            return read_run(row)
+        raise no_run(run_id)
 
-    async def writes(self, query: WriteQuery) -> Sequence[WriteRow]:
-        tags = await self._rarest_first(wanted_tags(query))
-        # The first tag's rows are already in the page's order, so the page is read from them.
-        source, time, row = "quarterdeck.writes w", "w.time", "w.id"
-        tests = []
-        if tags:
-            source, time, row = f"quarterdeck.write_tags t CROSS JOIN {source}", "t.time", "t.write"
-            tests = ["t.tag = %(tag0)s AND w.id = t.write"]
-        tests += [  # not EXISTS, which Postgres may turn into a join of all the tag's rows
-            "(SELECT 1 FROM quarterdeck.write_tags"
-            f" WHERE tag = %(tag{n})s AND time = w.time AND write = w.id) IS NOT NULL"
-            for n in range(1, len(tags))
-        ]
-        beyond, order = ("<", "DESC") if query.newest_first else (">", "ASC")
-        last = "(SELECT {} FROM quarterdeck.writes WHERE key = %(after)s)".format
-        filters = {
-            "since": f"{time} >= %(since)s",
-            "until": f"{time} < %(until)s",
-            "tool": "w.tool = %(tool)s",
-            "outcome": "w.outcome = %(outcome)s"
-            + " AND w.outcome != 'ok'" * (query.outcome != "ok"),
-            "run_id": "w.run_id = %(run_id)s",
-            "after": f"({time}, {row}) {beyond} ({last('time')}, {last('id')})",
-        }
-        values: dict[str, object] = {f"tag{n}": tag for n, tag in enumerate(tags)}
-        if teams := {f"team{n}": printable(team) for n, team in enumerate(query.teams)}:
-            tests.append(f"w.team IN ({', '.join(f'%({name})s' for name in teams)})")
-            values |= teams
-        for name, test in filters.items():
-            if (value := getattr(query, name)) is not None:
-                values[name] = printable(value) if isinstance(value, str) else value
-                tests.append(test)
+    async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
+        where, values = self._matching(query)
         rows = await self._select(
-            f"SELECT {', '.join(f'w.{name}' for name in WriteRow._fields)} FROM {source}"
-            f" WHERE {' AND '.join(tests) or 'true'}"
-            f" ORDER BY {time} {order}, {row} {order} LIMIT %(n)s",
+            f"SELECT {RUN_COLUMNS} FROM quarterdeck.runs WHERE {where}"
+            " ORDER BY id DESC LIMIT %(n)s",
             {**values, "n": min(query.limit, MAX_INT)},
+            replan=True,
         )
-        return [WriteRow._make(found) for found in rows]
+        return [read_run(row) for row in rows]
 
-    async def reservations(self, after: Reservation | None, limit: int) -> Sequence[Reservation]:
-        key, bucket = after[:2] if after else ("", "")
+    async def count_runs(self, query: RunQuery) -> int:
+        return await self._count(*self._matching(replace(query, after=None)))
+
+    async def count_removable(self, which: Removal) -> int:
+        return await self._count(*self._removable(which))
+
+    async def due(self, team: str, limit: int) -> Sequence[str]:
+        mine = "SELECT run_id FROM quarterdeck.runs WHERE team = %(team)s"
         rows = await self._select(
-            "SELECT key, bucket, time, amount, counted FROM quarterdeck.reservations"
-            " WHERE (key, bucket) > (%(key)s, %(bucket)s) ORDER BY key, bucket LIMIT %(n)s",
-            {"key": key, "bucket": bucket, "n": limit},
+            f"{mine} AND status = 'running' AND lease_until <= {self._NOW} UNION ALL"
+            f" SELECT run_id FROM ({mine} AND holder IS NULL AND wake_at <= {self._NOW}"
+            " ORDER BY wake_at LIMIT %(n)s) AS waking LIMIT %(n)s",
+            {"team": team, "now": time.time(), "n": min(limit, MAX_INT)},
         )
-        return [Reservation(k, b, time, Decimal(amount), bool(c)) for k, b, time, amount, c in rows]
+        return [run_id for (run_id,) in rows]
+
+    async def cancel_requests(self, holder: str) -> Sequence[str]:
+        query = "SELECT run_id FROM quarterdeck.runs WHERE cancel_requested AND holder = %(holder)s"
+        return [run_id for (run_id,) in await self._select(query, {"holder": holder})]
+
+    async def recent_spend(self, team: str, limit: int) -> Sequence[tuple[int, Decimal | None]]:
+        rows = await self._select(
+            "SELECT tokens, cost FROM quarterdeck.runs"
+            " WHERE status = 'completed' AND team = %(team)s ORDER BY id DESC LIMIT %(n)s",
+            {"team": team, "n": limit},
+            replan=True,
+        )
+        return [(tokens, cost and Decimal(cost)) for tokens, cost in rows]
+
+    async def events(
+        self, run_id: str, after: int = 0, limit: int | None = None
+    ) -> Sequence[Event]:
+        rows = await self._select(
+            f"{self._EVENTS} ORDER BY {self._EVENT_ORDER} LIMIT %(n)s",
+            {
+                "run_id": printable(run_id),
+                "after": min(max(after, 0), MAX_INT),
+                "n": MAX_INT if limit is None else min(limit, MAX_INT),
+            },
+        )
+        if not rows:
+            await self.run(run_id)
+        return [event_of(run_id, row[0], Entry._make(row[1:])) for row in rows]
 
     async def last_event(self, run_id: str, kind: str, key: str) -> Event | None:
         rows = await self._select(
-            self._LAST_EVENT, {"run_id": printable(run_id), "kind": kind, "key": key}
+            f"{self._EVENTS} AND kind = %(kind)s AND key = %(key)s"
+            f" ORDER BY {self._EVENT_ORDER} DESC LIMIT 1",
+            {"run_id": printable(run_id), "after": 0, "kind": kind, "key": key},
         )
         return event_of(run_id, rows[0][0], Entry._make(rows[0][1:])) if rows else None
+
+    async def item(self, item_id: str) -> Pending:
+        query = "SELECT data FROM quarterdeck.items WHERE item_id = %(item_id)s"
+        for (text,) in await self._select(query, {"item_id": printable(item_id)}):
+            item = read_item(item_id, text)
+            return extended(item, await self.freezes() if item.expires_at else ())
+        raise no_item(item_id)
 
     async def pending(
         self, run_id: str | None = None, after: str | None = None, limit: int = 100
@@ -119,6 +152,7 @@ class Selects(ABC):
                     "after": after and printable(after),
                     "n": missing,
                 },
+                replan=True,
             )
             items = [read_item(*row) for row in rows]
             found += [extended(item, freezes) for item in items if not has_expired(item, freezes)]
@@ -134,6 +168,7 @@ class Selects(ABC):
             f" CROSS JOIN quarterdeck.runs WHERE {self._ITEMS_RUN} AND {_MAY_BE_LIVE}"
             " AND team = %(team)s ORDER BY items.id",
             {"team": team, "horizon": _horizon(freezes)},
+            replan=True,
         )
         now = time.time()
         found = []
@@ -147,26 +182,125 @@ class Selects(ABC):
 
     async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
         values = {"team": team, "since": since, "step": step}
+        # Costs are added up here, since they are exact and SQLite's numbers are not.
         runs = await self._select(
             f"SELECT {self._STEP.format('created_at')}, count(*), sum(total_tokens),"
             " string_agg(total_cost, ' '),"
             " count(*) FILTER (WHERE total_tokens > 0 AND total_cost IS NULL)"
             " FROM quarterdeck.runs WHERE team = %(team)s AND created_at >= %(since)s GROUP BY 1",
             values,
+            replan=True,
         )
         writes = await self._select(
             f"SELECT {self._STEP.format('time')}, count(*),"
             " count(*) FILTER (WHERE approvers != '[]') FROM quarterdeck.writes"
             " WHERE team = %(team)s AND time >= %(since)s AND outcome != 'not_done' GROUP BY 1",
             values,
+            replan=True,
         )
-        return activity_of(since, step, runs, writes)
+        steps = {
+            number: Activity(
+                start=since + number * step,
+                runs=count,
+                tokens=int(tokens),
+                cost=sum(map(Decimal, (costs or "").split()), Decimal(0)),
+                unpriced=unpriced,
+            )
+            for number, count, tokens, costs, unpriced in runs
+        }
+        for number, count, approved in writes:
+            of_runs = steps.get(number) or Activity(since + number * step)
+            steps[number] = of_runs._replace(writes=count, approved=approved)
+        return sorted(steps.values())
 
-    async def _items(self, rows: Sequence[Any]) -> list[Pending]:
-        """Rows of `item_id` and `data`, as items whose expiry allows for the time frozen."""
-        items = [read_item(*row) for row in rows]
-        freezes = await self.freezes() if any(item.expires_at for item in items) else ()
-        return [extended(item, freezes) for item in items]
+    async def freezes(self) -> Sequence[Freeze]:
+        query = f"SELECT {FREEZE_COLUMNS} FROM quarterdeck.freezes ORDER BY since, id"
+        return [Freeze(*row) for row in await self._select(query, {})]
+
+    async def writes(self, query: WriteQuery) -> Sequence[WriteRow]:
+        tags = await self._rarest_first(wanted_tags(query))
+        source = "quarterdeck.writes w"
+        at, number = "w.time", "w.id"
+        tests = []
+        if tags:  # the first tag's rows are already in the page's order, so it is read from them
+            source = f"quarterdeck.write_tags t CROSS JOIN {source}"
+            at, number = "t.time", "t.write"
+            tests.append("t.tag = %(tag0)s AND w.id = t.write")
+        tests += [  # not EXISTS, which Postgres may turn into a join of all the tag's rows
+            "(SELECT 1 FROM quarterdeck.write_tags"
+            f" WHERE tag = %(tag{n})s AND time = w.time AND write = w.id) IS NOT NULL"
+            for n in range(1, len(tags))
+        ]
+        beyond, order = ("<", "DESC") if query.newest_first else (">", "ASC")
+        last = "(SELECT {} FROM quarterdeck.writes WHERE key = %(after)s)".format
+        filters = {
+            "since": f"{at} >= %(since)s",
+            "until": f"{at} < %(until)s",
+            "tool": "w.tool = %(tool)s",
+            "outcome": "w.outcome = %(outcome)s",
+            "run_id": "w.run_id = %(run_id)s",
+            "after": f"({at}, {number}) {beyond} ({last('time')}, {last('id')})",
+        }
+        if query.outcome != "ok":
+            filters["outcome"] += " AND w.outcome != 'ok'"  # the condition of its index
+        values = _numbered("tag", tags)
+        tests += _given(query, filters, values)
+        if query.teams:
+            tests.append(_one_of("w.team", "team", query.teams, values))
+        if query.keys:
+            tests.append(_one_of("w.key", "key", query.keys, values))
+        rows = await self._select(
+            f"SELECT {', '.join(f'w.{name}' for name in WriteRow._fields)} FROM {source}"
+            f" WHERE {' AND '.join(tests) or 'true'}"
+            f" ORDER BY {at} {order}, {number} {order} LIMIT %(n)s",
+            {**values, "n": min(query.limit, MAX_INT)},
+            replan=True,
+        )
+        return [WriteRow._make(row) for row in rows]
+
+    async def reservations(self, after: Reservation | None, limit: int) -> Sequence[Reservation]:
+        key, bucket = after[:2] if after else ("", "")
+        rows = await self._select(
+            "SELECT key, bucket, time, amount, counted FROM quarterdeck.reservations"
+            " WHERE (key, bucket) > (%(key)s, %(bucket)s) ORDER BY key, bucket LIMIT %(n)s",
+            {"key": key, "bucket": bucket, "n": limit},
+        )
+        return [Reservation(k, b, time, Decimal(amount), bool(c)) for k, b, time, amount, c in rows]
+
+    def _run_filters(self, query: RunQuery) -> dict[str, str]:
+        """The test for each field of the query. Some repeat the condition of a partial index."""
+        return {
+            "team": "team = %(team)s",
+            "status": "status = %(status)s",
+            "origin": "origin = %(origin)s AND origin != ''" if query.origin else "origin = ''",
+            "caller": "caller = %(caller)s AND caller != ''" if query.caller else "caller = ''",
+            "search": self._SEARCH,
+            "after": "id < (SELECT id FROM quarterdeck.runs WHERE run_id = %(after)s)",
+        }
+
+    def _matching(self, query: RunQuery) -> tuple[str, dict[str, object]]:
+        query = replace(query, search=query.search and query.search.casefold())
+        values: dict[str, object] = {}
+        tests = _given(query, self._run_filters(query), values) + _has_fields(query.fields, values)
+        return " AND ".join(tests) or "true", values
+
+    def _removable(self, which: Removal) -> tuple[str, dict[str, object]]:
+        values: dict[str, object] = {"now": time.time(), "age": float(which.age)}
+        filters = {"team": "team = %(team)s", "caller": "caller = %(caller)s AND caller != ''"}
+        tests = [
+            _one_of(self._UNINDEXED_STATUS, "status", which.statuses, values),
+            f"updated_at <= {self._NOW} - %(age)s AND wake_at IS NULL",
+            "NOT EXISTS (SELECT 1 FROM quarterdeck.items"
+            f" WHERE {self._ITEMS_RUN} AND state = 'open')",
+            *_given(which, filters, values),
+            *_has_fields(which.fields, values),
+        ]
+        return " AND ".join(tests), values
+
+    async def _count(self, where: str, values: Mapping[str, object]) -> int:
+        query = f"SELECT count(*) FROM quarterdeck.runs WHERE {where}"
+        [(found,)] = await self._select(query, values, replan=True)
+        return int(found)
 
     async def _rarest_first(self, tags: Sequence[str]) -> list[str]:
         """The rarer a tag is, the further back its latest few writes reach."""
@@ -174,8 +308,10 @@ class Selects(ABC):
             "SELECT time FROM quarterdeck.write_tags WHERE tag = %(tag)s"
             " ORDER BY time DESC LIMIT 1 OFFSET 50"
         )
-        reach = {tag: await self._select(query, {"tag": tag}) for tag in tags if len(tags) > 1}
-        return sorted(tags, key=lambda tag: reach.get(tag, []))
+        if len(tags) < 2:
+            return list(tags)
+        reach = {tag: await self._select(query, {"tag": tag}, replan=True) for tag in tags}
+        return sorted(tags, key=reach.__getitem__)
 
 
 def _horizon(freezes: Sequence[Freeze]) -> float:
@@ -184,26 +320,28 @@ def _horizon(freezes: Sequence[Freeze]) -> float:
     return now - sum(max((each.until or now) - each.since, 0) for each in freezes)
 
 
-def with_fields(fields: Sequence[str]) -> list[str]:
-    """Tests that a run's caller has each field. They are hashes, so they are safe to write out."""
+def _given(query: object, filters: Mapping[str, str], values: dict[str, object]) -> list[str]:
+    """The tests of the query's fields that are not None. Their values are added to `values`."""
+    tests = []
+    for name, test in filters.items():
+        if (value := getattr(query, name)) is not None:
+            values[name] = printable(str(value)) if isinstance(value, str) else value
+            tests.append(test)
+    return tests
+
+
+def _numbered(name: str, texts: Sequence[str]) -> dict[str, object]:
+    return {f"{name}{n}": printable(str(text)) for n, text in enumerate(texts)}
+
+
+def _one_of(column: str, name: str, texts: Sequence[str], values: dict[str, object]) -> str:
+    values |= (numbered := _numbered(name, texts))
+    return f"{column} IN ({', '.join(f'%({each})s' for each in numbered)})"
+
+
+def _has_fields(fields: Sequence[str], values: dict[str, object]) -> list[str]:
+    values |= (numbered := _numbered("field", fields))
     return [
-        f"id IN (SELECT run FROM quarterdeck.run_fields WHERE field = '{int(field, 16):032x}')"
-        for field in fields
+        f"id IN (SELECT run FROM quarterdeck.run_fields WHERE field = %({each})s)"
+        for each in numbered
     ]
-
-
-def activity_of(
-    since: float, step: float, runs: Iterable[Sequence[Any]], writes: Iterable[Sequence[Any]]
-) -> list[Activity]:
-    """Add up partial sums. Each starts with its step's number; costs are text, with spaces."""
-    steps: dict[int, Activity] = {}
-    for n, count, tokens, costs, unpriced in runs:
-        had = steps.get(n) or Activity(since + n * step)
-        cost = sum(map(Decimal, (costs or "").split()), had.cost)
-        steps[n] = Activity(
-            had.start, had.runs + count, had.tokens + int(tokens), cost, had.unpriced + unpriced
-        )
-    for n, count, approved in writes:
-        had = steps.get(n) or Activity(since + n * step)
-        steps[n] = had._replace(writes=had.writes + count, approved=had.approved + approved)
-    return sorted(steps.values())

@@ -1,4 +1,4 @@
-"""Runs and pending items as table rows."""
+"""Runs, items and writes as the rows of tables."""
 
 from __future__ import annotations
 
@@ -13,12 +13,15 @@ from typing import Any
 from quarterdeck.core.callers import field_hashes
 from quarterdeck.core.errors import Conflict, CorruptJournal
 from quarterdeck.core.results import Pending, Status, decode_item
-from quarterdeck.core.store import Freeze, ItemRow, RunInfo, extended
-from quarterdeck.values.codec import loads
+from quarterdeck.core.store import Freeze, ItemRow, RunInfo, WriteQuery, WriteRow, extended
+from quarterdeck.values.codec import fingerprint, loads
 
-NAMES = [f.name for f in fields(RunInfo)]
-COLUMNS = ", ".join(NAMES)
-_ROW_OF = attrgetter(*NAMES)
+RUN_FIELDS = [f.name for f in fields(RunInfo)]
+RUN_COLUMNS = ", ".join(RUN_FIELDS)
+WRITE_COLUMNS = ", ".join(WriteRow._fields)
+FREEZE_COLUMNS = "tool, who, reason, since, until, lifted_by, lifted_reason"
+APPROVER = "by "  # starts the tags that erasure keeps
+_ROW_OF = attrgetter(*RUN_FIELDS)
 
 
 def cost_text(cost: Decimal | None) -> str | None:
@@ -26,7 +29,7 @@ def cost_text(cost: Decimal | None) -> str | None:
 
 
 def run_values(run: RunInfo) -> dict[str, Any]:
-    values = dict(zip(NAMES, _ROW_OF(run), strict=True))
+    values = dict(zip(RUN_FIELDS, _ROW_OF(run), strict=True))
     values["status"] = run.status.value
     values["cost"], values["total_cost"] = cost_text(run.cost), cost_text(run.total_cost)
     values["frozen"] = " ".join(run.frozen)
@@ -43,7 +46,7 @@ def folded(run: RunInfo) -> str:
 
 
 def read_run(row: Sequence[Any]) -> RunInfo:
-    values = dict(zip(NAMES, row, strict=True))
+    values = dict(zip(RUN_FIELDS, row, strict=True))
     values["status"] = Status(values["status"])
     values["cost"] = values["cost"] and Decimal(values["cost"])
     values["total_cost"] = values["total_cost"] and Decimal(values["total_cost"])
@@ -68,6 +71,21 @@ def endorsed(stored: Pending, seen: Pending, now: Pending) -> str | None:
     """
     was, new = (ItemRow.of(replace(each, expires_at=stored.expires_at)) for each in (seen, now))
     return new.data if was == ItemRow.of(stored) else None
+
+
+def tags_of(row: WriteRow) -> list[str]:
+    """What a write is found by, besides its columns: its approvers and its caller's fields."""
+    approvers = map(_approver_tag, dict.fromkeys(loads(row.approvers)))
+    return [*approvers, *field_hashes(loads(row.caller or "null"))]
+
+
+def wanted_tags(query: WriteQuery) -> list[str]:
+    by = query.approved_by
+    return [*query.fields, *([] if by is None else [_approver_tag(by)])]
+
+
+def _approver_tag(name: str) -> str:
+    return APPROVER + fingerprint(name)
 
 
 def tombstone(run_id: str) -> str:

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from quarterdeck.core.store import WriteRow
-from quarterdeck.journal.ledger import tags_of
+from quarterdeck.stores.rows import tags_of
 from quarterdeck.tools.allowances import Claim
 from quarterdeck.values.codec import dumps
 

@@ -10,7 +10,7 @@ from quarterdeck.core.events import Entry
 from quarterdeck.core.store import WriteRow
 from quarterdeck.stores.postgres.controls import FUNCTIONS, VERSION_3, writes_json
 from quarterdeck.stores.postgres.database import Migration
-from quarterdeck.stores.rows import COLUMNS, caller_fields, cost_text, folded, read_run
+from quarterdeck.stores.rows import RUN_COLUMNS, caller_fields, cost_text, folded, read_run
 from quarterdeck.stores.upgrades import upgraded
 from quarterdeck.values.codec import dumps
 
@@ -100,7 +100,9 @@ _COMPLETE_ROWS = """
 
 
 async def _fill_from_journals(connection: AsyncConnection) -> None:
-    select = f"SELECT id, {COLUMNS} FROM quarterdeck.runs WHERE id > %s ORDER BY id LIMIT {_BATCH}"
+    select = (
+        f"SELECT id, {RUN_COLUMNS} FROM quarterdeck.runs WHERE id > %s ORDER BY id LIMIT {_BATCH}"
+    )
     last = 0
     while runs := await (await connection.execute(select, [last])).fetchall():
         first, last = runs[0][0], runs[-1][0]

@@ -1,6 +1,6 @@
 """The Postgres store's statements that change anything."""
 
-from quarterdeck.stores.rows import COLUMNS, NAMES
+from quarterdeck.stores.rows import RUN_COLUMNS, RUN_FIELDS
 
 NOW = "date_part('epoch', statement_timestamp())"
 
@@ -24,13 +24,15 @@ _ADD_ITEMS = """new_items AS (
 _SETTLE = """CASE WHEN %(settlements)s::jsonb IS NOT NULL
     THEN quarterdeck.settle(run_id, %(settlements)s::jsonb) END"""
 
-_VALUES = {name: f"%({name})s" for name in NAMES} | {"lease_until": f"{NOW} + %(seconds)s::float8"}
+_VALUES = {name: f"%({name})s" for name in RUN_FIELDS} | {
+    "lease_until": f"{NOW} + %(seconds)s::float8"
+}
 CREATE = f"""
     WITH unused AS (
         INSERT INTO quarterdeck.used_ids VALUES (%(hash)s::uuid, false)
         ON CONFLICT DO NOTHING RETURNING 1
     ), run AS (
-        INSERT INTO quarterdeck.runs ({COLUMNS}, folded, seq)
+        INSERT INTO quarterdeck.runs ({RUN_COLUMNS}, folded, seq)
         SELECT {", ".join(_VALUES.values())}, %(folded)s, %(count)s::int FROM unused
         RETURNING id, seq
     ), fields AS (
@@ -49,7 +51,7 @@ ACQUIRE = f"""
         FROM before WHERE runs.id = before.id
             AND (before.holder IS NULL OR before.holder = %(evict)s OR before.lease_until <= {NOW})
         RETURNING runs.token)
-    SELECT {SYNCED}, (SELECT token FROM taken), lease_until - {NOW}, {COLUMNS} FROM before"""
+    SELECT {SYNCED}, (SELECT token FROM taken), lease_until - {NOW}, {RUN_COLUMNS} FROM before"""
 
 RENEW = f"""
     UPDATE quarterdeck.runs SET lease_until = {NOW} + %(seconds)s::float8
@@ -142,16 +144,12 @@ ITEM_STATE = f"""
     SELECT state, data, {_STORED_BEFORE.replace("%(again)s", "%(repeated)s")}
     FROM quarterdeck.items JOIN quarterdeck.runs ON runs.id = run WHERE item_id = %(item_id)s"""
 
-REMOVABLE = f"""
-    FROM quarterdeck.runs WHERE status = ANY(%(statuses)s::text[]) AND wake_at IS NULL
-        AND updated_at <= {NOW} - %(age)s::float8 AND {{where}}
-        AND NOT EXISTS (SELECT FROM quarterdeck.items WHERE run = runs.id AND state = 'open')"""
-
 # A run that was taken or written to since it was chosen has another token or seq, and stays.
 REMOVE = f"""
     WITH gone AS (
         DELETE FROM quarterdeck.runs
-        USING (SELECT id, token, seq {REMOVABLE} ORDER BY updated_at LIMIT %(n)s) AS chosen
+        USING (SELECT id, token, seq FROM quarterdeck.runs WHERE {{where}}
+            ORDER BY updated_at LIMIT %(n)s) AS chosen
         WHERE runs.id = chosen.id AND runs.token = chosen.token AND runs.seq = chosen.seq
         RETURNING runs.id, run_id
     ), tombstones AS (

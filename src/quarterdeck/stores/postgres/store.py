@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import astuple, dataclass, field
 from decimal import Decimal
 from typing import Any
 
 from quarterdeck.core.errors import StoreError, UsageError
-from quarterdeck.core.events import Entry, Event, event_of
+from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     Appended,
@@ -20,7 +20,6 @@ from quarterdeck.core.store import (
     Removal,
     Reservation,
     RunInfo,
-    RunQuery,
     WriteRow,
     already_decided,
     busy,
@@ -30,14 +29,14 @@ from quarterdeck.core.store import (
     no_run,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.journal.ledger import APPROVER, Settlement, opened_by, settlements, writes_of
+from quarterdeck.journal.ledger import Settlement, opened_by, settlements, writes_of
 from quarterdeck.stores.postgres import sql
 from quarterdeck.stores.postgres.controls import claims_json, writes_json
 from quarterdeck.stores.postgres.database import Database
 from quarterdeck.stores.postgres.schema import MIGRATIONS
-from quarterdeck.stores.reads import MAX_INT, Selects, with_fields
+from quarterdeck.stores.reads import Reads
 from quarterdeck.stores.rows import (
-    COLUMNS,
+    APPROVER,
     caller_fields,
     cost_text,
     endorsed,
@@ -52,12 +51,8 @@ from quarterdeck.stores.upgrades import with_caller
 from quarterdeck.tools.allowances import Claim
 from quarterdeck.values.codec import Json, dumps
 
-__all__ = ["PostgresStore"]
 
-_BY_CALLER = "caller = %(caller)s AND caller != ''"
-
-
-class PostgresStore(Selects):
+class PostgresStore(Reads):
     """Keeps its tables in the schema `quarterdeck`, which it creates.
 
     A run uses a connection for one statement at a time, so a client that hangs holds no lock.
@@ -72,13 +67,16 @@ class PostgresStore(Selects):
 
     is_private = False
 
-    _ITEMS_OF_RUN = "run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s)"
-    _LAST_EVENT = (
-        f"SELECT seq, kind, key, who, time, data FROM quarterdeck.events WHERE {_ITEMS_OF_RUN}"
-        " AND kind = %(kind)s AND key = %(key)s ORDER BY seq DESC LIMIT 1"
-    )
-    _ITEMS_RUN = "runs.id = items.run"
+    _NOW = sql.NOW
     _STEP = "floor(({0} - %(since)s) / %(step)s)::bigint"
+    _SEARCH = "strpos(folded, %(search)s) > 0"
+    _ITEMS_RUN = "runs.id = items.run"
+    _ITEMS_OF_RUN = "run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s)"
+    _EVENTS = (
+        "SELECT seq, kind, key, who, time, data FROM quarterdeck.events"
+        f" WHERE {_ITEMS_OF_RUN} AND seq > %(after)s"
+    )
+    _EVENT_ORDER = "seq"
 
     def __init__(
         self, url: str, *, connections: int = 10, patience: float = 20.0, timeout: float = 30.0
@@ -123,10 +121,6 @@ class PostgresStore(Selects):
         kept = {row[:2] for row in await self._db.rows(sql.RENEW, {**held, "seconds": seconds})}
         return [lease for lease in leases if lease not in kept]
 
-    async def cancel_requests(self, holder: str) -> Sequence[str]:
-        query = "SELECT run_id FROM quarterdeck.runs WHERE cancel_requested AND holder = %(holder)s"
-        return [run_id for (run_id,) in await self._db.rows(query, {"holder": holder})]
-
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
         return (await self._appends.write(sql.APPEND, lease, entries, {"durable": durable}))[0]
 
@@ -162,74 +156,32 @@ class PostgresStore(Selects):
     async def annotate(self, run_id: str, entry: Entry) -> None:
         await self._annotate(run_id, entry, cancel=False)
 
+    async def change_item(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
+        item_id = seen.id
+        values = {"item_id": printable(item_id), "closes": closes, **entry_values([entry])}
+        state, text, _ = await self._item_state(item_id, values, repeated=False)
+        if state != "open":
+            raise already_decided(item_id, state)
+        stored = read_item(item_id, text)
+        if (new_text := endorsed(stored, seen, now)) is None:
+            return False
+        frozen = (extended(stored, await self.freezes()).expires_at or 0) - (stored.expires_at or 0)
+        values |= {"stored": text, "now": new_text, "frozen": frozen}
+        [(changed, repeated, *_)] = await self._db.rows(sql.DECIDE, values)
+        if changed:
+            return True
+        state, latest, ours = await self._item_state(item_id, values, repeated)
+        if not ours and (state != "open" or latest == text):
+            raise already_decided(item_id, state)
+        return bool(ours)
+
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         await self._annotate(run_id, entry, cancel=True)
 
-    async def run(self, run_id: str) -> RunInfo:
-        query = f"SELECT {COLUMNS} FROM quarterdeck.runs WHERE run_id = %(run_id)s"
-        for row in await self._db.rows(query, {"run_id": printable(run_id)}):
-            return read_run(row)
-        raise no_run(run_id)
-
-    async def count_runs(self, query: RunQuery) -> int:
-        where, values = _matching(replace(query, after=None))
-        [(found,)] = await self._select(
-            f"SELECT count(*) FROM quarterdeck.runs WHERE {where}", values
-        )
-        return int(found)
-
-    async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
-        where, values = _matching(query)
-        rows = await self._db.rows(
-            f"SELECT {COLUMNS} FROM quarterdeck.runs WHERE {where} ORDER BY id DESC LIMIT %(n)s",
-            {**values, "n": min(query.limit, MAX_INT)},
-            replan=True,
-        )
-        return [read_run(row) for row in rows]
-
-    async def due(self, team: str, limit: int) -> Sequence[str]:
-        mine = "SELECT run_id FROM quarterdeck.runs WHERE team = %(team)s"
-        rows = await self._db.rows(
-            f"({mine} AND status = 'running' AND lease_until <= {sql.NOW}) UNION ALL"
-            f" ({mine} AND holder IS NULL AND wake_at <= {sql.NOW} ORDER BY wake_at) LIMIT %(n)s",
-            {"team": team, "n": limit},
-        )
-        return [run_id for (run_id,) in rows]
-
-    async def recent_spend(self, team: str, limit: int) -> Sequence[tuple[int, Decimal | None]]:
-        rows = await self._db.rows(
-            "SELECT tokens, cost FROM quarterdeck.runs"
-            " WHERE status = 'completed' AND team = %(team)s ORDER BY id DESC LIMIT %(n)s",
-            {"team": team, "n": limit},
-            replan=True,
-        )
-        return [(tokens, cost and Decimal(cost)) for tokens, cost in rows]
-
-    async def events(
-        self, run_id: str, after: int = 0, limit: int | None = None
-    ) -> Sequence[Event]:
-        page = {"after": min(max(after, 0), MAX_INT), "n": limit and min(limit, MAX_INT)}
-        rows = await self._db.rows(
-            "SELECT seq, kind, key, who, time, data FROM quarterdeck.events WHERE seq > %(after)s"
-            " AND run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s)"
-            " ORDER BY seq LIMIT %(n)s::int",
-            {"run_id": printable(run_id), **page},
-        )
-        if not rows:
-            await self.run(run_id)
-        return [event_of(run_id, row[0], Entry._make(row[1:])) for row in rows]
-
-    async def item(self, item_id: str) -> Pending:
-        query = "SELECT item_id, data FROM quarterdeck.items WHERE item_id = %(item_id)s"
-        for item in await self._items(await self._db.rows(query, {"item_id": printable(item_id)})):
-            return item
-        raise no_item(item_id)
-
-    async def count_removable(self, which: Removal) -> int:
-        return await self._removal(f"SELECT count(*) {sql.REMOVABLE}", which, 0)
-
     async def remove(self, which: Removal, limit: int) -> int:
-        return await self._removal(sql.REMOVE, which, limit)
+        where, values = self._removable(which)
+        rows = await self._select(sql.REMOVE.format(where=where), {**values, "n": limit}, True)
+        return int(rows[0][0])
 
     async def restore(
         self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
@@ -286,41 +238,15 @@ class PostgresStore(Selects):
         rows = await self._db.rows(sql.ERASE_WRITES, {"keys": list(keys), "approver": APPROVER})
         return int(rows[0][0])
 
-    async def _select(self, sql: str, values: Mapping[str, object]) -> list[Any]:
-        return await self._db.rows(sql, values, replan=True)
-
-    async def change_item(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
-        item_id = seen.id
-        values = {"item_id": printable(item_id), "closes": closes, **entry_values([entry])}
-        state, text, _ = await self._item_state(item_id, values, repeated=False)
-        if state != "open":
-            raise already_decided(item_id, state)
-        stored = read_item(item_id, text)
-        if (new_text := endorsed(stored, seen, now)) is None:
-            return False
-        frozen = (extended(stored, await self.freezes()).expires_at or 0) - (stored.expires_at or 0)
-        values |= {"stored": text, "now": new_text, "frozen": frozen}
-        [(changed, repeated, *_)] = await self._db.rows(sql.DECIDE, values)
-        if changed:
-            return True
-        state, latest, ours = await self._item_state(item_id, values, repeated)
-        if not ours and (state != "open" or latest == text):
-            raise already_decided(item_id, state)
-        return bool(ours)
+    async def _select(
+        self, sql: str, values: Mapping[str, object], replan: bool = False
+    ) -> list[Any]:
+        return await self._db.rows(sql, values, replan)
 
     async def _item_state(self, item_id: str, values: Mapping[str, object], repeated: bool) -> Any:
         for row in await self._db.rows(sql.ITEM_STATE, {**values, "repeated": repeated}):
             return row
         raise no_item(item_id)
-
-    async def _removal(self, statement: str, which: Removal, limit: int) -> int:
-        where, used = _where(
-            team=("team = %(team)s", which.team), caller=(_BY_CALLER, which.caller)
-        )
-        where = " AND ".join([where, *with_fields(which.fields)])
-        values = {"statuses": list(map(str, which.statuses)), "age": which.age, "n": limit, **used}
-        rows = await self._db.rows(statement.format(where=where), values, replan=True)
-        return int(rows[0][0])
 
     async def _insert(
         self,
@@ -349,24 +275,6 @@ class PostgresStore(Selects):
             await self.run(run_id)
 
 
-def _matching(query: RunQuery) -> tuple[str, dict[str, str]]:
-    where, values = _where(
-        team=("team = %(team)s", query.team),
-        status=("status = %(status)s", query.status),
-        origin=("origin = %(origin)s" + " AND origin != ''" * bool(query.origin), query.origin),
-        caller=(_BY_CALLER if query.caller else "caller = %(caller)s", query.caller),
-        search=("strpos(folded, %(search)s) > 0", query.search and query.search.casefold()),
-        after=("id < (SELECT id FROM quarterdeck.runs WHERE run_id = %(after)s)", query.after),
-    )
-    return " AND ".join([where, *with_fields(query.fields)]), values
-
-
-def _where(**filters: tuple[str, str | None]) -> tuple[str, dict[str, str]]:
-    used = {name: pair for name, pair in filters.items() if pair[1] is not None}
-    values = {name: printable(str(value)) for name, (_, value) in used.items()}
-    return " AND ".join(test for test, _ in used.values()) or "true", values
-
-
 @dataclass(slots=True)
 class _Written:
     """What was appended under one lease. It is `unsure` once an append has gone unanswered."""
@@ -379,6 +287,14 @@ class _Written:
 
 
 class Appends:
+    """A holder's appends: each stored once and in order, through crashes.
+
+    Whatever gives or ends ownership, and whatever is `durable`, waits for the disk. Other appends
+    do not, so a database crash can lose the last few. The holder keeps those until its next synced
+    commit, and every append says how many came before it. If the database has fewer, the holder
+    sends the rest again. If it has more, an answer was lost on the way, and nothing is added twice.
+    """
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._written: dict[Lease, _Written] = {}

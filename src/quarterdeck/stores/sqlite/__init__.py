@@ -1,4 +1,4 @@
-"""A store in one SQLite file."""
+"""A store in SQLite, on disk or in memory."""
 
 from quarterdeck.stores.sqlite.store import SQLiteStore
 

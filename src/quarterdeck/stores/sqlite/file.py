@@ -1,20 +1,21 @@
 """One SQLite file: opening, migrating and transactions.
 
 A commit that is not synced takes microseconds, so it runs on the event loop, and never waits
-there for a lock. Syncs and checkpoints take far longer, and are in `log.py`.
+there for a lock. Syncs and checkpoints take far longer, and run on threads.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import os
 import random
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +25,18 @@ from quarterdeck.stores.threads import in_background, off_loop
 T = TypeVar("T")
 Migration = Sequence[str | Callable[[sqlite3.Connection], None]]
 
+_APPLICATION_ID = 0x5144434B  # "QDCK"
 _LOCK_PATIENCE = 30.0
+_FULL = 4 * 2**20  # bytes. The log shrinks to this each time that it starts again.
+_ONE_PAGE = 8192  # bytes: more than a log of one page takes, and less than one of two
+_FEW_PAGES = 1000
+_COMMITS_A_LOOK = 1000
+_SETTINGS = (
+    "PRAGMA synchronous = NORMAL",
+    "PRAGMA secure_delete = ON",
+    "PRAGMA wal_autocheckpoint = 0",
+    f"PRAGMA journal_size_limit = {_FULL}",
+)
 
 
 class Locked(Exception):
@@ -40,7 +52,7 @@ class SQLiteFile:
         self._db: sqlite3.Connection | None = None
         self._is_open = False
         self._in_use = threading.RLock()
-        self._log = Log(self.path)
+        self._log = _Log(self.path)
         with _files_lock:
             _files.add(self)
 
@@ -56,7 +68,9 @@ class SQLiteFile:
         self._is_open = False
         self._disconnect()
 
-    async def read(self, sql: str, *values: object) -> list[Any]:
+    async def read(
+        self, sql: str, values: Mapping[str, object] | Sequence[object] = ()
+    ) -> list[Any]:
         def fetch(db: sqlite3.Connection) -> list[Any]:
             return db.execute(sql, values).fetchall()
 
@@ -84,6 +98,7 @@ class SQLiteFile:
         """One statement as its own transaction. False if it added nothing, for any reason."""
         try:
             with self._in_use:
+                self._note_commit()
                 return self._db is not None and self._db.execute(sql, values).rowcount > 0
         except sqlite3.Error:
             return False
@@ -101,9 +116,12 @@ class SQLiteFile:
     async def empty_log(self) -> None:
         """Leave no copy of deleted rows in the write-ahead log, unless a reader holds on to it."""
         for _ in range(20):
-            if not (await self.read("PRAGMA wal_checkpoint(TRUNCATE)"))[0][0]:
+            if await off_loop(self._log.empty):
                 break
             await asyncio.sleep(0.05)
+
+    def _note_commit(self) -> None:
+        self._log.note_commit()
 
     def _connect(self) -> sqlite3.Connection:
         if not self._is_open:
@@ -154,6 +172,7 @@ class SQLiteFile:
                     result = work(db, *args)
                     if writing:
                         db.execute("COMMIT")
+                        self._note_commit()
                     return result
                 finally:
                     if db.in_transaction:
@@ -182,8 +201,7 @@ class SQLiteFile:
         version = self._version(db)
         db.create_function("casefold", 1, str.casefold, deterministic=True)
         db.execute("PRAGMA journal_mode = WAL")
-        db.execute("PRAGMA synchronous = NORMAL")
-        for setting in ("PRAGMA secure_delete = ON", *SETTINGS):
+        for setting in _SETTINGS:
             db.execute(setting)
         if version < len(self._migrations):
             db.execute("BEGIN IMMEDIATE")
@@ -191,7 +209,7 @@ class SQLiteFile:
             for steps in self._migrations[self._version(db) :]:
                 for step in steps:
                     db.execute(step) if isinstance(step, str) else step(db)
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {len(self._migrations)}")
             db.execute("COMMIT")
 
@@ -200,7 +218,7 @@ class SQLiteFile:
             "SELECT *, (SELECT count(*) FROM sqlite_master)"
             " FROM pragma_application_id, pragma_user_version"
         ).fetchone()
-        if tables and application != APPLICATION_ID:
+        if tables and application != _APPLICATION_ID:
             raise StoreError(
                 f"{self.path} is some other program's database. Give the store a file of its own."
             )
@@ -234,6 +252,9 @@ class InMemory(SQLiteFile):
     async def empty_log(self) -> None:
         pass
 
+    def _note_commit(self) -> None:
+        pass
+
     def _connect(self) -> sqlite3.Connection:
         db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         weakref.finalize(self, db.close).atexit = False
@@ -252,49 +273,24 @@ class InMemory(SQLiteFile):
         pass
 
 
-# A child would take its parent's locks for its own, and could then lose commits. So connections
-# are closed for a fork, and each side connects again when it next needs to.
-_files: weakref.WeakSet[SQLiteFile] = weakref.WeakSet()
-_files_lock = threading.Lock()
-_held_for_fork: list[SQLiteFile] = []
+class _Log:
+    """The slow work on a file's write-ahead log, done on threads: syncs and checkpoints.
 
+    SQLite up to 3.51.2 (but for 3.44.6 and 3.50.7) has what sqlite.org/wal.html calls the WAL-reset
+    bug. If a commit starts the log again just as a checkpoint begins on another connection, a later
+    checkpoint skips that commit, and the file is corrupt. So every checkpoint here is made under a
+    lock that rules that out, in any process. SQLite's automatic ones take none, and are turned off.
+    RESTART and TRUNCATE will not do either: when the write lock is busy, they go on without it. The
+    checkpoint on closing is safe, since only the file's last connection makes it.
+    """
 
-def _before_fork() -> None:
-    _files_lock.acquire()
-    for file in _files:
-        file._in_use.acquire()
-        _held_for_fork.append(file)
-        file._disconnect()
-
-
-def _after_fork() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop()._in_use.release()
-    _files_lock.release()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
-    )
-
-
-APPLICATION_ID = 0x5144434B  # "QDCK"
-
-_FULL = 4 * 2**20  # bytes
-
-# The log shrinks to `_FULL` each time that it starts again, so a larger one needs a checkpoint.
-# SQLite makes one itself, inside a commit, only if the threads have fallen far behind.
-SETTINGS = (f"PRAGMA journal_size_limit = {_FULL}", "PRAGMA wal_autocheckpoint = 16000")
-
-
-class Log:
     def __init__(self, database: Path) -> None:
         self._database = database
         self._latest_sync: asyncio.Task[None] | None = None
         self._sync_is_waiting = False
         self._wants_checkpoint = False
-        self._checkpointing = threading.Lock()
+        self.checkpointing = threading.Lock()
+        self._commits = 0
 
     async def sync(self) -> None:
         """Make every commit so far durable, in one sync with all who wait. Raises `OSError`."""
@@ -309,18 +305,29 @@ class Log:
             latest = self._latest_sync = asyncio.create_task(self._sync_after(latest))
         await asyncio.shield(latest)
 
+    def note_commit(self) -> None:
+        """A long run may never sync, and must not let the log grow without end."""
+        self._commits += 1
+        if self._commits % _COMMITS_A_LOOK == 0 and self._size() > _FULL:
+            self._begin_checkpoint()
+
+    def empty(self) -> bool:
+        """Whether the log could be cut down to one new page."""
+        with self.checkpointing, contextlib.suppress(sqlite3.Error):
+            return self._start_again(keeping=0) and self._size() < _ONE_PAGE
+        return False
+
     def come_to_rest(self) -> None:
         """Wait for a checkpoint that has begun, and drop one that has not."""
-        with self._checkpointing:
+        with self.checkpointing:
             self._wants_checkpoint = False
 
     async def _sync_after(self, previous: asyncio.Task[None] | None) -> None:
         if previous is not None:
             await asyncio.wait([previous])
         self._sync_is_waiting = False
-        if await off_loop(self._sync) > _FULL and not self._wants_checkpoint:
-            self._wants_checkpoint = True
-            in_background(self._checkpoint)
+        if await off_loop(self._sync) > _FULL:
+            self._begin_checkpoint()
 
     def _sync(self) -> int:
         """Gives the log's size."""
@@ -338,25 +345,85 @@ class Log:
         finally:
             os.close(descriptor)
 
+    def _size(self) -> int:
+        try:
+            return os.stat(f"{self._database}-wal").st_size
+        except OSError:
+            return 0
+
+    def _begin_checkpoint(self) -> None:
+        if not self._wants_checkpoint:
+            self._wants_checkpoint = True
+            in_background(self._checkpoint)
+
     def _checkpoint(self) -> None:
         """One that fails loses nothing, and is tried again after the next sync."""
-        with self._checkpointing, contextlib.suppress(sqlite3.Error):
-            if not self._wants_checkpoint:
-                return
+        with self.checkpointing, contextlib.suppress(sqlite3.Error):
             try:
-                address = f"{self._database.as_uri()}?mode=rw"
-                db = sqlite3.connect(address, timeout=0.05, isolation_level=None, uri=True)
-                with contextlib.closing(db):
-                    for setting in ("PRAGMA synchronous = NORMAL", *SETTINGS):
-                        db.execute(setting)
-                    # Most is copied beside the writers. They wait only for the rest, and not at
-                    # all if a long reader, such as a backup, would keep the log from restarting.
-                    _, frames, copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-                    if (
-                        frames == copied
-                        and not db.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()[0]
-                    ):
-                        # The first commit of a new log syncs its header, so make that one here.
-                        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                if self._wants_checkpoint:
+                    self._start_again(keeping=_FULL)
             finally:
                 self._wants_checkpoint = False
+
+    def _start_again(self, keeping: int) -> bool:
+        """Copy the whole log into the database, and begin a new one in a file of this size."""
+        with self._connection() as guard, self._connection() as copier:
+
+            def copy() -> float:
+                """Gives the number of pages that are left."""
+                is_busy, pages, copied = copier.execute("PRAGMA wal_checkpoint").fetchone()
+                return math.inf if is_busy else int(pages - copied)
+
+            # Most is copied beside the writers, while the guard reads. A reader that uses the log
+            # keeps it from starting again, and one that does not keeps anything from being copied.
+            guard.execute("BEGIN")
+            guard.execute("PRAGMA user_version").fetchall()
+            left = copy()
+            guard.execute("ROLLBACK")
+            # Writers wait only for the rest, and not at all if a long reader is in the way.
+            if left > _FEW_PAGES:
+                return False
+            guard.execute("BEGIN IMMEDIATE")
+            is_copied = not copy()
+            guard.execute("ROLLBACK")
+            if is_copied:
+                # The first commit of a new log syncs its header, so make that one here.
+                guard.execute(f"PRAGMA journal_size_limit = {keeping}")
+                guard.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            return is_copied
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        address = f"{self._database.as_uri()}?mode=rw"
+        db = sqlite3.connect(address, timeout=0.25, isolation_level=None, uri=True)
+        with contextlib.closing(db):
+            for setting in _SETTINGS:
+                db.execute(setting)
+            yield db
+
+
+# A child would take its parent's locks for its own, and could then lose commits. So connections
+# are closed for a fork, and each side connects again when it next needs to.
+_files: weakref.WeakSet[SQLiteFile] = weakref.WeakSet()
+_files_lock = threading.Lock()
+_held_for_fork = contextlib.ExitStack()
+
+
+def _before_fork() -> None:
+    _files_lock.acquire()
+    for file in _files:
+        _held_for_fork.enter_context(file._in_use)
+        if not file.is_private:
+            file._disconnect()
+            _held_for_fork.enter_context(file._log.checkpointing)
+
+
+def _after_fork() -> None:
+    _held_for_fork.close()
+    _files_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )

@@ -14,8 +14,8 @@ from decimal import Decimal
 from sqlite3 import Connection
 
 from quarterdeck.core.store import Freeze, Reservation, WriteRow
-from quarterdeck.journal.ledger import Settlement, tags_of
-from quarterdeck.stores.reads import FREEZE_COLUMNS, WRITE_COLUMNS
+from quarterdeck.journal.ledger import Settlement
+from quarterdeck.stores.rows import FREEZE_COLUMNS, WRITE_COLUMNS, tags_of
 from quarterdeck.tools.allowances import EXACT, Claim, exact_sum
 
 _ADD_WRITE = (

@@ -5,8 +5,7 @@ from __future__ import annotations
 from sqlite3 import Connection
 
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import RunInfo
-from quarterdeck.stores.rows import COLUMNS, caller_fields, cost_text, read_run
+from quarterdeck.stores.rows import RUN_COLUMNS, caller_fields, cost_text, read_run
 from quarterdeck.stores.sqlite.file import Migration
 from quarterdeck.stores.sqlite.ledger import add_writes
 from quarterdeck.stores.upgrades import upgraded
@@ -14,13 +13,8 @@ from quarterdeck.stores.upgrades import upgraded
 SEQ_MASK = 0xFFFFFFFF
 
 
-def add_fields(db: Connection, number: int, run: RunInfo) -> None:
-    for field in caller_fields(run.caller_json):
-        db.execute("INSERT INTO run_fields VALUES (?, ?)", (field, number))
-
-
 def _fill_from_journals(db: Connection) -> None:
-    select, number = f"SELECT id, {COLUMNS} FROM runs WHERE id > ? ORDER BY id LIMIT 500", 0
+    select, number = f"SELECT id, {RUN_COLUMNS} FROM runs WHERE id > ? ORDER BY id LIMIT 500", 0
     while rows := db.execute(select, (number,)).fetchall():
         for number, *values in rows:
             journal = db.execute(
@@ -33,7 +27,8 @@ def _fill_from_journals(db: Connection) -> None:
                 "UPDATE runs SET caller_json = ?, total_tokens = ?, total_cost = ? WHERE id = ?",
                 (run.caller_json, run.total_tokens, cost_text(run.total_cost), number),
             )
-            add_fields(db, number, run)
+            for field in caller_fields(run.caller_json):
+                db.execute("INSERT INTO run_fields VALUES (?, ?)", (field, number))
             add_writes(db, writes)
 
 

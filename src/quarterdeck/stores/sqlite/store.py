@@ -1,4 +1,7 @@
-"""A store in one SQLite file, shared by the processes of one machine."""
+"""A store in SQLite: a file that the processes of one machine share, or a database in memory.
+
+An event's id is its run's row number, shifted left by 32 bits, plus its `seq`.
+"""
 
 from __future__ import annotations
 
@@ -8,14 +11,13 @@ import re
 import time
 from asyncio import Future
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from sqlite3 import Connection
 from typing import Any
 
 from quarterdeck.core.errors import QuarterdeckError
-from quarterdeck.core.events import Entry, Event, event_of
+from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Pending, Status, encode_item
 from quarterdeck.core.store import (
     Appended,
@@ -30,7 +32,6 @@ from quarterdeck.core.store import (
     RunQuery,
     WriteRow,
     already_decided,
-    as_appended,
     busy,
     lease_lost,
     no_item,
@@ -38,10 +39,10 @@ from quarterdeck.core.store import (
 )
 from quarterdeck.core.text import printable
 from quarterdeck.journal.ledger import SETTLING, Settlement, opened_by, settlements, writes_of
-from quarterdeck.stores.reads import MAX_INT, Selects, with_fields
+from quarterdeck.stores.reads import Reads
 from quarterdeck.stores.rows import (
-    COLUMNS,
-    NAMES,
+    RUN_COLUMNS,
+    RUN_FIELDS,
     caller_fields,
     cost_text,
     endorsed,
@@ -55,7 +56,7 @@ from quarterdeck.stores.rows import (
 from quarterdeck.stores.sqlite import ledger
 from quarterdeck.stores.sqlite.commits import SharedCommits
 from quarterdeck.stores.sqlite.file import InMemory, Locked, SQLiteFile
-from quarterdeck.stores.sqlite.schema import MIGRATIONS, SEQ_MASK, add_fields
+from quarterdeck.stores.sqlite.schema import MIGRATIONS, SEQ_MASK
 from quarterdeck.stores.upgrades import with_caller
 from quarterdeck.tools.allowances import Claim
 from quarterdeck.values.codec import dumps
@@ -65,30 +66,34 @@ _TAIL = f"""
     SELECT token, holder, cancel_requested, wake_at, coalesce((SELECT max(id) FROM events
         WHERE id BETWEEN runs.id << 32 AND runs.id << 32 | {SEQ_MASK}), runs.id << 32)
     FROM runs WHERE run_id = ?"""
-INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
-_INSERT_RUN = f"INSERT OR IGNORE INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(NAMES))})"
+_INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
+_INSERT_RUN = (
+    f"INSERT OR IGNORE INTO runs ({RUN_COLUMNS}) VALUES ({', '.join('?' * len(RUN_FIELDS))})"
+)
 _ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
 _SEARCHED = "run_id || char(10) || preview || char(10) || caller_json"
-_PLACEHOLDER = re.compile(r"%\((\w+)\)s")
 
 
-class SQLiteStore(Selects):
+class SQLiteStore(Reads):
+    _NOW = "%(now)s"
+    _STEP = "CAST(({0} - %(since)s) / %(step)s AS INTEGER)"
+    _SEARCH = f"instr(casefold({_SEARCHED}), %(search)s)"
+    _EVENTS = (
+        f"SELECT events.id & {SEQ_MASK}, kind, key, who, time, data FROM events"
+        " WHERE id > (SELECT id << 32 FROM runs WHERE run_id = %(run_id)s) + %(after)s"
+        f" AND id <= (SELECT id << 32 | {SEQ_MASK} FROM runs WHERE run_id = %(run_id)s)"
+    )
+    _EVENT_ORDER = "id"
     _ITEMS_RUN = "runs.run_id = items.run_id"
     _ITEMS_OF_RUN = "run_id = %(run_id)s"
-    _LAST_EVENT = (
-        f"SELECT id & {SEQ_MASK}, kind, key, who, time, data FROM events"
-        " WHERE id BETWEEN (SELECT id << 32 FROM runs WHERE run_id = %(run_id)s)"
-        f" AND (SELECT id << 32 | {SEQ_MASK} FROM runs WHERE run_id = %(run_id)s)"
-        " AND kind = %(kind)s AND key = %(key)s ORDER BY id DESC LIMIT 1"
-    )
-    _STEP = "CAST(({0} - %(since)s) / %(step)s AS INTEGER)"
+    _UNINDEXED_STATUS = "+status"
 
     def __init__(self, path: str | None = None) -> None:
         """Without a path, the store is in memory."""
         self._file = InMemory(MIGRATIONS) if path is None else SQLiteFile(path, MIGRATIONS)
         self.is_private = self._file.is_private
         self._commits = SharedCommits(self._file)
-        self._quick = QuickAppends(self._file, self._commits)
+        self._quick = _QuickAppends(self._file, self._commits)
 
     async def open(self) -> None:
         await self._file.open()
@@ -100,10 +105,10 @@ class SQLiteStore(Selects):
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
         run, lease = with_caller(run, first), Lease(run.run_id, 1)
         if not run.holder:
-            row = await self._commits.write(run.run_id, add_run, run, [first], seconds)
+            row = await self._commits.write(run.run_id, _add_run, run, [first], seconds)
             self._commits.forget(run.run_id)
             return lease if row else None
-        adding = self._commits.submit(run.run_id, add_run, run, [first], seconds)
+        adding = self._commits.submit(run.run_id, _add_run, run, [first], seconds)
         try:
             row = await adding
         except asyncio.CancelledError:
@@ -121,7 +126,7 @@ class SQLiteStore(Selects):
         self, run_id: str, holder: str, seconds: float, evict: str | None = None
     ) -> tuple[Lease, RunInfo]:
         def work(db: Connection) -> tuple[Lease, RunInfo]:
-            query = f"SELECT token, {COLUMNS} FROM runs WHERE run_id = ?"
+            query = f"SELECT token, {RUN_COLUMNS} FROM runs WHERE run_id = ?"
             row = db.execute(query, (printable(run_id),)).fetchone()
             if row is None:
                 raise no_run(run_id)
@@ -145,13 +150,9 @@ class SQLiteStore(Selects):
 
         return await self._file.write(work)
 
-    async def cancel_requests(self, holder: str) -> Sequence[str]:
-        query = "SELECT run_id FROM runs WHERE cancel_requested AND holder = ?"
-        return [run_id for (run_id,) in await self._file.read(query, holder)]
-
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
         self._quick.forget(lease)
-        return await self._commits.write(lease.run_id, append, lease, entries, durable=durable)
+        return await self._commits.write(lease.run_id, _append, lease, entries, durable=durable)
 
     def append_now(
         self, lease: Lease, entries: Sequence[Entry]
@@ -160,7 +161,7 @@ class SQLiteStore(Selects):
 
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         def work(db: Connection) -> Appended:
-            appended, decided_at, _ = add_fenced(db, lease, entries)
+            appended, decided_at, _ = _add_fenced(db, lease, entries)
             ledger.settle(db, lease.run_id, Settlement.on_release(lease))
             cancelling = appended.cancel_requested and not closing.status.final
             for item in closing.opened:
@@ -210,7 +211,7 @@ class SQLiteStore(Selects):
         return appended
 
     async def annotate(self, run_id: str, entry: Entry) -> None:
-        await self._file.write(add_unfenced, run_id, entry, durable=True)
+        await self._file.write(_add_unfenced, run_id, entry, durable=True)
 
     async def change_item(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
         def work(db: Connection) -> bool:
@@ -221,7 +222,7 @@ class SQLiteStore(Selects):
             if closes:
                 _close_item(db, stored, entry)
             else:
-                add_unfenced(db, stored.run_id, entry)
+                _add_unfenced(db, stored.run_id, entry)
             return True
 
         return await self._file.write(work, durable=True)
@@ -234,83 +235,23 @@ class SQLiteStore(Selects):
                 (time.time(), run_id),
             )
             if flagged.rowcount:
-                add_unfenced(db, run_id, entry)
+                _add_unfenced(db, run_id, entry)
 
         await self.run(run_id)
         await self._file.write(work, durable=True)
 
-    async def run(self, run_id: str) -> RunInfo:
-        query = f"SELECT {COLUMNS} FROM runs WHERE run_id = ?"
-        for row in await self._file.read(query, printable(run_id)):
-            return read_run(row)
-        raise no_run(run_id)
-
-    async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
-        clauses, *values = matching(query)
-        select = f"SELECT {COLUMNS} {clauses} ORDER BY id DESC LIMIT ?"
-        return [read_run(row) for row in await self._file.read(select, *values, query.limit)]
-
-    async def count_runs(self, query: RunQuery) -> int:
-        clauses, *values = matching(replace(query, after=None))
-        [(found,)] = await self._file.read(f"SELECT count(*) {clauses}", *values)
-        return int(found)
-
-    async def due(self, team: str, limit: int) -> Sequence[str]:
-        rows = await self._file.read(
-            "SELECT run_id FROM runs WHERE team = ?1 AND wake_at <= ?2 AND holder IS NULL UNION ALL"
-            " SELECT run_id FROM runs WHERE status = 'running' AND team = ?1 AND lease_until <= ?2"
-            " LIMIT ?3",
-            team,
-            time.time(),
-            limit,
-        )
-        return [run_id for (run_id,) in rows]
-
-    async def recent_spend(self, team: str, limit: int) -> Sequence[tuple[int, Decimal | None]]:
-        rows = await self._file.read(
-            "SELECT tokens, cost FROM runs WHERE status = 'completed' AND team = ?"
-            " ORDER BY id DESC LIMIT ?",
-            team,
-            limit,
-        )
-        return [(tokens, cost and Decimal(cost)) for tokens, cost in rows]
-
-    async def events(
-        self, run_id: str, after: int = 0, limit: int | None = None
-    ) -> Sequence[Event]:
-        rows = await self._file.read(
-            "SELECT events.* FROM runs JOIN events"
-            f" ON events.id > (runs.id << 32) + ? AND events.id <= runs.id << 32 | {SEQ_MASK}"
-            " WHERE run_id = ? ORDER BY events.id LIMIT ?",
-            min(max(after, 0), SEQ_MASK),
-            printable(run_id),
-            MAX_INT if limit is None else min(limit, MAX_INT),
-        )
-        if not rows:
-            await self.run(run_id)
-        return [event_of(run_id, row[0] & SEQ_MASK, Entry._make(row[1:])) for row in rows]
-
-    async def item(self, item_id: str) -> Pending:
-        query = "SELECT item_id, data FROM items WHERE item_id = ?"
-        for item in await self._items(await self._file.read(query, printable(item_id))):
-            return item
-        raise no_item(item_id)
-
-    async def count_removable(self, which: Removal) -> int:
-        [(found,)] = await self._file.read(*removable("count(*)", which))
-        return int(found)
-
     async def remove(self, which: Removal, limit: int) -> int:
-        query, *values = removable("id, run_id, caller_json", which)
+        where, values = self._removable(which)
+        query = _translated(f"SELECT id, run_id, caller_json FROM runs WHERE {where}")
 
         def work(db: Connection, ids: Sequence[int]) -> int:
             gone = db.execute(f"{query} AND id IN ({', '.join(map(str, ids))})", values).fetchall()
             for row in gone:
-                remove_run(db, *row)
+                _remove_run(db, *row)
             return len(gone)
 
         # The search may be long, so it is made without the write lock and checked under it.
-        if found := await self._file.read(f"{query} LIMIT ?", *values, limit):
+        if found := await self._file.read(f"{query} LIMIT :n", {**values, "n": limit}):
             return await self._file.write(work, [row[0] for row in found], durable=True)
         await self._file.empty_log()
         return 0
@@ -321,7 +262,7 @@ class SQLiteStore(Selects):
         run = with_caller(run, entries[0])
 
         def work(db: Connection) -> bool:
-            if created := bool(add_run(db, run, entries, 0)):
+            if created := bool(_add_run(db, run, entries, 0)):
                 ledger.add_writes(db, writes_of(run, entries))
                 query = "INSERT INTO items VALUES (NULL, ?2, ?1, ?3, ?4, ?5)"
                 db.executemany(query, [(run.run_id, *item) for item in items])
@@ -331,11 +272,11 @@ class SQLiteStore(Selects):
 
     async def tombstones(self, after: str, limit: int) -> Sequence[str]:
         query = "SELECT hash FROM tombstones WHERE hash > ? ORDER BY hash LIMIT ?"
-        return [found for (found,) in await self._file.read(query, after, limit)]
+        return [found for (found,) in await self._file.read(query, (after, limit))]
 
     async def add_tombstones(self, tombstones: Sequence[str]) -> None:
         rows = [(each,) for each in tombstones]
-        await self._file.write(Connection.executemany, INSERT_TOMBSTONE, rows, durable=True)
+        await self._file.write(Connection.executemany, _INSERT_TOMBSTONE, rows, durable=True)
 
     async def intend(
         self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
@@ -346,7 +287,7 @@ class SQLiteStore(Selects):
                 return freeze
             if overdrawn := Overdrawn.of(claims, ledger.used(db, claims)):
                 return overdrawn
-            appended = append(db, lease, entries)
+            appended = _append(db, lease, entries)
             ledger.enter(db, row, claims)
             return appended
 
@@ -386,14 +327,31 @@ class SQLiteStore(Selects):
         await self._file.empty_log()
         return erased
 
-    async def _select(self, sql: str, values: Mapping[str, object]) -> list[Any]:
-        sql = sql.replace("quarterdeck.", "").replace("string_agg", "group_concat")
-        in_order = [values[name] for name in _PLACEHOLDER.findall(sql)]
-        return await self._file.read(_PLACEHOLDER.sub("?", sql), *in_order)
+    async def _select(
+        self, sql: str, values: Mapping[str, object], replan: bool = False
+    ) -> list[Any]:
+        return await self._file.read(_translated(sql), values)
+
+    def _run_filters(self, query: RunQuery) -> dict[str, str]:
+        filters = super()._run_filters(query)
+        # Most runs are completed: walking back from the newest beats sorting them all.
+        if query.fields or (query.status is Status.COMPLETED and query.team is None):
+            filters["status"] = "+status = %(status)s"
+        # An index by team would slow every new run. The one by status and team serves as well.
+        if query.status is None and not (query.origin or query.caller or query.fields):
+            filters["team"] = f"{_ANY_STATUS} AND team = %(team)s"
+        return filters
+
+
+@lru_cache(maxsize=256)
+def _translated(sql: str) -> str:
+    """A shared statement, as SQLite reads it."""
+    sql = sql.replace("quarterdeck.", "").replace("string_agg", "group_concat")
+    return re.sub(r"%\((\w+)\)s", r":\1", sql)
 
 
 def _held_run(db: Connection, lease: Lease) -> RunInfo:
-    query = f"SELECT {COLUMNS} FROM runs WHERE run_id = ? AND token = ? AND holder IS NOT NULL"
+    query = f"SELECT {RUN_COLUMNS} FROM runs WHERE run_id = ? AND token = ? AND holder IS NOT NULL"
     if (row := db.execute(query, lease).fetchone()) is None:
         raise lease_lost(lease.run_id)
     return read_run(row)
@@ -415,10 +373,10 @@ def _close_item(db: Connection, item: Pending, entry: Entry) -> None:
         "UPDATE runs SET wake_at = ? WHERE run_id = ? AND status IN ('paused', 'running')",
         (time.time(), item.run_id),
     )
-    add_unfenced(db, item.run_id, entry)
+    _add_unfenced(db, item.run_id, entry)
 
 
-class QuickAppends:
+class _QuickAppends:
     """Appends that are not synced. It remembers where each held run's events end."""
 
     def __init__(self, file: SQLiteFile, commits: SharedCommits) -> None:
@@ -437,7 +395,7 @@ class QuickAppends:
         # cancel, its id is taken, and the full transaction finds out how the run stands.
         last_id = self._last_ids.pop(lease, None)
         if not self._commits.writes_alone(lease.run_id):
-            return self._commits.join(append, lease, entries)
+            return self._commits.join(_append, lease, entries)
         has_writes = lease.token > 1 or lease in self.writing
         settles = has_writes and any(entry.kind in SETTLING for entry in entries)
         if last_id is not None and len(entries) <= _ROWS_A_STATEMENT and not settles:
@@ -448,21 +406,21 @@ class QuickAppends:
             values += (last_id >> 32, *lease)
             if self._file.insert_now(_fenced_insert(len(entries)), values):
                 self._last_ids[lease] = last_id
-                return as_appended((last_id & SEQ_MASK, False))
+                return Appended(last_id & SEQ_MASK, False)
         try:
-            appended, _, last_id = self._file.write_now(add_fenced, lease, entries)
+            appended, _, last_id = self._file.write_now(_add_fenced, lease, entries)
         except Locked:
-            return self._commits.join(append, lease, entries)
+            return self._commits.join(_append, lease, entries)
         if not appended.cancel_requested:
             self._last_ids[lease] = last_id
         return appended
 
 
-def append(db: Connection, lease: Lease, entries: Sequence[Entry]) -> Appended:
-    return add_fenced(db, lease, entries)[0]
+def _append(db: Connection, lease: Lease, entries: Sequence[Entry]) -> Appended:
+    return _add_fenced(db, lease, entries)[0]
 
 
-def add_fenced(
+def _add_fenced(
     db: Connection, lease: Lease, entries: Sequence[Entry]
 ) -> tuple[Appended, float | None, int]:
     """Add events behind the fence. Also gives the run's `wake_at`, and its last event's id."""
@@ -470,7 +428,7 @@ def add_fenced(
     if row is None or row[0] != lease.token or row[1] is None:
         raise lease_lost(lease.run_id)
     _, _, cancelling, wake_at, last_id = row
-    insert_events(db, last_id, entries)
+    _insert_events(db, last_id, entries)
     ledger.settle(db, lease.run_id, settlements(entries))
     last_id += len(entries)
     return Appended(last_id & SEQ_MASK, bool(cancelling)), wake_at, last_id
@@ -485,20 +443,20 @@ def _fenced_insert(count: int) -> str:
     )
 
 
-def add_unfenced(db: Connection, run_id: str, entry: Entry) -> None:
+def _add_unfenced(db: Connection, run_id: str, entry: Entry) -> None:
     row = db.execute(_TAIL, (run_id,)).fetchone()
     if row is None:
         raise no_run(run_id)
-    insert_events(db, row[-1], [entry])
+    _insert_events(db, row[-1], [entry])
     ledger.settle(db, run_id, settlements([entry]))
 
 
-def insert_events(db: Connection, last_id: int, entries: Sequence[Entry]) -> None:
+def _insert_events(db: Connection, last_id: int, entries: Sequence[Entry]) -> None:
     rows = [(number, *entry) for number, entry in enumerate(entries, last_id + 1)]
     db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?)", rows)
 
 
-def add_run(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: float) -> int:
+def _add_run(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: float) -> int:
     """The new run's row number, or 0 if its id is taken."""
     values = run_values(run)
     values["lease_until"] = time.time() + seconds if run.holder else None
@@ -508,53 +466,17 @@ def add_run(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: flo
     if db.execute("SELECT 1 FROM tombstones WHERE hash = ?", (tombstone(run.run_id),)).fetchone():
         raise removed(run.run_id)
     number = cursor.lastrowid or 0
-    insert_events(db, number << 32, entries)
-    add_fields(db, number, run)
+    _insert_events(db, number << 32, entries)
+    for field in caller_fields(run.caller_json):
+        db.execute("INSERT INTO run_fields VALUES (?, ?)", (field, number))
     return number
 
 
-def remove_run(db: Connection, number: int, run_id: str, caller_json: str) -> None:
+def _remove_run(db: Connection, number: int, run_id: str, caller_json: str) -> None:
     db.execute("DELETE FROM runs WHERE id = ?", (number,))
     span = (number << 32, number << 32 | SEQ_MASK)
     db.execute("DELETE FROM events WHERE id BETWEEN ? AND ?", span)
     db.execute("DELETE FROM items WHERE run_id = ?", (run_id,))
     for field in caller_fields(caller_json):
         db.execute("DELETE FROM run_fields WHERE field = ? AND run = ?", (field, number))
-    db.execute(INSERT_TOMBSTONE, (tombstone(run_id),))
-
-
-def matching(query: RunQuery) -> tuple[str, *tuple[object, ...]]:
-    """The FROM and WHERE clauses, and their values."""
-    # Most runs are completed: walking back from the newest beats sorting them all.
-    walk = query.status is Status.COMPLETED and query.team is None
-    # An index by team would slow every new run. The one by status and team serves as well.
-    only_team = query.status is None and not (query.origin or query.caller or query.fields)
-    filters = {
-        f"{_ANY_STATUS} AND team = ?" if only_team else "team = ?": query.team,
-        "+status = ?" if walk or query.fields else "status = ?": query.status,
-        "origin = ? AND origin != ''" if query.origin else "origin = ?": query.origin,
-        "caller = ? AND caller != ''" if query.caller else "caller = ?": query.caller,
-        f"instr(casefold({_SEARCHED}), ?)": query.search and query.search.casefold(),
-        "id < (SELECT id FROM runs WHERE run_id = ?)": query.after,
-    }
-    used = {test: printable(str(value)) for test, value in filters.items() if value is not None}
-    where = " AND ".join([*used, *_with_fields(query.fields)]) or "true"
-    return f"FROM runs WHERE {where}", *used.values()
-
-
-def removable(columns: str, which: Removal) -> tuple[str, *tuple[object, ...]]:
-    filters = {"team = ?": which.team, "caller = ? AND caller != ''": which.caller}
-    used = {test: printable(value) for test, value in filters.items() if value is not None}
-    tests = [
-        f"+status IN ({', '.join('?' * len(which.statuses))})",  # in id order, not by this index
-        "updated_at <= ? AND wake_at IS NULL",
-        "NOT EXISTS (SELECT 1 FROM items WHERE items.run_id = runs.run_id AND state = 'open')",
-        *used,
-        *_with_fields(which.fields),
-    ]
-    values = (*map(str, which.statuses), time.time() - which.age, *used.values())
-    return f"SELECT {columns} FROM runs WHERE {' AND '.join(tests)}", *values
-
-
-def _with_fields(fields: Sequence[str]) -> list[str]:
-    return [test.replace("quarterdeck.", "") for test in with_fields(fields)]
+    db.execute(_INSERT_TOMBSTONE, (tombstone(run_id),))
