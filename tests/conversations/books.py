@@ -156,12 +156,14 @@ class Books:
         if verdict.action == "ask":
             covering = [each for each in by(verdict) if verdict.reason in each.item.reason]
             rely_on(covering, "the policy's approval")
-        if order.conversation.topology == "supervisor" and amount in desk.RISKY_AMOUNTS:
+        is_supervised = order.conversation.topology == "supervisor"
+        if is_supervised and amount in desk.RISKY_AMOUNTS:
             rely_on(by(desk.RISK), "the supervisor's approval")
         if self.paid_to(order.conversation.customer) + amount > desk.ALLOWANCE.limit:
             showing = [each for each in by(desk.ALLOWANCE) if each.item.allowances]
             rely_on(showing, "the allowance's approval")
-        if verdict.action == "confirm" or verdict.confirm:
+        is_odd = is_supervised and amount == desk.ODD_AMOUNT
+        if verdict.action == "confirm" or verdict.confirm or is_odd:
             confirmations = [each for each in usable if each.item.kind == "confirmation"]
             # Once approvers have the call, it is their item's time that runs.
             rely_on(confirmations, "a confirmation", may_expire=not approvals)

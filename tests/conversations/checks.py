@@ -186,9 +186,20 @@ async def view_of(world, conversation):
     return view
 
 
+async def check_copy(world, conversation, original):
+    copy = await view_of(world, conversation)
+    if not conversation.status.final:
+        # A needless resume does no harm, but a run that is never resumed is lost.
+        copy["being due"] &= original["being due"]
+    for part, value in original.items():
+        require(copy.get(part) == value, f"an import differs in {part}", value, copy.get(part))
+
+
 async def check_finished(world, conversation):
     """Nothing is frozen, everything is decided, and the run was resumed whenever it was due."""
     await check_agreement(world, conversation, with_show=True)
+    if conversation.id.endswith("0") and world.storage.outlives_its_process:  # it is slow
+        await check_timeline(world, conversation)
     status = conversation.status
     require(status in ("completed", "cancelled"), f"a run stays {status} with nothing to decide")
     require(not await is_due(world, conversation), "a finished run stays due")

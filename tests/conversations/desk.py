@@ -27,8 +27,9 @@ APPROVAL_TTL = timedelta(days=14)
 ALLOWANCE = qd.Allowance(
     "payouts", limit=700, amount="amount", key=lambda ctx: ctx.caller["name"], role="finance"
 )
-# The supervisor asks a person about these. No edit gives one of them.
+# The supervisor asks an approver about two amounts, and the customer about one. No edit gives them.
 RISKY_AMOUNTS = (40, 170)
+ODD_AMOUNT = 30
 RISK = qd.ask("the supervisor is unsure", role="risk")
 
 
@@ -38,6 +39,8 @@ def verdict_on(amount, release):
         return qd.deny("too much")
     if amount > 500:
         return qd.ask(f"large, by rule {release}", role="finance", approvals=2)
+    if amount > 350:  # the allowance wants another role, so that takes a second item
+        return qd.ask(f"unusual, by rule {release}", role="legal")
     if amount > 200:
         return qd.ask(f"middling, by rule {release}", confirm="Are you sure?")
     if amount > 100:
@@ -64,7 +67,7 @@ def tools(is_upgraded):
     def paying(name, **options):
         async def pay(ctx: qd.Context, order: str, amount: int) -> str:
             """Pay the customer."""
-            return ctx.deps.pay(ctx, order, amount)
+            return await ctx.deps.pay(ctx, order, amount)
 
         pay.__name__ = name
         return qd.write_tool(
@@ -72,16 +75,22 @@ def tools(is_upgraded):
         )
 
     @qd.read_tool
+    async def balance(ctx: qd.Context) -> int:
+        """Say how much the customer has been paid."""
+        return ctx.deps.paid_to(ctx.caller["name"])
+
+    @qd.read_tool
     async def opening_hours() -> str:
         """Say when the shop is open."""
         return "nine to five"
 
-    writes = [
+    held = [
+        balance,
         paying("refund", asked_for="to get money back"),
         paying("credit"),
         paying("voucher", idempotent=True),
     ]
-    return [*writes, opening_hours] if is_upgraded else writes
+    return [*held, opening_hours] if is_upgraded else held
 
 
 @dataclass
@@ -104,6 +113,8 @@ def team(topology, is_upgraded):
 
 
 async def _sign_off(proposal):
+    if proposal.args["amount"] == ODD_AMOUNT:
+        return qd.confirm("Is that amount right?")
     return RISK if proposal.args["amount"] in RISKY_AMOUNTS else True
 
 

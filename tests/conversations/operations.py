@@ -18,18 +18,20 @@ from tests.conversations.books import Consent, Conversation, Fault, Order, requi
 SKIPPED = "skipped"
 OPERATIONS = {}
 
-ROLES = {"ann": ["finance", "risk"], "bob": ["finance", "risk"], "eve": []}
+ROLES = {"ann": ["finance", "legal", "risk"], "bob": ["finance", "legal", "risk"], "eve": []}
 
 # A choice that is listed several times is made more often.
 WHICH = (0, 1, 2)
 MISHAPS = (
-    *[None] * 50,
+    *[None] * 60,
+    *[f"crash after {kind} 1" for kind in ("ending", "intent", "intent", "tool_result")],
+    *["crash inside the bank, after paying 1"] * 2,
     *[f"crash {n}" for n in range(1, 17)],
     *[f"outage {n}" for n in (1, 1, 2, 2, 2, 3, 3, 4)],
-    *[f"{kind} {n}" for kind in ("lost", "unreached") for n in (1, 1, 1, 1, 1, 2)],
+    *[f"{kind} {n}" for kind in ("lost", "unreached") for n in (*[1] * 8, 2)],
     *["refused 1"] * 2,
 )
-AMOUNTS = (150, 150, 150, 20, 20, 20, 40, 60, 170, 300, 600, 600, 2000)
+AMOUNTS = (150, 150, 150, 20, 20, 20, 20, 30, 40, 60, 170, 300, 400, 400, 600, 600, 2000)
 WRITES = tuple(f"{tool} {amount}" for tool in (*desk.TOOLS, *desk.TOOLS[:2]) for amount in AMOUNTS)
 # `A` and `B` stand for two new writes, and `OLD` for one that was asked for before.
 FIRST_PLANS = (
@@ -132,6 +134,8 @@ async def message(
     status = conversation.status
     before = {order.id: dict(vars(order)) for order in conversation.orders.values()}
     if plan.startswith("again"):
+        if old.amounts:
+            return SKIPPED
         old.is_repeated = True
         old.messages += (conversation.messages,)
         plan = f"again {old.tool} {old.id} {old.amount}"
@@ -179,6 +183,8 @@ async def _send(world, conversation, plan, queued, mishap):
     conversation.messages += 1
     if conversation.topology == "guard":
         await world.work(conversation, _send_to_guard(world, conversation, text), mishap)
+        if plan == "hello":
+            await _read_through_guard(world, conversation)
     elif done := await world.work(
         conversation, _deliver(world, conversation, text, queued), mishap
     ):
@@ -217,6 +223,16 @@ async def resume(world, conversation, new_ids=False, mishap=None):
     return None
 
 
+@operation(4, plan=("hello", "hello", "again OLD", "forget OLD"), endings=(1, 1, 2))
+async def die_between_messages(world, conversation, plan, endings=1):
+    """A server queues a message for a paused run, and dies once it has stored an answer."""
+    if conversation.status != "paused" or conversation.topology == "guard":
+        return SKIPPED
+    if await message(world, conversation, plan, queued=True) == SKIPPED:
+        return SKIPPED
+    return await resume(world, conversation, mishap=f"crash after ending {endings}")
+
+
 @operation(3, needs_conversation=False, which=range(6))
 async def switch(world, conversation, which):
     """Go back to an earlier conversation."""
@@ -252,6 +268,13 @@ async def _send_to_guard(world, conversation, text):
     earlier = [each for each in conversation.open_calls if each.part.order not in orders]
     conversation.open_calls = earlier + calls
     await _call_guard(world, conversation, calls, new_ids=False)
+
+
+async def _read_through_guard(world, conversation):
+    """Earlier messages have used this id, for this very call too."""
+    outcome = await world.guard(conversation).call("balance", {}, call_id="call_0")
+    is_fresh = outcome.result == world.books.paid_to(conversation.customer)
+    require(is_fresh, "a guard answers from an old record", outcome)
 
 
 async def _call_guard(world, conversation, calls, new_ids):
@@ -302,6 +325,9 @@ async def approve(world, conversation, which=0, by="ann", edit=None):
     if not (item := _open_item(conversation, which, "approval")):
         return SKIPPED
     order, shown = conversation.order_of(item), item.args["amount"]
+    # Beside an edited call, the original is another write, which an approver is free to allow.
+    if order.is_repeated and isinstance(edit, int):
+        edit = None
     amount = shown if edit in (None, "unchanged") else edit
     args = None if edit is None else {**item.args, "amount": amount}
     deciding = world.runtime.approve(item.id, by=by, roles=ROLES[by], args=args)
@@ -328,6 +354,20 @@ async def approve(world, conversation, which=0, by="ann", edit=None):
         inbox = {each.id: each for each in await world.runtime.pending(conversation.id)}
         is_counted = item.id in inbox and set(inbox[item.id].approved_by) == people
         require(is_counted, "one of several approvals was not counted", item, inbox)
+    return None
+
+
+@operation(4)
+async def approve_slowly(world, conversation):
+    """Two approvers take eight days each, which outlasts the first approval."""
+    if not _open_item(conversation, 0, "approval"):
+        return SKIPPED
+    for by in ("ann", "bob"):
+        if _open_item(conversation, 0, "approval") and not conversation.fault:
+            await wait(world, conversation, days=8)
+            await approve(world, conversation, by=by)
+            await resume(world, conversation)
+            await checks.look(world, conversation)
     return None
 
 
@@ -407,7 +447,7 @@ async def approve_late(world, conversation, which=0):
     return None
 
 
-@operation(12, which=WHICH)
+@operation(24, which=WHICH)
 async def answer(world, conversation, which=0):
     if not (item := _open_item(conversation, which, "question")):
         return SKIPPED
@@ -416,7 +456,7 @@ async def answer(world, conversation, which=0):
     return None
 
 
-@operation(14, which=WHICH, retry=(True, True, False))
+@operation(24, which=WHICH, retry=(True, True, False))
 async def resolve(world, conversation, which=0, retry=True):
     """Look in the bank for a write in doubt, and say what is there."""
     if not (item := _open_item(conversation, which, "in_doubt")):
@@ -435,7 +475,7 @@ async def resolve(world, conversation, which=0, retry=True):
 # Operators
 
 
-@operation(2)
+@operation(1)
 async def cancel(world, conversation):
     was_completed = conversation.status == "completed"
     await world.runtime.cancel(conversation.id, by="ann")
@@ -466,7 +506,7 @@ async def unfreeze(world, _, which=0):
     return None
 
 
-@operation(4, needs_conversation=False, days=(8, 8, 8, 16))
+@operation(2, needs_conversation=False, days=(8, 8, 8, 16))
 async def wait(world, _, days):
     seconds = timedelta(days=days).total_seconds()
     world.books.note_wait(seconds)
@@ -488,7 +528,7 @@ async def deploy(world, _, new_policy):
 
 
 @operation(1, needs_conversation=False)
-async def move(world, _):
+async def move(world, _, *, after_early_export=False):
     """Export the whole store, import it into an empty one, and go on there."""
     path = world.storage.folder / "export.jsonl"
     path.unlink(missing_ok=True)
@@ -496,27 +536,26 @@ async def move(world, _):
     freezes = await world.runtime.freezes(lifted=True)
     exported = await world.runtime.export_runs(path)
     await world.restart(empty=True)
+    if after_early_export:
+        await world.runtime.import_runs(world.early_export)
     imported = await world.runtime.import_runs(path)
-    require(
-        not exported.skipped and not imported.skipped, "a run was not moved", exported, imported
-    )
+    is_whole = not exported.skipped and (after_early_export or not imported.skipped)
+    require(is_whole, "a run was not moved", exported, imported)
     require(freezes == await world.runtime.freezes(lifted=True), "an import differs in freezes")
     for conversation, original in originals:
         with world.blaming(conversation):
-            copy = await checks.view_of(world, conversation)
-            for part, value in original.items():
-                # A needless resume does no harm, but a run that is never resumed is lost.
-                if (
-                    part != "being due"
-                    or value
-                    or conversation.status in ("completed", "cancelled")
-                ):
-                    require(
-                        copy.get(part) == value,
-                        f"an import differs in {part}",
-                        value,
-                        copy.get(part),
-                    )
+            await checks.check_copy(world, conversation, original)
+
+
+@operation(2)
+async def move_during_a_write(world, conversation):
+    """The first export skips the run that is writing, so a second one brings it."""
+    world.early_export.unlink(missing_ok=True)
+    outcome = await resume(world, conversation, mishap="export 1")
+    if world.early_export.exists():
+        world.count("move in two exports")
+        await move(world, conversation, after_early_export=True)
+    return outcome
 
 
 @operation(1, needs_conversation=False, days=(0, 4, 4))

@@ -24,6 +24,7 @@ RARE_CASES = (
     "payment over the allowance",
     "payment with several approvers",
     "result expired",
+    "move in two exports",
     "run erased",
     "run pruned",
     "withdrawn by an agent",

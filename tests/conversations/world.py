@@ -20,14 +20,16 @@ class Attempt:
 
     `mishap` is one of these, or None:
 
-        "crash n"       the process dies at its nth event or step inside the bank
-        "outage n"      its nth model call fails
-        "lost n"        the bank makes its nth payment, and the connection is lost
-        "unreached n"   the connection is lost before the bank makes that payment
-        "refused n"     the bank says that it did not make it
+        crash N               the process dies at its Nth event or step inside the bank
+        crash after KIND N    it dies at its Nth event of that kind
+        outage N              its Nth model call fails
+        lost N                the bank makes its Nth payment, and the connection is lost
+        unreached N           the connection is lost before the bank makes that payment
+        refused N             the bank says that it did not make it
+        export N              the store is exported while that payment is under way
     """
 
-    mishap: tuple | None = None
+    mishap: str | None = None
     chances: Counter = field(default_factory=Counter)
     paid: list = field(default_factory=list)
     answers: list = field(default_factory=list)
@@ -88,7 +90,10 @@ class Process:
             world.attempt.answers.append(reply.text)
         return reply
 
-    def pay(self, ctx, order_id, amount):
+    def paid_to(self, customer):
+        return self._world.books.paid_to(customer)
+
+    async def pay(self, ctx, order_id, amount):
         """The bank. It ignores a key that it has seen only for the idempotent tool."""
         self._may_die("inside the bank, before paying")
         if self.is_dead:
@@ -100,6 +105,8 @@ class Process:
             world.books.check_payment(order, ctx.tool, amount, ctx.idempotency_key)
         except Fault as fault:  # raised here, it would only put the write in doubt
             conversation.fault = conversation.fault or fault
+        if attempt.strikes("export"):
+            await self.runtime.export_runs(world.early_export)
         if not order.payment and attempt.strikes("refused"):
             order.may_go_unpaid = True
             raise qd.NotDone("the bank refused")
@@ -122,7 +129,7 @@ class Process:
     def _may_die(self, where):
         world = self._world
         can_die = world.storage.outlives_its_process and not self.is_dead
-        if can_die and world.attempt.strikes("crash"):
+        if can_die and (world.attempt.strikes("crash") or world.attempt.strikes(f"crash {where}")):
             self.snapshot = world.storage.snapshot()
             world.count(f"crash {where}")
 
@@ -144,6 +151,7 @@ class World:
         self.current = None
         self.is_upgraded = False
         self.erasures = 0
+        self.early_export = storage.folder / "early.jsonl"
 
     @property
     def runtime(self):
