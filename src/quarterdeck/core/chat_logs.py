@@ -72,7 +72,7 @@ class Called:
 Step = Said | Replied | Called
 
 
-class Log(Protocol):
+class StepSink(Protocol):
     """Where a reader puts the steps, and notes what it could not read."""
 
     row: Mapping[str, Any]
@@ -89,7 +89,7 @@ def is_message(value: Json) -> bool:
 class MessageReader:
     """Adds each message to a conversation, and pairs each result with its call."""
 
-    def __init__(self, conversation: Log, timed: bool = True) -> None:
+    def __init__(self, conversation: StepSink, timed: bool = True) -> None:
         self._times = _TIMES if timed else ()
         self._conversation = conversation
         self._time: float | None = None
@@ -118,7 +118,8 @@ class MessageReader:
                 self._conversation.note(why, step.line)
 
     def _add(self, message: Fields) -> None:
-        role, content = _role(message), message.get("content")
+        role = _role(message)
+        content = message.get("content")
         # Responses spreads one reply over several items. Any other message is a reply of its own.
         if role != "other" and message.get("type") not in _CALL_ITEMS:
             self._in_this_reply.clear()
@@ -180,7 +181,8 @@ class MessageReader:
 
 def _unwrapped(message: Fields) -> Fields:
     """A message's own fields, which LangChain and a whole completion keep further in."""
-    kind, inner = message.get("type"), message.get("kwargs", message.get("data"))
+    kind = message.get("type")
+    inner = message.get("kwargs", message.get("data"))
     if kind == "constructor" and isinstance(path := message.get("id"), list) and path:
         kind = path[-1]
     if isinstance(kind, str) and isinstance(inner, Mapping):

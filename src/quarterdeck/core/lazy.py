@@ -16,4 +16,5 @@ def offer_lazily(package: dict[str, Any], modules: Mapping[str, str]) -> None:
         package[name] = getattr(import_module(modules[name]), name)
         return package[name]
 
-    package["__getattr__"], package["__dir__"] = find, lambda: sorted({*package, *modules})
+    package["__getattr__"] = find
+    package["__dir__"] = lambda: sorted({*package, *modules})

@@ -134,13 +134,12 @@ def prompt_size(
     size = len(instructions) + (output.size if output else 0)
     for tool in tools:
         size += tool.size
-    for message in (*examples, *messages) if examples else messages:
+    for message in (*examples, *messages):
         size += len(message.text) + 12
-        if message.calls:
-            for made in message.calls:
-                size += len(made.name) + len(made.arguments)
-        if message.files:
-            size += 3 * sum(file.tokens for file in message.files)
+        for made in message.calls:
+            size += len(made.name) + len(made.arguments)
+        for file in message.files:
+            size += 3 * file.tokens
     return size
 
 

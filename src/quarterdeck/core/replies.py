@@ -97,7 +97,7 @@ def parse_arguments(text: str) -> dict[str, Json]:
     return arguments
 
 
-class Answer(NamedTuple):
+class VisibleText(NamedTuple):
     """`has_call` says that a tool call was written out, and `unopened` that reasoning was only
     closed. A reply with such a call has no `text`, since its words take the call for done."""
 
@@ -106,11 +106,11 @@ class Answer(NamedTuple):
     unopened: bool = False
 
 
-def answer_in(text: str) -> Answer:
+def answer_in(text: str) -> VisibleText:
     """What a reply says to its reader. Tags in JSON strings, or named in a sentence, are kept."""
     text = text.removeprefix("\ufeff")
     if not any(map(text.__contains__, _SIGNS)):
-        return Answer(text.strip())
+        return VisibleText(text.strip())
     kept: list[str] = []
     start = position = 0
     has_call = unopened = False
@@ -124,15 +124,19 @@ def answer_in(text: str) -> Answer:
             position = closing.end() if closing else len(text)
         elif mark.lastgroup == "closing":
             unopened = unopened or any(part.strip() for part in kept)
-            kept, has_call = [], False
+            kept = []
+            has_call = False
         elif mark.lastgroup == "calling":
             has_call = True
         start = position
-    return Answer("" if has_call else "".join([*kept, text[start:]]).strip(), has_call, unopened)
+    return VisibleText(
+        "" if has_call else "".join([*kept, text[start:]]).strip(), has_call, unopened
+    )
 
 
 def _is_mentioned(mark: re.Match[str]) -> bool:
-    text, (start, end) = mark.string, mark.span()
+    text = mark.string
+    (start, end) = mark.span()
     if text[start - 1 : start] == "`" and "`" in text[end : end + 2]:
         return True
     return bool(_WORD_BEFORE.match(text, start) and _SENTENCE_GOES_ON.match(text, end))
@@ -163,7 +167,8 @@ class AnswerStream:
     """
 
     def __init__(self, on_text: Callable[[str], None], tools: Collection[str] = ()) -> None:
-        self._on_text, self._tools = on_text, tools
+        self._on_text = on_text
+        self._tools = tools
         self._added: list[str] = []
         self._sent: list[str] = []
         self._unsent = ""

@@ -8,7 +8,7 @@ from itertools import islice
 
 from quarterdeck.core.text import one_line
 from quarterdeck.gate.sources import absent
-from quarterdeck.gate.words import Words, text_of
+from quarterdeck.gate.words import WordIndex, text_of
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Tool, own_copy
@@ -36,7 +36,7 @@ def sentence(
         call = filter(None, (_spoken(tool.name).capitalize(), _details(plain)))
         return f"Shall I go ahead with this? {': '.join(call)}."
     if not_given and len(text) <= _LONGEST_SEARCHED:
-        not_given = absent(not_given, plain, [Words([text])])
+        not_given = absent(not_given, plain, [WordIndex([text])])
     unseen = {name: plain[name] for name in not_given}
     return _line(text) + (f" ({_details(unseen)})" if unseen else "")
 

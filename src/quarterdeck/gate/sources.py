@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from quarterdeck.core.results import Source
-from quarterdeck.gate.words import Term, Words, text_of
+from quarterdeck.gate.words import Term, WordIndex, text_of
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.tools.context import Arguments
 from quarterdeck.tools.tool import Tool
@@ -26,7 +26,7 @@ class SourceIndex:
     """
 
     def __init__(self) -> None:
-        self._said: dict[str, Words] = {}
+        self._said: dict[str, WordIndex] = {}
         self._stored: dict[int, _Fields] = {}
         self._searching = asyncio.Lock()  # or parallel calls would each index the same read
 
@@ -62,10 +62,10 @@ class SourceIndex:
         async with self._searching:
             return await asyncio.to_thread(search)
 
-    def _words_of(self, said: Sequence[str]) -> list[Words]:
+    def _words_of(self, said: Sequence[str]) -> list[WordIndex]:
         for text in said:
             if text not in self._said:
-                self._said[text] = Words([text])
+                self._said[text] = WordIndex([text])
         return [self._said[text] for text in said]
 
     def _fields_of(self, stored: Json) -> _Fields:
@@ -74,7 +74,7 @@ class SourceIndex:
         return self._stored[id(stored)]
 
 
-def absent(names: Iterable[str], args: Arguments, texts: Sequence[Words]) -> list[str]:
+def absent(names: Iterable[str], args: Arguments, texts: Sequence[WordIndex]) -> list[str]:
     """Those of the named arguments that have a part which stands in none of the texts."""
 
     def all_stand(value: object) -> bool:
@@ -99,14 +99,14 @@ class _Fields:
         for path, leaf in leaves(decode(stored)):
             self.paths.append(path[:_LONGEST_FIELD])
             texts.append(text_of(leaf))
-        self.words = Words(texts)
+        self.words = WordIndex(texts)
 
 
 class _Places:
     """All that one call's values may have come from. The newest read is first."""
 
     def __init__(
-        self, said: Sequence[Words], caller: _Fields, reads: Sequence[tuple[str, _Fields]]
+        self, said: Sequence[WordIndex], caller: _Fields, reads: Sequence[tuple[str, _Fields]]
     ) -> None:
         self._said = said
         self._caller = caller

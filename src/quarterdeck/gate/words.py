@@ -67,7 +67,7 @@ class _Letters(NamedTuple):
     breaks: bytearray
 
 
-class Words:
+class WordIndex:
     """An index of some texts. A text is known by its place among them."""
 
     def __init__(self, texts: Iterable[str]) -> None:

@@ -18,7 +18,7 @@ from quarterdeck.teams.diagram import Drawn
 from quarterdeck.teams.history import History, recall
 from quarterdeck.teams.prompting import (
     SHAPE,
-    Answer,
+    AnswerType,
     Example,
     Instructions,
     as_text,
@@ -32,7 +32,8 @@ from quarterdeck.teams.prompting import (
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import fingerprint
 
-HAND_OFF, ASK_USER = "hand_off", "ask_user"
+HAND_OFF = "hand_off"
+ASK_USER = "ask_user"
 
 _ANSWERS = Purpose(answers=True)
 _TEXT = {"type": "string"}
@@ -153,11 +154,12 @@ class AgentLoop:
     def __init__(
         self, agent: Agent, targets: Sequence[str] = (), rules: str = "", returns: Any = None
     ) -> None:
-        self._name, self._targets = agent.name, targets
+        self._name = agent.name
+        self._targets = targets
         self._max_repeats = agent.max_repeats
         self._history = agent.history or History()
         self._held = {tool.name: tool for tool in agent.tools}
-        self._answer = Answer(returns or agent.returns, agent.name)
+        self._answer = AnswerType(returns or agent.returns, agent.name)
         added = []
         if targets:
             names = {"type": "string", "enum": list(targets)}
@@ -172,7 +174,8 @@ class AgentLoop:
         example_turns(agent.examples, agent.name)  # a bad example is refused even if left out
         absent = {HAND_OFF, ASK_USER} - self._added - self._held.keys()
         if callable(text := agent.instructions):
-            self._instructions, text = text, ""
+            self._instructions = text
+            text = ""
         self._prompt = Prompt(
             f"{text}\n{rules}" if rules else text,
             (*(tool.spec for tool in agent.tools), *added),
@@ -184,13 +187,15 @@ class AgentLoop:
 
     async def work(self, run: Run, task: Any) -> Stint:
         messages: list[Message] = []
-        prompt, held, purpose = self._prompt, self._held, _ANSWERS
+        prompt = self._prompt
+        held = self._held
+        purpose = _ANSWERS
         if self._instructions is not None:
             prompt = with_instructions(prompt, before=await worked_out(run, self._instructions))
         if run.history:
             messages, earlier = await recall(run, self._history, self._name, prompt)
             purpose = Purpose(earlier, answers=True)
-        messages.append(Message("user", as_text(task), files=run.files))
+        messages.append(Message(role="user", text=as_text(task), files=run.files))
         start = len(messages)
         if waiting := run.waiting:
             prompt = with_waiting(prompt, waiting)
@@ -200,7 +205,7 @@ class AgentLoop:
             reply, answer, transfer = await run.think(prompt, messages, self._parse, purpose)
             if reply is None:
                 return Stint(messages[start:], answer)
-            if self._added and self._added.intersection(made.name for made in reply.calls):
+            if any(made.name in self._added for made in reply.calls):
                 results = await self._results(run, held, reply.calls, transfer)
             else:
                 results = await run.carry_out(reply.calls, held)
@@ -281,7 +286,8 @@ class _Repeats:
     """Counts each refused call, for as long as every reply makes it again."""
 
     def __init__(self, agent: str, most: int) -> None:
-        self._agent, self._most = agent, most
+        self._agent = agent
+        self._most = most
         self._counts: dict[str, int] = {}
 
     def check(self, run: Run, calls: Sequence[ToolCall], results: Sequence[Message]) -> None:

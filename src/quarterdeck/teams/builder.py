@@ -26,9 +26,9 @@ from quarterdeck.teams.inputs import (
     earlier_fields,
 )
 from quarterdeck.teams.members import (
-    Function,
     OnCaller,
     StandIn,
+    StateFunction,
     checked_tools,
     delegate_state,
     distinct,
@@ -110,14 +110,14 @@ class BuiltTeam(Drawn):
         self.input = keys[0]
         self.inputs = Inputs(keys, fields={})
         self._defaults = State(default_state or {}).values
-        self._supervisor = Function.of(supervisor, "The supervisor")
+        self._supervisor = StateFunction.of(supervisor, "The supervisor")
         self._checkpointer = None
         if checkpointer is not None:
             takes = ("state", "current_node")
-            self._checkpointer = Function.of(checkpointer, "The checkpointer", takes)
+            self._checkpointer = StateFunction.of(checkpointer, "The checkpointer", takes)
         self._teams = teams_among(workers)
         self._functions = {
-            key: Function.of(_body(worker), f"The worker '{key}'")
+            key: StateFunction.of(_body(worker), f"The worker '{key}'")
             for key, worker in workers.items()
             if key not in self._teams
         }
@@ -162,8 +162,11 @@ class BuiltTeam(Drawn):
         return hub_and_spokes("supervisor", workers, self.finish_token)
 
     async def _advance(self, step: _Steps, state: State) -> dict[str, Any]:
-        turns, last, failed = 0, None, False
-        decide, take = partial(self._decision, state), partial(_updates, state)
+        turns = 0
+        last = None
+        failed = False
+        decide = partial(self._decision, state)
+        take = partial(_updates, state)
         while True:
             state.apply(
                 await step("supervisor", self._supervisor.step(step.run, decide, state.lend()))
@@ -175,7 +178,8 @@ class BuiltTeam(Drawn):
                 await _checkpoint(step, self._checkpointer, state, "supervisor")
             if ending:
                 return state.values
-            turns, last = turns + 1, worker
+            turns = turns + 1
+            last = worker
             if function := self._functions.get(worker):
                 work = function.step(step.run, take, state.lend())
             else:
@@ -185,11 +189,13 @@ class BuiltTeam(Drawn):
             except StepFailed as error:
                 if self.worker_error_policy == "stop":
                     stop = WorkerFailed(f"Worker {error}", worker=worker, state=state.lend())
-                    stop.status, stop.positions = error.status, error.positions
+                    stop.status = error.status
+                    stop.positions = error.positions
                     raise stop from error.__cause__
                 text = f"Worker {error}"
                 errors = [*_listed(state.values.get("worker_errors")), text]
-                delta, failed = {"set": {"error": text, "worker_errors": errors}}, True
+                delta = {"set": {"error": text, "worker_errors": errors}}
+                failed = True
             else:
                 if failed and not any("error" in part for part in delta.values()):
                     state.apply({"set": {"error": None}})
@@ -199,8 +205,7 @@ class BuiltTeam(Drawn):
                 await _checkpoint(step, self._checkpointer, state, worker)
 
     def _decision(self, state: State, choice: Any) -> Delta:
-        is_updates = type(choice) is not str and isinstance(choice, Mapping)
-        updates = choice if is_updates else {"next": choice}
+        updates = choice if isinstance(choice, Mapping) else {"next": choice}
         worker = updates.get("next")
         if not isinstance(worker, str) or not (
             worker in self._names or worker == self.finish_token
@@ -218,7 +223,8 @@ class BuiltTeam(Drawn):
         return "repeat" if worker == last and not self.allow_repeat else None
 
     async def _delegate(self, step: _Steps, worker: str, state: State) -> Any:
-        team, reason = self._teams[worker], "chosen by the supervisor"
+        team = self._teams[worker]
+        reason = "chosen by the supervisor"
         task = {key: value for key, value in state.lend().items() if key not in _OWN_KEYS}
         if isinstance(team, BuiltTeam):
             deltas = []
@@ -266,7 +272,8 @@ class _DirectCall:
     errors: list[BaseException] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.name, self.many_writers = self.team.name, self.team.many_writers
+        self.name = self.team.name
+        self.many_writers = self.team.many_writers
         self.agents: Sequence[Team] = self.team.agents
         self.tools = self.team.tools
 
@@ -279,13 +286,11 @@ class _DirectCall:
             )
 
 
-async def _checkpoint(step: _Steps, save: Function, state: State, node: str) -> None:
+async def _checkpoint(step: _Steps, save: StateFunction, state: State, node: str) -> None:
     await step("checkpointer", save.step(step.run, lambda _: None, state.lend(), node))
 
 
 def _updates(state: State, returned: Any) -> Delta:
-    if type(returned) is dict:  # the usual case, spared two slow checks
-        return state.changes(returned)
     if isinstance(returned, BaseModel):
         returned = dict(returned)
     if not isinstance(returned, Mapping | None):
@@ -347,8 +352,8 @@ def build_team(
 def build_team(
     supervisor: Supervise, workers: Workers, *args: Any, **options: Any
 ) -> BuiltTeam: ...
-@checks_options(BadTeam)
-def build_team(  # type: ignore[misc]
+@checks_options(BadTeam)  # type: ignore[misc]
+def build_team(
     supervisor: Supervise,
     workers: Workers,
     finish_token: str = "FINISH",

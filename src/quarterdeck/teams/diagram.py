@@ -63,7 +63,9 @@ def mermaid(team: Team, **options: Unpack[Options]) -> str:
     if unknown := options.keys() - chosen.keys():
         raise UsageError(f"There is no option '{min(unknown)}'. Use: {', '.join(chosen)}.")
     chosen |= {**(team._drawing if isinstance(team, Drawn) else {}), **options}
-    direction, style, path = chosen["direction"], chosen["style"], chosen["path"] or ()
+    direction = chosen["direction"]
+    style = chosen["style"]
+    path = chosen["path"] or ()
     if direction not in ("TD", "LR"):
         raise UsageError(f"direction must be 'TD' or 'LR', not {direction!r:.80}.")
     if not isinstance(style, bool):
@@ -72,7 +74,7 @@ def mermaid(team: Team, **options: Unpack[Options]) -> str:
         raise UsageError("path must be a run's events, from `await runtime.events(run_id)`.")
     alone = [Link(Mark.START, team.name), Link(team.name, Mark.END)]
     outline = outline_of(team)
-    page = _Page(path)
+    page = _Flowchart(path)
     if outline is None:
         outline = Outline({team.name: team}, alone, team.name)
     page.team(team, outline, (team.name,), _checked_groups(chosen["subgraphs"], outline))
@@ -80,7 +82,7 @@ def mermaid(team: Team, **options: Unpack[Options]) -> str:
     return "\n    ".join(lines)
 
 
-class _Page:
+class _Flowchart:
     def __init__(self, events: Sequence[Event]) -> None:
         self.events = events
         self.boxes: list[str] = []
@@ -94,11 +96,13 @@ class _Page:
         self, team: Team, outline: Outline, path: tuple[str, ...],
         groups: Mapping[str, Sequence[str]],
     ) -> None:  # fmt: skip
-        trail, top = Trail(self.events, path, outline), len(path) == 1
+        trail = Trail(self.events, path, outline)
+        top = len(path) == 1
         ids: dict[str | Mark, str] = {}
 
         def draw(name: str) -> None:
-            member, seen = outline.boxes[name], name in trail.visited
+            member = outline.boxes[name]
+            seen = name in trail.visited
             inner = None if member is None else outline_of(member)
             if member is not None and inner is not None:
                 ids[name] = self.open(name)
@@ -142,7 +146,8 @@ class _Page:
             more = f" and {len(reads) - 4} more" if len(reads) > 4 else ""
             lines = [*lines, f"reads {', '.join(reads[:4])}{more}"]
         if any(tool.writes for tool in tools):
-            lines, role = [f"{lines[0]} (writer)", *lines[1:]], "writer"
+            lines = [f"{lines[0]} (writer)", *lines[1:]]
+            role = "writer"
         holder = self.box(lines, "[]", role, seen)
         trail = ToolTrail(self.events, path)
         for tool in tools:
@@ -169,7 +174,8 @@ class _Page:
             self.link(gate, "-.->", "if not" if needs else "", confirm, confirming)
 
     def box(self, lines: Sequence[str], shape: str, role: str, seen: bool) -> str:
-        name, half = self.new_id(lines[0].removesuffix(" (writer)")), len(shape) // 2
+        name = self.new_id(lines[0].removesuffix(" (writer)"))
+        half = len(shape) // 2
         self.add(f'{name}{shape[:half]}"{"<br/>".join(map(_label, lines))}"{shape[half:]}')
         self.classes[role].append(name)
         self.classes["taken"] += [name] if seen else []

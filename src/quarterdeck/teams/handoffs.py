@@ -66,8 +66,11 @@ class Handoffs(Drawn):
         description: str = "",
         many_writers: Flag = False,
     ) -> None:
-        self.name, self.agents, self.description = name, tuple(agents), description
-        self.returns, self.many_writers = returns, many_writers
+        self.name = name
+        self.agents = tuple(agents)
+        self.description = description
+        self.returns = returns
+        self.many_writers = many_writers
         self.max_handoffs = max_handoffs
         check_team(self)
         self._members = {agent.name: agent for agent in agents}
@@ -109,7 +112,8 @@ class Handoffs(Drawn):
             outcome = await run.delegate(member, input, reason=reason, with_history=True)
             if "answer" in outcome:
                 return unpacked(self, "answer", {"form": None, **outcome})
-            owner, reason = outcome["to"], outcome["reason"]
+            owner = outcome["to"]
+            reason = outcome["reason"]
             notes += outcome["notes"]
             route.append(owner)
             if len(route) - 1 > self.max_handoffs:
@@ -169,7 +173,8 @@ async def _stint(team: Team, loop: AgentLoop, agent: str, task: Any, run: Run) -
     if stint.transfer is None:
         return packed(team, "answer", stint.answer)
     args = parse_arguments(stint.transfer.arguments)
-    to, reason = args.pop("agent"), args.pop("reason")
+    to = args.pop("agent")
+    reason = args.pop("reason")
     said = "\n".join(turn.text for turn in stint.turns if turn.role == "assistant" and turn.text)
     note = "\n".join(filter(None, [said, reason, as_text(args) if args else ""]))
     if re.match(r"\W*[\w-]+\s*\(", note):  # only a real result may start as a call does

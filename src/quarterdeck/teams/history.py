@@ -13,7 +13,7 @@ from quarterdeck.core.results import Exchange
 from quarterdeck.core.text import labelled
 from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.run import Run
-from quarterdeck.teams.prompting import Answer, as_text, conversation
+from quarterdeck.teams.prompting import AnswerType, as_text, conversation
 
 _SUMMARY = "summary of earlier messages"
 _SUMMARISE = (
@@ -59,7 +59,8 @@ async def recall(
     run: Run, choice: History, agent: str, prompt: Prompt
 ) -> tuple[list[Message], range]:
     """The messages that come before the agent's task, and which of them are not the summary."""
-    earlier, whose = run.history, agent if choice.tool_calls else None
+    earlier = run.history
+    whose = agent if choice.tool_calls else None
     cut = 0 if choice.last is None else max(len(earlier) - choice.last, 0)
     messages = conversation(earlier[cut:], whose)
     if choice.keep is not None:
@@ -75,11 +76,11 @@ async def recall(
         text = "\n".join([labelled(_SUMMARY, before), *blocks] if before else blocks)
         summary = await run.think(
             Prompt(_SUMMARISE, model=prompt.model, settings=prompt.settings),
-            [Message("user", text)],
-            lambda reply: Answer(None, agent).parse(reply.text),
+            [Message(role="user", text=text)],
+            lambda reply: AnswerType(None, agent).parse(reply.text),
             Purpose(range(1), summarises=max(cut, covered)),
         )
-    messages.insert(0, Message("user", labelled(_SUMMARY, as_text(summary))))
+    messages.insert(0, Message(role="user", text=labelled(_SUMMARY, as_text(summary))))
     return messages, range(1, len(messages))
 
 

@@ -66,7 +66,8 @@ async def delegate_state(run: Run, member: Team, task: Any, reason: str, history
 
 def as_output(team: Team, output: Any, given_by: object = None) -> Any:
     """An output as the team's `returns` type. A member of that type has validated its own."""
-    adapter, kind = returns_adapter(team), getattr(team, "returns", None)
+    adapter = returns_adapter(team)
+    kind = getattr(team, "returns", None)
     if adapter is None or getattr(given_by, "returns", None) == kind:
         return output
     try:
@@ -146,13 +147,13 @@ async def on_thread(fn: Callable[[], Any]) -> Any:
 
 
 @dataclass(frozen=True, slots=True)
-class Function:
+class StateFunction:
     fn: Callable[..., Any]
     takes_run: bool
     is_async: bool
 
     @classmethod
-    def of(cls, fn: Any, what: str, takes: tuple[str, ...] = ("state",)) -> Function:
+    def of(cls, fn: Any, what: str, takes: tuple[str, ...] = ("state",)) -> StateFunction:
         """`fn`, which takes these arguments, with or without `run` before them."""
         if isinstance(fn, Tool):
             raise BadTeam(f"{what} is a tool. Use a function that awaits run.call({fn.name}, ...).")
@@ -199,7 +200,9 @@ class _OffLoop:
     """The run as a sync function has it: on a thread, where it can read but not await."""
 
     def __init__(self, run: Run) -> None:
-        self._run, self.context, self.history = run, run.context, run.history
+        self._run = run
+        self.context = run.context
+        self.history = run.history
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._run, name)

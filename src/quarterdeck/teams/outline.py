@@ -75,7 +75,8 @@ class Trail:
         sources[choice_step("")] = Mark.START
         teams = [team.name for team in outline.boxes.values() if team is not None]
         boxes = {t.name: n for n, t in outline.boxes.items() if t and teams.count(t.name) == 1}
-        last, stopped = "", False
+        last = ""
+        stopped = False
         for event in events:
             if event.path[: len(path)] != path or event.kind in _FROM_OUTSIDE:
                 continue
@@ -100,7 +101,8 @@ class Trail:
         if Mark.START in self._done and outline.leader is not None:
             self.visited.add(outline.leader)
         self.visited |= self._done | self._failed
-        self._leader, self._ended = outline.leader, bool(self._answered) and not stopped
+        self._leader = outline.leader
+        self._ended = bool(self._answered) and not stopped
         self.visited |= {link.target for link in outline.links if self.took(link)}
 
     def took(self, link: Link) -> bool:

@@ -39,7 +39,7 @@ def as_text(value: Any) -> str:
     return value if type(value) is str else to_text(encode(value))
 
 
-class Answer:
+class AnswerType:
     """The final answer that an agent or supervisor must give: text, or JSON of a type."""
 
     def __init__(self, returns: Any, owner: str) -> None:
@@ -74,15 +74,15 @@ def example_turns(examples: Sequence[Example], owner: str) -> tuple[Message, ...
             )
         open_calls: tuple[ToolCall, ...] = ()
         for said, reply in zip(example[::2], example[1::2], strict=True):
-            turns += _results(open_calls, said) or [Message("user", as_text(said))]
+            turns += _results(open_calls, said) or [Message(role="user", text=as_text(said))]
             made = reply if isinstance(reply, list) else [reply]
             if made and all(isinstance(each, ToolCall) for each in made):
                 ids = (f"example_{len(turns)}_{number}" for number in range(len(made)))
                 open_calls = tuple(replace(each, id=next(ids)) for each in made)
-                turns.append(Message("assistant", "", open_calls))
+                turns.append(Message(role="assistant", text="", calls=open_calls))
             else:
                 open_calls = ()
-                turns.append(Message("assistant", as_text(reply)))
+                turns.append(Message(role="assistant", text=as_text(reply)))
         turns += _results(open_calls, "ok")  # providers refuse a call that has no result
     return tuple(turns)
 
@@ -92,7 +92,7 @@ def _results(calls: Sequence[ToolCall], result: Any) -> list[Message]:
     if len(each) != len(calls):
         raise BadTeam(f"An example needs one result for each of its calls, not {result!r:.80}.")
     return [
-        Message("tool", as_text(value), call_id=made.id, name=made.name)
+        Message(role="tool", text=as_text(value), call_id=made.id, name=made.name)
         for made, value in zip(calls, each, strict=True)
     ]
 
@@ -110,14 +110,14 @@ def conversation(history: Sequence[Exchange], agent: str | None = None) -> list[
     for exchange in history:
         if exchange.owner or exchange.input is not None:
             text = as_text(exchange.input) or ("" if exchange.files else "(No text.)")
-            turns.append(Message("user", text, files=exchange.files))
+            turns.append(Message(role="user", text=text, files=exchange.files))
         if agent is not None:
             work = exchange.work.get(agent if exchange.owner else ANYONE, ())
             turns += [cut(message, _LONGEST_EARLIER_RESULT) for message in work]
         if exchange.status is not Status.COMPLETED:
-            turns.append(Message("assistant", f"(No answer: {exchange.status}.)"))
+            turns.append(Message(role="assistant", text=f"(No answer: {exchange.status}.)"))
         elif exchange.owner or exchange.output is not None:
-            turns.append(Message("assistant", as_text(exchange.output)))
+            turns.append(Message(role="assistant", text=as_text(exchange.output)))
     return turns
 
 

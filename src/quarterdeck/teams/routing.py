@@ -17,7 +17,7 @@ from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.inputs import takes_fields
 from quarterdeck.teams.members import as_output, packed, unpacked
-from quarterdeck.teams.prompting import Answer, as_text, conversation, with_waiting
+from quarterdeck.teams.prompting import AnswerType, as_text, conversation, with_waiting
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, dumps
 from quarterdeck.values.declared import is_record
@@ -56,8 +56,9 @@ class Progress:
     history: Sequence[Exchange] = ()
 
 
-def decision_tools(workers: Sequence[str], answer: Answer) -> tuple[ToolSpec, ToolSpec]:
-    text, names = {"type": "string"}, {"type": "string", "enum": list(workers)}
+def decision_tools(workers: Sequence[str], answer: AnswerType) -> tuple[ToolSpec, ToolSpec]:
+    text = {"type": "string"}
+    names = {"type": "string", "enum": list(workers)}
     delegate = _object({"reason": text, "worker": names, "task": text}, 3)
     finish = _object({"reason": text, "answer": text, "answer_from": names, "not_done": text}, 1)
     if answer.spec is not None:  # a typed answer is the reply itself, where its schema is enforced
@@ -113,12 +114,16 @@ class ModelRouter:
 
     _reply: Message  # the turn whose delegations are being worked on
 
-    def __init__(self, run: Run, input: Any, prompt: Prompt, answer: Answer, team: Team) -> None:
-        self._run, self._answer, self._team = run, answer, team
+    def __init__(
+        self, run: Run, input: Any, prompt: Prompt, answer: AnswerType, team: Team
+    ) -> None:
+        self._run = run
+        self._answer = answer
+        self._team = team
         self._workers = {worker.name: worker for worker in team.agents}
         self._opening = conversation(run.history)
         self._purpose = Purpose(range(len(self._opening)), answers=True)
-        self._opening.append(Message("user", as_text(input), files=run.files))
+        self._opening.append(Message(role="user", text=as_text(input), files=run.files))
         self._held: dict[str, Tool] = {}
         if waiting := run.waiting:
             prompt = with_waiting(prompt, waiting)
@@ -155,9 +160,17 @@ class ModelRouter:
                 self._prompt = self._with_finish
             if self._reply.calls:
                 call_id = self._reply.calls[number].id
-                turn.append(Message("tool", text, (), call_id, "delegate", not report.ok))
+                turn.append(
+                    Message(
+                        role="tool",
+                        text=text,
+                        call_id=call_id,
+                        name="delegate",
+                        is_error=not report.ok,
+                    )
+                )
             else:
-                turn.append(Message("user", labelled(report.worker, text)))
+                turn.append(Message(role="user", text=labelled(report.worker, text)))
         self._turns.append(turn)
         self._messages += turn
         if len(self._turns) > _WINDOW:
@@ -192,7 +205,8 @@ class ModelRouter:
         if not isinstance(source, str) or source not in self._answers:
             given = ", ".join(self._answers) or "none yet"
             raise ValueError(f"answer_from must be a worker that has answered ({given})")
-        output, kinds = self._answers[source], (self._team, self._workers[source])
+        output = self._answers[source]
+        kinds = (self._team, self._workers[source])
         ours, theirs = (getattr(each, "returns", None) for each in kinds)
         if ours is None or ours == theirs:
             return Finish(output)
@@ -205,7 +219,9 @@ class ModelRouter:
         if made.name != "delegate":
             raise ValueError("call delegate one or more times, or else finish alone")
         args = parse_arguments(made.arguments)
-        worker, task, reason = args.get("worker"), args.get("task"), args.get("reason")
+        worker = args.get("worker")
+        task = args.get("task")
+        reason = args.get("reason")
         if not isinstance(worker, str) or worker not in self._workers:
             raise ValueError(f"worker must be one of: {', '.join(self._workers)}")
         if isinstance(task, dict) and takes_fields(self._workers[worker]):
@@ -221,7 +237,10 @@ class CodeRouter:
     """Asks a `route=` function, as a journaled step."""
 
     def __init__(self, run: Run, input: Any, route: Callable[[Progress], Any], team: Team) -> None:
-        self._run, self._input, self._route, self._team = run, input, route, team
+        self._run = run
+        self._input = input
+        self._route = route
+        self._team = team
         self._workers = {worker.name: worker for worker in team.agents}
 
     async def choose(self, reports: Sequence[Report]) -> Finish | Sequence[Delegation]:

@@ -44,7 +44,8 @@ class State:
         self._texts = {key for key, value in self.values.items() if _is_texts(value)}
 
     def lend(self) -> dict[Any, Any]:
-        lent, out = self._lent, dict(self.values)
+        lent = self._lent
+        out = dict(self.values)
         for key, value in out.items():
             if type(value) not in _ATOMS:
                 if key not in lent or not same(lent[key], value, key in self._texts):
@@ -105,18 +106,22 @@ def _changes(
 ) -> Delta:
     delta: Delta = {}
     for key, new in updates.items():
-        was, kind = old.get(key, _MISSING), type(new)
+        was = old.get(key, _MISSING)
+        kind = type(new)
         if new is was or same(new, was, key in texts):
             continue
-        part, change = "set", new
+        part = "set"
+        change = new
         if kind is type(was) and kind in (str, list, tuple, dict) and 0 < len(was) <= len(new):
             if kind is dict:
                 if depth < _DEEP and same(list(new)[: len(was)], list(was)):
-                    part, change = "within", _changes(was, new, depth=depth + 1)
+                    part = "within"
+                    change = _changes(was, new, depth=depth + 1)
             elif (kind is not str or len(was) > _SHORT) and same(
                 new[: len(was)], was, key in texts
             ):
-                part, change = "extend", new[len(was) :]
+                part = "extend"
+                change = new[len(was) :]
         delta.setdefault(part, {})[key] = change
     return delta
 
@@ -150,7 +155,8 @@ def _same_items(one: Any, other: Any, met: _Pairs | None) -> bool:
     if isinstance(one, dict):
         if not (all(map(operator.is_, one, other)) or all(map(same, one, other))):
             return False
-        one, other = one.values(), other.values()
+        one = one.values()
+        other = other.values()
     for ours, theirs in zip(one, other, strict=False):
         if ours is not theirs:
             met = {} if met is None else met

@@ -20,7 +20,7 @@ from quarterdeck.teams.inputs import ModelTask, introduction, takes_fields
 from quarterdeck.teams.members import Members
 from quarterdeck.teams.prompting import (
     SHAPE,
-    Answer,
+    AnswerType,
     Example,
     Instructions,
     as_text,
@@ -111,10 +111,18 @@ class Supervisor(Drawn):
     ) -> None:
         if not set(share) <= set(_EVERYTHING):
             raise BadTeam(f"share is a list of 'request' and 'reports', not {share!r}.")
-        self.name, self.agents, self.description = name, tuple(workers), description
-        self.max_turns, self.returns, self.many_writers = max_turns, returns, many_writers
-        self.model, self.settings, self.instructions = model, settings, instructions
-        self.route, self.sign_off, self.share = route, sign_off, tuple(share)
+        self.name = name
+        self.agents = tuple(workers)
+        self.description = description
+        self.max_turns = max_turns
+        self.returns = returns
+        self.many_writers = many_writers
+        self.model = model
+        self.settings = settings
+        self.instructions = instructions
+        self.route = route
+        self.sign_off = sign_off
+        self.share = tuple(share)
         check_team(self)
         check_instructions(instructions, name)
         self._workers = {worker.name: worker for worker in workers}
@@ -129,7 +137,7 @@ class Supervisor(Drawn):
             self.shape |= SHAPE if self.thinks else {}
             instructions = ""
         self._writers = {worker.name for worker in workers if writers(worker)}
-        self._answer = Answer(returns, name)
+        self._answer = AnswerType(returns, name)
         ours = _INSTRUCTIONS.format(shared="".join(f" and the {part}" for part in self.share))
         roster = "\n".join(introduction(worker, "task") for worker in workers)
         self._prompt = Prompt(
@@ -143,7 +151,8 @@ class Supervisor(Drawn):
         self._signing = _signing_prompt(instructions, sign_off_examples, model, settings)
 
     async def lead(self, run: Run, input: Any) -> Any:
-        prompt, signer = self._prompt, self._signing
+        prompt = self._prompt
+        signer = self._signing
         if callable(self.instructions) and self.thinks:
             text = await worked_out(run, self.instructions)
             prompt, signer = (with_instructions(each, after=text) for each in (prompt, signer))
@@ -168,7 +177,8 @@ class Supervisor(Drawn):
                 work = [self._assign(run, evidence, delegation, signer) for delegation in choice]
                 writes = any(delegation.worker in self._writers for delegation in choice)
                 new = await run.gather(*work, in_order=writes)
-            texts, known = [], len(seen)
+            texts = []
+            known = len(seen)
             for number, delegation in enumerate(choice):
                 texts.append(text := evidence.add(new[number]))
                 seen.add((delegation.worker, as_text(delegation.task), text))
@@ -222,7 +232,9 @@ class _Evidence:
     """
 
     def __init__(self, run: Run, input: Any, writers: Collection[str]) -> None:
-        self._run, self.input, self._writers = run, input, writers
+        self._run = run
+        self.input = input
+        self._writers = writers
         self.reports: list[Report] = []
         self._texts: list[str] = []
         self._blocks: list[str] = []  # the texts as labelled data, once someone has needed them

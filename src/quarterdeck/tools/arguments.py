@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from quarterdeck.core.errors import BadValue
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Tool, own_copy
-from quarterdeck.values.codec import Json, decode, dumps, encode, fingerprint
+from quarterdeck.values.codec import Json, decode, dumps, encode
 from quarterdeck.values.declared import (
-    ANY,
     NO_DEFAULT,
-    RECORDS,
-    Declared,
-    Schema,
     declared,
     is_record,
     parts_of,
 )
-from quarterdeck.values.forms import PLAIN, Builder, Note, Path, item_schemas, step
+from quarterdeck.values.defaults import Essence, is_default, made_by_factories
+from quarterdeck.values.forms import Builder, Note, Path, step
 from quarterdeck.values.kept import Kept
 from quarterdeck.values.notes import Noter
 from quarterdeck.values.revision import Reviser, spelled_alike
@@ -62,7 +59,7 @@ def validate(parameters: TypeAdapter[Any], raw: Any) -> Arguments:
             raise error from None
     if not types.has_factories:
         return args
-    return _marked(args, set(_made(types, args, raw, types.root, ())))
+    return _marked(args, set(made_by_factories(types, args, raw, types.root, ())))
 
 
 def keep(tool: Tool, args: Arguments) -> Kept:
@@ -73,7 +70,8 @@ def keep(tool: Tool, args: Arguments) -> Kept:
     types = declared(tool.parameters)
     if types.is_flat:
         return Kept(data)
-    noter, shown = Noter(types, "arguments", exact=True), decode(data)
+    noter = Noter(types, "arguments", exact=True)
+    shown = decode(data)
     notes = noter.notes_on_fields(args, shown, types.root)
     if noter.widened:  # a person must see every field that the tool will get
         data = encode(shown, "arguments", is_new=True)
@@ -92,7 +90,8 @@ def restore(tool: Tool, kept: Kept, given: str | Arguments | None = None) -> Arg
         with contextlib.suppress(ValueError):  # a JSON Schema converts nothing, but adds defaults
             return tool.validate(data)
         return data
-    types, notes = declared(tool.parameters), kept.form or ()
+    types = declared(tool.parameters)
+    notes = kept.form or ()
     fields = types.fields(types.root)
     missing = [name for name, field in fields.items() if field.required and name not in data]
     if odd := missing + [name for name in data if name not in fields]:
@@ -127,7 +126,7 @@ def edit(tool: Tool, args: Arguments, changes: Arguments) -> Edited:
     made = {at for at in _made_in(args) if spelled_alike(_at(args, at), _at(edited, at))}
     made |= {
         at
-        for at in _made(types, edited, new, types.root, ())
+        for at in made_by_factories(types, edited, new, types.root, ())
         if at[0] in changes and _at(args, at) is None
     }
     converted = tuple(name for name in changes if not _as_typed(edited[name], changes[name]))
@@ -146,102 +145,15 @@ def identity(tool: Tool, args: Arguments, context: Context | None = None) -> Jso
         defaults = {
             n: p["default"] for n, p in listed.items() if type(p) is dict and "default" in p
         }
-        given = {n: v for n, v in args.items() if not _is_default(v, defaults.get(n, NO_DEFAULT))}
+        given = {n: v for n, v in args.items() if not is_default(v, defaults.get(n, NO_DEFAULT))}
         return encode(given, "key")
     types = declared(tool.parameters)
-    essence = _Essence(types, _made_in(args))
+    essence = Essence(types, _made_in(args))
     if key is None:
         return encode(essence.of_fields(args, types.root, ()), "key")
     fields = types.fields(types.root)
     chosen = key(Context(), args).items()
     return encode({n: essence.of(value, fields[n].schema, (n,)) for n, value in chosen}, "key")
-
-
-class _Essence:
-    """Arguments without their defaults: what the caller chose."""
-
-    def __init__(self, types: Declared, made: Collection[Path]) -> None:
-        self._types, self._made = types, made
-
-    def of(self, value: Any, schema: Schema, at: Path) -> Any:
-        if type(value) in PLAIN:
-            return value
-        option = _option_for(self._types, value, schema)
-        if option["type"] == "typed-dict":
-            return self.of_fields(value, option, at)
-        if option["type"] in RECORDS:
-            fields = self.of_fields(parts_of(value), option, at)
-            try:
-                encode(fields)
-            except BadValue:  # only its own serialiser can write it
-                return value
-            # An Approve and a Reject may have the same fields.
-            first = next(o for o in self._types.options(schema) if o["type"] in RECORDS)
-            return fields if first is option else (type(value).__name__, fields)
-        parts = {
-            key: self.of(part, each, (*at, place))
-            for key, place, part, each in _items(value, option)
-        }
-        if type(value) is dict:
-            return parts
-        return type(value)(parts.values()) if type(value) in (list, tuple) else value
-
-    def of_fields(self, values: Mapping[str, Any], record: Schema, at: Path) -> dict[str, Any]:
-        fields, chosen = self._types.fields(record), {}
-        for name, value in values.items():
-            if (field := fields.get(name)) is None:
-                chosen[name] = value
-            elif not (_is_default(value, field.default) or (*at, name) in self._made):
-                chosen[name] = self.of(value, field.schema, (*at, name))
-        return chosen
-
-
-def _made(types: Declared, value: Any, raw: Any, schema: Schema, at: Path) -> Iterator[Path]:
-    """The places in a valid value that a default factory filled."""
-    if type(value) in PLAIN:
-        return
-    option = _option_for(types, value, schema) if at else schema
-    if option["type"] not in (*RECORDS, "typed-dict"):
-        given = dict(enumerate(raw)) if isinstance(raw, list | tuple) else raw
-        for key, place, part, each in _items(value, option):
-            part_given = given.get(key) if isinstance(given, Mapping) else None
-            yield from _made(types, part, part_given, each, (*at, place))
-        return
-    parts = parts_of(value) if is_record(value) else value
-    raw = {"root": raw} if option.get("root_model") else raw
-    for name, field in types.fields(option).items():
-        if name not in parts:
-            continue
-        key = field.key_in(raw) if isinstance(raw, Mapping) else None
-        if isinstance(value, BaseModel):
-            # Code may have filled a list that its own instance was made with.
-            untouched = isinstance(raw, Mapping) or type(parts[name]) in PLAIN
-            left_out = untouched and name not in value.model_fields_set
-        else:
-            left_out = isinstance(raw, Mapping) and key is None
-        if field.factory is not None and left_out:
-            yield (*at, name)
-        else:
-            yield from _made(types, parts[name], key and raw[key], field.schema, (*at, name))
-
-
-def _option_for(types: Declared, value: Any, schema: Schema) -> Schema:
-    for option in types.options(schema):
-        if option["type"] in RECORDS and isinstance(value, option["cls"]):
-            return option if type(value) is option["cls"] else types.schema_of(type(value))
-        if option["type"].removeprefix("typed-") == type(value).__name__:
-            return option
-    return ANY
-
-
-def _items(value: Any, option: Schema) -> Iterator[tuple[Any, str | int, Any, Schema]]:
-    """The key, the step in a path, the value and the schema of each item of a container."""
-    if type(value) is dict:
-        for key, part in value.items():
-            yield key, step(key), part, option.get("values_schema", ANY)
-    elif type(value) in (list, tuple):
-        for number, (part, each) in enumerate(zip(value, item_schemas(option), strict=False)):
-            yield number, number, part, each
 
 
 def _given_again(
@@ -252,17 +164,6 @@ def _given_again(
         if raw is not None and spelled_alike(value := tool.validate(raw)[name], shown):
             return value
     raise BadValue(note["lost"])
-
-
-def _is_default(value: Any, default: Any) -> bool:
-    if default is NO_DEFAULT or (is_record(value) and type(value) is not type(default)):
-        return False
-    if type(value) in PLAIN and type(default) in PLAIN:
-        return bool(value == default) and (type(value) is bool) == (type(default) is bool)
-    try:
-        return value == default and fingerprint(encode(value)) == fingerprint(encode(default))
-    except BadValue:
-        return False
 
 
 def _as_typed(value: Any, typed: Any) -> bool:

@@ -51,7 +51,7 @@ def read_tool(fn: Function, /, **options: Any) -> Tool: ...
 def read_tool(
     *, policy: Function | None = ..., timeout: Duration = ..., name: str | None = ...
 ) -> Callable[[Function], Tool]: ...
-@checks_options(BadTeam)
+@checks_options(BadTeam)  # type: ignore[misc]
 def read_tool(
     fn: Function | None = None,
     /,
@@ -85,7 +85,7 @@ def write_tool(
     allowances: Sequence[Allowance] = ...,
     name: str | None = ...,
 ) -> Callable[[Function], Tool]: ...
-@checks_options(BadTeam)
+@checks_options(BadTeam)  # type: ignore[misc]
 def write_tool(
     fn: Function | None = None,
     /,
@@ -209,8 +209,7 @@ def _parameters(
     config = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
     shape = config(typing.cast(Any, TypedDict)("Arguments", fields))
     adapter = adapter_for(shape, f"A parameter of the tool '{name}'")
-    kinds = (node.get("cls") for node in declared(adapter).nodes)
-    if any(isinstance(kind, type) and issubclass(kind, Context) for kind in kinds):
+    if declared(adapter).holds(Context):
         raise BadTeam(
             f"A parameter of the tool '{name}' holds a Context, which a model would fill in. "
             "Take the context as the first parameter, `ctx: qd.Context`."

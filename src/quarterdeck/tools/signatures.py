@@ -60,7 +60,8 @@ def open_parameters(fn: Function) -> list[Parameter]:
 def _without(
     parameters: list[Parameter], positions: int, keywords: typing.Container[str]
 ) -> list[Parameter]:
-    left, by_name = [], False
+    left = []
+    by_name = False
     for number, each in enumerate(parameters):
         if each.kind in _POSITIONAL and number < positions:
             continue

@@ -53,7 +53,7 @@ class Bound:
         return cls(fn, takes_context, names, is_async(fn))
 
     def __call__(self, context: Context, args: Arguments) -> Any:
-        if self.names is not None and self.names != tuple(args):
+        if self.names is not None:
             args = {name: args[name] for name in self.names if name in args}
         return self.fn(context, **args) if self.takes_context else self.fn(**args)
 
@@ -146,9 +146,9 @@ def own_copy(args: Arguments) -> Arguments:
 
 async def outcome_of(tool: Tool, returned: Any) -> Any:
     """What a body returned, once it has really run: a wrapper may hand back work not yet done."""
-    while type(returned) not in _UNCHANGING and inspect.isawaitable(returned):
+    while inspect.isawaitable(returned):
         returned = await returned
-    if type(returned) in _UNCHANGING or not isinstance(returned, _LAZY):
+    if not isinstance(returned, _LAZY):
         return returned
     written = innermost(tool.fn)
     if inspect.isgeneratorfunction(written) or inspect.isasyncgenfunction(written):

@@ -29,12 +29,9 @@ class Verdict:
             )
 
 
-_ALLOWED = Verdict("allow")
-
-
 def allow(reason: str = "") -> Verdict:
     """A policy's verdict that the call may go ahead."""
-    return _ALLOWED if reason == "" else Verdict("allow", reason)
+    return Verdict("allow", reason)
 
 
 def confirm(text: str = "") -> Verdict:

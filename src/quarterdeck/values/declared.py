@@ -46,30 +46,30 @@ class Declared:
         self._options: dict[int, tuple[Schema, list[Schema]]] = {}
         self._fields: dict[int, dict[str, Field]] = {}
         self._validators: dict[tuple[int, bool], tuple[Schema, SchemaValidator]] = {}
-        self.nodes = list(_nodes(schema))
+        self._nodes = list(_nodes(schema))
         self._learn(schema)
 
     @cached_property
     def validates_alike(self) -> bool:
         """Whether a value that was valid once passes again, unchanged and at any time."""
-        return not any(map(_may_differ, self.nodes))
+        return not any(map(_may_differ, self._nodes))
 
     @cached_property
     def is_plain(self) -> bool:
         """Whether it validates alike and, below its top, has no class that data could lose."""
         top = self.options(self.root)[0]
-        classes = (node for node in self.nodes if node is not top and "cls" in node)
-        refers = any(node["type"] == "definition-ref" for node in self.nodes)
+        classes = (node for node in self._nodes if node is not top and "cls" in node)
+        refers = any(node["type"] == "definition-ref" for node in self._nodes)
         return self.validates_alike and not refers and not any(classes)
 
     @cached_property
     def has_factories(self) -> bool:
-        return any(node.get("default_factory", list) not in _EMPTY for node in self.nodes)
+        return any(node.get("default_factory", list) not in _EMPTY for node in self._nodes)
 
     @cached_property
     def sparing_instances(self) -> SchemaValidator | None:
         """A validator that does not run a model's own validators on an instance, if any would."""
-        if not any(self._validated_class(node) for node in self.nodes):
+        if not any(self._validated_class(node) for node in self._nodes):
             return None
         return SchemaValidator(self.whole(self.root))
 
@@ -81,7 +81,7 @@ class Declared:
             and "default_factory" not in node
             and type(node.get("default")).__name__.lower()
             in ("nonetype", node.get("schema", ANY)["type"])
-            for node in self.nodes[1:]
+            for node in self._nodes[1:]
         )
 
     @cached_property
@@ -122,6 +122,18 @@ class Declared:
         if id(record) not in self._fields:
             self._fields[id(record)] = dict(_fields_of(record))
         return self._fields[id(record)]
+
+    def top_fields(self) -> dict[str, Field]:
+        """The fields of the declared type, if that is one model, dataclass or TypedDict."""
+        record, *others = self.options(self.root)
+        if others or record["type"] not in (*RECORDS, "typed-dict"):
+            return {}
+        return self.fields(record)
+
+    def holds(self, base: type) -> bool:
+        """Whether this class, or a subclass of it, may stand anywhere in a value."""
+        kinds = (node.get("cls") for node in self._nodes)
+        return any(isinstance(kind, type) and issubclass(kind, base) for kind in kinds)
 
     def schema_of(self, kind: type) -> Schema:
         """The node of a model or dataclass, which may be a subclass of a declared one."""
@@ -261,7 +273,8 @@ def _fields_of(record: Schema) -> Iterator[tuple[str, Field]]:
         inner = inner["schema"]
     listed = inner["fields"]
     for name, field in listed.items() if type(listed) is dict else ((f["name"], f) for f in listed):
-        schema, alias = field["schema"], field.get("validation_alias", [])
+        schema = field["schema"]
+        alias = field.get("validation_alias", [])
         paths = [[alias]] if type(alias) is str else [a if type(a) is list else [a] for a in alias]
         aliases = [field.get("serialization_alias"), *(path[0] for path in paths)]
         keys = (name, *(key for key in aliases if type(key) is str and key not in listed))

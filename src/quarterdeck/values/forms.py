@@ -84,7 +84,8 @@ class Builder:
         if option["type"] == "typed-dict":
             return self.fill(data, option, at)
         if option["type"] == "dict":
-            keys, values = option.get("keys_schema", ANY), option.get("values_schema", ANY)
+            keys = option.get("keys_schema", ANY)
+            values = option.get("values_schema", ANY)
             return {
                 self._scalar(key, keys): self.build(item, values, (*at, step(key)))
                 for key, item in data.items()
@@ -158,7 +159,8 @@ class Builder:
             return 0
         if type(data) is not dict:
             return -1
-        fields, score = self._declared.fields(record), 0.0
+        fields = self._declared.fields(record)
+        score = 0.0
         for field in fields.values():
             if (key := field.key_in(data)) is None:
                 if field.required:

@@ -54,7 +54,8 @@ def keep_output(value: Any, adapter: TypeAdapter[Any] | None, name: str, valid: 
     if adapter is None:
         return Kept(encode(value, name, is_new=True))
     value = value if valid else conform(value, adapter)
-    data, types = encode(value, name, is_new=True), declared(adapter)
+    data = encode(value, name, is_new=True)
+    types = declared(adapter)
     # A team validates only a model's text or its own state, both of which are in the journal.
     noter = Noter(types, name, bare=valid)
     return whole(Kept(data, noter.notes(value, decode(data), types.root) or None))

@@ -50,8 +50,12 @@ class Noter:
     def __init__(
         self, declared: Declared, name: str, exact: bool = False, bare: bool = False
     ) -> None:
-        self._declared, self._name, self._exact, self._bare = declared, name, exact, bare
-        self._builder, self.widened = Builder(declared), False
+        self._declared = declared
+        self._name = name
+        self._exact = exact
+        self._bare = bare
+        self._builder = Builder(declared)
+        self.widened = False
 
     def notes(self, value: Any, data: Any, schema: Schema, at: Path = ()) -> list[Note]:
         kind = type(value)
@@ -74,7 +78,8 @@ class Noter:
         return notes
 
     def _of_record(self, value: Any, data: Any, options: list[Schema], note: Note) -> list[Note]:
-        kind, at = type(value), tuple(note["at"])
+        kind = type(value)
+        at = tuple(note["at"])
         try:
             record = self._declared.schema_of(kind)
         except PydanticUserError:
@@ -87,7 +92,8 @@ class Noter:
                     data.update(full)
                     self.widened = True
                 else:
-                    note["data"], data = own, full
+                    note["data"] = own
+                    data = full
         elif len(options) == 1 and self._builder.guess(options, data) is not None:
             del note["is"]
         data = {"root": data} if record.get("root_model") else data
@@ -106,10 +112,12 @@ class Noter:
     def notes_on_fields(
         self, values: Mapping[str, Any], data: Mapping[str, Any], record: Schema, at: Path = ()
     ) -> list[Note]:
-        fields, notes = self._declared.fields(record), []
+        fields = self._declared.fields(record)
+        notes = []
         for name, value in values.items():
             field = fields.get(name) or Field(extras_schema(record), (name,), True)
-            here, found = (*at, name), []
+            here = (*at, name)
+            found = []
             if (key := field.key_in(data)) is not None:
                 found = self.notes(value, data[key], field.schema, here)
             elif not identical(value, field.default):
@@ -139,7 +147,8 @@ class Noter:
             for number, parts in enumerate(zip(value, data, item_schemas(option), strict=False)):
                 notes += self.notes(*parts, (*at, number))
             return notes
-        keys, values = option.get("keys_schema", ANY), option.get("values_schema", ANY)
+        keys = option.get("keys_schema", ANY)
+        values = option.get("values_schema", ANY)
         for (key, item), (stored, part) in zip(value.items(), data.items(), strict=True):
             if self.notes(key, stored, keys):
                 return self._lost(at, f"has the key {key!r:.40}, which is not of its declared type")
@@ -147,7 +156,8 @@ class Noter:
         return notes
 
     def _of_scalar(self, value: Any, data: Any, schema: Schema, at: Path) -> list[Note]:
-        options, kind = self._declared.options(schema), type(value)
+        options = self._declared.options(schema)
+        kind = type(value)
         if isinstance(value, Enum) and len(options) > 1 and (note := _naming(options, kind)):
             return [{"at": list(at), **note}]
         with contextlib.suppress(TypeError):  # members of a set that cannot be hashed

@@ -32,7 +32,8 @@ class Reviser:
     """`unchanged(old, new)` says whether a part that is given again is the one that was there."""
 
     def __init__(self, declared: Declared, unchanged: Callable[[Any, Any], bool]) -> None:
-        self._declared, self._unchanged = declared, unchanged
+        self._declared = declared
+        self._unchanged = unchanged
 
     def revise(self, schema: Schema, old: Any, new: Any, config: Any = None) -> Any:
         """`new` as a valid value, or ValueError.
@@ -64,7 +65,9 @@ class Reviser:
         """Whether validation changed a part that was given as it had been."""
         if self._unchanged(old, new):
             return not identical(old, revised)
-        was, given, now = _parts(old), _parts(new), _parts(revised)
+        was = _parts(old)
+        given = _parts(new)
+        now = _parts(revised)
         shared = was.keys() & given.keys() & now.keys()
         return any(self._disturbed(was[key], given[key], now[key]) for key in shared)
 
@@ -79,8 +82,10 @@ class _Narrowing:
         unchanged: Callable[[Any, Any], bool],
         still: bool,
     ) -> None:
-        self._reviser, self._declared = reviser, declared
-        self._unchanged, self._still = unchanged, still
+        self._reviser = reviser
+        self._declared = declared
+        self._unchanged = unchanged
+        self._still = still
         self._config: Any = None
         self._exposed = False  # to a validator of the whole, which may change it in place
 
@@ -107,7 +112,8 @@ class _Narrowing:
             olds = iter([was.get(str(key), _ABSENT) for key in new])
             return unnamed(node, values_schema=self._each(node["values_schema"], olds))
         if kind in ("list", "tuple") and isinstance(old, list | tuple) and "items_schema" in node:
-            items, olds = node["items_schema"], self._counterparts(old, new)
+            items = node["items_schema"]
+            olds = self._counterparts(old, new)
             if kind == "tuple":
                 return unnamed(node, items_schema=[self._each(each, olds) for each in items])
             return unnamed(node, items_schema=self._each(items, olds))
@@ -147,11 +153,13 @@ class _Narrowing:
             more = {name: part for name, part in parts_of(old).items() if name not in shown}
             own = self.of(self._declared.learn(type(old)), old, {**more, **new})
             return core_schema.no_info_before_validator_function(lambda given: more | given, own)
-        outer, self._config = self._config, node.get("config")
+        outer = self._config
+        self._config = node.get("config")
         inner = self._fields(node["schema"], node, old, new)
         validator = SchemaValidator(self._declared.whole(inner), self._config)
         self._config = outer
-        fields, was = self._declared.fields(node), parts_of(old)
+        fields = self._declared.fields(node)
+        was = parts_of(old)
         unset = [
             name
             for name in (fields.keys() - old.model_fields_set if isinstance(old, BaseModel) else ())
@@ -177,10 +185,12 @@ class _Narrowing:
         if node["type"] in LAYERS:
             self._exposed = True
             return unnamed(node, schema=self._fields(node["schema"], record, old, new))
-        fields, was = self._declared.fields(record), _parts(old)
+        fields = self._declared.fields(record)
+        was = _parts(old)
 
         def narrowed(name: str, field: Schema) -> Schema:
-            value, key = was.get(name, _ABSENT), fields[name].key_in(new)
+            value = was.get(name, _ABSENT)
+            key = fields[name].key_in(new)
             if key is not None:
                 part = self._part(field["schema"], value, new[key])
                 return field | {"schema": part, **({"init": True} if "init" in field else {})}
@@ -250,7 +260,8 @@ def spelled_alike(value: Any, given: Any) -> bool:
             return Decimal(str(value)) == Decimal(str(given))
     if _spelling(value) == _spelling(given):
         return True
-    ours, theirs = _parts(value), _parts(given)
+    ours = _parts(value)
+    theirs = _parts(given)
     if ours and ours.keys() == theirs.keys():
         return all(spelled_alike(ours[key], theirs[key]) for key in ours)
     if hasattr(value, "fromisoformat") and isinstance(given, str):
@@ -276,7 +287,8 @@ def _parts(value: Any) -> Mapping[Any, Any]:
 
 def _as_given(old: Any, new: Any) -> Any:
     """The old value, in the shape in which the new one was given."""
-    was, given = _parts(old), _parts(new)
+    was = _parts(old)
+    given = _parts(new)
     if not was or not isinstance(new, Mapping | list | tuple):
         return old
     parts = {key: _as_given(part, given.get(key)) for key, part in was.items()}
@@ -289,7 +301,9 @@ def _without_drift(old: Any, again: Any, revised: Any) -> Any:
         return revised
     if identical(again, revised):
         return old
-    was, drifted, now = _parts(old), _parts(again), _parts(revised)
+    was = _parts(old)
+    drifted = _parts(again)
+    now = _parts(revised)
     if not now or type(old) is not type(revised):
         return revised
     parts = {

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -73,15 +72,14 @@ def explain(error: ValueError) -> str:
 
 
 def _advice(error: ErrorDetails) -> str:
-    given, wanted = error["input"], error["type"].removesuffix("_type")
+    given = error["input"]
+    wanted = error["type"].removesuffix("_type")
     if wanted in _STRUCTURES and isinstance(given, str) and given.lstrip()[:1] in ("[", "{"):
         return f"{error['msg']}, but it came as text. Send the JSON value itself, not a string"
     return error["msg"]
 
 
 def is_async(fn: object) -> bool:
-    if type(fn) is FunctionType and not fn.__dict__:  # the usual case, asked on every step
-        return bool(fn.__code__.co_flags & inspect.CO_COROUTINE)
     while isinstance(fn, partial):
         fn = fn.func
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)

@@ -10,7 +10,7 @@ from enum import Enum
 from typing import Any, Final, Literal, get_args, get_origin
 
 from quarterdeck.core.errors import BadTeam, StepFailed
-from quarterdeck.teams.members import Function
+from quarterdeck.teams.members import StateFunction
 
 END: Final = "END"
 """The target that ends a graph, or one branch of it."""
@@ -21,17 +21,17 @@ class Edge:
     """What follows a node: all of `targets`, or those of them that `choose` returns."""
 
     targets: tuple[str, ...]
-    choose: Function | None = None
+    choose: StateFunction | None = None
 
     @classmethod
     def of(cls, given: Any, what: str) -> Edge:
         if isinstance(given, str):
             return cls((given,))
         if callable(given):
-            return cls(_declared_targets(given, what), Function.of(given, what))
+            return cls(_declared_targets(given, what), StateFunction.of(given, what))
         if isinstance(given, list | tuple) and given:
             if len(given) == 2 and callable(given[0]) and isinstance(given[1], list | tuple):
-                return cls(tuple(given[1]), Function.of(given[0], what))
+                return cls(tuple(given[1]), StateFunction.of(given[0], what))
             if all(isinstance(name, str) for name in given):
                 return cls(tuple(dict.fromkeys(given)))
         raise BadTeam(
@@ -116,7 +116,8 @@ class Wiring:
         return self._plans[key]
 
     def _reach(self, starts: Iterable[str], not_through: Collection[str]) -> set[str]:
-        found, todo = set(), list(starts)
+        found = set()
+        todo = list(starts)
         while todo:
             if (name := todo.pop()) not in found:
                 found.add(name)

@@ -93,8 +93,11 @@ class Graph(Drawn):
         description: str = "",
         many_writers: Flag = False,
     ) -> None:
-        self.name, self.description, self.many_writers = name, description, many_writers
-        self.state, self.tools = StateType(state), checked_tools(tools, name)
+        self.name = name
+        self.description = description
+        self.many_writers = many_writers
+        self.state = StateType(state)
+        self.tools = checked_tools(tools, name)
         self.stops = _checked_stops(stops)
         self.nodes = self._bound(nodes)
         self.start = Edge.of(start, "start")
@@ -179,7 +182,8 @@ class Graph(Drawn):
         shape["state fields"] = ", ".join(sorted(self.state.hints))
         shape["start"] = ", ".join(self.start.targets)
         for name, node in self.nodes.items():
-            edge, worker = self.edges[name], node.team.name if node.team else "function"
+            edge = self.edges[name]
+            worker = node.team.name if node.team else "function"
             shape[f"node '{name}'"] = f"{worker} for each" if node.each else worker
             joint = " or " if edge.choose else ", "
             shape[f"edge from '{name}'"] = joint.join(edge.targets)

@@ -37,7 +37,9 @@ class GraphState:
         merges: Mapping[str, Callable[[Any, Any], Any]],
         values: Mapping[str, Any],
     ) -> None:
-        self._kind, self._merges, self._state = kind, merges, State(values, records=True)
+        self._kind = kind
+        self._merges = merges
+        self._state = State(values, records=True)
         self.values = self._state.values
         self._writes: list[tuple[str, Delta]] | None = None  # only a fork keeps them
         self._checked: tuple[Delta, dict[str, Any]] | None = None  # saves validating twice
@@ -92,7 +94,8 @@ class GraphState:
         return together
 
     def take(self, node: str, delta: Delta) -> None:
-        checked, self._checked = self._checked, None
+        checked = self._checked
+        self._checked = None
         new = checked[1] if checked and same(checked[0], delta) else self._after(self.values, delta)
         self._state.apply(self._state.changes(new))
         if self._writes is not None:
@@ -105,7 +108,8 @@ class GraphState:
 
     def join(self, forks: Sequence[GraphState]) -> None:
         """Take the branches' writes in the order of the branches, whichever finished first."""
-        branches, self._checked = [fork._writes or [] for fork in forks], None
+        branches = [fork._writes or [] for fork in forks]
+        self._checked = None
         _refuse_conflicts(branches)
         writes = [write for branch in branches for write in branch]
         new = self._after(self.values, {"each": [delta for _, delta in writes]})
@@ -128,10 +132,12 @@ class GraphState:
 
     def _valid(self, delta: Delta, valid: Iterable[str]) -> Delta:
         """A node's delta after its one validation."""
-        kind, old = self._kind, self.values
+        kind = self._kind
+        old = self.values
         given = self._applied(dict(old), delta)
         new = kind.revised(old | {name: given[name] for name in valid}, given)
-        merged, items = {}, {}
+        merged = {}
+        items = {}
         for field, update in delta.get("merge", {}).items():
             if self._is_item(field, update, new[field]):
                 items[field] = new[field][-1:]
@@ -170,7 +176,8 @@ class GraphState:
 
     def _valid_update(self, field: str, update: Any, given: Any, new: dict[str, Any]) -> Any:
         """An update to a merged field, as validation has made it."""
-        valid, kind = new[field], self._kind
+        valid = new[field]
+        kind = self._kind
         if same(valid, given):
             return update
         if isinstance(update, list | tuple) and isinstance(valid, list | tuple):
@@ -195,7 +202,8 @@ class GraphState:
 
     def _joined(self, old: Mapping[str, Any], deltas: Sequence[Delta]) -> dict[str, Any]:
         """Valid writes taken together, which the validators of a whole may still refuse."""
-        kind, values = self._kind, dict(old)
+        kind = self._kind
+        values = dict(old)
         for delta in deltas:
             if "form" in delta:
                 self._applied(values, self._built(delta))
@@ -236,9 +244,11 @@ class GraphState:
         return values
 
     def _merged(self, values: Mapping[str, Any], field: str, update: Any) -> Any:
-        merge, current = self._merges[field], values[field]
+        merge = self._merges[field]
+        current = values[field]
         if merge not in _PURE:  # it may change its arguments
-            current, update = self._state.copy_of(current), self._state.copy_of(update)
+            current = self._state.copy_of(current)
+            update = self._state.copy_of(update)
         try:
             return merge(current, update)
         except Exception as error:

@@ -19,7 +19,7 @@ from quarterdeck.teams.graph.state_type import (
     Updates,
     is_record,
 )
-from quarterdeck.teams.members import Function, delegate_state
+from quarterdeck.teams.members import StateFunction, delegate_state
 from quarterdeck.values.codec import encode
 from quarterdeck.values.declared import declared
 
@@ -76,10 +76,14 @@ class BoundNode:
                 )
         if team is None and node.task is not None:
             raise BadTeam(f"{what} is a function, which is given the state. Remove its task=.")
-        self.name, self.team, self.state = name, team, state
-        self.task, self.each, self.output = node.task, node.each, node.output
+        self.name = name
+        self.team = team
+        self.state = state
+        self.task = node.task
+        self.each = node.each
+        self.output = node.output
         takes = ("state",) if node.each is None else ("state", "item")
-        self.function = None if team is not None else Function.of(node.worker, what, takes)
+        self.function = None if team is not None else StateFunction.of(node.worker, what, takes)
         if team is not None and node.output is None:
             self.output = self._natural_output()
 
@@ -97,7 +101,8 @@ class BoundNode:
             return self.function.step(run, then, state, *item)
 
         async def delegate() -> Any:
-            task, reason = self._task(state, *item), f"node '{self.name}'"
+            task = self._task(state, *item)
+            reason = f"node '{self.name}'"
             return then(await delegate_state(run, self.team, task, reason, True))
 
         return delegate
@@ -124,7 +129,8 @@ class BoundNode:
         return source(state, *item) if callable(source) else self.state.fields(state).get(source)
 
     def _natural_output(self) -> str | Callable[[Any], Mapping[str, Any]]:
-        state, returns = self.state, getattr(self.team, "returns", None)
+        state = self.state
+        returns = getattr(self.team, "returns", None)
         inner = getattr(self.team, "state", None)
         gives_state = isinstance(inner, StateType) and returns is inner.kind
         for name in (self.name, self.team.name):

@@ -64,7 +64,8 @@ class StateType:
             required = [name for name, field in kind.model_fields.items() if field.is_required()]
             self.aliases = {f.alias: name for name, f in kind.model_fields.items() if f.alias}
         elif self.is_dataclass:
-            hints, fields = _hints(kind), dataclasses.fields(kind)
+            hints = _hints(kind)
+            fields = dataclasses.fields(kind)
             self.hints = {field.name: hints[field.name] for field in fields}
             required = [f.name for f in fields if f.default is f.default_factory]
         elif is_typeddict(kind):
@@ -116,10 +117,7 @@ class StateType:
     def shares_with(self, source: TypeAdapter[Any] | StateType) -> list[str]:
         """The fields that another record has too, and validates in the same way."""
         types = source._types if isinstance(source, StateType) else declared.declared(source)
-        record, *others = types.options(types.root)
-        if others or record["type"] not in (*declared.RECORDS, "typed-dict"):
-            return []
-        fields = types.fields(record).items()
+        fields = types.top_fields().items()
         return [name for name, field in fields if self.takes_as_valid(name, field.schema)]
 
     def validate(self, values: Mapping[str, Any], strict: bool | None = None) -> dict[str, Any]:
@@ -150,7 +148,8 @@ class StateType:
     def derived(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """What the validators of the whole state make of valid fields. Raises `StepFailed`."""
         try:
-            state, reviser = self.make(dict(values)), Reviser(self._types, same)
+            state = self.make(dict(values))
+            reviser = Reviser(self._types, same)
             return self.fields(reviser.again(self._types.root, state, dict(values)))
         except ValueError as error:
             raise self._invalid(error) from None
@@ -176,7 +175,9 @@ class StateType:
         is_state = declared.is_record(input) and isinstance(input, self.kind)
         if self.is_plain or not (is_state or isinstance(input, dict)):
             return None
-        shown, valid, notes = decode(encode(input, "input")), {}, []
+        shown = decode(encode(input, "input"))
+        valid = {}
+        notes = []
         for name, value in self.fields(input).items():
             if name in self.hints and (is_state or _holds_records(value)):
                 own = self.notes(name, value)
@@ -199,8 +200,7 @@ class StateType:
         return declared.declared(self._adapter)
 
     def schema_of(self, name: str) -> declared.Schema:
-        types = self._types
-        field = types.fields(types.options(types.root)[0]).get(name) if self.hints else None
+        field = self._types.top_fields().get(name)
         return declared.ANY if field is None else field.schema
 
     def _refuse_strangers(self, values: Mapping[str, Any]) -> None:

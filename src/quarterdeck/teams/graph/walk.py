@@ -20,7 +20,8 @@ from quarterdeck.teams.state import Delta, same
 from quarterdeck.values import declared
 from quarterdeck.values.codec import decode, encode
 
-_FORM, _AGAIN = "(form)", "(again)"
+_FORM = "(form)"
+_AGAIN = "(again)"
 
 
 class TooManyVisits(StepFailed):
@@ -49,13 +50,15 @@ class Layout(Protocol):
 
 class Walk:
     def __init__(self, graph: Layout, run: Run) -> None:
-        self.graph, self.run = graph, run
+        self.graph = graph
+        self.run = run
         self.visits: Counter[str] = Counter()
         self.unfinished: list[str] = []  # the failures whose recovery edge led straight to a stop
         self.recent: deque[str] = deque(maxlen=2 * len(graph.nodes))
 
     async def through(self, input: Any) -> Any:
-        graph, run = self.graph, self.run
+        graph = self.graph
+        run = self.run
         earlier = earlier_fields(run, graph.name, graph.input)
         values = await starting_values(run, graph.state, graph.input, input, earlier)
         state = GraphState(graph.state, graph.merges, values)
@@ -88,7 +91,8 @@ class Walk:
             if not front or not self.graph.stops.keys().isdisjoint(reached):
                 return reached
             if len(front) == 1:
-                fork, front = front[0], await self.visit(front[0], state)
+                fork = front[0]
+                front = await self.visit(front[0], state)
                 continue
             plan = self.graph.wiring.branches(front, fork)
             forks = [state.fork() for _ in plan]
@@ -104,7 +108,9 @@ class Walk:
 
     async def visit(self, name: str, state: GraphState) -> Sequence[str]:
         """Run one node, and return those that follow it."""
-        graph, run, node = self.graph, self.run, self.graph.nodes[name]
+        graph = self.graph
+        run = self.run
+        node = self.graph.nodes[name]
         self.count(name)
         if node.each is None:
             work = node.work(run, lambda output: state.delta(node.updates(output)), state.view())
@@ -123,7 +129,8 @@ class Walk:
         return await self.next_of(name, graph.edges[name], state)
 
     async def fan_out(self, node: BoundNode, state: GraphState) -> Any:
-        run, items = self.run, node.items(state.view())
+        run = self.run
+        items = node.items(state.view())
         names = [f"{node.name}[{number}]" for number in range(len(items))]
         collects = isinstance(node.output, str)
 
@@ -163,7 +170,8 @@ async def starting_values(
     """The input as a state. What validation adds is journaled: a default may be the time."""
     valid = input.valid if isinstance(input, Updates) else frozenset[str]()
     if declared.is_record(input) and isinstance(input, kind.kind):
-        input, valid = kind.fields(input), frozenset(kind.hints)
+        input = kind.fields(input)
+        valid = frozenset(kind.hints)
     as_given = isinstance(input, dict) and not kind.is_plain
     given = input if as_given else decode(encode(input, "input"))
     given = given if isinstance(given, dict) else {} if given is None else {field: given}
@@ -188,7 +196,8 @@ async def starting_values(
         return {name: new[name] for name in new if name not in again} | {_FORM: form, _AGAIN: again}
 
     stored = await run.step(beyond_input, name="(input)")
-    form, again = stored.pop(_FORM, None), stored.pop(_AGAIN, [*given])
+    form = stored.pop(_FORM, None)
+    again = stored.pop(_AGAIN, [*given])
     if kind.is_plain:
         return kind.validate(
             {**given, **stored} if form is not None else {**stored, **given}, False
