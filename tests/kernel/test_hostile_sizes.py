@@ -53,6 +53,17 @@ async def test_an_edit_cannot_bring_in_a_vast_number():
     assert "1,233 digits" in result.pending[0].note
 
 
+async def test_a_customers_text_cannot_put_a_vast_number_in_a_graphs_state():
+    class Claim(BaseModel):
+        amount: Decimal
+
+    seen = []
+    graph = qd.Graph(Claim, nodes={"note": seen.append}, start="note", edges={"note": qd.END})
+    result = await qd.Runtime().run(graph, "1e9999999")
+    assert seen == []
+    assert "input.amount is a number with over 1,233 digits" in result.reason
+
+
 async def test_a_result_with_a_vast_number_is_that_calls_error():
     @qd.read_tool
     def balance():

@@ -187,6 +187,7 @@ async def starting_values(
     async def beyond_input() -> Any:
         values = validated()
         if kind.is_plain:
+            encode(values, "input", is_new=True)  # validation may have made a vast number of text
             return {name: value for name, value in values.items() if name not in given}
         new = {n: v for n, v in values.items() if n not in plain or not same(v, plain[n])}
         notes = {name: kind.notes(name, value) for name, value in new.items()}
