@@ -193,14 +193,22 @@ def reply_to(request):
     task, turns = task_of(request)
     number = task.split()[0]
     earlier = " ".join(message.text for message in request.messages[: -len(turns) - 1])
-    made = Counter(_gist(each) for turn in turns for each in turn.calls)
+    made = Counter(gist for turn in turns for each in turn.calls for gist in _gists(each))
     for step in steps_of(task):
-        parts = [part for part in step if not _is_needless(part, request, earlier)]
-        for calls in _replies_for(parts, request, number):
-            wanted = Counter(map(_gist, calls))
-            if made.keys().isdisjoint(wanted) and calls:
-                return calls
-            made -= wanted
+        withdrawals = [id for id in _to_withdraw(step, request) if not made[id]]
+        if withdrawals:
+            return [call("withdraw_request", id=id) for id in withdrawals]
+        left = []
+        for part in step:
+            gist = part.order or part.verb
+            if part.verb != "forget" and made[gist]:
+                made[gist] -= 1
+            elif not _is_needless(part, request, earlier):
+                left.append(part)
+        if left and request.agent == "supervisor":
+            return delegate("worker", f"{number} {' & '.join(part.text for part in left)}")
+        if left:
+            return [_call_for(part) for part in left]
     results = " ".join(turn.text for turn in turns if turn.role == "tool")
     # A worker that failed gives no receipt, but its report still lists what it changed.
     changes = " ".join(re.findall(r"Changes made: .*", results))
@@ -209,9 +217,12 @@ def reply_to(request):
     return " ".join([f"{opening} {number}:", *map(receipt, sorted(set(paid)))])
 
 
-def _gist(made):
-    """A supervisor is not always shown the reason that it gave for a delegation."""
-    return json.loads(made.arguments)["task"] if made.name == "delegate" else made.arguments
+def _gists(made):
+    """What a call has seen to: orders, the ids of withdrawn calls, or `ask`."""
+    args = json.loads(made.arguments)
+    if made.name == "delegate":
+        return [part.order or part.verb for part in steps_of(args["task"])[0]]
+    return [args.get("order") or args.get("id") or "ask"]
 
 
 def _is_needless(part, request, earlier):
@@ -220,27 +231,21 @@ def _is_needless(part, request, earlier):
     It heeds a call that its instructions list, whether made or waiting, unless the user insists.
     """
     if part.verb not in TOOLS:
-        return part.verb == "hello"
+        return part.verb != "ask"
     is_for_code = request.agent == "clerk" and part.verb == "credit"
     is_listed = f'"{part.order}"' in request.instructions
     return is_for_code or receipt(part.order) in earlier or (is_listed and not part.insists)
 
 
-def _replies_for(parts, request, number):
-    """The calls that carry out one step, in two replies: withdrawals, and then the rest."""
-    withdrawals = []
-    if any(tool.name == "withdraw_request" for tool in request.tools):
-        for part in parts:
-            if part.verb == "forget":
-                waiting = re.findall(rf'^(\S+): \w+\(.*"{part.order}"', request.instructions, re.M)
-                withdrawals += [call("withdraw_request", id=each) for each in waiting]
-    work = [part for part in parts if part.verb != "forget"]
-    if request.agent == "supervisor" and work:
-        task = f"{number} {' & '.join(part.text for part in work)}"
-        return withdrawals, [delegate("worker", task)]
-    return withdrawals, [
-        call("ask_user", question="Shall I go on?")
-        if part.verb == "ask"
-        else call(part.verb, **part.args)
-        for part in work
-    ]
+def _to_withdraw(step, request):
+    """The ids under which the instructions list the waiting calls that this step takes back."""
+    if not any(tool.name == "withdraw_request" for tool in request.tools):
+        return []
+    patterns = [rf'^(\S+): \w+\(.*"{part.order}"' for part in step if part.verb == "forget"]
+    return [id for each in patterns for id in re.findall(each, request.instructions, re.MULTILINE)]
+
+
+def _call_for(part):
+    if part.verb == "ask":
+        return call("ask_user", question="Shall I go on?")
+    return call(part.verb, **part.args)
