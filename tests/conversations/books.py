@@ -23,7 +23,7 @@ def require(holds, kind, *details):
         raise Fault(kind, ", ".join(map(repr, details)))
 
 
-@dataclass
+@dataclass(eq=False)
 class Consent:
     """An approval or confirmation that has all the people whom its item asked for."""
 
@@ -33,14 +33,14 @@ class Consent:
     spent_on: str | None = None  # an idempotency key
 
 
-@dataclass
+@dataclass(eq=False)
 class Payment:
     key: str
     amount: int
     approvers: tuple
 
 
-@dataclass
+@dataclass(eq=False)
 class Order:
     """One thing that a customer asked for. However often they ask, it may be paid only once."""
 
@@ -59,7 +59,7 @@ class Order:
     payment: Payment | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Conversation:
     id: str
     topology: str

@@ -6,6 +6,7 @@ Hypothesis draws never depends on the order in which a store's threads happened 
 """
 
 import asyncio
+import functools
 import inspect
 from collections import Counter
 from dataclasses import dataclass, field
@@ -109,17 +110,22 @@ class Example:
                 self._tally.add_fault(each.fault.kind, str(each.fault), list(self._steps))
 
 
-def _steps():
-    """Each operation, as often as its weight says. The simplest, `answer`, is skipped at first."""
-    strategies = {
-        name: st.tuples(
-            st.just(name),
-            st.fixed_dictionaries({k: st.sampled_from(v) for k, v in operation.choices.items()}),
-        )
-        for name, operation in OPERATIONS.items()
-    }
-    names = [name for name in sorted(OPERATIONS) for _ in range(OPERATIONS[name].weight)]
-    return st.sampled_from(names).flatmap(strategies.get)
+# Hypothesis begins with the simplest example, which is all `answer`, and so costs nothing.
+_NAMES = [name for name in sorted(OPERATIONS) for _ in range(OPERATIONS[name].weight)]
+
+
+@st.composite
+def _steps(draw):
+    def one_of(values):  # quicker than `sampled_from`
+        return values[draw(_places(len(values)))]
+
+    name = one_of(_NAMES)
+    return name, {choice: one_of(values) for choice, values in OPERATIONS[name].choices.items()}
+
+
+@functools.cache
+def _places(size):
+    return st.integers(0, size - 1)
 
 
 class Conversations(RuleBasedStateMachine):
