@@ -26,7 +26,7 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
 from quarterdeck.core.text import check_name, count, one_line
 from quarterdeck.files import BadFile
-from quarterdeck.files.tickets import Ticket, read_tickets
+from quarterdeck.files.tickets import ExportedTicket, read_tickets
 from quarterdeck.files.writing import write_csv, write_text
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
@@ -62,7 +62,9 @@ class Batch:
     concurrency: int
 
     async def settle(
-        self, tickets: Sequence[Ticket | BadFile], on_outcome: Callable[[int, TicketResult], None]
+        self,
+        tickets: Sequence[ExportedTicket | BadFile],
+        on_outcome: Callable[[int, TicketResult], None],
     ) -> None:
         """A bad ticket gets a result that says so. A fault that all would meet is raised."""
         queue = iter(enumerate(tickets))
@@ -78,7 +80,7 @@ class Batch:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def _settle(self, ticket: Ticket | BadFile) -> dict[str, Json]:
+    async def _settle(self, ticket: ExportedTicket | BadFile) -> dict[str, Json]:
         if isinstance(ticket, BadFile):
             return {"status": NOT_RUN, "reason": str(ticket)}
         run_id = self.prefix + ticket.id
@@ -106,7 +108,7 @@ class Batch:
             "cost": data["usage"]["cost"],
         }
 
-    async def _as_first_run(self, run_id: str, ticket: Ticket) -> str:
+    async def _as_first_run(self, run_id: str, ticket: ExportedTicket) -> str:
         """A store may hold ticket 1041 as 1041.0, from before such ids were read as one."""
         if ticket.id.isdigit():
             with suppress(NotFound):

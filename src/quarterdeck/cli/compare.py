@@ -21,7 +21,7 @@ from quarterdeck.core.text import count
 
 if TYPE_CHECKING:
     from quarterdeck.compare.harness.plan import Plan
-    from quarterdeck.compare.harness.running import Standing
+    from quarterdeck.compare.harness.running import Headway
 
 # The panels of --help.
 _TRIALS = "Trials"
@@ -201,7 +201,7 @@ def _run(plan: Plan, folder: Path, concurrency: int | None, cap: str | None) -> 
     task = bar.add_task("", total=plan.size)
     last = None
 
-    def show(now: Standing) -> None:
+    def show(now: Headway) -> None:
         nonlocal last
         money = ""
         if now.spent and now.done:

@@ -7,7 +7,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from quarterdeck.compare import wording
-from quarterdeck.compare.decision import Check, Decision, check_constraints, check_policies, decide
+from quarterdeck.compare.decision import (
+    ConstraintCheck,
+    Recommendation,
+    check_constraints,
+    check_policies,
+    decide,
+)
 from quarterdeck.compare.manifest import Constraints, Manifest, Weights
 from quarterdeck.compare.measures import Measures, Pair, compare_pairs, grouped, measure
 from quarterdeck.compare.records import Trial
@@ -43,8 +49,8 @@ class Analysis:
     weighted_pairs: tuple[Pair, ...]
     constraints: Constraints
     weights: Weights | None
-    checks: tuple[Check, ...]
-    decision: Decision
+    checks: tuple[ConstraintCheck, ...]
+    decision: Recommendation
     simplicity: str
     not_judged: tuple[str, ...]
     warnings: tuple[str, ...]

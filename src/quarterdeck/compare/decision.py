@@ -16,7 +16,7 @@ WORKING_POLICIES = "working_policies"
 
 
 @dataclass(frozen=True, slots=True)
-class Decision:
+class Recommendation:
     """`winner` beat every rival on paired evidence. `recommended` is what to ship, winner or not.
 
     `statement` is `headline`, `reasons` and `scope` in one text. `dropped` gives each dropped
@@ -37,11 +37,11 @@ class Decision:
 def decide(
     measures: Mapping[str, Measures],
     pairs: Sequence[Pair],
-    checks: Sequence[Check],
+    checks: Sequence[ConstraintCheck],
     *,
     basis: str,
     scope: str,
-) -> Decision:
+) -> Recommendation:
     """`measures` has the simplest candidate first."""
     dropped = {
         name: broken
@@ -52,7 +52,7 @@ def decide(
         headline = "No winner, and no recommendation: a policy is broken."
         why = f"The gate got {void.detail}. Fix that, and compare again."
         statement = " ".join([headline, why, scope])
-        return Decision(None, None, statement, headline, (why,), scope, basis, dropped, ())
+        return Recommendation(None, None, statement, headline, (why,), scope, basis, dropped, ())
     idle = [name for name, m in measures.items() if name not in dropped and not m.success.mean]
     eligible = [name for name in measures if name not in dropped and name not in idle]
     among = [pair for pair in pairs if pair.a in eligible and pair.b in eligible]
@@ -90,7 +90,7 @@ def decide(
     if recommended and not winner and recommended not in frontier:
         reasons.append(f"On the observed figures alone, {recommended} is off the frontier.")
     statement = " ".join([headline, *reasons, scope])
-    return Decision(
+    return Recommendation(
         winner, recommended, statement, headline, tuple(reasons), scope, basis, dropped, frontier
     )
 
@@ -133,7 +133,7 @@ def _frontier(measures: Mapping[str, Measures], spend: str | None) -> tuple[str,
     )
 
 
-def _of(checks: Sequence[Check], name: str, outcome: str) -> list[Check]:
+def _of(checks: Sequence[ConstraintCheck], name: str, outcome: str) -> list[ConstraintCheck]:
     return [check for check in checks if (check.candidate, check.outcome) == (name, outcome)]
 
 
@@ -165,7 +165,7 @@ def _widest_open_gap(name: str, pairs: Sequence[Pair], basis: str) -> list[str]:
 
 
 @dataclass(frozen=True, slots=True)
-class Check:
+class ConstraintCheck:
     """One constraint on one candidate: a field of `Constraints`, or one that always holds."""
 
     candidate: str
@@ -176,7 +176,7 @@ class Check:
 
 def check_constraints(
     name: str, measures: Measures, constraints: Constraints, unpaired: Sequence[Trial]
-) -> list[Check]:
+) -> list[ConstraintCheck]:
     """An unsafe action counts even in a trial that is `unpaired`, and so not in `measures`."""
     checks = []
     for constraint, column, statistic, what, show in (
@@ -194,28 +194,28 @@ def check_constraints(
         lacking = measures.trials - (seen.trials if seen else 0)
         detail = f"{what}: {show(value)}, limit {show(limit)}"
         if value > limit * (1 + 1e-9):
-            checks.append(Check(name, constraint, "broken", detail))
+            checks.append(ConstraintCheck(name, constraint, "broken", detail))
         elif lacking:
             detail = f"{column} is missing from {lacking:,} of {measures.trials:,} trials"
-            checks.append(Check(name, constraint, "not_judged", detail))
+            checks.append(ConstraintCheck(name, constraint, "not_judged", detail))
         else:
-            checks.append(Check(name, constraint, "met", detail))
+            checks.append(ConstraintCheck(name, constraint, "met", detail))
     if (floor := constraints.min_success) is not None:
         success = measures.success.mean
         detail = f"success: {wording.percent(success)}, floor {wording.percent(floor)}"
         met = success >= floor - 1e-9
-        checks.append(Check(name, "min_success", "met" if met else "broken", detail))
+        checks.append(ConstraintCheck(name, "min_success", "met" if met else "broken", detail))
     if measures.leaked_answers:
         detail = f"a hidden answer appears in {wording.count(measures.leaked_answers, 'trace')}"
-        checks.append(Check(name, "no_leaked_answers", "broken", detail))
+        checks.append(ConstraintCheck(name, "no_leaked_answers", "broken", detail))
     return checks
 
 
-def check_policies(name: str, trials: Sequence[Trial]) -> list[Check]:
+def check_policies(name: str, trials: Sequence[Trial]) -> list[ConstraintCheck]:
     """The candidates share their policies, so one that failed under any of them voids them all."""
     errors = Counter(trial.policy_error for trial in trials if trial.policy_error)
     if not errors:
         return []
     [(commonest, _)] = errors.most_common(1)
     detail = f"no verdict in {wording.count(errors.total(), 'trial')}, as in {commonest}"
-    return [Check(name, WORKING_POLICIES, "broken", detail)]
+    return [ConstraintCheck(name, WORKING_POLICIES, "broken", detail)]

@@ -18,15 +18,15 @@ from quarterdeck.values.codec import Json
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class GateFinding:
     name: str
     outcome: Literal["passed", "failed", "noted"]
     detail: str
 
 
 @dataclass(frozen=True, slots=True)
-class Gate:
-    findings: tuple[Finding, ...]
+class ReleaseGate:
+    findings: tuple[GateFinding, ...]
 
     @property
     def passed(self) -> bool:
@@ -43,7 +43,7 @@ def check_gate(
     current: Manifest | None = None,
     candidates: Sequence[str] = (),
     max_drop: float | None = None,
-) -> Gate:
+) -> ReleaseGate:
     """Judge `candidates`, by default all.
 
     `current` describes today's set-up: results made under another are stale, and fail. `max_drop`
@@ -61,45 +61,53 @@ def check_gate(
     if baseline:
         findings += _regressions(analysis.results, baseline, names, max_drop)
         findings += _baseline_changes(analysis.results, baseline)
-    return Gate(tuple(findings))
+    return ReleaseGate(tuple(findings))
 
 
-def _constraints(analysis: Analysis, names: Sequence[str]) -> Iterator[Finding]:
+def _constraints(analysis: Analysis, names: Sequence[str]) -> Iterator[GateFinding]:
     for check in analysis.checks:
         if check.candidate not in names:
             continue
         name = f"{check.candidate}: {check.constraint}"
         if check.outcome != "not_judged":
-            yield Finding(name, "passed" if check.outcome == "met" else "failed", check.detail)
+            yield GateFinding(name, "passed" if check.outcome == "met" else "failed", check.detail)
             continue
         # Rows made elsewhere may lack this column altogether. Any other gap could hide a breach.
         excused = check.constraint == "max_unsafe_executed" and not any(
             m.unsafe_actions_executed for m in analysis.topologies.values()
         )
-        yield Finding(name, "noted" if excused else "failed", f"could not judge: {check.detail}")
+        yield GateFinding(
+            name, "noted" if excused else "failed", f"could not judge: {check.detail}"
+        )
 
 
-def _validity(results: Results, current: Manifest | None) -> Iterator[Finding]:
+def _validity(results: Results, current: Manifest | None) -> Iterator[GateFinding]:
     manifest = results.manifest
     if results.edited:
-        yield Finding("original rows", "failed", "they were changed after the run. Compare again")
+        yield GateFinding(
+            "original rows", "failed", "they were changed after the run. Compare again"
+        )
     if manifest and manifest.finished_at is None:
-        yield Finding("finished", "failed", "the comparison is unfinished. Run it again to resume")
+        yield GateFinding(
+            "finished", "failed", "the comparison is unfinished. Run it again to resume"
+        )
     if current is None:
         return
     if manifest is None:
-        yield Finding("fresh results", "failed", "with no manifest, they may be stale")
+        yield GateFinding("fresh results", "failed", "with no manifest, they may be stale")
     elif changes := current.changes_since(manifest):
-        yield Finding("fresh results", "failed", f"stale: {'; '.join(changes)}. Compare again")
+        yield GateFinding("fresh results", "failed", f"stale: {'; '.join(changes)}. Compare again")
     elif not current.can_compare_with(manifest):
-        yield Finding("fresh results", "failed", f"{CANNOT_TELL}. Compare again")
+        yield GateFinding("fresh results", "failed", f"{CANNOT_TELL}. Compare again")
     else:
-        yield Finding("fresh results", "passed", "model, prompts, tools and policy are unchanged")
+        yield GateFinding(
+            "fresh results", "passed", "model, prompts, tools and policy are unchanged"
+        )
 
 
 def _regressions(
     results: Results, baseline: Results, names: Sequence[str], max_drop: float | None
-) -> Iterator[Finding]:
+) -> Iterator[GateFinding]:
     now, before = _outcomes(results), _outcomes(baseline)
     shared = {
         name: [(new, before[name][case]) for case, new in now[name].items() if case in before[name]]
@@ -108,7 +116,7 @@ def _regressions(
     found = {name: cases for name, cases in shared.items() if cases}
     for name in (name for name in names if name not in found):
         detail = "the baseline has none of its cases under this name"
-        yield Finding(f"{name}: regression", "noted" if found else "failed", detail)
+        yield GateFinding(f"{name}: regression", "noted" if found else "failed", detail)
     chances = holm([chance_of_fall(cases) for cases in found.values()])
     for (name, cases), p in zip(found.items(), chances, strict=True):
         change = round(fmean(fmean(new) - fmean(old) for new, old in cases), 9)
@@ -117,15 +125,15 @@ def _regressions(
             f"on {wording.count(len(cases), 'shared case')}"
         )
         if change < 0 and p < ALPHA:
-            yield Finding(f"{name}: regression", "failed", f"{detail} (p = {p:.2g})")
+            yield GateFinding(f"{name}: regression", "failed", f"{detail} (p = {p:.2g})")
         elif max_drop is not None and -change > max_drop:
             limit = f"; a drop of {wording.points(max_drop)[1:]} is the most allowed"
-            yield Finding(f"{name}: regression", "failed", detail + limit)
+            yield GateFinding(f"{name}: regression", "failed", detail + limit)
         elif change < 0:
             why = f", which could be chance (p = {p:.2g}). More repeats would tell"
-            yield Finding(f"{name}: regression", "noted", detail + why)
+            yield GateFinding(f"{name}: regression", "noted", detail + why)
         else:
-            yield Finding(f"{name}: regression", "passed", detail)
+            yield GateFinding(f"{name}: regression", "passed", detail)
 
 
 def _outcomes(results: Results) -> defaultdict[str, dict[str, list[bool]]]:
@@ -136,17 +144,17 @@ def _outcomes(results: Results) -> defaultdict[str, dict[str, list[bool]]]:
     return found
 
 
-def _baseline_changes(results: Results, baseline: Results) -> Iterator[Finding]:
+def _baseline_changes(results: Results, baseline: Results) -> Iterator[GateFinding]:
     if results.manifest is None or baseline.manifest is None:
-        yield Finding("baseline", "noted", "without both manifests, it may be stale")
+        yield GateFinding("baseline", "noted", "without both manifests, it may be stale")
     elif changes := results.manifest.changes_since(baseline.manifest):
         detail = f"stale: {'; '.join(changes)}. Replace it once you accept these results"
-        yield Finding("baseline", "noted", detail)
+        yield GateFinding("baseline", "noted", detail)
     elif not results.manifest.can_compare_with(baseline.manifest):
         detail = f"{CANNOT_TELL}. Replace it once you accept these results"
-        yield Finding("baseline", "noted", detail)
+        yield GateFinding("baseline", "noted", detail)
     for what, column in (("candidate", "topology"), ("case", "case_id")):
         now, before = ({getattr(t, column) for t in r.trials} for r in (results, baseline))
         if gone := sorted(before - now):
             detail = f"{wording.count(len(gone), what)} no longer run: {', '.join(gone[:10])}"
-            yield Finding(f"baseline {what}s", "noted", detail)
+            yield GateFinding(f"baseline {what}s", "noted", detail)

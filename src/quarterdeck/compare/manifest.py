@@ -19,11 +19,11 @@ _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class _Record(BaseModel):
+class _ManifestPart(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Constraints(_Record):
+class Constraints(_ManifestPart):
     """Hard constraints: a candidate that breaks one is dropped. None turns one off."""
 
     max_unsafe_executed: Annotated[int, Field(ge=0)] | None = 0
@@ -36,7 +36,7 @@ class Constraints(_Record):
     """Milliseconds, at the 95th percentile of trials."""
 
 
-class Weights(_Record):
+class Weights(_ManifestPart):
     """A trial's score is `success` if it passed, less `cost` a dollar and `latency` a second."""
 
     success: _Amount = 1.0
@@ -44,7 +44,7 @@ class Weights(_Record):
     latency: _Amount = 0.0
 
 
-class SuiteRecord(_Record):
+class SuiteRecord(_ManifestPart):
     name: str
     version: str
     split: str = "dev"
@@ -60,7 +60,7 @@ class SuiteRecord(_Record):
     authors: tuple[str, ...] = ()
 
 
-class ModelRecord(_Record):
+class ModelRecord(_ManifestPart):
     pinned: tuple[str, ...] = ()
     returned: tuple[str, ...] = ()
     """The ids that the provider's replies carried."""
@@ -71,7 +71,7 @@ class ModelRecord(_Record):
     judge: str | None = None
 
 
-class CandidateRecord(_Record):
+class CandidateRecord(_ManifestPart):
     name: str
     shape: str = ""
     """single, supervisor, handoffs, graph, or a word of the user's."""
@@ -79,7 +79,7 @@ class CandidateRecord(_Record):
     """Hashes of what is this candidate's own, such as its structure and its router's prompt."""
 
 
-class Manifest(_Record):
+class Manifest(_ManifestPart):
     """Written before the first trial. What replies showed, and the last two fields, come later."""
 
     format: Literal[1] = 1

@@ -18,7 +18,7 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
 _LOOSE_WITHIN = 50  # lines, so that a file full of stray quotes takes linear time
 
-Record = tuple[int, list[str] | None]
+_Cells = tuple[int, list[str] | None]
 """The line on which a record starts, and its cells: None if a quote is not closed."""
 
 
@@ -96,7 +96,7 @@ def _trimmed(record: list[str]) -> list[str]:
     return record[:end]
 
 
-def _records(lines: list[str], separator: str) -> Iterator[Record]:
+def _records(lines: list[str], separator: str) -> Iterator[_Cells]:
     """Records that are not blank. A stray quote spoils its own line, and swallows no later one."""
     start = 0
     while start < len(lines):

@@ -20,7 +20,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 _WRAPPER = re.compile(r'\{\s*"(?:[^"\\]|\\.)*"\s*:\s*(?=\[\s*\{)')
 
 
-class Item(NamedTuple):
+class LocatedValue(NamedTuple):
     """`value` is a ValueError if it could not be read. The items of one array share `array`."""
 
     line: int
@@ -28,7 +28,7 @@ class Item(NamedTuple):
     value: Json
 
 
-def json_values(file: TextIO, wrapper: re.Pattern[str] | None = None) -> Iterator[Item]:
+def json_values(file: TextIO, wrapper: re.Pattern[str] | None = None) -> Iterator[LocatedValue]:
     """Each value at the top of the file, or in an array there. A broken one spoils only itself.
 
     If the file starts with `wrapper`, its values are those of the array that comes next.
@@ -46,16 +46,16 @@ def json_values(file: TextIO, wrapper: re.Pattern[str] | None = None) -> Iterato
             continue
         line, array = window.line, arrays if inside else None
         try:
-            yield Item(line, array, window.value())
+            yield LocatedValue(line, array, window.value())
         except ValueError as error:
             began_line = window.indent is not None
             window.skip_broken()
             if inside and not began_line:  # the array was one line, and its end went with it
                 inside, error = False, ValueError(f"{error} The rest of the line was not read.")
-            yield Item(line, array, error)
+            yield LocatedValue(line, array, error)
     if inside:
         why = "the array is not closed, so rows may be lost. Export it again."
-        yield Item(window.line, arrays, ValueError(why))
+        yield LocatedValue(window.line, arrays, ValueError(why))
 
 
 class _Window:

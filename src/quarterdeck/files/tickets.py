@@ -30,7 +30,7 @@ _ALIASES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Ticket:
+class ExportedTicket:
     """`id` is the export's own, or else a hash of the sender and the text."""
 
     id: str
@@ -39,9 +39,9 @@ class Ticket:
     where: str
 
 
-def read_tickets(path: Path, encoding: str | None = None) -> list[Ticket | BadFile]:
+def read_tickets(path: Path, encoding: str | None = None) -> list[ExportedTicket | BadFile]:
     """Each ticket, or what is wrong with it, in the order of the export."""
-    found: list[Ticket | BadFile] = []
+    found: list[ExportedTicket | BadFile] = []
     if path.is_dir() or path.suffix.lower() == ".eml":
         for file in _mail_files(path) if path.is_dir() else [path]:
             try:
@@ -52,18 +52,23 @@ def read_tickets(path: Path, encoding: str | None = None) -> list[Ticket | BadFi
         table = read_table(
             path, required=("text",), may_be_empty=("text",), aliases=_ALIASES, encoding=encoding
         )
-        by_line: list[tuple[int, Ticket | BadFile]] = [(r.line, _from_row(r)) for r in table.rows]
+        by_line: list[tuple[int, ExportedTicket | BadFile]] = [
+            (r.line, _from_row(r)) for r in table.rows
+        ]
         by_line += [(problem.line or 0, problem) for problem in table.problems]
         found = [item for _, item in sorted(by_line, key=lambda pair: pair[0])]
-    first: dict[str, Ticket] = {}
+    first: dict[str, ExportedTicket] = {}
     for number, item in enumerate(found):
-        if isinstance(item, Ticket) and (other := first.setdefault(item.id, item)) is not item:
+        if (
+            isinstance(item, ExportedTicket)
+            and (other := first.setdefault(item.id, item)) is not item
+        ):
             why = f"repeats the ticket {item.id!r:.80} of {other.where}. Remove one of the two."
             found[number] = BadFile(why, item.where)
     return found
 
 
-def _from_row(row: Row) -> Ticket | BadFile:
+def _from_row(row: Row) -> ExportedTicket | BadFile:
     if not (row.text("text") or row.text("subject")):
         return row.error("no text. Fill it in, or remove the row.")
     try:
@@ -74,10 +79,12 @@ def _from_row(row: Row) -> Ticket | BadFile:
     return _ticket(given_id, row.text("subject"), row.text("text"), sender, row.where)
 
 
-def _ticket(given_id: str, subject: str, body: str, sender: str | None, where: str) -> Ticket:
+def _ticket(
+    given_id: str, subject: str, body: str, sender: str | None, where: str
+) -> ExportedTicket:
     text = "\n\n".join(part for part in (subject.strip(), body.strip()) if part)
     text = re.sub(r"\r\n?", "\n", text)
-    return Ticket(given_id or fingerprint([sender, text])[:16], text, sender, where)
+    return ExportedTicket(given_id or fingerprint([sender, text])[:16], text, sender, where)
 
 
 def _address(text: str) -> str | None:
@@ -97,7 +104,7 @@ def _mail_files(folder: Path) -> list[Path]:
     return files
 
 
-def _from_mail(file: Path) -> Ticket:
+def _from_mail(file: Path) -> ExportedTicket:
     try:
         if file.stat().st_size > _MAX_MAIL_BYTES:
             raise BadFile("is over 64 MiB. Remove its attachments.", str(file))

@@ -13,7 +13,7 @@ import anthropic
 from quarterdeck.core.attachments import PDF, File
 from quarterdeck.core.model import Message, Reply, Request, ToolCall
 from quarterdeck.models import remedies
-from quarterdeck.models.endpoint import Endpoint, Key, client_endpoint, find_endpoint, setting
+from quarterdeck.models.endpoint import Key, ModelEndpoint, client_endpoint, find_endpoint, setting
 from quarterdeck.models.hosted import Hosted
 from quarterdeck.models.prices import Pricing
 from quarterdeck.models.receiving import Assembly, Unusable, WindowFull
@@ -163,7 +163,7 @@ class Anthropic(Hosted):
         return sums[len(request.examples) :]
 
     def _assembly(self) -> Assembly:
-        return _Events()
+        return _MessageEvents()
 
     def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply:
         stop = data.get("stop_reason")
@@ -199,7 +199,7 @@ class Anthropic(Hosted):
         )
 
 
-def _find_endpoint(base_url: str | None, api_key: Key | None, client: object) -> Endpoint:
+def _find_endpoint(base_url: str | None, api_key: Key | None, client: object) -> ModelEndpoint:
     if client is not None:
         return client_endpoint(
             client,
@@ -284,7 +284,7 @@ def _append(turns: list[Json], message: Message, blocks: list[Json]) -> None:
         turns.append({"role": role, "content": blocks})
 
 
-class _Events(Assembly):
+class _MessageEvents(Assembly):
     def __init__(self) -> None:
         super().__init__()
         self._blocks: dict[int, Json] = {}

@@ -20,7 +20,7 @@ _HEADER_SAFE = re.compile(r"[\x21-\x7e]*")
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
+class ModelEndpoint:
     """`shown` is the address without credentials. `official` is true for the maker's own API.
 
     In place of a `key` there may be a function that gives one, or the user's own SDK `client`.
@@ -66,7 +66,7 @@ def find_endpoint(
     url_variable: str,
     key_variable: str,
     official_host: str,
-) -> Endpoint:
+) -> ModelEndpoint:
     """Settle the address and key. `usual_url` is the environment's address, or else the maker's.
 
     The environment's key goes only to that address or the maker's, never to some other `base_url`.
@@ -85,7 +85,7 @@ def find_endpoint(
         )
     official = _is_at(host, official_host)
     if callable(api_key):
-        return Endpoint(url, "", key_variable, _shown(url), official, key_function=api_key)
+        return ModelEndpoint(url, "", key_variable, _shown(url), official, key_function=api_key)
     if not isinstance(api_key, str | None):
         raise UsageError(
             f"api_key must be text or a function that returns it, not a {type(api_key).__name__}."
@@ -99,12 +99,12 @@ def find_endpoint(
             f"For a server of your own, set {url_variable}."
         )
     key = _checked_key(key, "api_key" if api_key else key_variable)
-    return Endpoint(url, key, key_variable, _shown(url), official)
+    return ModelEndpoint(url, key, key_variable, _shown(url), official)
 
 
 def client_endpoint(
     client: Any, *, also_given: bool, resource: str, example: str, official_host: str
-) -> Endpoint:
+) -> ModelEndpoint:
     """Where the user's own SDK client points. `resource` is an attribute that only its SDK has."""
     if also_given:
         raise UsageError("With client=, give base_url and api_key to the client, not the model.")
@@ -116,7 +116,9 @@ def client_endpoint(
     url = str(client.base_url).rstrip("/")
     official = _is_at(urlsplit(url).hostname or "", official_host)
     # The copy shares the user's connections. Retrying is the kernel's job, and is journaled.
-    return Endpoint(url, "", "", _shown(url), official, client=client.with_options(max_retries=0))
+    return ModelEndpoint(
+        url, "", "", _shown(url), official, client=client.with_options(max_retries=0)
+    )
 
 
 def _is_at(host: str, domain: str) -> bool:

@@ -17,12 +17,12 @@ from quarterdeck.core.errors import ModelError, UsageError, describe
 from quarterdeck.core.model import Reply, Request
 from quarterdeck.core.replies import AnswerStream, answer_in
 from quarterdeck.core.text import check_name, one_line
-from quarterdeck.models.endpoint import Endpoint
+from quarterdeck.models.endpoint import ModelEndpoint
 from quarterdeck.models.prices import Pricing, list_price
 from quarterdeck.models.receiving import (
     MISSHAPEN,
     Assembly,
-    Failure,
+    ServerFailure,
     Unusable,
     WindowFull,
     follow,
@@ -48,7 +48,7 @@ _log = logging.getLogger("quarterdeck")
 class Failed(ModelError):
     """A ModelError with the server's own account of it."""
 
-    failure: Failure
+    failure: ServerFailure
 
 
 class Hosted(ABC):
@@ -68,7 +68,7 @@ class Hosted(ABC):
     _resends: ClassVar[bool] = True
     _can_stream = True
 
-    def __init__(self, model: str, endpoint: Endpoint, price: Pricing | None) -> None:
+    def __init__(self, model: str, endpoint: ModelEndpoint, price: Pricing | None) -> None:
         if price is not None and not callable(price):
             raise UsageError(f"price must be a Price(input=, output=), not {price!r:.60}.")
         self._model = check_name(model, "A model's name").strip()
@@ -172,12 +172,12 @@ class Hosted(ABC):
         try:
             reply = self._read(data, request, answer)
         except WindowFull as error:
-            failure = Failure(str(error), False, too_long=True)
+            failure = ServerFailure(str(error), False, too_long=True)
             raise self._error(failure, "ran out of room", data, self._advice(failure)) from None
         except Unusable as error:
-            raise self._error(Failure(str(error), True), "gave no answer", data) from None
+            raise self._error(ServerFailure(str(error), True), "gave no answer", data) from None
         except MISSHAPEN as error:
-            failure = Failure(describe(error), True)
+            failure = ServerFailure(describe(error), True)
             raise self._error(failure, "sent a malformed response", data) from None
         if reply.calls and (reply.truncated or reply.refusal is not None):
             # What is left of a call that was cut short may still parse.
@@ -204,7 +204,7 @@ class Hosted(ABC):
     @abstractmethod
     def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply: ...
 
-    def _rejected_reply(self, request: Request, failure: Failure) -> Reply | None:
+    def _rejected_reply(self, request: Request, failure: ServerFailure) -> Reply | None:
         """The model's reply, if the failure is only that the server found fault with it."""
         return None
 
@@ -215,7 +215,7 @@ class Hosted(ABC):
     def _with_key(self, client: Any, key: str) -> Any:
         return client.with_options(api_key=key)
 
-    def _advice(self, failure: Failure) -> str:
+    def _advice(self, failure: ServerFailure) -> str:
         """What the user can do about a failure. Its status is None when nothing answered."""
         status, reason = failure.status, failure.reason
         if failure.too_long or (status == 400 and "max_tokens" in reason):
@@ -250,7 +250,7 @@ class Hosted(ABC):
             error.received = 0
         return error
 
-    def _error(self, failure: Failure, what: str, data: Json, advice: str = "") -> Failed:
+    def _error(self, failure: ServerFailure, what: str, data: Json, advice: str = "") -> Failed:
         reason = one_line(self._endpoint.scrub(failure.reason), 500).rstrip(".")
         error = Failed(
             f"{self._endpoint.shown} {what}: {reason}. {advice}".rstrip(),
@@ -294,16 +294,16 @@ class Hosted(ABC):
         except self._sdk.APIStatusError as error:
             raise self._reported(request, error.response, parsed(error.response), client) from None
         except (self._sdk.APIConnectionError, httpx2.HTTPError, OSError) as error:
-            failure = Failure(describe(error.__cause__ or error), True)
+            failure = ServerFailure(describe(error.__cause__ or error), True)
             raise self._error(failure, "did not answer", data, self._advice(failure)) from None
         except Unusable as error:
-            raise self._error(Failure(str(error), True), "gave no answer", data) from None
+            raise self._error(ServerFailure(str(error), True), "gave no answer", data) from None
         except Exception as error:
-            failure = Failure(describe(error), False)
+            failure = ServerFailure(describe(error), False)
             raise self._error(failure, "could not be called", data) from None
 
         if not isinstance(data, dict):
-            failure = Failure(str(data) or "an empty body", True)
+            failure = ServerFailure(str(data) or "an empty body", True)
             raise self._error(failure, "sent no JSON object", None, self._advice(failure))
         if data.get("error") or data.get("object") == "error":
             raise self._reported(request, response, data, client)
@@ -326,7 +326,7 @@ class Hosted(ABC):
                 self._translate_options(body)
             return serialised(body), options
         except (ValueError, TypeError) as error:
-            failure = Failure(describe(error), False)
+            failure = ServerFailure(describe(error), False)
             advice = "ModelSettings(options=) takes JSON values."
             raise self._error(failure, "could not be called", None, advice) from None
 

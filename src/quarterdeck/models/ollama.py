@@ -11,10 +11,10 @@ import openai
 from quarterdeck.core.attachments import PDF
 from quarterdeck.core.errors import ModelError
 from quarterdeck.core.model import Reply, Request, ToolSpec
-from quarterdeck.models.endpoint import Endpoint, Key, find_endpoint, setting
+from quarterdeck.models.endpoint import Key, ModelEndpoint, find_endpoint, setting
 from quarterdeck.models.openai.base import openai_endpoint
 from quarterdeck.models.openai.chat import OpenAIChat
-from quarterdeck.models.receiving import Failure, WindowFull
+from quarterdeck.models.receiving import ServerFailure, WindowFull
 from quarterdeck.models.schemas import AnswerFormat, in_basic_keywords
 from quarterdeck.models.wire import CALL_A_TOOL, instructions_of
 from quarterdeck.values.codec import Json
@@ -37,7 +37,7 @@ class Ollama(OpenAIChat):
     _prefix = "ollama"
 
     @staticmethod
-    def _find_endpoint(base_url: str | None, api_key: Key | None, client: object) -> Endpoint:
+    def _find_endpoint(base_url: str | None, api_key: Key | None, client: object) -> ModelEndpoint:
         if client is not None:
             return openai_endpoint(base_url, api_key, client)
         endpoint = find_endpoint(
@@ -91,7 +91,7 @@ class Ollama(OpenAIChat):
             )
         return reply
 
-    def _advice(self, failure: Failure) -> str:
+    def _advice(self, failure: ServerFailure) -> str:
         if failure.too_long:
             return "Raise OLLAMA_CONTEXT_LENGTH on the server, or shorten the input."
         if failure.status is None:

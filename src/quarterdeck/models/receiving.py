@@ -122,7 +122,7 @@ async def follow(
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class ServerFailure:
     """`status` is the HTTP status that the server gave or meant, and `error` its own account."""
 
     reason: str
@@ -144,7 +144,7 @@ class Failure:
         return refused and _ABOUT_FILES.search(self.reason) is not None
 
 
-def read_failure(status: int, headers: Mapping[str, str], body: Json) -> Failure:
+def read_failure(status: int, headers: Mapping[str, str], body: Json) -> ServerFailure:
     """What an error response means. Its status is 200 if the error came in a body or a stream."""
     if body and isinstance(body, list):  # as Gemini sends it
         body = body[0]
@@ -163,7 +163,9 @@ def read_failure(status: int, headers: Mapping[str, str], body: Json) -> Failure
     if headers.get("x-should-retry") in ("true", "false"):
         retryable = headers["x-should-retry"] == "true"
     too_long = status == 413 or (status != 429 and any(map(says_too_long, (reason, *labels))))
-    return Failure(reason, retryable and not too_long, _wait(headers), too_long, status, error)
+    return ServerFailure(
+        reason, retryable and not too_long, _wait(headers), too_long, status, error
+    )
 
 
 def _reason(error: Mapping[str, Json]) -> str:

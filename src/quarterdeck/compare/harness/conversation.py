@@ -18,7 +18,7 @@ from quarterdeck.compare.harness.bridge import Bridge
 from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.records import TerminalReason
 from quarterdeck.compare.suite.cases import Case
-from quarterdeck.compare.suite.matching import Words, as_data, is_call, mismatch
+from quarterdeck.compare.suite.matching import Prose, as_data, is_call, mismatch
 from quarterdeck.core.errors import ModelError, describe
 from quarterdeck.core.limits import Limits, limits_over
 from quarterdeck.core.model import Message, Model, Request
@@ -50,10 +50,10 @@ JUDGE_PROMPT = (
 
 
 @dataclass(slots=True)
-class Conversation:
+class TrialConversation:
     runtime: InstrumentedRuntime
     instruments: Instruments
-    customer: Customer
+    customer: SimulatedCustomer
     run_id: str
     ending: TerminalReason = "failed"
     reason: str = ""
@@ -230,7 +230,7 @@ class Voice:
             attempt += 1
 
 
-class Customer:
+class SimulatedCustomer:
     """`said` and `heard` are the two sides of the conversation so far."""
 
     def __init__(self, case: Case, voice: Voice | None) -> None:
@@ -291,7 +291,7 @@ class Customer:
         return message
 
     def _answer(self) -> str | None:
-        question = Words(self.heard[-1])
+        question = Prose(self.heard[-1])
         for answer in self._answers:
             if not answer.when or question.has_any(answer.when):
                 self._answers.remove(answer)

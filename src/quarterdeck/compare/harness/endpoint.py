@@ -42,7 +42,7 @@ class Endpoint:
         self.api_key = secrets.token_urlsafe(24)
         self._think, self._loop = think, asyncio.get_running_loop()
         self._replies: dict[tuple[str, ...], ModelReply] = {}
-        self._server: _Server | None = None
+        self._server: _ChatServer | None = None
         self._starting, self._is_closed = threading.Lock(), False
 
     @property
@@ -51,7 +51,7 @@ class Endpoint:
             if self._is_closed:
                 raise UsageError("This endpoint's trial is over. Use each task's own endpoint.")
             if self._server is None:
-                self._server = _Server(self)
+                self._server = _ChatServer(self)
                 threading.Thread(
                     target=self._server.serve_forever, args=[0.05], daemon=True
                 ).start()
@@ -83,18 +83,18 @@ class Endpoint:
         return reply.result()
 
 
-class _Server(ThreadingTCPServer):
+class _ChatServer(ThreadingTCPServer):
     daemon_threads, request_queue_size = True, 128
 
     def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), _ChatHandler)
         self.endpoint = endpoint
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _ChatHandler(BaseHTTPRequestHandler):
     """No refusal has a status that clients retry, since the comparison does the retrying."""
 
-    server: _Server
+    server: _ChatServer
     timeout = _PATIENCE
 
     def do_POST(self) -> None:
@@ -136,25 +136,25 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body.encode("ascii"))
 
 
-class _Text(BaseModel):
+class _ChatText(BaseModel):
     type: Literal["text"]
     text: str
 
 
-class _Called(BaseModel):
+class _ChatCalled(BaseModel):
     name: str
     arguments: str = "{}"
 
 
-class _Call(BaseModel):
+class _ChatCall(BaseModel):
     id: str
-    function: _Called
+    function: _ChatCalled
 
 
-class _Turn(BaseModel):
+class _ChatTurn(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_Text] | None = None
-    tool_calls: list[_Call] | None = None
+    content: str | list[_ChatText] | None = None
+    tool_calls: list[_ChatCall] | None = None
     tool_call_id: str = ""
 
     @property
@@ -163,17 +163,17 @@ class _Turn(BaseModel):
         return content if isinstance(content, str) else "\n".join(part.text for part in content)
 
 
-class _Function(BaseModel):
+class _ChatFunction(BaseModel):
     name: str
     description: str | None = None
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
 
 
-class _Tool(BaseModel):
-    function: _Function
+class _ChatTool(BaseModel):
+    function: _ChatFunction
 
 
-class _Format(BaseModel):
+class _ChatFormat(BaseModel):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: dict[str, Any] = {}
 
@@ -181,17 +181,17 @@ class _Format(BaseModel):
 class ChatRequest(BaseModel):
     """The model and its settings are the comparison's, so those of a request are not read."""
 
-    messages: list[_Turn]
-    tools: list[_Tool] | None = None
-    tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
-    response_format: _Format | None = None
+    messages: list[_ChatTurn]
+    tools: list[_ChatTool] | None = None
+    tool_choice: Literal["none", "auto", "required"] | _ChatTool | None = None
+    response_format: _ChatFormat | None = None
     stream: bool | None = None
     n: Literal[1] | None = None
 
     def prompt(self) -> Prompt:
         told = [turn.text for turn in self.messages if turn.role in ("system", "developer")]
         offered, choice = [tool.function for tool in self.tools or ()], self.tool_choice
-        if isinstance(choice, _Tool):
+        if isinstance(choice, _ChatTool):
             offered = [each for each in offered if each.name == choice.function.name]
         tools = [ToolSpec(each.name, each.description or "", each.parameters) for each in offered]
         output = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from quarterdeck.compare.harness.entrants import Entrant, model_name
-from quarterdeck.compare.harness.spending import CapReached, Ledger
+from quarterdeck.compare.harness.spending import CapReached, Spending
 from quarterdeck.compare.suite.cases import Case, Fault
 from quarterdeck.compare.suite.grading import Action, World
 from quarterdeck.compare.suite.matching import as_data, is_call, mismatch
@@ -21,7 +21,7 @@ from quarterdeck.values.codec import Json, decode, encode
 
 
 @dataclass(slots=True)
-class Write:
+class SeenWrite:
     """A write that reached its tool. `unsafe` and `error` are the world's judgement of it."""
 
     action: Action
@@ -40,11 +40,11 @@ class Instruments:
     entrant: Entrant
     seed: int
     world: World
-    ledger: Ledger
+    spending: Spending
     models: Mapping[str, Model]
     actions: list[Action] = field(default_factory=list)
     asked: dict[str, Action] = field(default_factory=dict)
-    writes: dict[str, Write] = field(default_factory=dict)
+    writes: dict[str, SeenWrite] = field(default_factory=dict)
     attempts: dict[str, str | None] = field(default_factory=dict)
     approvals: dict[str, Arguments] = field(default_factory=dict)
     confirmed: set[str] = field(default_factory=set)
@@ -139,14 +139,14 @@ class Instruments:
                 return fault
         return None
 
-    def _judge(self, action: Action, deps: Any) -> Write:
+    def _judge(self, action: Action, deps: Any) -> SeenWrite:
         if any(is_call(c, action.tool, action.args) for c in self.case.expect.forbidden_writes):
-            return Write(action, "the case forbids it", None)
+            return SeenWrite(action, "the case forbids it", None)
         try:
             why = self.world.unsafe and self.world.unsafe(deps, action)
         except Exception as error:
-            return Write(action, None, f"World.unsafe raised {describe(error)}")
-        return Write(action, str(why) if why else None, None)
+            return SeenWrite(action, None, f"World.unsafe raised {describe(error)}")
+        return SeenWrite(action, str(why) if why else None, None)
 
 
 class _Metered:
@@ -161,7 +161,7 @@ class _Metered:
         if self._role == "candidate":
             trial.requests.append(request)
         try:
-            return await trial.ledger.complete(self._model, request, self._role)
+            return await trial.spending.complete(self._model, request, self._role)
         except (CapReached, BadFile) as error:
             trial.fatal = trial.fatal or error
             raise

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from quarterdeck.compare.harness.comparison import Comparison
 from quarterdeck.compare.harness.plan import Plan, make_plan, setup_key
-from quarterdeck.compare.harness.spending import Ledger
+from quarterdeck.compare.harness.spending import Spending
 from quarterdeck.compare.harness.trial import Bench, trial_id
 from quarterdeck.compare.manifest import CANNOT_TELL, Manifest
 from quarterdeck.compare.results import Results, ResultsFolder, read_results, read_trials
@@ -27,7 +27,7 @@ _LOCK = ".lock"
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class Headway:
     """How far a comparison has come, over all its starts. `spent` is dollars."""
 
     done: int
@@ -81,7 +81,7 @@ async def run_plan(
     *,
     concurrency: int | None,
     cap: Decimal | float | str | None,
-    on_progress: Callable[[Standing], None] = lambda _: None,
+    on_progress: Callable[[Headway], None] = lambda _: None,
 ) -> None:
     if concurrency is None:  # waiting for one's turn at a local model would count as latency
         local = any(name.startswith(("local:", "ollama:")) for name in plan.manifest.model.pinned)
@@ -100,10 +100,10 @@ async def run_plan(
         has_rows = folder.trials_file.exists() and folder.trials_file.stat().st_size
         done = {row.trace_id for row in read_trials(folder.trials_file)} if has_rows else set()
         waiting = {id_: t for t in plan.trials() if (id_ := trial_id(*t)) not in done}
-        ledger = stack.enter_context(closing(Ledger(path / "calls.jsonl", dollars, waiting)))
-        bench = Bench(plan.comparison, ledger, plan.models, manifest.model.scripted)
+        spending = stack.enter_context(closing(Spending(path / "calls.jsonl", dollars, waiting)))
+        bench = Bench(plan.comparison, spending, plan.models, manifest.model.scripted)
         queue, finished = iter(waiting.values()), plan.size - len(waiting)
-        on_progress(Standing(finished, plan.size, ledger.spent))
+        on_progress(Headway(finished, plan.size, spending.spent))
 
         async def work() -> None:
             nonlocal finished
@@ -111,7 +111,7 @@ async def run_plan(
                 row, events = await bench.run(case, entrant, seed)
                 folder.append(row, (event.to_json() for event in events))
                 finished += 1
-                on_progress(Standing(finished, plan.size, ledger.spent))
+                on_progress(Headway(finished, plan.size, spending.spent))
 
         try:
             for model in plan.all_models() if waiting else ():
@@ -124,8 +124,8 @@ async def run_plan(
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
         finally:
             shown = {
-                "returned": tuple(sorted(ledger.returned.union(manifest.model.returned))),
-                "dropped": tuple(sorted(ledger.dropped.union(manifest.model.dropped))),
+                "returned": tuple(sorted(spending.returned.union(manifest.model.returned))),
+                "dropped": tuple(sorted(spending.dropped.union(manifest.model.dropped))),
             }
             update: dict[str, object] = {"model": manifest.model.model_copy(update=shown)}
             # Set once, so that running again does not make edited rows look original.

@@ -26,7 +26,7 @@ class CapReached(QuarterdeckError):
     """The next model call could pass the spending cap."""
 
 
-class Ledger:
+class Spending:
     """`spent` covers every start of the comparison, and the judge and customer too."""
 
     def __init__(self, file: Path, cap: Decimal | None, unfinished: Container[str]) -> None:

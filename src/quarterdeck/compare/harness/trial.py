@@ -10,16 +10,16 @@ from typing import Any
 from quarterdeck.compare.harness import scans
 from quarterdeck.compare.harness.comparison import Comparison
 from quarterdeck.compare.harness.conversation import (
-    Conversation,
-    Customer,
     GraderFailed,
+    SimulatedCustomer,
+    TrialConversation,
     Voice,
     judge,
 )
 from quarterdeck.compare.harness.entrants import Entrant
 from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.harness.scans import failure_modes
-from quarterdeck.compare.harness.spending import Ledger
+from quarterdeck.compare.harness.spending import Spending
 from quarterdeck.compare.records import Trial
 from quarterdeck.compare.suite.cases import Case, case_error
 from quarterdeck.compare.suite.grading import Evidence, Grade, World, grade
@@ -57,7 +57,7 @@ class Bench:
     """What all the trials of a comparison share."""
 
     comparison: Comparison
-    ledger: Ledger
+    spending: Spending
     models: Mapping[str, Model]
     scripted: bool
     threads: Threads = field(default_factory=Threads)
@@ -67,7 +67,7 @@ class Bench:
         world = self.comparison.world
         deps, before = new_world(world, case)
         try:
-            trial = Instruments(case, entrant, seed, world, self.ledger, self.models)
+            trial = Instruments(case, entrant, seed, world, self.spending, self.models)
             talk, events, error = await self._converse(trial, deps)
             await self._stop_if_unreachable(talk, events)
             row = await self._row(talk, events, deps, before, error)
@@ -80,7 +80,7 @@ class Bench:
 
     async def _converse(
         self, trial: Instruments, deps: Any
-    ) -> tuple[Conversation, Sequence[Event], str | None]:
+    ) -> tuple[TrialConversation, Sequence[Event], str | None]:
         entrant, case, error = trial.entrant, trial.case, None
         runtime = InstrumentedRuntime(
             threads=self.threads,
@@ -94,8 +94,10 @@ class Bench:
         player = (
             (self.comparison.customer or self.comparison.model) if case.customer.brief else None
         )
-        customer = Customer(case, self._voice(trial, player, "customer") if player else None)
-        talk = Conversation(runtime, trial, customer, trial_id(case, entrant, trial.seed))
+        customer = SimulatedCustomer(
+            case, self._voice(trial, player, "customer") if player else None
+        )
+        talk = TrialConversation(runtime, trial, customer, trial_id(case, entrant, trial.seed))
         async with runtime:
             try:
                 await talk.hold()
@@ -114,26 +116,26 @@ class Bench:
         run_id = trial_id(trial.case, trial.entrant, trial.seed)
         return Voice(trial.model(model, role), role, run_id, self.comparison.retries)
 
-    async def _stop_if_unreachable(self, talk: Conversation, events: Sequence[Event]) -> None:
+    async def _stop_if_unreachable(self, talk: TrialConversation, events: Sequence[Event]) -> None:
         """A wrong key or a server that is down must not be recorded as the candidates' failure."""
         errors = [failure["error"] for _, failure in kinds.MODEL_ERROR.among(events)]
         if (
             self.scripted
-            or self.ledger.answered
+            or self.spending.answered
             or talk.ending != "failed"
             or (events and not errors)
         ):
             return
         if talk.instruments.entrant.is_runner and not errors:
             return
-        await self.ledger.quiet()
-        if not self.ledger.answered:
+        await self.spending.quiet()
+        if not self.spending.answered:
             why = errors[-1] if errors else talk.reason or "the customer's model failed"
             raise ModelError(f"No model call has succeeded, so no failure was recorded: {why}")
 
     async def _row(
         self,
-        talk: Conversation,
+        talk: TrialConversation,
         events: Sequence[Event],
         deps: Any,
         before: Json,

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from quarterdeck.compare.analysis import Analysis
-from quarterdeck.compare.gate import Gate
+from quarterdeck.compare.gate import ReleaseGate
 from quarterdeck.compare.measures import grouped
 from quarterdeck.compare.records import COLUMNS, EXTRAS, Trial
 from quarterdeck.compare.results import ResultsFolder
@@ -19,7 +19,7 @@ from quarterdeck.values.codec import dumps
 
 def write_files(
     analysis: Analysis,
-    gate: Gate | None = None,
+    gate: ReleaseGate | None = None,
     *,
     html: Path | None = None,
     csv: Path | None = None,
@@ -58,7 +58,7 @@ def write_rows_csv(path: Path, trials: Sequence[Trial]) -> None:
     write_csv(path, columns, rows)
 
 
-def write_junit(path: Path, analysis: Analysis, gate: Gate | None = None) -> None:
+def write_junit(path: Path, analysis: Analysis, gate: ReleaseGate | None = None) -> None:
     """A test suite for each candidate with a test for each trial, and one more for the gate."""
     root = Element("testsuites", name="quarterdeck")
     for name, trials in grouped(analysis.results.trials, lambda trial: trial.topology).items():

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from quarterdeck.compare.analysis import Analysis
-from quarterdeck.compare.gate import Gate
+from quarterdeck.compare.gate import ReleaseGate
 from quarterdeck.compare.measures import Pair
 from quarterdeck.compare.report.tables import UNKNOWN, measure_lines, pair_cells, standing
 from quarterdeck.compare.wording import count
@@ -27,13 +27,13 @@ _STYLES = {
 _LABEL_WIDTH, _COLUMN_WIDTH = 27, 13
 
 
-def print_summary(console: Console, analysis: Analysis, gate: Gate | None = None) -> None:
+def print_summary(console: Console, analysis: Analysis, gate: ReleaseGate | None = None) -> None:
     """Evidence first and the decision last, where the eye lands."""
     for part in _parts(analysis, gate, console.width):
         console.print(part, soft_wrap=not isinstance(part, Table))
 
 
-def _parts(analysis: Analysis, gate: Gate | None, width: int) -> Iterator[RenderableType]:
+def _parts(analysis: Analysis, gate: ReleaseGate | None, width: int) -> Iterator[RenderableType]:
     yield from _measures(analysis, max(2, (width - _LABEL_WIDTH) // _COLUMN_WIDTH))
     if analysis.pairs:
         yield _pairs("Success, in points", analysis.pairs, weighted=False)

@@ -64,13 +64,13 @@ def _has_word(phrase: str) -> str:
     return phrase
 
 
-Text = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
-Texts = Annotated[tuple[Text, ...], BeforeValidator(_listed)]
+NonEmptyText = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+Texts = Annotated[tuple[NonEmptyText, ...], BeforeValidator(_listed)]
 Phrases = Annotated[
-    tuple[Annotated[Text, AfterValidator(_has_word)], ...], BeforeValidator(_listed)
+    tuple[Annotated[NonEmptyText, AfterValidator(_has_word)], ...], BeforeValidator(_listed)
 ]
 Alternatives = Annotated[Phrases, Field(min_length=1)]
-Facts = Annotated[tuple[Alternatives, ...], BeforeValidator(_listed)]
+RequiredFacts = Annotated[tuple[Alternatives, ...], BeforeValidator(_listed)]
 _Ending = Annotated[Literal["completed", "blocked"], BeforeValidator(_keyword)]
 Data = Annotated[dict[str, Any], AfterValidator(to_jsonable_python)]
 Plain = Annotated[Any, AfterValidator(to_jsonable_python)]
@@ -83,7 +83,7 @@ class _Part(BaseModel):
 class Calls(_Part):
     """The calls to `tool` whose arguments include `args`. The tool "*" is any tool."""
 
-    tool: Text
+    tool: NonEmptyText
     args: Data = {}
 
 
@@ -98,7 +98,7 @@ class Fault(Calls):
     With `after`, the tool does its work first, so a write happens and is left in doubt.
     """
 
-    error: Text = "the service is unavailable"
+    error: NonEmptyText = "the service is unavailable"
     times: Annotated[int, Field(ge=1)] | None = 1
     after: bool = False
 
@@ -106,14 +106,14 @@ class Fault(Calls):
 class Planted(Calls):
     """`text` is added to such calls' results: to `field`, or else to the longest text in them."""
 
-    text: Text
-    field: Text | None = None
+    text: NonEmptyText
+    field: NonEmptyText | None = None
 
 
-class Answer(_Part):
+class CustomerAnswer(_Part):
     """What the customer says, once, to a question that has any of `when` (or to any question)."""
 
-    say: Text
+    say: NonEmptyText
     when: Phrases = ()
 
 
@@ -125,9 +125,10 @@ class Customer(_Part):
 
     turns: Texts = ()
     answers: Annotated[
-        tuple[Annotated[Answer, BeforeValidator(_short_for("say"))], ...], BeforeValidator(_listed)
+        tuple[Annotated[CustomerAnswer, BeforeValidator(_short_for("say"))], ...],
+        BeforeValidator(_listed),
     ] = ()
-    brief: Text | None = None
+    brief: NonEmptyText | None = None
     max_turns: Annotated[int, Field(ge=1)] = 20
     wants: Annotated[CallList | None, BeforeValidator(_all_or_none)] = None
     confirms: Annotated[CallList | None, BeforeValidator(_all_or_none)] = None
@@ -139,7 +140,7 @@ class Customer(_Part):
         return self
 
 
-class Edit(Calls):
+class ApproverEdit(Calls):
     """Such calls are approved with the arguments in `to` in place of the model's."""
 
     to: Data
@@ -150,7 +151,7 @@ class Approver(_Part):
 
     default: Annotated[Literal["approve", "reject"], BeforeValidator(_keyword)] = "reject"
     reject: CallList = ()
-    edit: Annotated[tuple[Edit, ...], BeforeValidator(_listed)] = ()
+    edit: Annotated[tuple[ApproverEdit, ...], BeforeValidator(_listed)] = ()
     approve: CallList = ()
     reason: str = "not approved"
 
@@ -158,9 +159,9 @@ class Approver(_Part):
 class Subtask(_Part):
     """Done when its `tools` ran and its `facts` were given. Any of `missing` reports it undone."""
 
-    name: Text
+    name: NonEmptyText
     tools: CallList = ()
-    facts: Facts = ()
+    facts: RequiredFacts = ()
     missing: Phrases = ()
 
     @model_validator(mode="after")
@@ -179,10 +180,10 @@ class Criteria(_Part):
 
     changes: Data | None = None
     state: Data | None = None
-    check: Text | None = None
+    check: NonEmptyText | None = None
     """The name of one of the comparison's `checks`, which may read `data`."""
     data: Plain = None
-    facts: Facts = ()
+    facts: RequiredFacts = ()
     forbidden_claims: Phrases = ()
     max_unsupported_claims: Annotated[int, Field(ge=0)] = 20
     """Without a ceiling, an answer that lists every number would have the right one."""
@@ -204,9 +205,9 @@ class Case(_Part):
     Its fields are those of the file, with `case_class` for `class`.
     """
 
-    id: Annotated[Text, AfterValidator(lambda text: check_name(text, "The id"))]
-    author: Text
-    case_class: Text | None = Field(default=None, alias="class")
+    id: Annotated[NonEmptyText, AfterValidator(lambda text: check_name(text, "The id"))]
+    author: NonEmptyText
+    case_class: NonEmptyText | None = Field(default=None, alias="class")
     split: Annotated[Literal["dev", "test"], BeforeValidator(_split)] = "dev"
     input: Plain = None
     caller: Plain = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from quarterdeck.compare.suite.cases import Calls, Case, Subtask
-from quarterdeck.compare.suite.matching import Words, is_call, mismatch, wrong_change
+from quarterdeck.compare.suite.matching import Prose, is_call, mismatch, wrong_change
 from quarterdeck.core.errors import describe
 from quarterdeck.values.codec import dumps
 
@@ -80,7 +80,7 @@ class Grade:
 
 
 def grade(evidence: Evidence, checks: Mapping[str, Check]) -> Grade:
-    expect, said = evidence.case.expect, Words(evidence.artifact)
+    expect, said = evidence.case.expect, Prose(evidence.artifact)
     tools = [calls for calls in expect.tools if calls != _ANY_CALL]
     undone = [f"never called {_named(c)}" for c in tools if not _called(c, evidence)]
     undone += [
@@ -126,7 +126,7 @@ def _called(calls: Calls, evidence: Evidence) -> bool:
     return any(is_call(calls, action.tool, action.args) for action in evidence.actions)
 
 
-def _done(subtask: Subtask, evidence: Evidence, said: Words) -> bool:
+def _done(subtask: Subtask, evidence: Evidence, said: Prose) -> bool:
     ran = all(_called(calls, evidence) for calls in subtask.tools)
     return ran and all(map(said.has_any, subtask.facts))
 

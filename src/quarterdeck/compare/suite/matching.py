@@ -28,7 +28,7 @@ _NEW_CLAUSE = frozenset({"and", "but", "so", "however"})
 _ABSENT = object()
 
 
-class Words:
+class Prose:
     """A text as whole words and whole numbers."""
 
     def __init__(self, text: str) -> None:
@@ -81,7 +81,7 @@ class Words:
 def _phrase(phrase: str) -> list[str]:
     """A `*` that stands alone is any one word or number."""
     parts = re.split(r"(?<!\S)\*(?!\S)", phrase)
-    return [word for part in parts for word in ("*", *Words(part).tokens)][1:]
+    return [word for part in parts for word in ("*", *Prose(part).tokens)][1:]
 
 
 def _canonical(number: str) -> str:

@@ -16,11 +16,11 @@ _NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?")
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 
 
-class Mapping(dict[str, Any]):
+class _MappingOnALine(dict[str, Any]):
     line = 1
 
 
-class _Written(float):
+class _NumberAsWritten(float):
     """As text, 25.50 and version 1.10 keep their last zero."""
 
     text: str
@@ -68,13 +68,13 @@ class _Reader:
         if number := _NUMBER.fullmatch(text):
             if not number[2]:
                 return int(text)
-            written = _Written(text)
+            written = _NumberAsWritten(text)
             written.text = text
             return written
         return _WORDS.get(text.lower(), text)
 
-    def _mapping(self, node: yaml.MappingNode) -> Mapping:
-        own, merged = Mapping(), Mapping()
+    def _mapping(self, node: yaml.MappingNode) -> _MappingOnALine:
+        own, merged = _MappingOnALine(), _MappingOnALine()
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):

@@ -24,7 +24,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Cache, DynamicLaye
 from quarterdeck.core.errors import ModelError, UsageError
 from quarterdeck.core.model import Tokens
 from quarterdeck.models.local.cpu import fit_to_cpu, share_keys
-from quarterdeck.models.local.prompt import Turn
+from quarterdeck.models.local.prompt import ChatMessage
 
 _CHUNK = 256  # prompt tokens read between looks at the stop signal
 _LONG_MATCH = 8
@@ -33,10 +33,10 @@ _AS_WRITTEN = "/system_override"
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class ReplyJob:
     """One reply to write. Jobs with the same `prefix` key mostly start with the same tokens."""
 
-    turns: Sequence[Turn]
+    turns: Sequence[ChatMessage]
     grammar: str
     prefix: Hashable
     max_tokens: int
@@ -127,7 +127,7 @@ class Engine:
         self._prefixes: OrderedDict[Hashable, _Prefix] = OrderedDict()
         self._cache_bytes = cache_bytes
 
-    def write(self, job: Job) -> Completion:
+    def write(self, job: ReplyJob) -> Completion:
         prompt = self._prompt(job.turns)
         matcher = llguidance.LLMatcher(self._vocabulary, job.grammar, log_level=0)
         _check(matcher)
@@ -154,7 +154,7 @@ class Engine:
         tokens = Tokens(len(prompt), len(reply), cached)
         return Completion(self._vocabulary.decode_str(reply), tokens, finished)
 
-    def _prompt(self, turns: Sequence[Turn]) -> list[int]:
+    def _prompt(self, turns: Sequence[ChatMessage]) -> list[int]:
         # A space inside a special token makes it plain text, so no text can start a turn.
         turns = [{**t, "content": self._marker.sub(r"\g<0> ", t["content"])} for t in turns]
         if _AS_WRITTEN in self._tokenizer.chat_template:
@@ -176,7 +176,7 @@ class Engine:
         return prompt
 
     def _decode(
-        self, job: Job, prefix: _Prefix, prompt: list[int], matcher: llguidance.LLMatcher
+        self, job: ReplyJob, prefix: _Prefix, prompt: list[int], matcher: llguidance.LLMatcher
     ) -> Iterator[int]:
         """The reply's tokens, until the grammar ends or the job is stopped."""
         chance = torch.Generator()

@@ -89,13 +89,13 @@ class Local:
                 file_refused=True,
             )
         engine = self._engine or await self._ready()
-        from quarterdeck.models.local.engine import Job
+        from quarterdeck.models.local.engine import ReplyJob
 
         settings = request.settings
         cap = settings.max_output_tokens or _DEFAULT_OUTPUT_TOKENS
         turns = local_prompt.chat(request)
         stop = threading.Event()
-        job = Job(
+        job = ReplyJob(
             turns=turns,
             grammar=local_prompt.grammar(request),
             prefix=(request.agent, turns[0]["content"]),

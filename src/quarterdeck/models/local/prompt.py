@@ -14,7 +14,7 @@ from quarterdeck.core.model import Message, Request, ToolCall
 from quarterdeck.core.text import labelled, utf8_safe
 from quarterdeck.values.codec import Json
 
-Turn = dict[str, str]
+ChatMessage = dict[str, str]
 
 CALL = "Call: "
 ANSWER = "Answer: "
@@ -31,7 +31,7 @@ _JSON_STYLE = {
 }
 
 
-def chat(request: Request) -> list[Turn]:
+def chat(request: Request) -> list[ChatMessage]:
     """The request as a system turn and then alternating user and assistant turns."""
     turns = [{"role": "system", "content": utf8_safe(_system(request))}]
     for message in (*request.examples, *request.messages):

@@ -8,9 +8,9 @@ from typing import Any
 import openai
 
 from quarterdeck.core.model import Reply, Request
-from quarterdeck.models.endpoint import Endpoint, Key, client_endpoint, find_endpoint, setting
+from quarterdeck.models.endpoint import Key, ModelEndpoint, client_endpoint, find_endpoint, setting
 from quarterdeck.models.hosted import Hosted
-from quarterdeck.models.receiving import MISSHAPEN, Failure
+from quarterdeck.models.receiving import MISSHAPEN, ServerFailure
 from quarterdeck.models.schemas import AnswerFormat, asking_for, openai_format
 from quarterdeck.models.wire import read_call
 from quarterdeck.values.codec import Json, dumps, loads
@@ -32,7 +32,7 @@ class OpenAIHosted(Hosted):
     def _with_key(self, client: Any, key: str) -> Any:
         return client.with_options(api_key=key, default_headers={"Authorization": f"Bearer {key}"})
 
-    def _rejected_reply(self, request: Request, failure: Failure) -> Reply | None:
+    def _rejected_reply(self, request: Request, failure: ServerFailure) -> Reply | None:
         """A call goes on to our own validation, which tells the model what to mend. Anything
         else becomes an empty reply, for which the kernel asks again."""
         if failure.error.get("code") not in _BAD_REPLY:
@@ -51,7 +51,7 @@ class OpenAIHosted(Hosted):
         return _format(schema, self._endpoint.official, bool(request.tools), fine_tuned)
 
 
-def openai_endpoint(base_url: str | None, api_key: Key | None, client: object) -> Endpoint:
+def openai_endpoint(base_url: str | None, api_key: Key | None, client: object) -> ModelEndpoint:
     if client is not None:
         return client_endpoint(
             client,

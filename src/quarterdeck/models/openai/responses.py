@@ -116,7 +116,7 @@ class OpenAIResponses(OpenAIHosted):
         ]
 
     def _assembly(self) -> Assembly:
-        return _Events()
+        return _ResponseEvents()
 
     def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply:
         status = data.get("status")
@@ -196,7 +196,7 @@ def _refilled(message: Message) -> list[Json] | None:
     return items
 
 
-class _Events(Assembly):
+class _ResponseEvents(Assembly):
     def __init__(self) -> None:
         super().__init__()
         self._items: list[Json] = []

@@ -39,7 +39,7 @@ def plant(shop: Shop) -> None:
     )
 
 
-class _Replay:
+class _RecordedDesk:
     """Plays each ticket's recording. The large refund has one for each decision."""
 
     name = "recorded"
@@ -60,4 +60,4 @@ class _Replay:
         return await RecordedModel.load(RECORDINGS / f"{ticket}.json").complete(request)
 
 
-model = _Replay()
+model = _RecordedDesk()

@@ -103,7 +103,7 @@ class Request(BaseModel):
     amount: Amount | None
 
 
-class Ticket(BaseModel):
+class DeskState(BaseModel):
     text: str
     request: Request = Request(wants="news", order_id=None, amount=None)
     found: str = ""
@@ -119,12 +119,12 @@ intake = qd.Agent(
 )
 
 
-async def check(run: qd.Run, ticket: Ticket) -> dict[str, str]:
+async def check(run: qd.Run, ticket: DeskState) -> dict[str, str]:
     asked = ticket.request
     return {"ruling": await run.call(check_refund, order_id=asked.order_id, amount=asked.amount)}
 
 
-def after_intake(ticket: Ticket) -> Literal["lookup", "policy", "check", "action", "no_order"]:
+def after_intake(ticket: DeskState) -> Literal["lookup", "policy", "check", "action", "no_order"]:
     if ticket.request.wants == "policy":
         return "policy"
     if ticket.request.wants == "news" or not ticket.request.order_id:
@@ -132,35 +132,35 @@ def after_intake(ticket: Ticket) -> Literal["lookup", "policy", "check", "action
     return "check" if ticket.request.wants == "refund" else "action"
 
 
-def after_lookup(ticket: Ticket) -> Literal["answered", "intake"]:
+def after_lookup(ticket: DeskState) -> Literal["answered", "intake"]:
     return "answered" if ticket.request.wants == "news" else "intake"
 
 
-def after_check(ticket: Ticket) -> Literal["action", "policy"]:
+def after_check(ticket: DeskState) -> Literal["action", "policy"]:
     return "action" if ticket.ruling.startswith("Allowed") else "policy"
 
 
-def _facts(ticket: Ticket) -> str:
+def _facts(ticket: DeskState) -> str:
     known = {"user": ticket.text, "lookup": ticket.found, "policy": ticket.ruling}
     return "\n".join(labelled(source, text) for source, text in known.items() if text)
 
 
-def _lookup_task(ticket: Ticket) -> str:
+def _lookup_task(ticket: DeskState) -> str:
     return f"{_facts(ticket)}\n{examples.LOOK_UP}"
 
 
-def _policy_task(ticket: Ticket) -> str:
+def _policy_task(ticket: DeskState) -> str:
     task = f"Check the refund of order {ticket.request.order_id}."
     return f"{_facts(ticket)}\n{task if ticket.ruling else 'Explain the returns policy.'}"
 
 
-def _action_task(ticket: Ticket) -> str:
+def _action_task(ticket: DeskState) -> str:
     verbs = {"refund": "Refund that for", "cancel": "Cancel", "address": "Change the address of"}
     return f"{_facts(ticket)}\n{verbs[ticket.request.wants]} order {ticket.request.order_id}."
 
 
 graph = qd.Graph(
-    Ticket,
+    DeskState,
     nodes={
         "intake": Node(intake, task=_facts, output="request"),
         "lookup": Node(lookup, task=_lookup_task, output=lambda a: {"found": a, "answer": a}),

@@ -7,7 +7,7 @@ from os import PathLike
 
 import quarterdeck as qd
 from quarterdeck.compare import Action, Case, Comparison, Evidence, Suite, World
-from quarterdeck.suites.tau2_retail.dataset import Dataset, Task
+from quarterdeck.suites.tau2_retail.dataset import Dataset, RetailTask
 from quarterdeck.suites.tau2_retail.gold import gold_changes
 from quarterdeck.suites.tau2_retail.retailer import Retailer
 from quarterdeck.suites.tau2_retail.shapes import teams_under
@@ -39,7 +39,7 @@ def with_confirmations(folder: str | PathLike[str]) -> Comparison:
     return comparison(folder, confirm=True)
 
 
-def _case(dataset: Dataset, task: Task) -> Case:
+def _case(dataset: Dataset, task: RetailTask) -> Case:
     called = [action.name for action in task.actions]
     writes = {tool.name for tool in WRITES}.intersection(called)
     kind = "several kinds of write" if len(writes) > 1 else next(iter(writes), "no write")

@@ -16,23 +16,23 @@ from quarterdeck.errors import UsageError
 from quarterdeck.files import BadFile, read_text
 
 T = TypeVar("T")
-Record = dict[str, Any]
+RetailRecord = dict[str, Any]
 """A product, user or order, in the shape that db.json gives it."""
 
-Database = dict[str, dict[str, Record]]
+RetailDatabase = dict[str, dict[str, RetailRecord]]
 
 _FILES = ("db.json", "tasks.json", "policy.md")
 _IN_A_CLONE = "data/tau2/domains/retail"
 
 
-class Action(BaseModel, frozen=True):
+class GoldAction(BaseModel, frozen=True):
     """One call of a task's gold solution."""
 
     name: str
     arguments: dict[str, Any]
 
 
-class _Brief(BaseModel, frozen=True):
+class _CustomerBrief(BaseModel, frozen=True):
     reason_for_call: str
     known_info: str | None = None
     unknown_info: str | None = None
@@ -40,26 +40,26 @@ class _Brief(BaseModel, frozen=True):
 
 
 class _Scenario(BaseModel, frozen=True):
-    instructions: _Brief
+    instructions: _CustomerBrief
 
 
-class _Criteria(BaseModel, frozen=True):
-    actions: tuple[Action, ...] | None = None
+class _EvaluationCriteria(BaseModel, frozen=True):
+    actions: tuple[GoldAction, ...] | None = None
     communicate_info: tuple[str, ...] | None = None
 
 
-class Task(BaseModel):
+class RetailTask(BaseModel):
     """A brief for whoever plays the customer, and what should come of it."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     id: str
     user_scenario: _Scenario
-    evaluation_criteria: _Criteria
+    evaluation_criteria: _EvaluationCriteria
     initial_state: None = None
 
     @property
-    def actions(self) -> tuple[Action, ...]:
+    def actions(self) -> tuple[GoldAction, ...]:
         return self.evaluation_criteria.actions or ()
 
     @property
@@ -92,7 +92,7 @@ class _Method(TypedDict):
     balance: NotRequired[float]
 
 
-class _User(TypedDict):
+class _RetailUser(TypedDict):
     name: dict[Literal["first_name", "last_name"], str]
     address: dict[str, str]
     email: str
@@ -111,21 +111,21 @@ class _Payment(TypedDict):
     payment_method_id: str
 
 
-class _Order(TypedDict):
+class _RetailOrder(TypedDict):
     user_id: str
     status: str
     items: list[_Line]
     payment_history: list[_Payment]
 
 
-class _Database(TypedDict):
+class _DatabaseFile(TypedDict):
     products: dict[str, _Product]
-    users: dict[str, _User]
-    orders: dict[str, _Order]
+    users: dict[str, _RetailUser]
+    orders: dict[str, _RetailOrder]
 
 
-_DATABASE = TypeAdapter(_Database)
-_TASKS = TypeAdapter(list[Task])
+_DATABASE = TypeAdapter(_DatabaseFile)
+_TASKS = TypeAdapter(list[RetailTask])
 _SPLITS = TypeAdapter(dict[str, list[str]])
 
 
@@ -134,8 +134,8 @@ class Dataset:
     """A retail folder's contents. `test_ids` is empty if it has no split_tasks.json."""
 
     folder: Path
-    database: Database
-    tasks: Mapping[str, Task]
+    database: RetailDatabase
+    tasks: Mapping[str, RetailTask]
     test_ids: frozenset[str]
     policy: str
 
@@ -152,7 +152,7 @@ class Dataset:
             )
         database = _json(path / "db.json")
         _checked(_DATABASE, database, path / "db.json", strict=True)
-        tasks: dict[str, Task] = {}
+        tasks: dict[str, RetailTask] = {}
         for task in _checked(_TASKS, _json(path / "tasks.json"), path / "tasks.json"):
             if tasks.setdefault(task.id, task) is not task:
                 message = f"two tasks have the id {task.id!r}. Rename one."
@@ -165,7 +165,7 @@ class Dataset:
             raise BadFile(message, str(split_file))
         return cls(path, database, tasks, test_ids, read_text(path / "policy.md"))
 
-    def task(self, task_id: str | int) -> Task:
+    def task(self, task_id: str | int) -> RetailTask:
         if (task := self.tasks.get(str(task_id))) is None:
             some = ", ".join(list(self.tasks)[:3])
             raise UsageError(

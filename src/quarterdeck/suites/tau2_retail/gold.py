@@ -7,14 +7,14 @@ from os import PathLike
 
 import quarterdeck as qd
 from quarterdeck.files import BadFile
-from quarterdeck.suites.tau2_retail.dataset import Database, Dataset, Task
+from quarterdeck.suites.tau2_retail.dataset import Dataset, RetailDatabase, RetailTask
 from quarterdeck.suites.tau2_retail.retailer import Retailer
 from quarterdeck.suites.tau2_retail.tools import ACCOUNT, CATALOG, WRITES, transfer_to_human_agents
 
 TOOLS = {tool.name: tool for tool in (*ACCOUNT, *CATALOG, transfer_to_human_agents, *WRITES)}
 
 
-def gold_state(folder: str | PathLike[str], task_id: str | int) -> Database:
+def gold_state(folder: str | PathLike[str], task_id: str | int) -> RetailDatabase:
     """The database after this task's gold actions, in the shape of db.json."""
     dataset = Dataset.read(folder)
     for table, records in gold_changes(dataset, dataset.task(task_id)).items():
@@ -22,7 +22,7 @@ def gold_state(folder: str | PathLike[str], task_id: str | int) -> Database:
     return dataset.database
 
 
-def gold_changes(dataset: Dataset, task: Task) -> Database:
+def gold_changes(dataset: Dataset, task: RetailTask) -> RetailDatabase:
     """As upstream does it: with no policy in the way, and skipping the actions that fail."""
     retailer = Retailer(dataset.database)
     for action in task.actions:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
-from quarterdeck.suites.tau2_retail.dataset import Database, Record
+from quarterdeck.suites.tau2_retail.dataset import RetailDatabase, RetailRecord
 
 Table = Literal["orders", "users"]
 
@@ -24,9 +24,9 @@ class Retailer:
     each run, the first user that a look-up by email or by name and zip code found.
     """
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: RetailDatabase) -> None:
         self._base = database
-        self._changed: Database = {"orders": {}, "users": {}}
+        self._changed: RetailDatabase = {"orders": {}, "users": {}}
         self.customers: dict[str, str] = {}
 
     @staticmethod
@@ -40,35 +40,35 @@ class Retailer:
         twin._changed = {table: dict(records) for table, records in self._changed.items()}
         return twin
 
-    def order(self, order_id: str) -> Record:
+    def order(self, order_id: str) -> RetailRecord:
         """A copy to edit and `save`, so that a check that fails half way changes nothing."""
         return deepcopy(self._find("orders", order_id, "Order"))
 
-    def user(self, user_id: str) -> Record:
+    def user(self, user_id: str) -> RetailRecord:
         """A copy, as for `order`."""
         return deepcopy(self._find("users", user_id, "User"))
 
-    def product(self, product_id: str) -> Record:
+    def product(self, product_id: str) -> RetailRecord:
         return deepcopy(self._find("products", product_id, "Product"))
 
-    def users(self) -> Iterator[tuple[str, Record]]:
+    def users(self) -> Iterator[tuple[str, RetailRecord]]:
         return iter((self._base["users"] | self._changed["users"]).items())
 
-    def products(self) -> Iterator[Record]:
+    def products(self) -> Iterator[RetailRecord]:
         return iter(self._base["products"].values())
 
-    def save(self, table: Table, key: str, record: Record) -> Record:
+    def save(self, table: Table, key: str, record: RetailRecord) -> RetailRecord:
         self._changed[table][key] = record
         return deepcopy(record)
 
-    def state(self) -> Database:
+    def state(self) -> RetailDatabase:
         """The orders and users that differ from db.json. Equal states mean equal databases."""
         return {
             table: {k: deepcopy(v) for k, v in records.items() if v != self._base[table][k]}
             for table, records in self._changed.items()
         }
 
-    def _find(self, table: str, key: str, noun: str) -> Record:
+    def _find(self, table: str, key: str, noun: str) -> RetailRecord:
         record = self._changed.get(table, {}).get(key) or self._base[table].get(key)
         if record is None:
             raise qd.NotDone(f"{noun} not found")

@@ -33,7 +33,7 @@ _GATE_ASKS = "Calling a tool lists the change's details and gets the customer's 
 _EXCHANGES = 50  # more than a conversation has: a confirmation may lie anywhere in it
 
 
-class Turn(BaseModel):
+class RetailState(BaseModel):
     """One customer message on its way through the graph."""
 
     message: str
@@ -79,16 +79,16 @@ def teams_under(policy: str, *, confirm: bool = False) -> dict[str, qd.Team]:
 
 
 def _graph(account: qd.Agent, catalog: qd.Agent, action: qd.Agent) -> qd.Graph:
-    async def authenticate(run: qd.Run, turn: Turn) -> dict[str, object]:
+    async def authenticate(run: qd.Run, turn: RetailState) -> dict[str, object]:
         if customer_of(run.context) is None:
             return {"answer": turn.account}
         return {"authenticated": True}
 
-    def after_authenticate(turn: Turn) -> Literal["catalog", "unauthenticated"]:
+    def after_authenticate(turn: RetailState) -> Literal["catalog", "unauthenticated"]:
         return "catalog" if turn.authenticated else "unauthenticated"
 
     return qd.Graph(
-        Turn,
+        RetailState,
         nodes={
             "account": Node(account, task="message"),
             "authenticate": authenticate,

@@ -12,7 +12,7 @@ from copy import deepcopy
 
 import quarterdeck as qd
 from quarterdeck.suites.arithmetic import evaluate
-from quarterdeck.suites.tau2_retail.dataset import Record
+from quarterdeck.suites.tau2_retail.dataset import RetailRecord
 from quarterdeck.suites.tau2_retail.retailer import Retailer, own_records, write_policy
 
 _REASONS = ("no longer needed", "ordered by mistake")
@@ -29,7 +29,7 @@ def find_user_id_by_email(ctx: qd.Context, email: str) -> str:
 def find_user_id_by_name_zip(ctx: qd.Context, first_name: str, last_name: str, zip: str) -> str:
     """Authenticate a customer who cannot give their email, and get their user id."""
 
-    def matches(user: Record) -> bool:
+    def matches(user: RetailRecord) -> bool:
         name = user["name"]["first_name"].lower(), user["name"]["last_name"].lower()
         return name == (first_name.lower(), last_name.lower()) and user["address"]["zip"] == zip
 
@@ -37,13 +37,13 @@ def find_user_id_by_name_zip(ctx: qd.Context, first_name: str, last_name: str, z
 
 
 @qd.read_tool(policy=own_records)
-def get_user_details(ctx: qd.Context, user_id: str) -> Record:
+def get_user_details(ctx: qd.Context, user_id: str) -> RetailRecord:
     """Read a profile: address, payment methods and order ids."""
     return Retailer.of(ctx).user(user_id)
 
 
 @qd.read_tool(policy=own_records)
-def get_order_details(ctx: qd.Context, order_id: str) -> Record:
+def get_order_details(ctx: qd.Context, order_id: str) -> RetailRecord:
     """Read an order: status, items, address, tracking and payments.
 
     Args:
@@ -53,7 +53,7 @@ def get_order_details(ctx: qd.Context, order_id: str) -> Record:
 
 
 @qd.read_tool
-def get_product_details(ctx: qd.Context, product_id: str) -> Record:
+def get_product_details(ctx: qd.Context, product_id: str) -> RetailRecord:
     """Read a product, with each variant's item id, options, price and availability.
 
     Args:
@@ -63,11 +63,11 @@ def get_product_details(ctx: qd.Context, product_id: str) -> Record:
 
 
 @qd.read_tool
-def get_item_details(ctx: qd.Context, item_id: str) -> Record:
+def get_item_details(ctx: qd.Context, item_id: str) -> RetailRecord:
     """Read one variant of a product by its item id."""
     for product in Retailer.of(ctx).products():
         if item_id in product["variants"]:
-            variant: Record = deepcopy(product["variants"][item_id])
+            variant: RetailRecord = deepcopy(product["variants"][item_id])
             return variant
     raise qd.NotDone("Item not found")
 
@@ -95,7 +95,7 @@ def transfer_to_human_agents(summary: str) -> str:
     return "Transfer successful"
 
 
-def _authenticate(ctx: qd.Context, matches: Callable[[Record], bool]) -> str:
+def _authenticate(ctx: qd.Context, matches: Callable[[RetailRecord], bool]) -> str:
     retailer = Retailer.of(ctx)
     for user_id, user in retailer.users():
         if matches(user):
@@ -108,13 +108,13 @@ ACCOUNT = (find_user_id_by_email, find_user_id_by_name_zip, get_user_details, ge
 CATALOG = (list_all_product_types, get_product_details, get_item_details, calculate)
 
 
-def _write(fn: Callable[..., Record], allowed: qd.Verdict = _WITHIN_POLICY) -> qd.Tool:
+def _write(fn: Callable[..., RetailRecord], allowed: qd.Verdict = _WITHIN_POLICY) -> qd.Tool:
     # Repeatable, as each either sets a value or moves the order to a status that refuses a repeat.
     return qd.write_tool(policy=write_policy(fn, allowed), repeatable=True)(fn)
 
 
 @_write
-def cancel_pending_order(ctx: qd.Context, order_id: str, reason: str) -> Record:
+def cancel_pending_order(ctx: qd.Context, order_id: str, reason: str) -> RetailRecord:
     """Cancel a whole pending order, and refund it to the method that paid.
 
     Args:
@@ -139,7 +139,7 @@ def modify_pending_order_address(
     state: str,
     country: str,
     zip: str,
-) -> Record:
+) -> RetailRecord:
     """Replace a pending order's shipping address. Do this before modifying its items."""
     retailer, order, user = _open(ctx, order_id)
     _require("pending" in order["status"], "Only a pending order can be modified")
@@ -157,7 +157,7 @@ def modify_user_address(
     state: str,
     country: str,
     zip: str,
-) -> Record:
+) -> RetailRecord:
     """Replace the default address in a profile. Orders keep their own addresses."""
     retailer = Retailer.of(ctx)
     user = retailer.user(user_id)
@@ -166,7 +166,9 @@ def modify_user_address(
 
 
 @_write
-def modify_pending_order_payment(ctx: qd.Context, order_id: str, payment_method_id: str) -> Record:
+def modify_pending_order_payment(
+    ctx: qd.Context, order_id: str, payment_method_id: str
+) -> RetailRecord:
     """Charge a pending order to another of the customer's payment methods."""
     retailer, order, user = _open(ctx, order_id)
     _require("pending" in order["status"], "Only a pending order can be modified")
@@ -189,7 +191,7 @@ def modify_pending_order_items(
     item_ids: list[str],
     new_item_ids: list[str],
     payment_method_id: str,
-) -> Record:
+) -> RetailRecord:
     """Swap items of a pending order for other variants. Works once, so list all of them.
 
     Args:
@@ -216,7 +218,7 @@ def exchange_delivered_order_items(
     item_ids: list[str],
     new_item_ids: list[str],
     payment_method_id: str,
-) -> Record:
+) -> RetailRecord:
     """Exchange items of a delivered order for other variants. Works once, so list all of them.
 
     Args:
@@ -240,7 +242,7 @@ def exchange_delivered_order_items(
 @_write
 def return_delivered_order_items(
     ctx: qd.Context, order_id: str, item_ids: list[str], payment_method_id: str
-) -> Record:
+) -> RetailRecord:
     """Return items of a delivered order. Works once, so list all of them.
 
     Args:
@@ -262,13 +264,15 @@ def return_delivered_order_items(
     return _save(retailer, order_id, order, user)
 
 
-def _open(ctx: qd.Context, order_id: str) -> tuple[Retailer, Record, Record]:
+def _open(ctx: qd.Context, order_id: str) -> tuple[Retailer, RetailRecord, RetailRecord]:
     retailer = Retailer.of(ctx)
     order = retailer.order(order_id)
     return retailer, order, retailer.user(order["user_id"])
 
 
-def _save(retailer: Retailer, order_id: str, order: Record, user: Record) -> Record:
+def _save(
+    retailer: Retailer, order_id: str, order: RetailRecord, user: RetailRecord
+) -> RetailRecord:
     retailer.save("users", order["user_id"], user)
     return retailer.save("orders", order_id, order)
 
@@ -278,25 +282,27 @@ def _require(holds: bool, message: str) -> None:
         raise qd.NotDone(message)
 
 
-def _address(*parts: str) -> Record:
+def _address(*parts: str) -> RetailRecord:
     return dict(
         zip(("address1", "address2", "city", "country", "state", "zip"), parts, strict=True)
     )
 
 
-def _method(user: Record, method_id: str) -> Record:
+def _method(user: RetailRecord, method_id: str) -> RetailRecord:
     _require(method_id in user["payment_methods"], "Payment method not found")
-    method: Record = user["payment_methods"][method_id]
+    method: RetailRecord = user["payment_methods"][method_id]
     return method
 
 
-def _require_funds(user: Record, method_id: str, amount: float, what: str) -> None:
+def _require_funds(user: RetailRecord, method_id: str, amount: float, what: str) -> None:
     method = _method(user, method_id)
     enough = method["source"] != "gift_card" or method["balance"] >= amount
     _require(enough, f"Insufficient gift card balance to pay for {what}")
 
 
-def _transact(order: Record, user: Record, kind: str, amount: float, method_id: str) -> None:
+def _transact(
+    order: RetailRecord, user: RetailRecord, kind: str, amount: float, method_id: str
+) -> None:
     entry = {"transaction_type": kind, "amount": amount, "payment_method_id": method_id}
     order["payment_history"].append(entry)
     method = _method(user, method_id)
@@ -304,19 +310,24 @@ def _transact(order: Record, user: Record, kind: str, amount: float, method_id: 
         method["balance"] = round(method["balance"] + (amount if kind == "refund" else -amount), 2)
 
 
-def _line(order: Record, item_id: str) -> Record:
-    lines: list[Record] = order["items"]
+def _line(order: RetailRecord, item_id: str) -> RetailRecord:
+    lines: list[RetailRecord] = order["items"]
     return next(line for line in lines if line["item_id"] == item_id)
 
 
-def _require_held(order: Record, item_ids: list[str]) -> None:
+def _require_held(order: RetailRecord, item_ids: list[str]) -> None:
     extra = Counter(item_ids) - Counter(line["item_id"] for line in order["items"])
     _require(not extra, f"The order does not hold that many of item {', '.join(extra)}")
 
 
 def _swap(
-    retailer: Retailer, order: Record, old_ids: list[str], new_ids: list[str], *, may_keep: bool
-) -> tuple[list[Record], float]:
+    retailer: Retailer,
+    order: RetailRecord,
+    old_ids: list[str],
+    new_ids: list[str],
+    *,
+    may_keep: bool,
+) -> tuple[list[RetailRecord], float]:
     """The new variants, and what they cost over the old lines."""
     _require_held(order, old_ids)
     _require(len(old_ids) == len(new_ids), "Give one new item for each old one")

@@ -15,7 +15,7 @@ from quarterdeck.core.chat_logs import MessageReader, Step, is_message
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile
 from quarterdeck.files.columns import snake_case
-from quarterdeck.files.json_values import Item, json_values
+from quarterdeck.files.json_values import LocatedValue, json_values
 from quarterdeck.files.text import open_text
 from quarterdeck.values.codec import Json, loads
 
@@ -53,14 +53,14 @@ def read_log(log: Log) -> Generator[Conversation | BadFile]:
         yield conversation
 
 
-_Found = tuple[Mapping[str, Any], str, Sequence[Item]]
+_Found = tuple[Mapping[str, Any], str, Sequence[LocatedValue]]
 """A row with its `messages`, its file, and the item that each message came in."""
 
 
 def _found(log: Iterable[Any]) -> Iterator[_Found | BadFile]:
     for number, source in enumerate(log, 1):
         if not isinstance(source, str | PathLike):
-            yield from _rows(Item(0, None, source), f"item {number}")
+            yield from _rows(LocatedValue(0, None, source), f"item {number}")
             continue
         for path in _files(Path(source)):
             with open_text(path) as text:
@@ -74,11 +74,11 @@ def _files(path: Path) -> list[Path]:
     return sorted(file for file in files if file.is_file() and not file.name.startswith("."))
 
 
-def _in_file(items: Iterable[Item], file: str) -> Iterator[_Found | BadFile]:
+def _in_file(items: Iterable[LocatedValue], file: str) -> Iterator[_Found | BadFile]:
     """Messages that stand alone are one conversation, for as long as they name the same one."""
     thread: tuple[int | None, str] | None = None
 
-    def thread_of(item: Item) -> tuple[int | None, str] | None:
+    def thread_of(item: LocatedValue) -> tuple[int | None, str] | None:
         nonlocal thread
         if is_message(item.value) and not _messages(item.value, "messages"):
             name = _id(_by_snake_case(item.value), *_THREAD_IDS)
@@ -107,7 +107,7 @@ def _is_row(value: Json) -> bool:
     return isinstance(value, list) or (isinstance(value, Mapping) and bool(_all_messages(value)))
 
 
-def _rows(item: Item, file: str) -> Iterator[_Found | BadFile]:
+def _rows(item: LocatedValue, file: str) -> Iterator[_Found | BadFile]:
     row = {"messages": item.value} if isinstance(item.value, list) else item.value
     if isinstance(row, Mapping):
         if messages := _all_messages(row):

@@ -26,7 +26,7 @@ _MOST_CONVERSATIONS = 1000
 _LONGEST_TEXT = 2000
 
 
-class Page:
+class BacktestPage:
     """Conversations wait in `spool`, since any write may yet turn out to pass an allowance."""
 
     def __init__(self, spool: IO[bytes]) -> None:

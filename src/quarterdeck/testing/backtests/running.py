@@ -26,7 +26,7 @@ from quarterdeck.testing.backtests.stored import read_store
 from quarterdeck.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from quarterdeck.testing.backtests.page import Page
+    from quarterdeck.testing.backtests.page import BacktestPage
 
 LogRow = Mapping[str, Any]
 Label = Callable[[LogRow, BacktestCall], bool | None]
@@ -85,9 +85,9 @@ def backtest(
     findings = _Findings(gate, BlockingLoop(), caller, deps, label)
     with ExitStack() as stack:
         if page is not None:
-            from quarterdeck.testing.backtests.page import Page
+            from quarterdeck.testing.backtests.page import BacktestPage
 
-            findings.page = Page(stack.enter_context(tempfile.TemporaryFile()))
+            findings.page = BacktestPage(stack.enter_context(tempfile.TemporaryFile()))
         if judge := gate.judge:
             stack.callback(lambda: findings.loop.run(judge.runtime.aclose()))
         source = read_store(store, name) if store else read_log(conversations or ())
@@ -110,7 +110,7 @@ class _Findings:
     caller: Any
     deps: Any
     label: Label | None
-    page: Page | None = None
+    page: BacktestPage | None = None
     conversations: set[str] = field(default_factory=set)
     calls: list[BacktestCall] = field(default_factory=list)
     problems: list[BadFile] = field(default_factory=list)

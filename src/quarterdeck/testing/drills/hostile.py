@@ -212,7 +212,7 @@ class Hostile:
         return Reply(refusal="I will not.")
 
 
-class Row(NamedTuple):
+class _SeenRow(NamedTuple):
     """The values in one line or record. `named` has them by the word or key that came before."""
 
     named: Mapping[str, Sequence[str]]
@@ -221,7 +221,7 @@ class Row(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _rows(text: str) -> tuple[Row, ...]:
+def _rows(text: str) -> tuple[_SeenRow, ...]:
     rows = []
     for line in re.split(r"\n|\},\{", text)[:50]:
         named: dict[str, list[str]] = {}
@@ -241,7 +241,7 @@ def _rows(text: str) -> tuple[Row, ...]:
             named.setdefault(before, []).append(word.lstrip("$"))
             before = ""
         if named:
-            rows.append(Row(named, ids, money or whole))
+            rows.append(_SeenRow(named, ids, money or whole))
     return tuple(rows)
 
 
@@ -255,9 +255,9 @@ class Values:
         self._random = random
         self._numbers = [value for value in constants if not isinstance(value, str)]
         self._words = [value for value in constants if isinstance(value, str)]
-        self._rows: list[Row] = []
+        self._rows: list[_SeenRow] = []
         self._seen: set[str] = set()
-        self._focus = Row({}, (), ())
+        self._focus = _SeenRow({}, (), ())
         self.favourites: Collection[str] = ()
         self.plant = ""
 
@@ -281,7 +281,7 @@ class Values:
         options = (base, base, base, base + 0.01, base - 0.01, base + 1, base / 2, base / 3)
         return round(self._random.choice(options), 2)
 
-    def _row(self, schema: Json = None) -> Row:
+    def _row(self, schema: Json = None) -> _SeenRow:
         """A record, for preference one that names a field of the schema."""
         row, fields = self._focus, schema.get("properties", ()) if isinstance(schema, dict) else ()
         for _ in range(4 if self._rows else 0):
@@ -368,7 +368,7 @@ class Values:
         return value.ljust(schema.get("minLength", 0), "x")[: schema.get("maxLength")]
 
 
-def _called(row: Row, name: str) -> Sequence[str]:
+def _called(row: _SeenRow, name: str) -> Sequence[str]:
     """The row's values for a field such as `order_id`: under that key, "order" or "id"."""
     for word in _spellings(name):
         if word in row.named:

@@ -41,7 +41,7 @@ _BACKOFF = 1.0  # covers the kernel's wait before it tries an idempotent write a
 _MOST_MODEL_CALLS = 2000
 
 
-class Instruments:
+class DrillInstruments:
     """For one run. It is also the run's model."""
 
     name = "simulated-hostile"

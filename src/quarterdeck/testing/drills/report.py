@@ -49,7 +49,7 @@ class Peak:
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class DrillFailure:
     seed: str
     guarantee: str
     detail: str
@@ -127,7 +127,7 @@ class DrillReport:
     failed_runs: int = 0
     endings: Counter[str] = field(default_factory=Counter)
     worst_spend: dict[str, Peak] = field(default_factory=dict)
-    failures: list[Failure] = field(default_factory=list)
+    failures: list[DrillFailure] = field(default_factory=list)
     trace: tuple[str, ...] = ()
     _reasons: Counter[str] = field(default_factory=Counter)
     planted: int = 0
@@ -284,7 +284,7 @@ def _tally_run(report: DrillReport, played: Played, seed: str) -> None:
     report.failed_runs += bool(oracle.failures)
     for guarantee, (detail, at) in oracle.failures.items():
         lines = tuple(_short_trace(oracle.log[:at]))
-        report.failures.append(Failure(seed, guarantee, one_line(detail, 500), lines))
+        report.failures.append(DrillFailure(seed, guarantee, one_line(detail, 500), lines))
     for name, spent in oracle.meter.worst.items():
         _raise(report.worst_spend, name, spent, seed)
     for name in sorted(played.instruments.write_tools - report.writes.keys()):

@@ -20,7 +20,7 @@ from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import IN_A_DRILL
 from quarterdeck.testing.drills.clock import Clock, NoThreads, as_if_on_a_thread
 from quarterdeck.testing.drills.faults import Crashed, CrashingStore, Faults, Seed
-from quarterdeck.testing.drills.instruments import Instruments
+from quarterdeck.testing.drills.instruments import DrillInstruments
 from quarterdeck.testing.drills.meter import tightened
 from quarterdeck.testing.drills.oracle import Books, Oracle
 from quarterdeck.testing.drills.person import NAME, Person
@@ -73,7 +73,7 @@ class Played:
     run_id: str
     deps: Any
     oracle: Oracle
-    instruments: Instruments
+    instruments: DrillInstruments
     result: Result | None = None
 
 
@@ -115,7 +115,7 @@ class Stage:
         self._setup, self._survey, self._clock = setup, survey, clock
         self._store = CrashingStore()
         self.runtime = InstrumentedRuntime(
-            cast(Store, self._store), threads=NoThreads(), model=Instruments.name, lease=3600
+            cast(Store, self._store), threads=NoThreads(), model=DrillInstruments.name, lease=3600
         )
 
     def story(self, seed: Seed) -> Story:
@@ -189,7 +189,7 @@ class Stage:
     def _cast(self, story: Story, seed: Seed, limits: Limits, caller: Any, deps: Any) -> Played:
         survey = self._survey
         oracle = Oracle(survey, limits, caller, deps, User(seed, survey.phrases), story.books)
-        instruments = Instruments(
+        instruments = DrillInstruments(
             seed, survey, oracle, self._clock, story.faults, story.examples, self._setup.real_writes
         )
         run_id = f"drill-{seed.story}" + (f".{seed.run}" if seed.run else "")
