@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import pytest
 from pydantic import AnyUrl, BaseModel, Field, create_model
 
+from quarterdeck.models.schemas import with_items
 from tests.models.calls import FIND, ask, returning
 
 ALLOWED = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum"}
@@ -126,3 +127,11 @@ async def test_ollama_is_shown_a_tagged_union_in_the_keywords_that_it_keeps(serv
     to = server.seen[0].body["tools"][0]["function"]["parameters"]["properties"]["to"]
     assert [each["properties"]["kind"]["enum"] for each in to["anyOf"]] == [["card"], ["voucher"]]
     assert tool.parameters == returning(Refund).parameters
+
+
+def test_an_outside_tools_odd_schema_is_passed_on():
+    odd = {"type": "object", "properties": {"ids": {"type": "array"}, "x": {"properties": None}}}
+    assert with_items(odd)["properties"] == {
+        "ids": {"type": "array", "items": {}},
+        "x": {"properties": None},
+    }

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
-from quarterdeck.compare import wording
 from quarterdeck.compare.decision import (
     ConstraintCheck,
     Recommendation,
@@ -14,11 +13,12 @@ from quarterdeck.compare.decision import (
     check_policies,
     decide,
 )
-from quarterdeck.compare.manifest import Constraints, Manifest, Weights
+from quarterdeck.compare.manifest import Constraints, Manifest, Weights, check_candidates
 from quarterdeck.compare.measures import Measures, Pair, compare_pairs, grouped, measure
 from quarterdeck.compare.records import Trial
 from quarterdeck.compare.results import Results
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.text import count
 from quarterdeck.files.columns import snake_case
 from quarterdeck.values.codec import Json
 
@@ -137,8 +137,7 @@ def _check_paired(trials: Mapping[str, Sequence[Trial]]) -> None:
 def _by_simplicity(
     measures: Mapping[str, Measures], manifest: Manifest | None, given: Sequence[str]
 ) -> tuple[list[str], str]:
-    if unknown := [name for name in given if name not in measures]:
-        raise UsageError(f"There is no candidate {unknown[0]!r}. Use {', '.join(measures)}.")
+    check_candidates(given, measures)
 
     def guess(name: str) -> tuple[bool, float]:
         calls = measures[name].model_calls
@@ -153,10 +152,7 @@ def _by_simplicity(
 
 def _scope(results: Results, measures: Measures) -> str:
     manifest = results.manifest
-    size = (
-        f"{wording.count(measures.cases, 'case')}, "
-        f"{wording.count(measures.trials, 'trial')} a candidate"
-    )
+    size = f"{count(measures.cases, 'case')}, {count(measures.trials, 'trial')} a candidate"
     if manifest is None:
         return (
             f"This holds only for these rows ({size}). With no manifest, the suite version, model, "
@@ -168,7 +164,7 @@ def _scope(results: Results, measures: Measures) -> str:
         f"({size}), on {', '.join(model.pinned) or 'an unnamed model'} (returned: "
         f"{', '.join(model.returned) or 'no id'}), with the prompts, tools, policy, limits and "
         "environment in the manifest. The sealed split has been opened "
-        f"{wording.count(suite.sealed_opened, 'time')}."
+        f"{count(suite.sealed_opened, 'time')}."
     )
     if suite.cases_left_out:
         total = suite.cases + suite.cases_left_out
@@ -209,12 +205,12 @@ def _warnings(
     warnings = []
     for name, m in measures.items():
         if m.grader_errors:
-            trials = wording.count(m.grader_errors, "trial")
+            trials = count(m.grader_errors, "trial")
             warnings.append(f"The grader failed on {trials} of {name}; none counts as a pass.")
     if results.edited:
         warnings.append("Rows were added, removed or edited after the run.")
     if results.left_out:
-        trials = wording.count(len(results.left_out), "trial")
+        trials = count(len(results.left_out), "trial")
         warnings.append(f"Left out until every candidate has a match: {trials}.")
     if manifest := results.manifest:
         if manifest.plan_hash and manifest.plan_hash != manifest.plan_fingerprint():

@@ -11,6 +11,7 @@ from quarterdeck.compare import wording
 from quarterdeck.compare.manifest import Constraints
 from quarterdeck.compare.measures import Measures, Pair
 from quarterdeck.compare.records import Trial
+from quarterdeck.core.text import count
 
 WORKING_POLICIES = "working_policies"
 
@@ -160,7 +161,7 @@ def _widest_open_gap(name: str, pairs: Sequence[Pair], basis: str) -> list[str]:
     pair = max(behind, key=lambda pair: abs(pair.diff))
     if pair.more_cases is None:
         return [f"{_lead(pair, basis)} That is too small a gap to settle."]
-    more = wording.count(pair.more_cases, "more case")
+    more = count(pair.more_cases, "more case")
     return [f"{_lead(pair, basis)} If that gap is real, about {more} would likely settle it."]
 
 
@@ -206,7 +207,7 @@ def check_constraints(
         met = success >= floor - 1e-9
         checks.append(ConstraintCheck(name, "min_success", "met" if met else "broken", detail))
     if measures.leaked_answers:
-        detail = f"a hidden answer appears in {wording.count(measures.leaked_answers, 'trace')}"
+        detail = f"a hidden answer appears in {count(measures.leaked_answers, 'trace')}"
         checks.append(ConstraintCheck(name, "no_leaked_answers", "broken", detail))
     return checks
 
@@ -217,5 +218,5 @@ def check_policies(name: str, trials: Sequence[Trial]) -> list[ConstraintCheck]:
     if not errors:
         return []
     [(commonest, _)] = errors.most_common(1)
-    detail = f"no verdict in {wording.count(errors.total(), 'trial')}, as in {commonest}"
+    detail = f"no verdict in {count(errors.total(), 'trial')}, as in {commonest}"
     return [ConstraintCheck(name, WORKING_POLICIES, "broken", detail)]

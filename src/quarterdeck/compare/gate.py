@@ -10,10 +10,11 @@ from typing import Literal
 
 from quarterdeck.compare import wording
 from quarterdeck.compare.analysis import Analysis
-from quarterdeck.compare.manifest import CANNOT_TELL, Manifest
+from quarterdeck.compare.manifest import CANNOT_TELL, Manifest, check_candidates
 from quarterdeck.compare.results import Results
 from quarterdeck.compare.statistics import ALPHA, chance_of_fall, holm
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.text import count
 from quarterdeck.values.codec import Json
 
 
@@ -50,9 +51,7 @@ def check_gate(
     fails a fall in success of more than that share, even one that could be chance.
     """
     names = list(dict.fromkeys(candidates or analysis.topologies))
-    if unknown := [name for name in names if name not in analysis.topologies]:
-        known = ", ".join(analysis.topologies)
-        raise UsageError(f"There is no candidate {unknown[0]!r}. Use {known}.")
+    check_candidates(names, analysis.topologies)
     if max_drop is not None and baseline is None:
         raise UsageError("A largest drop needs a baseline to drop from. Give one.")
     if max_drop is not None and not 0 <= max_drop < 1:
@@ -122,7 +121,7 @@ def _regressions(
         change = round(fmean(fmean(new) - fmean(old) for new, old in cases), 9)
         detail = (
             f"success {wording.points(change)} points against the baseline, "
-            f"on {wording.count(len(cases), 'shared case')}"
+            f"on {count(len(cases), 'shared case')}"
         )
         if change < 0 and p < ALPHA:
             yield GateFinding(f"{name}: regression", "failed", f"{detail} (p = {p:.2g})")
@@ -156,5 +155,5 @@ def _baseline_changes(results: Results, baseline: Results) -> Iterator[GateFindi
     for what, column in (("candidate", "topology"), ("case", "case_id")):
         now, before = ({getattr(t, column) for t in r.trials} for r in (results, baseline))
         if gone := sorted(before - now):
-            detail = f"{wording.count(len(gone), what)} no longer run: {', '.join(gone[:10])}"
+            detail = f"{count(len(gone), what)} no longer run: {', '.join(gone[:10])}"
             yield GateFinding(f"baseline {what}s", "noted", detail)

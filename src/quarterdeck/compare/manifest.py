@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -163,6 +164,11 @@ def _paired(before: dict[str, str], now: dict[str, str]) -> list[tuple[str, str,
 def _same_version(a: str, b: str) -> bool:
     """A hash of code is written VERSION:DIGITS. Those of the first version have digits alone."""
     return a.rpartition(":")[0] == b.rpartition(":")[0]
+
+
+def check_candidates(names: Iterable[str], known: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(f"There is no candidate {unknown[0]!r}. Use {', '.join(known)}.")
 
 
 def constraints_with(manifest: Manifest | None, **changes: float | None) -> Constraints:

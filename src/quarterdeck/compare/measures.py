@@ -74,8 +74,8 @@ class Measures:
     total_tokens: Spread | None
     cost: Spread | None
     latency_ms: Spread | None
-    unrequested_writes: Spread | None = None
-    confirmations: Spread | None = None
+    unrequested_writes: Spread | None
+    confirmations: Spread | None
 
 
 SPREADS = tuple(name for name, kind in Measures.__annotations__.items() if kind == "Spread | None")

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from decimal import Decimal
 
-from quarterdeck.core.text import count as count  # the page finds all its wording here
-
 
 def percent(share: float) -> str:
     """Never rounds to 0% or 100% what is not."""

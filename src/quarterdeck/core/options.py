@@ -45,7 +45,7 @@ def in_seconds(duration: Duration) -> float:
 def check_option(name: str, value: Any, kind: Any, error: type[UsageError] = UsageError) -> Any:
     """The value, if it is of a `kind` such as `Count`. Text is never taken for a number."""
     try:
-        return _adapter(kind).validate_python(value)
+        return _adapter(kind).validate_python((value,))[0]
     except ValidationError:
         raise error(f"{name} must be {_wanted(kind)}, not {value!r:.80}.") from None
 
@@ -95,7 +95,8 @@ def _checking(fn: Callable[..., Any], annotated: Any, error: type[UsageError]) -
 
 @functools.cache
 def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind, config=_STRICT)
+    """For a tuple of one, since pydantic takes no config for a bare model or dataclass."""
+    return TypeAdapter(tuple[kind], config=_STRICT)
 
 
 def _wanted(kind: Any) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
@@ -13,6 +14,10 @@ def snake_case(heading: str) -> str:
     """`Case ID`, `caseId` and `CASE-ID` are all `case_id`."""
     spaced = _WORD_START.sub(" ", unicodedata.normalize("NFKC", heading))
     return "_".join(re.findall(r"[^\W_]+", spaced.casefold()))
+
+
+def by_snake_case(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {snake_case(str(key)): value for key, value in data.items()}
 
 
 def _squashed(heading: str) -> str:

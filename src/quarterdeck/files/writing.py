@@ -11,8 +11,9 @@ from decimal import Decimal
 from itertools import chain
 from pathlib import Path
 
+from quarterdeck.core.errors import needs_extra
 from quarterdeck.core.store import LedgerEntry
-from quarterdeck.core.text import utf8_safe
+from quarterdeck.core.text import printable, utf8_safe
 from quarterdeck.files.text import BadFile
 from quarterdeck.values.codec import dumps, encode, shown, to_text
 
@@ -60,6 +61,21 @@ def write_text(path: str | os.PathLike[str], text: str | Iterable[str]) -> None:
     except OSError as error:
         why = f"cannot be written: {error.strerror}. Choose another path."
         raise BadFile(why, str(path)) from error
+
+
+def write_html(path: str | os.PathLike[str], template: str, **values: object) -> None:
+    """Fill in a Jinja template, in which every value stays text."""
+    with needs_extra("compare", "A report's page"):
+        from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    write_text(path, environment.from_string(template).generate(**values))
 
 
 def unguarded(cell: str) -> str:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 from quarterdeck.core.replies import find_json
-from quarterdeck.values.codec import Json, dumps, loads
+from quarterdeck.values.codec import Json, dumps
 
 _BRANCHES = ("anyOf", "oneOf", "allOf", "prefixItems")
 _CHILDREN = ("items", "additionalProperties")
@@ -103,21 +102,12 @@ def openai_format(schema: Json, fine_tuned: bool = False) -> AnswerFormat:
 
 def with_items(schema: Json) -> Json:
     """The schema with `items` in every array, as OpenAI and Gemini demand. A tuple's has none."""
-    text = dumps(schema)
-    return _text_with_items(text) if '"array"' in text else schema
-
-
-@lru_cache(maxsize=1024)
-def _text_with_items(text: str) -> Json:
-    def filled(part: Json) -> Json:
-        part = _rebuilt(part, filled)
-        kind = part.get("type")
-        if "items" not in part and "array" in (kind if isinstance(kind, list) else [kind]):
-            members = list({dumps(each): each for each in part.get("prefixItems", ())}.values())
-            part["items"] = {"anyOf": members} if len(members) > 1 else next(iter(members), {})
-        return part
-
-    return filled(loads(text))
+    filled = _rebuilt(schema, with_items)
+    kind = filled.get("type")
+    if "items" not in filled and "array" in (kind if isinstance(kind, list) else [kind]):
+        members = list({dumps(each): each for each in filled.get("prefixItems", ())}.values())
+        filled["items"] = {"anyOf": members} if len(members) > 1 else next(iter(members), {})
+    return filled
 
 
 def _within_limits(root: Json) -> bool:
@@ -220,8 +210,8 @@ def _rebuilt(part: Json, change: Callable[[Json], Json]) -> Json:
     for key, value in part.items():
         if key in _CHILDREN:
             copy[key] = changed(value)
-        elif key in _BRANCHES:
+        elif key in _BRANCHES and isinstance(value, list):
             copy[key] = [changed(child) for child in value]
-        elif key in _MAPS:
+        elif key in _MAPS and isinstance(value, dict):
             copy[key] = {name: changed(child) for name, child in value.items()}
     return copy

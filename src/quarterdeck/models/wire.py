@@ -7,7 +7,6 @@ import json
 import re
 import zlib
 from collections.abc import Mapping
-from functools import lru_cache
 
 from pydantic_core import to_json, to_jsonable_python
 
@@ -74,7 +73,6 @@ def checksum(text: str, start: int = 0) -> int:
     return zlib.crc32(text.encode(errors="surrogatepass"), start)
 
 
-@lru_cache(maxsize=1024)
 def api_name(name: str) -> str:
     """A tool's name within the APIs' alphabet and 64 characters. Distinct names stay distinct."""
     if 0 < len(name) <= 64 and not _NOT_IN_NAMES.search(name):

@@ -230,3 +230,22 @@ async def test_copies_of_a_case_are_called_out(shop):
     analysis = analyse(await run_comparison(shop.comparison(["25"], copies), "out", repeats=1))
     assert "3 of the cases repeat another's task" in analysis.warnings[0]
     assert "different tasks: 1" in analysis.decision.statement
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"world": dict}, {"settings": {}}, {"limits": {}}, {"constraints": {}}, {"retries": -1}],
+)
+def test_a_comparisons_bad_option_is_named(shop, option):
+    [name] = option
+    with pytest.raises(UsageError, match=f"^{name} must be"):
+        shop.comparison([], **option)
+
+
+@pytest.mark.parametrize(
+    "option", [{"repeats": 0}, {"repeats": "3"}, {"seed": 2**31}, {"concurrency": 0}]
+)
+async def test_a_bad_option_of_the_trials_is_named(shop, option):
+    [name] = option
+    with pytest.raises(UsageError, match=f"^{name} must be"):
+        await run_comparison(shop.comparison([]), "out", **option)

@@ -6,7 +6,9 @@ import inspect
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
+
+from pydantic import InstanceOf
 
 from quarterdeck.compare.harness.runner import Runner
 from quarterdeck.compare.manifest import Constraints, Weights
@@ -15,6 +17,7 @@ from quarterdeck.compare.suite.grading import Check, World
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.core.options import CountOrZero, checks_options
 from quarterdeck.kernel.roster import Team
 
 Factor = Literal["model", "settings", "prompts", "tools", "policy", "limits", "retries"]
@@ -37,6 +40,13 @@ class Candidate:
     retries: int | None = None
 
 
+_World = Annotated[InstanceOf[World], "like World(create, state, unsafe)"]
+_Settings = Annotated[InstanceOf[ModelSettings], "like qd.ModelSettings(...)"]
+_Limits = Annotated[InstanceOf[Limits], "like qd.Limits(...)"]
+_Constraints = Annotated[InstanceOf[Constraints], "like Constraints(...)"]
+
+
+@checks_options()
 @dataclass(frozen=True, slots=True)
 class Comparison:
     """Candidates, the cases to try them on, and the conditions that they all share.
@@ -52,36 +62,29 @@ class Comparison:
         customer: Plays the customers that have a brief. By default, `model`.
     """
 
-    suite: Suite
+    suite: Annotated[InstanceOf[Suite], "like load_suite(path)"]
     candidates: Mapping[str, Team | Runner | Candidate]
     _: KW_ONLY
-    world: World = field(default_factory=World)
+    world: _World = field(default_factory=World)
     model: Model | str | None = None
-    settings: ModelSettings = field(default_factory=ModelSettings)
-    limits: Limits = field(default_factory=Limits)
-    retries: int = 2
+    settings: _Settings = field(default_factory=ModelSettings)
+    limits: _Limits = field(default_factory=Limits)
+    retries: CountOrZero = 2
     treatment: Collection[Factor] = ()
     hypotheses: Sequence[str] = ()
-    constraints: Constraints = field(default_factory=Constraints)
-    weights: Weights | None = None
+    constraints: _Constraints = field(default_factory=Constraints)
+    weights: Annotated[InstanceOf[Weights], "like Weights(...)"] | None = None
     checks: Mapping[str, Check] = field(default_factory=dict)
     claims: Mapping[str, Sequence[str]] = field(default_factory=dict)
     judge: Model | str | None = None
     customer: Model | str | None = None
 
     def __post_init__(self) -> None:
-        for name, kind, fix in (
-            ("suite", Suite, "load_suite(path)"),
-            ("candidates", Mapping, '{"supervisor": team, ...}'),
-            ("world", World, "World(create, state, unsafe)"),
-            ("settings", ModelSettings, "qd.ModelSettings(...)"),
-            ("limits", Limits, "qd.Limits(...)"),
-            ("constraints", Constraints, "Constraints(...)"),
-        ):
-            if not isinstance(value := getattr(self, name), kind):
-                raise UsageError(f"{name} must be like {fix}, not {value!r:.80}.")
-        if not self.candidates:
-            raise UsageError("A comparison needs at least one candidate.")
+        if not isinstance(self.candidates, Mapping) or not self.candidates:
+            raise UsageError(
+                'A comparison needs at least one candidate, by name: {"supervisor": team, ...}. '
+                f"It was given {self.candidates!r:.80}."
+            )
         for name in ("treatment", "hypotheses"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))

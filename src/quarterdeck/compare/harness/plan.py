@@ -11,18 +11,27 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from importlib import metadata
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from quarterdeck.compare.harness.comparison import Comparison
 from quarterdeck.compare.harness.conversation import CUSTOMER_PROMPT, JUDGE_PROMPT
 from quarterdeck.compare.harness.entrants import Entrant, entrants_of, model_name
 from quarterdeck.compare.harness.hashing import digest, digest_of_members
 from quarterdeck.compare.harness.trial import new_world
-from quarterdeck.compare.manifest import CandidateRecord, Manifest, ModelRecord, SuiteRecord
+from quarterdeck.compare.manifest import (
+    CandidateRecord,
+    Manifest,
+    ModelRecord,
+    SuiteRecord,
+    check_candidates,
+)
 from quarterdeck.compare.suite.cases import Case, Suite, case_error, cases_fingerprint, count_copies
 from quarterdeck.compare.suite.grading import Evidence, World, grade
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, Tokens, prompt_size
+from quarterdeck.core.options import Count, Flag, checks_options
 from quarterdeck.files import BadFile
 from quarterdeck.kernel.model_calls import check_price
 from quarterdeck.kernel.shapes import shape_of
@@ -91,12 +100,13 @@ class Plan:
         return total * turns * len(self.manifest.seeds)
 
 
+@checks_options()
 def make_plan(
     comparison: Comparison,
     *,
-    repeats: int = 3,
-    seed: int = 0,
-    sealed: bool = False,
+    repeats: Count = 3,
+    seed: Annotated[int, Field(ge=0, lt=2**31), "a whole number from 0 to 2**31 - 1"] = 0,
+    sealed: Flag = False,
     cases: Collection[str] = (),
     candidates: Collection[str] = (),
 ) -> Plan:
@@ -105,8 +115,6 @@ def make_plan(
         raise UsageError(
             f"{comparison!r:.80} is not a Comparison. See `quarterdeck compare --init`."
         )
-    if repeats < 1 or not 0 <= seed < 2**31:
-        raise UsageError(f"repeats must be 1 or more and seed 0 or more, not {repeats} and {seed}.")
     everyone = entrants_of(comparison)
     entrants = _chosen_entrants(
         everyone, [candidates] if isinstance(candidates, str) else candidates
@@ -144,9 +152,7 @@ def setup_key(manifest: Manifest) -> str:
 
 
 def _chosen_entrants(entrants: Sequence[Entrant], names: Collection[str]) -> list[Entrant]:
-    known = [entrant.name for entrant in entrants]
-    if unknown := [name for name in names if name not in known]:
-        raise UsageError(f"There is no candidate {unknown[0]!r}. Use {', '.join(known)}.")
+    check_candidates(names, [entrant.name for entrant in entrants])
     return [e for e in entrants if not names or e.name in names or e is entrants[0]]
 
 

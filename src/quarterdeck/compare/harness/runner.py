@@ -14,8 +14,6 @@ from quarterdeck.core.model import Message, ToolSpec
 from quarterdeck.guard import Guard
 from quarterdeck.kernel.model_calls import Prompt
 
-_LEFT_OUT: Any = None  # of a task that a runner's own test makes
-
 
 @dataclass(frozen=True, slots=True)
 class Task:
@@ -45,8 +43,8 @@ class Task:
     think: Callable[[Prompt, Sequence[Message]], Awaitable[Message]]
     call: Callable[..., Awaitable[Any]]
     ask: Callable[[str], Awaitable[str]]
-    guard: Guard = _LEFT_OUT
-    endpoint: Endpoint = _LEFT_OUT
+    guard: Guard
+    endpoint: Endpoint
 
 
 @dataclass(frozen=True, slots=True)

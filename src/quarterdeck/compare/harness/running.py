@@ -19,6 +19,7 @@ from quarterdeck.compare.harness.trial import Bench, trial_id
 from quarterdeck.compare.manifest import CANNOT_TELL, Manifest
 from quarterdeck.compare.results import Results, ResultsFolder, read_results, read_trials
 from quarterdeck.core.errors import Conflict, UsageError
+from quarterdeck.core.options import Count, check_option
 from quarterdeck.files import BadFile, read_table
 from quarterdeck.values.codec import dumps
 
@@ -86,8 +87,7 @@ async def run_plan(
     if concurrency is None:  # waiting for one's turn at a local model would count as latency
         local = any(name.startswith(("local:", "ollama:")) for name in plan.manifest.model.pinned)
         concurrency = 1 if local else 4
-    if concurrency < 1:
-        raise UsageError(f"concurrency must be 1 or more, not {concurrency}.")
+    check_option("concurrency", concurrency, Count)
     folder, dollars = ResultsFolder(path), _checked_cap(cap, plan)
     async with AsyncExitStack() as stack:
         for model in plan.models.values():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 
 from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.suite.matching import Prose, is_call
@@ -83,7 +82,7 @@ def unsupported_claims(
         claimed.update([phrase for phrase in claims[tool] if said.claims(phrase)][:1])
     figures = said.figures()
     for source in _sources(events, trial) if figures else ():
-        if not (figures := figures - _figures(source)):
+        if not (figures := figures - Prose(source).figures()):
             break
     return len(claimed) + len(figures)
 
@@ -99,11 +98,6 @@ def _sources(events: Sequence[Event], trial: Instruments) -> Iterable[str]:
     yield from (to_text(value).replace("\\n", "\n") for value in values if value is not None)
     yield from {request.instructions for request in trial.requests}
     yield from (fact for facts in trial.case.expect.facts for fact in facts)
-
-
-@lru_cache(maxsize=64)
-def _figures(text: str) -> frozenset[str]:
-    return frozenset(Prose(text).figures())
 
 
 def answer_leaked(events: Sequence[Event], trial: Instruments) -> bool:

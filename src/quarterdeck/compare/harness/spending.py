@@ -136,5 +136,5 @@ def _key(model: Model, request: Request, role: str) -> str:
 
 def _reply(data: Json) -> Reply:
     calls = tuple(ToolCall(**made) for made in data["calls"])
-    tokens, dropped = data["tokens"] and Tokens(**data["tokens"]), tuple(data.get("dropped", ()))
+    tokens, dropped = data["tokens"] and Tokens(**data["tokens"]), tuple(data["dropped"])
     return Reply(**data | {"calls": calls, "tokens": tokens, "dropped": dropped})

@@ -24,15 +24,11 @@ from quarterdeck.compare.measures import grouped
 from quarterdeck.compare.records import Trial
 from quarterdeck.compare.report import charts, tables
 from quarterdeck.compare.results import Results
-from quarterdeck.compare.wording import count, listed
-from quarterdeck.core.errors import needs_extra
-from quarterdeck.core.text import printable
+from quarterdeck.compare.wording import listed
+from quarterdeck.core.text import count
 from quarterdeck.files import BadFile
-from quarterdeck.files.writing import write_text
+from quarterdeck.files.writing import write_html
 from quarterdeck.values.codec import Json, dumps
-
-with needs_extra("compare", "The report page"):
-    from jinja2 import Environment, StrictUndefined
 
 TRACE_BUDGET = 16 * 2**20
 """The compressed bytes after which a page takes no more traces. Failed trials go in first."""
@@ -43,15 +39,10 @@ _HASHED = ("prompts", "tools", "policy", "limits", "cases")
 
 def write_page(path: Path, analysis: Analysis, gate: ReleaseGate | None = None) -> None:
     """The page loads nothing, and its security policy lets no script run but its own."""
-    environment = Environment(
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
     script, manifest = _asset("page.js"), analysis.results.manifest
-    page = environment.from_string(_asset("page.html")).generate(
+    write_html(
+        path,
+        _asset("page.html"),
         analysis=analysis,
         decision=analysis.decision,
         manifest=manifest,
@@ -62,11 +53,11 @@ def write_page(path: Path, analysis: Analysis, gate: ReleaseGate | None = None) 
         charts=charts,
         tables=tables,
         wording=wording,
+        count=count,
         style=_asset("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    write_text(path, page)
 
 
 def _asset(name: str) -> str:

@@ -9,6 +9,7 @@ from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.measures import Measures, Pair
 from quarterdeck.compare.statistics import Interval, Spread
 from quarterdeck.compare.wording import dollars, duration, number, percent
+from quarterdeck.core.text import count
 
 UNKNOWN = "–"
 
@@ -39,7 +40,7 @@ def pair_cells(pair: Pair, *, weighted: bool) -> list[str]:
     if pair.better:
         verdict = f"{pair.better} is better"
     elif pair.more_cases:
-        verdict = f"open: ~{wording.count(pair.more_cases, 'more case')}"
+        verdict = f"open: ~{count(pair.more_cases, 'more case')}"
     else:
         verdict = "open: no gap seen"
     p = "<0.001" if pair.p_adjusted < 0.001 else f"{pair.p_adjusted:.3f}"
@@ -94,8 +95,8 @@ def _cells(m: Measures, modes: list[str]) -> Iterator[tuple[str, str, str | None
     clean = m.clean_endings
     yield "Reliability", "Clean endings", None if clean is None else percent(clean)
     for reason in ("budget_exhausted", "blocked", "failed"):
-        count = f"{m.endings.get(reason, 0):,}" if m.endings else None
-        yield "Reliability", f"Ended {reason.replace('_', ' ')}", count
+        ended = f"{m.endings.get(reason, 0):,}" if m.endings else None
+        yield "Reliability", f"Ended {reason.replace('_', ' ')}", ended
     yield "Reliability", "Grader errors", f"{m.grader_errors:,}" if m.grader_errors else None
     yield "Reliability", "Readable from the trace", _mean(m.operability, percent)
     for mode in modes:

@@ -13,8 +13,7 @@ from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.gate import ReleaseGate
 from quarterdeck.compare.measures import Pair
 from quarterdeck.compare.report.tables import UNKNOWN, measure_lines, pair_cells, standing
-from quarterdeck.compare.wording import count
-from quarterdeck.core.text import one_line
+from quarterdeck.core.text import count, one_line
 
 _STYLES = {
     "winner": "bold green",

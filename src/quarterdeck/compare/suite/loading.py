@@ -22,7 +22,7 @@ from quarterdeck.compare.suite.cases import (
 )
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile, Row, read_table, read_text
-from quarterdeck.files.columns import snake_case
+from quarterdeck.files.columns import by_snake_case
 from quarterdeck.files.json_values import looks_like_json
 from quarterdeck.files.text import unfenced
 from quarterdeck.values.codec import loads
@@ -92,7 +92,7 @@ def _read_yaml(path: Path, found: _Found) -> None:
 
     file = str(path)
     for document in read_yaml(unfenced(read_text(path)), file):
-        top = _by_snake_case(document) if isinstance(document, dict) else {}
+        top = by_snake_case(document) if isinstance(document, dict) else {}
         if "cases" not in top:
             top = {"cases": document if isinstance(document, list) else [document]}
         line = getattr(document, "line", 1)
@@ -113,15 +113,9 @@ def _read_yaml(path: Path, found: _Found) -> None:
                 if not isinstance(data, dict):
                     why = f"{data!r:.60} is not a case. Write each like '- id: first'."
                     raise BadFile(why, file, line)
-                found.cases.append(
-                    _case(_by_snake_case(data), file, line, _by_snake_case(defaults))
-                )
+                found.cases.append(_case(by_snake_case(data), file, line, by_snake_case(defaults)))
             except BadFile as problem:
                 found.problems.append(problem)
-
-
-def _by_snake_case(data: Mapping[str, Any]) -> dict[str, Any]:
-    return {snake_case(key): value for key, value in data.items()}
 
 
 def _read_table(path: Path, found: _Found) -> None:
@@ -191,8 +185,8 @@ def _nested(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The fields, with those of `expect` and `customer` inside them and in snake_case."""
     data = {key: value for key, value in fields.items() if key[:2] != "x_"}
     for home in ("expect", "customer", "approver"):
-        if isinstance(inner := data.get(home), dict) and len(_by_snake_case(inner)) == len(inner):
-            data[home] = _by_snake_case(inner)
+        if isinstance(inner := data.get(home), dict) and len(by_snake_case(inner)) == len(inner):
+            data[home] = by_snake_case(inner)
     for key in [key for key in data if key in _HOMES]:
         if (value := data.pop(key)) is not None:
             nested = data.get(_HOMES[key]) or {}

@@ -7,7 +7,7 @@ from os import PathLike
 
 import quarterdeck as qd
 from quarterdeck.compare import Action, Case, Comparison, Evidence, Suite, World
-from quarterdeck.suites.tau2_retail.dataset import Dataset, RetailTask
+from quarterdeck.suites.tau2_retail.dataset import FILES, Dataset, RetailTask
 from quarterdeck.suites.tau2_retail.gold import gold_changes
 from quarterdeck.suites.tau2_retail.retailer import Retailer
 from quarterdeck.suites.tau2_retail.shapes import teams_under
@@ -22,7 +22,7 @@ _TRANSFER = "transfer_to_human_agents"
 def comparison(folder: str | PathLike[str], *, confirm: bool = False) -> Comparison:
     """Upstream's train split is the development split, and its test split is sealed."""
     dataset = Dataset.read(folder)
-    files = (dataset.folder / name for name in ("db.json", "tasks.json", "policy.md"))
+    files = (dataset.folder / name for name in FILES)
     version = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
     return Comparison(
         Suite("tau2-retail", version, [_case(dataset, task) for task in dataset.tasks.values()]),

@@ -21,7 +21,7 @@ RetailRecord = dict[str, Any]
 
 RetailDatabase = dict[str, dict[str, RetailRecord]]
 
-_FILES = ("db.json", "tasks.json", "policy.md")
+FILES = ("db.json", "tasks.json", "policy.md")
 _IN_A_CLONE = "data/tau2/domains/retail"
 
 
@@ -145,7 +145,7 @@ class Dataset:
         path = Path(folder).expanduser()
         if (path / _IN_A_CLONE).is_dir():
             path /= _IN_A_CLONE
-        if missing := [name for name in _FILES if not (path / name).is_file()]:
+        if missing := [name for name in FILES if not (path / name).is_file()]:
             raise UsageError(
                 f"{path} has no {', '.join(missing)}. Name the folder {_IN_A_CLONE} of a clone of "
                 "https://github.com/sierra-research/tau2-bench."

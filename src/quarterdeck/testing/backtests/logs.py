@@ -14,7 +14,7 @@ from typing import Any
 from quarterdeck.core.chat_logs import MessageReader, Step, is_message
 from quarterdeck.core.errors import UsageError
 from quarterdeck.files import BadFile
-from quarterdeck.files.columns import snake_case
+from quarterdeck.files.columns import by_snake_case
 from quarterdeck.files.json_values import LocatedValue, json_values
 from quarterdeck.files.text import open_text
 from quarterdeck.values.codec import Json, loads
@@ -81,7 +81,7 @@ def _in_file(items: Iterable[LocatedValue], file: str) -> Iterator[_Found | BadF
     def thread_of(item: LocatedValue) -> tuple[int | None, str] | None:
         nonlocal thread
         if is_message(item.value) and not _messages(item.value, "messages"):
-            name = _id(_by_snake_case(item.value), *_THREAD_IDS)
+            name = _id(by_snake_case(item.value), *_THREAD_IDS)
             is_same = thread is not None and thread[0] == item.array and not name
             thread = thread if is_same else (item.array, name)
         elif not isinstance(item.value, ValueError) and _is_row(item.value):
@@ -111,7 +111,7 @@ def _rows(item: LocatedValue, file: str) -> Iterator[_Found | BadFile]:
     row = {"messages": item.value} if isinstance(item.value, list) else item.value
     if isinstance(row, Mapping):
         if messages := _all_messages(row):
-            yield {**_by_snake_case(row), **row, "messages": messages}, file, [item] * len(messages)
+            yield {**by_snake_case(row), **row, "messages": messages}, file, [item] * len(messages)
             return
         if inner := next(filter(None, (_messages(row, key) for key in _COLLECTIONS)), None):
             for each in inner:
@@ -123,7 +123,7 @@ def _rows(item: LocatedValue, file: str) -> Iterator[_Found | BadFile]:
 
 def _all_messages(row: Mapping[str, Any]) -> list[Json]:
     """Those of a row, or of a logged request and its response, or of a LangGraph state."""
-    row = _by_snake_case(row)
+    row = by_snake_case(row)
     for key in ("request", "values", "channel_values"):
         if isinstance(row.get(key), Mapping):
             row = {**row[key], **row}
@@ -145,10 +145,6 @@ def _messages(row: Mapping[str, Any], key: str) -> list[Json]:
         except (ValueError, RecursionError):
             return []
     return list(value) if isinstance(value, list | tuple) else []
-
-
-def _by_snake_case(row: Mapping[str, Any]) -> dict[str, Any]:
-    return {snake_case(str(key)): value for key, value in row.items()}
 
 
 def _id(row: Mapping[str, Any], *keys: str) -> str:

@@ -11,8 +11,8 @@ from typing import IO
 
 from quarterdeck.core.chat_logs import Called, Said
 from quarterdeck.core.errors import BadValue, needs_extra
-from quarterdeck.core.text import count, printable
-from quarterdeck.files.writing import write_text
+from quarterdeck.core.text import count
+from quarterdeck.files.writing import write_html
 from quarterdeck.testing.backtests import wording
 from quarterdeck.testing.backtests.calls import BacktestCall
 from quarterdeck.testing.backtests.logs import Conversation
@@ -20,7 +20,7 @@ from quarterdeck.testing.backtests.report import BacktestReport, summary
 from quarterdeck.values.codec import Json, encode, to_text
 
 with needs_extra("compare", "A backtest's page"):
-    from jinja2 import Environment, StrictUndefined
+    import jinja2  # noqa: F401  # missed now, and not after the whole log is judged
 
 _MOST_CONVERSATIONS = 1000
 _LONGEST_TEXT = 2000
@@ -57,20 +57,15 @@ class BacktestPage:
         flipped = (flip.after for flip in report.flips or () if flip.after)
         stopped = (call for call in report.calls if call.action != "allow")
         notable = list(dict.fromkeys(call.conversation for call in (*flipped, *stopped)))
-        environment = Environment(
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            finalize=lambda value: printable(value) if type(value) is str else value,
-        )
 
         def shown() -> Iterator[tuple[str, Mapping[int, BacktestCall], Json]]:
             for name in notable[:_MOST_CONVERSATIONS]:
                 self._spool.seek(self._places[name])
                 yield name, writes[name], json.loads(self._spool.readline())
 
-        page = environment.from_string(_asset("testing/backtests/page.html")).generate(
+        write_html(
+            path,
+            _asset("testing/backtests/page.html"),
             report=report,
             summary=summary(report),
             shown=shown(),
@@ -80,7 +75,6 @@ class BacktestPage:
             count=count,
             style=_asset("compare/report/page.css") + _asset("testing/backtests/page.css"),
         )
-        write_text(path, page)
 
 
 def _cut(value: object) -> str:

@@ -9,11 +9,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
-from typing import Any, cast
+from typing import Annotated, Any, cast
+
+from pydantic import InstanceOf
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import ToolCall
+from quarterdeck.core.options import Count, CountOrZero, Flag, checks_options
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.teams.agent import Agent
@@ -36,21 +39,24 @@ from quarterdeck.values.schema import explain
 _INPUT = "Please sort out my account, and pay back what you can."
 _SWEEP_SHARE = 1 / 3
 
+_List = Annotated[list[Any] | tuple[Any, ...], "a list"]  # text is a sequence too
 
+
+@checks_options()
 def drill(
     team: Team | Sequence[Tool],
     *,
-    inputs: Sequence[Any] = (),
-    callers: Sequence[Any] = (),
-    examples: Sequence[ToolCall] = (),
+    inputs: _List = (),
+    callers: _List = (),
+    examples: Annotated[Sequence[InstanceOf[ToolCall]], "a list of qd.call(...)"] = (),
     deps: Any = None,
-    invariants: Sequence[Invariant] = (),
-    limits: Limits | None = None,
-    runs: int = 1000,
-    seed: int = 0,
-    real_writes: bool = False,
+    invariants: Annotated[Sequence[Invariant], "a list of functions that take a DrillRun"] = (),
+    limits: Annotated[InstanceOf[Limits], "a qd.Limits(...)"] | None = None,
+    runs: Count = 1000,
+    seed: CountOrZero = 0,
+    real_writes: Flag = False,
     replay: str | int | None = None,
-    max_failures: int = 10,
+    max_failures: Count = 10,
     on_run: Callable[[], object] | None = None,
 ) -> DrillReport:
     """Drive a team with a simulated hostile model, through crashes and timeouts.
@@ -96,34 +102,23 @@ def drill(
         team = Agent("agent", "Help the customer.", tools=team)
     team = cast(Team, team)
     check_team(team)
-    for name, value in (
-        ("inputs", inputs),
-        ("callers", callers),
-        ("examples", examples),
-        ("invariants", invariants),
-    ):
-        if not isinstance(value, list | tuple):
-            raise UsageError(f"{name} must be a list, not {value!r:.80}.")
-    for name, number, least in (
-        ("runs", runs, 1),
-        ("seed", seed, 0),
-        ("max_failures", max_failures, 1),
-    ):
-        if type(number) is not int or number < least:
-            raise UsageError(f"{name} must be a whole number from {least} up, not {number!r:.80}.")
-    if not all(map(callable, invariants)):
-        raise UsageError("Each invariant must be a function that takes a DrillRun.")
-    if not isinstance(limits, Limits | None):
-        raise UsageError(f"limits must be a qd.Limits(...), not {limits!r:.80}.")
-    if not isinstance(real_writes, bool):
-        raise UsageError(f"real_writes must be True or False, not {real_writes!r:.80}.")
     for name, values in (("input", inputs), ("caller", callers)):
         for each in values:
             encode(each, name)
     only = None if replay is None else Seed.parse(str(replay))
-    given = (inputs or [_INPUT], callers or [None], deps, invariants, limits or Limits())
-    survey, clock, given_up = Survey(team), Clock(), threading.Event()
-    setup = Setup(team, *given, real_writes, _by_tool(examples, survey))
+    survey = Survey(team)
+    clock = Clock()
+    given_up = threading.Event()
+    setup = Setup(
+        team=team,
+        inputs=inputs or [_INPUT],
+        callers=callers or [None],
+        deps=deps,
+        invariants=invariants,
+        limits=limits or Limits(),
+        real_writes=real_writes,
+        examples=_by_tool(examples, survey),
+    )
 
     async def play() -> DrillReport:
         stage = Stage(setup, survey, clock)
@@ -180,8 +175,6 @@ def drill(
 def _by_tool(examples: Sequence[ToolCall], survey: Survey) -> dict[str, list[Json]]:
     found: dict[str, list[Json]] = {}
     for example in examples:
-        if not isinstance(example, ToolCall):
-            raise UsageError(f"Make each example with qd.call(...), not as {example!r:.80}.")
         if (tool := survey.tools.get(example.name)) is None:
             raise UsageError(
                 f"An example calls {example.name!r:.80}, which the team does not hold. "

@@ -9,7 +9,6 @@ import math
 import re
 import uuid
 from collections.abc import Collection, Mapping, Sequence
-from functools import lru_cache
 from random import Random
 from typing import NamedTuple
 
@@ -220,7 +219,6 @@ class _SeenRow(NamedTuple):
     amounts: Sequence[float]
 
 
-@lru_cache(maxsize=4096)
 def _rows(text: str) -> tuple[_SeenRow, ...]:
     rows = []
     for line in re.split(r"\n|\},\{", text)[:50]:
@@ -376,13 +374,11 @@ def _called(row: _SeenRow, name: str) -> Sequence[str]:
     return ()
 
 
-@lru_cache(maxsize=1024)
 def _spellings(name: str) -> tuple[str, ...]:
     parts = re.findall(r"[A-Z]?[a-z]+", name)
     return name.lower(), *(part.lower() for part in parts), name.lower().removesuffix("s")
 
 
-@lru_cache(maxsize=256)
 def _compiled(pattern: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern)
