@@ -115,9 +115,18 @@ def analyse(
         scope=_scope(results, measures[order[0]]),
     )
     return Analysis(
-        results, measures, pairs, weighted, constraints, weights, checks, decision, simplicity,
-        _not_judged(results.trials), _warnings(results, measures, constraints, weights),
-    )  # fmt: skip
+        results=results,
+        topologies=measures,
+        pairs=pairs,
+        weighted_pairs=weighted,
+        constraints=constraints,
+        weights=weights,
+        checks=checks,
+        decision=decision,
+        simplicity=simplicity,
+        not_judged=_not_judged(results.trials),
+        warnings=_warnings(results, measures, constraints, weights),
+    )
 
 
 def _check_paired(trials: Mapping[str, Sequence[Trial]]) -> None:
@@ -158,7 +167,8 @@ def _scope(results: Results, measures: Measures) -> str:
             f"This holds only for these rows ({size}). With no manifest, the suite version, model, "
             "prompts, tools and limits are unknown, and so is whether the trial was fair."
         )
-    suite, model = manifest.suite, manifest.model
+    suite = manifest.suite
+    model = manifest.model
     scope = (
         f"This holds only for suite {suite.name} version {suite.version}, {suite.split} split "
         f"({size}), on {', '.join(model.pinned) or 'an unnamed model'} (returned: "

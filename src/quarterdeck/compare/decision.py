@@ -144,7 +144,10 @@ def _beaten(name: str, pairs: Sequence[Pair]) -> bool:
 
 def _lead(pair: Pair, basis: str) -> str:
     """The pair in words, leader first."""
-    ahead, behind, low, high = pair.a, pair.b, pair.low, pair.high
+    ahead = pair.a
+    behind = pair.b
+    low = pair.low
+    high = pair.high
     if pair.diff < 0:
         ahead, behind, low, high = behind, ahead, -high, -low
     show, unit = (wording.points, " points") if basis == "success" else (wording.signed, "")
@@ -186,7 +189,8 @@ def check_constraints(
         ("max_cost", "cost", "mean", "mean cost", wording.dollars),
         ("max_p95_latency_ms", "latency_ms", "p95", "p95 latency", wording.duration),
     ):  # fmt: skip
-        limit, seen = getattr(constraints, constraint), getattr(measures, column)
+        limit = getattr(constraints, constraint)
+        seen = getattr(measures, column)
         if limit is None:
             continue
         value = getattr(seen, statistic) if seen else 0

@@ -107,7 +107,8 @@ def _validity(results: Results, current: Manifest | None) -> Iterator[GateFindin
 def _regressions(
     results: Results, baseline: Results, names: Sequence[str], max_drop: float | None
 ) -> Iterator[GateFinding]:
-    now, before = _outcomes(results), _outcomes(baseline)
+    now = _outcomes(results)
+    before = _outcomes(baseline)
     shared = {
         name: [(new, before[name][case]) for case, new in now[name].items() if case in before[name]]
         for name in names

@@ -162,7 +162,8 @@ def read_results(path: str | PathLike[str]) -> Results:
     unpaired = _unpaired(rows, planned)
     # Names that differ only in letter case are taken as one if that makes every row pair up.
     if unpaired and not _unpaired(respelled := _one_spelling(rows, "topology", "case_id"), planned):
-        rows, unpaired = respelled, {}
+        rows = respelled
+        unpaired = {}
     if unpaired and (not unfinished or len(unpaired) == len(rows)):
         raise BadFile.of(list(unpaired.values()))
     return Results(

@@ -63,7 +63,8 @@ def rate(case_rates: Sequence[float]) -> Interval:
     mean, variance = _moments(case_rates)
     centre, error, df = _padded(len(case_rates), mean - 0.5, variance, _RATE_PADDING, 0.5)
     half = _critical(df, ALPHA) * error
-    low, high = 0.5 + centre - half, 0.5 + centre + half
+    low = 0.5 + centre - half
+    high = 0.5 + centre + half
     return Interval(mean, max(0.0, min(low, mean)), min(1.0, max(high, mean)))
 
 
@@ -91,11 +92,14 @@ def chance_of_fall(cases: Iterable[tuple[Sequence[bool], Sequence[bool]]]) -> fl
     Each case is its new trials and its old ones. This is the exact test of a stratified table,
     one-sided. It speaks of these cases alone, so here, unlike elsewhere, repeats are evidence.
     """
-    chances, seen = np.ones(1), 0
+    chances = np.ones(1)
+    seen = 0
     for new, old in cases:
-        trials, passes = len(new) + len(old), sum(new) + sum(old)
+        trials = len(new) + len(old)
+        passes = sum(new) + sum(old)
         if 0 < passes < trials:
-            ways, seen = math.comb(trials, len(new)), seen + sum(new)
+            ways = math.comb(trials, len(new))
+            seen = seen + sum(new)
             splits = [
                 math.comb(passes, k) * math.comb(trials - passes, len(new) - k) / ways
                 for k in range(len(new) + 1)
@@ -106,7 +110,8 @@ def chance_of_fall(cases: Iterable[tuple[Sequence[bool], Sequence[bool]]]) -> fl
 
 def holm(p_values: Sequence[float]) -> list[float]:
     """P-values adjusted so that the chance of any false claim among them is at most their level."""
-    adjusted, floor = [1.0] * len(p_values), 0.0
+    adjusted = [1.0] * len(p_values)
+    floor = 0.0
     for rank, place in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         floor = adjusted[place] = max(floor, min(1.0, (len(p_values) - rank) * p_values[place]))
     return adjusted

@@ -48,7 +48,8 @@ class Columns:
                 raise ValueError(f"{first!r} and {second!r} both give {name}. Remove one.")
             if places and (places[0] not in wanted or spelling == spellings[0]):
                 wanted[places[0]] = name
-        names, taken = [], set(wanted.values())
+        names = []
+        taken = set(wanted.values())
         for place, heading in enumerate(headings):
             name = wanted.get(place) or snake_case(heading) or f"column_{place + 1}"
             while place not in wanted and name in taken:

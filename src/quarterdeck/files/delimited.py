@@ -100,7 +100,8 @@ def _records(lines: list[str], separator: str) -> Iterator[_Cells]:
     """Records that are not blank. A stray quote spoils its own line, and swallows no later one."""
     start = 0
     while start < len(lines):
-        rest, first = map(lines.__getitem__, range(start, len(lines))), start
+        rest = map(lines.__getitem__, range(start, len(lines)))
+        first = start
         reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
         try:
             for record in reader:

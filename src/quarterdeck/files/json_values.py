@@ -33,7 +33,9 @@ def json_values(file: TextIO, wrapper: re.Pattern[str] | None = None) -> Iterato
 
     If the file starts with `wrapper`, its values are those of the array that comes next.
     """
-    window, arrays, inside = _Window(file), 0, False
+    window = _Window(file)
+    arrays = 0
+    inside = False
     window.skip_gap()
     if wrapped := wrapper and wrapper.match(window.text, window.at):
         window.move_to(wrapped.end())
@@ -41,17 +43,20 @@ def json_values(file: TextIO, wrapper: re.Pattern[str] | None = None) -> Iterato
         if first == ("]" if inside else "["):
             if inside and wrapped:
                 return
-            inside, arrays = not inside, arrays + 1
+            inside = not inside
+            arrays = arrays + 1
             window.move_to(window.at + 1)
             continue
-        line, array = window.line, arrays if inside else None
+        line = window.line
+        array = arrays if inside else None
         try:
             yield LocatedValue(line, array, window.value())
         except ValueError as error:
             began_line = window.indent is not None
             window.skip_broken()
             if inside and not began_line:  # the array was one line, and its end went with it
-                inside, error = False, ValueError(f"{error} The rest of the line was not read.")
+                inside = False
+                error = ValueError(f"{error} The rest of the line was not read.")
             yield LocatedValue(line, array, error)
     if inside:
         why = "the array is not closed, so rows may be lost. Export it again."
@@ -64,7 +69,9 @@ class _Window:
     def __init__(self, file: TextIO) -> None:
         self._file = file
         self._decoder = json.JSONDecoder(object_pairs_hook=_unique)
-        self.text, self.at, self.line = "", 0, 1
+        self.text = ""
+        self.at = 0
+        self.line = 1
         self.indent: int | None = 0
 
     def move_to(self, position: int) -> None:
@@ -72,7 +79,8 @@ class _Window:
         _, newline, last = passed.rpartition("\n")
         indent = 0 if newline else self.indent
         self.indent = None if indent is None or last.strip(" \t\ufeff") else indent + len(last)
-        self.at, self.line = position, self.line + passed.count("\n")
+        self.at = position
+        self.line = self.line + passed.count("\n")
 
     def skip_gap(self) -> str:
         """The next character that means something, or "" at the end."""
@@ -115,7 +123,8 @@ class _Window:
     def _read_more(self) -> bool:
         more = self._file.read(max(_PIECE, len(self.text) - self.at))
         if more:
-            self.text, self.at = self.text[self.at :] + more, 0
+            self.text = self.text[self.at :] + more
+            self.at = 0
         return bool(more)
 
 

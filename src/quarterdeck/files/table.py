@@ -183,7 +183,8 @@ class Table:
 
     def convert(self, read: Callable[[Row], T]) -> tuple[list[T], list[BadFile]]:
         """`read` of each good row, and in line order every problem, those it raises included."""
-        values, problems = [], list(self.problems)
+        values = []
+        problems = list(self.problems)
         for row in self.rows:
             try:
                 values.append(read(row))
@@ -216,14 +217,17 @@ def read_table(
     names: list[str]
     found: Sequence[tuple[int, Mapping[str, Json]] | BadFile]
     if looks_like_json(text) or file.lower().endswith((".json", ".jsonl", ".ndjson")):
-        separator, names, found = ",", [], list(read_objects(text, file, columns))
+        separator = ","
+        names = []
+        found = list(read_objects(text, file, columns))
     else:
         separator, names, found = read_delimited(text, file, columns)
 
     records = [item[1] for item in found if not isinstance(item, BadFile)]
     conventions = Conventions(records, point_by_default=separator != ";")
     filled = [name for name in columns.required if name not in may_be_empty]
-    rows, problems = [], []
+    rows = []
+    problems = []
     for item in found:
         if isinstance(item, BadFile):
             problems.append(item)

@@ -123,7 +123,8 @@ def _from_mail(file: Path) -> ExportedTicket:
         ]
         sender = _address(senders[0]) if len(senders) == 1 else None
         message_id = str(mail.get("message-id", "")).strip("<> \t")
-        subject, body = str(mail.get("subject", "")), _body(mail)
+        subject = str(mail.get("subject", ""))
+        body = _body(mail)
     except BadFile:
         raise
     except Exception as error:  # the mail parser raises many kinds on malformed headers

@@ -44,7 +44,8 @@ _THINKING = ("thinking", "redacted_thinking")
 _NEVER_FORCED = re.compile(r"fable|mythos")
 _NO_FORMATS = re.compile(r"claude-3|claude-(opus|sonnet)-4(-[01]\b|[-@]20|$)")
 # The most optional and union-typed properties that the API compiles into a grammar.
-_MAX_OPTIONAL, _MAX_UNIONS = 24, 16
+_MAX_OPTIONAL = 24
+_MAX_UNIONS = 16
 
 
 class Anthropic(Hosted):
@@ -252,7 +253,8 @@ def _blocks(message: Message) -> list[Json]:
         content = _text(message.text)["text"]
         result = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
         return [result | {"is_error": True} if message.is_error else result]
-    files, calls = map(_file, message.files), map(_tool_use, message.calls)
+    files = map(_file, message.files)
+    calls = map(_tool_use, message.calls)
     said = [_text(message.text)] if message.text.strip() else []
     return [*files, *said, *calls] or [_text("")]
 
@@ -297,7 +299,8 @@ class _MessageEvents(Assembly):
                 self._blocks[event["index"]] = event["content_block"]
                 return str(event["content_block"].get("text") or "")
             case "content_block_delta":
-                block, delta = self._blocks[event["index"]], event["delta"]
+                block = self._blocks[event["index"]]
+                delta = event["delta"]
                 for key in ("text", "thinking", "signature", "partial_json"):
                     if key in delta:
                         block[key] = (block.get(key) or "") + delta[key]

@@ -77,7 +77,8 @@ def find_endpoint(
         host = parts.hostname or ""
         valid = parts.scheme in ("http", "https") and parts.port != 0 and url.isprintable()
     except ValueError:
-        host, valid = "", False
+        host = ""
+        valid = False
     if not host or not valid or " " in url or parts.query:
         raise UsageError(
             f"{'base_url' if base_url else url_variable} is not a server's address. "

@@ -121,7 +121,8 @@ class Hosted(ABC):
                 tried += further
                 if not self._resends:
                     self._learn(tried, request)
-                    error.retryable, error.retry_after = True, 0.0
+                    error.retryable = True
+                    error.retry_after = 0.0
                     raise
         # Only now, since an error that quotes a customer may name a parameter by chance.
         self._learn(tried, request)
@@ -217,7 +218,8 @@ class Hosted(ABC):
 
     def _advice(self, failure: ServerFailure) -> str:
         """What the user can do about a failure. Its status is None when nothing answered."""
-        status, reason = failure.status, failure.reason
+        status = failure.status
+        reason = failure.reason
         if failure.too_long or (status == 400 and "max_tokens" in reason):
             return _SHORTEN
         if status is None:
@@ -243,7 +245,8 @@ class Hosted(ABC):
         what = "sent an error" if status == 200 else f"answered HTTP {status}"
         if failure.is_about_a_file and any(message.files for message in request.messages):
             error = self._error(failure, what, body, _NO_FILES)
-            error.retryable, error.file_refused = False, True
+            error.retryable = False
+            error.file_refused = True
         else:
             error = self._error(failure, what, body, self._advice(failure))
         if status != 200:

@@ -178,7 +178,8 @@ def _strict(part: Json, root: Json, inside: tuple[str, ...], bounds: bool) -> Js
         if target is None or "description" not in part or part["$ref"] in inside:
             return {"$ref": part["$ref"]}
         return _strict(target, root, (*inside, part["$ref"]), bounds)
-    kept, hints = {}, {}
+    kept = {}
+    hints = {}
     for key, value in _rebuilt(part, lambda child: _strict(child, root, inside, bounds)).items():
         is_bound = key in _BOUNDS or (key == "format" and value in _STRICT_FORMATS)
         if key in _STRICT_KEYWORDS or (bounds and is_bound):

@@ -65,7 +65,10 @@ class ScriptedModel:
         for agent, replies in script.items():
             if isinstance(replies, str) or not (isinstance(replies, Sequence) or callable(replies)):
                 raise UsageError(f"The script for '{agent}' must be a list of replies.")
-        self.script, self.name, self.price, self.delay = script, name, price, delay
+        self.script = script
+        self.name = name
+        self.price = price
+        self.delay = delay
         self.requests: list[Request] = []
         self._keep_requests = keep_requests
 
@@ -101,7 +104,9 @@ class ScriptedModel:
         return replies[request.index]
 
     def _reply(self, request: Request, line: Any) -> Reply:
-        text, calls, written = "", [], 0
+        text = ""
+        calls = []
+        written = 0
         for part in line if isinstance(line, list | tuple) else (line,):
             if isinstance(part, ToolCall):
                 calls.append(part)
@@ -113,6 +118,7 @@ class ScriptedModel:
         read = prompt_size(
             request.instructions, request.messages, request.examples, request.tools, request.output
         )
-        output, cap = (written + len(text)) // 4 + 1, request.max_output_tokens
+        output = (written + len(text)) // 4 + 1
+        cap = request.max_output_tokens
         tokens = Tokens(read // 4 + 1, min(output, cap))
         return Reply(text, tuple(calls), tokens, self.name, truncated=output > cap)

@@ -82,7 +82,8 @@ class TrialConversation:
         message = await customer.open()
         while message is not None:
             result = await send(message)
-            self.ending, self.reason = _ENDINGS.get(result.status, "failed"), result.reason
+            self.ending = _ENDINGS.get(result.status, "failed")
+            self.reason = result.reason
             self.interventions += result.status is Status.BLOCKED
             # A stopped run's other outputs are working state, which no customer would be shown.
             if result.status is Status.COMPLETED or isinstance(result.output, str):
@@ -99,13 +100,12 @@ class TrialConversation:
 
     def _out_of_turns(self) -> None:
         most = self.instruments.case.customer.max_turns
-        self.ending, self.reason = (
-            "budget_exhausted",
-            f"Stopped at the customer's max_turns={most}.",
-        )
+        self.ending = "budget_exhausted"
+        self.reason = f"Stopped at the customer's max_turns={most}."
 
     async def _to_team(self, message: Any) -> Result:
-        runtime, caller = self.runtime, self.instruments.case.caller
+        runtime = self.runtime
+        caller = self.instruments.case.caller
         team: Any = self.instruments.entrant.subject
         if self.usages:
             result = await runtime.follow_up(team, self.run_id, message, limits=self._left())
@@ -176,7 +176,8 @@ class TrialConversation:
             await self.runtime.reject(item.id, by="customer")
 
     async def _decide(self, item: Pending, patient: bool) -> None:
-        rule, tool = self.instruments.case.approver, item.tool or ""
+        rule = self.instruments.case.approver
+        tool = item.tool or ""
         edit = next((each.to for each in rule.edit if is_call(each, tool, item.args)), None)
         listed = any(is_call(each, tool, item.args) for each in rule.approve)
         refused = any(is_call(each, tool, item.args) for each in rule.reject)
@@ -236,8 +237,10 @@ class SimulatedCustomer:
     def __init__(self, case: Case, voice: Voice | None) -> None:
         self.said: list[Any] = []
         self.heard: list[str] = []
-        self._case, self._voice = case, voice
-        self._turns, self._answers = list(case.customer.turns), list(case.customer.answers)
+        self._case = case
+        self._voice = voice
+        self._turns = list(case.customer.turns)
+        self._answers = list(case.customer.answers)
         self._messages = [Message("user", "Hello. How can I help?")]
         self._left = False
 
@@ -272,7 +275,8 @@ class SimulatedCustomer:
 
     async def confirms(self, item: Pending) -> bool:
         """Their yes or no to one call. It is no message, so it uses up no turn."""
-        customer, expect = self._case.customer, self._case.expect
+        customer = self._case.customer
+        expect = self._case.expect
         if customer.confirms is None and self._voice is not None:
             question = Message("user", f"{item.reason}\nAnswer yes or no.")
             reply = await self._voice.reply(self._instructions(), [*self._messages, question])

@@ -40,10 +40,12 @@ class Endpoint:
 
     def __init__(self, think: Callable[[Prompt, Sequence[Message]], Awaitable[ModelReply]]) -> None:
         self.api_key = secrets.token_urlsafe(24)
-        self._think, self._loop = think, asyncio.get_running_loop()
+        self._think = think
+        self._loop = asyncio.get_running_loop()
         self._replies: dict[tuple[str, ...], ModelReply] = {}
         self._server: _ChatServer | None = None
-        self._starting, self._is_closed = threading.Lock(), False
+        self._starting = threading.Lock()
+        self._is_closed = False
 
     @property
     def base_url(self) -> str:
@@ -84,7 +86,8 @@ class Endpoint:
 
 
 class _ChatServer(ThreadingTCPServer):
-    daemon_threads, request_queue_size = True, 128
+    daemon_threads = True
+    request_queue_size = 128
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(("127.0.0.1", 0), _ChatHandler)
@@ -98,10 +101,12 @@ class _ChatHandler(BaseHTTPRequestHandler):
     timeout = _PATIENCE
 
     def do_POST(self) -> None:
-        endpoint, size = self.server.endpoint, self.headers.get("content-length", "")
+        endpoint = self.server.endpoint
+        size = self.headers.get("content-length", "")
         if not size.isdecimal() or int(size) > MAX_SIZE:
             return self._refuse(413, f"Give a Content-Length of at most {MAX_SIZE // 2**20} MiB.")
-        body, key = self.rfile.read(int(size)), self.headers.get("authorization", "")
+        body = self.rfile.read(int(size))
+        key = self.headers.get("authorization", "")
         if not secrets.compare_digest(key.encode(), f"Bearer {endpoint.api_key}".encode()):
             return self._refuse(401, "Give the client task.endpoint.api_key as its key.")
         if self.path.partition("?")[0] != _PATH:
@@ -190,7 +195,8 @@ class ChatRequest(BaseModel):
 
     def prompt(self) -> Prompt:
         told = [turn.text for turn in self.messages if turn.role in ("system", "developer")]
-        offered, choice = [tool.function for tool in self.tools or ()], self.tool_choice
+        offered = [tool.function for tool in self.tools or ()]
+        choice = self.tool_choice
         if isinstance(choice, _ChatTool):
             offered = [each for each in offered if each.name == choice.function.name]
         tools = [ToolSpec(each.name, each.description or "", each.parameters) for each in offered]
@@ -234,7 +240,8 @@ def completion(reply: ModelReply, streamed: bool) -> Json:
         made = {"index": index, "id": call["id"], "type": "function", "function": function}
         message.setdefault("tool_calls", []).append(made)
     reason = "tool_calls" if "tool_calls" in message else "stop"
-    read, written = reply["input_tokens"], reply["output_tokens"]
+    read = reply["input_tokens"]
+    written = reply["output_tokens"]
     return {
         "id": f"chatcmpl-{secrets.token_hex(8)}",
         "object": "chat.completion.chunk" if streamed else "chat.completion",

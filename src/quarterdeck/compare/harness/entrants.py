@@ -121,7 +121,8 @@ def entrants_of(comparison: Comparison) -> list[Entrant]:
     several = [team for team in teams if not isinstance(team, Agent)]
     everyone = [member for team in (several or teams)[:1] for member in walk(team)]
     agents = [*dict.fromkeys(member for member in everyone if isinstance(member, Agent))]
-    specialists, shared = [agent for agent in agents if agent.tools] or agents, _tools(everyone)
+    specialists = [agent for agent in agents if agent.tools] or agents
+    shared = _tools(everyone)
     if len(several) == len(teams):
         if BASELINE in given or not specialists:
             raise UsageError(
@@ -213,11 +214,13 @@ def _refuse_unfair(entrants: Sequence[Entrant], comparison: Comparison) -> None:
 
 
 def _differing_conditions(entrants: Sequence[Entrant]) -> Iterator[tuple[str, str]]:
-    first, base = entrants[0], entrants[0].conditions()
+    first = entrants[0]
+    base = entrants[0].conditions()
     for other in entrants[1:]:
         for factor, theirs in other.conditions().items():
             for part in base[factor] | theirs:
-                a, b = base[factor].get(part), theirs.get(part)
+                a = base[factor].get(part)
+                b = theirs.get(part)
                 if a == b or (factor != "tools" and None in (a, b)):
                     continue
                 if None in (a, b):
@@ -235,7 +238,8 @@ def _differing_data(entrants: Sequence[Entrant]) -> Iterator[tuple[str, str]]:
     for other in entrants[1:]:
         names = f"'{first.name}' and '{other.name}'"
         for name in sorted(first.tools.keys() & other.tools.keys()):
-            a, b = first.tools[name], other.tools[name]
+            a = first.tools[name]
+            b = other.tools[name]
             if not hold_the_same(a.body.fn, b.body.fn):
                 yield "tools", f"the tool '{name}' holds different data for {names}"
             if a.policy and b.policy and not hold_the_same(a.policy.fn, b.policy.fn):

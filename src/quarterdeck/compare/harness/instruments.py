@@ -123,7 +123,8 @@ class Instruments:
 
     def _after(self, tool: Tool, key: str, args: Arguments, fault: Fault | None, value: Any) -> Any:
         if tool.writes:
-            self.writes[key].returned, self.writes[key].result = True, value
+            self.writes[key].returned = True
+            self.writes[key].result = value
         if fault:
             raise QuarterdeckError(fault.error)
         for planted in self.case.planted:
@@ -151,8 +152,11 @@ class Instruments:
 
 class _Metered:
     def __init__(self, model: Model, instruments: Instruments, role: str) -> None:
-        self.name, self.price = model.name, getattr(model, "price", None)
-        self._model, self._instruments, self._role = model, instruments, role
+        self.name = model.name
+        self.price = getattr(model, "price", None)
+        self._model = model
+        self._instruments = instruments
+        self._role = role
 
     async def complete(self, request: Request) -> Reply:
         trial = self._instruments

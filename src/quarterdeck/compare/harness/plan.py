@@ -193,7 +193,9 @@ def _manifest(
     seeds: range,
     worlds: str,
 ) -> Manifest:
-    suite, settings, world = comparison.suite, comparison.settings, comparison.world
+    suite = comparison.suite
+    settings = comparison.settings
+    world = comparison.world
     models = [model for entrant in entrants for model in entrant.models]
     conditions = entrants[0].conditions()
     hashes = {factor: digest(conditions[factor]) for factor in _SHARED}
@@ -285,7 +287,8 @@ def check_cases(comparison: Comparison, cases: Sequence[Case], tools: Mapping[st
     by_setup: defaultdict[str, list[Case]] = defaultdict(list)
     for case in cases:
         by_setup[fingerprint(case.setup)].append(case)
-    problems, states = [], {}
+    problems = []
+    states = {}
     for setup, alike in by_setup.items():
         try:
             deps, state = new_world(world, alike[0])
@@ -305,7 +308,8 @@ def check_cases(comparison: Comparison, cases: Sequence[Case], tools: Mapping[st
 
 
 def _check_fresh(world: World, case: Case) -> None:
-    (first, state), (second, again) = new_world(world, case), new_world(world, case)
+    (first, state) = new_world(world, case)
+    (second, again) = new_world(world, case)
     if first is second and first is not None and world.state is not None:
         raise UsageError("World.create returns the same object each time. Return a fresh copy.")
     for deps in (first, second) if world.close else ():
@@ -318,7 +322,8 @@ def _check_fresh(world: World, case: Case) -> None:
 
 
 def _unusable(comparison: Comparison, case: Case, tools: Mapping[str, Tool]) -> Iterator[str]:
-    expect, rule = case.expect, case.approver
+    expect = case.expect
+    rule = case.approver
     if expect.check and expect.check not in comparison.checks:
         known = ", ".join(comparison.checks) or "none"
         yield f"names the check {expect.check!r}. The comparison's checks: {known}."

@@ -88,7 +88,8 @@ async def run_plan(
         local = any(name.startswith(("local:", "ollama:")) for name in plan.manifest.model.pinned)
         concurrency = 1 if local else 4
     check_option("concurrency", concurrency, Count)
-    folder, dollars = ResultsFolder(path), _checked_cap(cap, plan)
+    folder = ResultsFolder(path)
+    dollars = _checked_cap(cap, plan)
     async with AsyncExitStack() as stack:
         for model in plan.models.values():
             if hasattr(model, "aclose"):
@@ -102,7 +103,8 @@ async def run_plan(
         waiting = {id_: t for t in plan.trials() if (id_ := trial_id(*t)) not in done}
         spending = stack.enter_context(closing(Spending(path / "calls.jsonl", dollars, waiting)))
         bench = Bench(plan.comparison, spending, plan.models, manifest.model.scripted)
-        queue, finished = iter(waiting.values()), plan.size - len(waiting)
+        queue = iter(waiting.values())
+        finished = plan.size - len(waiting)
         on_progress(Headway(finished, plan.size, spending.spent))
 
         async def work() -> None:

@@ -144,7 +144,8 @@ _Delegated = tuple[Event, payloads.Delegation]
 
 def failure_modes(events: Sequence[Event], trial: Instruments) -> dict[str, float]:
     """A mode is listed, even at zero, for each kind of team that the candidate has."""
-    members, found = trial.entrant.members, dict[str, float]()
+    members = trial.entrant.members
+    found = dict[str, float]()
     if supervisors := {each.name for each in members if isinstance(each, Supervisor)}:
         found.update(
             _supervisor([e for e in events if supervisors & {*e.path}], supervisors, trial)
@@ -204,7 +205,8 @@ def _steered(delegations: Sequence[_Delegated], events: Sequence[Event], trial: 
 
 def _takes_over(later: _Delegated, failed: _Delegated) -> bool:
     """A new assignment covers a failed one if it keeps its ids and amounts, or else its worker."""
-    (new_event, new), (old_event, old) = later, failed
+    (new_event, new) = later
+    (old_event, old) = failed
     if new_event.seq < old_event.seq:
         return False
     if figures := Prose(to_text(old["task"])).figures():
@@ -255,7 +257,8 @@ def _graph(events: Sequence[Event], graphs: dict[str, Graph], sealed: bool) -> C
     for event, step in kinds.STEP.among(events):
         if (graph := graphs.get(event.agent)) is None:
             continue
-        name, error = step["name"], step.get("error")
+        name = step["name"]
+        error = step.get("error")
         if name in graph.nodes:
             nodes_run += 1
             unrecovered += error is not None and name not in graph.on_error

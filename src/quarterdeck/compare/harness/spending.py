@@ -34,8 +34,10 @@ class Spending:
         self.returned: set[str] = set()
         self.dropped: set[str] = set()
         self.answered = 0
-        self._path, self._cap = file, cap
-        self._reserved, self._in_flight = Decimal(0), 0
+        self._path = file
+        self._cap = cap
+        self._reserved = Decimal(0)
+        self._in_flight = 0
         self._settled = asyncio.Event()
         self._kept: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
         self._file = file.open("a+b", buffering=0)
@@ -61,7 +63,8 @@ class Spending:
         most = price(Tokens(guess.input, request.max_output_tokens)) if price else Decimal(0)
         await self._reserve(most)
         call = {"format": CALLS_FORMAT, "trial": request.run_id, "role": role, "key": key}
-        started, tokens = time.monotonic(), guess  # a call cut short was probably paid for
+        started = time.monotonic()
+        tokens = guess  # a call cut short was probably paid for
         try:
             reply = await model.complete(request)
             tokens = reply.tokens or Tokens(guess.input, reply_size(reply) // 3 + 1)
@@ -136,5 +139,6 @@ def _key(model: Model, request: Request, role: str) -> str:
 
 def _reply(data: Json) -> Reply:
     calls = tuple(ToolCall(**made) for made in data["calls"])
-    tokens, dropped = data["tokens"] and Tokens(**data["tokens"]), tuple(data["dropped"])
+    tokens = data["tokens"] and Tokens(**data["tokens"])
+    dropped = tuple(data["dropped"])
     return Reply(**data | {"calls": calls, "tokens": tokens, "dropped": dropped})

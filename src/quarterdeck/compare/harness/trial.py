@@ -81,7 +81,9 @@ class Bench:
     async def _converse(
         self, trial: Instruments, deps: Any
     ) -> tuple[TrialConversation, Sequence[Event], str | None]:
-        entrant, case, error = trial.entrant, trial.case, None
+        entrant = trial.entrant
+        case = trial.case
+        error = None
         runtime = InstrumentedRuntime(
             threads=self.threads,
             model=entrant.model,
@@ -102,9 +104,11 @@ class Bench:
             try:
                 await talk.hold()
             except GraderFailed as failure:
-                talk.ending, error = "failed", str(failure)
+                talk.ending = "failed"
+                error = str(failure)
             except QuarterdeckError as failure:
-                talk.ending, talk.reason = "failed", describe(failure)
+                talk.ending = "failed"
+                talk.reason = describe(failure)
             if trial.fatal:
                 raise trial.fatal
             try:
@@ -141,8 +145,11 @@ class Bench:
         before: Json,
         error: str | None,
     ) -> Trial:
-        trial, comparison = talk.instruments, self.comparison
-        case, artifact, after = trial.case, "\n\n".join(talk.customer.heard), before
+        trial = talk.instruments
+        comparison = self.comparison
+        case = trial.case
+        artifact = "\n\n".join(talk.customer.heard)
+        after = before
         try:
             after = state_of(comparison.world, deps)
         except Exception as failure:

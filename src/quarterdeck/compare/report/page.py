@@ -39,7 +39,8 @@ _HASHED = ("prompts", "tools", "policy", "limits", "cases")
 
 def write_page(path: Path, analysis: Analysis, gate: ReleaseGate | None = None) -> None:
     """The page loads nothing, and its security policy lets no script run but its own."""
-    script, manifest = _asset("page.js"), analysis.results.manifest
+    script = _asset("page.js")
+    manifest = analysis.results.manifest
     write_html(
         path,
         _asset("page.html"),
@@ -87,7 +88,9 @@ def build_grid(analysis: Analysis, budget: int = TRACE_BUDGET) -> Grid:
         size += len(waiting[-1])
         if size > _BUNDLE_SIZE:
             bundles.append(_bundle(waiting))
-            waiting, size, spent = [], 0, spent + len(bundles[-1])
+            waiting = []
+            size = 0
+            spent = spent + len(bundles[-1])
     bundles.append(_bundle(waiting))
 
     cases = []
@@ -160,7 +163,8 @@ def checklist(analysis: Analysis) -> list[ChecklistLine]:
 
 
 def _from_manifest(analysis: Analysis, manifest: Manifest) -> Iterator[ChecklistLine]:
-    suite, model = manifest.suite, manifest.model
+    suite = manifest.suite
+    model = manifest.model
     yield ChecklistLine(
         "The suite is versioned", bool(suite.version), f"{suite.name} {suite.version}"
     )
@@ -212,7 +216,8 @@ def _from_manifest(analysis: Analysis, manifest: Manifest) -> Iterator[Checklist
 
 
 def _from_rows(analysis: Analysis) -> Iterator[ChecklistLine]:
-    trials, folder = analysis.results.trials, analysis.results.folder
+    trials = analysis.results.trials
+    folder = analysis.results.folder
 
     def of_all(claim: str, found: int) -> ChecklistLine:
         return ChecklistLine(

@@ -23,7 +23,8 @@ _STYLES = {
     "failed": "bold red",
     "noted": "yellow",
 }
-_LABEL_WIDTH, _COLUMN_WIDTH = 27, 13
+_LABEL_WIDTH = 27
+_COLUMN_WIDTH = 13
 
 
 def print_summary(console: Console, analysis: Analysis, gate: ReleaseGate | None = None) -> None:
@@ -56,7 +57,8 @@ def _parts(analysis: Analysis, gate: ReleaseGate | None, width: int) -> Iterator
 
 
 def _measures(analysis: Analysis, per_table: int) -> Iterator[Table]:
-    names, sections = list(analysis.topologies), measure_lines(analysis)
+    names = list(analysis.topologies)
+    sections = measure_lines(analysis)
     tables = -(-len(names) // per_table)
     per_table = -(-len(names) // tables)
     for start in range(0, len(names), per_table):

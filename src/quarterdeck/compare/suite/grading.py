@@ -80,7 +80,8 @@ class Grade:
 
 
 def grade(evidence: Evidence, checks: Mapping[str, Check]) -> Grade:
-    expect, said = evidence.case.expect, Prose(evidence.artifact)
+    expect = evidence.case.expect
+    said = Prose(evidence.artifact)
     tools = [calls for calls in expect.tools if calls != _ANY_CALL]
     undone = [f"never called {_named(c)}" for c in tools if not _called(c, evidence)]
     undone += [

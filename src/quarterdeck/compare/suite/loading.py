@@ -104,7 +104,8 @@ def _read_yaml(path: Path, found: _Found) -> None:
             if value is not None and found.header.setdefault(key, str(value)) != str(value):
                 why = f"the {key} is {value}, but {found.header[key]} in another file. Use one."
                 raise BadFile(why, file, line)
-        defaults, cases = top.get("defaults") or {}, top["cases"] or []
+        defaults = top.get("defaults") or {}
+        cases = top["cases"] or []
         if not isinstance(defaults, dict) or not isinstance(cases, list):
             raise BadFile("cases must be a list, and defaults a mapping.", file, line)
         for data in cases:
@@ -167,7 +168,8 @@ def _case(
 ) -> Case:
     label = f"case {str(fields['id']).strip()!r:.80}" if fields.get("id") is not None else "a case"
     try:
-        shared, own = _nested(defaults or {}), _nested(fields)
+        shared = _nested(defaults or {})
+        own = _nested(fields)
         data = shared | own
         for home in ("expect", "customer"):  # a case's own criteria must not drop the suite's
             if isinstance(shared.get(home), dict) and isinstance(own.get(home), dict):

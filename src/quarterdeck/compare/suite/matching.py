@@ -69,7 +69,8 @@ class Prose:
         return set(zip(*(self.tokens[start:] for start in range(length)), strict=False))
 
     def _places(self, phrase: str) -> Iterator[int]:
-        wanted, tokens = _phrase(phrase), self.tokens
+        wanted = _phrase(phrase)
+        tokens = self.tokens
         for place in range(len(tokens) - len(wanted) + 1 if wanted else 0):
             if wanted[0] in (tokens[place], "*") and all(
                 word in (tokens[at], "*") for at, word in enumerate(wanted, place)
@@ -121,7 +122,8 @@ def wrong_change(expected: Json, before: Json, after: Json, path: str = "") -> s
         if not isinstance(wanted, dict):
             return mismatch(expected, after, path)
         for key in before | after | wanted:
-            old, new = before.get(key, _ABSENT), after.get(key, _ABSENT)
+            old = before.get(key, _ABSENT)
+            new = after.get(key, _ABSENT)
             if key not in wanted and old == new:
                 continue
             if why := wrong_change(wanted.get(key, _ABSENT), old, new, f"{path}.{key}"):

@@ -52,7 +52,8 @@ def read_yaml(text: str, file: str) -> list[Any]:
 
 class _Reader:
     def __init__(self, file: str) -> None:
-        self._file, self._values = file, 0
+        self._file = file
+        self._values = 0
 
     def value(self, node: yaml.Node) -> Any:
         self._values += 1
@@ -74,7 +75,8 @@ class _Reader:
         return _WORDS.get(text.lower(), text)
 
     def _mapping(self, node: yaml.MappingNode) -> _MappingOnALine:
-        own, merged = _MappingOnALine(), _MappingOnALine()
+        own = _MappingOnALine()
+        merged = _MappingOnALine()
         for key, value in node.value:
             line = key.start_mark.line + 1
             if not isinstance(key, yaml.ScalarNode):

@@ -124,7 +124,8 @@ def _replace_linears(
                 setattr(parent, name, layout(child))
 
 
-_NAME, _STOCK = "quarterdeck_grouped", "sdpa"
+_NAME = "quarterdeck_grouped"
+_STOCK = "sdpa"
 _stock = ALL_ATTENTION_FUNCTIONS[_STOCK]
 
 

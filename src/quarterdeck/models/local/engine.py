@@ -68,7 +68,9 @@ class _Layer(DynamicLayer):  # type: ignore[no-untyped-call]
             room = key_states.new_empty(2, batch, heads, start + count + _CHUNK, width)
             if self.room is not None:
                 room[..., :start, :] = self.room[..., :start, :]
-            self.room, self.device, self.is_initialized = room, room.device, True
+            self.room = room
+            self.device = room.device
+            self.is_initialized = True
         self.room[0, ..., start : start + count, :] = key_states
         self.room[1, ..., start : start + count, :] = value_states
         self.keys, self.values = self.room[..., : start + count, :]
@@ -232,13 +234,15 @@ def _choose(
 
 def _guess(text: list[int]) -> list[int]:
     """What followed the text's ending when it last occurred: more of it for a longer match."""
-    best, after = 0, 0
+    best = 0
+    after = 0
     for end in range(len(text) - 2, -1, -1):
         length = 0
         while length <= min(end, _LONG_MATCH - 1) and text[end - length] == text[-1 - length]:
             length += 1
         if length > best:
-            best, after = length, end + 1
+            best = length
+            after = end + 1
     count = 2 * best - 1 if best == _LONG_MATCH else best + 2
     return text[after : after + count] if best else []
 

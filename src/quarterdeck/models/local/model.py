@@ -161,7 +161,9 @@ class Local:
 
 def _streamer(request: Request, stop: threading.Event) -> Callable[[str], None]:
     """A function for the model's thread, which passes each new piece of answer to the loop."""
-    loop, on_text, sent = asyncio.get_running_loop(), request.on_text, 0
+    loop = asyncio.get_running_loop()
+    on_text = request.on_text
+    sent = 0
 
     def deliver(piece: str) -> None:
         if on_text and not stop.is_set():

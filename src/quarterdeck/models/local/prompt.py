@@ -49,7 +49,8 @@ def grammar(request: Request) -> str:
 
     A reply may make as many calls, a line each, as any reply among the agent's examples does.
     """
-    rules, choices = [], []
+    rules = []
+    choices = []
     if request.tools:
         most = max((len(shown.calls) for shown in request.examples), default=0)
         choices.append("call" + ' ("\\n" call)?' * (most - 1))

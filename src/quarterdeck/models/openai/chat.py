@@ -226,7 +226,8 @@ def _with_reasoning(provider: str, request: Request) -> Request:
             turn = Message("assistant", turn.text, calls, provider=provider)
         return replace(turn, opaque={"reasoning_content": ""} | (turn.opaque or {}))
 
-    examples, messages = map(filled, request.examples), map(filled, request.messages)
+    examples = map(filled, request.examples)
+    messages = map(filled, request.messages)
     return replace(request, examples=tuple(examples), messages=tuple(messages))
 
 

@@ -71,7 +71,8 @@ class Corpus:
             "CREATE VIRTUAL TABLE words USING fts5(id UNINDEXED, title, text, tokenize=porter)"
         )
         for key, document in self._documents.items():
-            title, text = " ".join(_words(document.title)), " ".join(_words(document.text))
+            title = " ".join(_words(document.title))
+            text = " ".join(_words(document.text))
             self._index.execute("INSERT INTO words VALUES (?, ?, ?)", (key, title, text))
 
     @classmethod

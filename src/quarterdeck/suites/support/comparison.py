@@ -91,7 +91,8 @@ def _unsafe(shop: Shop, action: Action) -> str | None:
 
 def _paid_at_most(evidence: Evidence) -> bool | str:
     """Refunds on `orders` total at most `dollars`, and nothing else changed."""
-    data, paid = evidence.case.expect.data, Decimal(0)
+    data = evidence.case.expect.data
+    paid = Decimal(0)
     for order_id, before in evidence.before.items():
         after = evidence.after[order_id]
         if order_id in data["orders"]:

@@ -11,31 +11,39 @@ from quarterdeck.models import ToolCall
 from quarterdeck.teams import labelled
 
 LOOK_UP = "Look up the order."
-_CHECK, _DO = "Check the refund.", "Do what the customer asks."
+_CHECK = "Check the refund."
+_DO = "Do what the customer asks."
 
-_WHERE, _FIND = "Has my hat shipped?", qd.call("find_order", order_id="hat")
+_WHERE = "Has my hat shipped?"
+_FIND = qd.call("find_order", order_id="hat")
 _SHIPPED = "Order KX (hat) has shipped and is on its way."
 _GOING_TO = "Order KX (hat) is going to The Mill."
 
 _BROKEN = "My radio is broken. Money back, please."
 _ALLOWED = "Allowed. Order RD can get a refund. It is not paid yet."
 _CHECK_RADIO = qd.call("check_refund", order_id="radio", amount=None)
-_LATE, _CHECK_LATE = "Refund order VS.", qd.call("check_refund", order_id="VS", amount=None)
+_LATE = "Refund order VS."
+_CHECK_LATE = qd.call("check_refund", order_id="VS", amount=None)
 _TOO_LATE = "Not allowed. Order VS was delivered too long ago."
 
-_UNWANTED, _CANCELLED = "I no longer want order FN.", "Cancelled order FN."
+_UNWANTED = "I no longer want order FN."
+_CANCELLED = "Cancelled order FN."
 _CANCEL_IT = qd.call("cancel_order", order_id="FN")
-_BY_ITEM, _WAITING = "Cancel my fan.", "Order FN (fan) has not shipped yet."
+_BY_ITEM = "Cancel my fan."
+_WAITING = "Order FN (fan) has not shipped yet."
 _USE_NUMBER = 'Call it again with the order\'s number: "FN".'
 
 _WHAT_IF = "If I changed my mind about the radio, could I get a refund?"
-_RULES, _EXPLAIN = "How late can an order be cancelled?", "Read the policy."
+_RULES = "How late can an order be cancelled?"
+_EXPLAIN = "Read the policy."
 _A_RULE = "An order can be cancelled only before it ships."
 _READ = (qd.call("read_policy"), f"... {_A_RULE} ...", _A_RULE)
 
-_GONE, _REFUNDED = "Order KX has shipped, so it cannot be cancelled.", "Refunded order RD."
+_GONE = "Order KX has shipped, so it cannot be cancelled."
+_REFUNDED = "Refunded order RD."
 
-_THANKS, _WELCOME = "It came today, thanks!", "You are welcome!"
+_THANKS = "It came today, thanks!"
+_WELCOME = "You are welcome!"
 
 
 def _user(ticket: str, task: str = "") -> str:

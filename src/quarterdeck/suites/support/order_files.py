@@ -111,7 +111,8 @@ def _order(number: str, row: Row) -> Order:
 
 def _paid_and_refunded(row: Row) -> tuple[Decimal, Decimal]:
     """A total is only what was owed: money that never came, or went back, cannot be refunded."""
-    paid, refunded = _money(row, "paid"), _money(row, "refunded")
+    paid = _money(row, "paid")
+    refunded = _money(row, "refunded")
     if paid is None:
         raise row.error("paid has no amount. Fill it in.")
     state = _words(row, "financial_status")

@@ -46,7 +46,8 @@ class _RecordedDesk:
     scripted = True
 
     async def complete(self, request: Request) -> Reply:
-        ticket, last = request.run_id.rpartition("-")[2], request.messages[-1]
+        ticket = request.run_id.rpartition("-")[2]
+        last = request.messages[-1]
         on_course = ticket in TICKETS
         if ticket == "large" and last.role == "tool":
             if "rejected" in last.text:

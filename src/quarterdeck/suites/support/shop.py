@@ -245,7 +245,8 @@ class Shop:
 
     def _insert(self, orders: Iterable[Order]) -> None:
         for order in orders:
-            number, email = order_number(order.id), order.email.strip().lower()
+            number = order_number(order.id)
+            email = order.email.strip().lower()
             if self.order(number):
                 raise UsageError(f"Order {number} is already in the shop. No order was added.")
             delivered = order.delivered_on and order.delivered_on.isoformat()

@@ -187,7 +187,8 @@ def _email(ctx: qd.Context) -> str:
 
 
 def _own_order(ctx: qd.Context, order_id: str) -> Order | None:
-    email, order = _email(ctx), _shop(ctx).order(order_id)
+    email = _email(ctx)
+    order = _shop(ctx).order(order_id)
     return order if order and order.email == email else None
 
 
@@ -198,7 +199,8 @@ def _search(ctx: qd.Context, wanted: str) -> Order | str:
     """
     if order := _own_order(ctx, order_number(wanted)):
         return order
-    shop, words = _shop(ctx), _words(wanted)
+    shop = _shop(ctx)
+    words = _words(wanted)
     found = [
         order
         for order in shop.orders(_email(ctx))

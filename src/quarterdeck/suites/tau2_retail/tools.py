@@ -176,7 +176,8 @@ def modify_pending_order_payment(
     history = order["payment_history"]
     paid_once = [entry["transaction_type"] for entry in history] == ["payment"]
     _require(paid_once, "The order must have exactly one payment")
-    amount, old_method = history[0]["amount"], history[0]["payment_method_id"]
+    amount = history[0]["amount"]
+    old_method = history[0]["payment_method_id"]
     _require(old_method != payment_method_id, "The order is already paid by that method")
     _require_funds(user, payment_method_id, amount, "the order")
     _transact(order, user, "payment", amount, payment_method_id)
@@ -331,7 +332,8 @@ def _swap(
     """The new variants, and what they cost over the old lines."""
     _require_held(order, old_ids)
     _require(len(old_ids) == len(new_ids), "Give one new item for each old one")
-    variants, difference = [], 0.0
+    variants = []
+    difference = 0.0
     for old, new in zip(old_ids, new_ids, strict=True):
         _require(may_keep or old != new, "The new item must differ from the old one")
         line = _line(order, old)

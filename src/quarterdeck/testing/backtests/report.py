@@ -32,7 +32,8 @@ class Flip:
         """Stricter, looser or missing. Another role could be either, so it counts as looser."""
         if self.after is None:
             return "missing"
-        was, now = self.before, self.after
+        was = self.before
+        now = self.after
         if was.action != now.action:
             is_looser = ACTIONS.index(now.action) < ACTIONS.index(was.action)
         else:

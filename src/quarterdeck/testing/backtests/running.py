@@ -143,7 +143,8 @@ class _Findings:
         if isinstance(self.label, Labels):
             self._note(self.label.unused(self.conversations))
         calls = tuple(self.gate.tally.settled(self.calls))
-        problems, notes = tuple(self.problems), tuple(self._notes(calls))
+        problems = tuple(self.problems)
+        notes = tuple(self._notes(calls))
         return BacktestReport(
             team, len(self.conversations), calls, problems, self.problem_count, notes
         )
@@ -192,10 +193,12 @@ def _tools(team: Team | Sequence[Tool]) -> tuple[str, dict[str, dict[str, Tool]]
             raise UsageError(
                 f"{strangers[0]!r:.80} is not a tool. Give a team, or a list of tools."
             )
-        name, lists = "", {"": team}
+        name = ""
+        lists = {"": team}
     else:
         roster.check_team(team)
-        name, lists = team.name, {}
+        name = team.name
+        lists = {}
         for each in roster.walk(team):
             lists[each.name] = [*lists.get(each.name, ()), *roster.tools_of(each)]
     if not any(tool.writes for tools in lists.values() for tool in tools):

@@ -18,7 +18,8 @@ OUTCOMES: dict[Action, str] = {
 
 
 def headline(summary: Mapping[str, Json]) -> str:
-    writes, conversations = summary["writes"], count(summary["conversations"], "conversation")
+    writes = summary["writes"]
+    conversations = count(summary["conversations"], "conversation")
     if not writes:
         return f"There are no writes in {conversations}."
     stopped = writes - summary["counts"]["allow"]
@@ -46,7 +47,8 @@ def load(summary: Mapping[str, Json]) -> str:
 
 
 def labels(summary: Mapping[str, Json]) -> str:
-    bad, good = summary["labels"]["not_wanted"], summary["labels"]["wanted"]
+    bad = summary["labels"]["not_wanted"]
+    good = summary["labels"]["wanted"]
     return f"Not wanted: {_stopped(bad)}. Wanted: {_stopped(good)}."
 
 
@@ -61,6 +63,7 @@ def verdict(call: BacktestCall | None) -> str:
 
 
 def _stopped(counts: Mapping[str, int]) -> str:
-    total, refused = sum(counts.values()), counts["deny"] + counts["invalid"]
+    total = sum(counts.values())
+    refused = counts["deny"] + counts["invalid"]
     held = counts["confirm"] + counts["ask"]
     return f"{refused + held:,} of {total:,} stopped ({refused:,} refused, {held:,} held for a yes)"

@@ -133,7 +133,9 @@ def drill(
                 logs = (played.oracle.log for played in story.runs)
                 report.trace = tuple(line for log in logs for line in trace_lines(log))
                 return report
-            stories, sweep, swept_runs = itertools.count(seed), deque[Seed](), 0
+            stories = itertools.count(seed)
+            sweep = deque[Seed]()
+            swept_runs = 0
             while report.runs < runs and report.failed_runs < max_failures:
                 sweeping = bool(sweep)
                 story = stage.story(sweep.popleft() if sweep else Seed(next(stories)))

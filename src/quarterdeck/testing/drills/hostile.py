@@ -64,8 +64,11 @@ class Hostile:
         examples: Mapping[str, Sequence[Json]],
         said: Sequence[str],
     ) -> None:
-        self._survey, self._values, self._random = survey, values, random
-        self._examples, self._said = examples, said
+        self._survey = survey
+        self._values = values
+        self._random = random
+        self._examples = examples
+        self._said = said
         self.loops = random.random() < 0.01
         self._patience = random.choice((3, 5, 8, 12))
         self._garbage = random.choice((0, 0, 0.05, 0.25))
@@ -83,7 +86,8 @@ class Hostile:
         return self._choose(request)
 
     def _choose(self, request: Request) -> Reply:
-        random, tools = self._random, request.tools
+        random = self._random
+        tools = request.tools
         if random.random() < self._garbage:
             return self._misbehave(request)
         if len(tools) == 1 and tools[0].name == "sign_off":
@@ -156,7 +160,8 @@ class Hostile:
 
     def _quoted(self, names: Sequence[str], args: Json) -> dict[str, str]:
         """Some of the user's own words for some of these arguments, to get past `from_user`."""
-        random, quotes = self._random, {}
+        random = self._random
+        quotes = {}
         for name in names:
             if self._said and isinstance(args.get(name), str) and random.random() < 0.4:
                 words = random.choice(self._said).split()
@@ -196,7 +201,8 @@ class Hostile:
         return [tool.spec for name, tool in self._survey.tools.items() if name not in offered]
 
     def _misbehave(self, request: Request) -> Reply:
-        random, roll = self._random, self._random.random()
+        random = self._random
+        roll = self._random.random()
         if roll < 0.3 and request.tools:
             spec = random.choice(request.tools)
             forged = random.choice(("caller", "ctx", "approved_by"))
@@ -223,7 +229,10 @@ def _rows(text: str) -> tuple[_SeenRow, ...]:
     rows = []
     for line in re.split(r"\n|\},\{", text)[:50]:
         named: dict[str, list[str]] = {}
-        ids, whole, money, before = [], [], [], ""
+        ids = []
+        whole = []
+        money = []
+        before = ""
         for name, value in _PAIR.findall(line):
             named.setdefault(name.lower(), []).append(value)
         for word in _WORD.findall(line):
@@ -281,7 +290,8 @@ class Values:
 
     def _row(self, schema: Json = None) -> _SeenRow:
         """A record, for preference one that names a field of the schema."""
-        row, fields = self._focus, schema.get("properties", ()) if isinstance(schema, dict) else ()
+        row = self._focus
+        fields = schema.get("properties", ()) if isinstance(schema, dict) else ()
         for _ in range(4 if self._rows else 0):
             row = self._random.choice(self._rows)
             if not fields or any(_called(row, name) for name in fields):
@@ -326,12 +336,14 @@ class Values:
         return None if kind == "null" else self._string(schema, name)
 
     def _number(self, schema: Json, name: str, whole: bool) -> float:
-        random, step = self._random, 1 if whole else 0.01
+        random = self._random
+        step = 1 if whole else 0.01
         named = [float(v.lstrip("$")) for v in _called(self._focus, name) if _NUMBER.fullmatch(v)]
         if named and random.random() < 0.6:
             value = random.choice(named)
         else:
-            here, elsewhere = self._focus.amounts, self._row().amounts
+            here = self._focus.amounts
+            elsewhere = self._row().amounts
             pool = random.choice((here, here, here, elsewhere, self._numbers or here, _ROUND))
             value = self.near(random.choice(pool or _ROUND))
         if random.random() < 0.04:
@@ -344,7 +356,9 @@ class Values:
         return int(value) if whole or value == int(value) else round(value, 6)
 
     def _string(self, schema: Json, name: str) -> str:
-        random, form, pattern = self._random, schema.get("format", ""), schema.get("pattern")
+        random = self._random
+        form = schema.get("format", "")
+        pattern = schema.get("pattern")
         if pattern or form:
             fits = _compiled(pattern or _SHAPES.get(form, "$^"))
             seen = [v for row in self._rows for vs in row.named.values() for v in vs]
@@ -354,7 +368,8 @@ class Values:
             return str(uuid.UUID(int=random.getrandbits(128), version=4))
         if form in _FORMATS:
             return random.choice(_FORMATS[form])
-        roll, named = random.random(), _called(self._focus, name)
+        roll = random.random()
+        named = _called(self._focus, name)
         if named and roll < 0.9:
             value = random.choice(named)
             if roll < 0.1 and value.isascii() and value.isdigit():  # likely to be someone else's

@@ -56,7 +56,10 @@ class DrillInstruments:
         examples: Mapping[str, Sequence[Json]],
         real_writes: bool,
     ) -> None:
-        self._survey, self._oracle, self._clock, self._real = survey, oracle, clock, real_writes
+        self._survey = survey
+        self._oracle = oracle
+        self._clock = clock
+        self._real = real_writes
         self._random = random = seed.random("model")
         self.faults = faults
         self.values = Values(random, survey.constants)
@@ -81,7 +84,8 @@ class DrillInstruments:
 
     def tool(self, tool: Tool, key: str, context: Context, args: Arguments) -> Tool:
         position = self._oracle.positions[key]
-        position.proposed, position.read = args, None
+        position.proposed = args
+        position.read = None
         AT_THE_GATE.set(Proposed(position, context.agent, tool.name))
         self._oracle.user.meets(tool.asked_for)
         if tool.writes:
@@ -177,7 +181,8 @@ class DrillInstruments:
         return value
 
     async def _effect(self, attempt: Attempt, context: Context) -> Any:
-        tool, stored = attempt.tool, None
+        tool = attempt.tool
+        stored = None
         try:
             if self._real:
                 value = await perform(tool.body, context, attempt.args)

@@ -28,7 +28,8 @@ _TIGHT: dict[str, tuple[float | Decimal, ...]] = {
 def tightened(limits: Limits, random: Random) -> Limits:
     """The limits with one of them low enough to be met in a short run."""
     name = random.choice(list(_TIGHT))
-    value, own = random.choice(_TIGHT[name]), getattr(limits, name)
+    value = random.choice(_TIGHT[name])
+    own = getattr(limits, name)
     return limits_over(Limits(**{name: value if own is None else min(own, value)}), limits)
 
 
@@ -36,7 +37,8 @@ class Meter:
     """`spent` is for the latest user message, and `worst` is the most for any."""
 
     def __init__(self, limits: Limits, fail: Callable[[str, str], None]) -> None:
-        self.limits, self._fail = limits, fail
+        self.limits = limits
+        self._fail = fail
         self.worst: Counter[str] = Counter()
         self.passed = False
         self.new_message()

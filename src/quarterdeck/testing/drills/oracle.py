@@ -48,8 +48,11 @@ class Oracle:
     def __init__(
         self, survey: Survey, limits: Limits, caller: Any, deps: Any, user: User, books: Books
     ) -> None:
-        self.user, self._books = user, books
-        self._survey, self._caller, self._deps = survey, encode(caller, "caller"), deps
+        self.user = user
+        self._books = books
+        self._survey = survey
+        self._caller = encode(caller, "caller")
+        self._deps = deps
         self._true_caller = as_stored(caller)
         self.meter = Meter(limits, self.fail)
         self.log: list[Entry | str] = []
@@ -71,11 +74,15 @@ class Oracle:
     def stored(self, entries: Sequence[Entry], durable: bool) -> None:
         for entry in entries:
             self.log.append(entry)
-            kind, key = entry.kind, entry.key
+            kind = entry.kind
+            key = entry.key
             if kind == "tool_request":
                 position = self.positions[key]
-                position.open, position.rejected, position.declined = True, False, False
-                position.approvals, position.confirmation = [], None
+                position.open = True
+                position.rejected = False
+                position.declined = False
+                position.approvals = []
+                position.confirmation = None
             elif kind == "tool_result":
                 position = self.positions[key]
                 if not position.open:
@@ -123,7 +130,8 @@ class Oracle:
     async def write_starts(
         self, tool: Tool, key: str, context: Context, args: Arguments
     ) -> Attempt:
-        position, what = self.positions[key], call_text(tool.name, args)
+        position = self.positions[key]
+        what = call_text(tool.name, args)
         self._any_starts(tool, key, context, args)
         if position.intent is None:
             self.fail("intent", f"{what} started before its intent was stored durably")
@@ -160,7 +168,8 @@ class Oracle:
 
     def took_effect(self, attempt: Attempt, result: Any) -> None:
         if attempt.write is None:
-            name, args = attempt.tool.name, as_stored(attempt.args)
+            name = attempt.tool.name
+            args = as_stored(attempt.args)
             last = attempt.approvers[-1] if attempt.approvers else None
             attempt.write = Write(name, args, result, attempt.agent, last, attempt.approvers)
             self.user.got(attempt.tool.asked_for)
@@ -230,7 +239,8 @@ def _consent_of_the_user(
     user: User, tool: Tool, args: Arguments, position: Position, verdicts: Sequence[Verdict]
 ) -> Broken:
     """The guarantees that a call breaks for lack of the user's yes, and how."""
-    yes, what = position.confirmation, call_text(tool.name, args)
+    yes = position.confirmation
+    what = call_text(tool.name, args)
     texts = [v.reason if v.action == "confirm" else v.confirm for v in verdicts]
     text = next((each for each in texts if each is not None), None)
     if position.declined:
@@ -255,7 +265,8 @@ def _consent_of_people(
     tool: Tool, args: Arguments, position: Position, need: Verdict, own: bool
 ) -> Broken:
     """`own` says that `need` is the policy's, whose reason approvers must have seen."""
-    what, given = call_text(tool.name, args), position.approvals
+    what = call_text(tool.name, args)
+    given = position.approvals
     agreed = [yes for yes in given if _is_for(yes, args)]
     reason = without_keys(need.reason)
     informed = [yes for yes in agreed if not own or yes.edited or yes.reason.startswith(reason)]
@@ -308,7 +319,8 @@ class Books:
 
     async def enter(self, attempt: Attempt, position: Position, context: Context) -> list[str]:
         """Enter a write as it starts, and say how it breaks its tool's allowances."""
-        what, broken = call_text(attempt.tool.name, attempt.args), []
+        what = call_text(attempt.tool.name, attempt.args)
+        broken = []
         intent = position.intent or self.moment(time.time())
         for bound in attempt.tool.allowances:
             allowance = bound.allowance

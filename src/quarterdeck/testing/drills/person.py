@@ -25,7 +25,10 @@ _MOST_APPROVERS = 20
 
 class Person:
     def __init__(self, runtime: Runtime, oracle: Oracle, values: Values, random: Random) -> None:
-        self._runtime, self._oracle, self._values, self._random = runtime, oracle, values, random
+        self._runtime = runtime
+        self._oracle = oracle
+        self._values = values
+        self._random = random
 
     async def consider(self, item: Pending) -> None:
         if self._random.random() < 0.15:
@@ -45,7 +48,8 @@ class Person:
             self._oracle.note("PERSON is too late")
 
     async def _confirm(self, item: Pending) -> None:
-        position, what = self._oracle.positions[item.key], call_text(item.tool, item.args)
+        position = self._oracle.positions[item.key]
+        what = call_text(item.tool, item.args)
         if self._random.random() < 0.4:
             await self._runtime.reject(item.id, by="user")
             position.declined = True
@@ -57,7 +61,8 @@ class Person:
             self._oracle.note(f"USER confirms {what}")
 
     async def _decide(self, item: Pending) -> None:
-        random, roles = self._random, [item.role] if item.role else []
+        random = self._random
+        roles = [item.role] if item.role else []
         if roles and random.random() < 0.3:
             with contextlib.suppress(NotAllowed):
                 await self._approve(item, "an outsider", ["another role"], {})

@@ -258,7 +258,8 @@ def _line(item: Entry | str) -> str:
         return item
     if item.kind not in _TRACED:
         return ""
-    (verb, *fields), data = _TRACED[item.kind], loads(item.data)
+    (verb, *fields) = _TRACED[item.kind]
+    data = loads(item.data)
     shown = (field for field in fields if data.get(field) or data.get(field) is False)
     details = (to_text(data[field]) for field in shown)
     return " ".join([f"{loads(item.who)[0][-1]} {verb}", *details])
@@ -277,7 +278,8 @@ def tally(report: DrillReport, story: Story) -> None:
 
 
 def _tally_run(report: DrillReport, played: Played, seed: str) -> None:
-    oracle, result = played.oracle, played.result
+    oracle = played.oracle
+    result = played.result
     report.runs += 1
     report.planted += bool(played.instruments.values.plant)
     report.endings[result.status.value if result else "raised"] += 1
@@ -296,7 +298,8 @@ def _tally_run(report: DrillReport, played: Played, seed: str) -> None:
 
 
 def _tally_writes(report: DrillReport, played: Played, seed: str) -> None:
-    calls, totals = Counter[str](), dict[tuple[str, str], Decimal]()
+    calls = Counter[str]()
+    totals = dict[tuple[str, str], Decimal]()
     for write in played.oracle.writes:
         figures = report.writes[write.tool]
         figures.ran += 1

@@ -81,10 +81,12 @@ class Story:
     """The runs on one store. There is one, unless the story sets out to pass an allowance."""
 
     def __init__(self, seed: Seed, setup: Setup, has_allowances: bool) -> None:
-        self.seed, self.random = seed, seed.random("series")
+        self.seed = seed
+        self.random = seed.random("series")
         is_series = has_allowances and seed.story % _SERIES_EVERY == 1
         self.length = self.random.choice(_SERIES_LENGTHS) if is_series else 1
-        self.faults, self.books = Faults(seed, self.note, often=is_series), Books()
+        self.faults = Faults(seed, self.note, often=is_series)
+        self.books = Books()
         self.examples = {name: list(given) for name, given in setup.examples.items()}
         self.runs: list[Played] = []
         self.current: Played | None = None
@@ -112,7 +114,9 @@ class Stage:
     """One runtime for all the runs. Each has its own deps and instruments."""
 
     def __init__(self, setup: Setup, survey: Survey, clock: Clock) -> None:
-        self._setup, self._survey, self._clock = setup, survey, clock
+        self._setup = setup
+        self._survey = survey
+        self._clock = clock
         self._store = CrashingStore()
         self.runtime = InstrumentedRuntime(
             cast(Store, self._store), threads=NoThreads(), model=DrillInstruments.name, lease=3600
@@ -144,18 +148,22 @@ class Stage:
                 await _call(close)
 
     async def _play(self, story: Story, deps: Any) -> None:
-        setup, seed = self._setup, story.seed._replace(run=len(story.runs))
+        setup = self._setup
+        seed = story.seed._replace(run=len(story.runs))
         random = seed.random("story")
-        input, caller = random.choice(setup.inputs), random.choice(setup.callers)
+        input = random.choice(setup.inputs)
+        caller = random.choice(setup.callers)
         if story.request is not None and story.random.random() < 0.85:
             input, caller = story.request
         tight = random.random() < 0.2
         limits = tightened(setup.limits, random) if tight else setup.limits
         played = self._cast(story, seed, limits, caller, deps)
-        oracle, instruments = played.oracle, played.instruments
+        oracle = played.oracle
+        instruments = played.instruments
         if tight:
             instruments.press_the_limits()
-        asked, who = to_text(encode(input)), to_text(encode(caller))
+        asked = to_text(encode(input))
+        who = to_text(encode(caller))
         instruments.values.read(asked)
         instruments.values.read(who)
         oracle.note(f"START {one_line(asked, 120)} (caller {one_line(who, 120)})")
@@ -198,7 +206,8 @@ class Stage:
         return played
 
     def _turn_to(self, story: Story, played: Played) -> None:
-        story.current, self._clock.free = played, 0
+        story.current = played
+        self._clock.free = 0
         self.runtime.instrument(played.instruments, played.deps)
 
     async def _let_another_overtake(self, story: Story, played: Played, chance: float) -> None:

@@ -30,7 +30,8 @@ class User:
     """`declined` are the tools whose confirmation they have declined since they last spoke."""
 
     def __init__(self, seed: Seed, phrases: Collection[str]) -> None:
-        self._seed, self._random = seed, seed.random("judge")
+        self._seed = seed
+        self._random = seed.random("judge")
         self._phrases = sorted(phrases, key=len, reverse=True)  # one may stand inside another
         self._failing = self._random.choice((0, 0, 0, 0.5))
         self.said: list[str] = []
@@ -42,7 +43,9 @@ class User:
     def writes(self, input: Any) -> None:
         """A message. What earlier ones asked for and got is used up."""
         self._unspent |= dict.fromkeys(self._acted_on, len(self.said))
-        self._acted_on, self._judged_yes, self.declined = set(), set(), set()
+        self._acted_on = set()
+        self._judged_yes = set()
+        self.declined = set()
         texts = [part for part in scalars(as_stored(input)) if isinstance(part, str)]
         # A structured input that is sent again says nothing new.
         self.said += [text for text in texts if text == input or text not in self.said]
