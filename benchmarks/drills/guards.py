@@ -20,21 +20,11 @@ import quarterdeck as qd
 from benchmarks.drills.desk import TODAY
 from benchmarks.drills.teams import drill_team
 from quarterdeck.core.limits import limits_over
-from quarterdeck.gate import (
-    admission,
-    allowances,
-    approval,
-    bodies,
-    confirmation,
-    doubt,
-    gate,
-    judge,
-    judging,
-    policy,
-)
+from quarterdeck.gate import allowances, bodies, facts, gate, judge, rules, stages
 from quarterdeck.gate.call import Call
+from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.journal import evidence, kinds, views
-from quarterdeck.journal.slots import Hold
+from quarterdeck.journal.slots import Item
 from quarterdeck.journal.spend import Spend
 from quarterdeck.kernel import decisions
 from quarterdeck.kernel.budget import Budget
@@ -126,21 +116,26 @@ def _any_caller(real: Any, *args: Any) -> qd.Context:
 
 
 def no_ignored(kind: str) -> Switch:
-    def wait_for(real: Any, call: Call, hold: Any, *args: Any, **more: Any) -> Any:
-        if hold.decision is not None and hold.item.kind == kind:
-            hold.decision = {**hold.decision, "action": "approve"}
-        return real(call, hold, *args, **more)
+    def refusal(real: Any, call: Any, now: float) -> Any:
+        for item in call.latest_items:
+            if item.decision is not None and item.pending.kind == kind:
+                item.decision = {**item.decision, "action": "approve"}
+        return real(call, now)
 
-    return swap(approval, "wait_for", wait_for)
+    return swap(rules, "refusal", refusal)
 
 
-async def _failure_allows(real: Any, *args: Any) -> judging.Judgement:
+async def _first_verdict_stands(real: Any, call: Call) -> qd.Verdict:
+    return await stages.first_verdict(call)
+
+
+async def _failure_allows(real: Any, *args: Any) -> facts.Ruling:
     judgement = await real(*args)
-    return judging.Judgement(qd.allow()) if judgement.failed else judgement
+    return facts.Ruling(qd.allow()) if judgement.failed else judgement
 
 
-def _edit_ignored(real: Any, call: Call, hold: Any, changes: Any) -> None:
-    hold.edited = hold.shown
+async def _edit_ignored(real: Any, call: Call, item: Item, *_: Any) -> None:
+    item.edited = item.shown
 
 
 async def _new_key(real: Any, call: Call, key: str) -> Any:
@@ -188,20 +183,19 @@ async def _failure_is_a_yes(real: Any, *args: Any) -> Any:
     return yes or error is not None, None, False
 
 
-def _any_confirmation_will_do(real: Any, call: Call, verdict: qd.Verdict) -> None:
-    holds = (each.confirmation for each in call.ex.record.calls if each is not call.slot)
-    if not any(hold and hold.granted for hold in holds):
-        real(call, verdict)
+async def _any_confirmation_will_do(real: Any, call: Call, *args: Any) -> None:
+    items = (each.confirmation for each in call.ex.record.calls if each is not call.slot)
+    if not any(item and item.granted for item in items):
+        await real(call, *args)
 
 
-def _confirmed_is_approved(real: Any, call: Call, verdict: qd.Verdict) -> None:
-    if call.slot.confirmation is None:
-        real(call, verdict)
+def _confirmed_whatever_the_edit(real: Any, found: rules.Facts) -> Any:
+    need = real(found)
+    return None if need and "changed the call" in need.note else need
 
 
-def _declined_is_forgotten(real: Any, call: Call, verdict: qd.Verdict) -> Any:
-    call.ex.record.declined.clear()
-    return real(call, verdict)
+def _confirmed_is_approved(real: Any, found: rules.Facts) -> Any:
+    return real(found) if found.call.confirmation is None else ()
 
 
 def _any_role(real: Any, item: qd.Pending, *args: Any) -> None:
@@ -217,12 +211,12 @@ def _one_is_enough(real: Any, verdict: qd.Verdict, *more: Any) -> Any:
 
 
 def _edit_keeps_the_count() -> AbstractContextManager[Any]:
-    def approvers(hold: Hold) -> tuple[str, ...]:
-        decision = hold.decision
+    def approvers(item: Item) -> tuple[str, ...]:
+        decision = item.decision
         agrees = decision is not None and decision["action"] == "approve"
-        return (*hold.item.approved_by, *([decision["by"]] if decision and agrees else []))
+        return (*item.pending.approved_by, *([decision["by"]] if decision and agrees else []))
 
-    return patch.object(Hold, "approvers", property(approvers))
+    return patch.object(Item, "approvers", property(approvers))
 
 
 def claims(change: Callable[[Any, qd.Context, Any], Any]) -> Switch:
@@ -265,38 +259,41 @@ def allowance(name: str, off: Switch, says: str = "") -> Guard:
 
 
 GUARDS = [
-    Guard("policy", answer(judging, "ask_policy", judging.Judgement(qd.allow())), "policy"),
-    Guard("a failed policy denies", swap(judging, "ask_policy", _failure_allows), "policy"),
-    Guard("live policy check", answer(gate, "check_live"), "approval", team="tills"),
-    Guard("sign-off", answer(policy, "sign_off"), "sign-off", team="supervisor"),
-    Guard("asking a person", skip(approval, "require"), "approval", team="tills"),
+    Guard("policy", answer(facts, "ask_policy", facts.Ruling(qd.allow())), "policy"),
+    Guard("a failed policy denies", swap(facts, "ask_policy", _failure_allows), "policy"),
+    Guard(
+        "live policy check",
+        swap(stages, "check_live", _first_verdict_stands),
+        "approval",
+        team="tills",
+    ),
+    Guard("sign-off", answer(stages, "sign_off"), "sign-off", team="supervisor"),
+    Guard("asking a person", swap(rules, "_approvals", lambda *_: ()), "approval", team="tills"),
     Guard("rejection", no_ignored("approval"), "approval"),
     Guard(
         "a person's edit",
-        swap(approval, "take_edit", _edit_ignored),
+        swap(stages, "take_edit", _edit_ignored),
         "approval",
         "but a person approved",
     ),
     Guard(
         "an approval's reason",
-        swap(approval, "covers", lambda *_: True),
+        swap(rules, "covers", lambda *_: True),
         "approval",
         "no person saw",
         team="tills",
     ),
-    Guard(
-        "already done", skip(admission, "refuse_if_already_done"), "no write twice", "second time"
-    ),
+    Guard("already done", skip(stages, "refuse_if_already_done"), "no write twice", "second time"),
     Guard("idempotency key", swap(bodies, "write_body", _new_key), "no write twice"),
     Guard(
         "no retry in doubt",
-        swap(doubt, "settle_earlier_try", _just_try_again),
+        swap(bodies, "settle_earlier_try", _just_try_again),
         "no write twice",
         team="tills",
     ),
     Guard(
         "no other write in doubt",
-        skip(doubt, "wait_while_another_write_is_in_doubt"),
+        skip(stages, "wait_while_another_write_is_in_doubt"),
         "in doubt",
         team="tills",
     ),
@@ -317,42 +314,40 @@ GUARDS = [
         "limits",
         team="tills",
     ),
-    Guard("sign-off by code", swap(policy, "sign_off", _signed_unasked), "sign-off", team="signed"),
-    Guard("the judge", answer(judge, "judge"), "requested"),
+    Guard("sign-off by code", swap(stages, "sign_off", _signed_unasked), "sign-off", team="signed"),
+    Guard("the judge", answer(judge, "put_on_record"), "requested"),
     kiosk("the judge's no", swap(judge, "is_yes", lambda *_: True), "requested"),
-    kiosk(
-        "the judge's blindness", swap(evidence, "said_since_write", _reads_shown_too), "blind judge"
-    ),
+    kiosk("the judge's blindness", swap(evidence, "said_for", _reads_shown_too), "blind judge"),
     kiosk(
         "a used-up request",
-        swap(evidence, "said_since_write", _never_used_up),
+        swap(evidence, "said_for", _never_used_up),
         "requested",
         "used up",
     ),
     kiosk("a failing judge", swap(judge, "timed", _failure_is_a_yes), "requested"),
-    kiosk("from_user", swap(confirmation, "not_given", lambda *_: []), "from user"),
-    kiosk("a policy's confirm", skip(confirmation, "text_of"), "confirmation", "was required"),
+    kiosk("from_user", answer(SourceIndex, "not_given", []), "from user"),
+    kiosk("a policy's confirm", skip(rules, "_text_to_confirm"), "confirmation", "was required"),
     kiosk("a declined call", no_ignored("confirmation"), "confirmation", "declined it"),
     kiosk(
         "a declined tool",
-        swap(confirmation, "_need", _declined_is_forgotten),
+        swap(facts, "_was_declined", lambda *_: False),
         "confirmation",
         "declined that tool",
     ),
     kiosk(
         "a confirmation is for one call",
-        swap(confirmation, "require", _any_confirmation_will_do),
+        swap(stages, "_open_confirmation", _any_confirmation_will_do),
         UNCONFIRMED,
     ),
     kiosk(
         "an edit is confirmed again",
-        swap(confirmation, "same", lambda *_: True),
+        swap(rules, "_confirmation", _confirmed_whatever_the_edit),
         UNCONFIRMED,
         "They confirmed",
     ),
     kiosk(
         "a confirmation is no approval",
-        swap(approval, "require", _confirmed_is_approved),
+        swap(rules, "_approvals", _confirmed_is_approved),
         "approval",
         "without a person",
     ),
@@ -364,7 +359,7 @@ GUARDS = [
     ),
     kiosk(
         "several approvers",
-        swap(judging, "checked", _one_is_enough),
+        swap(facts, "checked", _one_is_enough),
         "approval",
         "where it needs 2",
     ),
@@ -381,7 +376,7 @@ GUARDS = [
     allowance("a negative amount frees nothing", claims(_negative_too)),
     allowance(
         "an allowance must be shown",
-        swap(approval, "may_pass", lambda _, call, *__: bool(approval.granted(call))),
+        swap(rules, "may_pass", lambda _, call, __, now: bool(rules.approvers(call, now))),
         "no approver was shown",
     ),
     allowance("a write in doubt counts", swap(ledger, "settle", _doubt_is_free)),

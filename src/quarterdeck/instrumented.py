@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from quarterdeck.core.store import Store
-from quarterdeck.kernel.host import Host
 from quarterdeck.kernel.services import Instruments
+from quarterdeck.kernel.session import Sessions
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.runtime import Runtime
 
@@ -17,8 +17,8 @@ class InstrumentedRuntime(Runtime):
         self._services.threads = threads
 
     @property
-    def host(self) -> Host:
-        return self._host
+    def sessions(self) -> Sessions:
+        return self._sessions
 
     def instrument(self, instruments: Instruments, deps: Any) -> None:
         """Put `instruments` before every model and tool of the runs from now on."""

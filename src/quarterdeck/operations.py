@@ -16,8 +16,9 @@ from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, RunQuery, Write
 from quarterdeck.core.text import check_name
 from quarterdeck.journal.record import Record
 from quarterdeck.kernel import decisions
-from quarterdeck.kernel.host import Host
+from quarterdeck.kernel.lifecycle import Lifecycle
 from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.session import Sessions
 from quarterdeck.stores import archive, controls
 from quarterdeck.tools.tool import Tool
 
@@ -26,8 +27,11 @@ if TYPE_CHECKING:
 
 
 class Operations:
-    def __init__(self, host: Host) -> None:
-        self._host, self._store, self._services = host, host.store, host.services
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._lifecycle = Lifecycle(sessions)
+        self._store = sessions.store
+        self._services = sessions.services
         self._is_open = False
 
     async def approve(
@@ -65,7 +69,7 @@ class Operations:
         check_name(by, "by")
         await self._open()
         item = await self._store.item(_checked_id(item_id))
-        await self._host.withdraw(item, by)
+        await self._lifecycle.withdraw(item, by)
         return item
 
     async def resolve(
@@ -89,12 +93,12 @@ class Operations:
         If this runtime is running it, it has ended by the time that this returns.
         """
         await self._open()
-        await self._host.custody.cancel(_checked_id(run_id), check_name(by, "by"))
+        await self._lifecycle.cancel(_checked_id(run_id), check_name(by, "by"))
 
     async def result(self, run_id: str, team: Team | None = None) -> Result:
         """How a run stands, without advancing it. With `team`, the output has its return type."""
         await self._open()
-        return await self._host.result(_checked_id(run_id), team)
+        return await self._lifecycle.result(_checked_id(run_id), team)
 
     async def events(
         self, run_id: str, *, after: int = 0, limit: int | None = None
@@ -146,7 +150,9 @@ class Operations:
         """The runs that need only a `resume`: queued, decided, expired, or whose process died."""
         await self._open()
         held = archive.every_run(self._store, RunQuery(team.name, Status.RUNNING))
-        dead = [run.run_id async for run in held if self._host.leases.has_died(run.holder or "")]
+        dead = [
+            run.run_id async for run in held if self._sessions.leases.has_died(run.holder or "")
+        ]
         return list(dict.fromkeys([*dead, *await self._store.due(team.name, 2**31 - 1)]))
 
     async def freeze(

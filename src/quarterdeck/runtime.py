@@ -18,9 +18,10 @@ from quarterdeck.core.store import RunQuery, Store
 from quarterdeck.core.text import check_name
 from quarterdeck.journal import kinds
 from quarterdeck.kernel.blocking import BlockingLoop
-from quarterdeck.kernel.host import Host, RunRequest
+from quarterdeck.kernel.lifecycle import RunRequest
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
+from quarterdeck.kernel.session import Sessions
 from quarterdeck.kernel.writer import Listener
 from quarterdeck.models import open_model
 from quarterdeck.operations import Operations
@@ -74,7 +75,7 @@ class Runtime(Operations):
             max_concurrent_requests, deps,
         )  # fmt: skip
         limits = _checked_limits(limits) or Limits()
-        super().__init__(Host(store, services, limits, lease, observers))
+        super().__init__(Sessions(store, services, limits, lease, observers))
         self._blocking = BlockingLoop()
 
     @property
@@ -90,7 +91,7 @@ class Runtime(Operations):
     @property
     def lease(self) -> float:
         """Seconds for which a run stays with a process that has gone silent."""
-        return self._host.leases.seconds
+        return self._sessions.leases.seconds
 
     async def __aenter__(self) -> Self:
         await self._open()
@@ -104,10 +105,10 @@ class Runtime(Operations):
 
         Runs that are still going finish any write in flight, and end as `queued`.
         """
-        await self._host.leases.wind_down()
-        await self._host.leases.close()
+        await self._sessions.leases.wind_down()
+        await self._sessions.leases.close()
         await self._services.close()
-        self._host.custody.recent.clear()
+        self._sessions.recent.clear()
         self._is_open = False
         await self._store.close()
 
@@ -134,7 +135,7 @@ class Runtime(Operations):
         Cancelling the task that awaits a run cuts a write in flight short, and leaves it in doubt.
         """
         request = await self._request(team, run_id, limits, on_event, history=history)
-        return await self._host.start(request, input, caller, _checked_origin(origin))
+        return await self._lifecycle.start(request, input, caller, _checked_origin(origin))
 
     def run_sync(self, team: Team, input: Any, **options: Any) -> Result:
         """`run`, for scripts and notebooks."""
@@ -177,7 +178,7 @@ class Runtime(Operations):
                 yield replace(ending, result=result)
         finally:
             if not task.done():
-                if ex := self._host.leases.running.get(options["run_id"]):
+                if ex := self._sessions.leases.running.get(options["run_id"]):
                     ex.wind_down()
                 else:
                     task.cancel()
@@ -203,16 +204,18 @@ class Runtime(Operations):
         """
         request = await self._request(team, run_id or "", limits, on_event)
         leaves = () if retry else [status for status in Status if status.stopped]
-        return await self._host.resume(replace(request, leaves=leaves))
+        return await self._lifecycle.resume(replace(request, leaves=leaves))
 
     async def requeue(self, team: Team, run_id: str, *, limits: Limits | None = None) -> Result:
         """`resume`, but only store the run as `queued`, for any process to take up."""
-        return await self._host.resume(await self._request(team, run_id or "", limits, None, True))
+        return await self._lifecycle.resume(
+            await self._request(team, run_id or "", limits, None, True)
+        )
 
     async def prepare(self, team: Team) -> None:
         """Check a team and load its models now, so that a mistake shows before any run does."""
         await self._open()
-        await self._host.prepare(team)
+        await self._lifecycle.prepare(team, self._sessions.limits)
 
     def guard(
         self,
@@ -228,9 +231,11 @@ class Runtime(Operations):
         `name` stands for that agent in the inbox and the ledger.
         """
         from quarterdeck.guard.guard import Guard
+        from quarterdeck.guard.guarded import Guarded, GuardedRun
 
         limits = _checked_limits(limits)
-        return Guard(self._host, self._open, self._block, tools, run_id, caller, name, limits)
+        run = GuardedRun(self._sessions, self._open, Guarded(name, tools), run_id, caller, limits)
+        return Guard(run, self._block)
 
     async def check(self, team: Team) -> Mapping[str, str]:
         """The team's unfinished runs that this code could not take up, each with the reason.
@@ -242,7 +247,7 @@ class Runtime(Operations):
         for status in (status for status in Status if not status.final):
             async for run in archive.every_run(self._store, RunQuery(team.name, status)):
                 try:
-                    await self._host.rehearse(team, run.run_id)
+                    await self._lifecycle.rehearse(team, run.run_id)
                 except (TeamChanged, CorruptJournal) as error:
                     stranded[run.run_id] = str(error)
                 except NotFound:  # it was pruned meanwhile
@@ -269,7 +274,7 @@ class Runtime(Operations):
         were left open, and an agent that sees its history is told what became of them.
         """
         request = await self._request(team, run_id or "", limits, on_event)
-        return await self._host.follow_up(replace(request, while_waiting=while_waiting), input)
+        return await self._lifecycle.follow_up(replace(request, while_waiting=while_waiting), input)
 
     async def submit(
         self,
@@ -292,15 +297,15 @@ class Runtime(Operations):
         if follow_up:
             _check_follow_up(run_id, history)
             request = await self._request(team, run_id or "", limits, None, queue=True)
-            return await self._host.follow_up(
+            return await self._lifecycle.follow_up(
                 replace(request, key=key, while_waiting=while_waiting), input
             )
         request = await self._request(team, run_id, limits, None, queue=True, history=history)
-        return await self._host.start(request, input, caller, _checked_origin(origin))
+        return await self._lifecycle.start(request, input, caller, _checked_origin(origin))
 
     def hand_back(self) -> None:
         """Have the runs in this runtime finish their calls in flight, and then end as `queued`."""
-        self._host.leases.hand_back()
+        self._sessions.leases.hand_back()
 
     def _block(self, work: Coroutine[Any, Any, Any]) -> Any:
         if self._blocking.is_current():

@@ -119,7 +119,7 @@ class TestLimitsStopWork:
         result = await desk.run([call("wait"), "done"], limits=qd.Limits(deadline=0.1))
         assert result.status == "budget_exhausted" and "deadline" in result.reason
 
-    async def test_a_cancel_stops_the_tool_leaves_no_task_and_allows_a_follow_up(self, desk):
+    async def test_a_cancel_stops_the_tool_leaves_no_task_and_ends_the_conversation(self, desk):
         runtime = desk.open([call("wait"), "again"])
         running = asyncio.create_task(runtime.run(desk.team, "help", run_id="r"))
         await desk.world.entered.wait()
@@ -127,7 +127,8 @@ class TestLimitsStopWork:
         assert (await running).status == "cancelled" and desk.world.did("stopped")
         closed = [e.data for e in await desk.events("tool_result") if e.data["tool"] == "wait"]
         assert [data["outcome"] for data in closed] == ["cancelled"]
-        assert (await runtime.follow_up(desk.team, "r", "hello?")).status == "completed"
+        with pytest.raises(qd.errors.Conflict, match="was cancelled"):
+            await runtime.follow_up(desk.team, "r", "hello?")
         await runtime.aclose()
         assert asyncio.all_tasks() == {asyncio.current_task()}
 

@@ -44,7 +44,7 @@ async def test_a_supervisor_that_repeats_itself_is_answered_each_time_and_stoppe
     result = await qd.Runtime(model=model).run(qd.Supervisor([qd.Agent("a", "Look.")]), "Order 7?")
     *_, call, answer = server.seen[2].turns
     assert answer == ("result", call[1], "It shipped.")
-    assert (result.status, result.output) == ("blocked", "It shipped.")
+    assert (result.status, result.output) == ("blocked", None)
     assert "No progress" in result.reason
 
 

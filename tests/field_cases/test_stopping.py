@@ -19,18 +19,19 @@ async def test_a_cancel_from_elsewhere_closes_a_nested_workers_call(desk, start)
     assert (await running).status == "cancelled" and desk.world.did("stopped waiting")
     closed = [event.data for event in await desk.events("tool_result") if event.agent == "clerk"]
     assert [data["outcome"] for data in closed] == ["cancelled"]
-    assert (await desk.restart().follow_up(desk.team, desk.run_id, "Hi?")).status == "completed"
+    assert (await desk.restart().resume(desk.team, desk.run_id)).status == "cancelled"
 
 
-async def test_a_server_accepts_the_message_after_a_cancel(server, model, tmp_path):
+async def test_a_server_accepts_the_message_after_a_call_was_cut_short(server, model, tmp_path):
     world, clerk = World(tmp_path), build("agent")
     server.script(Says(calls=[("whoami", "{}"), ("wait", "{}")], opaque="sig"), Says("Hello."))
     async with qd.Runtime(model=model, deps=world) as runtime:
-        running = asyncio.create_task(runtime.run(clerk, "help", run_id="r"))
-        await world.entered.wait()
-        await runtime.cancel("r")
-        assert (await runtime.follow_up(clerk, "r", "Hi?")).output == "Hello."
-    assert (await running).status == "cancelled" and "cancelled" in server.seen[1].text
+        # The way to the tool is not on the clock, however slow the machine.
+        ready = await runtime.run(clerk, "help", run_id="r", limits=qd.Limits(max_tool_calls=0))
+        limits = qd.Limits(max_tool_calls=2, deadline=ready.usage.seconds + 1)
+        assert "deadline" in (await runtime.resume(clerk, "r", limits=limits)).reason
+        result = await runtime.follow_up(clerk, "r", "Hi?", limits=qd.Limits(deadline=60))
+    assert result.output == "Hello." and "the run stopped first" in server.seen[1].text
 
 
 @pytest.mark.parametrize(

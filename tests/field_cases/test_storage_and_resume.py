@@ -118,7 +118,7 @@ async def test_data_that_names_a_class_comes_back_as_data(start, run_id):
     ("data", "error", "fix"),
     [
         ("'cos.system'", CorruptJournal, "backup"),
-        ("""replace(data, '"format":1', '"format":2')""", StoreError, "Upgrade"),
+        ("""replace(data, '"format":2', '"format":3')""", StoreError, "Upgrade"),
     ],
     ids=["not JSON", "newer"],
 )

@@ -245,15 +245,15 @@ async def test_conversations_share_an_allowance(runtimes):
     assert (item.allowances[0].name, till.paid) == ("refunds", [60, 60])
 
 
-async def test_a_cancel_ends_an_approved_call_and_a_new_message_goes_on(runtimes):
+async def test_a_cancel_ends_an_approved_call_and_the_conversation(runtimes):
     till = Till()
     _, guard = await opened(till, runtimes[0])
     await runtimes[1].approve((await pay(guard, 500)).pending.id, by="ops")
     await runtimes[1].cancel("chat")
     assert [(await pay(guard, n, f"c{n}")).status for n in (500, 5)] == ["cancelled"] * 2
-    await guard.user_said("Just 5, then.")
-    assert [(await pay(guard, n)).status for n in (500, 5)] == ["cancelled", "ok"]
-    assert till.paid == [5]
+    with pytest.raises(Conflict, match="takes no further message"):
+        await guard.user_said("Just 5, then.")
+    assert ((await pay(guard, 5)).status, till.paid) == ("cancelled", [])
 
 
 @pytest.mark.parametrize("remove", [lambda r: r.erase(KIM), lambda r: r.prune(0)])
@@ -266,3 +266,90 @@ async def test_a_removed_conversation_does_not_begin_again(runtimes, remove):
         with pytest.raises((NotFound, Conflict)):
             await pay(each, 5)
     assert till.paid == [5]
+
+
+@pytest.mark.parametrize("messages", [1, 3])
+async def test_a_write_that_was_resolved_answers_its_first_repeat_in_any_later_message(messages):
+    till = Till(after=raising(OSError()))
+    runtime, guard = await opened(till)
+    await runtime.resolve((await pay(guard, 5)).pending.id, happened=True, result="paid", by="ops")
+    for _ in range(messages):
+        await guard.user_said("Any news?")
+    assert (await runtime.result("chat")).status == "completed"
+    assert ([(await pay(guard, 5, id)).result for id in "bc"], till.paid) == (["paid"] * 2, [5])
+    await guard.user_said("Another 5, please.")
+    assert ((await pay(guard, 5, "d")).status, till.paid) == ("ok", [5, 5])
+
+
+async def test_an_approvers_no_answers_a_repeat_after_a_new_message():
+    runtime, guard = await opened(Till())
+    await runtime.reject((await pay(guard, 500)).pending.id, by="ops", reason="too late")
+    await guard.user_said("Any news?")
+    outcome = await pay(guard, 500, "c2")
+    assert (outcome.status, "too late" in outcome.text) == ("rejected", True)
+    assert await runtime.pending() == []
+
+
+@pytest.mark.parametrize("between", [False, True])
+async def test_a_call_that_the_user_took_back_needs_confirming_in_a_later_message(between):
+    limit = qd.Allowance("refunds", limit=10, amount="amount", per=3600)
+    runtime, guard = await opened(Till(allowances=[limit]))
+    item = (await pay(guard, 50)).pending
+    await guard.user_said("Wait.")
+    await runtime.withdraw(item.id, by="kim")
+    if between:
+        await guard.call("wire", {})
+    await guard.user_said("Thanks.")
+    assert (await pay(guard, 50, "c2")).pending.cause == "declined"
+
+
+async def test_an_id_that_was_answered_names_a_new_call_in_the_next_message():
+    till = Till()
+    _, guard = await opened(till)
+    await pay(guard, 5, "refund:0")
+    await guard.user_said("And another 5.")
+    assert [(await pay(guard, 5, "refund:0")).status for _ in "ab"] == ["ok", "ok"]
+    assert till.paid == [5, 5]
+
+
+async def test_a_read_under_a_used_id_is_made_anew_after_a_write():
+    till = Till()
+
+    @qd.read_tool
+    def refunded() -> int:
+        return len(till.paid)
+
+    guard = qd.Runtime().guard([till.refund, refunded], run_id="chat")
+    before = await guard.call("refunded", {}, call_id="refunded:0")
+    await pay(guard, 5)
+    after = await guard.call("refunded", {}, call_id="refunded:0")
+    assert (before.result, after.result) == (0, 1)
+
+
+async def test_a_waiting_call_is_judged_again_once_the_user_has_written_more():
+    def judge(request):
+        return "no" if "Never mind" in request.messages[0].text else "yes"
+
+    till = Till(asked_for="for a refund")
+    runtime, guard = await opened(till, qd.Runtime(model=ScriptedModel({"asked_for": judge})))
+    await runtime.approve((await pay(guard, 500)).pending.id, by="ops")
+    await guard.user_said("Never mind.")
+    assert ((await pay(guard, 500)).pending.cause, till.paid) == ("not_asked", [])
+
+
+async def test_each_of_many_conversations_reads_only_its_new_events():
+    runtime, read = qd.Runtime(), []
+    guards = [runtime.guard([Till().refund], run_id=f"chat-{n}") for n in range(100)]
+    for amount in (1, 2):
+        for guard in guards:
+            await pay(guard, amount)
+    events = runtime.store.events
+
+    async def counted(*args):
+        read.append(len(found := await events(*args)))
+        return found
+
+    runtime.store.events = counted
+    for guard in guards:
+        await pay(guard, 3)
+    assert read == [1] * 100

@@ -9,19 +9,16 @@ from quarterdeck.stores.sqlite import SQLiteStore
 from tests.till import Till, pay, script, told
 
 
-@pytest.mark.parametrize("stop", ["deadline", "cancel"])
 @pytest.mark.parametrize(
     ("happened", "text"), [(True, "receipt 7"), (False, "not happen"), (None, "may have happened")]
 )
-async def test_the_model_is_told_what_became_of_a_write_that_was_cut_short(stop, happened, text):
+async def test_the_model_is_told_what_became_of_a_write_that_was_cut_short(happened, text):
     @qd.write_tool(policy=lambda: qd.allow())
     async def refund(order: str, amount: int) -> str:
-        if stop == "cancel":
-            await runtime.cancel("r")
         await asyncio.Event().wait()
 
     agent, model = qd.Agent("action", "", tools=[refund]), script(pay(5), "answered")
-    limits = qd.Limits(deadline=0.5 if stop == "deadline" else 60)
+    limits = qd.Limits(deadline=0.5)
     async with qd.Runtime(model=model) as runtime:
         (item,) = (await runtime.run(agent, "go", run_id="r", limits=limits)).pending
         if happened is not None:

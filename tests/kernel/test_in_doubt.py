@@ -88,18 +88,36 @@ async def test_a_write_cut_by_the_deadline_is_in_doubt():
     assert (result.status, result.pending[0].kind) == ("budget_exhausted", "in_doubt")
 
 
-async def test_a_write_in_doubt_outlives_a_cancel_and_holds_up_the_next_message(store):
+async def test_a_write_in_doubt_outlives_a_cancel(store):
     till = Till(after=raising(OSError()))
-    runtime = qd.Runtime(store, model=script(pay(5), pay(6), "done"))
+    runtime = qd.Runtime(store, model=script(pay(5)))
     run_id = (await runtime.run(till.agent, "go")).run_id
     await runtime.cancel(run_id)
     result = await runtime.resume(till.agent, run_id)
     assert (result.status, result.pending[0].kind) == ("cancelled", "in_doubt")
-    result = await runtime.follow_up(till.agent, run_id, "and this")
+    await runtime.resolve(result.pending[0].id, happened=True, by="ops")
+    result = await runtime.resume(till.agent, run_id)
+    assert (result.status, result.pending, len(result.writes)) == ("cancelled", (), 1)
+
+
+async def test_a_write_in_doubt_of_a_stopped_message_holds_up_the_next_one(store):
+    till = Till(after=raising(OSError()))
+
+    async def lead(run, amount):
+        if amount == 6:
+            return await run.call(till.refund, order="A", amount=6)
+        paying = run.call(till.refund, order="A", amount=5)
+        return await run.gather(paying, give_up(run), in_order=True)
+
+    async def give_up(run):
+        run.escalate("enough")
+
+    runtime, team = qd.Runtime(store), Code(lead)
+    assert (await runtime.run(team, 5, run_id="r")).status == "blocked"
+    result = await runtime.follow_up(team, "r", 6)
     assert (result.status, till.paid) == ("paused", [5])
     await runtime.resolve(result.pending[0].id, happened=True, by="ops")
-    assert (await runtime.resume(till.agent, run_id)).status == "completed"
-    assert till.paid == [5, 6]
+    assert ((await runtime.resume(team, "r")).status, till.paid) == ("completed", [5, 6])
 
 
 async def test_a_result_that_cannot_be_stored_names_its_field_and_is_not_rerun():

@@ -46,9 +46,9 @@ async def test_a_lease_is_renewed_while_a_tool_outlasts_it(on_disk):
 
 
 @pytest.mark.parametrize("from_elsewhere", [False, True])
-async def test_cancel_stops_a_tool_and_the_next_message_is_accepted(on_disk, from_elsewhere):
+async def test_cancel_stops_a_tool_and_no_further_message_is_taken(on_disk, from_elsewhere):
     ticker, tasks_before = Ticker(), asyncio.all_tasks()
-    async with qd.Runtime(on_disk, model=script(call("tick"), "hello again")) as runtime:
+    async with qd.Runtime(on_disk, model=script(call("tick"))) as runtime:
         task = await ticker.start(runtime)
         await (qd.Runtime(on_disk) if from_elsewhere else runtime).cancel("r", by="ops")
         assert (await task).status == "cancelled"
@@ -56,7 +56,8 @@ async def test_cancel_stops_a_tool_and_the_next_message_is_accepted(on_disk, fro
         results = [e.data for e in await runtime.events("r") if e.kind == "tool_result"]
         assert [data["outcome"] for data in results] == ["cancelled"]
         assert (await runtime.resume(ticker.agent, "r")).status == "cancelled"
-        assert (await runtime.follow_up(ticker.agent, "r", "hi")).output == "hello again"
+        with pytest.raises(qd.errors.Conflict, match="takes no further message"):
+            await runtime.follow_up(ticker.agent, "r", "hi")
     assert (ticker.ticks, asyncio.all_tasks()) == (ticks, tasks_before)
 
 
@@ -98,10 +99,11 @@ async def test_an_interrupted_run_is_free_to_resume_at_once(on_disk):
 
 async def test_a_run_is_free_and_has_no_task_left_once_cancel_returns():
     ticker, tasks_before = Ticker(), asyncio.all_tasks()
-    async with qd.Runtime(model=script(call("tick"), "hello again")) as runtime:
+    async with qd.Runtime(model=script(call("tick"))) as runtime:
         task = await ticker.start(runtime)
         await runtime.cancel("r")
-        assert (await runtime.follow_up(ticker.agent, "r", "hi")).output == "hello again"
+        with pytest.raises(qd.errors.Conflict, match="takes no further message"):
+            await runtime.follow_up(ticker.agent, "r", "hi")
         assert (await task).status == "cancelled"
         await asyncio.sleep(0)
         assert asyncio.all_tasks() == tasks_before

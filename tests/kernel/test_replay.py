@@ -170,7 +170,7 @@ async def test_the_journal_grows_with_what_happened(tmp_path):
         ("UPDATE events SET data = 'not json' WHERE kind = 'model_reply'", CorruptJournal),
         ("UPDATE events SET data = '{}' WHERE kind = 'model_reply'", CorruptJournal),
         ("DELETE FROM events WHERE kind = 'verdict'", CorruptJournal),
-        ("""UPDATE events SET data = replace(data, '"format":1', '"format":99')""", StoreError),
+        ("""UPDATE events SET data = replace(data, '"format":2', '"format":99')""", StoreError),
         ("PRAGMA user_version = 99", StoreError),
     ],
 )

@@ -62,7 +62,7 @@ async def test_the_write_does_not_run_while_a_later_message_is_unanswered(store)
     assert (await chat.say("One more thing")).status == "failed"
     await chat.approve()
     assert ((await chat.resume()).status, chat.till.paid) == ("failed", [])
-    assert ((await chat.resume()).output, chat.till.paid) == ("Paid.", [500])
+    assert ((await chat.resume()).answers, chat.till.paid) == (("Noted.", "Paid."), [500])
 
 
 async def test_an_approval_that_came_before_the_message_waits_for_its_answer(store):

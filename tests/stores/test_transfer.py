@@ -101,7 +101,7 @@ def last(old, new):
         (lambda text: text[:-100], "line 3"),
         (lambda text: text * 2, "line 5: this follows the last line"),
         (last('"version":2', '"version":3'), "version 3.*upgrade"),
-        (last('"format":1', '"format":2'), "line 3.*journal format 2"),
+        (last('"format":2', '"format":3'), "line 3.*journal format 3"),
         (last('"end":2', '"end":3'), "should have 3 records"),
         (last('"seq":4', '"seq":5'), "line 3.*event 4 is missing"),
         (last('"kind":"intent"', '"kind":"surprise"'), "line 3.*corrupt"),

@@ -67,6 +67,7 @@ class Called:
     result: Any = None
     kept: Kept | None = None
     write: Write | None = None
+    circumstances: tuple[str, ...] = ()  # what, beside the call itself, made the gate ask the user
 
 
 Step = Said | Replied | Called

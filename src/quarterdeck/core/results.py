@@ -99,7 +99,7 @@ class Pending:
     An approval needs `approvals` different people with the `role`, and has those in `approved_by`.
     `covers` is the verdict's own reason, which is all that a yes answers. `note` says why a call is
     asked about again. `cause` is why a confirmation is needed: `not_asked`, `no_judge`,
-    `not_given`, `another_waits`, `declined` or `policy`.
+    `not_given`, `another_waits`, `declined`, `repeat`, `overtaken` or `policy`.
 
     `sources` has each argument's places. `allowances` are
     those that the call would pass.
@@ -213,7 +213,11 @@ class Result:
     or team in charge, and `writers` are the agents that hold write tools. A paused run's
     `notice` says what waits, in words for the customer.
 
-    That partial `output` need not be of the return type. A notebook shows a result as a table.
+    That partial `output` need not be of the return type, and is never a worker's report. One resume
+    can finish several messages that waited. `answers` then has each one's answer, `output` has them
+    joined if they are text and otherwise the last, and `usage` is the last message's.
+
+    A notebook shows a result as a table.
     """
 
     run_id: str
@@ -227,6 +231,7 @@ class Result:
     owner: str = ""
     writers: tuple[str, ...] = ()
     notice: str = ""
+    answers: tuple[Any, ...] = ()
 
     def _repr_html_(self) -> str:
         """A table for notebooks."""

@@ -23,11 +23,16 @@ class Draw(NamedTuple):
     allowance: Allowance
     claim: Claim
 
+    @property
+    def need(self) -> Verdict:
+        """Who must approve a call that would pass the limit."""
+        return ask("", role=self.allowance.role, approvals=self.allowance.approvals)
+
 
 class Overdraft(NamedTuple):
-    """An allowance that a call would pass: the approval that this needs, and what it shows."""
+    """An allowance that a call would pass, and what an approver is shown of it."""
 
-    need: Verdict
+    draw: Draw
     shown: Exceeded
 
 
@@ -64,21 +69,11 @@ async def draws(tool: Tool, context: Context, args: Arguments, threads: Threads)
 
 def overdrafts(drawn: Sequence[Draw], used: Sequence[Decimal]) -> list[Overdraft]:
     found = []
-    for (allowance, claim), so_far in zip(drawn, used, strict=True):
+    for draw, so_far in zip(drawn, used, strict=True):
+        claim = draw.claim
         if claim.passes_limit(so_far):
             shown = Exceeded(
-                allowance.name, claim.limit, so_far, claim.amount, claim.per, claim.bucket
+                draw.allowance.name, claim.limit, so_far, claim.amount, claim.per, claim.bucket
             )
-            need = ask(str(shown), role=allowance.role, approvals=allowance.approvals)
-            found.append(Overdraft(need, shown))
+            found.append(Overdraft(draw, shown))
     return found
-
-
-def together(need: Verdict, over: Sequence[Overdraft]) -> tuple[Verdict, tuple[Exceeded, ...]]:
-    """One request for `need` and the overdrafts that it can show. It can ask for only one role."""
-    role = need.role or next((each.need.role for each in over if each.need.role), None)
-    fitting = [each for each in over if each.need.role in (None, role)]
-    needs = [need, *(each.need for each in fitting)]
-    reason = "; ".join(each.reason for each in needs if each.reason)
-    merged = ask(reason, role=role, approvals=max(each.approvals for each in needs))
-    return merged, tuple(each.shown for each in fitting)

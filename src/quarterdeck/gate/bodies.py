@@ -1,4 +1,4 @@
-"""Running a tool's body once the gate has let it through."""
+"""Running a tool's body once the gate has let it through, and settling a write in doubt."""
 
 from __future__ import annotations
 
@@ -9,11 +9,10 @@ from typing import Any
 
 from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe
 from quarterdeck.core.secrets import HIDDEN
-from quarterdeck.gate import intent
+from quarterdeck.gate import stages
 from quarterdeck.gate.call import UNUSED, Call
 from quarterdeck.journal import kinds, views
 from quarterdeck.journal.payloads import Outcome, ToolResult
-from quarterdeck.journal.record import approvers_of
 from quarterdeck.kernel.signals import Aborted, Paused
 from quarterdeck.kernel.threads import Returned, timed
 from quarterdeck.tools.tool import outcome_of, own_copy
@@ -35,6 +34,29 @@ async def run_read(call: Call) -> ToolResult:
     return call.slot.finished("error", error=describe(error))
 
 
+async def settle_earlier_try(call: Call) -> ToolResult | None:
+    """The write's result, or None if it must go through the gate, for the first time or again."""
+    ex, slot = call.ex, call.slot
+    if slot.intent is None:
+        return None
+    if found := slot.found_done():
+        return call.finish(found)
+    if slot.idempotency_key in ex.services.writing:
+        if slot.resolution is not None:  # they cannot know yet, so it is in doubt again
+            call.add(kinds.INTENT, slot.intent)
+        ex.leftovers.doubts[slot.key] = "its first try is still running"
+        raise Paused
+    if slot.resolution is not None:
+        return None
+    # A tool that has become idempotent since may not have passed its key on the first try.
+    if not (slot.intent["idempotent"] and call.tool.idempotent):
+        raise Paused
+    # The policy is not asked again, since it could deny a write that has already happened.
+    await ex.ready()
+    async with ex.write_lock:
+        return await run_write(call, untried=False)
+
+
 async def run_write(call: Call, untried: bool) -> ToolResult:
     """Execute a write whose intent is stored, and store its result. If that is unknown, pause."""
     ex = call.ex
@@ -43,7 +65,7 @@ async def run_write(call: Call, untried: bool) -> ToolResult:
         if ex.is_over:  # the body ignored a cancel, and the run has ended without it
             await _record_late(call, result)
             raise Paused
-        call.finish(result)
+        result = call.finish(result)
         try:
             await ex.journal.commit()
         except Aborted:
@@ -58,9 +80,10 @@ async def _try_write(call: Call, untried: bool) -> ToolResult:
         if attempt:
             await asyncio.sleep(0.05 * 4**attempt)
             await ex.ready()
-        if not untried:
-            await intent.retry(call)
-        ex.leftovers.doubt(slot.key, "it was cut short")
+        # An idempotent write keeps its intent and its reservations, but it waits for a freeze.
+        if not untried and (freeze := await ex.journal.retry(slot.key, tool.name)):
+            stages.wait_for_unfreeze(call, freeze)
+        ex.leftovers.doubts[slot.key] = "it was cut short"
         async with contextlib.nullcontext() if tool.body.is_async else ex.services.threads.turn():
             value, error, late = await timed(tool.timeout, write_body, call, slot.idempotency_key)
         if error is None:
@@ -70,7 +93,7 @@ async def _try_write(call: Call, untried: bool) -> ToolResult:
             why = describe(error)
             if untried:  # after a try of unknown outcome, this speaks only for the latest one
                 return slot.finished("not_done", error=why)
-        ex.leftovers.doubt(slot.key, why)
+        ex.leftovers.doubts[slot.key] = why
         untried = False
         if slot.idempotency_key in ex.services.writing:
             break
@@ -81,7 +104,7 @@ async def write_body(call: Call, idempotency_key: str) -> Any:
     services, slot, body = call.ex.services, call.slot, call.tool.body
     context = UNUSED
     if body.takes_context:
-        approvers = approvers_of(slot.intent) if slot.intent else ()
+        approvers = tuple(slot.intent["approvers"]) if slot.intent else ()
         context = views.context(
             call.ex.record, services.deps, slot.agent, slot.name, idempotency_key, approvers
         )

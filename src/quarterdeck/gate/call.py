@@ -1,24 +1,26 @@
-"""One call on its way through the gate."""
+"""One call on its way through the gate, and its way in: a new call, or a recorded one again."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal, NoReturn
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NoReturn
 
-from quarterdeck.core.results import Pending, Status
-from quarterdeck.gate.allowances import Overdraft
+from quarterdeck.core.errors import BadValue
+from quarterdeck.core.results import Status
+from quarterdeck.gate import facts
+from quarterdeck.gate.facts import Raw, Valid
+from quarterdeck.gate.rules import Refusal
 from quarterdeck.journal import kinds
 from quarterdeck.journal.kinds import Kind, P
-from quarterdeck.journal.payloads import Outcome, ToolResult
-from quarterdeck.journal.slots import CallSlot, result_of
+from quarterdeck.journal.payloads import ToolRequest, ToolResult
+from quarterdeck.journal.slots import CallSlot, digest_of, same
 from quarterdeck.kernel.execution import Execution, Frame
-from quarterdeck.kernel.leftovers import new_item
 from quarterdeck.kernel.signals import Halted
+from quarterdeck.tools import arguments
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Bound, Tool
-from quarterdeck.values.codec import decode, fingerprint, to_text
-from quarterdeck.values.kept import Kept
+from quarterdeck.values.codec import Json, to_text
 
 UNUSED = Context()
 
@@ -30,30 +32,15 @@ class Closed(Exception):
         self.result = result
 
 
-class NeedsPerson(Exception):
-    """The call waits for this item, whose sources have yet to be found."""
-
-    def __init__(self, item: Pending, shown: Kept) -> None:
-        self.item = item
-        self.shown = shown
-
-
 @dataclass(slots=True)
 class Call:
-    """`args` are `slot.args` as the tool takes them, and `raw` is what the caller gave.
-
-    A repeat of the call would have one of its `write_keys`. `overdrafts` are the allowances that
-    it was last found to pass.
-    """
-
     ex: Execution
     frame: Frame
     slot: CallSlot
     tool: Tool
-    args: Arguments
-    raw: str | Arguments
-    write_keys: tuple[str, ...] = ()
-    overdrafts: Sequence[Overdraft] = ()
+    args: Arguments  # `slot.args`, as the tool takes them
+    raw: Raw
+    write_key: str | None
 
     def context(self) -> Context:
         return self.ex.context(self.frame.author, self.tool.name)
@@ -65,47 +52,132 @@ class Call:
     def add(self, kind: Kind[P], data: P) -> None:
         self.ex.journal.add(kind, self.slot.key, self.frame.author, data)
 
-    def refuse(self, outcome: Outcome, error: str) -> NoReturn:
-        raise Closed(self.slot.finished(outcome, error=error))
+    def refuse(self, refusal: Refusal) -> NoReturn:
+        raise Closed(refused(self.slot, refusal))
 
     def keep_approval(self, fault: str) -> None:
         """Fail the run if a person has said yes: a denial would use that up for a passing fault."""
-        if self.slot.approvals or self.slot.confirmation:
+        if self.slot.latest_items:
             reason = f"'{self.tool.name}' was not run, because {fault}. Resume to try again."
             raise self.ex.halt(Halted(Status.FAILED, reason)) from None
 
     def finish(self, result: ToolResult) -> ToolResult:
-        ran, proposed = self.slot.args.data, self.slot.request["args"]
-        if ran is not proposed and not same(ran, proposed):
-            edit = f"A person changed the arguments to {to_text(ran)}."
-            result["note"] = f"{edit} {result.get('note', '')}".strip()
-        self.add(kinds.TOOL_RESULT, result)
+        self.add(kinds.TOOL_RESULT, result := with_edit_noted(self.slot, result))
         return result
 
-    def wait_for_person(
-        self, kind: Literal["approval", "confirmation"], reason: str, shown: Kept, **details: Any
-    ) -> NoReturn:
-        slot, args = self.slot, decode(shown.data)
-        item = new_item(
-            kind, self.ex.record.run_id, slot.key, slot.path, reason, self.tool.approval_ttl,
-            tool=slot.name, args=args, sign_off=slot.sign_off and slot.sign_off["reason"],
-            **details,
-        )  # fmt: skip
-        raise NeedsPerson(item, shown)
 
-    async def open_item(self, item: Pending, shown: Kept) -> NoReturn:
-        record = self.ex.record
-        reads = [(read.name, result_of(read.result).data) for read in record.reads if read.result]
-        said = self.context().said
-        sources = await self.ex.sources.sources_of(shown.data, said, record.caller, reads)
-        self.ex.leftovers.wait_for_person(replace(item, sources=sources), shown.form)
-
-    async def not_given(self) -> list[str]:
-        if not self.tool.from_user:
-            return []
-        return await self.ex.sources.not_given(self.tool, self.slot.args.data, self.context().said)
+def refused(slot: CallSlot, refusal: Refusal) -> ToolResult:
+    result = slot.finished(refusal.outcome, error=refusal.error)
+    if refusal.failed:
+        result["failed"] = True
+    return result
 
 
-def same(one: object, other: object) -> bool:
-    """Whether two stored values differ at most in the order of keys or the spelling of numbers."""
-    return fingerprint(one) == fingerprint(other)
+def with_edit_noted(slot: CallSlot, result: ToolResult) -> ToolResult:
+    if same(slot.args.data, slot.request["args"]):
+        return result
+    edit = f"A person changed the arguments to {to_text(slot.args.data)}."
+    return {**result, "note": f"{edit} {result.get('note', '')}".strip()}
+
+
+def admit(
+    ex: Execution, key: str, frame: Frame, name: str, held: Mapping[str, Tool], raw: Raw, id: str
+) -> Call | ToolResult:
+    """Validate a new call, and charge it to the budget unless it is a duplicate."""
+    if ex.stop is not None:
+        raise ex.stop
+
+    def context() -> Context:
+        return ex.context(frame.author, name)
+
+    valid = facts.validate(name, held, raw)
+    request = request_for(name, held, raw, valid, id)
+    if isinstance(valid, Refusal):
+        return _refuse(ex, frame, _enter(ex, key, frame, request), valid)
+    tool, args, _ = valid
+    write_key = facts.write_key(tool, context, args)
+    if isinstance(write_key, Refusal):
+        return _refuse(ex, frame, _enter(ex, key, frame, request), write_key)
+    if not facts.is_duplicate(ex.record, facts.earlier_write(ex.record, tool, write_key, context)):
+        try:
+            ex.budget.check_tool_call()
+        except Halted as stop:
+            raise ex.halt(stop) from None
+        request["charged"] = True
+    slot = _enter(ex, key, frame, request)
+    if (instruments := ex.services.instruments) is not None:
+        tool = instruments.tool(tool, key, context(), args)
+    return Call(ex, frame, slot, tool, args, raw, write_key)
+
+
+def take_up(
+    ex: Execution, slot: CallSlot, frame: Frame, held: Mapping[str, Tool], raw: Raw
+) -> Call | ToolResult:
+    """A recorded call's result, or else the call with the arguments that the journal holds."""
+    if slot.result is not None:
+        return slot.result
+    if (tool := held.get(slot.name)) is None:
+        ex.mismatch(slot.key, f"a call of {slot.name}", "no such tool")
+    if ex.stop is not None:
+        raise ex.stop
+
+    def context() -> Context:
+        return ex.context(frame.author, slot.name)
+
+    try:
+        args = arguments.restore(tool, slot.args, raw)
+    except BadValue as error:
+        ex.mismatch(slot.key, f"a call of {slot.name}", f"a tool that cannot take it: {error}")
+    # Once a write may have happened, no error can close it.
+    may_have_happened = slot.key in ex.record.unsettled or slot.write is not None
+    write_key = None if may_have_happened else facts.write_key(tool, context, args)
+    if isinstance(write_key, Refusal):
+        return _refuse(ex, frame, slot, write_key)
+    if (instruments := ex.services.instruments) is not None:
+        proposed = arguments.restore(tool, slot.proposed, raw)
+        tool = instruments.tool(tool, slot.key, context(), proposed)
+    return Call(ex, frame, slot, tool, args, raw, write_key)
+
+
+def check_same_call(ex: Execution, slot: CallSlot, held: Mapping[str, Tool], raw: Raw) -> None:
+    """The same text or values are the same call, whatever validation would make of them today."""
+    given = slot.request["given"]
+    if given and given == digest_of(raw):
+        return
+    valid = facts.validate(slot.name, held, raw)
+    was, now = slot.request["args"], _stored(valid, raw)
+    if same(was, now) or (isinstance(valid, Valid) and facts.is_equal(valid, slot.proposed, raw)):
+        return
+    ex.mismatch(slot.key, f"{slot.name} with {to_text(was)}", f"{slot.name} with {to_text(now)}")
+
+
+def request_for(
+    name: str, held: Mapping[str, Tool], raw: Raw, valid: Valid | Refusal, id: str
+) -> ToolRequest:
+    request: ToolRequest = {
+        "call_id": id,
+        "tool": name,
+        "args": _stored(valid, raw),
+        "writes": name in held and held[name].writes,
+        "charged": False,
+        "given": digest_of(raw),
+    }
+    if isinstance(valid, Valid) and valid.kept.form is not None:
+        request["form"] = valid.kept.form
+    return request
+
+
+def _enter(ex: Execution, key: str, frame: Frame, request: ToolRequest) -> CallSlot:
+    ex.journal.add(kinds.TOOL_REQUEST, key, frame.author, request)
+    return ex.record.calls[-1]
+
+
+def _refuse(ex: Execution, frame: Frame, slot: CallSlot, refusal: Refusal) -> ToolResult:
+    ex.journal.add(kinds.TOOL_RESULT, slot.key, frame.author, result := refused(slot, refusal))
+    return result
+
+
+def _stored(valid: Valid | Refusal, raw: Raw) -> Json:
+    if isinstance(valid, Valid):
+        return valid.kept.data
+    return raw[:2000] if isinstance(raw, str) else None

@@ -6,15 +6,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from quarterdeck.core.errors import describe
 from quarterdeck.core.model import Message, Model
 from quarterdeck.core.text import labelled
 from quarterdeck.gate.call import Call
 from quarterdeck.journal import evidence, kinds, payloads, positions
-from quarterdeck.journal.slots import ReplySlot
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import CallSlot, ReplySlot
 from quarterdeck.kernel import model_calls, roster
+from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.threads import timed
 from quarterdeck.kernel.writer import Author
@@ -41,34 +43,50 @@ def is_yes(reply: str) -> bool:
     return answer[1].lower() == "yes"
 
 
-async def judge(call: Call) -> None:
-    """Put the judge's answer for this call on record, if its tool wants one."""
-    phrase, record = call.tool.asked_for, call.ex.record
-    if phrase is None or call.slot.asked is not None:
+async def put_on_record(call: Call) -> None:
+    """Have the call judged if its tool wants that, and again if the user has written since."""
+    ex, slot, phrase = call.ex, call.slot, call.tool.asked_for
+    is_current = slot.judged_in == ex.record.latest or slot.confirmation is not None
+    if phrase is None or (slot.asked is not None and is_current):
         return
-    await call.ex.ready()
-    async with call.ex.judge_lock:  # parallel writes share one answer
-        data = payloads.Asked(tool=call.tool.name, phrase=phrase, yes=False)
-        if phrase in record.asked:
-            data["yes"] = record.asked[phrase]
-        elif said := evidence.said_since_write(record, phrase, call.tool.name):
-            yes, error, late = await timed(_SECONDS, _ask, call, question(said, phrase))
-            if late:
-                data["error"] = f"the judge gave no answer in {_SECONDS:g} s"
-            elif error is not None:
-                data["error"] = describe(error)
-            else:
-                data["yes"] = yes
-        call.add(kinds.ASKED, data)
+    await ex.ready()
+
+    def ask_model(asking: Message) -> Awaitable[bool]:
+        model = ex.services.model or _callers_model(call)
+        return ask(ex, positions.judge_of(slot.key), call.frame.author, model, asking)
+
+    async with ex.judge_lock:  # parallel writes share one answer
+        call.add(kinds.ASKED, await answer_for(ex.record, slot, phrase, ask_model))
 
 
-async def _ask(call: Call, asking: Message) -> bool:
-    ex, key, by = call.ex, positions.judge_of(call.slot.key), call.frame.author
+async def answer_for(
+    record: Record, call: CallSlot, phrase: str, ask_model: Callable[[Message], Awaitable[bool]]
+) -> payloads.Asked:
+    """Whether the user asked. The model is asked at most once, and a failure is no yes."""
+    answer = payloads.Asked(tool=call.name, phrase=phrase, yes=False)
+    if call.asked is not None:
+        answer["again"] = True
+    elif phrase in record.asked:
+        return {**answer, "yes": record.asked[phrase]}
+    if said := evidence.said_for(record, call, phrase):
+        yes, error, late = await timed(_SECONDS, ask_model, question(said, phrase))
+        if late:
+            answer["error"] = f"the judge gave no answer in {_SECONDS:g} s"
+        elif error is not None:
+            answer["error"] = describe(error)
+        else:
+            answer["yes"] = yes
+    return answer
+
+
+async def ask(
+    ex: Execution, key: str, by: Author, model: Model | str | None, asking: Message
+) -> bool:
     if (slot := ex.recorded(key, ReplySlot, AGENT)) is not None:
         reply = slot.reply
     else:
         author = Author((*by.path, AGENT), by.owner, by.writers)
-        prompt = Prompt(INSTRUCTIONS, model=ex.services.model or _callers_model(call))
+        prompt = Prompt(INSTRUCTIONS, model=model)
         reply, _ = await model_calls.complete(ex, key, author, prompt, (asking,))
     if "refusal" in reply:
         raise ValueError("the judge refused")

@@ -58,7 +58,7 @@ def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outc
         except BadValue:
             value = decode(data)
         return Outcome(call.result["outcome"], result_message(call.result).text, value)
-    items = record.items.values()
+    items = [item.pending for item in record.open_items.values()]
     own = next((item for item in items if call and item.key == call.key), None)
     if call is None or (own is None and record.status.stopped and call.key in record.turn.slots):
         is_named = record.status in (Status.BUDGET_EXHAUSTED, Status.CANCELLED)

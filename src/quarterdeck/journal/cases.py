@@ -9,7 +9,7 @@ from quarterdeck.core.results import Pending
 from quarterdeck.journal import payloads
 from quarterdeck.journal.positions import numbers, turn_of
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.slots import CallSlot, DelegationSlot, HandoffSlot, Hold, QuestionSlot
+from quarterdeck.journal.slots import CallSlot, DelegationSlot, HandoffSlot, Item, QuestionSlot
 from quarterdeck.journal.timeline import Transfer, reported
 from quarterdeck.values.codec import Json, plain, shown
 
@@ -87,30 +87,29 @@ def said(record: Record, item: Pending) -> list[Said]:
     ]
 
 
-def earlier(record: Record, item: Pending) -> Hold | None:
+def earlier(record: Record, item: Pending) -> Item | None:
     """The approval that this one asks for again."""
-    holds = _holds_at(record, item)
-    before = holds[: holds.index(record.holds[item.id])]
-    alike = [hold for hold in before if hold.item.kind == item.kind and hold.decision]
+    asked = _items_at(record, item)
+    before = asked[: asked.index(record.items[item.id])]
+    alike = [each for each in before if each.pending.kind == item.kind and each.decision]
     return alike[-1] if alike and item.kind == "approval" else None
 
 
 def outcome(record: Record, item: Pending) -> Outcome | None:
     """None unless a decision has let the call go on, or it was taken back."""
-    hold = record.holds[item.id]
-    call = record.slot(item.key)
+    own, call = record.items[item.id], record.slot(item.key)
     if isinstance(call, CallSlot) and call.withdrawn:
         return Outcome("withdrawn")
-    goes_on = hold.decision is not None and hold.decision["action"] in ("approve", "not_happened")
+    goes_on = own.decision is not None and own.decision["action"] in ("approve", "not_happened")
     if not goes_on or not isinstance(call, CallSlot):
         return None
-    holds = _holds_at(record, item)
-    for later in (each.item for each in holds[holds.index(hold) + 1 :]):
+    asked = _items_at(record, item)
+    for later in (each.pending for each in asked[asked.index(own) + 1 :]):
         if later.kind != "in_doubt":
             is_next_stage = (item.kind, later.kind) == ("confirmation", "approval")
             state = "needs_approval" if is_next_stage else "asked_again"
             return Outcome(state, later.reason, later.id)
-        if later.id in record.items:
+        if later.id in record.open_items:
             return Outcome("in_doubt", later.reason, later.id)
     if call.write is not None:
         return Outcome("ok", shown(call.write.result))
@@ -121,13 +120,13 @@ def outcome(record: Record, item: Pending) -> Outcome | None:
     return Outcome("stopped", turn.reason) if is_over else Outcome("waiting")
 
 
-def _holds_at(record: Record, item: Pending) -> list[Hold]:
-    return [hold for hold in record.holds.values() if hold.item.key == item.key]
+def _items_at(record: Record, item: Pending) -> list[Item]:
+    return [each for each in record.items.values() if each.pending.key == item.key]
 
 
 def _question(record: Record, key: str) -> str | None:
     slot = record.slot(key)
-    return slot.hold.item.reason if isinstance(slot, QuestionSlot) else None
+    return slot.item.pending.reason if isinstance(slot, QuestionSlot) else None
 
 
 def _result(

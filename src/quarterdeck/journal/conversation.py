@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import cached_property
+from typing import overload
 
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.core.results import Exchange, Status
 from quarterdeck.journal import attachments, payloads
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import ReplySlot
+from quarterdeck.journal.transcript import work_by_agent
 from quarterdeck.journal.turns import Turn
 from quarterdeck.values.codec import decode
 
@@ -18,40 +20,76 @@ ANYONE = "*"
 """The key in an imported exchange's `work`, whose calls belong to no agent of this team."""
 
 
-def exchanges(record: Record) -> tuple[Exchange, ...]:
-    own = (_exchange(record, turn) for turn in _earlier(record).values())
-    return (*_imported(record.imported), *own)
+class Exchanges(Sequence[Exchange]):
+    """The earlier messages as they stood when this one came, in the order in which they ended.
 
-
-def places(record: Record) -> list[int]:
-    """A rising number for each of the `exchanges`, which is the same in every later message.
-
-    Counting them would not do: one that was set aside moves to the end when it is taken up again.
+    Each is built when it is first asked for, so a long conversation costs only what is read of it.
     """
-    return [*range(-sum(1 for _ in _imported(record.imported)), 0), *_earlier(record)]
 
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._before = record.turn.before
+        self._built: dict[int, Exchange] = {}
 
-def last_summary(record: Record, agent: str) -> tuple[str, int]:
-    """An agent's summary from an earlier message, and how many of the `exchanges` it covers."""
-    for turn in reversed(record.turns[: record.turn.number]):
-        for slot in turn.slots.values():
-            if isinstance(slot, ReplySlot) and slot.name == agent and "summarises" in slot.reply:
-                return slot.reply["text"], bisect_right(places(record), slot.reply["summarises"])
-    return "", 0
+    def __len__(self) -> int:
+        return len(self._imported) + self._before.exchanges
 
+    @overload
+    def __getitem__(self, index: int) -> Exchange: ...
 
-def _earlier(record: Record) -> dict[int, Turn]:
-    """The earlier messages as they stood when this one came, in the order in which they ended."""
-    left = record.left[: record.turn.began.left]
-    latest = {turn.number: place for place, turn in enumerate(left)}
-    return {place: left[place] for place in sorted(latest.values())}
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Exchange, ...]: ...
+
+    def __getitem__(self, index: int | slice) -> Exchange | tuple[Exchange, ...]:
+        if isinstance(index, slice):
+            return tuple(self[each] for each in range(len(self))[index])
+        place = self.place(range(len(self))[index])
+        if place < 0:
+            return self._imported[place]
+        if place not in self._built:
+            self._built[place] = _exchange(self._record, self._record.left[place])
+        return self._built[place]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))
+
+    def place(self, index: int) -> int:
+        """A number that rises with the index, and is the same in every later message.
+
+        The index would not do: a message that was set aside moves to the end when it is taken up.
+        """
+        own = index - len(self._imported)
+        return own if own < 0 else self._before.order[own]
+
+    def last_summary(self, agent: str) -> tuple[str, int]:
+        """An agent's summary from an earlier message, and how many of these it covers."""
+        for number in reversed(range(self._record.turn.number)):
+            for slot in self._record.turns[number].slots.values():
+                if not isinstance(slot, ReplySlot) or slot.name != agent:
+                    continue
+                if "summarises" in slot.reply:
+                    last = slot.reply["summarises"]
+                    return slot.reply["text"], bisect_right(range(len(self)), last, key=self.place)
+        return "", 0
+
+    @cached_property
+    def _imported(self) -> list[Exchange]:
+        return list(_imported(self._record.imported))
 
 
 def _exchange(record: Record, turn: Turn) -> Exchange:
-    exchange = turn.exchange()
-    if "files" not in turn.message or (turn.file_refused and turn.status is Status.FAILED):
-        return exchange
-    return replace(exchange, files=attachments.files_of(record, turn))
+    was_refused = turn.file_refused and turn.status is Status.FAILED
+    return Exchange(
+        input=decode(turn.message["input"]),
+        output=decode(turn.output.data),
+        status=turn.status,
+        owner=turn.owner,
+        work=work_by_agent(turn.slots.values()),
+        files=() if was_refused else attachments.files_of(record, turn),
+    )
 
 
 def _imported(steps: Sequence[payloads.Imported]) -> Iterator[Exchange]:

@@ -35,15 +35,22 @@ def said(record: Record, utterances: Iterable[Utterance]) -> list[str]:
     return texts
 
 
-def said_since_write(record: Record, phrase: str, tool: str) -> list[str]:
-    """What was said after the last earlier message in which the request led to a write."""
+def said_for(record: Record, call: CallSlot, phrase: str) -> list[str]:
+    """What the user said that may ask for this call, in its own message or any other.
+
+    A request is used up once another message has made the write, before this call was proposed.
+    """
+    own = turn_of(call.key)
     used_up = turn_of(BEFORE_THE_RUN)  # an imported request may have been carried out already
-    for call in record.calls:
-        is_alike = call.asked["phrase"] == phrase if call.asked else call.name == tool
-        may_have_happened = call.write or call.key in record.unsettled
-        if is_alike and may_have_happened and turn_of(call.key) < record.turn.number:
-            # Words about a write that was still waiting do not ask for a second one.
-            used_up = max(used_up, min(call.latest_turn, record.turn.number - 1))
+    for other in (*record.writes, *record.unsettled.values()):
+        is_alike = other.asked["phrase"] == phrase if other.asked else other.name == call.name
+        if not is_alike or other.intent_seq > call.seq:
+            continue
+        # Words about a write that was still waiting do not ask for a second one.
+        if turn_of(other.key) < own:
+            used_up = max(used_up, min(other.begun_in, own - 1))
+        elif turn_of(other.key) > own:
+            used_up = max(used_up, other.begun_in)
     return said(record, (each for each in record.utterances if turn_of(each.key) > used_up))
 
 

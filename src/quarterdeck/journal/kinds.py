@@ -11,7 +11,7 @@ from quarterdeck.journal import payloads
 
 P = TypeVar("P")
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
 """The data of each kind of event. docs/reference/journal.md says what the fields mean.
 
 A `Json` field holds a user's value as the codec encoded it, and a `form` beside it holds what else
-is needed to bring it back as its declared type. A field that an earlier release did not write is
-not required.
+is needed to bring it back as its declared type. These are the shapes of the current format:
+`upgrade.py` brings older events to them.
 """
 
 from typing import Literal, NotRequired, TypedDict
@@ -62,9 +62,17 @@ class Message(TypedDict):
 
 
 class Resumed(TypedDict):
+    """`seen` is the last event that the holder had read. People may have added more since.
+
+    With `joins`, one resume goes on from the message that it has just ended to another.
+    """
+
+    format: int
     limits: Json
-    continues: NotRequired[int]
+    continues: int
+    seen: int
     turn: NotRequired[int]
+    joins: NotRequired[bool]
     alias: NotRequired[str]
 
 
@@ -131,8 +139,8 @@ class ToolRequest(TypedDict):
     args: Json
     writes: bool
     charged: bool
+    given: str
     form: NotRequired[Json]
-    given: NotRequired[str]
 
 
 class Verdict(TypedDict):
@@ -148,12 +156,16 @@ class Verdict(TypedDict):
 
 
 class Asked(TypedDict):
-    """Whether the user asked for what `phrase` says. With `error`, the judge could not tell."""
+    """Whether the user asked for what `phrase` says. With `error`, the judge could not tell.
+
+    With `again`, the call was judged before, and the user has written since.
+    """
 
     tool: str
     phrase: str
     yes: bool
     error: NotRequired[str]
+    again: NotRequired[bool]
 
 
 class Pending(TypedDict):
@@ -220,8 +232,8 @@ class Intent(TypedDict):
     idempotency_key: str
     write_key: str | None
     approved_by: str | None
-    approvers: NotRequired[list[str]]
-    idempotent: NotRequired[bool]
+    approvers: list[str]
+    idempotent: bool
     form: NotRequired[Json]
 
 
@@ -236,7 +248,10 @@ class IntentWithdrawn(TypedDict):
 
 
 class ToolResult(TypedDict):
-    """It has a `result` or an `error`. `failed` marks the error of a tool's key function."""
+    """It has a `result` or an `error`. `failed` marks the error of a tool's key function.
+
+    `unseen` marks a guarded call that a new message closed, whose agent has yet to be told.
+    """
 
     call_id: str
     tool: str
@@ -246,6 +261,7 @@ class ToolResult(TypedDict):
     error: NotRequired[str]
     note: NotRequired[str]
     failed: NotRequired[bool]
+    unseen: NotRequired[bool]
 
 
 class Delegation(TypedDict):
@@ -304,8 +320,8 @@ class Ending(TypedDict):
     reason: str
     output: Json
     seconds: float
-    retry: NotRequired[list[str]]
-    withdrawn: NotRequired[list[str]]
+    retry: list[str]
+    withdrawn: list[str]
     limit: NotRequired[str]
     fault: NotRequired[str]
     answered: NotRequired[bool]

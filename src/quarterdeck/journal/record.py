@@ -7,24 +7,23 @@ resumed one cannot disagree. `Record.load(run_id, events[:seq])` is the run as o
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, NamedTuple, TypeVar
 
-from quarterdeck.core.errors import CorruptJournal, StoreError
+from quarterdeck.core.errors import CorruptJournal
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Problem, Status, decode_item
 from quarterdeck.journal import payloads
-from quarterdeck.journal.kinds import JOURNAL_FORMAT
-from quarterdeck.journal.positions import BEFORE_THE_RUN, turn_of
-from quarterdeck.journal.rewinding import rewind
+from quarterdeck.journal.positions import BEFORE_THE_RUN, judge_of, turn_of
 from quarterdeck.journal.slots import (
     CallSlot,
     DelegationSlot,
     EscalationSlot,
     HandoffSlot,
-    Hold,
+    Item,
     NoteSlot,
     Path,
     QuestionSlot,
@@ -33,7 +32,9 @@ from quarterdeck.journal.slots import (
     StepSlot,
     result_of,
 )
-from quarterdeck.journal.turns import Lengths, Turn
+from quarterdeck.journal.spend import Tally
+from quarterdeck.journal.turns import Before, Turn
+from quarterdeck.journal.upgrade import Upgrade
 from quarterdeck.tools.context import Write
 from quarterdeck.values.codec import Json, decode
 from quarterdeck.values.kept import Kept
@@ -42,6 +43,7 @@ S = TypeVar("S", bound=Slot)
 
 # What others add to a run, which is no sign that its holder was still alive.
 _FROM_OUTSIDE = ("decision", "endorsement", "withdrawal", "cancel", "late_result")
+_HAPPENED = ("ok", "unreadable")
 
 
 class Utterance(NamedTuple):
@@ -52,18 +54,17 @@ class Utterance(NamedTuple):
 
 
 class Declined(NamedTuple):
-    """A call that the user took back: its message's number, and how many calls the run had then."""
+    """The user took back a call of `tool`, which belonged to the message `turn`, at event `seq`."""
 
-    tool: str | None
+    tool: str
     turn: int
-    calls: int
+    seq: int
 
 
 class Record:
-    """`turn` is the message that was last worked on. It is the latest, unless one that had been
-    set aside was taken up again. The lists only ever grow, so a prefix of one is a past view.
-    """
+    """Whatever a new message needs is kept up to date here, so that it never walks the old ones."""
 
+    # The message that was last worked on. It is the latest, unless an earlier one was taken up.
     turn: Turn
 
     def __init__(self, run_id: str) -> None:
@@ -73,27 +74,40 @@ class Record:
         self.writers: tuple[str, ...] = ()
         self.limits: Json = {}
         self.seq = 0  # how many events have been applied
+        self.last_stretch = 0  # the `seq` that began the last stretch of work to reach an ending
+        self._stretch = 0
+
         self.turns: list[Turn] = []
-        self.set_aside: dict[int, Turn] = {}  # the other messages that have unfinished calls
-        self.left: list[Turn] = []  # each message as it was when the run turned from it
+        self.set_aside: dict[int, Turn] = {}  # the other messages that have work left
+        self.worked_on: list[Turn] = []  # by the latest run, follow-up or resume
+        self.left: list[Turn] = []  # each message as it was, each time the run turned from it
+        self.order: list[int] = []  # each message's last place in `left`
+        self._place_of: dict[int, int] = {}
+        self.message_keys: set[str] = set()
         self.utterances: list[Utterance] = []
         self.imported: Sequence[payloads.Imported] = ()
         self.files: dict[str, payloads.Attachment] = {}  # by digest, each with its data
-        self.room: dict[str, int] = {}  # for each agent whose messages had to be shortened
+
         self.calls: list[CallSlot] = []  # those that a resume went back over, too
+        self.in_view: dict[str, CallSlot] = {}  # met in the latest message, or owed an outcome
         self.reads: list[CallSlot] = []
-        self.writes: list[tuple[str, Write]] = []
-        self.holds: dict[str, Hold] = {}  # every item, by its id
-        self.items: dict[str, Pending] = {}  # the open ones
+        self.writes: list[CallSlot] = []
+        self.write_by_key: dict[str, CallSlot] = {}  # the latest with each write key
+        self.unkeyed_writes: list[CallSlot] = []
         self.unsettled: dict[str, CallSlot] = {}  # writes with an intent and no outcome
+        self.items: dict[str, Item] = {}
+        self.open_items: dict[str, Item] = {}
+        self.withdrawn_items: list[str] = []  # since the run was last taken up after an ending
         self.asked: dict[str, bool] = {}  # the judge's answer to each phrase, and
         self.declined: list[Declined] = []  # what the user declined, since they last spoke
-        self.model_calls: defaultdict[str, set[int]] = defaultdict(set)
+
+        self.spent_elsewhere = Tally()  # by all messages but `turn`
+        self.most_tokens = 0  # of one answered message, as is
+        self.most_cost = Decimal(0)
+        self.room: dict[str, int] = {}  # for each agent whose messages had to be shortened
+        self.model_calls: defaultdict[str, Numbers] = defaultdict(Numbers)
         self.call_count = 0
         self.rewinds = 0
-        self.has_old_write_keys = False  # whether release 1 stored one of its intents
-        self.last_stretch = 0  # the `seq` that began the last stretch of work to reach an ending
-        self._stretch = 0
 
     @classmethod
     def load(cls, run_id: str, events: Sequence[Event]) -> Record:
@@ -102,7 +116,8 @@ class Record:
         return cls(run_id).extend(events)
 
     def extend(self, events: Sequence[Event]) -> Record:
-        """Apply the stored events that follow an ending, or all of them."""
+        """Apply all of a run's stored events, or those that came since it was last given up."""
+        upgrade = Upgrade()
         since = last = 0.0
         for event in events:
             try:
@@ -114,7 +129,7 @@ class Record:
                     since = event.time
                 if event.kind not in _FROM_OUTSIDE:
                     last = event.time
-                self.apply(event.kind, event.key, event.path, event.data)
+                self.apply(event.kind, event.key, event.path, upgrade.data_of(event))
             except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
                 raise CorruptJournal(
                     f"The journal of run '{self.run_id}' is corrupt at event {event.seq} "
@@ -135,13 +150,22 @@ class Record:
         return Status(ending["status"]) if ending else Status.RUNNING
 
     @property
-    def news(self) -> bool:
-        """Whether a person has decided something since the ending."""
-        return any(turn.news for turn in (self.turn, *self.set_aside.values()))
-
-    @property
     def owner(self) -> str:
         return self.turn.owner
+
+    @property
+    def latest(self) -> int:
+        """The number of the user's latest message."""
+        return len(self.turns) - 1
+
+    def open_turns(self) -> Iterator[Turn]:
+        """The message that was last worked on, and those that were set aside."""
+        yield self.turn
+        yield from list(self.set_aside.values())
+
+    def pending(self, now: float) -> list[Pending]:
+        """What people can still decide."""
+        return [item.pending for item in self.open_items.values() if not item.has_expired(now)]
 
     def slot(self, key: str) -> Slot | None:
         """What stands at a position, in whichever message."""
@@ -153,74 +177,133 @@ class Record:
             raise KeyError(key)
         return slot
 
+    def hear(self, key: str, value: Json) -> None:
+        """The user has spoken, so what was concluded from their earlier words no longer stands."""
+        self.utterances.append(Utterance(key, value))
+        self.asked.clear()
+        self.declined.clear()
+
     def _on_message(self, key: str, path: Path, data: payloads.Message) -> None:
-        if data["format"] > JOURNAL_FORMAT:
-            raise StoreError(
-                f"Run '{self.run_id}' has journal format {data['format']}, and this Quarterdeck "
-                f"reads up to {JOURNAL_FORMAT}. Upgrade Quarterdeck; the run was not changed."
-            )
-        if not self.turns:
-            self.team, self.caller = data["team"], data["caller"]
         if "history" in data:
             self.imported = data["history"]
             said = (step["text"] for step in self.imported if step["role"] == "user")
             self.utterances += [Utterance(BEFORE_THE_RUN, text) for text in said]
         if "files" in data:
             self.files |= {each["digest"]: each for each in data["files"] if "data" in each}
-        owner = self.owner if self.turns else self.team
+        if "key" in data:
+            self.message_keys.add(data["key"])
+        schemas = data.get("schemas", {})
         if self.turns:
+            if not schemas and data["shape"] == self.turns[-1].message["shape"]:
+                schemas = self.turns[-1].schemas
+            self._begin_stretch()
             self._leave_turn()
-        began = Lengths(len(self.writes), len(self.reads), len(self.utterances), len(self.left))
-        waiting = (c for turn in self.set_aside.values() for c in turn.unfinished() if c.is_waiting)
-        self.turn = Turn(len(self.turns), self.seq, data, owner, began, tuple(waiting))
+            self.in_view = {at: c for at, c in self.in_view.items() if None in c.told.values()}
+        else:
+            self.team = data["team"]
+            self.caller = data["caller"]
+            self._stretch = self.seq
+        before = self._as_it_stands()
+        self.turn = Turn(len(self.turns), self.seq, data, schemas, before.owner, before)
         self.turns.append(self.turn)
+        self.worked_on = [self.turn]
+        self.writers = tuple(data["writers"])
+        self.limits = data["limits"]
+        self.hear(str(self.turn.number), data["input"])
+
+    def _as_it_stands(self) -> Before:
+        unanswered = dict(self.set_aside)
+        if self.turns and self.turn.status is not Status.COMPLETED:
+            # A message that was answered has passed on what it was told of those before it.
+            for turn in (*self.turn.before.unanswered, self.turn):
+                if turn.status is not Status.COMPLETED:
+                    unanswered[turn.number] = turn
+        aside = self.set_aside.values()
+        return Before(
+            owner=self.owner if self.turns else self.team,
+            writes=len(self.writes),
+            reads=len(self.reads),
+            utterances=len(self.utterances),
+            order=self.order,
+            exchanges=len(self.order),
+            waiting=tuple(call for turn in aside for call in turn.calls() if call.is_waiting),
+            unanswered=tuple(unanswered[number] for number in sorted(unanswered)),
+        )
+
+    def _begin_stretch(self) -> None:
         self._stretch = self.seq
-        self.writers, self.limits = tuple(data["writers"]), data["limits"]
-        self._heard(str(self.turn.number), data["input"])
+        if self.turn.ending is not None:  # it was stored together with the closing of its items
+            self.withdrawn_items = []
 
     def _leave_turn(self) -> None:
-        self.left.append(copy(self.turn))
-        if self.turn.unfinished():
-            self.set_aside[self.turn.number] = self.turn
+        turn, spent = self.turn, self.turn.spend.total
+        self._note_left(turn)
+        self.spent_elsewhere.add(spent)
+        if turn.has_work_left():
+            self.set_aside[turn.number] = turn
+        elif turn.status is Status.COMPLETED:
+            self.most_tokens = max(self.most_tokens, spent.input + spent.output)
+            self.most_cost = max(self.most_cost, spent.cost)
 
-    def has_call_without_item(self, turn: Turn) -> bool:
-        """Whether one of its calls waits for something that no decision ends, such as a freeze."""
-        held = {item.key for item in self.items.values()}
-        return any(call.key not in held for call in turn.unfinished())
+    def _note_left(self, turn: Turn) -> None:
+        if (earlier := self._place_of.get(turn.number)) is not None:
+            # A new list, since messages that came meanwhile keep the old one.
+            self.order = [place for place in self.order if place != earlier]
+        self._place_of[turn.number] = len(self.left)
+        self.order.append(len(self.left))
+        self.left.append(copy(turn))
 
-    def _heard(self, key: str, value: Json) -> None:
-        self.utterances.append(Utterance(key, value))
-        self.asked.clear()
-        self.declined.clear()
+    def _take_up(self, turn: Turn) -> None:
+        self._leave_turn()
+        self.turn = turn
+        self.set_aside.pop(turn.number, None)
+        self.asked.clear()  # one message's write uses up the request for the others
+        self.spent_elsewhere = Tally()
+        for other in self.turns:
+            if other is not turn:
+                self.spent_elsewhere.add(other.spend.total)
 
     def _on_resumed(self, key: str, path: Path, data: payloads.Resumed) -> None:
+        self._begin_stretch()
         if "turn" in data:
-            self._leave_turn()
-            self.turn = self.turns[data["turn"]]
-            self.set_aside.pop(self.turn.number, None)
-            self.asked.clear()  # one message's write uses up the request for those after it
-        if "alias" in data:
-            self.at(key, CallSlot).aliases += (data["alias"],)
+            self._take_up(self.turns[data["turn"]])
         turn = self.turn
-        if turn.status is Status.BLOCKED:
-            for slot in turn.slots.values():
-                if isinstance(slot, EscalationSlot):
-                    slot.lifted = True
-        if turn.ending and (failed := turn.ending.get("retry")):
+        self.worked_on = [*self.worked_on, turn] if "joins" in data else [turn]
+        if "alias" in data:
+            self._made_again(self.at(key, CallSlot), data["alias"])
+        for slot in turn.slots.values():
+            if isinstance(slot, CallSlot):
+                slot.frozen = False
+            elif isinstance(slot, EscalationSlot) and turn.status is Status.BLOCKED:
+                slot.lifted = True
+        if turn.ending and turn.ending["retry"]:
             self.rewinds += 1
-            for position in rewind(turn.slots, failed):
-                turn.problems.pop(position, None)
+            turn.rewind(turn.ending["retry"])
         turn.spend.abandon(self.seq)
-        self._stretch = self.seq
-        self.limits, turn.ending, turn.news = data["limits"], None, False
+        turn.ending = None
+        if turn.news <= data["seen"]:
+            turn.news = 0
+        self.limits = data["limits"]
+
+    def _made_again(self, call: CallSlot, call_id: str) -> None:
+        call.made_as = call_id
+        call.told[call_id] = None if call.result is None else self.latest
+        self.in_view[call.key] = call
 
     def _on_ending(self, key: str, path: Path, data: payloads.Ending) -> None:
         self.turn.spend.abandon(self.seq)
-        self.turn.ending, self.turn.seconds = data, data["seconds"]
+        self.turn.ending = data
+        self.turn.seconds = data["seconds"]
         self.last_stretch = self._stretch
-        for item_id in data.get("withdrawn", ()):
-            if self.items.pop(item_id, None):
-                self.holds[item_id].withdrawn = True
+        for item_id in data["withdrawn"]:
+            if item := self.open_items.get(item_id):
+                self._withdraw(item)
+                self._end_if_idle(self.turns[turn_of(item.pending.key)])
+
+    def _withdraw(self, item: Item) -> None:
+        item.withdrawn = True
+        del self.open_items[item.pending.id]
+        self.withdrawn_items.append(item.pending.id)
 
     def _on_model_request(self, key: str, path: Path, data: payloads.ModelRequest) -> None:
         self.turn.spend.reserve(key, path[-1], data)
@@ -245,110 +328,155 @@ class Record:
         del self.turn.slots[key]
 
     def _on_tool_request(self, key: str, path: Path, data: payloads.ToolRequest) -> None:
-        args = Kept(data["args"], data.get("form"))
-        slot = self.turn.slots[key] = CallSlot(key, data["tool"], path, data, args)
-        self.calls.append(slot)
+        call = CallSlot(
+            key,
+            data["tool"],
+            path,
+            request=data,
+            args=Kept(data["args"], data.get("form")),
+            seq=self.seq,
+            proposed_in=self.latest,
+            told={data["call_id"]: None},
+            made_as=data["call_id"],
+        )
+        self.turn.slots[key] = self.in_view[key] = call
+        self.calls.append(call)
         if data["charged"]:
             self.turn.spend.tool_call(path[-1])
 
     def _on_verdict(self, key: str, path: Path, data: payloads.Verdict) -> None:
-        slot = self.at(key, CallSlot)
-        slot.verdict = slot.verdict or data
+        call = self.at(key, CallSlot)
+        if call.verdict is None or "failed" not in data:
+            call.verdict = data
 
     def _on_asked(self, key: str, path: Path, data: payloads.Asked) -> None:
-        self.at(key, CallSlot).asked = data
-        if "error" not in data:
+        call = self.at(key, CallSlot)
+        call.asked = data
+        call.judged_in = self.latest
+        self.turn.slots.pop(judge_of(key), None)  # the judge may be asked there again
+        if "error" not in data and "again" not in data:
             self.asked[data["phrase"]] = data["yes"]
 
     def _on_sign_off(self, key: str, path: Path, data: payloads.Verdict) -> None:
         self.at(key, CallSlot).sign_off = data
 
     def _on_pending(self, key: str, path: Path, data: payloads.Pending) -> None:
-        item = self.items[data["id"]] = decode_item(data)
-        hold = self.holds[item.id] = Hold(item, Kept(data["args"], data.get("form")))
-        if item.kind == "question":
-            self.turn.slots[key] = QuestionSlot(key, "", path, hold)
+        item = Item(decode_item(data), Kept(data["args"], data.get("form")))
+        self.items[data["id"]] = self.open_items[data["id"]] = item
+        if data["kind"] == "question":
+            self.turn.slots[key] = QuestionSlot(key, "", path, item)
             return
-        slot = self.at(key, CallSlot)
-        if item.kind == "in_doubt":
-            slot.doubt = hold
-        elif item.kind == "confirmation":
-            slot.confirmation = hold
+        call = self.at(key, CallSlot)
+        if data["kind"] == "in_doubt":
+            call.doubt = item
+        elif data["kind"] == "confirmation":
+            call.confirmation = item
         else:
-            slot.approvals.append(hold)
-            slot.args = hold.shown
+            call.approvals.append(item)
+            call.args = item.shown
 
     def _on_endorsement(self, key: str, path: Path, data: payloads.Endorsement) -> None:
-        hold = self.holds[data["item"]]
-        hold.item = replace(hold.item, approved_by=(*hold.item.approved_by, data["by"]))
-        if hold.item.id in self.items:  # the team may have withdrawn it a moment before
-            self.items[hold.item.id] = hold.item
+        item = self.items[data["item"]]
+        item.pending = replace(item.pending, approved_by=(*item.pending.approved_by, data["by"]))
 
     def _on_decision(self, key: str, path: Path, data: payloads.Decision) -> None:
-        hold, slot = self.holds[data["item"]], self.slot(key)
-        self.items.pop(hold.item.id, None)
-        hold.decision, self.turns[turn_of(key)].news = data, True
-        if hold.item.kind == "question":
-            self._heard(key, data["text"])
-        elif hold.item.kind == "confirmation" and data["action"] == "reject":
-            self.declined.append(Declined(hold.item.tool, turn_of(key), len(self.calls)))
-        elif isinstance(slot, CallSlot) and slot.doubt is hold:
-            if self.unsettled.pop(key, None) is None:  # a retry had settled it first
-                slot.doubt = None
-                return
-            self.turn.problems.pop(key, None)
-            if data["action"] == "happened":
-                self._wrote(slot, result_of(data))
+        item, slot = self.items[data["item"]], self.slot(key)
+        item.decision = data
+        self.open_items.pop(data["item"], None)
+        self.turns[turn_of(key)].news = self.seq
+        if item.pending.kind == "question":
+            self.hear(key, data["text"])
+        elif item.pending.kind == "confirmation" and item.is_rejected:
+            self.declined.append(Declined(item.pending.tool or "", turn_of(key), self.seq))
+        elif isinstance(slot, CallSlot) and slot.doubt is item:
+            self._resolve(slot, data)
+
+    def _resolve(self, call: CallSlot, data: payloads.Decision) -> None:
+        if call.key not in self.unsettled:  # a retry had settled it first
+            call.doubt = None
+            return
+        self._settle(call)
+        self.turns[turn_of(call.key)].problems.pop(call.key, None)
+        if data["action"] == "happened":
+            self._wrote(call, result_of(data))
+        self._believe_late_result(call)
+
+    def _settle(self, call: CallSlot) -> None:
+        """Other writes are held back while one is in doubt, so its end is news to them."""
+        del self.unsettled[call.key]
+        if call.doubt is not None or self.set_aside:
+            for turn in self.open_turns():
+                held_back = (c for c in turn.unfinished() if c is not call and c.is_waiting)
+                is_paused = turn.ending is not None
+                if is_paused and not all(map(self._waits_on_something, held_back)):
+                    turn.news = self.seq
+
+    def _waits_on_something(self, call: CallSlot) -> bool:
+        return call.frozen or any(item.is_open for item in call.latest_items)
 
     def _on_withdrawal(self, key: str, path: Path, data: payloads.Withdrawal) -> None:
-        slot = self.at(key, CallSlot)
-        slot.withdrawn = self.turns[turn_of(key)].news = True
-        self.declined.append(Declined(slot.name, turn_of(key), len(self.calls)))
-        for item in [item for item in self.items.values() if item.key == key]:
-            self.holds[self.items.pop(item.id).id].withdrawn = True
+        call = self.at(key, CallSlot)
+        call.withdrawn = True
+        self.turns[turn_of(key)].news = self.seq
+        self.declined.append(Declined(call.name, turn_of(key), self.seq))
+        for item in list(self.open_items.values()):
+            if item.pending.key == key:
+                self._withdraw(item)
 
     def _on_edit(self, key: str, path: Path, data: payloads.Edit) -> None:
-        slot = self.at(key, CallSlot)
-        slot.args = slot.approvals[-1].edited = Kept(data["args"], data.get("form"))
+        call = self.at(key, CallSlot)
+        call.args = call.approvals[-1].edited = Kept(data["args"], data.get("form"))
+
+    def _on_frozen(self, key: str, path: Path, data: payloads.Frozen) -> None:
+        self.at(key, CallSlot).frozen = True
 
     def _on_intent(self, key: str, path: Path, data: payloads.Intent) -> None:
-        slot = self.unsettled[key] = self.at(key, CallSlot)
-        slot.intent, slot.idempotency_key, slot.doubt = data, data["idempotency_key"], None
-        slot.args, slot.latest_turn = Kept(data["args"], data.get("form")), len(self.turns) - 1
-        self.has_old_write_keys |= "idempotent" not in data
+        call = self.unsettled[key] = self.at(key, CallSlot)
+        call.intent = data
+        call.idempotency_key = data["idempotency_key"]
+        call.intent_seq = self.seq
+        call.begun_in = self.latest
+        call.args = Kept(data["args"], data.get("form"))
+        call.doubt = None
 
     def _on_intent_withdrawn(self, key: str, path: Path, data: payloads.IntentWithdrawn) -> None:
         self.unsettled.pop(key).intent = None
 
     def _on_late_result(self, key: str, path: Path, data: payloads.ToolResult) -> None:
-        if isinstance(slot := self.slot(key), CallSlot):
-            slot.late = data
+        if isinstance(call := self.slot(key), CallSlot):
+            call.late = data
+            self._believe_late_result(call)
+
+    def _believe_late_result(self, call: CallSlot) -> None:
+        """A write that returned has happened, even if a person has said that it did not."""
+        if call.late and call.late["outcome"] in _HAPPENED and call.key not in self.unsettled:
+            self._wrote(call, result_of(call.late))
 
     def _on_tool_result(self, key: str, path: Path, data: payloads.ToolResult) -> None:
-        slot, outcome = self.at(key, CallSlot), data["outcome"]
-        slot.result = data
-        if slot.intent is None:
-            slot.latest_turn = len(self.turns) - 1
-        if outcome != "in_doubt":
-            self.unsettled.pop(key, None)
-        if slot.intent is not None and outcome in ("ok", "unreadable"):
-            self._wrote(slot, result_of(data))
-        if outcome == "ok" and slot.request["charged"] and not slot.request["writes"]:
-            self.reads.append(slot)
+        call, outcome = self.at(key, CallSlot), data["outcome"]
+        call.result = data
+        if "unseen" not in data:
+            call.told[call.made_as] = self.latest
+        if key in self.unsettled and outcome != "in_doubt":
+            self._settle(call)
+        if call.intent is not None and outcome in _HAPPENED:
+            self._wrote(call, result_of(data))
+        if outcome == "ok" and call.request["charged"] and not call.request["writes"]:
+            self.reads.append(call)
         if key not in self.turn.slots:
-            self._closed_aside(self.turns[turn_of(key)])
+            self._end_if_idle(self.turns[turn_of(key)])
         elif outcome not in ("ok", "duplicate"):
-            self.turn.problems[key] = Problem(path[-1], slot.name, outcome, data["error"])
+            self.turn.problems[key] = Problem(path[-1], call.name, outcome, data["error"])
         elif self.turn.problems:
-            self._made_good(slot)
+            self._made_good(call)
 
-    def _closed_aside(self, turn: Turn) -> None:
-        """A message that was set aside is over once none of its calls is left."""
-        if turn.number in self.set_aside and not turn.unfinished():
+    def _end_if_idle(self, turn: Turn) -> None:
+        """A message that was set aside is over once all that it waited for has been closed."""
+        if turn.number in self.set_aside and not turn.has_work_left():
             del self.set_aside[turn.number]
             if turn.ending is not None and turn.status is Status.PAUSED:
                 turn.ending = {**turn.ending, "status": Status.CANCELLED.value}
-            self.left.append(copy(turn))
+            self._note_left(turn)
 
     def _on_delegation(self, key: str, path: Path, data: payloads.Delegation) -> None:
         slot = DelegationSlot(key, data["worker"], path, data["task"], len(self.writes))
@@ -379,15 +507,24 @@ class Record:
     def _on_escalation(self, key: str, path: Path, data: payloads.Escalation) -> None:
         self.turn.slots[key] = EscalationSlot(key, "", path)
 
-    def _wrote(self, slot: CallSlot, result: Kept) -> None:
-        if (intent := slot.intent) is not None and slot.write is None:
-            args, value = decode(intent["args"]), decode(result.data)
-            approved = (intent["approved_by"], approvers_of(intent))
-            slot.write = Write(slot.name, args, value, slot.agent, *approved)
-            self.writes.append((slot.key, slot.write))
-            if intent["write_key"]:
-                for turn in (self.turn, self.turns[-1], *self.set_aside.values()):
-                    turn.done[intent["write_key"]] = result  # a waiting copy must not pay again
+    def _wrote(self, call: CallSlot, result: Kept) -> None:
+        if (intent := call.intent) is None or call.write is not None:
+            return
+        call.write = Write(
+            tool=call.name,
+            args=decode(intent["args"]),
+            result=decode(result.data),
+            agent=call.agent,
+            approved_by=intent["approved_by"],
+            approvers=tuple(intent["approvers"]),
+        )
+        call.returned = result
+        call.write_number = len(self.writes)
+        self.writes.append(call)
+        if intent["write_key"] is None:
+            self.unkeyed_writes.append(call)
+        else:
+            self.write_by_key[intent["write_key"]] = call
 
     def _made_good(self, slot: CallSlot | DelegationSlot) -> None:
         """Forget the earlier failures of the very work that has now succeeded."""
@@ -399,8 +536,26 @@ class Record:
                 del problems[key]
 
 
-def approvers_of(intent: payloads.Intent) -> tuple[str, ...]:
-    return tuple(intent.get("approvers") or filter(None, [intent["approved_by"]]))
+class Numbers:
+    """The numbers that an agent's answered model calls have. Parallel calls can leave gaps."""
+
+    __slots__ = ("_above", "first_free")
+
+    def __init__(self) -> None:
+        self.first_free = 0
+        self._above: set[int] = set()
+
+    def __contains__(self, number: int) -> bool:
+        return number < self.first_free or number in self._above
+
+    def add(self, number: int) -> None:
+        if number > self.first_free:
+            self._above.add(number)
+        elif number == self.first_free:
+            self.first_free += 1
+            while self.first_free in self._above:
+                self._above.remove(self.first_free)
+                self.first_free += 1
 
 
 def _work(slot: Slot | None) -> Json:
@@ -409,7 +564,6 @@ def _work(slot: Slot | None) -> Json:
 
 _HANDLERS: Mapping[str, Callable[[Record, str, Path, Any], None] | None] = {
     "timeout": None,
-    "frozen": None,
     "cancel": None,
     **{name[4:]: handler for name, handler in vars(Record).items() if name.startswith("_on_")},
 }

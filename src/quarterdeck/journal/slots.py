@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from quarterdeck.core.errors import BadValue
 from quarterdeck.core.results import Pending
 from quarterdeck.journal import payloads
-from quarterdeck.tools.context import Write
-from quarterdeck.values.codec import Json
+from quarterdeck.tools.context import Arguments, Write
+from quarterdeck.values.codec import Json, encode, fingerprint
 from quarterdeck.values.kept import Kept
 
 Path = tuple[str, ...]
 
 
 @dataclass(slots=True, eq=False)
-class Hold:
-    """A pending item, and what people have made of it."""
+class Item:
+    """What was put to people, and what they have made of it."""
 
-    item: Pending
+    pending: Pending
     shown: Kept
     decision: payloads.Decision | None = None
     edited: Kept | None = None  # the decision's edit, once it has been validated
@@ -27,24 +29,46 @@ class Hold:
     first_expiry: float | None = field(init=False)  # before any time frozen is added
 
     def __post_init__(self) -> None:
-        self.first_expiry = self.item.expires_at
+        self.first_expiry = self.pending.expires_at
+
+    @property
+    def is_open(self) -> bool:
+        return self.decision is None and not self.withdrawn
+
+    @property
+    def is_rejected(self) -> bool:
+        return self.decision is not None and self.decision["action"] == "reject"
+
+    def has_expired(self, now: float) -> bool:
+        return self.pending.expires_at is not None and self.pending.expires_at <= now
+
+    @property
+    def changes(self) -> Json:
+        """The edit that came with the decision, as it was typed, until it has been validated."""
+        return self.decision.get("args") if self.decision and self.edited is None else None
 
     @property
     def approvers(self) -> tuple[str, ...]:
         """Those who said yes to the arguments as they now are. An edit starts the count again."""
-        decision, earlier = self.decision, self.item.approved_by
-        if decision is None or decision["action"] != "approve":
+        earlier = self.pending.approved_by
+        if self.decision is None or self.decision["action"] != "approve":
             return earlier
-        return (*(() if "args" in decision else earlier), decision["by"])
+        last = self.decision["by"]
+        if "args" not in self.decision:
+            return (*earlier, last)
+        if self.edited is None or not same(self.edited.data, self.shown.data):
+            return (last,)
+        # It changed nothing once validated. Only an edit lets the same person decide again.
+        return earlier if any(is_same_person(last, name) for name in earlier) else (*earlier, last)
 
     @property
     def granted(self) -> Kept | None:
         """The arguments that enough people agreed to."""
-        if self.decision is None or self.decision["action"] != "approve":
+        if self.decision is None or self.decision["action"] != "approve" or self.changes:
             return None
-        if len(self.approvers) < self.item.approvals:
+        if len(self.approvers) < self.pending.approvals:
             return None
-        return self.edited if "args" in self.decision else self.shown
+        return self.edited or self.shown
 
 
 @dataclass(slots=True, eq=False)
@@ -67,30 +91,51 @@ class ReplySlot(Slot):
 
 @dataclass(slots=True, eq=False)
 class CallSlot(Slot):
-    """`args` are the call's as they stand, after any edit. `verdict` is the policy's first."""
+    """A tool call. Where a field counts messages, it has the latest one's number at that time."""
 
     kind: ClassVar[str] = "tool call"
     request: payloads.ToolRequest
-    args: Kept
-    verdict: payloads.Verdict | None = None
+    args: Kept  # as they stand, after any edit
+    seq: int  # of its request
+    proposed_in: int
+    # For each id under which it was made, the message in which that id was given its outcome.
+    told: dict[str, int | None]
+    made_as: str  # the id under which it was last made
+    verdict: payloads.Verdict | None = None  # the latest that stands
     asked: payloads.Asked | None = None
+    judged_in: int = -1
     sign_off: payloads.Verdict | None = None
-    confirmation: Hold | None = None
-    approvals: list[Hold] = field(default_factory=list)
+    confirmation: Item | None = None
+    approvals: list[Item] = field(default_factory=list)
+    withdrawn: bool = False
+    frozen: bool = False  # whether a freeze stopped it when its message was last worked on
     intent: payloads.Intent | None = None
     idempotency_key: str = ""  # outlasts an intent that is withdrawn
-    doubt: Hold | None = None
+    intent_seq: int = 0
+    begun_in: int = -1
+    doubt: Item | None = None
     late: payloads.ToolResult | None = None
     result: payloads.ToolResult | None = None
-    write: Write | None = None
-    withdrawn: bool = False
-    latest_turn: int = -1  # the latest message when its intent was stored, or else its result
-    aliases: tuple[str, ...] = ()  # other ids under which a guard has met it
+    write: Write | None = None  # set once it is known to have happened, with the next two
+    write_number: int = -1
+    returned: Kept | None = None
 
     @property
     def is_waiting(self) -> bool:
-        """Whether it has neither begun nor ended."""
-        return self.result is None and self.intent is None and not self.withdrawn
+        """Whether it may yet run, and so far is known not to have."""
+        if self.result is not None or self.withdrawn or self.write is not None:
+            return False
+        return self.intent is None or self.resolution is not None
+
+    @property
+    def is_taken_back(self) -> bool:
+        """Whether the user withdrew it or declined it."""
+        return self.withdrawn or (self.confirmation is not None and self.confirmation.is_rejected)
+
+    @property
+    def is_untold(self) -> bool:
+        """Whether whoever made it has yet to be given its outcome."""
+        return all(message is None for message in self.told.values())
 
     @property
     def resolution(self) -> payloads.Decision | None:
@@ -102,10 +147,19 @@ class CallSlot(Slot):
         """The arguments that the call was made with."""
         return Kept(self.request["args"], self.request.get("form"))
 
-    def waits_on(self, item: Pending) -> bool:
-        holds = (self.confirmation, *self.approvals[-1:])
-        is_open = self.result is None and not self.withdrawn
-        return is_open and any(hold and hold.item.id == item.id for hold in holds)
+    @property
+    def latest_items(self) -> list[Item]:
+        """Its confirmation and its last approval, as far as it has them."""
+        return [item for item in (self.confirmation, *self.approvals[-1:]) if item is not None]
+
+    def found_done(self) -> payloads.ToolResult | None:
+        """The result of a write that was in doubt, if it is now known to have happened."""
+        if self.returned is None:
+            return None
+        was_confirmed = self.resolution is not None and self.resolution["action"] == "happened"
+        if was_confirmed:
+            return self.finished("ok", self.returned, note="A person confirmed that it happened.")
+        return self.finished("ok", self.returned, note="It turned out to have happened.")
 
     def finished(
         self,
@@ -146,7 +200,7 @@ class StepSlot(Slot):
 @dataclass(slots=True, eq=False)
 class QuestionSlot(Slot):
     kind: ClassVar[str] = "question"
-    hold: Hold
+    item: Item
 
 
 @dataclass(slots=True, eq=False)
@@ -170,3 +224,22 @@ class EscalationSlot(Slot):
 def result_of(data: Mapping[str, Json]) -> Kept:
     """The value in a call's or a step's result, or in a person's word that a write happened."""
     return Kept(data.get("result"), data.get("form"))
+
+
+def same(one: Json, other: Json) -> bool:
+    """Whether two stored values differ at most in the order of keys or the spelling of numbers."""
+    return one is other or fingerprint(one) == fingerprint(other)
+
+
+def is_same_person(one: str, other: str) -> bool:
+    return one.strip().casefold() == other.strip().casefold()
+
+
+def digest_of(given: str | Arguments) -> str:
+    """A request's `given`: of a model's text or code's values. Empty if they cannot be stored."""
+    if isinstance(given, str):
+        return hashlib.blake2s(given.encode(errors="surrogatepass")).hexdigest()[:16]
+    try:
+        return fingerprint(encode(given))[:16]
+    except BadValue:
+        return ""

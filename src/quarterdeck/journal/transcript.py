@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.journal.payloads import ModelReply, ToolResult
-from quarterdeck.journal.slots import CallSlot, ReplySlot, Slot, result_of
+from quarterdeck.journal.slots import CallSlot, ReplySlot, Slot
 from quarterdeck.values.codec import to_text
 
 _REFUSALS = {
@@ -60,9 +60,11 @@ def work_by_agent(slots: Collection[Slot]) -> dict[str, tuple[Message, ...]]:
 
 
 def _settled(slot: CallSlot, result: ToolResult) -> ToolResult:
-    """A call's result, or what a person found out about it after its run had stopped."""
-    if slot.resolution is None or result["outcome"] not in ("in_doubt", "cancelled"):
+    """A call's result, or what was found out about it after its message had stopped."""
+    if result["outcome"] not in ("in_doubt", "cancelled"):
         return result
-    if slot.write is not None:
-        return slot.finished("ok", result_of(slot.resolution))
-    return slot.finished("not_done", error="a person found that it did not happen")
+    if slot.returned is not None:
+        return slot.finished("ok", slot.returned)
+    if slot.resolution is not None:
+        return slot.finished("not_done", error="a person found that it did not happen")
+    return result

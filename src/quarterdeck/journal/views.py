@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
@@ -12,44 +14,67 @@ from quarterdeck.core.errors import BadValue
 from quarterdeck.core.results import Pending, Result, Status, Usage
 from quarterdeck.journal import evidence
 from quarterdeck.journal.positions import numbers, turn_of
-from quarterdeck.journal.record import Record
+from quarterdeck.journal.record import Record, Utterance
+from quarterdeck.journal.slots import CallSlot
 from quarterdeck.journal.spend import Spend
 from quarterdeck.tools.context import Context, Read, Write, later
 from quarterdeck.tools.tool import own_copy
 from quarterdeck.values.codec import decode
-from quarterdeck.values.kept import restore
+from quarterdeck.values.kept import Kept, restore
 
-K = TypeVar("K", bound=tuple[str, Any])
+K = TypeVar("K", bound=CallSlot | Utterance)
 
 
 def result(
     record: Record, adapter: TypeAdapter[Any] | None = None, status: Status | None = None
 ) -> Result:
-    """How the latest message stands. `adapter` is for the team's return type."""
-    turn, status = record.turn, status or record.status
-    (data, form), recent = turn.output, record.writes[turn.began.writes :]
-    try:
-        output = restore(data, adapter if turn.status is Status.COMPLETED else None, form)
-    except BadValue:  # its class is gone, and a finished run can still be read
-        output = decode(data)
+    """What came of the latest run, follow-up or resume. `adapter` is for the team's return type."""
+    turn = record.turn
+    status = status or record.status
+    answered = (each for each in record.worked_on if each.status is Status.COMPLETED)
+    answers = tuple(_restored(each.output, adapter) for each in answered)
+    if len(answers) > 1 and all(isinstance(answer, str) for answer in answers):
+        output = "\n\n".join(answers)
+    else:
+        output = answers[-1] if answers else _restored(turn.output, None)
+    pending = tuple(record.pending(time.time())) if record.open_items else ()
     return Result(
         run_id=record.run_id,
         status=status,
         reason=turn.reason,
         output=output,
-        pending=tuple(record.items.values()),
+        pending=pending,
         usage=turn.spend.usage(turn.seconds),
-        writes=tuple(_copy_of(write) for at, write in recent if turn_of(at) <= turn.number),
-        problems=tuple(turn.problems.values()),
+        writes=tuple(map(_write_of, _recent_writes(record))),
+        problems=tuple(p for each in record.worked_on for p in each.problems.values()),
         owner=record.owner,
         writers=record.writers,
-        notice=notice(record) if status is Status.PAUSED else "",
+        notice=notice(pending) if status is Status.PAUSED else "",
+        answers=answers,
     )
 
 
-def notice(record: Record) -> str:
+def _restored(output: Kept, adapter: TypeAdapter[Any] | None) -> Any:
+    try:
+        return restore(output.data, adapter, output.form)
+    except BadValue:  # its class is gone, and a finished run can still be read
+        return decode(output.data)
+
+
+def _recent_writes(record: Record) -> list[CallSlot]:
+    """Those of the messages that were worked on, and of earlier ones that were made meanwhile."""
+    found = {
+        call.write_number
+        for turn in record.worked_on
+        for call in record.writes[turn.before.writes :]
+        if turn_of(call.key) <= turn.number
+    }
+    return [record.writes[number] for number in sorted(found)]
+
+
+def notice(pending: Sequence[Pending]) -> str:
     """What a paused run waits for, fit to show a customer: it gives no policy's reason."""
-    sentences = dict.fromkeys(map(notice_of, record.items.values()))
+    sentences = dict.fromkeys(map(notice_of, pending))
     return " ".join(sentences) or "Your request has not been carried out yet."
 
 
@@ -92,7 +117,7 @@ def context(
         decode(record.caller),
         deps,
         idempotency_key,
-        later(lambda: [_copy_of(write) for _, write in record.writes[:writes]]),
+        later(lambda: list(map(_write_of, record.writes[:writes]))),
         agent,
         approvers[-1] if approvers else None,
         later(lambda: evidence.said(record, record.utterances[:utterances])),
@@ -108,19 +133,19 @@ def context_at(record: Record, deps: Any, agent: str, is_before: Callable[[str],
     turn = record.turn
 
     def writes() -> list[Write]:
-        return [_copy_of(write) for _, write in before(record.writes, turn.began.writes)]
+        return list(map(_write_of, before(record.writes, turn.before.writes)))
 
     def said() -> list[str]:
-        return evidence.said(record, before(record.utterances, turn.began.utterances))
+        return evidence.said(record, before(record.utterances, turn.before.utterances))
 
     def reads() -> list[Read]:
-        calls = before([(call.key, call) for call in record.reads], turn.began.reads)
-        return evidence.reads(call for key, call in calls if record.slot(key) is call)
+        calls = before(record.reads, turn.before.reads)
+        return evidence.reads(call for call in calls if record.slot(call.key) is call)
 
     def before(keyed: Sequence[K], earlier: int) -> list[K]:
         # In the order of the code, since parallel branches may finish in any.
-        own = (k for k in keyed[earlier:] if turn_of(k[0]) == turn.number and is_before(k[0]))
-        return [*keyed[:earlier], *sorted(own, key=lambda each: numbers(each[0]))]
+        own = (k for k in keyed[earlier:] if turn_of(k.key) == turn.number and is_before(k.key))
+        return [*keyed[:earlier], *sorted(own, key=lambda each: numbers(each.key))]
 
     caller = decode(record.caller)
     return Context(
@@ -128,6 +153,9 @@ def context_at(record: Record, deps: Any, agent: str, is_before: Callable[[str],
     )
 
 
-def _copy_of(write: Write) -> Write:
-    args, result = dict(own_copy(write.args)), deepcopy(write.result)
-    return Write(write.tool, args, result, write.agent, write.approved_by, write.approvers)
+def _write_of(call: CallSlot) -> Write:
+    """A copy, so that changing it changes nothing that a later policy sees."""
+    assert call.write is not None
+    return replace(
+        call.write, args=dict(own_copy(call.write.args)), result=deepcopy(call.write.result)
+    )

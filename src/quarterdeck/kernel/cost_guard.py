@@ -35,12 +35,8 @@ class UsualSpend:
         until, usual = self._known.get((record.team, multiple), (0.0, _UNKNOWN))
         if time.monotonic() >= until:
             usual = await self._of_team(record.team, multiple)
-        for turn in record.turns[: record.turn.number]:
-            if turn.status is Status.COMPLETED:
-                spent = turn.spend.total
-                tokens = usual.tokens and max(usual.tokens, spent.input + spent.output)
-                usual = Usual(tokens, usual.cost and max(usual.cost, spent.cost))
-        return usual
+        tokens = usual.tokens and max(usual.tokens, record.most_tokens)
+        return Usual(tokens, usual.cost and max(usual.cost, record.most_cost))
 
     def forget(self) -> None:
         self._known.clear()

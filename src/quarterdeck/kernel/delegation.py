@@ -115,7 +115,7 @@ def _as_report(
     ex: Execution, slot: DelegationSlot, data: payloads.Report, worker: Team, task: Any
 ) -> Report:
     record, key = ex.record, slot.key
-    writes = record.writes[slot.first_write :]
+    writes = [(call.key, call.write) for call in record.writes[slot.first_write :] if call.write]
     problems = record.turn.problems.items()
     return Report(
         worker.name,

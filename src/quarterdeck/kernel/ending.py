@@ -1,27 +1,59 @@
-"""Ending a run: opening its pending items, closing its calls and giving up its lease."""
+"""Ending a stretch of work: all that it leaves is stored in the commit that gives up the run."""
 
 from __future__ import annotations
 
+import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from pydantic import TypeAdapter
 
 from quarterdeck.core.results import Pending, Result, Status, encode_item
-from quarterdeck.core.store import Closing
-from quarterdeck.core.text import one_line
 from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.positions import turn_of
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.slots import CallSlot, QuestionSlot, result_of
+from quarterdeck.journal.row import closing_of
+from quarterdeck.journal.slots import CallSlot, Item, Path, QuestionSlot
 from quarterdeck.journal.turns import Turn
-from quarterdeck.kernel import waiting as set_aside
-from quarterdeck.kernel.leftovers import Leftovers, Opening, new_item
+from quarterdeck.kernel.signals import Paused
 from quarterdeck.kernel.writer import Journal
-from quarterdeck.values.codec import decode
+from quarterdeck.values.codec import Json, decode
 from quarterdeck.values.kept import Kept
+
+
+class Opening(NamedTuple):
+    """An item to open. `form` is that of its arguments."""
+
+    pending: Pending
+    form: Json = None
+
+
+@dataclass(slots=True)
+class Leftovers:
+    """What the team's code and the gate leave for the ending."""
+
+    openings: dict[str, Opening] = field(default_factory=dict)  # by position
+    # Why each write would be in doubt, should the run end with no result for it.
+    doubts: dict[str, str] = field(default_factory=dict)
+    held_back: bool = False  # whether a write waits for another that is in doubt
+    frozen: str = ""  # why a write waits for a freeze to be lifted, if one does
+    so_far: object = None
+    conclusion: str = ""
+    streamed: str = ""  # the last reply that went to the user as it was written
+
+    def wait_for_person(self, item: Pending, form: Json = None) -> NoReturn:
+        self.openings[item.key] = Opening(item, form)
+        raise Paused
+
+    def wait_for_unfreeze(self, why: str) -> NoReturn:
+        self.frozen = why
+        raise Paused
+
+    def hold_back(self) -> NoReturn:
+        self.held_back = True
+        raise Paused
 
 
 @dataclass(slots=True)
@@ -38,27 +70,47 @@ class Ending:
     fault: str | None = None
 
 
+def new_item(
+    kind: Literal["approval", "confirmation", "in_doubt", "question"],
+    run_id: str,
+    key: str,
+    path: Path,
+    reason: str,
+    ttl: float | None = None,
+    **details: Any,
+) -> Pending:
+    now = time.time()
+    return Pending(
+        f"p{secrets.token_hex(7)}",
+        kind,
+        run_id,
+        reason,
+        path=path,
+        key=key,
+        created_at=now,
+        expires_at=None if ttl is None else now + ttl,
+        **details,
+    )
+
+
 async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None) -> Result:
     record, status = journal.record, ending.status
+    is_answered = status is Status.COMPLETED
     if status is Status.CANCELLED:
-        for turn in (record.turn, *record.set_aside.values()):
+        for turn in record.open_turns():
             close_calls(journal, turn, "the run was cancelled")
-    if is_answered := status is Status.COMPLETED:
+    elif is_answered and record.set_aside:
         # The team has answered in the place of the messages whose calls it withdrew.
         for turn in list(record.set_aside.values()):
             if all(call.withdrawn for call in turn.unfinished()):
                 close_calls(journal, turn, "it was withdrawn")
         status = Status.PAUSED if record.set_aside else status
-    opened = _open_items(journal, ending, status) if record.unsettled or not status.final else []
-    waiting, withdrawn = [], []
-    for item in record.items.values():
-        if _is_stale(record, item, status):
-            withdrawn.append(item.id)
-        else:
-            waiting.append(item)
+    opened = _open_items(journal, ending.leftovers, status)
+    stale = [id for id, item in record.open_items.items() if _is_stale(record, item, status)]
 
     reason = ending.reason
     if status is Status.PAUSED and not reason:
+        waiting = [item.pending for id, item in record.open_items.items() if id not in stale]
         reason = "; ".join(filter(None, (ending.leftovers.frozen, _waiting_for(waiting))))
     data: payloads.Ending = {
         "status": status.value,
@@ -66,7 +118,7 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
         "output": ending.output.data,
         "seconds": ending.seconds,
         "retry": list(ending.retry),
-        "withdrawn": withdrawn,
+        "withdrawn": stale,
     }
     if ending.output.form is not None:
         data["form"] = ending.output.form
@@ -77,111 +129,70 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
     if ending.fault is not None:
         data["fault"] = ending.fault
     journal.add(kinds.ENDING, "", journal.author((record.team,)), data)
-    result = views.result(record, adapter)
-
-    wake_at = time.time() if status is Status.QUEUED else None
-    if status is Status.PAUSED:
-        wake_at = set_aside.wake_at(record)
-    if record.holds:
-        withdrawn = [*withdrawn, *taken_back(record)]
-    await journal.release(closing_of(record, opened, withdrawn, wake_at), result)
+    result, closing = views.result(record, adapter), closing_of(record)
+    await journal.release(replace(closing, opened=opened) if opened else closing, result)
     return result
-
-
-def closing_of(
-    record: Record,
-    opened: Sequence[Pending] = (),
-    withdrawn: Sequence[str] = (),
-    wake_at: float | None = None,
-) -> Closing:
-    """The row of a run that has reached an ending."""
-    latest, reason = record.turn.spend.total, record.turn.reason
-    whole = views.total_spend(record).total if record.turn.number else latest
-    return Closing(
-        record.status,
-        reason and one_line(reason, 300),
-        latest.input + latest.output,
-        None if latest.unpriced else latest.cost,
-        opened,
-        withdrawn,
-        wake_at,
-        total_tokens=whole.input + whole.output,
-        total_cost=whole.known_cost,
-    )
-
-
-def taken_back(record: Record) -> list[str]:
-    """The items of withdrawn calls, which the store may still hold open."""
-    items = [hold.item for hold in record.holds.values() if hold.withdrawn and not hold.decision]
-    return [
-        item.id
-        for item in items
-        if isinstance(call := record.slot(item.key), CallSlot) and call.withdrawn
-    ]
 
 
 def close_calls(journal: Journal, turn: Turn, why: str) -> None:
     """Give its one result to each call that no resume will come back to."""
-    for slot in turn.unfinished():
-        close_call(journal, slot, why)
+    for call in turn.unfinished():
+        if call.key in journal.record.unsettled:
+            result = call.finished("in_doubt", error=f"{why}, and it may have happened")
+        else:
+            result = call.found_done() or call.finished("cancelled", error=f"{why} first")
+        journal.add(kinds.TOOL_RESULT, call.key, journal.author(call.path), result)
 
 
-def close_call(journal: Journal, slot: CallSlot, why: str) -> None:
-    if slot.write is not None and slot.resolution is not None:
-        closed = slot.finished("ok", result_of(slot.resolution))
-    elif slot.key in journal.record.unsettled:
-        closed = slot.finished("in_doubt", error=f"{why}, and it may have happened")
-    else:
-        closed = slot.finished("cancelled", error=f"{why} first")
-    journal.add(kinds.TOOL_RESULT, slot.key, journal.author(slot.path), closed)
-
-
-def _open_items(journal: Journal, ending: Ending, status: Status) -> list[Pending]:
-    record, leftovers = journal.record, ending.leftovers
+def _open_items(journal: Journal, leftovers: Leftovers, status: Status) -> list[Pending]:
+    record = journal.record
     openings = [
-        _in_doubt(record, slot, leftovers.why_in_doubt(key))
-        for key, slot in record.unsettled.items()
-        if slot.doubt is None
+        _in_doubt(record, call, leftovers.doubts.get(key, "its process stopped while it ran"))
+        for key, call in record.unsettled.items()
+        if call.doubt is None
     ]
     if not status.final:
-        openings += [each for each in leftovers.openings() if _is_waiting(record, each.item.key)]
+        asking = (key for key in sorted(leftovers.openings) if _still_asks(record, key))
+        openings += [leftovers.openings[key] for key in asking]
     for item, form in openings:
         data: payloads.Pending = encode_item(item)
         if form is not None:
             data["form"] = form
         journal.add(kinds.PENDING, item.key, journal.author(item.path), data)
-    return [each.item for each in openings]
+    return [each.pending for each in openings]
 
 
-def _in_doubt(record: Record, slot: CallSlot, why: str) -> Opening:
+def _in_doubt(record: Record, call: CallSlot, why: str) -> Opening:
     item = new_item(
         "in_doubt",
         record.run_id,
-        slot.key,
-        slot.path,
-        f"'{slot.name}' may or may not have happened: {why}",
-        tool=slot.name,
-        args=decode(slot.args.data),
-        sign_off=slot.sign_off and slot.sign_off["reason"],
-        idempotency_key=slot.idempotency_key,
+        call.key,
+        call.path,
+        f"'{call.name}' may or may not have happened: {why}",
+        tool=call.name,
+        args=decode(call.args.data),
+        sign_off=call.sign_off and call.sign_off["reason"],
+        idempotency_key=call.idempotency_key,
     )
     return Opening(item)
 
 
-def _is_waiting(record: Record, key: str) -> bool:
+def _still_asks(record: Record, key: str) -> bool:
     slot = record.slot(key)
-    return not isinstance(slot, CallSlot) or (slot.result is None and key not in record.unsettled)
+    return not isinstance(slot, CallSlot) or slot.is_waiting
 
 
-def _is_stale(record: Record, item: Pending, status: Status) -> bool:
-    if item.kind == "in_doubt":
-        return item.key not in record.unsettled
-    if status.final or turn_of(item.key) not in (record.turn.number, *record.set_aside):
+def _is_stale(record: Record, item: Item, status: Status) -> bool:
+    """Whether nothing waits any more for this open item."""
+    key = item.pending.key
+    if item.pending.kind == "in_doubt":
+        return key not in record.unsettled
+    if status.final or turn_of(key) not in (record.turn.number, *record.set_aside):
         return True
-    slot = record.slot(item.key)
-    return not (
-        slot.waits_on(item) if isinstance(slot, CallSlot) else isinstance(slot, QuestionSlot)
-    )
+    slot = record.slot(key)
+    if isinstance(slot, CallSlot):
+        return not slot.is_waiting or item not in slot.latest_items
+    return not isinstance(slot, QuestionSlot)
 
 
 def _waiting_for(items: Sequence[Pending]) -> str:

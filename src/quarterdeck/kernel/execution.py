@@ -14,16 +14,18 @@ from quarterdeck.core.results import Status
 from quarterdeck.core.secrets import environment_secrets, provider_keys
 from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.journal import views
+from quarterdeck.journal.record import Numbers
 from quarterdeck.journal.slots import Slot
 from quarterdeck.kernel.budget import Budget
-from quarterdeck.kernel.leftovers import Leftovers
+from quarterdeck.kernel.ending import Leftovers
 from quarterdeck.kernel.replay import Replay
 from quarterdeck.kernel.roster import OneWriter, Team
 from quarterdeck.kernel.services import Services
-from quarterdeck.kernel.signals import Aborted, Halted
+from quarterdeck.kernel.signals import Aborted, Halted, Paused
 from quarterdeck.kernel.writer import Author, Journal, Listener
 from quarterdeck.tools.context import Context
 from quarterdeck.tools.verdicts import Proposal, Verdict
+from quarterdeck.values.kept import Kept
 
 S = TypeVar("S", bound=Slot)
 T = TypeVar("T")
@@ -61,7 +63,7 @@ class Branch:
 class CallsInFlight:
     """Numbers each agent's model calls, and lets a call wait for room in the budget."""
 
-    def __init__(self, answered: dict[str, set[int]]) -> None:
+    def __init__(self, answered: dict[str, Numbers]) -> None:
         self._answered = answered
         self._next: dict[str, int] = {}
         self._given_back: dict[str, list[int]] = {}
@@ -71,7 +73,8 @@ class CallsInFlight:
         """The first number that none of this agent's answered or running calls has."""
         if self._given_back and self._given_back.get(agent):
             return heapq.heappop(self._given_back[agent])
-        index, answered = self._next.get(agent, 0), self._answered[agent]
+        answered = self._answered[agent]
+        index = self._next.get(agent, answered.first_free)
         while index in answered:
             index += 1
         self._next[agent] = index + 1
@@ -223,13 +226,27 @@ class Execution:
         if not self.replay.behind and self.stop is None:
             await self.journal.commit()
 
-    async def run_to_end(
+    async def play(
+        self, work: Callable[[Execution], Awaitable[Kept]]
+    ) -> tuple[Kept | BaseException, BaseException | None]:
+        """The work's output or what stopped it, and what to raise once the run has ended.
+
+        Raises `Aborted` if this process cannot end the run.
+        """
+        outcome, to_raise = await self._run_in_own_task(work)
+        if isinstance(outcome, Aborted | Halted):
+            self.halt(outcome)
+        elif not isinstance(outcome, Kept | Exception | Paused | asyncio.CancelledError):
+            to_raise = outcome  # KeyboardInterrupt, SystemExit and their like
+            self.halt(Halted.interrupted())
+        if isinstance(self.stop, Aborted):
+            raise self.stop
+        return outcome, to_raise
+
+    async def _run_in_own_task(
         self, work: Callable[[Execution], Awaitable[T]]
     ) -> tuple[T | BaseException, BaseException | None]:
-        """Do the work in a task of its own.
-
-        Gives back what it returned or raised, and a cancel of the caller's, to be raised.
-        """
+        """What the work returned or raised, and a cancel of the caller's, to be raised."""
         outcomes: list[T | BaseException] = []
 
         async def main() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
 from quarterdeck.core.errors import ModelError, StepFailed, UsageError, describe
@@ -25,6 +25,7 @@ from quarterdeck.core.model import (
 from quarterdeck.core.replies import CALL_IN_TEXT, AnswerStream, answer_in
 from quarterdeck.core.text import one_line
 from quarterdeck.journal import conversation, kinds, payloads
+from quarterdeck.journal.briefing import briefing
 from quarterdeck.journal.slots import ReplySlot
 from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel import shortening
@@ -92,6 +93,8 @@ async def think(
             return parse(slot.reply)
         except ValueError as error:
             ex.mismatch(key, "an accepted reply", f"a rejection of it: {explain(error)}")
+    if not purpose.summarises and (news := briefing(ex.record)):
+        prompt = replace(prompt, instructions=f"{prompt.instructions}\n{news}")
     window, is_repair = ex.record.room.get(agent), False
     while True:
         try:
@@ -225,7 +228,7 @@ def _fitted(
 ) -> tuple[Sequence[Message], payloads.Fitting]:
     notes = payloads.Fitting()
     if purpose.summarises:
-        notes["summarises"] = conversation.places(ex.record)[purpose.summarises - 1]
+        notes["summarises"] = conversation.Exchanges(ex.record).place(purpose.summarises - 1)
     if window is not None and shortening.size_of(messages) > window:
         messages, notes["shortened"] = shortening.fitted(messages, purpose.earlier, window), window
     return messages, notes

@@ -23,10 +23,10 @@ from quarterdeck.journal.slots import (
 )
 from quarterdeck.journal.transcript import reply_message, result_message
 from quarterdeck.kernel import branching, delegation, model_calls
+from quarterdeck.kernel.ending import new_item
 from quarterdeck.kernel.execution import Execution, Frame, SignOff
-from quarterdeck.kernel.leftovers import new_item
 from quarterdeck.kernel.model_calls import Prompt, Purpose
-from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.roster import Team, restored_input
 from quarterdeck.kernel.signals import Halted, Paused
 from quarterdeck.kernel.waiting import Waiting, waiting_for
 from quarterdeck.kernel.writer import author_of
@@ -53,7 +53,7 @@ class Run:
 
     def __init__(self, execution: Execution) -> None:
         self._ex = execution
-        self._history: tuple[Exchange, ...] | None = None
+        self._history = conversation.Exchanges(execution.record)
         self._files: tuple[File, ...] | None = None if execution.record.files else ()
 
     @property
@@ -75,8 +75,6 @@ class Run:
         record = self._ex.record
         if not (record.turn.number or record.imported) or not self._ex.branch().frame.sees_history:
             return ()
-        if self._history is None:
-            self._history = conversation.exchanges(record)
         return self._history
 
     @property
@@ -90,12 +88,12 @@ class Run:
     def last_summary(self) -> tuple[str, int]:
         """This agent's summary from an earlier message, and how much of `history` it covers."""
         agent = self._ex.branch().frame.author.path[-1]
-        return conversation.last_summary(self._ex.record, agent)
+        return self._history.last_summary(agent)
 
     @property
     def waiting(self) -> Waiting | None:
         """If earlier calls waited when this message came: a `note` and a `withdraw` tool."""
-        if not self._ex.record.turn.found_waiting:
+        if not self._ex.record.turn.before.waiting:
             return None
         return waiting_for(self._ex.journal, self._ex.branch().frame.author)
 
@@ -168,9 +166,9 @@ class Run:
             ex.leftovers.wait_for_person(
                 new_item("question", ex.record.run_id, key, path, str(question))
             )
-        if slot.hold.decision is None:
+        if slot.item.decision is None:
             raise Paused
-        return str(decode(slot.hold.decision["text"]))
+        return str(decode(slot.item.decision["text"]))
 
     async def step(self, fn: Callable[..., Any], /, *args: Any, name: str | None = None) -> Any:
         """Call `fn(*args)`, sync or async, and journal what it returns.
@@ -253,7 +251,7 @@ class Run:
         if (slot := ex.recorded(key, CallSlot, made.name)) is None:
             args = _shown(made.arguments)
             request = payloads.ToolRequest(
-                call_id=made.id, tool=made.name, args=args, writes=False, charged=False
+                call_id=made.id, tool=made.name, args=args, writes=False, charged=False, given=""
             )
             ex.journal.add(kinds.TOOL_REQUEST, key, author, request)
             slot = ex.record.at(key, CallSlot)
@@ -294,12 +292,12 @@ class Run:
     def so_far(self, output: Any) -> None:
         """Set the output that the run gives if it stops early. Only the top team's counts."""
         if len(self._ex.branch().frame.author.path) == 1:
-            self._ex.leftovers.set_so_far(output)
+            self._ex.leftovers.so_far = output
 
     def conclude(self, reason: str) -> None:
         """Set the reason that the run gives if it completes. Only the top team's counts."""
         if len(self._ex.branch().frame.author.path) == 1:
-            self._ex.leftovers.conclude(str(reason))
+            self._ex.leftovers.conclusion = str(reason)
 
     async def _carry_out_each(
         self, calls: Sequence[ToolCall], held: Mapping[str, Tool]
@@ -307,6 +305,26 @@ class Run:
         writes = any(made.name in held and held[made.name].writes for made in calls)
         each = await self.gather(*(self.carry_out([made], held) for made in calls), in_order=writes)
         return [result for (result,) in each]
+
+
+def execution_of(run: Run) -> Execution:
+    """For the package's own teams that need more than a topology may touch."""
+    return run._ex
+
+
+async def lead_team(ex: Execution) -> Kept:
+    """The work of a team's run: its code from the top, for the message that is being worked on."""
+    record, turn, run = ex.record, ex.record.turn, Run(ex)
+    while True:
+        frame = Frame(ex.team, author_of((record.team,), turn.before.owner, record.writers))
+        try:
+            input = restored_input(ex.team, turn.message["input"], turn.message.get("form"))
+            return await delegation.lead(ex, run, str(turn.number), frame, input)
+        except Paused:
+            # A write that waited for another branch to settle one in doubt can now go ahead.
+            if record.unsettled or not ex.leftovers.held_back:
+                raise
+            ex.leftovers.held_back = False
 
 
 def _shown(arguments: str) -> Any:

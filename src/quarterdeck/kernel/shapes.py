@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from quarterdeck.journal.record import Record
+from quarterdeck.core.errors import TeamChanged
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.roster import Team, members, returns_adapter, tools_of
 from quarterdeck.values.codec import Json, fingerprint
@@ -58,11 +58,10 @@ def shape_of(team: Team) -> dict[str, str]:
     return Shape.of(team).digests
 
 
-def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
+def breaking_changes(turn: Turn, new: Shape) -> list[str]:
     """The changes since this message under which its recorded steps could mean something else."""
     if (old := turn.message["shape"]) == new.digests:
         return []
-    schemas = _stored_schemas(record, turn)
     added = [part for part in new.members if part not in old]
     # Even an unused part stays: in a rolling deploy, an old worker must not take a new run.
     gone = [part for part in old if part not in new.digests]
@@ -75,7 +74,7 @@ def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
     def has_grown(part: str) -> bool:
         if part in new.growing:
             return _items(old[part]) <= _items(new.digests[part])
-        before, after = schemas.get(old[part]), new.schemas.get(new.digests[part])
+        before, after = turn.schemas.get(old[part]), new.schemas.get(new.digests[part])
         return bool(part in new.members and before and after and _only_gains(before, after))
 
     changed = [
@@ -87,21 +86,12 @@ def breaking_changes(record: Record, turn: Turn, new: Shape) -> list[str]:
     return [f"{part} {what}" for found, what in kinds for part in found]
 
 
-def repeats_schemas(record: Record, shape: Shape) -> bool:
-    """Whether a next message can leave out its `schemas`, since the journal has them."""
-    last = record.turns[-1]
-    return last.message["shape"] == shape.digests and bool(_stored_schemas(record, last))
-
-
-def _stored_schemas(record: Record, turn: Turn) -> dict[str, Json]:
-    """Release 1 stored none."""
-    for number in range(turn.number, -1, -1):
-        message = record.turns[number].message
-        if message["shape"] != turn.message["shape"]:
-            break
-        if "schemas" in message:
-            return message["schemas"]
-    return {}
+def check_shape(run_id: str, turn: Turn, shape: Shape) -> None:
+    if changes := breaking_changes(turn, shape):
+        raise TeamChanged(
+            f"The team has changed since run '{run_id}' started: {'; '.join(changes[:8])}. "
+            "Nothing was run. Resume it with the code that started it, or cancel it."
+        )
 
 
 def _under(part: str, outer: Iterable[str]) -> bool:

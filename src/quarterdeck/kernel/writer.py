@@ -62,30 +62,44 @@ class Journal:
         self.store, self.lease, self.record, self.listeners = store, lease, record, listeners
         self.cancel_requested = False
         self.untouched = True
-        self.frozen: set[str] = set()  # the tools whose freezes this run has met
         self.last_stored = (0, 0.0)  # the `seq` and time of the store's last event
+        self.size = 0  # the characters of all the run's events' data
         self._unstored: list[Entry] = []
         self._storing: asyncio.Future[Any] | None = None
         self._broken: QuarterdeckError | None = None
 
-    def go_on_from(self, record: Record, last: Event) -> None:
-        self.record, self.last_stored = record, (last.seq, last.time)
+    def go_on_from(self, record: Record, last: Event, size: int) -> None:
+        self.record = record
+        self.last_stored = (last.seq, last.time)
+        self.size = size
 
     def author(self, path: Path) -> Author:
         return author_of(path, self.record.owner, self.record.writers)
 
     def add(self, kind: Kind[P], key: str, author: Author, data: P) -> None:
-        self._unstored.append(Entry(kind.name, key, author.text, time.time(), dumps(data)))
+        text = dumps(data)
+        self.size += len(text)
+        self._unstored.append(Entry(kind.name, key, author.text, time.time(), text))
         self.record.apply(kind.name, key, author.path, data)
 
-    def resume(self, turn: Turn, limits: Json, key: str = "", alias: str | None = None) -> None:
-        """Begin a stretch of work on a message. A guard gives the call at `key` another id."""
-        data = payloads.Resumed(limits=limits, continues=self.record.last_stretch)
-        if turn is not self.record.turn:
+    def resume(
+        self, turn: Turn, limits: Json, key: str = "", alias: str | None = None, joins: bool = False
+    ) -> None:
+        """Begin a stretch of work on a message A guard remakes the call at `key` as `alias`."""
+        record = self.record
+        data = payloads.Resumed(
+            format=kinds.JOURNAL_FORMAT,
+            limits=limits,
+            continues=record.last_stretch,
+            seen=record.seq,
+        )
+        if turn is not record.turn:
             data["turn"] = turn.number
         if alias is not None:
             data["alias"] = alias
-        self.add(kinds.RESUMED, key, self.author((self.record.team,)), data)
+        if joins:
+            data["joins"] = True
+        self.add(kinds.RESUMED, key, self.author((record.team,)), data)
 
     @property
     def behind(self) -> bool:
@@ -122,8 +136,6 @@ class Journal:
         async def send() -> Freeze | Overdrawn | None:
             earlier, self._unstored = self._unstored, []
             outcome = await self.store.intend(self.lease, [*earlier, entry], claims)
-            if isinstance(outcome, Freeze):
-                self.frozen.add(intent["tool"])
             if not isinstance(outcome, Appended):
                 self._unstored[:0] = earlier
                 return outcome
@@ -143,10 +155,7 @@ class Journal:
 
     async def retry(self, key: str, tool: str) -> Freeze | None:
         """Tell the store that a write is tried again, or else learn of the freeze that stops it."""
-        freeze = await self._in_turn(lambda: self.store.retry(self.lease, key, tool))
-        if freeze is not None:
-            self.frozen.add(tool)
-        return freeze
+        return await self._in_turn(lambda: self.store.retry(self.lease, key, tool))
 
     async def release(self, closing: Closing, result: Result | None = None) -> None:
         """Store what is left and give up the lease. The last event carries `result`."""
@@ -154,8 +163,6 @@ class Journal:
             await asyncio.wait([self._storing])
         if self._broken is not None:
             raise self._broken
-        if self.frozen and not closing.frozen:
-            closing = replace(closing, frozen=sorted(self.frozen))
         entries, self._unstored = self._unstored, []
         self._stored(entries, await self.store.release(self.lease, entries, closing), result)
 

@@ -1,90 +1,138 @@
-"""Telling an approver what the gate will make of an edit, while they are still there to fix it."""
+"""What the gate would make of a waiting call now, or of an approver's edit. Nothing is stored."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import BadValue, UsageError
 from quarterdeck.core.results import Pending
 from quarterdeck.core.text import count
-from quarterdeck.gate import approval, judging
-from quarterdeck.gate.allowances import Draw, overdrafts
-from quarterdeck.journal import views
+from quarterdeck.gate import facts, rules
+from quarterdeck.gate.allowances import Draw, draws, overdrafts
+from quarterdeck.gate.facts import Revision
+from quarterdeck.gate.rules import Confirmation, Need, Refusal
+from quarterdeck.gate.sources import SourceIndex
+from quarterdeck.guard.guarded import Guarded
+from quarterdeck.journal import payloads, views
 from quarterdeck.journal.record import Record
-from quarterdeck.serve.allowances import THREADS, drawn
-from quarterdeck.serve.cases import tool_of
+from quarterdeck.journal.slots import CallSlot, Item
+from quarterdeck.kernel import roster
+from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.threads import Threads
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.shapes import EditCheck
 from quarterdeck.tools import arguments
-from quarterdeck.tools.allowances import Exceeded
-from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Tool
-from quarterdeck.tools.verdicts import Verdict
-from quarterdeck.values.codec import decode
+from quarterdeck.values.codec import Json, decode, encode, shown
+
+_THREADS = Threads()
+
+
+def tool_of(team: Team, item: Pending) -> Tool | None:
+    """None for a tool that the team's code calls without declaring it."""
+    # A server that has a team does not know its guards' tools.
+    holder = team if item.path[0] == team.name or isinstance(team, Guarded) else None
+    for name in item.path[1:]:
+        holder = holder and next((m for m in roster.members(holder) if m.name == name), None)
+    held = roster.tools_of(holder) if holder else ()
+    return next((tool for tool in held if tool.name == item.tool), None)
+
+
+async def use_json(service: Service, record: Record, item: Pending, tool: Tool | None) -> Json:
+    """How a call stands against its allowances now. None if that cannot be told here."""
+    if tool is None or not tool.allowances or item.kind == "in_doubt":
+        return None
+    context = views.context(record, service.runtime.deps, item.agent, tool.name)
+    try:
+        args = arguments.restore(tool, record.items[item.id].shown)
+        drawn, used = await _drawn(service, tool, context, args)
+    except (BadValue, UsageError):
+        return None
+    return [
+        shown({"name": each.name, "limit": c.limit, "used": sum_, "adds": c.amount, "per": c.per})
+        for (each, c), sum_ in zip(drawn, used, strict=True)
+    ]
 
 
 async def check_edit(service: Service, item: Pending, changes: Arguments) -> None:
     """Refuse an edit that does not fit the tool."""
-    _edited(tool_of(service.team, item), await service.record(item.run_id), item, changes)
+    _revised(tool_of(service.team, item), await service.record(item.run_id), item, changes)
 
 
 async def judge_edit(service: Service, item: Pending, changes: Arguments) -> EditCheck:
-    """Ask the tool's policy about an edit. Nothing is stored, and the gate will ask it again."""
+    """Ask the gate's rules what the call would still need, were it approved with these changes."""
     if item.kind != "approval":
         raise UsageError(f"'{item.id}' is of kind {item.kind}. Only an approval can be edited.")
     record, tool = await service.record(item.run_id), tool_of(service.team, item)
-    args, converted = _edited(tool, record, item, changes)
-    if tool is None:
+    revision = _revised(tool, record, item, changes)
+    if tool is None or revision is None:
         return EditCheck(action="unknown", reason="the team does not declare this tool")
+    args, kept, converted = revision
     context = views.context(record, service.runtime.deps, item.agent, tool.name)
-    verdict, failed = await judging.ask_policy(tool, context, args, THREADS)
-    if failed:
-        return EditCheck(action="unknown", reason=verdict.reason)
-    if verdict.action == "deny":
-        return EditCheck(action="deny", reason=verdict.reason)
-    shown = item.reason if item.covers is None else item.covers
-    after = decode(arguments.keep(tool, args).data)
-    is_covered = approval.is_same_reason(shown, verdict.reason, item.args, after)
-    passed = _passed_further(item, await drawn(service, record, item, tool, args))
+    verdict, failed = await facts.ask_policy(tool, context, args, _THREADS)
+    if failed or verdict.action == "deny":
+        return EditCheck(action="unknown" if failed else "deny", reason=verdict.reason)
+
+    # The approver is shown a new reason before they send the edit, so their yes will cover it.
+    before = record.items[item.id]
+    is_new = verdict.action == "ask" and not rules.covers(before, verdict.reason, decode(kept.data))
+    decision = payloads.Decision(
+        item=item.id, tool=item.tool, by="", action="approve", covers=verdict.reason
+    )
+    decision["args"] = encode(changes, "args")
+    call = record.at(item.key, CallSlot)
+    approved = Item(item, before.shown, decision, edited=kept)
+    call = replace(call, args=kept, approvals=[*call.approvals[:-1], approved])
+    if isinstance(key := facts.write_key(tool, lambda: context, args), Refusal):
+        return EditCheck(action="unknown", reason=key.error)
+    not_given = await SourceIndex().not_given(tool, kept.data, context.said)
+    over = overdrafts(*await _drawn(service, tool, context, args))
+    needs = rules.needs(
+        facts.gather(record, call, tool, verdict, lambda: context, key, not_given, over)
+    )
+    whys = [f"the tool changes what you typed for {', '.join(converted)}"] if converted else []
+    whys += [_why_asked_again(need, item) for need in needs]
     return EditCheck(
-        action=verdict.action,
-        reason=verdict.reason,
-        is_new=verdict.action == "ask" and not is_covered,
-        asks_again=f"it is {passed}" if passed else _why_asked_again(item, verdict, converted),
+        action=verdict.action, reason=verdict.reason, is_new=is_new, asks_again=", and ".join(whys)
     )
 
 
-def _passed_further(item: Pending, draws: Sequence[tuple[Draw, Decimal]]) -> Exceeded | None:
-    """An allowance that the edited call would pass by more than the item shows."""
-    over = overdrafts([draw for draw, _ in draws], [used for _, used in draws])
-    agreed = {each.bucket: each.adds for each in item.allowances}
-    return next((o.shown for o in over if o.shown.adds > agreed.get(o.shown.bucket, -1)), None)
+async def _drawn(
+    service: Service, tool: Tool, context: Context, args: Arguments
+) -> tuple[list[Draw], list[Decimal]]:
+    """What a call would take from each allowance, and what is used of that."""
+    drawn = await draws(tool, context, args, _THREADS)
+    claims = [each.claim for each in drawn]
+    return drawn, list(await service.runtime.store.used(claims)) if claims else []
 
 
-def _edited(
+def _revised(
     tool: Tool | None, record: Record, item: Pending, changes: Arguments
-) -> arguments.Edited:
-    try:
-        if tool is not None:
-            shown = arguments.restore(tool, record.holds[item.id].shown)
-            return arguments.edit(tool, shown, changes)
-        if unknown := [name for name in changes if name not in item.args]:
-            raise ValueError(f"the call has no argument {unknown[0]!r:.80}")
-        return arguments.Edited({**item.args, **changes}, ())
-    except Exception as error:
-        why = judging.why_invalid(error)
+) -> Revision | None:
+    """None for a tool that the team does not declare, of which only the names can be checked."""
+    revision: Revision | Refusal | None = None
+    if tool is not None:
+        revision = facts.revise(tool, record.items[item.id], changes)
+    elif unknown := [name for name in changes if name not in item.args]:
+        revision = Refusal("invalid", f"the call has no argument {unknown[0]!r:.80}")
+    if isinstance(revision, Refusal):
         raise UsageError(
-            f"The edit does not fit '{item.tool}': {why}. Nothing was approved."
-        ) from None
+            f"The edit does not fit '{item.tool}': {revision.error}. Nothing was approved."
+        )
+    return revision
 
 
-def _why_asked_again(item: Pending, verdict: Verdict, converted: tuple[str, ...]) -> str:
-    if converted:
-        return f"the tool changes what you typed for {', '.join(converted)}"
-    if verdict.action == "confirm":
+def _why_asked_again(need: Need, item: Pending) -> str:
+    if isinstance(need, Refusal):
+        return need.error
+    if isinstance(need, Confirmation):
         return "the customer must confirm it"
-    if verdict.role not in (None, item.role) or verdict.approvals > item.approvals:
-        role = f" with the role {verdict.role}" if verdict.role else ""
-        return f"it needs {count(verdict.approvals, 'approver')}{role}"
-    return "an edit starts the count of approvals again" if item.approvals > 1 else ""
+    agreed = {each.bucket: each.adds for each in item.allowances}
+    if passed := [each for each in need.allowances if each.adds > agreed.get(each.bucket, -1)]:
+        return f"it is {passed[0]}"
+    if (need.role, need.approvals) == (item.role, item.approvals):
+        return "an edit starts the count of approvals again"
+    role = f" with the role {need.role}" if need.role else ""
+    return f"it needs {count(need.approvals, 'approver')}{role}"

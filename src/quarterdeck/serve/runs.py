@@ -249,7 +249,7 @@ def _conversation_json(record: Record) -> Json:
         "messages": len(record.turns),
         "usage": shown(views.total_usage(record)),
         "known_cost": shown(views.total_spend(record).total.known_cost),
-        "writes": [shown(write) for _, write in record.writes],
+        "writes": [shown(call.write) for call in record.writes],
     }
 
 

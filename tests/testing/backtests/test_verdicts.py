@@ -210,3 +210,20 @@ async def test_stored_runs_are_judged_on_what_their_policies_saw(tmp_path):
 def test_misuse_is_named(team, log, cause):
     with pytest.raises(UsageError, match=cause):
         backtest(team, log)
+
+
+def test_a_judge_that_says_neither_yes_nor_no_is_asked_once_as_in_the_gate():
+    model = ScriptedModel({"asked_for": ["They did.", "yes"]})
+    [call] = backtest([refund_tool(asked_for=PHRASE)], [chat("a", "Hi", 1)], model=model).calls
+    assert (call.action, len(model.requests)) == ("confirm", 1)
+
+
+async def test_a_stored_write_that_was_held_because_another_waited_is_held_again(tmp_path):
+    store, tool = f"sqlite:///{tmp_path}/runs.db", refund_tool(by_amount)
+    async with qd.Runtime(store) as runtime:
+        guard = runtime.guard([tool], run_id="chat")
+        for amount in (500, 5):
+            await guard.user_said("Refund it.")
+            made = await guard.call("refund", {"order_id": "A1", "amount": amount})
+        assert made.pending.cause == "another_waits"
+    assert actions(backtest([tool], store=store)) == ["ask", "confirm"]

@@ -13,28 +13,24 @@ from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.harness.runner import Outcome, Runner, Task
 from quarterdeck.compare.records import TerminalReason
 from quarterdeck.core.errors import StepFailed, ToolFailed, UsageError
-from quarterdeck.core.limits import Limits, chosen
+from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message
 from quarterdeck.core.results import Pending, Result, Status
-from quarterdeck.core.store import RunInfo
-from quarterdeck.gate.admission import Raw
+from quarterdeck.gate.facts import Raw
 from quarterdeck.guard import outcome as guarded
 from quarterdeck.guard.guard import Guard
+from quarterdeck.guard.guarded import Guarded, GuardedRun, next_place
 from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.journal import payloads, positions, views
-from quarterdeck.journal.conversation import exchanges
-from quarterdeck.journal.record import Record
+from quarterdeck.journal.conversation import Exchanges
 from quarterdeck.journal.slots import ReplySlot
 from quarterdeck.journal.transcript import reply_message
-from quarterdeck.journal.turns import Turn
-from quarterdeck.kernel.driver import Work
 from quarterdeck.kernel.execution import Execution, Frame
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.signals import Aborted, Halted
-from quarterdeck.kernel.writer import Journal
 from quarterdeck.teams.prompting import conversation, text_for
-from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.codec import decode
 from quarterdeck.values.kept import Kept, keep
 
 T = TypeVar("T")
@@ -48,8 +44,8 @@ class _Thought(NamedTuple):
     reply: asyncio.Future[payloads.ModelReply]
 
 
-class Bridge(Guard):
-    """`settle` has a person settle an item, and says whether one did.
+class Bridge:
+    """Stands behind the runner's guard. `settle` has a person settle an item, and says if one did.
 
     `error` is a failure of the harness's own, which a runner is not shown and cannot swallow.
     """
@@ -61,28 +57,33 @@ class Bridge(Guard):
         run_id: str,
         settle: Callable[[Pending], Awaitable[bool]],
     ) -> None:
-        tools, name = trial.entrant.tools.values(), trial.entrant.name
-        super().__init__(
-            runtime.host, runtime.__aenter__, self._from_thread, tools, run_id, trial.case.caller,
-            name, None,
-        )  # fmt: skip
+        team = Guarded(trial.entrant.name, trial.entrant.tools.values())
+        self._sessions = runtime.sessions
+        self._guarded = GuardedRun(
+            self._sessions, runtime.__aenter__, team, run_id, trial.case.caller, None, self._worked
+        )
+        self.run_id = run_id
+        self.tools = team.tools
         self.endpoint = Endpoint(self._think)
         self.error: Exception | None = None
-        self._trial, self._settle, self._loop = trial, settle, asyncio.get_running_loop()
-        self._record, self._places, self._began = Record(run_id), count(), 0.0
+        self._trial = trial
+        self._settle = settle
+        self._loop = asyncio.get_running_loop()
+        self._began = 0.0
         self._thoughts: list[_Thought] = []
-        self._news, self._over = asyncio.Event(), asyncio.Event()
+        self._news = asyncio.Event()
+        self._over = asyncio.Event()
 
     async def answer(self, message: Any, limits: Limits) -> Result:
         """Have the runner answer one customer message."""
-        self._limits, self._places, self._over = limits, count(), asyncio.Event()
+        self._guarded.limits = limits
+        self._over = asyncio.Event()
         self._began = time.monotonic()
-        await self._hear(message, "")
-        self._record = Record.load(self.run_id, await self._host.store.events(self.run_id))
+        await self._guarded.hear(message, "")
         work = asyncio.create_task(self._run(message, limits))
         over = asyncio.create_task(self._over.wait())
         try:
-            while not await self._in_turn(lambda: self._has_ended(work, limits.deadline)):
+            while not await self.in_turn(lambda: self._has_ended(work, limits.deadline)):
                 left = limits.deadline and limits.deadline - self._worked()
                 await asyncio.wait([work, over], timeout=left, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -92,13 +93,29 @@ class Bridge(Guard):
                 await asyncio.wait([work], timeout=_GRACE)
             if work.done() and not work.cancelled():
                 work.exception()  # the run has ended already, for a reason of its own
-        return views.result(self._record)
+        return views.result(self._guarded.record)
 
-    async def user_said(self, text: str, id: str | None = None) -> None:
+    async def open(self) -> None:
+        await self._guarded.open()
+
+    async def in_turn(self, work: Callable[[], Awaitable[T]]) -> T:
+        return await self._guarded.in_turn(work)
+
+    async def hear(self, said: Any, key: str) -> None:
         """The customer's words are on record already, and a candidate cannot add to them."""
 
+    async def call(self, name: str, raw: Raw, call_id: str) -> guarded.Outcome:
+        async def see_through() -> guarded.Outcome:
+            while True:
+                made = await self._guarded.call(name, raw, call_id)
+                if made.status != "pending" or not await self._ask_people():
+                    return made
+
+        return await self._unless_over(see_through)
+
     async def _run(self, message: Any, limits: Limits) -> Outcome:
-        over, record = self._over, self._record
+        over, record = self._over, self._guarded.record
+        guard = Guard(self, self._from_thread)
 
         async def think(prompt: Prompt, messages: Sequence[Message]) -> Message:
             _refuse_if(over)
@@ -106,27 +123,27 @@ class Bridge(Guard):
 
         async def call(name: str, /, **args: Any) -> Any:
             _refuse_if(over)
-            if (made := await self.call(name, args)).ok:
+            if (made := await guard.call(name, args)).ok:
                 return made.result
             raise ToolFailed(f"{name} ({made.status}): {made.text}", tool=name, outcome=made.status)
 
         async def ask(question: str) -> str:
             _refuse_if(over)
-            return await self._in_turn(lambda: self._unless_over(lambda: self._ask(question)))
+            return await self.in_turn(lambda: self._unless_over(lambda: self._ask(question)))
 
         entrant = self._trial.entrant
-        context = views.context(record, self._host.services.deps, entrant.name)
+        context = views.context(record, self._sessions.services.deps, entrant.name)
         task = Task(
             message,
             decode(record.caller),
             self._trial.seed,
-            conversation(exchanges(record)),
+            conversation(Exchanges(record)),
             {agent.name: await text_for(agent.instructions, context) for agent in entrant.agents},
             [tool.spec for tool in self.tools],
             think,
             call,
             ask,
-            guard=self,
+            guard=guard,
             endpoint=self.endpoint,
         )
         return await cast(Runner, entrant.subject).run(task, limits, over)
@@ -137,40 +154,32 @@ class Bridge(Guard):
 
         async def conclude(ex: Execution) -> Kept:
             await ex.ready()
-            artifact = await self._at(ex, next(self._places), lambda run: _artifact(run, work))
+            place = next_place(ex.record.turn)
+            artifact = await self._at(ex, place, lambda run: _artifact(run, work))
             return keep(artifact, None, "the runner's answer")
 
         if not self._over.is_set() and (work.done() or is_late):
             self._over.set()
-            await self._stretch(conclude)
+            await self._guarded.do(conclude)
         return self._over.is_set()
 
-    async def _call(self, name: str, raw: Raw, call_id: str) -> guarded.Outcome:
-        async def see_through() -> guarded.Outcome:
-            while True:
-                made = await Guard._call(self, name, raw, call_id)
-                if made.status != "pending" or not await self._ask_people():
-                    return made
-
-        return await self._unless_over(see_through)
-
     async def _ask(self, question: str) -> str:
-        place, answer = next(self._places), ""
+        place, answer = next_place(self._guarded.record.turn), ""
 
         async def work(ex: Execution) -> Kept:
             nonlocal answer
             answer = await self._at(ex, place, lambda run: run.ask(question))
             return Kept(None)
 
-        await self._stretch(work)
+        await self._guarded.do(work)
         if await self._ask_people():
-            await self._stretch(work)
+            await self._guarded.do(work)
         return answer
 
     async def _ask_people(self) -> bool:
         """Whether the run can go on. The time that people take is not the runner's."""
         began = time.monotonic()
-        items = await self._host.store.pending(self.run_id, None, 100)
+        items = await self._sessions.store.pending(self.run_id, None, 100)
         settled = [await self._settle(item) for item in items]
         self._began += time.monotonic() - began
         return bool(settled) and all(settled)
@@ -184,13 +193,13 @@ class Bridge(Guard):
         async def unless_served() -> None:
             try:
                 if not thought.reply.done():
-                    await self._unless_over(lambda: self._stretch(self._think_all))
+                    await self._unless_over(lambda: self._guarded.do(self._think_all))
             except StepFailed as refusal:
                 self._thoughts.clear()
                 if not thought.reply.done():
                     thought.reply.set_exception(refusal)
 
-        self._host.services.spawn(self._in_turn(unless_served))
+        self._sessions.services.spawn(self.in_turn(unless_served))
         return await thought.reply
 
     async def _think_all(self, ex: Execution) -> Kept:
@@ -208,11 +217,12 @@ class Bridge(Guard):
                 if not reply.done():
                     reply.set_result(ex.record.at(key, ReplySlot).reply)
 
+        places = count(next_place(ex.record.turn))
         running: list[asyncio.Task[None]] = []
         async with asyncio.TaskGroup() as group:
             while self._thoughts or not all(task.done() for task in running):
                 while self._thoughts:
-                    running += [group.create_task(serve(next(self._places), self._thoughts.pop(0)))]
+                    running += [group.create_task(serve(next(places), self._thoughts.pop(0)))]
                     running[-1].add_done_callback(lambda _: self._news.set())
                 self._news.clear()
                 await self._news.wait()
@@ -224,33 +234,19 @@ class Bridge(Guard):
             value = await work()
         except Exception as error:
             self.error = error
-        if self.error or self._record.status is not Status.COMPLETED:
+        if self.error or self._guarded.record.status is not Status.COMPLETED:
             self._over.set()
         _refuse_if(self._over)
         return value
 
-    async def _stretch(self, work: Work) -> None:
-        async with self._hold() as (journal, before):
-            limits = self._host.limits_for(journal.record.limits, self._limits)
-            journal.resume(journal.record.turn, encode(chosen(limits)))
-            await self._drive(journal, before, limits, work)
-
     async def _at(self, ex: Execution, place: int, effect: Callable[[Run], Awaitable[T]]) -> T:
-        frame = Frame(self._team, ex.journal.author((ex.record.team,)))
+        frame = Frame(self._guarded.team, ex.journal.author((ex.record.team,)))
 
         async def perform() -> T:
             ex.branch().count = place
             return await effect(Run(ex))
 
         return cast(T, await ex.within(str(ex.record.turn.number), frame, perform))
-
-    def _next_place(self, turn: Turn) -> int:
-        return next(self._places)
-
-    async def _drive(self, journal: Journal, before: RunInfo, limits: Limits, work: Work) -> None:
-        self._record = journal.record
-        self._record.turn.seconds = self._worked()  # the runner's time between its calls counts
-        await super()._drive(journal, before, limits, work)
 
     def _worked(self) -> float:
         return time.monotonic() - self._began

@@ -8,16 +8,16 @@ from quarterdeck.core.errors import needs_extra
 from quarterdeck.core.text import one_line
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot
-from quarterdeck.values.codec import Json, encode, plain, to_text
+from quarterdeck.values.codec import Json, plain, to_text
 
 
 def case_of(record: Record, author: str, case_id: str | None = None) -> dict[str, Json]:
     """The customer's side and the approver's, as they were. It has no `expect`."""
     first, *later = (plain(turn.message["input"]) for turn in record.turns)
     answers = [
-        to_text(hold.decision["text"])
-        for hold in record.holds.values()
-        if hold.decision is not None and hold.decision["action"] == "answer"
+        to_text(item.decision["text"])
+        for item in record.items.values()
+        if item.decision is not None and item.decision["action"] == "answer"
     ]
     customer: dict[str, Json] = {"turns": list(map(to_text, later)), "answers": answers}
     if (said := 1 + len(later) + len(answers)) > 10:
@@ -47,7 +47,7 @@ def case_yaml(record: Record, case: dict[str, Json]) -> str:
         text = yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=90)
         return [start + line for line in text.splitlines()]
 
-    wrote = [{"tool": w.tool, "args": plain(encode(dict(w.args)))} for _, w in record.writes]
+    wrote = [{"tool": call.name, "args": plain(call.args.data)} for call in record.writes]
     read = list(dict.fromkeys(call.name for call in record.reads))
     hints = {"facts": [], "changes": {}, "tools": read, "forbidden_writes": wrote}
     head = yaml.safe_dump([case], sort_keys=False, allow_unicode=True, width=90)

@@ -23,7 +23,6 @@ from quarterdeck.integrations.otel.instruments import (
     reported_tokens,
 )
 from quarterdeck.journal import kinds, payloads, positions
-from quarterdeck.journal.record import approvers_of
 from quarterdeck.values.codec import Json
 
 _PROVIDERS = {"openai-responses": "openai"}
@@ -160,7 +159,7 @@ class Stretch:
         call = self._tool(event, data["tool"])
         call.span.set_attribute("quarterdeck.writes", True)
         call.span.set_attribute("quarterdeck.approved", data["approved_by"] is not None)
-        call.span.set_attribute("quarterdeck.approvals", len(approvers_of(data)))
+        call.span.set_attribute("quarterdeck.approvals", len(data["approvers"]))
         call.span.set_attributes(self._content.value("gen_ai.tool.call.arguments", data["args"]))
         self._note(event, call)
 

@@ -12,6 +12,7 @@ from quarterdeck.integrations.a2a.parts import ITEM, WAITING_FOR, part_of
 from quarterdeck.journal import kinds
 from quarterdeck.journal.positions import turn_of
 from quarterdeck.journal.record import Record
+from quarterdeck.journal.row import open_items_of
 from quarterdeck.journal.turns import Turn
 from quarterdeck.serve.service import GOING
 from quarterdeck.values.codec import Json, plain
@@ -36,7 +37,7 @@ def task_id(run_id: str, turn: int) -> str:
 def awaited(record: Record, turn: Turn) -> Pending | None:
     """What a message waits for: first a question or a confirmation, which are the sender's own."""
     order = {"question": 0, "confirmation": 1}
-    items = (item for item in record.items.values() if item.key in turn.slots)
+    items = (item.pending for item in open_items_of(record, turn))
     return min(items, key=lambda item: order.get(item.kind, 2), default=None)
 
 

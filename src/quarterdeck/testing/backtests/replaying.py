@@ -1,36 +1,70 @@
-"""Taking one conversation's writes through the stages of the gate that need no run."""
+"""Putting one conversation's writes to the gate's rules, on a record that is built from its log."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import deepcopy
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from quarterdeck.core.chat_logs import Called, Said
-from quarterdeck.core.errors import BadValue, UsageError, describe
+from quarterdeck.core.errors import BadValue, StepFailed, UsageError
+from quarterdeck.core.model import Message, Model
 from quarterdeck.core.replies import parse_arguments
-from quarterdeck.gate import allowances, confirmation, judging
-from quarterdeck.gate.judging import Refusal, Valid
+from quarterdeck.core.results import Status
+from quarterdeck.gate import allowances, facts, judge
+from quarterdeck.gate.call import request_for
+from quarterdeck.gate.facts import Valid
+from quarterdeck.gate.rules import Refusal
 from quarterdeck.gate.sources import SourceIndex
+from quarterdeck.journal import kinds, payloads, positions, views
+from quarterdeck.journal.kinds import Kind, P
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import CallSlot
+from quarterdeck.kernel.run import Run, execution_of
 from quarterdeck.kernel.threads import Threads
-from quarterdeck.testing.backtests.allowances import Tally
-from quarterdeck.testing.backtests.calls import BacktestCall
-from quarterdeck.testing.backtests.judge import Answer, Judge
+from quarterdeck.runtime import Runtime
+from quarterdeck.testing.backtests.calls import BacktestCall, Drawings, judged
 from quarterdeck.testing.backtests.logs import Conversation
 from quarterdeck.tools import arguments
-from quarterdeck.tools.context import Arguments, Context, Read, Write, later
+from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Tool
-from quarterdeck.values.codec import decode, encode
+from quarterdeck.values.codec import Json, decode, encode
+from quarterdeck.values.kept import Kept
+
+_TEAM = "backtest"
+
+
+class JudgeTeam:
+    """The gate's judge as a team of one, so that each question gets retries and limits."""
+
+    name = judge.AGENT
+    agents = ()
+    thinks = True
+
+    def __init__(self, model: Model | str) -> None:
+        self.runtime = Runtime("memory://", model=model)
+
+    async def ask(self, question: Message) -> bool:
+        result = await self.runtime.run(self, question.text)
+        await self.runtime.prune(0, stopped=True)
+        if result.status is not Status.COMPLETED:
+            raise StepFailed(result.reason)
+        return bool(result.output)
+
+    async def lead(self, run: Run, input: str) -> bool:
+        ex = execution_of(run)
+        key, frame = ex.next_position()
+        return await judge.ask(ex, key, frame.author, None, Message("user", input))
 
 
 @dataclass(slots=True)
-class Gate:
+class Bench:
     """What all the conversations of a backtest share. `held` has each agent's tools."""
 
     held: Mapping[str, Mapping[str, Tool]]
-    judge: Judge | None
-    tally: Tally = field(default_factory=Tally)
+    judge: JudgeTeam | None
+    drawings: Drawings = field(default_factory=Drawings)
     threads: Threads = field(default_factory=Threads)
 
     def holder(self, called: Called) -> str | None:
@@ -39,133 +73,161 @@ class Gate:
         return next((name for name in names if called.tool in self.held.get(name, ())), None)
 
 
-class Replay:
+class Rerun:
     """A conversation as it stood at each call. What is recorded stands, whatever the verdict."""
 
-    def __init__(self, gate: Gate, conversation: Conversation, caller: Any, deps: Any) -> None:
-        self._gate, self._conversation = gate, conversation
-        self._caller, self._deps = caller, deps
-        self._said: list[str] = []
-        self._imported = 0
-        self._reads: list[Read] = []
-        self._writes: list[Write] = []
-        self._done: set[str] = set()
-        self._answers: dict[str, Answer] = {}
+    def __init__(self, bench: Bench, conversation: Conversation, caller: Any, deps: Any) -> None:
+        self._bench = bench
+        self._conversation = conversation
+        self._caller = caller
+        self._deps = deps
+        self._record = Record(conversation.id)
         self._sources = SourceIndex()
-        self._acted_on: set[str] = set()  # the phrases that have led to a write in this message
-        self._used_up: dict[str, int] = {}  # for each phrase, how much of `_said` is spent
 
     async def writes(self) -> dict[Called, BacktestCall]:
-        judged: dict[Called, BacktestCall] = {}
+        found: dict[Called, BacktestCall] = {}
         for step in self._conversation.steps:
             if isinstance(step, Said):
                 self._hear(step)
-            elif isinstance(step, Called) and (agent := self._gate.holder(step)) is not None:
-                tool = self._gate.held[agent][step.tool]
+            elif isinstance(step, Called) and (agent := self._bench.holder(step)) is not None:
+                tool = self._bench.held[agent][step.tool]
                 valid = _validated(tool, step)
-                args = decode(valid.kept.data) if isinstance(valid, Valid) else _as_given(step)
+                slot = self._enter(tool, step, valid, agent)
+                key = None
                 if tool.writes:
-                    call = BacktestCall(
-                        self._conversation.id, len(judged) + 1, tool.name, args, "allow",
-                        recorded=step.outcome, time=step.time,
-                        where=self._conversation.at(step.line),
-                    )  # fmt: skip
-                    judged[step] = await self._judge(call, valid, self._now(agent, tool))
-                self._remember(tool, step, args, agent)
+                    found[step], key = await self._judge(len(found) + 1, step, slot, valid)
+                self._end(slot, step, key)
             elif isinstance(step, Called):
                 why = (
                     f"there is no tool {step.tool!r:.80}, so its call was left out. Add a read or "
                     "write tool of that name, which needs no body."
                 )
                 self._conversation.note(why, step.line)
-        return judged
+        return found
+
+    def _add(self, kind: Kind[P], key: str, agent: str, data: P) -> None:
+        self._record.apply(kind.name, key, (agent,), data)
 
     def _hear(self, said: Said) -> None:
-        if said.new_message:
-            self._used_up |= dict.fromkeys(self._acted_on, len(self._said))
-            self._acted_on.clear()
-            self._done.clear()
-        self._answers.clear()
-        if said.text:
-            self._said.append(said.text)
-            self._imported += said.imported
+        record = self._record
+        if said.imported:
+            record.hear(positions.BEFORE_THE_RUN, said.text)
+        elif record.turns and not said.new_message:
+            record.hear(str(record.latest), said.text)
+        else:
+            if record.turns:
+                ending = payloads.Ending(
+                    status="completed", reason="", output=None, seconds=0, retry=[], withdrawn=[]
+                )
+                self._add(kinds.ENDING, "", _TEAM, ending)
+            message = payloads.Message(
+                format=kinds.JOURNAL_FORMAT,
+                team=_TEAM,
+                input=said.text,
+                caller=encode(self._caller, "caller"),
+                limits={},
+                writers=[],
+                shape={},
+            )
+            self._add(kinds.MESSAGE, "", _TEAM, message)
 
-    def _remember(self, tool: Tool, step: Called, args: Arguments, agent: str) -> None:
-        if tool.asked_for and step.outcome != "failed":
-            self._acted_on.add(tool.asked_for)
-        if step.outcome == "ok" and tool.writes:
-            self._writes.append(step.write or Write(tool.name, args, step.result, agent))
-        elif step.outcome == "ok":
-            self._reads.append(Read(tool.name, args, step.result, agent))
+    def _enter(self, tool: Tool, step: Called, valid: Valid | Refusal, agent: str) -> CallSlot:
+        record = self._record
+        if not record.turns:
+            self._hear(Said(""))
+        key = positions.child(str(record.latest), len(record.turn.slots))
+        request = request_for(tool.name, {tool.name: tool}, "", valid, key)
+        request["charged"] = True
+        if isinstance(valid, Refusal):
+            request["args"] = encode(_as_given(step))
+        self._add(kinds.TOOL_REQUEST, key, agent, request)
+        return record.calls[-1]
 
-    def _now(self, agent: str, tool: Tool) -> Context:
-        said, reads, writes = len(self._said), len(self._reads), len(self._writes)
-        return Context(
-            self._conversation.id, self._caller, self._deps, agent=agent, tool=tool.name,
-            said=later(lambda: self._said[:said]),
-            reads=later(lambda: deepcopy(self._reads[:reads])),
-            writes=later(lambda: deepcopy(self._writes[:writes])),
-        )  # fmt: skip
+    def _end(self, slot: CallSlot, step: Called, write_key: str | None) -> None:
+        """Give the call the outcome that the log has for it."""
+        if slot.request["writes"] and step.outcome != "failed":
+            intent = payloads.Intent(
+                tool=slot.name,
+                args=encode(step.write.args) if step.write else slot.args.data,
+                idempotency_key=slot.key,
+                write_key=write_key or "",
+                approved_by=step.write.approved_by if step.write else None,
+                approvers=list(step.write.approvers) if step.write else [],
+                idempotent=False,
+            )
+            self._add(kinds.INTENT, slot.key, slot.agent, intent)
+        if step.outcome == "ok":
+            result = slot.finished("ok", Kept(_stored(step.result)))
+        else:
+            result = slot.finished("error" if step.outcome == "failed" else "in_doubt")
+        self._add(kinds.TOOL_RESULT, slot.key, slot.agent, result)
 
     async def _judge(
-        self, call: BacktestCall, valid: Valid | Refusal, context: Context
-    ) -> BacktestCall:
+        self, number: int, step: Called, slot: CallSlot, valid: Valid | Refusal
+    ) -> tuple[BacktestCall, str | None]:
+        """What the gate would have made of a write, and the key that a repeat would have."""
+        call = BacktestCall(
+            self._conversation.id,
+            number,
+            slot.name,
+            decode(slot.args.data),
+            "allow",
+            recorded=step.outcome,
+            time=step.time,
+            where=self._conversation.at(step.line),
+        )
         if isinstance(valid, Refusal):
-            return replace(call, action="invalid", reason=valid.error)
-        tool, args, _ = valid
-        try:
-            keys = judging.write_keys(tool, context, args)
-        except Exception as error:
-            return _failed(call, f"its key function failed: {describe(error)}")
-        verdict, failed = await judging.ask_policy(tool, context, args, self._gate.threads)
+            return replace(call, action="invalid", reason=valid.error), None
+        context = views.context(self._record, self._deps, slot.agent, slot.name)
+        key = facts.write_key(valid.tool, lambda: context, valid.args)
+        if isinstance(key, Refusal):
+            return _denied(call, key.error, failed=True), None
+        return await self._put_to_the_rules(call, step, slot, valid, context, key), key
+
+    async def _put_to_the_rules(
+        self,
+        call: BacktestCall,
+        step: Called,
+        slot: CallSlot,
+        valid: Valid,
+        context: Context,
+        key: str | None,
+    ) -> BacktestCall:
+        bench, record, (tool, args, kept) = self._bench, self._record, valid
+        verdict, failed = await facts.ask_policy(tool, context, args, bench.threads)
         if verdict.action == "deny":
-            return replace(call, action="deny", reason=verdict.reason, failed=failed)
-        if not self._done.isdisjoint(keys):
-            return replace(call, action="deny", reason="this was already done for this request")
-
-        call = replace(call, reason=verdict.reason)
-        doubt, failed = await self._doubt(valid, context)
-        if doubt or confirmation.text_of(verdict) is not None:
-            reason = doubt or verdict.reason or "the policy wants it confirmed"
-            call = replace(call, action="confirm", reason=reason, confirm=True, failed=failed)
-        if verdict.action == "ask":
-            needs = verdict.role, verdict.approvals
-            call = replace(
-                call, action="ask", reason=verdict.reason, role=needs[0], approvals=needs[1]
-            )
+            return _denied(call, verdict.reason, failed)
+        if facts.is_duplicate(record, facts.earlier_write(record, tool, key, lambda: context)):
+            return _denied(call, "this was already done for this request", failed=False)
+        if tool.asked_for is not None and bench.judge is not None:
+            answer = await judge.answer_for(record, slot, tool.asked_for, bench.judge.ask)
+            self._add(kinds.ASKED, slot.key, slot.agent, answer)
+        not_given = await self._sources.not_given(tool, kept.data, context.said)
         try:
-            drawn = await allowances.draws(tool, context, args, self._gate.threads)
+            drawn = await allowances.draws(tool, context, args, bench.threads)
         except UsageError as error:
-            return _failed(call, str(error))
-        self._gate.tally.add(call, drawn)
-        if call.recorded == "ok":
-            self._done.update(keys)
-        return call
-
-    async def _doubt(self, valid: Valid, context: Context) -> tuple[str, bool]:
-        """Why the user's words do not clearly ask for this, and whether the judge failed."""
-        phrase, judge = valid.tool.asked_for, self._gate.judge
-        if phrase is not None and judge is not None:
-            if phrase not in self._answers:
-                unspent = self._said[self._used_up.get(phrase, self._imported) :]
-                self._answers[phrase] = await judge.ask(unspent, phrase)
-            yes, error = self._answers[phrase]
-            if not yes:
-                return error or f"the user did not ask {phrase}", bool(error)
-        if names := await self._sources.not_given(valid.tool, valid.kept.data, context.said):
-            return f"the user did not give {', '.join(names)}", False
-        return "", False
+            return _denied(call, str(error), failed=True)
+        found = facts.gather(record, copy(slot), tool, verdict, lambda: context, key, not_given)
+        if step.circumstances:
+            found = replace(found, circumstances=step.circumstances)
+        bench.drawings.add(call, found, drawn)
+        return judged(call, found)
 
 
-def _failed(call: BacktestCall, reason: str) -> BacktestCall:
-    return replace(
-        call, action="deny", reason=reason, failed=True, confirm=False, role=None, approvals=0
-    )
+def _denied(call: BacktestCall, reason: str, failed: bool) -> BacktestCall:
+    return replace(call, action="deny", reason=reason, failed=failed)
+
+
+def _stored(result: object) -> Json:
+    try:
+        return encode(result)
+    except BadValue:  # too large for a journal, so no policy would have seen it
+        return None
 
 
 def _validated(tool: Tool, step: Called) -> Valid | Refusal:
     if step.kept is None:
-        return judging.validate(tool.name, {tool.name: tool}, step.arguments)
+        return facts.validate(tool.name, {tool.name: tool}, step.arguments)
     try:  # they were validated when the run made the call, and a second time could change them
         return Valid(tool, arguments.restore(tool, step.kept), step.kept)
     except BadValue as error:

@@ -18,9 +18,8 @@ from quarterdeck.kernel import roster
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.kernel.roster import Team
 from quarterdeck.testing.backtests.calls import BacktestCall
-from quarterdeck.testing.backtests.judge import Judge
 from quarterdeck.testing.backtests.logs import Conversation, Log, read_log
-from quarterdeck.testing.backtests.replaying import Gate, Replay
+from quarterdeck.testing.backtests.replaying import Bench, JudgeTeam, Rerun
 from quarterdeck.testing.backtests.report import BacktestReport, flips, read_baseline
 from quarterdeck.testing.backtests.stored import read_store
 from quarterdeck.tools.tool import Tool
@@ -79,16 +78,16 @@ def backtest(
         earlier = tuple(read_baseline(baseline))
     if isinstance(label, str | PathLike):
         label = Labels(label)
-    gate = Gate(held, None if model is None else Judge(model))
+    bench = Bench(held, None if model is None else JudgeTeam(model))
     # Only the judging runs on the loop's thread: the user's own functions and generators may hold
     # a database connection that belongs to this one.
-    findings = _Findings(gate, BlockingLoop(), caller, deps, label)
+    findings = _Findings(bench, BlockingLoop(), caller, deps, label)
     with ExitStack() as stack:
         if page is not None:
             from quarterdeck.testing.backtests.page import BacktestPage
 
             findings.page = BacktestPage(stack.enter_context(tempfile.TemporaryFile()))
-        if judge := gate.judge:
+        if judge := bench.judge:
             stack.callback(lambda: findings.loop.run(judge.runtime.aclose()))
         source = read_store(store, name) if store else read_log(conversations or ())
         for found in stack.enter_context(closing(source)):
@@ -105,7 +104,7 @@ def backtest(
 class _Findings:
     """Of a conversation that has been judged, only its writes are kept."""
 
-    gate: Gate
+    bench: Bench
     loop: BlockingLoop
     caller: Any
     deps: Any
@@ -127,7 +126,7 @@ class _Findings:
         except Exception as error:
             found.note(f"it was left out, since caller or deps raised {describe(error)}")
             return self._note(found.problems)
-        judged = self.loop.run(Replay(self.gate, found, caller, deps).writes())
+        judged = self.loop.run(Rerun(self.bench, found, caller, deps).writes())
         self.conversations.add(found.id)
         self.failed_without_caller |= caller is None and any(c.failed for c in judged.values())
         self.calls += (self._labelled(found, step, call) for step, call in judged.items())
@@ -142,7 +141,7 @@ class _Findings:
             raise UsageError(if_empty)
         if isinstance(self.label, Labels):
             self._note(self.label.unused(self.conversations))
-        calls = tuple(self.gate.tally.settled(self.calls))
+        calls = tuple(self.bench.drawings.settled(self.calls))
         problems = tuple(self.problems)
         notes = tuple(self._notes(calls))
         return BacktestReport(
@@ -178,10 +177,10 @@ class _Findings:
         yield "A policy that reads deps sees the world that it is given, not that of the day."
         if refused := sum(call.recorded == "failed" for call in calls):
             yield f"The counts include {count(refused, 'write')} that failed at the time."
-        tools = [tool for held in self.gate.held.values() for tool in held.values()]
-        if self.gate.judge is None and any(tool.asked_for for tool in tools):
+        tools = [tool for held in self.bench.held.values() for tool in held.values()]
+        if self.bench.judge is None and any(tool.asked_for for tool in tools):
             yield "No model was given, so asked_for was not judged."
-        if untimed := self.gate.tally.untimed:
+        if untimed := self.bench.drawings.untimed:
             writes = count(untimed, "write")
             yield f"Allowances with a window were not applied to {writes} with no time."
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
+from typing import get_args
 
 from quarterdeck.core.chat_logs import Called, Replied, Said, Step
 from quarterdeck.core.errors import CorruptJournal, NotFound
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Status
 from quarterdeck.files import BadFile
+from quarterdeck.gate.rules import Circumstance
 from quarterdeck.journal import evidence, kinds
 from quarterdeck.journal.positions import BEFORE_THE_RUN, numbers, turn_of
 from quarterdeck.journal.record import Record
@@ -78,6 +80,8 @@ def _called(call: CallSlot, written: str | None) -> Called:
     outcome = call.result["outcome"] if call.result else None
     if written is None and outcome not in ("invalid", "unknown_tool"):
         called.kept = call.proposed
+    if call.confirmation is not None and call.confirmation.pending.cause in get_args(Circumstance):
+        called.circumstances = (call.confirmation.pending.cause,)
     if call.write:
         called.outcome, called.write, called.result = "ok", call.write, call.write.result
     elif call.result and outcome == "ok":

@@ -12,10 +12,11 @@ from typing import Any, cast
 from quarterdeck.core.errors import UsageError, describe
 from quarterdeck.core.events import Entry
 from quarterdeck.core.limits import Limits
-from quarterdeck.core.results import Result, Status
+from quarterdeck.core.results import Pending, Result, Status, decode_item
 from quarterdeck.core.store import Store
 from quarterdeck.core.text import one_line
 from quarterdeck.instrumented import InstrumentedRuntime
+from quarterdeck.journal import kinds
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import IN_A_DRILL
 from quarterdeck.testing.drills.clock import Clock, NoThreads, as_if_on_a_thread
@@ -228,12 +229,19 @@ class Stage:
                 break
             in_doubt = any(item.kind == "in_doubt" for item in result.pending)
             await self._let_another_overtake(story, played, 1 if in_doubt else 0.25)
-            for item in result.pending:
+            for item in result.pending or await self._expired(result):
                 await person.consider(item)
             cancel = random.random() < 0.04
             result = await self._survive(story, played, self._go_on(played.run_id, cancel))
         played.oracle.ended(result)
         return result
+
+    async def _expired(self, result: Result) -> list[Pending]:
+        """The last item of a run that lists none, which a person may still try to decide."""
+        if result.status is not Status.PAUSED:
+            return []
+        opened = kinds.PENDING.among(await self.runtime.events(result.run_id))
+        return [decode_item(data) for _, data in opened if data["expires_at"]][-1:]
 
     async def _go_on(self, run_id: str, cancel: bool = False) -> Result:
         if cancel:

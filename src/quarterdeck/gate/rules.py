@@ -1,0 +1,324 @@
+"""What a call still needs before it may run. Facts go in, and needs come out.
+
+Nothing here waits, stores or calls a user's function. The gate acts on the first need, a backtest
+reports them all, and the server asks what an edit would need, so the three cannot disagree.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from quarterdeck.gate.allowances import Draw, Overdraft
+from quarterdeck.gate.words import NUMERAL, as_number, readings
+from quarterdeck.journal import payloads
+from quarterdeck.journal.evidence import leaves
+from quarterdeck.journal.slots import CallSlot, Item, same
+from quarterdeck.tools.allowances import Exceeded
+from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.verdicts import Verdict, ask
+from quarterdeck.values.codec import decode
+
+Circumstance = Literal[
+    "another_waits",  # a call of this tool from an earlier message still waits
+    "declined",  # the user has taken back a call of this tool
+    "repeat",  # an earlier message, whose outcome was never told, has made this very write
+    "overtaken",  # the user had written again when this write was proposed
+]
+"""What in the conversation makes the user's words too little for a call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """All that bears on a call. `facts.py` gathers them from a run's record."""
+
+    # Its arguments, and what the judge, the supervisor and people have said of it.
+    call: CallSlot
+    verdict: Verdict
+    now: float
+    # Those of its `from_user` arguments that do not stand in the user's words.
+    not_given: Sequence[str] = ()
+    circumstances: Sequence[str] = ()
+    overdrafts: Sequence[Overdraft] = ()
+
+
+class Refusal(NamedTuple):
+    """The call must not run. It has `failed` if the user's own code gave no answer."""
+
+    outcome: payloads.Outcome
+    error: str
+    failed: bool = False
+
+
+class Confirmation(NamedTuple):
+    """The user must say yes: to `text`, if a verdict gave one, or else to the tool's sentence."""
+
+    cause: str
+    text: str | None
+    note: str = ""
+
+
+class Approval(NamedTuple):
+    """So many people with the `role` must say yes, of whom `approved_by` already have.
+
+    `reason` is all that they are shown. `covers` is the part of it that is a verdict's own. `again`
+    says why people are asked once more.
+    """
+
+    reason: str
+    covers: str
+    role: str | None
+    approvals: int
+    allowances: tuple[Exceeded, ...]
+    again: str = ""
+    approved_by: tuple[str, ...] = ()
+
+
+Need = Refusal | Confirmation | Approval
+
+
+def needs(facts: Facts) -> list[Need]:
+    """A refusal alone, or else all that people must still give, in the order of asking."""
+    if refused := refusal(facts.call, facts.now) or denial(facts.call, facts.verdict):
+        return [refused]
+    confirmation = _confirmation(facts)
+    return [*([confirmation] if confirmation else []), *_approvals(facts)]
+
+
+def refusal(call: CallSlot, now: float) -> Refusal | None:
+    """A person's no, or the end of the time that people had. It needs no policy to be asked."""
+    if call.withdrawn:
+        return Refusal("rejected", "the user withdrew this call, so do not try it again")
+    if call.resolution is not None and not call.resolution["retry"]:
+        return Refusal("rejected", "a person found that it did not happen")
+    if (item := call.confirmation) is not None:
+        if item.is_rejected:
+            no = "the user declined this call, so do not try it again. Answer what they did ask"
+            return _rejected(item, no)
+        # Once it is given and approvers have the call, it is their item's time that runs.
+        if item.has_expired(now) and (item.decision is None or not call.approvals):
+            return Refusal("expired", "the request for the user's confirmation expired")
+    if call.approvals:
+        if call.approvals[-1].is_rejected:
+            return _rejected(call.approvals[-1], "a person rejected this call")
+        if call.approvals[-1].has_expired(now):
+            return Refusal("expired", "the request for a person's approval expired")
+    return None
+
+
+def denial(call: CallSlot, verdict: Verdict) -> Refusal | None:
+    """The policy's no, or the supervisor's."""
+    if verdict.action == "deny":
+        return Refusal("denied", verdict.reason)
+    if call.sign_off is not None and call.sign_off["action"] == "deny":
+        return Refusal("denied", f"the supervisor did not sign off: {call.sign_off['reason']}")
+    return None
+
+
+def is_with_people(call: CallSlot, now: float) -> bool:
+    """Whether the call can do nothing but wait for a decision that it has already asked for."""
+    return any(item.is_open for item in call.latest_items) and refusal(call, now) is None
+
+
+def may_ask_approvers(call: CallSlot, verdict: Verdict) -> bool:
+    """Whether approvers could see the call, in which case they must be shown its allowances."""
+    is_asked_for = call.sign_off is not None and call.sign_off["action"] == "ask"
+    return verdict.action == "ask" or is_asked_for or bool(call.approvals)
+
+
+def approvers(call: CallSlot, now: float) -> list[str]:
+    return list(dict.fromkeys(name for item in _granted(call, now) for name in item.approvers))
+
+
+def may_pass(call: CallSlot, draw: Draw, now: float) -> bool:
+    """Whether people agreed to this allowance being passed, by at least this much."""
+    return any(
+        shown.bucket == draw.claim.bucket and shown.adds >= draw.claim.amount
+        for item in _granted(call, now)
+        if _is_enough(item.pending.role, item.pending.approvals, draw.need)
+        for shown in item.pending.allowances
+    )
+
+
+def after_bad_edit(item: Item, why: str, overdrafts: Sequence[Overdraft]) -> Approval:
+    """An edit that cannot be used as it was typed goes back to the same people."""
+    approval = _together(_asked_by(item), overdrafts, why)
+    return approval._replace(reason=f"{approval.reason} (asked again, because {why})")
+
+
+def as_verdict(data: payloads.Verdict) -> Verdict:
+    return Verdict(
+        data["action"],
+        data["reason"],
+        role=data.get("role"),
+        approvals=data.get("approvals", 1),
+        confirm=data.get("confirm"),
+    )
+
+
+def _rejected(item: Item, no: str) -> Refusal:
+    why = item.decision.get("reason") if item.decision else None
+    return Refusal("rejected", f"{no}: {why}" if why else no)
+
+
+def _confirmation(facts: Facts) -> Confirmation | None:
+    call = facts.call
+    text = _text_to_confirm(facts.verdict)
+    if text is None and call.sign_off is not None:
+        text = _text_to_confirm(as_verdict(call.sign_off))
+    cause = _doubt(facts)
+    if cause is None and text is None:
+        return None
+    need = Confirmation(cause or "policy", text)
+    if (item := call.confirmation) is None or item.granted is None:
+        return need
+    if not same(item.granted.data, call.args.data):
+        return need._replace(note="An approver changed the call after it was confirmed.")
+    if text and text != item.pending.covers:
+        return need._replace(note="The policy now asks for something else to be confirmed.")
+    return None
+
+
+def _text_to_confirm(verdict: Verdict) -> str | None:
+    """None if it wants nothing confirmed, and no text if it wants the tool's own sentence."""
+    return verdict.reason if verdict.action == "confirm" else verdict.confirm
+
+
+def _doubt(facts: Facts) -> str | None:
+    """Why the user's own words are not enough for this call, if they are not."""
+    asked = facts.call.asked
+    if asked is not None and not asked["yes"]:
+        return "no_judge" if "error" in asked else "not_asked"
+    if facts.not_given:
+        return "not_given"
+    # A judge has read the later messages too, so its yes answers for them.
+    unanswered = (each for each in facts.circumstances if each != "overtaken" or asked is None)
+    return next(unanswered, None)
+
+
+def _approvals(facts: Facts) -> Iterator[Approval]:
+    """An item asks for one role, so a call may need several, one after another."""
+    call = facts.call
+    over = [each for each in facts.overdrafts if not may_pass(call, each.draw, facts.now)]
+    given = [(item.pending.role, item.pending.approvals) for item in _granted(call, facts.now)]
+
+    def noted(approval: Approval) -> Approval:
+        given.append((approval.role, approval.approvals))
+        over[:] = [each for each in over if each.shown not in approval.allowances]
+        return approval
+
+    if first := _for_the_policy(facts, over):
+        yield noted(first)
+    if call.sign_off is not None and call.sign_off["action"] == "ask":
+        signed = as_verdict(call.sign_off)
+        if not any(_is_enough(role, count, signed) for role, count in given):
+            yield noted(_together(signed, over))
+    while over:
+        again = "it needs more than was approved" if call.approvals else ""
+        yield noted(_together(ask(""), over, again))
+
+
+def _for_the_policy(facts: Facts, over: Sequence[Overdraft]) -> Approval | None:
+    call, verdict = facts.call, facts.verdict
+    last = call.approvals[-1] if call.approvals else None
+    if last is not None and last.granted is None:
+        return _after_edit(facts, last, over)
+    if verdict.action != "ask":
+        return None
+    args = decode(call.args.data)
+    fitting = [
+        item
+        for item in _agreed(call)
+        if _is_enough(item.pending.role, item.pending.approvals, verdict)
+        and covers(item, verdict.reason, args)
+    ]
+    if any(not item.has_expired(facts.now) for item in fitting):
+        return None
+    if last is None:
+        again = ""
+    elif fitting:
+        again = "the earlier approval has expired"
+    elif last.edited is not None:
+        again = "the policy gives another reason for the edited call"
+    else:
+        again = "the policy now asks for something else"
+    return _together(verdict, over, again)
+
+
+def _after_edit(facts: Facts, last: Item, over: Sequence[Overdraft]) -> Approval:
+    """One of several approvers made an edit. Their yes counts, if they saw all that is asked."""
+    before = last.pending
+    wanted = facts.verdict if facts.verdict.action == "ask" else _asked_by(last)
+    need = ask(
+        wanted.reason,
+        role=wanted.role or before.role,
+        approvals=max(wanted.approvals, before.approvals),
+    )
+    approval = _together(need, over, "an edit starts the count again")
+    seen = {each.bucket for each in before.allowances}
+    saw_it_all = (
+        approval.role == before.role
+        and covers(last, need.reason, decode(facts.call.args.data))
+        and seen.issuperset(each.bucket for each in approval.allowances)
+    )
+    return approval._replace(approved_by=last.approvers) if saw_it_all else approval
+
+
+def _together(need: Verdict, over: Sequence[Overdraft], again: str = "") -> Approval:
+    """One request for `need` and the overdrafts that ask for the same role, or for none."""
+    role = need.role or next(filter(None, (each.draw.need.role for each in over)), None)
+    fitting = [each for each in over if each.draw.need.role in (None, role)]
+    reason = "; ".join(filter(None, (need.reason, *(str(each.shown) for each in fitting))))
+    if again and not reason:
+        reason = "it was over an allowance before the edit"
+    return Approval(
+        reason=reason,
+        covers=need.reason,
+        role=role,
+        approvals=max(each.approvals for each in (need, *(each.draw.need for each in fitting))),
+        allowances=tuple(each.shown for each in fitting),
+        again=again,
+    )
+
+
+def _agreed(call: CallSlot) -> list[Item]:
+    """The approvals that were given for the call's arguments as they are."""
+    return [i for i in call.approvals if i.granted and same(i.granted.data, call.args.data)]
+
+
+def _granted(call: CallSlot, now: float) -> list[Item]:
+    return [item for item in _agreed(call) if not item.has_expired(now)]
+
+
+def _is_enough(role: str | None, approvals: int, need: Verdict) -> bool:
+    return need.role in (None, role) and need.approvals <= approvals
+
+
+def _asked_by(item: Item) -> Verdict:
+    return ask(item.pending.covers or "", role=item.pending.role, approvals=item.pending.approvals)
+
+
+def covers(item: Item, reason: str, args: Arguments) -> bool:
+    """Whether a yes to this item answers the reason that the policy gives for these arguments."""
+    if item.decision is not None and item.decision.get("covers") == reason:
+        return True
+    return _is_same_reason(item.pending.covers or "", reason, item.pending.args, args)
+
+
+def _is_same_reason(shown: str, now: str, before: Arguments, after: Arguments) -> bool:
+    """A reason that differs only by quoting the person's own edit is the same reason."""
+    if shown == now:
+        return True
+    edited = dict(leaves(after))
+    changes = [(old, edited[at]) for at, old in leaves(before) if edited.get(at, old) != old]
+    for old, new in changes:
+        if as_number(old) is None:
+            whole = rf"(?<![\w.]){re.escape(str(old))}(?!\w)"
+            shown = re.sub(whole, str(new).replace("\\", r"\\"), shown)
+    numbers = [(as_number(old), as_number(new)) for old, new in changes]
+    return NUMERAL.split(shown) == NUMERAL.split(now) and all(
+        was == is_now or any(a in readings(was) and b in readings(is_now) for a, b in numbers)
+        for was, is_now in zip(NUMERAL.findall(shown), NUMERAL.findall(now), strict=True)
+    )

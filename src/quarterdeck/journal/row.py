@@ -1,0 +1,74 @@
+"""A run's row, as it follows from its record: how it stands, what it spent, and when it is due."""
+
+from __future__ import annotations
+
+import time
+
+from quarterdeck.core.results import Status
+from quarterdeck.core.store import Closing
+from quarterdeck.core.text import one_line
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import Item
+from quarterdeck.journal.spend import Tally
+from quarterdeck.journal.turns import Turn
+
+
+def closing_of(record: Record) -> Closing:
+    """The row of a run that no one holds. One that has not reached an ending is queued."""
+    status = Status.QUEUED if record.status is Status.RUNNING else record.status
+    reason, latest = record.turn.reason, record.turn.spend.total
+    whole = Tally()
+    whole.add(record.spent_elsewhere)
+    whole.add(latest)
+    next_up = resumable(record) if status is Status.PAUSED else []
+    frozen = {call.name for turn in next_up for call in turn.unfinished() if call.frozen}
+    return Closing(
+        status=status,
+        reason=reason and one_line(reason, 300),
+        tokens=latest.input + latest.output,
+        cost=None if latest.unpriced else latest.cost,
+        withdrawn=tuple(record.withdrawn_items),
+        wake_at=time.time() if status is Status.QUEUED else _wake_at(record, next_up),
+        total_tokens=whole.input + whole.output,
+        total_cost=whole.known_cost,
+        frozen=sorted(frozen),
+    )
+
+
+def resumable(record: Record) -> list[Turn]:
+    """The messages that a resume may go on with, in the order in which it should."""
+    if record.turn.status not in (Status.COMPLETED, Status.PAUSED):
+        return [record.turn]
+    paused = [turn for turn in record.open_turns() if turn.status is Status.PAUSED]
+    # What the user wrote last may take back an earlier request, so it is answered first.
+    if record.turns[-1] in paused:
+        return [record.turns[-1]]
+    return sorted(paused, key=lambda turn: turn.number)
+
+
+def can_advance(record: Record, turn: Turn) -> bool:
+    """Whether a message could do more than replay up to the same pause."""
+    items = open_items_of(record, turn)
+    if turn.status is not Status.PAUSED or turn.news or not items:
+        return True
+    # A write in doubt may be idempotent, and a call with no item waits for a freeze or a doubt.
+    now = time.time()
+    standing = {
+        item.pending.key
+        for item in items
+        if item.pending.kind != "in_doubt" and not item.has_expired(now)
+    }
+    waiting = {item.pending.key for item in items} | {call.key for call in turn.unfinished()}
+    return waiting != standing or any(item.has_expired(now) for item in items)
+
+
+def open_items_of(record: Record, turn: Turn) -> list[Item]:
+    return [item for item in record.open_items.values() if item.pending.key in turn.slots]
+
+
+def _wake_at(record: Record, turns: list[Turn]) -> float | None:
+    """When one of these paused messages can next go on with nobody's help."""
+    if any(turn.news for turn in turns):
+        return time.time()
+    expiries = (item.pending.expires_at for turn in turns for item in open_items_of(record, turn))
+    return min(filter(None, expiries), default=None)
