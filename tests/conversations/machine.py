@@ -6,7 +6,6 @@ Hypothesis draws never depends on the order in which a store's threads happened 
 """
 
 import asyncio
-import functools
 import inspect
 from collections import Counter
 from dataclasses import dataclass, field
@@ -111,21 +110,17 @@ class Example:
 
 
 # Hypothesis begins with the simplest example, which is all `answer`, and so costs nothing.
-_NAMES = [name for name in sorted(OPERATIONS) for _ in range(OPERATIONS[name].weight)]
+_NAMES = st.sampled_from([n for n in sorted(OPERATIONS) for _ in range(OPERATIONS[n].weight)])
+_CHOICES = {
+    name: {choice: st.sampled_from(values) for choice, values in operation.choices.items()}
+    for name, operation in OPERATIONS.items()
+}
 
 
 @st.composite
 def _steps(draw):
-    def one_of(values):  # quicker than `sampled_from`
-        return values[draw(_places(len(values)))]
-
-    name = one_of(_NAMES)
-    return name, {choice: one_of(values) for choice, values in OPERATIONS[name].choices.items()}
-
-
-@functools.cache
-def _places(size):
-    return st.integers(0, size - 1)
+    name = draw(_NAMES)
+    return name, {choice: draw(values) for choice, values in _CHOICES[name].items()}
 
 
 class Conversations(RuleBasedStateMachine):
