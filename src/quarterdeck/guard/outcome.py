@@ -7,9 +7,9 @@ from typing import Any
 
 from quarterdeck.core.errors import BadValue
 from quarterdeck.core.results import Pending, Status
+from quarterdeck.journal.conversation import result_message
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, result_of
-from quarterdeck.journal.transcript import result_message
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import decode
 from quarterdeck.values.kept import restore

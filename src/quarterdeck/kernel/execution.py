@@ -1,11 +1,11 @@
-"""One process's hold on one run: where each branch stands, and whether it may go on."""
+"""One stretch of work on a run: where each branch stands, and whether it may go on."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import heapq
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
@@ -14,11 +14,11 @@ from quarterdeck.core.results import Status
 from quarterdeck.core.secrets import environment_secrets, provider_keys
 from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.journal import views
+from quarterdeck.journal.positions import ancestors
 from quarterdeck.journal.record import Numbers
 from quarterdeck.journal.slots import Slot
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.ending import Leftovers
-from quarterdeck.kernel.replay import Replay
 from quarterdeck.kernel.roster import OneWriter, Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.signals import Aborted, Halted, Paused
@@ -310,3 +310,43 @@ class Execution:
         self.interrupt(
             self.budget.exhausted("deadline", f"it has worked for {self.worked():.1f} s")
         )
+
+
+class Replay:
+    """Nothing new runs until every branch has caught up with the journal.
+
+    So code that no longer fits the journal is refused before it has any effect.
+    """
+
+    def __init__(self, recorded: Collection[str]) -> None:
+        self._entered: set[str] = set()
+        for key in recorded:
+            self._entered.update(ancestors(key))
+        self.behind = 1 if recorded else 0  # how many branches are still replaying
+        self._caught_up = asyncio.Event()
+
+    def has_entered(self, key: str) -> bool:
+        """Whether effects are recorded under this position."""
+        return key in self._entered
+
+    def fork(self, branches: int) -> None:
+        if self.behind:
+            self.behind += branches - 1
+
+    def branch_caught_up(self) -> None:
+        if self.behind:
+            self.behind -= 1
+            if not self.behind:
+                self._caught_up.set()
+
+    async def catch_up(self) -> None:
+        """Wait for the other branches, but only a second: they may want a lock that this holds."""
+        self.branch_caught_up()
+        for _ in range(20):  # in short waits, so that a long replay does not use the time up
+            if not self.behind:
+                return
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.05):
+                    await self._caught_up.wait()
+        self.behind = 0
+        self._caught_up.set()

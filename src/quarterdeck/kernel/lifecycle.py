@@ -20,8 +20,7 @@ from quarterdeck.journal.row import can_advance, resumable
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel import inputs, roster, waiting
-from quarterdeck.kernel.budget import Budget
-from quarterdeck.kernel.cost_guard import Usual
+from quarterdeck.kernel.budget import Budget, Usual
 from quarterdeck.kernel.ending import close_calls
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.model_calls import check_price

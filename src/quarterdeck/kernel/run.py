@@ -13,6 +13,7 @@ from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.results import Exchange, Report, Status
 from quarterdeck.gate import gate
 from quarterdeck.journal import attachments, conversation, kinds, payloads, positions, views
+from quarterdeck.journal.conversation import reply_message, result_message
 from quarterdeck.journal.slots import (
     CallSlot,
     EscalationSlot,
@@ -21,7 +22,6 @@ from quarterdeck.journal.slots import (
     QuestionSlot,
     StepSlot,
 )
-from quarterdeck.journal.transcript import reply_message, result_message
 from quarterdeck.kernel import branching, delegation, model_calls
 from quarterdeck.kernel.ending import new_item
 from quarterdeck.kernel.execution import Execution, Frame, SignOff

@@ -34,8 +34,7 @@ from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.row import closing_of
 from quarterdeck.journal.turns import Turn
-from quarterdeck.kernel.budget import Budget
-from quarterdeck.kernel.cost_guard import Usual, UsualSpend
+from quarterdeck.kernel.budget import Budget, Usual, UsualSpend
 from quarterdeck.kernel.ending import Ending, end
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.leases import Leases

@@ -22,9 +22,8 @@ from quarterdeck.guard.guard import Guard
 from quarterdeck.guard.guarded import Guarded, GuardedRun, next_place
 from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.journal import payloads, positions, views
-from quarterdeck.journal.conversation import Exchanges
+from quarterdeck.journal.conversation import Exchanges, reply_message
 from quarterdeck.journal.slots import ReplySlot
-from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.execution import Execution, Frame
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run

@@ -22,8 +22,8 @@ from pydantic import BaseModel, ValidationError
 
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
+from quarterdeck.journal.conversation import reply_message
 from quarterdeck.journal.payloads import ModelReply
-from quarterdeck.journal.transcript import reply_message
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.values.codec import MAX_SIZE, Json
 from quarterdeck.values.schema import explain
