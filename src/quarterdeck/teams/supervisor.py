@@ -161,7 +161,7 @@ class Supervisor(Drawn):
             if self.route is None
             else CodeRouter(run, input, self.route, self)
         )
-        evidence = _Evidence(run, input, self._writers)
+        evidence = _ReportsSoFar(run, input, self._writers)
         seen: set[tuple[str, str, str]] = set()
         turns = stale = 0
         while not isinstance(choice := await router.choose(evidence.reports), Finish):
@@ -190,7 +190,7 @@ class Supervisor(Drawn):
         return choice.output
 
     def _assign(
-        self, run: Run, evidence: _Evidence, delegation: Delegation, signer: Prompt
+        self, run: Run, evidence: _ReportsSoFar, delegation: Delegation, signer: Prompt
     ) -> Awaitable[Report]:
         worker = self._workers[delegation.worker]
         task = delegation.task
@@ -225,7 +225,7 @@ def _named(choice: Sequence[Delegation]) -> str:
     )
 
 
-class _Evidence:
+class _ReportsSoFar:
     """The request and the reports so far, in the words that a supervisor and its workers read.
 
     `writers` are the workers that hold a write tool.
