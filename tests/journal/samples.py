@@ -39,7 +39,7 @@ def _payloads(kind):
             yield whole | {name: choice}
 
 
-def _story(*steps):
+def journal_of(*steps):
     return [
         Event("r", seq, kind.name, "0.0", float(seq), ("desk",), "desk", (), data)
         for seq, (kind, data) in enumerate(steps, 1)
@@ -63,9 +63,9 @@ def stories():
         if kind in before:
             lead_up.append(_least(before[kind]))
         for data in _payloads(kind):
-            yield f"{kind.name} {data}", _story(*lead_up, (kind, data))
+            yield f"{kind.name} {data}", journal_of(*lead_up, (kind, data))
     asks_again = (kinds.VERDICT, {"tool": "refund", "action": "ask", "reason": "still large"})
-    yield "recheck", _story(_least(kinds.MESSAGE), _least(kinds.PENDING), asks_again)
+    yield "recheck", journal_of(_least(kinds.MESSAGE), _least(kinds.PENDING), asks_again)
 
 
 def last_rows(story):

@@ -193,7 +193,7 @@ def _decisions(result: Result) -> list[Pending]:
 
 
 def _answer(result: Result) -> str:
-    """An unfinished run's output is a worker's last report, which no customer is sent."""
+    """An unfinished run has none, so it gives its reason."""
     return as_text(result.output or "") if result.status is Status.COMPLETED else result.reason
 
 

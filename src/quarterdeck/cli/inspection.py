@@ -21,7 +21,7 @@ from quarterdeck.cli.options import (
     person,
 )
 from quarterdeck.cli.output import (
-    as_text,
+    print_answers,
     print_json,
     print_outcome,
     print_table,
@@ -35,7 +35,7 @@ from quarterdeck.cli.timeline import Narrator
 from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
-from quarterdeck.core.results import Result, Status
+from quarterdeck.core.results import Result
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import one_line
 from quarterdeck.files.writing import write_text
@@ -124,8 +124,9 @@ def show(
     Narrator(results, full=full).replay(events, still_open={item.id for item in result.pending})
     results.print()
     print_outcome(results, whole, store)
-    if record.turn.status is Status.COMPLETED and result.output is not None:
-        say(results, "\n", as_text(result.output))
+    if result.output is not None and result.answers:  # a guard's run has none of its own
+        results.print()
+        print_answers(result)
 
 
 def diagram(

@@ -164,6 +164,12 @@ def _source_text(source: Source) -> str:
     return places[source.where]
 
 
+def print_answers(result: Result) -> None:
+    """One resume can finish several messages. What a stopped run had so far is no answer."""
+    if result.answers:
+        say(results, "\n\n".join(map(as_text, result.answers)))
+
+
 def print_outcome(console: Console, result: Result, store: str) -> None:
     """Everything about a result but its output."""
     say(

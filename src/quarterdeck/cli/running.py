@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from quarterdeck.cli.loading import load_team, open_runtime
+from quarterdeck.cli.loading import load_team, open_runtime, with_runtime
 from quarterdeck.cli.options import (
     DEFAULT_STORE,
     ByOption,
@@ -25,9 +25,9 @@ from quarterdeck.cli.options import (
     person,
 )
 from quarterdeck.cli.output import (
-    as_text,
     command,
     exit_code,
+    print_answers,
     print_json,
     print_outcome,
     progress,
@@ -40,7 +40,6 @@ from quarterdeck.core.callers import pairs
 from quarterdeck.core.errors import NotFound, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result, Status
-from quarterdeck.journal.record import Record
 from quarterdeck.runtime import Runtime
 from quarterdeck.values.codec import MAX_SIZE
 
@@ -194,7 +193,7 @@ def _watch(
     """Print a run as it goes, then its result. `run_id` may name a run that has begun already."""
     seen = set()
 
-    async def follow() -> Result:
+    async def follow(runtime: Runtime) -> Result:
         earlier: Sequence[Event] = ()
         if run_id:
             with contextlib.suppress(NotFound):
@@ -211,17 +210,8 @@ def _watch(
         words = ("resume", target, run_id, *(("--model", model) if model else ()))
         say(progress, "To go on: ", (command(store, *words), "cyan"))
 
-    async def main() -> tuple[Result, bool]:
-        async with runtime:
-            result = await follow()
-            if result.status is not Status.PAUSED:
-                return result, result.status is Status.COMPLETED
-            # Its output is only a worker's report, unless a message was answered meanwhile.
-            record = Record.load(result.run_id, await runtime.events(result.run_id))
-            return result, record.turn.status is Status.COMPLETED
-
     try:
-        result, has_answer = asyncio.run(main())
+        result = with_runtime(runtime, follow)
     except BaseException:
         for begun in seen:
             print_next(begun)
@@ -231,8 +221,8 @@ def _watch(
         print_next(result.run_id)
     if as_json:
         print_json(result.to_json())
-    elif has_answer:
-        say(results, as_text(result.output))
+    else:
+        print_answers(result)
     raise typer.Exit(exit_code(result.status))
 
 

@@ -186,8 +186,7 @@ class Wording:
 
     def _on_handoff(self, data: Json) -> list[Part]:
         handed = (f"hands over to {self._text(data['to'])}", "cyan")
-        said = f": {self._text(data['said'])}" if data["said"] else ""
-        return [handed, said, self._why(data["reason"])]
+        return [handed, self._why(data["reason"])]
 
     def _on_report(self, data: Json) -> list[Part]:
         if "error" in data:

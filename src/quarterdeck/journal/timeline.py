@@ -55,10 +55,9 @@ class Stop(NamedTuple):
 
 
 class Transfer(NamedTuple):
-    """An agent's wish to hand the conversation over, and what it said to the user before that."""
+    """An agent's wish to hand the conversation over."""
 
     agent: str
-    said: str
 
 
 class Timeline:
@@ -201,9 +200,8 @@ class Timeline:
 
     def _on_handoff(self, event: Event, handoff: payloads.Handoff) -> None:
         """The team records a handoff, which is shown as the doing of the agent that asked."""
-        transfer = self._handing.get(event.path) or Transfer(event.agent, said="")
-        row = self._begin(event, {**handoff, "said": transfer.said})
-        row.agent = transfer.agent
+        transfer = self._handing.get(event.path) or Transfer(event.agent)
+        self._begin(event).agent = transfer.agent
         self._handing[event.path] = None
         self._in_charge.add((event.path, handoff["to"]))
 
@@ -261,8 +259,8 @@ def reported(report: payloads.Report, *, is_in_charge: bool) -> Json | Transfer:
     if is_in_charge and isinstance(output, dict):
         if output.keys() == {"answer"}:
             return output["answer"]
-        if output.keys() >= {"to", "reason", "said", "notes"}:
-            return Transfer(report["worker"], output["said"])
+        if output.keys() >= {"to", "reason", "notes"}:
+            return Transfer(report["worker"])
     return output
 
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 
 from quarterdeck.core.errors import StoreError
 from quarterdeck.core.events import Event
+from quarterdeck.core.limits import Limits
 from quarterdeck.journal.kinds import JOURNAL_FORMAT
 from quarterdeck.journal.slots import digest_of
 from quarterdeck.values.codec import Json
@@ -57,5 +58,8 @@ class Upgrade:
                 is_answer = data["status"] == "completed" or "answered" in data
                 if not is_answer and data["output"] in self._reports:
                     data = {**data, "output": None}  # a worker's report is not for the user
+                for limit in Limits.model_fields:  # at first only the reason named it
+                    if data["reason"].startswith(f"Stopped at {limit}="):
+                        data = {"limit": limit, **data}
                 return {"retry": [], "withdrawn": [], **data}
         return data

@@ -14,12 +14,7 @@ from quarterdeck.core.errors import UsageError
 from quarterdeck.core.store import LedgerEntry, WriteOutcome
 from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import (
-    Freezer,
-    ViewerOrApprover,
-    needs,
-    require,
-)
+from quarterdeck.serve.access import Freezer, ViewerOrApprover, needs, require
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import ROLES, Token
@@ -27,8 +22,6 @@ from quarterdeck.serve.tokens import ROLES, Token
 AnyRoleOrFreezer = Annotated[Token, needs(*ROLES, "freeze")]
 
 _HIDDEN = dict.fromkeys(("run_id", "caller", "args", "result"))
-
-
 _CSV_PAGE = 500
 _MOMENT = "Unix seconds, or an ISO date or time, which is UTC unless it has a zone."
 

@@ -20,12 +20,7 @@ from quarterdeck.core.errors import NotFound, QuarterdeckError, UsageError, need
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Activity
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import (
-    AnyRole,
-    Viewer,
-    cookie_name,
-    refuse_other_sites,
-)
+from quarterdeck.serve.access import AnyRole, Viewer, cookie_name, refuse_other_sites
 from quarterdeck.serve.refusals import JsonResponse, Unauthorized
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.shapes import summary_json
@@ -42,8 +37,8 @@ _CHARTED = 60
 _LISTED = 8
 _MOST_STEPS = 1000
 
-# A page has its own inline script, so it is given an origin that can reach nothing of ours.
-PAGE_POLICY = (
+# A report has its own inline script, so it is given an origin that can reach nothing of ours.
+_REPORT_POLICY = (
     "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline'; "
     "style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
 )
@@ -138,7 +133,7 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
     async def read_report(_: Viewer, name: str) -> Response:
         """One comparison, as a web page."""
         page = await asyncio.to_thread(reports.page, name)
-        return Response(page, 200, {"Content-Security-Policy": PAGE_POLICY}, "text/html")
+        return Response(page, 200, {"Content-Security-Policy": _REPORT_POLICY}, "text/html")
 
     return router
 

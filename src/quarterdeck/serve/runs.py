@@ -254,9 +254,7 @@ def _conversation_json(record: Record) -> Json:
 
 
 def _limit_json(record: Record) -> Json:
-    # Release 1 named the limit only in the reason.
-    named = (n for n in Limits.model_fields if record.turn.reason.startswith(f"Stopped at {n}="))
-    name = record.turn.ending and record.turn.ending.get("limit", next(named, None))
+    name = record.turn.ending and record.turn.ending.get("limit")
     if not name:
         return None
     return {"name": name, "value": plain(record.limits.get(name, getattr(Limits(), name)))}

@@ -135,8 +135,11 @@ class RunSummary(BaseModel):
 
 class Run(RunSummary):
     output: Any = Field(
-        description="The answer, once the run has completed or its last `ending` event says "
-        "`answered`. Until then it is the work so far, which is not meant for the customer."
+        description="The answer, if `answers` has any. Otherwise it is what the team had so far."
+    )
+    answers: list[Any] = Field(
+        description="One for each message that the latest work finished. If there are several, "
+        "`output` has them joined if they are text, and otherwise the last."
     )
     pending: list[Pending]
     usage: Usage

@@ -1,10 +1,12 @@
 """The console has words for whatever a journal can hold."""
 
 from dataclasses import asdict
+from typing import get_args
 
 import pytest
 
 from quarterdeck.cli.output import CAUSES
+from quarterdeck.gate.rules import Circumstance
 from tests.journal.samples import last_rows, stories
 from tests.serve.console.driving import console
 
@@ -31,4 +33,4 @@ async def test_every_kind_of_event_and_every_choice_in_it_has_words(browser):
 async def test_it_words_the_same_causes_of_a_confirmation_as_the_cli(browser):
     async with console(browser) as (_, page):
         worded = await page.evaluate("import('./console/inbox/details.js').then((m) => m.CAUSES)")
-    assert worded.keys() == CAUSES.keys()
+    assert worded.keys() == CAUSES.keys() >= set(get_args(Circumstance))

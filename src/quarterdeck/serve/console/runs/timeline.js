@@ -33,7 +33,7 @@ const ROWS = {
   resumed: (d) => [d.after === "paused" ? "quiet" : "lead", [d.message && `message ${d.message} `, RESUMES[d.after]],
     d.limits && `With ${callerText(d.limits)}`, "Resumed"],
   delegation: (d) => ["lead", ["delegates to ", h("b", d.worker)], [why(d.reason), task(d.task)]],
-  handoff: (d) => ["lead", ["hands over to ", h("b", d.to)], [why(d.reason), value(d.said)]],
+  handoff: (d) => ["lead", ["hands over to ", h("b", d.to)], why(d.reason)],
   report: (d) => ("error" in d ? ["bad", "could not finish", value(d.error)] : ["lead", "reports", value(d.output)]),
   tool_request: (d) => ["", [d.writes ? "proposes " : "calls ", code(callText(d.tool, d.args))], returned(d)],
   verdict: (d) => [VERDICTS[d.action][0], [`${VERDICTS[d.action][1]} `, code(d.tool)], value(d.reason), "Policy"],
