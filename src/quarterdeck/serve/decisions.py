@@ -1,12 +1,19 @@
 """The routes of what waits for a person. Who decided is always the token's person."""
 
+from __future__ import annotations
+
+import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
 from quarterdeck.core.errors import NotFound
 from quarterdeck.core.results import Pending
+from quarterdeck.core.store import RunInfo
+from quarterdeck.journal import attachments, cases, payloads
+from quarterdeck.journal.positions import turn_of
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import (
     Approver,
@@ -14,13 +21,16 @@ from quarterdeck.serve.access import (
     SubmitterOrApprover,
     ViewerOrApprover,
 )
-from quarterdeck.serve.cases import case_json
-from quarterdeck.serve.edits import check_edit, judge_edit
+from quarterdeck.serve.edits import check_edit, judge_edit, tool_of, use_json
 from quarterdeck.serve.refusals import Forbidden, JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
+from quarterdeck.values.codec import Json, plain
 
 _PAGE = 200
+
+_MOST_FINDINGS = 50
+_MOST_SAID = 20
 
 
 async def waiting(service: Service, after: str | None, limit: int) -> list[Pending]:
@@ -79,7 +89,7 @@ def decision_routes(service: Service) -> APIRouter:
     async def read_pending(token: ViewerOrApprover, item_id: str) -> Response:
         """One item, with the request and the evidence that led to it."""
         item = await find(item_id)
-        return JsonResponse(await case_json(service, await service.find(token, item.run_id), item))
+        return JsonResponse(await _case_json(service, await service.find(token, item.run_id), item))
 
     @router.post("/{item_id}/check", response_model=shapes.EditCheck)
     async def check(_: Approver, item_id: str, body: shapes.Edit) -> Response:
@@ -139,3 +149,41 @@ def decision_routes(service: Service) -> APIRouter:
         return decided(await runtime.answer(item_id, body.text, by=token.person))
 
     return router
+
+
+async def _case_json(service: Service, info: RunInfo, item: Pending) -> Json:
+    """An item, with what led to it and what came of it."""
+    record = await service.record(item.run_id)
+    tool = tool_of(service.team, item)
+    earlier = cases.earlier(record, item)
+    outcome = cases.outcome(record, item)
+    if outcome and outcome.state == "waiting":
+        frozen = info.frozen and "its write is frozen"
+        guarded = service.is_guards(info) and "it runs when its application resumes the agent"
+        detail = frozen or guarded or service.scheduler.setback(item.run_id)
+        outcome = replace(outcome, detail=detail)
+    files = {each["digest"]: each for turn in record.turns for each in attachments.listed(turn)}
+    is_open = any(each.id == item.id for each in record.pending(time.time()))
+    return {
+        "item": shapes.pending_json(item),
+        "open": is_open,
+        "allowances": await use_json(service, record, item, tool) if is_open else None,
+        "decision": _decision_json(record.items[item.id].decision),
+        "outcome": outcome and shapes.fields_json(outcome),
+        "earlier": earlier
+        and {"reason": earlier.pending.reason, "decision": _decision_json(earlier.decision)},
+        "input": plain(record.turns[turn_of(item.key)].message["input"]),
+        "said": [shapes.fields_json(said) for said in cases.said(record, item)[-_MOST_SAID:]],
+        "files": list(files.values()),
+        "caller": plain(record.caller),
+        "origin": info.origin,
+        "description": tool.spec.description if tool else "",
+        "parameters": tool.spec.parameters if tool else None,
+        "evidence": [
+            shapes.fields_json(each) for each in cases.findings(record, item)[-_MOST_FINDINGS:]
+        ],
+    }
+
+
+def _decision_json(decision: payloads.Decision | None) -> Json:
+    return decision and {name: plain(value) for name, value in decision.items()}
