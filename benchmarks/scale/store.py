@@ -41,15 +41,16 @@ def fill_statements(runs, postgres):
     at, text = f"{start} + n * {30 * _DAY / runs}", "'Where is my order ' || n || '?'"
     item = ItemRow.of(Pending("p", "approval", "r", "over 100")).data
     event = f"""'step', '0', '[["t"],"t",[]]', {start}, '{{}}' FROM {schema}runs"""
+    columns = f"{RUN_COLUMNS}, known_token" + ", folded, seq" * postgres
     return [
-        f"""{numbers} INSERT INTO {schema}runs ({RUN_COLUMNS}{", folded, seq" * postgres})
+        f"""{numbers} INSERT INTO {schema}runs ({columns})
         SELECT 'ticket-' || n, CASE WHEN n % 5003 = 0 THEN 'rare' ELSE 'team-' || (n % 3) END,
             CASE WHEN {running} THEN 'running' WHEN {queued} THEN 'queued'
                 WHEN n % 100 = 0 THEN 'paused' WHEN n % 1000 = 1 THEN 'failed' ELSE 'completed' END,
             '', 'caller-' || (n % 200000), 'origin-' || (n % 50), {text}, {at}, {at}, '', 900, NULL,
             CASE WHEN {running} THEN 'holder' END, CASE WHEN {running} THEN 9e9 END,
             CASE WHEN {queued} THEN {at} WHEN n % 100 = 0 THEN 9e9 END, false,
-            '', 900, NULL, ''{f", lower({text}), 1" * postgres} FROM s""",
+            '', 900, NULL, '', 1{f", lower({text}), 1" * postgres} FROM s""",
         "INSERT INTO quarterdeck.events (run, seq, kind, key, who, time, data)"
         f" SELECT id, 1, {event}"
         if postgres

@@ -14,7 +14,6 @@ from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, RunQuery, WriteQuery
 from quarterdeck.core.text import check_name
-from quarterdeck.journal.record import Record
 from quarterdeck.kernel import decisions
 from quarterdeck.kernel.lifecycle import Lifecycle
 from quarterdeck.kernel.roster import Team
@@ -261,7 +260,7 @@ class Operations:
         from quarterdeck.stores.transfer import import_runs
 
         await self._open()
-        return await import_runs(self._store, path, Record.load)
+        return await import_runs(self._store, path)
 
     async def _open(self) -> None:
         self._services.enter_loop()

@@ -15,7 +15,7 @@ def entry(n=0, kind="step"):
 
 
 def intent(key="k"):
-    data = {"n": 1, "tool": "refund", "args": {}, "idempotency_key": key, "approved_by": None}
+    data = {"n": 1, "tool": "refund", "args": {}, "idempotency_key": key, "approvers": []}
     return entry(kind="intent")._replace(data=dumps(data))
 
 

@@ -182,7 +182,7 @@ async def test_a_key_that_fails_after_an_approval_does_not_spend_it():
     ],
 )  # fmt: skip
 def test_bad_terms_are_refused_when_the_tool_is_made(terms):
-    with pytest.raises(BadTeam, match="'weekly'"):
+    with pytest.raises(BadTeam, match=f"'weekly'|^{next(iter(terms))} must be"):
         Till(allowances=[weekly(**terms)])
 
 

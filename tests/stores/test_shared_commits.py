@@ -119,7 +119,7 @@ async def test_a_run_that_is_fenced_in_a_crowd_starts_nothing_more(store, other)
     def on_step(run_id, n):
         ran[run_id] += 1
         if (run_id, n) == ("r3", 1):
-            other.execute("UPDATE runs SET token = 2, holder = 'b' WHERE run_id = 'r3'")
+            other.execute("UPDATE runs SET token = 2, known_token = 2 WHERE run_id = 'r3'")
 
     runtime, team, ran = qd.Runtime(store), counting(on_step), Counter()
     found = await outcomes(runtime.run(team, run_id, run_id=run_id) for run_id in RUNS)

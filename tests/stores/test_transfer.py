@@ -1,5 +1,6 @@
 """Export and import."""
 
+import asyncio
 import json
 import stat
 
@@ -8,8 +9,8 @@ import pytest
 import quarterdeck as qd
 from quarterdeck.errors import AlreadyDecided, Conflict, NotFound, UsageError
 from tests import services
-from tests.stores.samples import held
-from tests.till import Till, pay, script
+from tests.stores.samples import held, paying
+from tests.till import Till, pay, raising, script
 
 TEXT = "Refund \x00 \udc00 \u2028 😀"
 MODEL = script(pay(5), [pay(500), pay(600)], "Done.")
@@ -56,6 +57,96 @@ async def test_a_running_run_is_left_out_and_an_abandoned_one_is_queued(store, t
     [(run_id, why)] = (await runtime.export_runs(file)).skipped.items()
     assert run_id == "live" and "a process is running it" in why
     assert json.loads(file.read_text().splitlines()[1])["run"]["status"] == "queued"
+
+
+async def moved(old, new, tmp_path):
+    file = tmp_path / f"{len(list(tmp_path.iterdir()))}.jsonl"
+    await old.export_runs(file)
+    await new.import_runs(file)
+    return file
+
+
+async def test_items_come_with_their_approvers_and_a_withdrawn_one_stays_closed(store, tmp_path):
+    till = Till(policy=lambda: qd.ask("a wire", approvals=2))
+    old, new = paying(), paying(store)
+    half, full, gone = [(await old.run(till.agent, n, run_id=n)).pending[0] for n in "123"]
+    for item, by in [(half, "maria"), (full, "maria"), (full, "bob")]:
+        await old.approve(item.id, by=by)
+    await old.withdraw(gone.id, by="ada")
+    await moved(old, new, tmp_path)
+
+    assert await new.runs() == await old.runs()
+    assert [(item.id, item.approved_by) for item in await new.pending()] == [(half.id, ("maria",))]
+    assert await new.store.item(full.id) == await old.store.item(full.id)
+    with pytest.raises(AlreadyDecided, match="withdrawn"):
+        await new.approve(gone.id, by="bob")
+    await new.approve(half.id, by="bob")
+    assert ((await new.resume(till.agent, "1")).status, till.paid) == ("completed", [1])
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+@pytest.mark.parametrize("is_erased", [False, True])
+@pytest.mark.parametrize("outcome", ["ok", "not_done"])
+async def test_a_second_import_settles_a_write_that_was_running(
+    store, tmp_path, outcome, is_erased, is_pruned
+):
+    began, go_on = asyncio.Event(), asyncio.Event()
+
+    @qd.write_tool(policy=lambda: qd.allow(), allowances=[qd.Allowance("once", 1)])
+    async def refund(order: str, amount: int) -> str:
+        if not began.is_set():
+            began.set()
+            await go_on.wait()
+            if outcome == "not_done":
+                raise qd.NotDone("declined")
+        return "paid"
+
+    agent, old, new = qd.Agent("action", "Pay.", tools=[refund]), paying(), paying(store)
+    running = asyncio.create_task(old.run(agent, "5", caller={"name": "ada"}))
+    await began.wait()
+    first = await moved(old, new, tmp_path)
+    if is_erased:
+        assert (await new.erase({"name": "ada"})).writes == 1
+    go_on.set()
+    await running
+    if is_pruned:
+        await old.prune(0)
+    await moved(old, new, tmp_path)
+    await new.import_runs(first)  # the older word changes nothing
+
+    [write] = await new.writes()
+    assert (write.outcome, write.erased, write.args is None) == (outcome, is_erased, is_erased)
+    assert await new.writes(caller={"name": "ada"}) == ([] if is_erased else await old.writes())
+    assert (await new.run(agent, "5")).status == ("paused" if outcome == "ok" else "completed")
+
+
+async def test_a_second_import_brings_an_unfreeze_and_an_erasure(store, tmp_path):
+    till, old, new = Till(), paying(), paying(store)
+    await old.run(till.agent, "5", caller="ada")
+    await old.prune(0)
+    await old.freeze(by="ops")
+    await old.run(till.agent, "6", run_id="r")
+    first = await moved(old, new, tmp_path)
+    await old.unfreeze(by="ops")
+    await old.erase("ada")
+    await moved(old, new, tmp_path)
+    await new.import_runs(first)
+    assert (await new.freezes(), await new.due(till.agent)) == ([], ["r"])
+    assert [write.erased for write in await new.writes()] == [True]
+
+
+async def test_a_write_that_was_tried_again_counts_once_from_its_last_try(store, tmp_path):
+    allowance = qd.Allowance("all", 100, amount="amount")
+    till, old, new = Till(raising(OSError()), allowances=[allowance]), paying(), paying(store)
+    [doubt] = (await old.run(till.agent, "60", run_id="r")).pending
+    await old.resolve(doubt.id, happened=False, by="ops")
+    lease, _ = await old.store.acquire("r", "elsewhere", 60)  # so that the first export skips it
+    await moved(old, new, tmp_path)
+    await old.store.renew([lease], -1)
+    await old.resume(till.agent, "r")
+    await moved(old, new, tmp_path)
+    assert await new.store.reservations(None, 10) == await old.store.reservations(None, 10)
+    assert (await new.run(till.agent, "41")).pending[0].allowances[0].used == 60
 
 
 @pytest.fixture

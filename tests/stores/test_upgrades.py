@@ -1,5 +1,7 @@
 """Stores from before the ledger. The fixtures are dumps of runs of the till, by that version."""
 
+import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -11,6 +13,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
+import quarterdeck as qd
 from tests import services
 from tests.stores.samples import paying
 from tests.till import Till
@@ -34,6 +37,14 @@ def writes_of(run, entries, real=upgrades.writes_of):
 
 upgrades.writes_of = writes_of
 asyncio.run(open_store(sys.argv[1]).open())
+"""
+MIGRATING = """
+import asyncio, sys
+from quarterdeck.stores import open_store
+
+store = open_store(sys.argv[1])
+store._may_need_mending = False  # that comes after the migrations, and uses today's fields
+asyncio.run(store.open())
 """
 
 
@@ -98,3 +109,18 @@ async def test_a_corrupt_run_does_not_keep_the_store_shut(old, damage):
         db.execute(f"UPDATE events SET data = '{damage}' WHERE data LIKE '%ada@%' OR key = '1.1'")
     async with paying(old) as runtime:
         assert (await writes(runtime))[-4:] == WRITES[-4:]
+
+
+def test_the_released_migrations_do_not_depend_on_todays_fields(old, tmp_path):
+    package = shutil.copytree(Path(qd.__file__).parent, tmp_path / "next" / "quarterdeck")
+    module = package / "core" / "store.py"
+    text = module.read_text()
+    for last_field in ("    frozen: tuple[str, ...] = ()\n", "    result: str | None\n"):
+        assert text.count(last_field) == 1
+        text = text.replace(last_field, f"{last_field}    added_later: int = 0\n")
+    module.write_text(text)
+    environment = {**os.environ, "PYTHONPATH": str(package.parent)}
+    subprocess.run([sys.executable, "-c", MIGRATING, old], env=environment, check=True)
+    with connected(old) as db:
+        found = db.execute("SELECT run_id, outcome FROM writes ORDER BY time").fetchall()
+    assert found == [(run_id, outcome) for run_id, _, outcome, _ in WRITES]

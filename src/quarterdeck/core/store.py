@@ -454,19 +454,27 @@ class Store(Protocol):
     # Importing
 
     async def restore(
-        self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
+        self,
+        run: RunInfo,
+        entries: Sequence[Entry],
+        items: Sequence[ItemRow],
+        writes: Sequence[WriteRow],
     ) -> bool:
         """Add a whole run, durably. False if its id is taken; `Conflict` if that was removed."""
 
-    async def add_writes(self, rows: Sequence[WriteRow]) -> None:
-        """Add those that the store lacks, durably. The next three do the same."""
+    async def put_writes(self, rows: Sequence[WriteRow]) -> None:
+        """Add or replace them, durably. Their reservations count unless they did not happen."""
 
-    async def add_reservations(self, reservations: Sequence[Reservation]) -> None: ...
+    async def add_reservations(self, reservations: Sequence[Reservation]) -> None:
+        """Add those that the store lacks, or has from an earlier try, durably."""
 
     async def add_tombstones(self, tombstones: Sequence[str]) -> None: ...
 
     async def add_freezes(self, freezes: Sequence[Freeze]) -> None:
-        """Also makes each run due that waits for a freeze which is not in force."""
+        """Add those that the store lacks, and lift those that were lifted, durably.
+
+        Also makes each run due that waits for a freeze which is not in force.
+        """
 
 
 def extended(item: Pending, freezes: Iterable[Freeze]) -> Pending:

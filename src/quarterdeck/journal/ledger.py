@@ -1,32 +1,60 @@
-"""The ledger as a reading of journals: an intent opens a row, and later events settle it.
+"""A run's entries in the ledger: an intent opens one, and later events settle it.
 
-Live runs, imports and upgrades all go through these functions, so they cannot disagree.
+Live runs, imports and upgrades all go through `_TRANSITIONS`, so they cannot disagree.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from quarterdeck.core.events import Entry
+from quarterdeck.core.events import Entry, Event
 from quarterdeck.core.store import Lease, RunInfo, WriteOutcome, WriteRow
+from quarterdeck.journal import kinds, payloads
+from quarterdeck.journal.upgrade import Upgrade
 from quarterdeck.values.codec import Json, dumps, loads
 
-SETTLING = frozenset({"tool_result", "intent_withdrawn", "late_result", "pending", "decision"})
-_OPEN = ("running", "in_doubt")
-_UNCONFIRMED = (*_OPEN, "not_done")
-_HAPPENED = ("ok", "unreadable")
+_OPEN: tuple[WriteOutcome, ...] = ("running", "in_doubt")
+_UNCONFIRMED: tuple[WriteOutcome, ...] = (*_OPEN, "not_done")
 
 
-def opened_by(run: RunInfo, intent: Entry) -> WriteRow:
-    data = loads(intent.data)
-    approvers = data.get("approvers") or [by for by in [data.get("approved_by")] if by]
-    return WriteRow(
-        data["idempotency_key"], intent.time, data["tool"], "running", None, dumps(approvers),
-        run.team, run.run_id, intent.key, run.caller, run.caller_json or None,
-        dumps(data["args"]), None,
-    )  # fmt: skip
+class _Transition(NamedTuple):
+    """An event whose data `says` one of these, or anything if there are none, gives a write this
+    outcome in the place of one that it `replaces`.
+    """
+
+    says: tuple[payloads.Outcome | payloads.Action, ...]
+    outcome: WriteOutcome
+    replaces: tuple[WriteOutcome, ...]
+
+
+# For each kind of event, the field that speaks, and its transitions. The first that fits is taken.
+_TRANSITIONS: dict[str, tuple[str, Sequence[_Transition]]] = {
+    kinds.TOOL_RESULT.name: (
+        "outcome",
+        [
+            _Transition(("ok", "unreadable"), "ok", replaces=_OPEN),
+            _Transition(("in_doubt",), "in_doubt", replaces=_UNCONFIRMED),
+            _Transition((), "not_done", replaces=_OPEN),
+        ],
+    ),
+    kinds.INTENT_WITHDRAWN.name: ("tool", [_Transition((), "not_done", replaces=_OPEN)]),
+    kinds.PENDING.name: ("kind", [_Transition(("in_doubt",), "in_doubt", replaces=_UNCONFIRMED)]),
+    # A late failure speaks for one try only, so it is left for a person to weigh.
+    kinds.LATE_RESULT.name: (
+        "outcome",
+        [_Transition(("ok", "unreadable"), "ok", replaces=_UNCONFIRMED)],
+    ),
+    kinds.DECISION.name: (
+        "action",
+        [
+            _Transition(("happened",), "ok", replaces=_UNCONFIRMED),
+            # No one can know that of a try that is running.
+            _Transition(("not_happened",), "not_done", replaces=("in_doubt",)),
+        ],
+    ),
+}
 
 
 class Settlement(NamedTuple):
@@ -35,7 +63,7 @@ class Settlement(NamedTuple):
     position: str | None  # None for all of the run's writes
     time: float | None
     outcome: WriteOutcome
-    replaces: Sequence[str]
+    replaces: Sequence[WriteOutcome]
     result: str | None = None
 
     @classmethod
@@ -48,50 +76,76 @@ class Settlement(NamedTuple):
         return [cls(None, time.time(), "in_doubt", ("running",))] if lease.token > 1 else []
 
 
+def may_settle(entries: Iterable[Entry]) -> bool:
+    """Quicker than `settlements`, since it reads no data."""
+    return any(entry.kind in _TRANSITIONS for entry in entries)
+
+
 def settlements(entries: Iterable[Entry]) -> list[Settlement]:
-    found = (_settlement(entry) for entry in entries if entry.kind in SETTLING)
+    """What these new events do to the run's writes."""
+    found = (
+        _settlement(entry.kind, entry.key, entry.time, loads(entry.data))
+        for entry in entries
+        if entry.kind in _TRANSITIONS
+    )
     return [each for each in found if each is not None]
 
 
-def _settlement(entry: Entry) -> Settlement | None:
-    data: Json = loads(entry.data)
-
-    def to(outcome: WriteOutcome, replaces: Sequence[str]) -> Settlement:
-        result = dumps(data.get("result")) if outcome == "ok" else None
-        return Settlement(entry.key, entry.time, outcome, replaces, result)
-
-    match entry.kind, data.get("outcome") or data.get("action") or data.get("kind"):
-        case "tool_result", outcome if outcome in _HAPPENED:
-            return to("ok", _OPEN)
-        case (("tool_result" | "pending"), "in_doubt"):
-            return to("in_doubt", _UNCONFIRMED)
-        case (("tool_result" | "intent_withdrawn"), _):
-            return to("not_done", _OPEN)
-        # A late failure speaks for one try only, so it is left for a person to weigh.
-        case "late_result", outcome if outcome in _HAPPENED:
-            return to("ok", _UNCONFIRMED)
-        case "decision", "happened":
-            return to("ok", _UNCONFIRMED)
-        case "decision", "not_happened":  # no one can know that of a try that is running
-            return to("not_done", ("in_doubt",))
-    return None
+def opened_by(run: RunInfo, intent: Entry) -> WriteRow:
+    """The write that a new intent opens."""
+    return _opened(run, intent.key, intent.time, loads(intent.data))
 
 
-def writes_of(run: RunInfo, entries: Sequence[Entry]) -> list[WriteRow]:
-    """The ledger's rows for a whole journal."""
+def writes_of(run: RunInfo, events: Sequence[Event]) -> list[WriteRow]:
+    """The writes of a whole journal, of any format."""
+    upgrade = Upgrade()
     rows: dict[str, WriteRow] = {}
-    latest: dict[str, str] = {}
-    for entry in entries:
-        if entry.kind == "intent":
-            row = opened_by(run, entry)
-            rows[row.key] = row._replace(time=rows.get(row.key, row).time)
-            latest[entry.key] = row.key
-        elif key := latest.get(entry.key):
-            for settlement in settlements([entry]):
-                if rows[key].outcome in settlement.replaces:
-                    rows[key] = rows[key]._replace(
-                        outcome=settlement.outcome,
-                        settled_at=settlement.time,
-                        result=settlement.result,
-                    )
+    latest: dict[str, str] = {}  # the key of the latest write at each position
+    for event in events:
+        data = upgrade.data_of(event)
+        if event.kind == kinds.INTENT.name:
+            row = _opened(run, event.key, event.time, cast(payloads.Intent, data))
+            first_try = rows.get(row.key, row)
+            rows[row.key] = row._replace(time=first_try.time)
+            latest[event.key] = row.key
+        elif event.kind in _TRANSITIONS and event.key in latest:
+            row = rows[latest[event.key]]
+            by = _settlement(event.kind, event.key, event.time, data)
+            if by is not None and row.outcome in by.replaces:
+                settled = row._replace(outcome=by.outcome, settled_at=by.time, result=by.result)
+                rows[row.key] = settled
     return list(rows.values())
+
+
+def merged(ours: WriteRow, theirs: WriteRow) -> WriteRow:
+    """One write from two copies: the later word on it, and erased if either is."""
+    is_later = theirs.outcome == "ok" or (theirs.settled_at or 0) > (ours.settled_at or 0)
+    row = theirs if is_later and ours.outcome != "ok" else ours
+    return row.erased() if None in (ours.run_id, theirs.run_id) else row
+
+
+def _opened(run: RunInfo, position: str, at: float, intent: payloads.Intent) -> WriteRow:
+    return WriteRow(
+        key=intent["idempotency_key"],
+        time=at,
+        tool=intent["tool"],
+        outcome="running",
+        settled_at=None,
+        approvers=dumps(intent["approvers"]),
+        team=run.team,
+        run_id=run.run_id,
+        position=position,
+        caller_hash=run.caller,
+        caller=run.caller_json or None,
+        args=dumps(intent["args"]),
+        result=None,
+    )
+
+
+def _settlement(kind: str, position: str, at: float, data: Json) -> Settlement | None:
+    field, transitions = _TRANSITIONS[kind]
+    for says, outcome, replaces in transitions:
+        if not says or data.get(field) in says:
+            result = dumps(data.get("result")) if outcome == "ok" else None
+            return Settlement(position, at, outcome, replaces, result)
+    return None

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 
+from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Closing
+from quarterdeck.core.store import Closing, RunInfo
 from quarterdeck.core.text import one_line
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import Item
 from quarterdeck.journal.spend import Tally
 from quarterdeck.journal.turns import Turn
+from quarterdeck.values.codec import dumps, loads
 
 
 def closing_of(record: Record) -> Closing:
@@ -33,6 +36,12 @@ def closing_of(record: Record) -> Closing:
         total_cost=whole.known_cost,
         frozen=sorted(frozen),
     )
+
+
+def with_caller(run: RunInfo, first: Entry) -> RunInfo:
+    """The row, with the caller that its first message names."""
+    caller = loads(first.data).get("caller") if run.caller else None
+    return run if caller is None else replace(run, caller_json=dumps(caller))
 
 
 def resumable(record: Record) -> list[Turn]:

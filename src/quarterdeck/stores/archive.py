@@ -97,11 +97,11 @@ async def every_run(store: Store, query: RunQuery) -> AsyncIterator[RunInfo]:
                 yield run
             places += [run.run_id for run in page]
             await asyncio.sleep(0)  # a SQLite store answers without yielding
-        elif (place := places.pop()) is None or await _exists(store, place):
+        elif (place := places.pop()) is None or await has_run(store, place):
             return
 
 
-async def _exists(store: Store, run_id: str) -> bool:
+async def has_run(store: Store, run_id: str) -> bool:
     try:
         await store.run(run_id)
     except NotFound:

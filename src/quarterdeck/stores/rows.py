@@ -45,13 +45,13 @@ def folded(run: RunInfo) -> str:
     return f"{run.run_id}\n{run.preview}\n{run.caller_json}".casefold()
 
 
-def read_run(row: Sequence[Any]) -> RunInfo:
-    values = dict(zip(RUN_FIELDS, row, strict=True))
+def read_run(row: Sequence[Any], names: Sequence[str] = RUN_FIELDS) -> RunInfo:
+    values = dict(zip(names, row, strict=True))
     values["status"] = Status(values["status"])
-    values["cost"] = values["cost"] and Decimal(values["cost"])
-    values["total_cost"] = values["total_cost"] and Decimal(values["total_cost"])
+    for name in ("cost", "total_cost"):
+        values[name] = Decimal(values[name]) if values.get(name) else None
     values["cancel_requested"] = bool(values["cancel_requested"])
-    values["frozen"] = tuple(values["frozen"].split())
+    values["frozen"] = tuple(values.get("frozen", "").split())
     return RunInfo(**values)
 
 

@@ -14,7 +14,6 @@ import re
 import time
 from collections.abc import (
     AsyncIterator,
-    Callable,
     Container,
     Iterable,
     Iterator,
@@ -28,8 +27,8 @@ from typing import NamedTuple
 from pydantic import ConfigDict, TypeAdapter
 
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
-from quarterdeck.core.events import Entry, Event, event_of, who_text
-from quarterdeck.core.results import Status, decode_item
+from quarterdeck.core.events import Entry, event_of, who_text
+from quarterdeck.core.results import Status
 from quarterdeck.core.store import (
     Freeze,
     ItemRow,
@@ -41,11 +40,14 @@ from quarterdeck.core.store import (
     WriteRow,
 )
 from quarterdeck.core.text import check_name, one_line, printable
+from quarterdeck.journal.items import items_of
 from quarterdeck.journal.ledger import writes_of
-from quarterdeck.stores.archive import every_run, every_write
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.row import with_caller
+from quarterdeck.stores.archive import every_run, every_write, has_run
 from quarterdeck.stores.rows import run_values
 from quarterdeck.stores.threads import off_loop
-from quarterdeck.stores.upgrades import upgraded
+from quarterdeck.stores.upgrades import known_writes, mended, new_or_changed, with_totals
 from quarterdeck.tools.allowances import checked_amount
 from quarterdeck.values.codec import Json, dumps, loads
 from quarterdeck.values.schema import explain
@@ -53,9 +55,6 @@ from quarterdeck.values.schema import explain
 _FORMAT, _VERSION = "quarterdeck-runs", 2
 _ROW = TypeAdapter(RunInfo)
 _BATCH = 1000
-
-Check = Callable[[str, Sequence[Event]], object]
-"""Raises `StoreError` if a run's events are not a journal that this code can resume."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +69,7 @@ class _Run(NamedTuple):
     info: RunInfo
     entries: Sequence[Entry]
     items: Sequence[ItemRow]
+    writes: Sequence[WriteRow]
 
 
 async def export_runs(
@@ -83,7 +83,7 @@ async def export_runs(
 
     async def lines() -> AsyncIterator[Json]:
         if whole:  # first, so that they hold for each run from the moment that it is imported
-            async for line in limit_lines(store):
+            async for line in _limit_lines(store):
                 yield line
         for run_id in wanted:
             try:
@@ -96,7 +96,7 @@ async def export_runs(
                     raise
                 skipped[run_id] = "it was removed meanwhile"
         if whole:
-            async for line in write_lines(store, wanted.keys() - skipped.keys()):
+            async for line in _write_lines(store, wanted.keys() - skipped.keys()):
                 yield line
         after = ""
         while whole and (tombstones := await store.tombstones(after, _BATCH)):
@@ -107,14 +107,14 @@ async def export_runs(
     return Transferred(len(wanted) - len(skipped), skipped)
 
 
-async def import_runs(store: Store, path: str | os.PathLike[str], check: Check) -> Transferred:
+async def import_runs(store: Store, path: str | os.PathLike[str]) -> Transferred:
     copied = 0
     skipped = {}
     # All of it is checked first, so that a bad file changes nothing.
-    for _ in _read(Path(path), check):
+    for _ in _read(Path(path)):
         await asyncio.sleep(0)
-    for found in _read(Path(path), check):
-        if isinstance(found, ControlLine):
+    for found in _read(Path(path)):
+        if isinstance(found, _ControlLine):
             await found.add_to(store)
         elif not isinstance(found, _Run):
             await store.add_tombstones(found)
@@ -167,7 +167,8 @@ async def _write(path: Path, lines: AsyncIterator[Json]) -> None:
 async def _restore(store: Store, run: _Run) -> str | None:
     """Why the run was not added, if it was not."""
     try:
-        if await store.restore(*run):
+        writes = await new_or_changed(store, run.writes)
+        if await store.restore(run.info, run.entries, run.items, writes):
             return None
     except Conflict:
         return "it was pruned or erased from this store"
@@ -176,7 +177,7 @@ async def _restore(store: Store, run: _Run) -> str | None:
     return "another run in this store has its id"
 
 
-def _read(path: Path, check: Check) -> Iterator[_Run | ControlLine | list[str]]:
+def _read(path: Path) -> Iterator[_Run | _ControlLine | list[str]]:
     number, count, has_ended = 1, 0, False
     try:
         with path.open(encoding=_encoding(path)) as file:
@@ -194,7 +195,7 @@ def _read(path: Path, check: Check) -> Iterator[_Run | ControlLine | list[str]]:
                 if "tombstones" in line:
                     yield _tombstones(line)
                 else:
-                    yield ControlLine.read(line) or _run(line, check)
+                    yield _ControlLine.read(line) or _run(line)
             if not has_ended:
                 raise ValueError("the file was cut short here")
     except OSError as error:
@@ -235,7 +236,7 @@ def _tombstones(line: Json) -> list[str]:
     return list(line["tombstones"])
 
 
-def _run(line: Json, check: Check) -> _Run:
+def _run(line: Json) -> _Run:
     frozen = str.split(line["run"]["frozen"]) if "frozen" in line["run"] else ()
     info = _ROW.validate_python(
         {**line["run"], "holder": None, "lease_until": None, "caller_json": "", "frozen": frozen}
@@ -256,36 +257,23 @@ def _run(line: Json, check: Check) -> _Run:
         or info.status is Status.RUNNING
     ):
         raise ValueError(f"the row of run '{run_id}' was altered")
-    check(run_id, events)
-    check_writes(writes_of(info, entries))
-    if "total_tokens" not in line["run"]:
-        info = upgraded(info, entries)[0]
-    return _Run(info, entries, _items(events))
-
-
-def _items(events: Sequence[Event]) -> list[ItemRow]:
-    """A run's pending items follow from its events."""
-    items: dict[str, ItemRow] = {}
-    for event in events:
-        closed = []
-        if event.kind == "pending":
-            item = decode_item(event.data)
-            if item.run_id != event.run_id:
-                raise ValueError(f"a pending item here belongs to the run {item.run_id!r:.220}")
-            items[check_name(item.id, "An item id")] = ItemRow.of(item)
-        elif event.kind == "decision":
-            closed = [event.data["item"]]
-        elif event.kind == "ending":
-            closed = event.data["withdrawn"]
-        for item_id in closed:
-            if items[item_id].state == "open":
-                state = "decided" if event.kind == "decision" else "withdrawn"
-                items[item_id] = items[item_id]._replace(state=state)
-    return list(items.values())
+    record = Record.load(run_id, events)
+    for item in record.items.values():
+        check_name(item.pending.id, "An item id")
+        if item.pending.run_id != run_id:
+            raise ValueError(f"a pending item here belongs to the run {item.pending.run_id!r:.220}")
+    info = with_caller(info, entries[0])
+    if "total_tokens" not in line["run"]:  # version 1
+        info = with_totals(info, record)
+    writes = writes_of(info, events)
+    _check_writes(writes)
+    return _Run(mended(info, record), entries, items_of(record), writes)
 
 
 @dataclass(frozen=True, slots=True)
-class ControlLine:
+class _ControlLine:
+    """A line that holds freezes, reservations or writes."""
+
     __pydantic_config__ = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     freezes: tuple[Freeze, ...] = ()
@@ -293,7 +281,7 @@ class ControlLine:
     writes: tuple[WriteRow, ...] = ()
 
     @staticmethod
-    def read(line: Json) -> ControlLine | None:
+    def read(line: Json) -> _ControlLine | None:
         """None if it is some other kind of line. Raises ValueError if it is damaged."""
         if not any(name in line for name in ("freezes", "reservations", "writes")):
             return None
@@ -301,7 +289,7 @@ class ControlLine:
         for reservation in found.reservations:
             if checked_amount(reservation.amount, "a reservation's amount") < 0:
                 raise ValueError("a reservation's amount is negative")
-        check_writes(found.writes)
+        _check_writes(found.writes)
         _check_labels(value for freeze in found.freezes for value in asdict(freeze).values())
         _check_labels(value for reservation in found.reservations for value in reservation)
         return found
@@ -310,16 +298,29 @@ class ControlLine:
         if self.freezes:
             await store.add_freezes(self.freezes)
         if self.reservations:
-            await store.add_reservations(self.reservations)
+            # The store's ledger knows whether a write counts, if it has that write.
+            known = await known_writes(store, {each.key for each in self.reservations})
+            counts = {key: row.outcome != "not_done" for key, row in known.items()}
+            await store.add_reservations(
+                [r._replace(counted=counts.get(r.key, r.counted)) for r in self.reservations]
+            )
         if self.writes:
-            await store.add_writes(self.writes)
+            # The writes of a run that the store has follow from its own journal of that run.
+            known = await known_writes(store, (row.key for row in self.writes))
+            ours = {key for key, row in known.items() if await _has_its_run(store, row)}
+            rows = [row for row in self.writes if row.key not in ours]
+            await store.put_writes(await new_or_changed(store, rows))
 
 
-_LINE = TypeAdapter(ControlLine)
+async def _has_its_run(store: Store, row: WriteRow) -> bool:
+    return row.run_id is not None and await has_run(store, row.run_id)
+
+
+_LINE = TypeAdapter(_ControlLine)
 _WRITE = TypeAdapter(WriteRow)
 
 
-def check_writes(rows: Iterable[WriteRow]) -> None:
+def _check_writes(rows: Iterable[WriteRow]) -> None:
     """Raises ValueError for one that a store could not take, or could not read back."""
     for row in rows:
         _WRITE.validate_python(row).read()
@@ -331,7 +332,7 @@ def _check_labels(labels: Iterable[object]) -> None:
         raise ValueError("it has a control character, so it was altered")
 
 
-async def limit_lines(store: Store) -> AsyncIterator[Json]:
+async def _limit_lines(store: Store) -> AsyncIterator[Json]:
     if freezes := await store.freezes():
         yield {"freezes": [asdict(freeze) for freeze in freezes]}
     last = None
@@ -340,7 +341,7 @@ async def limit_lines(store: Store) -> AsyncIterator[Json]:
         last = page[-1]
 
 
-async def write_lines(store: Store, exported: Container[str]) -> AsyncIterator[Json]:
+async def _write_lines(store: Store, exported: Container[str]) -> AsyncIterator[Json]:
     """The writes that do not follow from the journals of the `exported` runs."""
     rows = []
     async for row in every_write(store, WriteQuery()):

@@ -2,7 +2,7 @@
 
 They are functions because each must read after it has taken a lock, which one plain statement
 cannot, and because a transaction that a client held open would stop every write if it froze.
-They are part of schema version 2: to change one, replace it in a new version.
+Each group is part of the schema version in its name: to change one, replace it in a new version.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from quarterdeck.values.codec import dumps
 _FREEZE_LOCK = 0x5144465A  # "QDFZ"
 _NOW = "date_part('epoch', clock_timestamp())"
 
-FUNCTIONS = f"""
+FUNCTIONS_2 = f"""
     CREATE FUNCTION quarterdeck.keep_total() RETURNS trigger LANGUAGE plpgsql AS $$
     DECLARE
         it quarterdeck.reservations := CASE TG_OP WHEN 'DELETE' THEN OLD ELSE NEW END;
@@ -194,7 +194,43 @@ FUNCTIONS = f"""
     END $$;
     """
 
-VERSION_3 = f"""
+FUNCTIONS_3 = f"""
+    CREATE FUNCTION quarterdeck.put_writes(given jsonb) RETURNS void LANGUAGE plpgsql AS $$
+    DECLARE
+        w jsonb; earlier bigint;
+    BEGIN
+        FOR w IN SELECT jsonb_array_elements(given) LOOP
+            DELETE FROM quarterdeck.writes WHERE key = w->>0 RETURNING id INTO earlier;
+            DELETE FROM quarterdeck.write_tags WHERE write = earlier;
+            PERFORM quarterdeck.add_writes(jsonb_build_array(w));
+            UPDATE quarterdeck.reservations SET counted = NOT counted
+            WHERE key = w->>0 AND counted = (w->>3 = 'not_done');
+        END LOOP;
+    END $$;
+
+    CREATE FUNCTION quarterdeck.add_reservations(given jsonb) RETURNS void LANGUAGE plpgsql AS $$
+    DECLARE
+        r jsonb;
+    BEGIN
+        FOR r IN SELECT jsonb_array_elements(given) LOOP
+            DELETE FROM quarterdeck.reservations
+            WHERE key = r->>0 AND bucket = r->>1 AND time < (r->>2)::float8;
+            INSERT INTO quarterdeck.reservations
+            VALUES (r->>0, r->>1, (r->>2)::float8, (r->>3)::numeric, (r->>4)::boolean)
+            ON CONFLICT DO NOTHING;
+        END LOOP;
+    END $$;
+
+    CREATE FUNCTION quarterdeck.import_freezes(given jsonb) RETURNS void LANGUAGE plpgsql AS $$
+    BEGIN
+        PERFORM quarterdeck.hold_freezes(true);
+        UPDATE quarterdeck.freezes
+        SET until = (f->>4)::float8, lifted_by = f->>5, lifted_reason = f->>6
+        FROM jsonb_array_elements(given) AS given (f) WHERE until IS NULL
+            AND tool IS NOT DISTINCT FROM f->>0 AND who = f->>1 AND since = (f->>3)::float8;
+        PERFORM quarterdeck.add_freezes(given);
+    END $$;
+
     -- Whether one of these tools, which have spaces between them, is not frozen.
     CREATE FUNCTION quarterdeck.is_thawed(tools text) RETURNS boolean LANGUAGE sql STABLE AS $$
         SELECT EXISTS (SELECT FROM unnest(string_to_array(tools, ' ')) AS given (name)

@@ -7,11 +7,15 @@ from collections import defaultdict
 from psycopg import AsyncConnection
 
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import WriteRow
-from quarterdeck.stores.postgres.controls import FUNCTIONS, VERSION_3, writes_json
+from quarterdeck.stores.postgres.controls import FUNCTIONS_2, FUNCTIONS_3
 from quarterdeck.stores.postgres.database import Migration
-from quarterdeck.stores.rows import RUN_COLUMNS, caller_fields, cost_text, folded, read_run
-from quarterdeck.stores.upgrades import upgraded
+from quarterdeck.stores.rows import caller_fields, cost_text, folded, tags_of
+from quarterdeck.stores.upgrades import (
+    FIRST_RUN_COLUMNS,
+    FIRST_WRITE_COLUMNS,
+    OLD_PROCESS,
+    before_the_ledger,
+)
 from quarterdeck.values.codec import dumps
 
 _BATCH = 200
@@ -101,7 +105,8 @@ _COMPLETE_ROWS = """
 
 async def _fill_from_journals(connection: AsyncConnection) -> None:
     select = (
-        f"SELECT id, {RUN_COLUMNS} FROM quarterdeck.runs WHERE id > %s ORDER BY id LIMIT {_BATCH}"
+        f"SELECT id, {', '.join(FIRST_RUN_COLUMNS)} FROM quarterdeck.runs"
+        f" WHERE id > %s ORDER BY id LIMIT {_BATCH}"
     )
     last = 0
     while runs := await (await connection.execute(select, [last])).fetchall():
@@ -113,22 +118,58 @@ async def _fill_from_journals(connection: AsyncConnection) -> None:
             [first, last],
         ):
             journals[number].append(Entry._make(entry))
-        rows, writes = [], list[WriteRow]()
+        rows = []
+        writes = []
         for number, *values in runs:
-            run, its_writes = upgraded(read_run(values), journals[number])
-            totals, fields = (
-                (run.total_tokens, cost_text(run.total_cost)),
-                caller_fields(run.caller_json),
-            )
+            run, its_writes = before_the_ledger(values, journals[number])
+            totals = (run.total_tokens, cost_text(run.total_cost))
+            fields = caller_fields(run.caller_json)
             rows.append((number, run.caller_json, *totals, folded(run), fields))
-            writes += its_writes
-        batch = {"rows": dumps(rows), "writes": writes_json(writes), "first": first, "last": last}
+            for write in its_writes:
+                columns = (getattr(write, name) for name in FIRST_WRITE_COLUMNS)
+                writes.append((*columns, tags_of(write)))
+        batch = {"rows": dumps(rows), "writes": dumps(writes), "first": first, "last": last}
         await connection.execute(_COMPLETE_ROWS, batch)
 
+
+_OLD_PROCESSES = f"""
+    -- Only this release and later ones set known_token to the token that they take. A process of
+    -- an earlier one can finish with the runs that it holds, but begins and retries no write.
+    ALTER TABLE quarterdeck.runs ADD known_token bigint NOT NULL DEFAULT 0;
+    CREATE FUNCTION quarterdeck.refuse_old_process() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        IF TG_TABLE_NAME = 'events' THEN
+            PERFORM FROM quarterdeck.runs WHERE id = NEW.run AND known_token != token;
+        ELSIF TG_TABLE_NAME = 'writes' THEN
+            PERFORM FROM quarterdeck.runs WHERE run_id = NEW.run_id AND known_token != token;
+        END IF;
+        IF FOUND OR TG_TABLE_NAME = 'runs' THEN
+            RAISE '{OLD_PROCESS}';
+        END IF;
+        RETURN NEW;
+    END $$;
+    CREATE TRIGGER no_old_holders BEFORE INSERT OR UPDATE OF token ON quarterdeck.runs
+    FOR EACH ROW WHEN (NEW.known_token != NEW.token)
+    EXECUTE FUNCTION quarterdeck.refuse_old_process();
+    CREATE TRIGGER no_old_intents BEFORE INSERT ON quarterdeck.events
+    FOR EACH ROW WHEN (NEW.kind = 'intent') EXECUTE FUNCTION quarterdeck.refuse_old_process();
+    CREATE TRIGGER no_old_retries BEFORE UPDATE OF outcome ON quarterdeck.writes
+    FOR EACH ROW WHEN (NEW.outcome = 'running') EXECUTE FUNCTION quarterdeck.refuse_old_process();
+
+    -- Imports forgot approvers and withdrawals, and left writes running. Unfreezes were missed.
+    CREATE TABLE quarterdeck.runs_to_mend (run bigint PRIMARY KEY);
+    INSERT INTO quarterdeck.runs_to_mend SELECT id FROM quarterdeck.runs WHERE status = 'running'
+    UNION SELECT id FROM quarterdeck.runs WHERE run_id IN
+        (SELECT run_id FROM quarterdeck.writes WHERE outcome IN ('running', 'in_doubt'))
+    UNION SELECT id FROM quarterdeck.runs
+    WHERE (status = 'paused' OR id IN (SELECT run FROM quarterdeck.items WHERE state = 'open'))
+        AND EXISTS (SELECT FROM quarterdeck.events
+            WHERE run = runs.id AND kind IN ('endorsement', 'withdrawal', 'frozen'));
+    """
 
 # The steps of each schema version. A released one is never edited.
 MIGRATIONS: tuple[Migration, ...] = (
     (_RUNS,),
-    (_CONTROLS, FUNCTIONS, _fill_from_journals),
-    (VERSION_3,),
+    (_CONTROLS, FUNCTIONS_2, _fill_from_journals),
+    (_OLD_PROCESSES, FUNCTIONS_3),
 )

@@ -32,14 +32,14 @@ CREATE = f"""
         INSERT INTO quarterdeck.used_ids VALUES (%(hash)s::uuid, false)
         ON CONFLICT DO NOTHING RETURNING 1
     ), run AS (
-        INSERT INTO quarterdeck.runs ({RUN_COLUMNS}, folded, seq)
-        SELECT {", ".join(_VALUES.values())}, %(folded)s, %(count)s::int FROM unused
+        INSERT INTO quarterdeck.runs ({RUN_COLUMNS}, folded, seq, known_token)
+        SELECT {", ".join(_VALUES.values())}, %(folded)s, %(count)s::int, 1 FROM unused
         RETURNING id, seq
     ), fields AS (
         INSERT INTO quarterdeck.run_fields SELECT unnest(%(fields)s::text[]), id FROM run
     ), {_ADD_EVENTS}, {_ADD_ITEMS}
     SELECT {SYNCED},
-        CASE WHEN %(writes)s::jsonb != '[]' THEN quarterdeck.add_writes(%(writes)s::jsonb) END
+        CASE WHEN %(writes)s::jsonb != '[]' THEN quarterdeck.put_writes(%(writes)s::jsonb) END
     FROM run"""
 
 ACQUIRE = f"""
@@ -47,7 +47,8 @@ ACQUIRE = f"""
         SELECT * FROM quarterdeck.runs WHERE run_id = %(run_id)s FOR UPDATE
     ), taken AS (
         UPDATE quarterdeck.runs SET status = 'running', holder = %(holder)s, wake_at = NULL,
-            lease_until = {NOW} + %(seconds)s::float8, token = before.token + 1, written = 0
+            lease_until = {NOW} + %(seconds)s::float8, written = 0,
+            token = before.token + 1, known_token = before.token + 1
         FROM before WHERE runs.id = before.id
             AND (before.holder IS NULL OR before.holder = %(evict)s OR before.lease_until <= {NOW})
         RETURNING runs.token)
@@ -170,16 +171,24 @@ TOMBSTONES = """
     SELECT hash FROM quarterdeck.used_ids WHERE removed AND hash > %(after)s::uuid
     ORDER BY hash LIMIT %(n)s"""
 
-ADD_WRITES = f"SELECT quarterdeck.add_writes(%(writes)s::jsonb), {SYNCED}"
+PUT_WRITES = f"SELECT quarterdeck.put_writes(%(writes)s::jsonb), {SYNCED}"
 ADD_FREEZES = f"SELECT quarterdeck.add_freezes(%(freezes)s::jsonb), {SYNCED}"
+IMPORT_FREEZES = f"SELECT quarterdeck.import_freezes(%(freezes)s::jsonb), {SYNCED}"
 UNFREEZE = f"SELECT quarterdeck.unfreeze(%(tool)s, %(by)s, %(reason)s), {SYNCED}"
 
-ADD_RESERVATIONS = f"""
-    WITH added AS (
-        INSERT INTO quarterdeck.reservations
-        SELECT r->>0, r->>1, (r->>2)::float8, (r->>3)::numeric, (r->>4)::boolean
-        FROM jsonb_array_elements(%(reservations)s::jsonb) AS given (r) ON CONFLICT DO NOTHING)
-    SELECT {SYNCED}"""
+ADD_RESERVATIONS = f"SELECT quarterdeck.add_reservations(%(reservations)s::jsonb), {SYNCED}"
+
+MEND = """
+    WITH run AS (
+        UPDATE quarterdeck.runs SET total_tokens = %(total_tokens)s, total_cost = %(total_cost)s,
+            frozen = %(frozen)s, wake_at = least(wake_at, %(wake_at)s::float8)
+        WHERE run_id = %(run_id)s AND holder IS NULL AND seq = %(seq)s RETURNING id
+    ), mended_items AS (
+        UPDATE quarterdeck.items SET state = i->>1, data = i->>3
+        FROM run, jsonb_array_elements(%(items)s::jsonb) AS given (i)
+        WHERE item_id = i->>0 AND state = 'open'
+    ), unlisted AS (DELETE FROM quarterdeck.runs_to_mend WHERE run = (SELECT id FROM run))
+    SELECT quarterdeck.put_writes(%(writes)s::jsonb) FROM run"""
 
 ERASE_WRITES = f"""
     WITH erased AS (

@@ -29,12 +29,12 @@ from quarterdeck.core.store import (
     no_run,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.journal.ledger import Settlement, opened_by, settlements, writes_of
+from quarterdeck.journal.ledger import Settlement, opened_by, settlements
+from quarterdeck.journal.row import with_caller
 from quarterdeck.stores.postgres import sql
 from quarterdeck.stores.postgres.controls import claims_json, writes_json
 from quarterdeck.stores.postgres.database import Database
 from quarterdeck.stores.postgres.schema import MIGRATIONS
-from quarterdeck.stores.reads import Reads
 from quarterdeck.stores.rows import (
     APPROVER,
     caller_fields,
@@ -47,12 +47,12 @@ from quarterdeck.stores.rows import (
     run_values,
     tombstone,
 )
-from quarterdeck.stores.upgrades import with_caller
+from quarterdeck.stores.upgrades import Mending, MendingStore
 from quarterdeck.tools.allowances import Claim
 from quarterdeck.values.codec import Json, dumps
 
 
-class PostgresStore(Reads):
+class PostgresStore(MendingStore):
     """Keeps its tables in the schema `quarterdeck`, which it creates.
 
     A run uses a connection for one statement at a time, so a client that hangs holds no lock.
@@ -91,13 +91,14 @@ class PostgresStore(Reads):
 
     async def open(self) -> None:
         await self._db.open()
+        await self._mend()
 
     async def close(self) -> None:
         self._db.close()
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
         run = with_caller(run, first)
-        if not await self._insert(run, [first], [], seconds if run.holder else None):
+        if not await self._insert(run, [first], [], [], seconds if run.holder else None):
             return None
         lease = Lease(run.run_id, 1)
         if run.holder:
@@ -179,14 +180,19 @@ class PostgresStore(Reads):
         await self._annotate(run_id, entry, cancel=True)
 
     async def remove(self, which: Removal, limit: int) -> int:
+        await self._mend()
         where, values = self._removable(which)
         rows = await self._select(sql.REMOVE.format(where=where), {**values, "n": limit}, True)
         return int(rows[0][0])
 
     async def restore(
-        self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
+        self,
+        run: RunInfo,
+        entries: Sequence[Entry],
+        items: Sequence[ItemRow],
+        writes: Sequence[WriteRow],
     ) -> bool:
-        return await self._insert(with_caller(run, entries[0]), entries, items, None)
+        return await self._insert(run, entries, items, writes, None)
 
     async def tombstones(self, after: str, limit: int) -> Sequence[str]:
         values = {"after": after or "0" * 32, "n": limit}
@@ -225,18 +231,27 @@ class PostgresStore(Reads):
     async def unfreeze(self, tool: str | None, by: str, reason: str) -> None:
         await self._db.rows(sql.UNFREEZE, {"tool": tool, "by": by, "reason": reason})
 
-    async def add_writes(self, rows: Sequence[WriteRow]) -> None:
-        await self._db.rows(sql.ADD_WRITES, {"writes": writes_json(rows)})
+    async def put_writes(self, rows: Sequence[WriteRow]) -> None:
+        await self._db.rows(sql.PUT_WRITES, {"writes": writes_json(rows)})
 
     async def add_reservations(self, reservations: Sequence[Reservation]) -> None:
         await self._db.rows(sql.ADD_RESERVATIONS, {"reservations": dumps(reservations)})
 
     async def add_freezes(self, freezes: Sequence[Freeze]) -> None:
-        await self._db.rows(sql.ADD_FREEZES, {"freezes": dumps(list(map(astuple, freezes)))})
+        await self._db.rows(sql.IMPORT_FREEZES, {"freezes": dumps(list(map(astuple, freezes)))})
 
     async def erase_writes(self, keys: Sequence[str]) -> int:
         rows = await self._db.rows(sql.ERASE_WRITES, {"keys": list(keys), "approver": APPROVER})
         return int(rows[0][0])
+
+    async def _store_mending(self, mending: Mending) -> None:
+        values = {
+            **run_values(mending.run),
+            "seq": mending.seq,
+            "items": dumps(mending.items),
+            "writes": writes_json(mending.writes),
+        }
+        await self._db.rows(sql.MEND, values)
 
     async def _select(
         self, sql: str, values: Mapping[str, object], replan: bool = False
@@ -253,16 +268,19 @@ class PostgresStore(Reads):
         run: RunInfo,
         entries: Sequence[Entry],
         items: Sequence[ItemRow],
+        writes: Sequence[WriteRow],
         seconds: float | None,
     ) -> bool:
-        values = (
-            run_values(run)
-            | entry_values(entries, False)
-            | {"items": dumps(items), "seconds": seconds}
-        )
-        values["hash"] = tombstone(run.run_id)
-        values["folded"], values["fields"] = folded(run), list(caller_fields(run.caller_json))
-        values["writes"] = writes_json(writes_of(run, entries))
+        values = {
+            **run_values(run),
+            **entry_values(entries, settles=False),
+            "items": dumps(items),
+            "writes": writes_json(writes),
+            "seconds": seconds,
+            "hash": tombstone(run.run_id),
+            "folded": folded(run),
+            "fields": list(caller_fields(run.caller_json)),
+        }
         if await self._db.rows(sql.CREATE, values):
             return True
         if await self._db.rows("SELECT 1 FROM quarterdeck.runs WHERE run_id = %(run_id)s", values):

@@ -30,35 +30,34 @@ def used(db: Connection, claims: Sequence[Claim]) -> list[Decimal]:
 
 
 def enter(db: Connection, row: WriteRow, claims: Sequence[Claim]) -> None:
-    """A write that is tried again keeps its row, and its reservations are made afresh."""
-    if not add_writes(db, [row]):
-        query = "SELECT id, time FROM writes WHERE key = ?"
-        number, first_time = db.execute(query, (row.key,)).fetchone()
-        db.execute("DELETE FROM writes WHERE id = ?", (number,))
-        db.execute("DELETE FROM write_tags WHERE write = ?", (number,))
-        add_writes(db, [row._replace(time=first_time)])
+    """A write that is tried again keeps its time, and its reservations are made afresh."""
+    if not _add_write(db, row):
+        [(first_time,)] = db.execute("SELECT time FROM writes WHERE key = ?", (row.key,))
+        _replace_write(db, row._replace(time=first_time))
         _count(db, row.key, False)
         db.execute("DELETE FROM reservations WHERE key = ?", (row.key,))
     now = time.time()
-    reserve(db, [Reservation(row.key, claim.bucket, now, claim.amount, True) for claim in claims])
+    for claim in claims:
+        _reserve(db, Reservation(row.key, claim.bucket, now, claim.amount, counted=True))
 
 
-def add_writes(db: Connection, rows: Iterable[WriteRow]) -> int:
-    """Add those that the ledger lacks, and say how many that was."""
-    added = 0
+def put_writes(db: Connection, rows: Iterable[WriteRow]) -> None:
     for row in rows:
-        if (cursor := db.execute(_ADD_WRITE, row)).rowcount:
-            added += 1
-            tags = [(tag, row.time, cursor.lastrowid) for tag in tags_of(row)]
-            db.executemany("INSERT INTO write_tags VALUES (?, ?, ?)", tags)
-    return added
+        if not _add_write(db, row):
+            _replace_write(db, row)
+        _count(db, row.key, row.outcome != "not_done")
 
 
-def reserve(db: Connection, reservations: Iterable[Reservation]) -> None:
-    query = "INSERT OR IGNORE INTO reservations VALUES (?, ?, ?, ?, ?)"
-    for key, bucket, at, amount, counted in reservations:
-        if db.execute(query, (key, bucket, at, str(amount), counted)).rowcount and counted:
-            _add_to_total(db, bucket, at, amount)
+def add_reservations(db: Connection, reservations: Iterable[Reservation]) -> None:
+    earlier = "FROM reservations WHERE key = ? AND bucket = ? AND time < ?"
+    for new in reservations:
+        place = (new.key, new.bucket, new.time)
+        for at, amount in db.execute(
+            f"SELECT time, amount {earlier} AND counted", place
+        ).fetchall():
+            _add_to_total(db, new.bucket, at, Decimal(amount).copy_negate())
+        db.execute(f"DELETE {earlier}", place)
+        _reserve(db, new)
 
 
 def settle(db: Connection, run_id: str, settlements: Iterable[Settlement]) -> None:
@@ -85,14 +84,13 @@ def erase_writes(db: Connection, keys: Sequence[str]) -> int:
     erased = 0
     for key in keys:
         found = db.execute(
-            f"SELECT id, {WRITE_COLUMNS} FROM writes WHERE key = ? AND NOT EXISTS (SELECT 1 FROM"
+            f"SELECT {WRITE_COLUMNS} FROM writes WHERE key = ? AND NOT EXISTS (SELECT 1 FROM"
             " runs WHERE runs.run_id = writes.run_id AND runs.caller = writes.caller_hash)",
             (key,),
         )
-        for number, *values in found.fetchall():
-            db.execute("DELETE FROM writes WHERE id = ?", (number,))
-            db.execute("DELETE FROM write_tags WHERE write = ?", (number,))
-            erased += add_writes(db, [WriteRow._make(values).erased()])
+        for values in found.fetchall():
+            _replace_write(db, WriteRow._make(values).erased())
+            erased += 1
     return erased
 
 
@@ -115,6 +113,11 @@ def add_freezes(db: Connection, new: Sequence[Freeze]) -> None:
         db.execute(
             f"INSERT INTO freezes ({FREEZE_COLUMNS}) SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7 WHERE NOT"
             " EXISTS (SELECT 1 FROM freezes WHERE tool IS ?1 AND who = ?2 AND since = ?4)",
+            astuple(freeze),
+        )
+        db.execute(
+            "UPDATE freezes SET until = ?5, lifted_by = ?6, lifted_reason = ?7"
+            " WHERE tool IS ?1 AND who = ?2 AND since = ?4 AND until IS NULL",
             astuple(freeze),
         )
     _wake_thawed(db)
@@ -144,6 +147,30 @@ def _wake_thawed(db: Connection) -> None:
                 " WHERE frozen != '' AND frozen = ? AND holder IS NULL",
                 (now, tools),
             )
+
+
+def _add_write(db: Connection, row: WriteRow) -> bool:
+    """False if the ledger already has its key."""
+    cursor = db.execute(_ADD_WRITE, row)
+    if cursor.rowcount:
+        tags = [(tag, row.time, cursor.lastrowid) for tag in tags_of(row)]
+        db.executemany("INSERT INTO write_tags VALUES (?, ?, ?)", tags)
+    return bool(cursor.rowcount)
+
+
+def _replace_write(db: Connection, row: WriteRow) -> None:
+    db.execute(
+        "DELETE FROM write_tags WHERE write = (SELECT id FROM writes WHERE key = ?)", (row.key,)
+    )
+    db.execute("DELETE FROM writes WHERE key = ?", (row.key,))
+    _add_write(db, row)
+
+
+def _reserve(db: Connection, reservation: Reservation) -> None:
+    key, bucket, at, amount, counted = reservation
+    query = "INSERT OR IGNORE INTO reservations VALUES (?, ?, ?, ?, ?)"
+    if db.execute(query, (key, bucket, at, str(amount), counted)).rowcount and counted:
+        _add_to_total(db, bucket, at, amount)
 
 
 def _used_since(db: Connection, bucket: str, start: float) -> Decimal:

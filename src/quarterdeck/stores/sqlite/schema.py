@@ -5,16 +5,29 @@ from __future__ import annotations
 from sqlite3 import Connection
 
 from quarterdeck.core.events import Entry
-from quarterdeck.stores.rows import RUN_COLUMNS, caller_fields, cost_text, read_run
+from quarterdeck.stores.rows import caller_fields, cost_text, tags_of
 from quarterdeck.stores.sqlite.file import Migration
-from quarterdeck.stores.sqlite.ledger import add_writes
-from quarterdeck.stores.upgrades import upgraded
+from quarterdeck.stores.upgrades import (
+    FIRST_RUN_COLUMNS,
+    FIRST_WRITE_COLUMNS,
+    OLD_PROCESS,
+    before_the_ledger,
+)
 
 SEQ_MASK = 0xFFFFFFFF
 
+_REFUSE = f"SELECT RAISE(ABORT, '{OLD_PROCESS}')"
+
 
 def _fill_from_journals(db: Connection) -> None:
-    select, number = f"SELECT id, {RUN_COLUMNS} FROM runs WHERE id > ? ORDER BY id LIMIT 500", 0
+    select = (
+        f"SELECT id, {', '.join(FIRST_RUN_COLUMNS)} FROM runs WHERE id > ? ORDER BY id LIMIT 500"
+    )
+    insert = (
+        f"INSERT OR IGNORE INTO writes ({', '.join(FIRST_WRITE_COLUMNS)})"
+        f" VALUES (:{', :'.join(FIRST_WRITE_COLUMNS)})"
+    )
+    number = 0
     while rows := db.execute(select, (number,)).fetchall():
         for number, *values in rows:
             journal = db.execute(
@@ -22,14 +35,26 @@ def _fill_from_journals(db: Connection) -> None:
                 " WHERE id BETWEEN ? AND ? ORDER BY id",
                 (number << 32, number << 32 | SEQ_MASK),
             )
-            run, writes = upgraded(read_run(values), [Entry._make(row) for row in journal])
+            run, writes = before_the_ledger(values, [Entry._make(row) for row in journal])
             db.execute(
                 "UPDATE runs SET caller_json = ?, total_tokens = ?, total_cost = ? WHERE id = ?",
                 (run.caller_json, run.total_tokens, cost_text(run.total_cost), number),
             )
             for field in caller_fields(run.caller_json):
                 db.execute("INSERT INTO run_fields VALUES (?, ?)", (field, number))
-            add_writes(db, writes)
+            for write in writes:
+                if (added := db.execute(insert, write._asdict())).rowcount:
+                    tags = [(tag, write.time, added.lastrowid) for tag in tags_of(write)]
+                    db.executemany("INSERT INTO write_tags VALUES (?, ?, ?)", tags)
+
+
+def _stop_old_intents(db: Connection) -> None:
+    """A trigger on events slows every hop, so it lasts only while an old process may hold a run."""
+    if db.execute("SELECT 1 FROM runs WHERE status = 'running'").fetchone():
+        db.execute(
+            f"""CREATE TRIGGER no_old_intents BEFORE INSERT ON events WHEN NEW.kind = 'intent'
+            BEGIN {_REFUSE} FROM runs WHERE id = NEW.id >> 32 AND known_token != token; END"""
+        )
 
 
 # The steps of each schema version. A released one is never edited.
@@ -89,5 +114,28 @@ MIGRATIONS: tuple[Migration, ...] = (
             since REAL NOT NULL, until REAL, lifted_by TEXT, lifted_reason TEXT)""",
         "CREATE INDEX freezes_in_force ON freezes (since) WHERE until IS NULL",
         _fill_from_journals,
+    ),
+    (
+        # Only this release and later ones set known_token to the token that they take. A process
+        # of an earlier one can finish with the runs that it holds, but begins and retries no write.
+        "ALTER TABLE runs ADD known_token INTEGER NOT NULL DEFAULT 0",
+        f"""CREATE TRIGGER no_old_runs BEFORE INSERT ON runs WHEN NEW.known_token = 0
+            BEGIN {_REFUSE}; END""",
+        f"""CREATE TRIGGER no_old_holders BEFORE UPDATE OF token ON runs
+            WHEN NEW.known_token != NEW.token BEGIN {_REFUSE}; END""",
+        f"""CREATE TRIGGER no_old_retries BEFORE UPDATE OF outcome ON writes
+            WHEN NEW.outcome = 'running'
+            BEGIN {_REFUSE} FROM runs WHERE run_id = NEW.run_id AND known_token != token; END""",
+        _stop_old_intents,
+        # Imports forgot approvers and withdrawals, and left writes running. Unfreezes were missed.
+        "CREATE TABLE runs_to_mend (run INTEGER PRIMARY KEY)",
+        f"""INSERT INTO runs_to_mend SELECT id FROM runs WHERE status = 'running'
+            UNION SELECT id FROM runs WHERE run_id IN
+                (SELECT run_id FROM writes WHERE outcome != 'ok' AND outcome != 'not_done')
+            UNION SELECT id FROM runs
+            WHERE (status = 'paused' OR run_id IN (SELECT run_id FROM items WHERE state = 'open'))
+                AND EXISTS (SELECT 1 FROM events
+                    WHERE id BETWEEN runs.id << 32 AND runs.id << 32 | {SEQ_MASK}
+                    AND kind IN ('endorsement', 'withdrawal', 'frozen'))""",
     ),
 )

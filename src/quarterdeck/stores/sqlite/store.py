@@ -18,7 +18,7 @@ from typing import Any
 
 from quarterdeck.core.errors import QuarterdeckError
 from quarterdeck.core.events import Entry
-from quarterdeck.core.results import Pending, Status, encode_item
+from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     Appended,
     Closing,
@@ -38,8 +38,8 @@ from quarterdeck.core.store import (
     no_run,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.journal.ledger import SETTLING, Settlement, opened_by, settlements, writes_of
-from quarterdeck.stores.reads import Reads
+from quarterdeck.journal.ledger import Settlement, may_settle, opened_by, settlements
+from quarterdeck.journal.row import with_caller
 from quarterdeck.stores.rows import (
     RUN_COLUMNS,
     RUN_FIELDS,
@@ -57,9 +57,8 @@ from quarterdeck.stores.sqlite import ledger
 from quarterdeck.stores.sqlite.commits import SharedCommits
 from quarterdeck.stores.sqlite.file import InMemory, Locked, SQLiteFile
 from quarterdeck.stores.sqlite.schema import MIGRATIONS, SEQ_MASK
-from quarterdeck.stores.upgrades import with_caller
+from quarterdeck.stores.upgrades import Mending, MendingStore
 from quarterdeck.tools.allowances import Claim
-from quarterdeck.values.codec import dumps
 
 _ROWS_A_STATEMENT = 16
 _TAIL = f"""
@@ -68,13 +67,13 @@ _TAIL = f"""
     FROM runs WHERE run_id = ?"""
 _INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
 _INSERT_RUN = (
-    f"INSERT OR IGNORE INTO runs ({RUN_COLUMNS}) VALUES ({', '.join('?' * len(RUN_FIELDS))})"
+    f"INSERT OR IGNORE INTO runs ({RUN_COLUMNS}, known_token) VALUES ({'?, ' * len(RUN_FIELDS)}1)"
 )
 _ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
 _SEARCHED = "run_id || char(10) || preview || char(10) || caller_json"
 
 
-class SQLiteStore(Reads):
+class SQLiteStore(MendingStore):
     _NOW = "%(now)s"
     _STEP = "CAST(({0} - %(since)s) / %(step)s AS INTEGER)"
     _SEARCH = f"instr(casefold({_SEARCHED}), %(search)s)"
@@ -92,11 +91,13 @@ class SQLiteStore(Reads):
         """Without a path, the store is in memory."""
         self._file = InMemory(MIGRATIONS) if path is None else SQLiteFile(path, MIGRATIONS)
         self.is_private = self._file.is_private
+        self._may_need_mending = not self.is_private
         self._commits = SharedCommits(self._file)
         self._quick = _QuickAppends(self._file, self._commits)
 
     async def open(self) -> None:
         await self._file.open()
+        await self._mend()
 
     async def close(self) -> None:
         self._commits.flush()
@@ -134,8 +135,8 @@ class SQLiteStore(Reads):
             if before.holder not in (None, evict) and (before.lease_until or 0) > now:
                 raise busy(run_id, (before.lease_until or 0) - now)
             db.execute(
-                "UPDATE runs SET status = 'running', holder = ?, lease_until = ?, token = ?,"
-                " wake_at = NULL WHERE run_id = ?",
+                "UPDATE runs SET status = 'running', holder = ?1, lease_until = ?2, token = ?3,"
+                " known_token = ?3, wake_at = NULL WHERE run_id = ?4",
                 (holder, now + seconds, token, run_id),
             )
             return Lease(run_id, token), before
@@ -164,11 +165,8 @@ class SQLiteStore(Reads):
             appended, decided_at, _ = _add_fenced(db, lease, entries)
             ledger.settle(db, lease.run_id, Settlement.on_release(lease))
             cancelling = appended.cancel_requested and not closing.status.final
-            for item in closing.opened:
-                db.execute(
-                    "INSERT INTO items VALUES (NULL, ?, ?, 'open', ?, ?)",
-                    (item.id, item.run_id, item.expires_at, dumps(encode_item(item))),
-                )
+            if closing.opened:
+                _add_items(db, lease.run_id, [ItemRow.of(item) for item in closing.opened])
             for item_id in closing.withdrawn:
                 query = "UPDATE items SET state = 'withdrawn' WHERE item_id = ? AND state = 'open'"
                 db.execute(query, (item_id,))
@@ -241,6 +239,7 @@ class SQLiteStore(Reads):
         await self._file.write(work, durable=True)
 
     async def remove(self, which: Removal, limit: int) -> int:
+        await self._mend()
         where, values = self._removable(which)
         query = _translated(f"SELECT id, run_id, caller_json FROM runs WHERE {where}")
 
@@ -257,16 +256,18 @@ class SQLiteStore(Reads):
         return 0
 
     async def restore(
-        self, run: RunInfo, entries: Sequence[Entry], items: Sequence[ItemRow]
+        self,
+        run: RunInfo,
+        entries: Sequence[Entry],
+        items: Sequence[ItemRow],
+        writes: Sequence[WriteRow],
     ) -> bool:
-        run = with_caller(run, entries[0])
-
         def work(db: Connection) -> bool:
-            if created := bool(_add_run(db, run, entries, 0)):
-                ledger.add_writes(db, writes_of(run, entries))
-                query = "INSERT INTO items VALUES (NULL, ?2, ?1, ?3, ?4, ?5)"
-                db.executemany(query, [(run.run_id, *item) for item in items])
-            return created
+            if not _add_run(db, run, entries, 0):
+                return False
+            ledger.put_writes(db, writes)
+            _add_items(db, run.run_id, items)
+            return True
 
         return await self._file.write(work, durable=True)
 
@@ -313,11 +314,11 @@ class SQLiteStore(Reads):
     async def unfreeze(self, tool: str | None, by: str, reason: str) -> None:
         await self._file.write(ledger.unfreeze, tool, by, reason, durable=True)
 
-    async def add_writes(self, rows: Sequence[WriteRow]) -> None:
-        await self._file.write(ledger.add_writes, rows, durable=True)
+    async def put_writes(self, rows: Sequence[WriteRow]) -> None:
+        await self._file.write(ledger.put_writes, rows, durable=True)
 
     async def add_reservations(self, reservations: Sequence[Reservation]) -> None:
-        await self._file.write(ledger.reserve, reservations, durable=True)
+        await self._file.write(ledger.add_reservations, reservations, durable=True)
 
     async def add_freezes(self, freezes: Sequence[Freeze]) -> None:
         await self._file.write(ledger.add_freezes, freezes, durable=True)
@@ -326,6 +327,31 @@ class SQLiteStore(Reads):
         erased = await self._file.write(ledger.erase_writes, keys, durable=True)
         await self._file.empty_log()
         return erased
+
+    async def _store_mending(self, mending: Mending) -> None:
+        run = mending.run
+
+        def work(db: Connection) -> None:
+            tail = db.execute(_TAIL, (run.run_id,)).fetchone()
+            if tail is None or tail[1] is not None or tail[-1] & SEQ_MASK != mending.seq:
+                return
+            db.execute(
+                "UPDATE runs SET total_tokens = :total_tokens, total_cost = :total_cost,"
+                " frozen = :frozen, wake_at = coalesce(min(wake_at, :wake_at), wake_at, :wake_at)"
+                " WHERE run_id = :run_id",
+                run_values(run),
+            )
+            db.executemany(
+                "UPDATE items SET state = :state, data = :data"
+                " WHERE item_id = :item_id AND state = 'open'",
+                [item._asdict() for item in mending.items],
+            )
+            ledger.put_writes(db, mending.writes)
+            db.execute("DELETE FROM runs_to_mend WHERE run = ?", (tail[-1] >> 32,))
+            if db.execute("SELECT 1 FROM runs_to_mend").fetchone() is None:
+                db.execute("DROP TRIGGER IF EXISTS no_old_intents")
+
+        await self._file.write(work)
 
     async def _select(
         self, sql: str, values: Mapping[str, object], replan: bool = False
@@ -355,6 +381,13 @@ def _held_run(db: Connection, lease: Lease) -> RunInfo:
     if (row := db.execute(query, lease).fetchone()) is None:
         raise lease_lost(lease.run_id)
     return read_run(row)
+
+
+def _add_items(db: Connection, run_id: str, items: Sequence[ItemRow]) -> None:
+    db.executemany(
+        "INSERT INTO items (run_id, item_id, state, expires_at, data) VALUES (?, ?, ?, ?, ?)",
+        [(run_id, *item) for item in items],
+    )
 
 
 def _open_item(db: Connection, item_id: str) -> Pending:
@@ -397,7 +430,7 @@ class _QuickAppends:
         if not self._commits.writes_alone(lease.run_id):
             return self._commits.join(_append, lease, entries)
         has_writes = lease.token > 1 or lease in self.writing
-        settles = has_writes and any(entry.kind in SETTLING for entry in entries)
+        settles = has_writes and may_settle(entries)
         if last_id is not None and len(entries) <= _ROWS_A_STATEMENT and not settles:
             values: list[object] = []
             for entry in entries:
