@@ -47,6 +47,8 @@ class Operations:
         `args` replace those of the call's arguments that they name. `reason` is the policy's
         reason for the edited call, if the approver was shown it.
 
+        Arguments that are sent back unchanged, also as plain JSON, are no edit.
+
         An edit changes only what differs, even if a whole object is sent back, and outranks the
         supervisor's sign-off. One that fails the tool's schema, or that a validator turns into
         another value, comes back as a new item on resume. Raises `NotAllowed` without the item's
@@ -141,7 +143,10 @@ class Operations:
     async def pending(
         self, run_id: str | None = None, *, after: str | None = None, limit: int = 100
     ) -> Sequence[Pending]:
-        """What waits for a person, oldest first. For the next page, pass the last id as `after`."""
+        """What waits for a person, oldest first. For the next page, pass the last id as `after`.
+
+        Items that have expired are left out.
+        """
         await self._open()
         return await self._store.pending(run_id, after, max(limit, 0))
 

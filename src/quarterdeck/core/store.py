@@ -481,11 +481,14 @@ def extended(item: Pending, freezes: Iterable[Freeze]) -> Pending:
     """The item, with its expiry moved on by the time frozen. `freezes` are oldest first."""
     if item.expires_at is None or item.tool is None:
         return item
-    counted_to, expires_at = item.created_at, item.expires_at
+    counted_to = item.created_at
+    expires_at = item.expires_at
     for freeze in freezes:
-        start, end = max(freeze.since, counted_to), freeze.until or time.time()
+        start = max(freeze.since, counted_to)
+        end = freeze.until or time.time()
         if freeze.covers(item.tool) and start < min(end, expires_at):
-            counted_to, expires_at = end, expires_at + end - start
+            counted_to = end
+            expires_at = expires_at + end - start
     return item if expires_at == item.expires_at else replace(item, expires_at=expires_at)
 
 

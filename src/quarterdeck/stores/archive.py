@@ -67,7 +67,8 @@ async def erase(
         await asyncio.sleep(0.1)
     removed = await _remove_all(store, Removal(caller=query.caller, fields=query.fields))
     kept = tuple([run.run_id async for run in every_run(store, query)])
-    keys, near = [], set[str | None]()
+    keys = []
+    near = set[str | None]()
     async for row in every_write(store, WriteQuery(fields=alike.fields)):
         if query.caller in (None, row.caller_hash):
             keys.append(row.key)

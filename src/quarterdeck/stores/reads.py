@@ -220,11 +220,13 @@ class Reads(ABC):
     async def writes(self, query: WriteQuery) -> Sequence[WriteRow]:
         tags = await self._rarest_first(wanted_tags(query))
         source = "quarterdeck.writes w"
-        at, number = "w.time", "w.id"
+        at = "w.time"
+        number = "w.id"
         tests = []
         if tags:  # the first tag's rows are already in the page's order, so it is read from them
             source = f"quarterdeck.write_tags t CROSS JOIN {source}"
-            at, number = "t.time", "t.write"
+            at = "t.time"
+            number = "t.write"
             tests.append("t.tag = %(tag0)s AND w.id = t.write")
         tests += [  # not EXISTS, which Postgres may turn into a join of all the tag's rows
             "(SELECT 1 FROM quarterdeck.write_tags"

@@ -31,7 +31,8 @@ def cost_text(cost: Decimal | None) -> str | None:
 def run_values(run: RunInfo) -> dict[str, Any]:
     values = dict(zip(RUN_FIELDS, _ROW_OF(run), strict=True))
     values["status"] = run.status.value
-    values["cost"], values["total_cost"] = cost_text(run.cost), cost_text(run.total_cost)
+    values["cost"] = cost_text(run.cost)
+    values["total_cost"] = cost_text(run.total_cost)
     values["frozen"] = " ".join(run.frozen)
     return values
 

@@ -52,7 +52,8 @@ from quarterdeck.tools.allowances import checked_amount
 from quarterdeck.values.codec import Json, dumps, loads
 from quarterdeck.values.schema import explain
 
-_FORMAT, _VERSION = "quarterdeck-runs", 2
+_FORMAT = "quarterdeck-runs"
+_VERSION = 2
 _ROW = TypeAdapter(RunInfo)
 _BATCH = 1000
 
@@ -178,7 +179,9 @@ async def _restore(store: Store, run: _Run) -> str | None:
 
 
 def _read(path: Path) -> Iterator[_Run | _ControlLine | list[str]]:
-    number, count, has_ended = 1, 0, False
+    number = 1
+    count = 0
+    has_ended = False
     try:
         with path.open(encoding=_encoding(path)) as file:
             lines = ((at, line) for at, line in enumerate(file, 1) if line.strip())
@@ -242,7 +245,8 @@ def _run(line: Json) -> _Run:
         {**line["run"], "holder": None, "lease_until": None, "caller_json": "", "frozen": frozen}
     )
     run_id = check_name(info.run_id, "A run id")
-    entries, events = [], []
+    entries = []
+    events = []
     for e in line["events"]:
         who = who_text(tuple(e["path"]), e["owner"], tuple(e["writers"]))
         entries.append(Entry(e["kind"], e["key"], who, float(e["time"]), dumps(e["data"])))

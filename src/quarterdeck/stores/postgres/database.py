@@ -47,9 +47,12 @@ class Database:
         timeout: float,
     ) -> None:
         self._settings: dict[str, Any] = {**_DEFAULTS, **_parse(url), "client_encoding": "utf8"}
-        host, name = self._settings.get("host", "localhost"), self._settings.get("dbname", "")
+        host = self._settings.get("host", "localhost")
+        name = self._settings.get("dbname", "")
         self.name = f"{host}:{self._settings.get('port', 5432)}/{name}"
-        self._migrations, self._size, self._patience = migrations, connections, patience
+        self._migrations = migrations
+        self._size = connections
+        self._patience = patience
         self._timeout = timeout
         self._is_open = False
         self._gave_up_at = -math.inf

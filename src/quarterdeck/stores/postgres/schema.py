@@ -110,7 +110,8 @@ async def _fill_from_journals(connection: AsyncConnection) -> None:
     )
     last = 0
     while runs := await (await connection.execute(select, [last])).fetchall():
-        first, last = runs[0][0], runs[-1][0]
+        first = runs[0][0]
+        last = runs[-1][0]
         journals: defaultdict[int, list[Entry]] = defaultdict(list)
         async for number, *entry in await connection.execute(
             "SELECT run, kind, key, who, time, data FROM quarterdeck.events"

@@ -112,7 +112,8 @@ class PostgresStore(MendingStore):
         for _, token, seconds_left, *before in await self._db.rows(sql.ACQUIRE, values):
             if token is None:
                 raise busy(run_id, seconds_left)
-            lease, run = Lease(run_id, token), read_run(before)
+            lease = Lease(run_id, token)
+            run = read_run(before)
             self._appends.begin(lease, run)
             return lease, run
         raise no_run(run_id)
@@ -341,7 +342,8 @@ class Appends:
         if mine.unsure and entries:
             raise StoreError(f"An earlier write to run '{lease.run_id}' failed. Resume the run.")
         mine.unsure = True
-        written, missing = mine.synced + len(mine.unsynced), entries
+        written = mine.synced + len(mine.unsynced)
+        missing = entries
         values = {**values, "run_id": lease.run_id, "token": lease.token}
         refusal = None
         while True:

@@ -35,7 +35,8 @@ class SharedCommits:
 
     def writes_alone(self, run_id: str) -> bool:
         """Note that this run writes. If it also wrote last, there is likely no one to wait for."""
-        last, self._last_run = self._last_run, run_id
+        last = self._last_run
+        self._last_run = run_id
         return last is None or last == run_id or self._file.is_private
 
     def forget(self, run_id: str) -> None:
@@ -56,7 +57,8 @@ class SharedCommits:
 
         It may be rolled back and run again. Cancelling the future withdraws the change.
         """
-        loop, group = asyncio.get_running_loop(), self._group
+        loop = asyncio.get_running_loop()
+        group = self._group
         if group is None or group.loop is not loop or not group.changes:
             group = self._group = _Group(self._file, loop)
         group.add(change := _Change(work, args, loop.create_future()))
@@ -81,7 +83,8 @@ class _Group:
     """The changes that wait on one event loop. Only that loop's thread touches them."""
 
     def __init__(self, file: SQLiteFile, loop: asyncio.AbstractEventLoop) -> None:
-        self._file, self.loop = file, loop
+        self._file = file
+        self.loop = loop
         self.changes: list[_Change] = []
         self._began = time.monotonic()
         loop.call_soon(self._keep_trying)

@@ -53,6 +53,7 @@ class SQLiteFile:
         self._is_open = False
         self._in_use = threading.RLock()
         self._log = _Log(self.path)
+        self._commits = 0
         with _files_lock:
             _files.add(self)
 
@@ -121,7 +122,9 @@ class SQLiteFile:
             await asyncio.sleep(0.05)
 
     def _note_commit(self) -> None:
-        self._log.note_commit()
+        self._commits += 1
+        if self._commits % _COMMITS_A_LOOK == 0:
+            self._log.look_at_size()
 
     def _connect(self) -> sqlite3.Connection:
         if not self._is_open:
@@ -290,7 +293,6 @@ class _Log:
         self._sync_is_waiting = False
         self._wants_checkpoint = False
         self.checkpointing = threading.Lock()
-        self._commits = 0
 
     async def sync(self) -> None:
         """Make every commit so far durable, in one sync with all who wait. Raises `OSError`."""
@@ -305,10 +307,9 @@ class _Log:
             latest = self._latest_sync = asyncio.create_task(self._sync_after(latest))
         await asyncio.shield(latest)
 
-    def note_commit(self) -> None:
+    def look_at_size(self) -> None:
         """A long run may never sync, and must not let the log grow without end."""
-        self._commits += 1
-        if self._commits % _COMMITS_A_LOOK == 0 and self._size() > _FULL:
+        if self._size() > _FULL:
             self._begin_checkpoint()
 
     def empty(self) -> bool:

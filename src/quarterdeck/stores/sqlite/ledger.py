@@ -177,7 +177,8 @@ def _used_since(db: Connection, bucket: str, start: float) -> Decimal:
     row = db.execute("SELECT total, since FROM allowances WHERE bucket = ?", (bucket,)).fetchone()
     if row is None:
         return Decimal(0)
-    total, since = Decimal(row[0]), row[1]
+    total = Decimal(row[0])
+    since = row[1]
     between = db.execute(
         "SELECT amount FROM reservations WHERE bucket = ? AND time > ? AND time <= ? AND counted",
         (bucket, min(since, start), max(since, start)),

@@ -104,7 +104,8 @@ class SQLiteStore(MendingStore):
         self._file.close()
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
-        run, lease = with_caller(run, first), Lease(run.run_id, 1)
+        run = with_caller(run, first)
+        lease = Lease(run.run_id, 1)
         if not run.holder:
             row = await self._commits.write(run.run_id, _add_run, run, [first], seconds)
             self._commits.forget(run.run_id)
@@ -131,7 +132,9 @@ class SQLiteStore(MendingStore):
             row = db.execute(query, (printable(run_id),)).fetchone()
             if row is None:
                 raise no_run(run_id)
-            token, before, now = row[0] + 1, read_run(row[1:]), time.time()
+            token = row[0] + 1
+            before = read_run(row[1:])
+            now = time.time()
             if before.holder not in (None, evict) and (before.lease_until or 0) > now:
                 raise busy(run_id, (before.lease_until or 0) - now)
             db.execute(
@@ -394,7 +397,8 @@ def _open_item(db: Connection, item_id: str) -> Pending:
     query = "SELECT state, data FROM items WHERE item_id = ?"
     if (row := db.execute(query, (printable(item_id),)).fetchone()) is None:
         raise no_item(item_id)
-    state, item = row[0], read_item(item_id, row[1])
+    state = row[0]
+    item = read_item(item_id, row[1])
     if state != "open" or has_expired(item, ledger.freezes(db)):
         raise already_decided(item_id, state)
     return item
@@ -410,10 +414,13 @@ def _close_item(db: Connection, item: Pending, entry: Entry) -> None:
 
 
 class _QuickAppends:
-    """Appends that are not synced. It remembers where each held run's events end."""
+    """Appends that are not synced. It remembers where each held run's events end, which makes an
+    append one statement in place of a transaction of four.
+    """
 
     def __init__(self, file: SQLiteFile, commits: SharedCommits) -> None:
-        self._file, self._commits = file, commits
+        self._file = file
+        self._commits = commits
         self._last_ids: dict[Lease, int] = {}
         self.writing: set[Lease] = set()  # those that have stored an intent
 

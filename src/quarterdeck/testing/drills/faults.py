@@ -52,7 +52,9 @@ class Faults:
     """Counts a story's commits and calls, and says which of them fail."""
 
     def __init__(self, seed: Seed, note: Callable[[str], None], often: bool) -> None:
-        self._seed, self._note, self._random = seed, note, seed.random("faults")
+        self._seed = seed
+        self._note = note
+        self._random = seed.random("faults")
         self._rate = self._random.choice((0, 0.06, 0.06) if often else (0, 0, 0.02, 0.06))
         self._commits = 0
         self._calls: list[Sequence[str]] = []
@@ -106,7 +108,9 @@ class CrashingStore:
     ) -> None:
         self._inner = SQLiteStore()
         self._dead = False
-        self._faults, self._on_stored, self._note = faults, on_stored, note
+        self._faults = faults
+        self._on_stored = on_stored
+        self._note = note
 
     def restart(self) -> None:
         self._dead = False
