@@ -7,8 +7,8 @@ from collections import defaultdict
 from psycopg import AsyncConnection
 
 from quarterdeck.core.events import Entry
-from quarterdeck.stores.postgres.controls import FUNCTIONS_2, FUNCTIONS_3
 from quarterdeck.stores.postgres.database import Migration
+from quarterdeck.stores.postgres.functions import FUNCTIONS_2, FUNCTIONS_3
 from quarterdeck.stores.rows import caller_fields, cost_text, folded, tags_of
 from quarterdeck.stores.upgrades import (
     FIRST_RUN_COLUMNS,

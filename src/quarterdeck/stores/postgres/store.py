@@ -32,8 +32,8 @@ from quarterdeck.core.text import printable
 from quarterdeck.journal.ledger import Settlement, opened_by, settlements
 from quarterdeck.journal.row import with_caller
 from quarterdeck.stores.postgres import sql
-from quarterdeck.stores.postgres.controls import claims_json, writes_json
 from quarterdeck.stores.postgres.database import Database
+from quarterdeck.stores.postgres.functions import claims_json, writes_json
 from quarterdeck.stores.postgres.schema import MIGRATIONS
 from quarterdeck.stores.rows import (
     APPROVER,
