@@ -236,3 +236,31 @@ async def test_a_cancel_whose_answer_is_lost_is_recorded_once(url):
         relay.lose_at = relay.statements + 1
         await store.request_cancel("r", entry(1))
         assert (await numbers(store), await store.cancel_requests("a")) == ([0, 1], ["r"])
+
+
+@pytest.mark.parametrize("level", ["read committed", "repeatable read"])
+async def test_an_unfreeze_that_waits_for_a_release_wakes_that_run(url, level):
+    database = sql(url, "SELECT current_database()")[0][0]
+    with psycopg.connect(url, autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {database} SET default_transaction_isolation = '{level}'")
+    store = PostgresStore(url)
+    await store.open()
+    await store.freeze("refund", "ops", "")
+    lease = await held(store)
+
+    async def blocked(count):
+        while sql(url, "SELECT count(*) FROM pg_locks WHERE NOT granted") != [(count,)]:
+            await asyncio.sleep(0.01)
+
+    # The release has seen the freeze, and is kept from committing until the unfreeze has begun.
+    with psycopg.connect(url) as other:
+        other.execute("SELECT FROM quarterdeck.runs FOR UPDATE")
+        closing = Closing(Status.PAUSED, frozen=["refund"])
+        async with asyncio.timeout(60):
+            release = asyncio.create_task(store.release(lease, [], closing))
+            await blocked(1)
+            unfreeze = asyncio.create_task(store.unfreeze("refund", "ops", ""))
+            await blocked(2)
+    await asyncio.gather(release, unfreeze)
+    assert await store.due("team", 10) == ["r"]
+    await store.close()
