@@ -15,7 +15,7 @@ from quarterdeck.kernel import roster
 from quarterdeck.kernel.execution import Execution, Frame, SignOff
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted, failed_positions
-from quarterdeck.kernel.writer import author_of
+from quarterdeck.kernel.writer import Author
 from quarterdeck.values.codec import encode
 from quarterdeck.values.kept import Kept, keep_output, restore
 from quarterdeck.values.schema import explain
@@ -52,7 +52,7 @@ async def assign(
     if (report := slot.report) is None:
         inner = Frame(
             worker,
-            author_of((*author.path, worker.name), author.owner, author.writers),
+            Author((*author.path, worker.name), author.owner, author.writers),
             frame.signer if sign_off is None else (sign_off, frame),
             with_history and frame.sees_history,
         )

@@ -29,7 +29,7 @@ from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.roster import Team, restored_input
 from quarterdeck.kernel.signals import Halted, Paused
 from quarterdeck.kernel.waiting import Waiting, waiting_for
-from quarterdeck.kernel.writer import author_of
+from quarterdeck.kernel.writer import Author
 from quarterdeck.tools.context import Context
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import decode, encode
@@ -265,7 +265,7 @@ class Run:
         ex = self._ex
         key, frame = ex.next_position()
         before = frame.author
-        author = author_of(before.path, to, before.writers)
+        author = Author(before.path, to, before.writers)
         ex.branch().frame = Frame(frame.team, author, frame.signer, frame.sees_history)
         if ex.recorded(key, HandoffSlot, to) is None:
             data: payloads.Handoff = {"from": before.owner, "to": to, "reason": reason}
@@ -316,7 +316,7 @@ async def lead_team(ex: Execution) -> Kept:
     """The work of a team's run: its code from the top, for the message that is being worked on."""
     record, turn, run = ex.record, ex.record.turn, Run(ex)
     while True:
-        frame = Frame(ex.team, author_of((record.team,), turn.before.owner, record.writers))
+        frame = Frame(ex.team, Author((record.team,), turn.before.owner, record.writers))
         try:
             input = restored_input(ex.team, turn.message["input"], turn.message.get("form"))
             return await delegation.lead(ex, run, str(turn.number), frame, input)

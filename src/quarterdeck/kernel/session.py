@@ -43,7 +43,7 @@ from quarterdeck.kernel.recent import RecentRecords
 from quarterdeck.kernel.roster import Team, returns_adapter
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.signals import Aborted, Halted, Paused, failed_positions
-from quarterdeck.kernel.writer import Journal, Listener, author_of, tell
+from quarterdeck.kernel.writer import Author, Journal, Listener, tell
 from quarterdeck.values.codec import Json, decode, encode
 from quarterdeck.values.kept import Kept
 
@@ -156,7 +156,7 @@ class Session:
 
     async def begin(self, run: RunInfo, message: payloads.Message) -> bool:
         store, leases = self._sessions.store, self._sessions.leases
-        author = author_of((run.team,), run.team, tuple(message["writers"]))
+        author = Author((run.team,), run.team, tuple(message["writers"]))
         first = author.entry(kinds.MESSAGE, "", message)
         if not (lease := await store.create(run, first, leases.seconds)):
             return False
@@ -203,7 +203,7 @@ class Session:
             )
 
     def add_message(self, message: payloads.Message) -> None:
-        author = author_of((self.record.team,), self.record.owner, tuple(message["writers"]))
+        author = Author((self.record.team,), self.record.owner, tuple(message["writers"]))
         self.journal.add(kinds.MESSAGE, "", author, message)
 
     def resume(

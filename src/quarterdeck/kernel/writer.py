@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from quarterdeck.core.errors import QuarterdeckError, traceback_of
@@ -43,10 +43,6 @@ class Author:
         return Entry(kind.name, key, self.text, time.time(), dumps(data))
 
 
-author_of = lru_cache(maxsize=1024)(Author)
-"""An `Author` that is made once, for those who write in every run."""
-
-
 def tell(listeners: Sequence[Listener], event: Event) -> None:
     for listener in listeners:
         try:
@@ -74,7 +70,7 @@ class Journal:
         self.size = size
 
     def author(self, path: Path) -> Author:
-        return author_of(path, self.record.owner, self.record.writers)
+        return Author(path, self.record.owner, self.record.writers)
 
     def add(self, kind: Kind[P], key: str, author: Author, data: P) -> None:
         text = dumps(data)
