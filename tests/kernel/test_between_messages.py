@@ -245,3 +245,15 @@ async def test_a_queued_conversation_reads_only_its_new_events():
     runtime.store.events = counted
     await runtime.submit(team, "c", run_id="r", follow_up=True)
     assert ((await runtime.resume(team, "r")).output, read) == ("c", [1, 1])
+
+
+async def test_a_reason_that_quotes_edits_which_hold_their_old_values_is_the_same_reason():
+    @qd.write_tool(policy=lambda tags: qd.ask(f"tags {tags[0]}"))
+    def tag(tags: list[str]) -> str:
+        return "tagged"
+
+    agent = qd.Agent("action", "Tag.", tools=[tag])
+    runtime = qd.Runtime(model=script(call("tag", tags=["a"] * 40), "Done."))
+    (item,) = (await runtime.run(agent, "Tag it.", run_id="r")).pending
+    await runtime.approve(item.id, by="ops", args={"tags": ["a a"] * 40})
+    assert (await runtime.resume(agent, "r")).status == "completed"

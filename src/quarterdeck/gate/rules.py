@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal, NamedTuple
 
 from quarterdeck.gate.allowances import Draw, Overdraft
@@ -20,6 +21,8 @@ from quarterdeck.tools.allowances import Exceeded
 from quarterdeck.tools.context import Arguments
 from quarterdeck.tools.verdicts import Verdict, ask
 from quarterdeck.values.codec import decode
+
+_MOST_QUOTED = 50  # edited texts; with more, a changed reason is simply shown again
 
 Circumstance = Literal[
     "another_waits",  # a call of this tool from an earlier message still waits
@@ -313,12 +316,14 @@ def _is_same_reason(shown: str, now: str, before: Arguments, after: Arguments) -
         return True
     edited = dict(leaves(after))
     changes = [(old, edited[at]) for at, old in leaves(before) if edited.get(at, old) != old]
-    for old, new in changes:
-        if as_number(old) is None:
-            whole = rf"(?<![\w.]){re.escape(str(old))}(?!\w)"
-            shown = re.sub(whole, str(new).replace("\\", r"\\"), shown)
-    numbers = [(as_number(old), as_number(new)) for old, new in changes]
+    texts = {str(old): str(new) for old, new in changes if as_number(old) is None and old != ""}
+    if len(texts) > _MOST_QUOTED:
+        return False
+    if texts:  # in one pass, so that no replacement is replaced again
+        olds = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+        shown = re.sub(rf"(?<![\w.])(?:{olds})(?!\w)", lambda found: texts[found[0]], shown)
+    numbers = {(as_number(old), as_number(new)) for old, new in changes}
     return NUMERAL.split(shown) == NUMERAL.split(now) and all(
-        was == is_now or any(a in readings(was) and b in readings(is_now) for a, b in numbers)
+        was == is_now or not numbers.isdisjoint(product(readings(was)[:9], readings(is_now)[:9]))
         for was, is_now in zip(NUMERAL.findall(shown), NUMERAL.findall(now), strict=True)
     )

@@ -5,9 +5,10 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
-from typing import overload
+from typing import Any, overload
 
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.core.results import Exchange, Status
@@ -65,6 +66,11 @@ class Exchanges(Sequence[Exchange]):
         """
         own = index - len(self._imported)
         return own if own < 0 else self._before.order[own]
+
+    def given_to(self, owner: str, field: str) -> dict[str, Any]:
+        """What these messages gave to a team's state. An input that is no dict went to `field`."""
+        given = deepcopy(self._before.given.get(owner, {}))
+        return {field if name is None else name: value for name, value in given.items()}
 
     def last_summary(self, agent: str) -> tuple[str, int]:
         """An agent's summary from an earlier message, and how many of these it covers."""

@@ -82,6 +82,9 @@ class Record:
         self.worked_on: list[Turn] = []  # by the latest run, follow-up or resume
         self.left: list[Turn] = []  # each message as it was, each time the run turned from it
         self.order: list[int] = []  # each message's last place in `left`
+        # For each owner, the fields of its messages' inputs, the latest last. None is for an
+        # input that is no dict. Each change makes new dicts, since earlier messages keep the old.
+        self.given: dict[str, dict[Any, Any]] = {}
         self._place_of: dict[int, int] = {}
         self.message_keys: set[str] = set()
         self.utterances: list[Utterance] = []
@@ -226,6 +229,7 @@ class Record:
             utterances=len(self.utterances),
             order=self.order,
             exchanges=len(self.order),
+            given=self.given,
             waiting=tuple(call for turn in aside for call in turn.calls() if call.is_waiting),
             unanswered=tuple(unanswered[number] for number in sorted(unanswered)),
         )
@@ -252,6 +256,11 @@ class Record:
         self._place_of[turn.number] = len(self.left)
         self.order.append(len(self.left))
         self.left.append(copy(turn))
+        if (input := decode(turn.message["input"])) is not None:
+            fields = input if isinstance(input, dict) else {None: input}
+            older = self.given.get(turn.owner, {})
+            kept = {name: value for name, value in older.items() if name not in fields}
+            self.given = {**self.given, turn.owner: kept | fields}
 
     def _take_up(self, turn: Turn) -> None:
         self._leave_turn()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from quarterdeck.core.results import Problem, Status
 from quarterdeck.journal import payloads
@@ -24,6 +24,7 @@ class Before(NamedTuple):
     utterances: int
     order: list[int]  # the record's `order` at that time, of which the first `exchanges` count
     exchanges: int
+    given: dict[str, dict[Any, Any]]  # the record's `given` at that time
     waiting: tuple[CallSlot, ...]  # earlier messages' calls that had yet to run
     unanswered: tuple[Turn, ...]  # earlier messages whose outcome the user had not been told
 

@@ -76,7 +76,7 @@ class Profile:
         message: payloads.Message = {
             "format": kinds.JOURNAL_FORMAT,
             "team": self.team.name,
-            "input": encode(input, "input"),
+            "input": encode(input, "input", is_new=True),
             "limits": encode(chosen(limits)) if limits.model_fields_set else {},
             "writers": list(self.writers),
             "shape": self.shape.digests,

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from quarterdeck.core.errors import StepFailed
 from quarterdeck.core.replies import find_json
+from quarterdeck.journal.conversation import Exchanges
 from quarterdeck.kernel.run import Run
 from quarterdeck.values.codec import Json, dumps
 
@@ -85,11 +86,8 @@ def introduction(team: Any, argument: str) -> str:
 
 def earlier_fields(run: Run, team: str, field: str) -> dict[str, Any]:
     """What the earlier messages gave to a team's state. One that is no dict went to `field`."""
-    given: dict[str, Any] = {}
-    for exchange in run.history:
-        if exchange.owner == team and (input := exchange.input) is not None:
-            given |= input if isinstance(input, dict) else {field: input}
-    return given
+    history = run.history
+    return history.given_to(team, field) if isinstance(history, Exchanges) else {}
 
 
 def _takes_text(schema: Json) -> bool:
