@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from quarterdeck.core.errors import describe
 from quarterdeck.core.model import Message, Model
-from quarterdeck.core.text import labelled
+from quarterdeck.core.text import labelled, one_line
 from quarterdeck.gate.call import Call
 from quarterdeck.journal import evidence, kinds, payloads, positions
 from quarterdeck.journal.record import Record
@@ -29,12 +29,41 @@ INSTRUCTIONS = (
 
 _SECONDS = 120.0
 _ANSWER = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
+_WORD_BREAK = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
+_PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
+_SENTENCE_BREAK = re.compile(r"(?<=\w\w\.) (?=[A-Z])")
+_PURPOSE_WIDTH = 300
 
 
 def question(said: Sequence[str], phrase: str) -> Message:
-    words = "\n".join(labelled("customer", text) for text in said)
     asking = f"Did the customer actually ask {phrase}, rather than pose a hypothetical question?"
+    return about(said, asking)
+
+
+def default_question(said: Sequence[str], name: str, description: str) -> Message:
+    """The question for a tool that has no phrase, made from its name and description alone."""
+    purpose = purpose_of(description)
+    aside = f" (to {purpose})" if purpose else ""
+    return about(said, f"Is the customer making a {in_words(name)} request{aside}?")
+
+
+def about(said: Sequence[str], asking: str) -> Message:
+    words = "\n".join(labelled("customer", text) for text in said)
     return Message("user", f"{words}\n{asking} Answer only yes or no.")
+
+
+def in_words(name: str) -> str:
+    """A tool's name as plain words: `cancel_order` and `cancelOrder` are "cancel order"."""
+    return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
+
+
+def purpose_of(description: str) -> str:
+    """A description's first sentence, to stand inside another. The rest is for the tool's user."""
+    paragraph = _PARAGRAPH_BREAK.split(description.strip(), maxsplit=1)[0]
+    sentence = _SENTENCE_BREAK.split(one_line(paragraph, _PURPOSE_WIDTH), maxsplit=1)[0]
+    sentence = sentence.rstrip(".")
+    starts_with_acronym = sentence[:2].isupper()
+    return sentence if starts_with_acronym else sentence[:1].lower() + sentence[1:]
 
 
 def is_yes(reply: str) -> bool:
