@@ -125,6 +125,7 @@ class Pending:
     note: str = ""
     sources: Mapping[str, tuple[Source, ...]] = field(default_factory=dict)
     allowances: tuple[Exceeded, ...] = ()
+    subjects: tuple[str, ...] = field(default=(), repr=False)  # hashes of what the call is about
 
     @property
     def agent(self) -> str:
@@ -137,6 +138,7 @@ def encode_item(item: Pending) -> Json:
     return data | {
         "args": encode(item.args),
         "path": list(item.path),
+        "subjects": list(item.subjects),
         "approved_by": list(item.approved_by),
         "sources": encode({name: list(places) for name, places in item.sources.items()}),
         "allowances": encode(list(item.allowances)),
@@ -149,6 +151,7 @@ def decode_item(data: Json) -> Pending:
     known |= {
         "args": decode(data["args"]),
         "path": tuple(data["path"]),
+        "subjects": tuple(data.get("subjects", ())),
         "approved_by": tuple(data.get("approved_by", ())),
         "sources": {name: tuple(Source(**each) for each in places) for name, places in sources},
         "allowances": tuple(Exceeded(**each) for each in decode(data.get("allowances", []))),

@@ -227,6 +227,8 @@ def _intent(call: Call, now: float) -> payloads.Intent:
         "approved_by": approvers[-1] if approvers else None,
         "approvers": approvers,
         "idempotent": call.tool.idempotent,
+        "subjects": [],
+        "turns": [],
     }
     if slot.args.form is not None:
         intent["form"] = slot.args.form

@@ -191,6 +191,7 @@ class Pending(TypedDict):
     note: NotRequired[str]
     sources: NotRequired[Json]
     allowances: NotRequired[Json]
+    subjects: NotRequired[list[str]]
     form: NotRequired[Json]
 
 
@@ -234,6 +235,8 @@ class Intent(TypedDict):
     approved_by: str | None
     approvers: list[str]
     idempotent: bool
+    subjects: list[str]
+    turns: list[str]
     form: NotRequired[Json]
 
 

@@ -154,6 +154,8 @@ class Rerun:
                 approved_by=step.write.approved_by if step.write else None,
                 approvers=list(step.write.approvers) if step.write else [],
                 idempotent=False,
+                subjects=[],
+                turns=[],
             )
             self._add(kinds.INTENT, slot.key, slot.agent, intent)
         if step.outcome == "ok":

@@ -1,0 +1,93 @@
+"""What a write is about, as hashes that a store can keep after the customer's data has gone."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import NamedTuple
+
+from quarterdeck.values.codec import Json, decode, encode, fingerprint, plain, to_text
+
+CALLER = "caller"
+"""Among the names of `subject=`, it stands for the run's caller."""
+
+_ID = re.compile(r"id|.*_ids?|.*Ids?")
+
+
+class Marks(NamedTuple):
+    """Two calls of a tool have one subject if any of their `subjects` match.
+
+    Calls of any tools take turns if any of their `turns` match, as those with one subject do.
+    """
+
+    subjects: tuple[str, ...]
+    turns: tuple[str, ...]
+
+
+def marks_of(tool: str, named: Sequence[str], args: Json, caller: Json, run_id: str) -> Marks:
+    """`named` is the tool's `subject=`. The arguments and the caller are as they are stored."""
+    values = decode(args)
+    who = _folded(plain(caller))
+    ids = sorted(set(_ids(values, "")))
+    turns = [fingerprint(each) for each in ids]
+    if named:
+        parts = [
+            (_noun(name), who if name == CALLER else _folded(values.get(name)))
+            for name in sorted(named)
+        ]
+        turns.append(fingerprint(parts[0] if len(parts) == 1 else parts))
+        subjects = [[tool, parts]]
+    elif ids:
+        subjects = [[tool, who, each] for each in ids]
+    elif who is not None:
+        turns.append(fingerprint((CALLER, who)))
+        subjects = [[tool, who]]
+    else:
+        turns.append(fingerprint([tool, "turn", args]))
+        subjects = [[tool, "run", run_id], [tool, "arguments", args]]
+    return Marks(tuple(map(fingerprint, subjects)), tuple(dict.fromkeys(turns)))
+
+
+def id_names(schema: Json) -> list[str]:
+    """The names that a tool's JSON Schema has for ids, at any depth."""
+    found: list[str] = []
+    if isinstance(schema, dict) and isinstance(listed := schema.get("properties"), dict):
+        found += filter(_ID.fullmatch, listed)
+    for part in schema.values() if isinstance(schema, dict) else schema:
+        if isinstance(part, dict | list):
+            found += id_names(part)
+    return list(dict.fromkeys(found))
+
+
+def _ids(value: object, name: str) -> Iterator[tuple[str, str]]:
+    """Each id in a value. `name` is the one that the value stands under, if that is an id's."""
+    if isinstance(value, dict):
+        for key, part in value.items():
+            yield from _ids(part, key if _ID.fullmatch(str(key)) else "")
+    elif isinstance(value, list | tuple | set | frozenset):
+        for part in value:
+            yield from _ids(part, name)
+    elif name and value is not None and (text := _folded(value)):
+        yield _noun(name), text
+
+
+def _noun(name: str) -> str:
+    """`order_id`, `orderId` and `order_ids` name the same thing."""
+    return re.sub(r"ids$", "id", name.replace("_", "").casefold())
+
+
+def _folded(value: object) -> Json:
+    """Without case or outer spaces, and with a number as its shortest text."""
+    if value is None:
+        return None
+    if isinstance(value, dict):
+        return {str(key): _folded(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_folded, value))
+    if isinstance(value, set | frozenset):
+        return sorted(map(_folded, value), key=repr)
+    if isinstance(value, float | Decimal):
+        text = f"{Decimal(str(value)):f}"
+        return text.rstrip("0").removesuffix(".") if "." in text else text
+    return (value if isinstance(value, str) else to_text(encode(value))).strip().casefold()
