@@ -45,7 +45,7 @@ if __name__ == "__main__":
     model = name and open_model(name)  # once, for all the shapes
     corpus = research.Corpus.sample()
     for shape in shapes:
-        runtime = qd.Runtime(model=model or ScriptedModel(SCRIPTS[shape]), deps=corpus)
+        runtime = qd.Runtime("memory://", model=model or ScriptedModel(SCRIPTS[shape]), deps=corpus)
         result = runtime.run_sync(getattr(research, shape), QUESTION)
         print(f"\n{shape}: {result.status} after {result.usage.model_calls} model calls")
         print(f"  answer: {result.output or result.reason}")

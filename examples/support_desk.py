@@ -46,7 +46,9 @@ if __name__ == "__main__":
     model = name and open_model(name)  # once, for all the shapes
     for shape in shapes:
         with support.Shop.sample() as shop:
-            runtime = qd.Runtime(model=model or ScriptedModel(SCRIPTS[shape]), deps=shop)
+            runtime = qd.Runtime(
+                "memory://", model=model or ScriptedModel(SCRIPTS[shape]), deps=shop
+            )
             team, caller = getattr(support, shape), {"email": "ada@example.com"}
             before = len(shop.ledger())
             result = runtime.run_sync(team, TICKET, caller=caller)

@@ -20,7 +20,7 @@ async def record(model: qd.Model) -> None:
         email, text = TICKETS[name.removesuffix("-rejected")]
         with Shop.sample() as shop:
             plant(shop)
-            async with qd.Runtime(model=model, deps=shop) as runtime:
+            async with qd.Runtime("memory://", model=model, deps=shop) as runtime:
                 result = await runtime.run(supervisor, text, caller={"email": email})
                 while result.pending:
                     decide = runtime.approve if name == "large" else runtime.reject

@@ -112,7 +112,7 @@ def test_a_reason_that_is_not_text_does_not_strand_the_run(how):
     async def lead(run, _):
         getattr(run, how)(ValueError("why"))
 
-    assert qd.Runtime().run_sync(Code(lead), "go").reason == "why"
+    assert qd.Runtime("memory://").run_sync(Code(lead), "go").reason == "why"
 
 
 async def test_a_rejection_with_no_reason_gives_the_model_none():
@@ -134,9 +134,9 @@ def test_a_price_of_zero_is_a_price():
 )
 def test_what_only_looks_like_a_team_is_refused(team, fix):
     with pytest.raises(BadTeam, match=fix):
-        qd.Runtime().run_sync(team, "go")
+        qd.Runtime("memory://").run_sync(team, "go")
 
 
 def test_gathering_a_list_says_to_unpack_it():
-    result = qd.Runtime().run_sync(Code(lambda run, _: run.gather([])), "go")
+    result = qd.Runtime("memory://").run_sync(Code(lambda run, _: run.gather([])), "go")
     assert "run.gather(*work)" in result.reason

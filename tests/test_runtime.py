@@ -122,7 +122,7 @@ async def test_bad_options_name_the_fix(options, error, fix):
 
 
 async def test_unknown_ids_say_how_to_list_the_known_ones():
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     for attempt in (runtime.resume(AGENT, "x"), runtime.events("x"), runtime.cancel("x")):
         with pytest.raises(NotFound, match="quarterdeck runs"):
             await attempt

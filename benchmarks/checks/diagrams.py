@@ -36,7 +36,9 @@ def with_name(name):
 def with_path(shape, folder):
     world, team = World(folder), build(shape)
     events = []
-    runtime = qd.Runtime(model=Script(world, [call("refund", amount=5), "done"]), deps=world)
+    runtime = qd.Runtime(
+        "memory://", model=Script(world, [call("refund", amount=5), "done"]), deps=world
+    )
     runtime.run_sync(team, "help", on_event=events.append)
     return mermaid(team, path=events)
 

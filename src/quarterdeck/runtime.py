@@ -36,7 +36,8 @@ class Runtime(Operations):
     """Runs teams, and keeps their journals in a store.
 
     Args:
-        store: `memory://`, `sqlite:///runs.db` or `postgresql://…`.
+        store: `sqlite:///runs.db`, `postgresql://…` or `memory://`. With none, runs are kept in
+            memory, and a team or guard that can write is refused unless its model is scripted.
         model: For agents that have none of their own.
         deps: Reaches tools and policies as `ctx.deps`. It is not journaled.
         limits: The defaults for every run.
@@ -50,7 +51,7 @@ class Runtime(Operations):
     @checks_options()
     def __init__(
         self,
-        store: str | Store = "memory://",
+        store: str | Store | None = None,
         *,
         model: Model | str | None = None,
         deps: Any = None,
@@ -65,6 +66,8 @@ class Runtime(Operations):
         fallbacks = [fallbacks] if isinstance(fallbacks, str) else fallbacks
         for each in (model, *fallbacks):
             check_model(each, settings)
+        has_named_store = store is not None
+        store = "memory://" if store is None else store
         if not isinstance(store, str) and not hasattr(store, "append"):
             raise UsageError(
                 f"The store must be a URL such as sqlite:///runs.db, not {store!r:.80}."
@@ -72,7 +75,7 @@ class Runtime(Operations):
         store = open_store(store) if isinstance(store, str) else store
         services = Services(
             open_model, model, fallbacks, settings or ModelSettings(), retries,
-            max_concurrent_requests, deps,
+            max_concurrent_requests, deps, has_named_store,
         )  # fmt: skip
         limits = _checked_limits(limits) or Limits()
         super().__init__(Sessions(store, services, limits, lease, observers))
@@ -234,7 +237,9 @@ class Runtime(Operations):
         from quarterdeck.guard.guarded import Guarded, GuardedRun
 
         limits = _checked_limits(limits)
-        run = GuardedRun(self._sessions, self._open, Guarded(name, tools), run_id, caller, limits)
+        team = Guarded(name, tools)
+        self._services.check_store_for(team)
+        run = GuardedRun(self._sessions, self._open, team, run_id, caller, limits)
         return Guard(run, self._block)
 
     async def check(self, team: Team) -> Mapping[str, str]:

@@ -27,7 +27,7 @@ async def pay_twice(run, state):
 @pytest.mark.parametrize("make", [graph, built])
 async def test_a_functions_write_waits_for_approval_and_earlier_ones_do_not_repeat(make, tmp_path):
     world, team = World(tmp_path), make(pay_twice)
-    runtime = qd.Runtime(deps=world)
+    runtime = qd.Runtime("memory://", deps=world)
     paused = await runtime.run(team, "help")
     await runtime.approve(paused.pending[0].id, by="ops")
     assert "paid 500" in str((await runtime.resume(team, paused.run_id)).output)
@@ -37,7 +37,7 @@ async def test_a_functions_write_waits_for_approval_and_earlier_ones_do_not_repe
 @pytest.mark.parametrize("make", [graph, built])
 async def test_a_rejection_blocks_the_run_and_stands_on_resume(make, tmp_path):
     world, team = World(tmp_path), make(pay_twice)
-    runtime = qd.Runtime(deps=world)
+    runtime = qd.Runtime("memory://", deps=world)
     paused = await runtime.run(team, "help")
     await runtime.reject(paused.pending[0].id, by="ops")
     for _ in range(2):
@@ -47,7 +47,7 @@ async def test_a_rejection_blocks_the_run_and_stands_on_resume(make, tmp_path):
 
 @pytest.mark.parametrize("make", [graph, built])
 async def test_a_function_cannot_call_a_write_tool_directly(make):
-    result = await qd.Runtime().run(make(lambda state: refund(amount=5)), "help")
+    result = await qd.Runtime("memory://").run(make(lambda state: refund(amount=5)), "help")
     assert result.status == "failed" and "would skip the gate" in result.reason
 
 

@@ -180,7 +180,7 @@ async def test_the_approver_sees_every_field_of_a_nested_subclass(record, edit):
 
     order = Order(payees=[Abroad(name="Al", iban="CH93", fee=Decimal("1.50"))])
     team = Code(lambda run, _: run.call(pay, order=order))
-    async with qd.Runtime() as runtime:
+    async with qd.Runtime("memory://") as runtime:
         [item] = (await runtime.run(team, "go", run_id="r")).pending
         shown = {"name": "Al", "iban": "CH93", "fee": Decimal("1.50")}
         assert item.args == {"order": {"payees": (shown,), "memo": ""}}

@@ -86,7 +86,7 @@ async def test_a_providers_private_field_does_not_travel_with_a_handoff(
     with Loopback() as other:
         a = qd.Agent("a", "Look.", tools=[lookup], model=model)
         team = qd.Handoffs([a, qd.Agent("b", "Answer.", model=other.model(other_provider))])
-        runtime = qd.Runtime()
+        runtime = qd.Runtime("memory://")
         await runtime.run(team, "Order 1?", run_id="r")
         assert (await runtime.follow_up(team, "r", "Sure?")).output == "ok"
     assert "signature" in server.seen[1].text

@@ -25,7 +25,7 @@ async def test_a_cancel_from_elsewhere_closes_a_nested_workers_call(desk, start)
 async def test_a_server_accepts_the_message_after_a_call_was_cut_short(server, model, tmp_path):
     world, clerk = World(tmp_path), build("agent")
     server.script(Says(calls=[("whoami", "{}"), ("wait", "{}")], opaque="sig"), Says("Hello."))
-    async with qd.Runtime(model=model, deps=world) as runtime:
+    async with qd.Runtime("memory://", model=model, deps=world) as runtime:
         # The way to the tool is not on the clock, however slow the machine.
         ready = await runtime.run(clerk, "help", run_id="r", limits=qd.Limits(max_tool_calls=0))
         limits = qd.Limits(max_tool_calls=2, deadline=ready.usage.seconds + 1)

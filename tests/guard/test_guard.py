@@ -16,7 +16,7 @@ KIM = {"email": "kim@example.com"}
 
 
 async def opened(till, runtime=None, said="Refund it.", **options):
-    runtime = runtime or qd.Runtime()
+    runtime = runtime or qd.Runtime("memory://")
     async with runtime.guard([till.refund], run_id="chat", caller=KIM, **options) as guard:
         await guard.user_said(said, id="m1")
     return runtime, guard
@@ -209,7 +209,7 @@ async def test_parallel_calls_run_in_the_order_of_their_arrival_whatever_their_i
 
 def test_code_that_is_not_async_can_call_from_several_threads():
     till = Till()
-    guard = qd.Runtime().guard([till.refund], run_id="chat")
+    guard = qd.Runtime("memory://").guard([till.refund], run_id="chat")
     guard.user_said_sync("Refund it.")
     with ThreadPoolExecutor() as pool:
         made = pool.map(lambda _: guard.call_sync("refund", {"order": "A", "amount": 5}), range(4))
@@ -319,7 +319,7 @@ async def test_a_read_under_a_used_id_is_made_anew_after_a_write():
     def refunded() -> int:
         return len(till.paid)
 
-    guard = qd.Runtime().guard([till.refund, refunded], run_id="chat")
+    guard = qd.Runtime("memory://").guard([till.refund, refunded], run_id="chat")
     before = await guard.call("refunded", {}, call_id="refunded:0")
     await pay(guard, 5)
     after = await guard.call("refunded", {}, call_id="refunded:0")
@@ -338,7 +338,7 @@ async def test_a_waiting_call_is_judged_again_once_the_user_has_written_more():
 
 
 async def test_each_of_many_conversations_reads_only_its_new_events():
-    runtime, read = qd.Runtime(), []
+    runtime, read = qd.Runtime("memory://"), []
     guards = [runtime.guard([Till().refund], run_id=f"chat-{n}") for n in range(100)]
     for amount in (1, 2):
         for guard in guards:

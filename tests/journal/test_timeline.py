@@ -56,7 +56,7 @@ async def test_a_guards_run_has_no_rows_between_its_calls_and_a_withdrawal_is_a_
     def refund(amount: int) -> str:
         return "paid"
 
-    async with qd.Runtime() as runtime:
+    async with qd.Runtime("memory://") as runtime:
         guard = runtime.guard([refund], run_id="chat")
         await guard.user_said("Refund 5.")
         held = await guard.call("refund", {"amount": 5}, call_id="1")

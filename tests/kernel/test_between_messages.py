@@ -233,7 +233,7 @@ async def test_a_cancelled_run_takes_no_further_message(store, queued):
 
 
 async def test_a_queued_conversation_reads_only_its_new_events():
-    runtime, team, read = qd.Runtime(), Code(lambda run, text: run.step(str, text)), []
+    runtime, team, read = qd.Runtime("memory://"), Code(lambda run, text: run.step(str, text)), []
     await runtime.run(team, "a", run_id="r")
     await runtime.follow_up(team, "r", "b")
     events = runtime.store.events

@@ -45,7 +45,7 @@ async def test_only_arguments_that_differ_start_the_count_again(sent, status):
 
 
 async def test_a_guards_item_leaves_the_list_when_it_expires(monkeypatch):
-    till, runtime, real = Till(approval_ttl=60), qd.Runtime(), time.time
+    till, runtime, real = Till(approval_ttl=60), qd.Runtime("memory://"), time.time
     guard = runtime.guard([till.refund], run_id="chat")
     item = (await guard.call("refund", {"order": "A", "amount": 500}, call_id="1")).pending
     assert await runtime.pending("chat") == [item]

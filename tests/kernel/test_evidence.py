@@ -63,7 +63,7 @@ async def test_a_state_that_is_sent_back_does_not_become_the_users_words():
     async def lead(run, state):
         return {**state, "answer": "a model's text", "said": "|".join(run.context.said)}
 
-    runtime, team = qd.Runtime(), Code(lead)
+    runtime, team = qd.Runtime("memory://"), Code(lead)
     first = await runtime.run(team, {"text": "one", "n": 1, "more": ["two"]}, run_id="r")
     second = await runtime.follow_up(team, "r", {**first.output, "text": "three"})
     assert second.output["said"] == "one|two|three"
@@ -127,14 +127,16 @@ async def test_a_judge_that_fails_lets_nothing_run(answer):
 async def test_with_no_model_for_the_judge_the_user_confirms():
     till = Till(asked_for=PHRASE)
     team = Code(lambda run, _: run.call(till.refund, order="A", amount=5))
-    result = await qd.Runtime().run(team, "Refund it.")
+    result = await qd.Runtime("memory://").run(team, "Refund it.")
     assert (till.paid, result.pending[0].cause) == ([], "no_judge")
 
 
 @pytest.mark.parametrize("wrap", [lambda agent: agent, lambda agent: qd.Handoffs([agent])])
 async def test_the_judge_falls_back_on_the_calling_agents_model(wrap):
     till, model = Till(asked_for=PHRASE), script(pay(5), "Done.")
-    await qd.Runtime().run(wrap(qd.Agent("action", "", tools=[till.refund], model=model)), "go")
+    await qd.Runtime("memory://").run(
+        wrap(qd.Agent("action", "", tools=[till.refund], model=model)), "go"
+    )
     assert (till.paid, len(judge_saw(model))) == ([5], 1)
 
 
@@ -264,7 +266,9 @@ async def test_a_value_must_stand_in_the_users_words(said, value, stands):
     @qd.write_tool(policy=lambda: qd.allow(), from_user=["value"])
     async def save(value: object) -> None: ...
 
-    result = await qd.Runtime().run(Code(lambda run, _: run.call(save, value=value)), said)
+    result = await qd.Runtime("memory://").run(
+        Code(lambda run, _: run.call(save, value=value)), said
+    )
     assert result.status == ("completed" if stands else "paused")
 
 

@@ -183,7 +183,7 @@ async def test_parallel_writes_each_see_the_one_before():
     async def lead(run, _):
         await run.gather(*(run.call(till.refund, order=o, amount=60) for o in "ABC"))
 
-    result = await qd.Runtime().run(Code(lead), "go")
+    result = await qd.Runtime("memory://").run(Code(lead), "go")
     assert (till.paid, len(result.pending)) == ([60], 2)
 
 

@@ -81,7 +81,7 @@ async def test_a_finished_call_is_not_validated_again():
         await run.call(book, at=soon)
         return await run.ask("More?")
 
-    soon, runtime = datetime.now(UTC) + timedelta(seconds=1), qd.Runtime()
+    soon, runtime = datetime.now(UTC) + timedelta(seconds=1), qd.Runtime("memory://")
     result = await runtime.run(Code(lead), "go")
     await asyncio.sleep((soon - datetime.now(UTC)).total_seconds() + 0.01)
     await runtime.answer(result.pending[0].id, "no", by="kim")
@@ -101,7 +101,7 @@ async def test_code_sees_the_same_context_on_every_replay():
         seen.append(("after", len(before.writes), len(run.context.writes), run.context.said))
         await run.ask("More?")
 
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     result = await runtime.run(Code(lead), "go")
     await runtime.answer(result.pending[0].id, "no", by="kim")
     await runtime.resume(Code(lead), result.run_id)

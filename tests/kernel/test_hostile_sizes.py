@@ -59,7 +59,7 @@ async def test_a_customers_text_cannot_put_a_vast_number_in_a_graphs_state():
 
     seen = []
     graph = qd.Graph(Claim, nodes={"note": seen.append}, start="note", edges={"note": qd.END})
-    result = await qd.Runtime().run(graph, "1e9999999")
+    result = await qd.Runtime("memory://").run(graph, "1e9999999")
     assert seen == []
     assert "input.amount is a number with over 1,233 digits" in result.reason
 
@@ -69,7 +69,7 @@ async def test_a_result_with_a_vast_number_is_that_calls_error():
     def balance():
         return [Decimal("1e9999999")]
 
-    result = await qd.Runtime().run(Code(lambda run, _: run.call(balance)), "Go.")
+    result = await qd.Runtime("memory://").run(Code(lambda run, _: run.call(balance)), "Go.")
     assert result.status == "failed"
     assert "1,233 digits" in result.reason
 
@@ -95,7 +95,9 @@ async def test_a_long_key_is_not_repeated_for_each_value_under_it(count):
     def tag(tags: dict[str, list[int]]) -> None: ...
 
     tags = {"k" * 100_000: list(range(count))}
-    (item,) = (await qd.Runtime().run(Code(lambda run, _: run.call(tag, tags=tags)), "Go.")).pending
+    (item,) = (
+        await qd.Runtime("memory://").run(Code(lambda run, _: run.call(tag, tags=tags)), "Go.")
+    ).pending
     assert len(item.reason) < 250_000
     assert str(count - 1) in item.reason
 

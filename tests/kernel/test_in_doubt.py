@@ -131,7 +131,7 @@ async def test_a_result_that_cannot_be_stored_names_its_field_and_is_not_rerun()
     async def lead(run, _):
         await run.call(save)
 
-    runtime, team = qd.Runtime(), Code(lead)
+    runtime, team = qd.Runtime("memory://"), Code(lead)
     result = await runtime.resume(team, (await runtime.run(team, "go")).run_id)
     assert "result.rows[0].handle" in result.reason
     assert (result.status, runs, len(result.writes)) == ("failed", [1], 1)

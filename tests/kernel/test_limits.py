@@ -103,7 +103,7 @@ async def test_depth_is_limited():
         await run.delegate(team, "again")
 
     team = Code(recurse)
-    result = await qd.Runtime().run(team, "go", limits=qd.Limits(max_depth=3))
+    result = await qd.Runtime("memory://").run(team, "go", limits=qd.Limits(max_depth=3))
     assert (result.status, "max_depth=3" in result.reason) == ("budget_exhausted", True)
 
 
@@ -115,7 +115,7 @@ async def test_the_deadline_stops_a_loop_that_never_waits():
         while True:
             await run.step(nothing)
 
-    result = await qd.Runtime().run(Code(spin), "go", limits=qd.Limits(deadline=0.05))
+    result = await qd.Runtime("memory://").run(Code(spin), "go", limits=qd.Limits(deadline=0.05))
     assert (result.status, "deadline" in result.reason) == ("budget_exhausted", True)
 
 

@@ -114,7 +114,7 @@ async def test_resuming_a_failed_run_retries_only_the_failures_that_ended_it():
         await run.gather(run.step(first), run.step(second))
         return path
 
-    runtime, team = qd.Runtime(), Code(lead)
+    runtime, team = qd.Runtime("memory://"), Code(lead)
     result = await runtime.run(team, "go")
     assert (result.status, "first" in result.reason) == ("failed", True)
     result = await runtime.resume(team, result.run_id)
@@ -133,14 +133,14 @@ async def test_a_pause_passes_through_a_broad_except():
         except Exception:
             return "swallowed"
 
-    assert (await qd.Runtime().run(Code(lead), "go")).status == "paused"
+    assert (await qd.Runtime("memory://").run(Code(lead), "go")).status == "paused"
 
 
 async def test_effects_from_a_stray_task_are_refused():
     async def lead(run, _):
         await asyncio.gather(run.call(find))
 
-    result = await qd.Runtime().run(Code(lead), "go")
+    result = await qd.Runtime("memory://").run(Code(lead), "go")
     assert (result.status, "run.gather" in result.reason) == ("failed", True)
 
 

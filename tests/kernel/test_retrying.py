@@ -57,7 +57,7 @@ async def test_a_failure_that_the_code_answered_with_a_write_stands():
             raise
         return await run.call(echo, text="shipped")
 
-    runtime, team = qd.Runtime(), Code(lead)
+    runtime, team = qd.Runtime("memory://"), Code(lead)
     first = await runtime.run(team, "go", run_id="r")
     again = await runtime.resume(team, "r")
     assert (again.status, again.reason, till.paid) == ("failed", first.reason, [5])
@@ -70,7 +70,7 @@ async def test_a_write_in_another_branch_does_not_make_a_failure_stand():
     async def lead(run, _):
         await run.gather(run.step(shipping), run.call(till.refund, order="A", amount=5))
 
-    runtime, team = qd.Runtime(), Code(lead)
+    runtime, team = qd.Runtime("memory://"), Code(lead)
     assert (await runtime.run(team, "go", run_id="r")).status == "failed"
     assert ((await runtime.resume(team, "r")).status, till.paid) == ("completed", [5])
 
@@ -87,7 +87,7 @@ async def test_branches_that_share_a_lock_can_be_resumed():
 
         return await run.gather(refund(200), refund(300))
 
-    runtime, team = qd.Runtime(limits=qd.Limits(deadline=8)), Code(lead)
+    runtime, team = qd.Runtime("memory://", limits=qd.Limits(deadline=8)), Code(lead)
     for item in (await runtime.run(team, "go", run_id="r")).pending:
         await runtime.approve(item.id, by="ops")
     assert (await runtime.resume(team, "r")).output == ["paid 200", "paid 300"]
@@ -149,4 +149,7 @@ async def test_a_report_says_how_its_worker_stopped():
         workers = Code(gives_up, name="a"), Code(lambda run, _: run.now(), name="b")
         return [(await run.assign(worker, "go")).status for worker in workers]
 
-    assert (await qd.Runtime().run(Code(lead), "go")).output == ["budget_exhausted", "completed"]
+    assert (await qd.Runtime("memory://").run(Code(lead), "go")).output == [
+        "budget_exhausted",
+        "completed",
+    ]

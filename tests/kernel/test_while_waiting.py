@@ -150,7 +150,7 @@ async def test_two_waiting_writes_wait_for_the_latest_answer_and_each_replays_th
         seen.append((text, [each.status for each in run.history], len(run.context.writes)))
         return text == "c" or await run.call(tills[text].refund, order=text, amount=500)
 
-    runtime, team = qd.Runtime(), Code(lead)
+    runtime, team = qd.Runtime("memory://"), Code(lead)
     await runtime.run(team, "a", run_id="r")
     first, second = (await runtime.follow_up(team, "r", "b", while_waiting=True)).pending
     assert await runtime.check(team) == {}
@@ -168,7 +168,7 @@ async def test_two_waiting_writes_wait_for_the_latest_answer_and_each_replays_th
 
 
 async def test_a_question_must_be_answered_first():
-    runtime, team = qd.Runtime(), Code(lambda run, _: run.ask("Which?"))
+    runtime, team = qd.Runtime("memory://"), Code(lambda run, _: run.ask("Which?"))
     assert (await runtime.run(team, "go", run_id="r")).notice == "Which?"
     with pytest.raises(Conflict, match="an answer to its question"):
         await runtime.follow_up(team, "r", "Hm", while_waiting=True)

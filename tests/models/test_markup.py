@@ -7,7 +7,10 @@ from tests.models.loopback import BODIES, STREAMS, Events, Says
 
 
 async def shown(model, agent):
-    events = [event async for event in qd.Runtime(model=model).stream(agent, "Refund order 1.")]
+    events = [
+        event
+        async for event in qd.Runtime("memory://", model=model).stream(agent, "Refund order 1.")
+    ]
     return "".join(e.data["text"] for e in events if e.kind == "text"), events[-1].result
 
 
@@ -25,7 +28,7 @@ async def test_once_a_model_is_known_to_answer_directly_its_text_does_not_wait(s
 
     await model.complete(ask())
     server.answer(broken_off)
-    runtime = qd.Runtime(model=model, retries=0)
+    runtime = qd.Runtime("memory://", model=model, retries=0)
     events = [event async for event in runtime.stream(qd.Agent("a", "Help."), "When?")]
     assert events[-1].result.status == "failed"
     assert "".join(e.data["text"] for e in events if e.kind == "text").startswith("It ships")

@@ -36,7 +36,9 @@ async def test_a_model_that_needs_responses_for_tools_is_called_there(server, na
     server.demand = services.gpt_5_6
     server.script(Says(calls=[FIND_7], opaque="encrypted"), Says("Shipped."))
     settings = qd.ModelSettings(seed=7, options={"reasoning_effort": "low"})
-    runtime = qd.Runtime(model=server.model("openai", name), settings=settings, retries=0)
+    runtime = qd.Runtime(
+        "memory://", model=server.model("openai", name), settings=settings, retries=0
+    )
     events = [event async for event in runtime.stream(CLERK, "Where is order 7?")]
     assert (events[-1].result.output, events[-1].result.usage.model_calls) == ("Shipped.", 2)
     assert "".join(e.data["text"] for e in events if e.kind == "text") == "Shipped."
@@ -82,7 +84,9 @@ async def test_an_error_that_names_a_parameter_by_chance_changes_nothing(server,
 async def test_a_refused_schema_is_asked_for_in_words(server, model):
     server.demand = services.deepseek
     server.script(Says("[1, 2]"))
-    result = await qd.Runtime(model=model).run(qd.Agent("a", "Count.", returns=list[int]), "Go")
+    result = await qd.Runtime("memory://", model=model).run(
+        qd.Agent("a", "Count.", returns=list[int]), "Go"
+    )
     assert result.output == [1, 2]
     assert server.seen[1].instructions.count("JSON Schema") == 1
     assert '"value"' not in server.seen[1].instructions
@@ -94,7 +98,9 @@ async def test_several_refusals_of_one_request_are_all_met(server, model):
     agent = qd.Agent("a", "Help.", tools=[find_order], examples=[("1?", call, "lost", "Lost.")])
     thought = {"reasoning_content": "Look.", "tool_calls": [{"function": {"name": "find_order"}}]}
     server.script(Events([{"choices": [{"delta": thought}]}, "[DONE]"]), Says("Shipped."))
-    events = [event async for event in qd.Runtime(model=model, retries=0).stream(agent, "7?")]
+    events = [
+        event async for event in qd.Runtime("memory://", model=model, retries=0).stream(agent, "7?")
+    ]
     assert events[-1].result.output == "Shipped."
     turns = [turn for turn in server.seen[-1].body["messages"] if turn["role"] == "assistant"]
     assert [turn["reasoning_content"] for turn in turns] == ["", "", "Look."]
@@ -130,7 +136,7 @@ async def test_a_tuple_is_described_with_items(server, model):
 )
 async def test_a_reply_that_the_provider_rejected_is_repaired(server, model, generation, told):
     server.script(services.groq_rejects(generation), Says(calls=[FIND_7]), Says("Shipped."))
-    result = await qd.Runtime(model=model, retries=0).run(CLERK, "Where is order 7?")
+    result = await qd.Runtime("memory://", model=model, retries=0).run(CLERK, "Where is order 7?")
     assert (result.output, result.usage.model_calls) == ("Shipped.", 3)
     assert result.usage.estimated
     assert told in server.seen[1].turns[-1][-1]

@@ -126,7 +126,7 @@ async def test_a_wait_beyond_the_deadline_stops_at_once_and_resumably(server, ru
 async def test_a_bad_request_or_key_is_not_retried(server, provider, shop, status):
     key = "synthetic-key-0123456789"
     server.script(fails(status, f"no good: {key}"), Says("Fixed."))
-    async with qd.Runtime(model=server.model(provider, api_key=key)) as runtime:
+    async with qd.Runtime("memory://", model=server.model(provider, api_key=key)) as runtime:
         result = await runtime.run(shop.clerk, "Hello")
         assert (result.status, len(server.seen)) == ("failed", 1)
         assert "no good" in result.reason
@@ -206,7 +206,9 @@ async def test_a_fallback_takes_over_and_is_sent_no_opaque_field(server, provide
         with Loopback() as spare:
             server.script(Says(calls=[FIND_7], opaque="signature"), fails(503))
             fallbacks = [spare.model(spare_provider)]
-            async with qd.Runtime(model=server.model(provider), fallbacks=fallbacks) as runtime:
+            async with qd.Runtime(
+                "memory://", model=server.model(provider), fallbacks=fallbacks
+            ) as runtime:
                 result = await runtime.run(shop.clerk, "Order 7?")
             assert (result.output, result.usage.model_calls) == ("ok", 5)
             assert spare.seen[0].turns == server.seen[-1].turns
@@ -235,7 +237,7 @@ async def test_without_usage_an_estimate_still_stops_a_loop(server, runtime, sho
 async def test_cached_tokens_cost_the_same_in_every_dialect(server, provider, shop):
     server.script(Says("Hi", usage=(1000, 10, 900)))
     model = server.model(provider, price=Price(input=10, output=20, cached=1))
-    async with qd.Runtime(model=model) as runtime:
+    async with qd.Runtime("memory://", model=model) as runtime:
         usage = (await runtime.run(shop.clerk, "Hello", limits=qd.Limits(max_cost=1))).usage
     assert (usage.input_tokens, usage.cached_tokens, usage.cost) == (1000, 900, Decimal("0.0021"))
 
@@ -260,7 +262,7 @@ async def test_parallel_workers_share_the_teams_cap(server, runtime, shop):
 
 async def test_concurrent_requests_are_capped_across_runs(server, model, shop):
     server.script(Says("Hi", delay=0.05))
-    async with qd.Runtime(model=model, max_concurrent_requests=2) as runtime:
+    async with qd.Runtime("memory://", model=model, max_concurrent_requests=2) as runtime:
         results = await asyncio.gather(*(runtime.run(shop.clerk, "Hello") for _ in range(6)))
     assert [result.output for result in results] == ["Hi"] * 6
     assert server.most_at_once <= 2

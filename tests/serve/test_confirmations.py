@@ -120,7 +120,7 @@ async def test_an_a2a_task_needs_input_but_no_message_confirms(served):
 
 async def test_a_remote_agent_waits_for_a_confirmation_and_never_answers_it(served):
     worker = RemoteAgent("far", served.url, token=served.secrets["shop"], read_only=True)
-    async with qd.Runtime() as runtime:
+    async with qd.Runtime("memory://") as runtime:
         running = asyncio.create_task(runtime.run(worker, "Where is order 4417?"))
         [item] = await until(served.runtime.pending)
         await asyncio.wait([running], timeout=0.7)

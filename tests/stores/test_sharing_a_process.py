@@ -71,7 +71,7 @@ async def test_other_tasks_run_between_the_runs_of_an_export_and_an_import(tmp_p
         assert task.result().copied == 50
         return turns
 
-    runtime, file = qd.Runtime(), tmp_path / "runs.jsonl"
+    runtime, file = qd.Runtime("memory://"), tmp_path / "runs.jsonl"
     for _ in range(50):
         await runtime.submit(Till().agent, "go")
     lengths = set()
@@ -85,7 +85,7 @@ async def test_other_tasks_run_between_the_runs_of_an_export_and_an_import(tmp_p
     await runtime.export_runs(file)
     watcher.cancel()
     assert len(lengths - {0, file.stat().st_size}) > 1
-    assert await turns_during(qd.Runtime().import_runs(file)) >= 100
+    assert await turns_during(qd.Runtime("memory://").import_runs(file)) >= 100
 
 
 async def test_a_sqlite_stores_log_is_checkpointed_while_the_loop_stands_still(tmp_path):

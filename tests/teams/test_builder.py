@@ -154,7 +154,7 @@ async def test_a_resume_repeats_no_finished_node_or_checkpoint():
         worker_error_policy="stop",
         checkpointer=lambda state, node: saved.append(node),
     )
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     result = await runtime.run(team, {}, run_id="r")
     assert (result.status, result.output["turn"]) == ("failed", 2) and "'flaky'" in result.reason
     assert (await runtime.resume(team, "r")).output["ok"]
@@ -174,7 +174,7 @@ async def test_the_journal_holds_only_what_was_added():
         }
 
     team = qd.build_team(lambda state: "a", {"a": grow}, max_turns=30, allow_repeat=True)
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     result = await runtime.run(team, {"items": [], "text": "", "notes": {}})
     steps = [len(str(e.data)) for e in await runtime.events(result.run_id) if e.kind == "step"]
     assert len(result.output["text"]) == 30_000 and max(steps) < 3200
@@ -206,7 +206,7 @@ async def test_whatever_workers_do_to_the_state_a_replay_sees_what_a_live_run_sa
         return updates
 
     team = qd.build_team(in_turn(*"a" * 30), {"a": worker}, "FINISH", 30, True, "stop")
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     paused = await runtime.run(team, expected)
     assert paused.status == "paused", paused.reason
     await runtime.answer(paused.pending[0].id, "yes", by="ann")
@@ -215,7 +215,11 @@ async def test_whatever_workers_do_to_the_state_a_replay_sees_what_a_live_run_sa
 
 async def test_a_worker_that_runs_out_of_an_iterator_fails_like_any_other():
     team = qd.build_team(in_turn("a"), {"a": lambda state: next(iter(()))})
-    for final in (team({}), await team.run_async({}), (await qd.Runtime().run(team, {})).output):
+    for final in (
+        team({}),
+        await team.run_async({}),
+        (await qd.Runtime("memory://").run(team, {})).output,
+    ):
         assert "StopIteration" in final["error"]
 
 
@@ -232,7 +236,7 @@ def test_both_gives_the_team_and_its_diagram():
     assert both.mermaid == both.graph.mermaid() == qd.build_team(**options, output="mermaid")
     assert both.mermaid.startswith("flowchart LR")
     assert both.mermaid(direction="TD").startswith("flowchart TD")
-    assert both.run({}) == both.graph({}) == qd.Runtime().run_sync(both, {}).output
+    assert both.run({}) == both.graph({}) == qd.Runtime("memory://").run_sync(both, {}).output
 
 
 @pytest.mark.parametrize("choice", ["z", None, {"turn": 1}, ["a"]])

@@ -84,7 +84,7 @@ async def test_a_graphs_path_follows_its_choices_and_recoveries():
     team = qd.Graph(
         dict, nodes=nodes, start="a", edges=edges, on_error={"b": "d"}, stops=["gave_up"]
     )
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     result = await runtime.run(team, {})
     links = taken(team.mermaid(path=await runtime.events(result.run_id)))
     assert links == {("start", "a"), ("a", "b"), ("b", "d"), ("d", "gaveup")}

@@ -96,7 +96,7 @@ async def test_nodes_may_be_sync_or_async_and_take_the_run_or_not():
     nodes = {"b": lambda state: {"log": [state.ticket]}, "d": d}
     nodes["c"] = lambda run, state: {"log": [run.context.caller]}
     team = graph({"a": "b", "b": "c", "c": "d", "d": qd.END}, nodes=nodes)
-    result = await qd.Runtime().run(team, State(ticket="help"), caller="ann")
+    result = await qd.Runtime("memory://").run(team, State(ticket="help"), caller="ann")
     assert result.output.log == ["a", "help", "ann", "datetime"]
 
 
@@ -126,7 +126,7 @@ async def test_defaults_and_edge_choices_are_not_made_again_on_resume():
 
     nodes = {"ask": ask_user("Well?", output="said")}
     team = qd.Graph(Stamped, nodes=nodes, start=choose, edges={"ask": qd.END})
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     paused = await runtime.run(team, {})
     await runtime.answer(paused.pending[0].id, "yes", by="ann")
     result = await runtime.resume(team, paused.run_id)
@@ -201,7 +201,7 @@ async def test_a_merge_that_fails_is_a_failure_of_its_node():
 
 async def test_a_cycle_stops_at_its_bound_and_goes_on_under_a_higher_one():
     edges = {"a": "b", "b": (lambda state: "a" if len(state.log) < 8 else qd.END, ["a", qd.END])}
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     result = await runtime.run(graph(edges, max_visits=3), "help")
     assert result.status == "budget_exhausted" and "a → b → a" in result.reason
     assert len(result.output["log"]) == 6
@@ -219,7 +219,7 @@ async def test_a_failed_node_takes_its_recovery_edge_or_is_tried_again_on_resume
     team = graph({"a": qd.END, "b": qd.END}, nodes={"a": flaky}, on_error={"a": "b"})
     recovered = (await run(team)).output
     assert recovered.log == ["b"] and "ZeroDivisionError" in recovered.error
-    runtime, team = qd.Runtime(), single(flaky)
+    runtime, team = qd.Runtime("memory://"), single(flaky)
     assert (await runtime.run(team, "help", run_id="r")).status == "failed"
     assert (await runtime.resume(team, "r")).output.x == 1
 
@@ -266,7 +266,7 @@ async def test_parallel_graphs_add_only_their_own_entries_to_a_merged_field():
 
 
 async def test_a_renamed_node_is_refused_on_resume():
-    runtime, ask = qd.Runtime(), ask_user("Well?", output="answer")
+    runtime, ask = qd.Runtime("memory://"), ask_user("Well?", output="answer")
     paused = await runtime.run(single(ask), "help")
     renamed = qd.Graph(State, nodes={"b": ask}, start="b", edges={"b": qd.END})
     with pytest.raises(TeamChanged, match="node 'a' is gone"):
@@ -276,7 +276,7 @@ async def test_a_renamed_node_is_refused_on_resume():
 async def test_the_journal_holds_what_each_node_added():
     again = (lambda state: "a" if len(state.items) < 50 else qd.END, ["a", qd.END])
     nodes = {"a": lambda state: {"items": [*state.items, "x" * 1000]}}
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     result = await runtime.run(graph({"a": again}, nodes=nodes), "help")
     steps = [len(str(e.data)) for e in await runtime.events(result.run_id) if e.kind == "step"]
     assert len(result.output.items) == 50 and max(steps) < 1100
@@ -311,7 +311,7 @@ def test_a_bad_graph_is_refused_when_built(edges, options, message):
 
 async def test_a_change_of_spelling_inside_a_model_is_a_change():
     team = single(lambda state: {"order": Order(total=Decimal("19.90"))})
-    result = await qd.Runtime().run(team, {"ticket": "help", "order": {"total": "19.9"}})
+    result = await qd.Runtime("memory://").run(team, {"ticket": "help", "order": {"total": "19.9"}})
     assert str(result.output.order.total) == "19.90"
 
 
@@ -327,7 +327,7 @@ async def test_resuming_tries_again_the_node_whose_failure_led_to_a_stop(status,
 
     edges = dict.fromkeys(start, qd.END)
     team = graph(edges, start, {"a": flaky}, on_error={"a": "gave_up"}, stops={"gave_up": status})
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     stopped = await runtime.run(team, "help", run_id="r")
     assert (stopped.status, stopped.reason) == (status, "gave_up")
     result = await runtime.resume(team, "r")
@@ -340,7 +340,7 @@ async def test_a_stop_that_an_edge_chose_stands_and_a_follow_up_starts_again():
     edges = {"a": (lambda state: qd.END if state.x else "no_x", [qd.END, "no_x"])}
     team, runtime = (
         graph(edges, nodes={"a": visits.append}, stops={"no_x": "blocked"}),
-        qd.Runtime(),
+        qd.Runtime("memory://"),
     )
     await runtime.run(team, "help", run_id="r")
     assert ((await runtime.resume(team, "r")).reason, len(visits)) == ("no_x", 1)

@@ -95,6 +95,8 @@ def admit(
     if isinstance(valid, Refusal):
         return _refuse(ex, frame, _enter(ex, key, frame, request), valid)
     tool, args, _ = valid
+    if tool.writes:
+        ex.check_store_for(tool)
     write_key = facts.write_key(tool, context, args)
     if isinstance(write_key, Refusal):
         return _refuse(ex, frame, _enter(ex, key, frame, request), write_key)

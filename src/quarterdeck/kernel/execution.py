@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
-from quarterdeck.core.errors import TeamChanged, UsageError
+from quarterdeck.core.errors import QuarterdeckError, TeamChanged, UsageError
 from quarterdeck.core.results import Status
 from quarterdeck.core.secrets import environment_secrets, provider_keys
 from quarterdeck.gate.sources import SourceIndex
@@ -24,6 +24,7 @@ from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.signals import Aborted, Halted, Paused
 from quarterdeck.kernel.writer import Author, Journal, Listener
 from quarterdeck.tools.context import Context
+from quarterdeck.tools.tool import Tool
 from quarterdeck.tools.verdicts import Proposal, Verdict
 from quarterdeck.values.kept import Kept
 
@@ -198,6 +199,16 @@ class Execution:
             f"journal has [{recorded[:300]}], but the code reached [{reached[:300]}]. Resume it "
             "with the code that started it, and read clocks and random numbers in `run.step`."
         )
+        self._abort(error)
+
+    def check_store_for(self, tool: Tool) -> None:
+        """Code may call a write tool that its team does not list, and must not catch a refusal."""
+        try:
+            self.services.check_store_for(self.team, also=[tool])
+        except UsageError as error:
+            self._abort(error)
+
+    def _abort(self, error: QuarterdeckError) -> NoReturn:
         self.interrupt(Aborted(error))
         raise Aborted(error)
 

@@ -300,5 +300,7 @@ class Lifecycle:
         if (profile := self._profiles.get(id(team))) is None:
             if len(self._profiles) >= _MOST_TEAMS:
                 self._profiles.clear()
-            profile = self._profiles[id(team)] = Profile.of(team)
+            profile = Profile.of(team)
+            self._sessions.services.check_store_for(team)
+            self._profiles[id(team)] = profile
         return profile

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.kernel.roster import Team, tools_of, walk
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.tools.allowances import Allowance
 from quarterdeck.tools.context import Arguments, Context
@@ -42,6 +43,7 @@ class Services:
     retries: int
     max_concurrent_requests: int | None
     deps: Any
+    has_named_store: bool
     instruments: Instruments | None = None
     threads: Threads = field(default_factory=Threads)
     # The idempotency keys whose thread still lives. A thread outlasts the runtime that began it.
@@ -67,6 +69,23 @@ class Services:
             cap = self.max_concurrent_requests
             self.request_turns = None if cap is None else asyncio.Semaphore(cap)
             self._preparing = asyncio.Lock()
+
+    def check_store_for(self, team: Team, also: Sequence[Tool] = ()) -> None:
+        """Refuse real writes if no store was named. `also` are tools that the team may not list."""
+        if self.has_named_store:
+            return
+        everyone = list(walk(team))
+        held = [*also, *(tool for each in everyone for tool in tools_of(each))]
+        writes = dict.fromkeys(tool.name for tool in held if tool.writes)
+        thinkers = [each for each in everyone if getattr(each, "thinks", False)]
+        models = [getattr(each, "model", None) or self.model for each in thinkers] or [self.model]
+        if writes and not all(getattr(model, "scripted", False) for model in models):
+            raise UsageError(
+                f"'{team.name}' can write ({', '.join(writes)}), but no store is named, so a "
+                "second run would not know what this one did. Run it in "
+                'qd.Runtime("sqlite:///runs.db"), or in qd.Runtime("memory://") if its writes '
+                "may be forgotten."
+            )
 
     def chain(self, model: Model | str | None, agent: str) -> list[Model]:
         """The agent's model, then the fallbacks."""

@@ -47,7 +47,7 @@ async def served():
 
 @pytest.fixture
 async def runtime():
-    async with qd.Runtime() as runtime:
+    async with qd.Runtime("memory://") as runtime:
         yield runtime
 
 

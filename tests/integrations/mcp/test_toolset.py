@@ -87,7 +87,7 @@ class Calling:
 
 
 async def once(tool, caller=None, **args):
-    async with qd.Runtime() as runtime:
+    async with qd.Runtime("memory://") as runtime:
         return await runtime.run(Calling(tool), args, caller=caller)
 
 

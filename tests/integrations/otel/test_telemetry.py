@@ -241,7 +241,7 @@ def test_telemetry_with_nowhere_to_go_is_refused(receiver, monkeypatch):
 
 async def test_the_judge_a_confirmation_an_edit_and_each_count_of_approvals_show(receiver):
     with Telemetry.otlp(receiver.url) as telemetry:
-        async with qd.Runtime(observers=[telemetry]) as runtime:
+        async with qd.Runtime("memory://", observers=[telemetry]) as runtime:
             result = await runtime.run(parcels.team, "Order 4417 is urgent")
             for person in ("ada", "omar", "ada", "ana"):
                 edit = {"speed": "air"} if person == "omar" else None
@@ -268,7 +268,7 @@ async def test_the_judge_a_confirmation_an_edit_and_each_count_of_approvals_show
 
 async def test_a_frozen_write_an_answer_meanwhile_and_a_withdrawal_show(receiver):
     with Telemetry.otlp(receiver.url) as telemetry:
-        async with qd.Runtime(observers=[telemetry]) as runtime:
+        async with qd.Runtime("memory://", observers=[telemetry]) as runtime:
             await runtime.freeze(by="MARK-ops", reason="MARK-incident")
             [item] = (await runtime.run(parcels.team, "Order 4417?", run_id="r")).pending
             await runtime.approve(item.id, by="MARK-ada")

@@ -71,7 +71,9 @@ def publish_brief(ctx: qd.Context, title: Title, text: Text, audience: Audience)
 
 def corpus_of(ctx: qd.Context) -> Corpus:
     if not isinstance(ctx.deps, Corpus):
-        raise UsageError("The research team has no corpus. Pass Runtime(deps=Corpus.sample()).")
+        raise UsageError(
+            "The research team has no corpus. Pass Runtime(store, deps=Corpus.sample())."
+        )
     return ctx.deps
 
 

@@ -1,7 +1,7 @@
 """A shop's support desk: the reference application.
 
-Run a team with `Runtime(deps=Shop.sample())` and `caller={"email": "ada@example.com"}`. The command
-line uses this module's `deps`, which keeps the shop in a file.
+Run a team with `Runtime(store, deps=Shop.sample())` and `caller={"email": "ada@example.com"}`.
+The command line uses this module's `deps`, which keeps the shop in a file.
 """
 
 from quarterdeck.suites.support.returns import Order, ReturnsPolicy

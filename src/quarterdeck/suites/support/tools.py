@@ -175,7 +175,7 @@ def _spoken(ctx: qd.Context, order_id: str) -> str:
 def _shop(ctx: qd.Context) -> Shop:
     shop = ctx.deps(ctx.caller) if callable(ctx.deps) else ctx.deps
     if not isinstance(shop, Shop):
-        raise UsageError("The support desk has no shop. Pass Runtime(deps=Shop.sample()).")
+        raise UsageError("The support desk has no shop. Pass Runtime(store, deps=Shop.sample()).")
     return shop
 
 

@@ -32,7 +32,9 @@ class Retailer:
     @staticmethod
     def of(ctx: qd.Context) -> Retailer:
         if not isinstance(ctx.deps, Retailer):
-            raise UsageError("The retail tools have no data. Pass Runtime(deps=world(folder)).")
+            raise UsageError(
+                "The retail tools have no data. Pass Runtime(store, deps=world(folder))."
+            )
         return ctx.deps
 
     def copy(self) -> Retailer:

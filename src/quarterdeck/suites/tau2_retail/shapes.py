@@ -44,7 +44,7 @@ class RetailState(BaseModel):
 
 
 def world(folder: str | PathLike[str]) -> Retailer:
-    """A fresh database for `Runtime(deps=)`. Its `copy()` is cheap."""
+    """A fresh database for `Runtime(store, deps=)`. Its `copy()` is cheap."""
     return Retailer(Dataset.read(folder).database)
 
 
