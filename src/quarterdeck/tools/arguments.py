@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import math
 from collections.abc import Collection, Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, Secret, TypeAdapter, ValidationError
 
 from quarterdeck.core.errors import BadValue
 from quarterdeck.core.replies import parse_arguments
@@ -63,11 +66,14 @@ def validate(parameters: TypeAdapter[Any], raw: Any) -> Arguments:
 
 
 def keep(tool: Tool, args: Arguments) -> Kept:
-    """What to journal for valid arguments."""
+    """What to journal for valid arguments. Raises ValueError or `BadValue` if they cannot be."""
     data = encode(dict(args), "arguments", is_new=True)
     if tool.parameters is None:
         return Kept(data)
     types = declared(tool.parameters)
+    fields = types.fields(types.root)
+    for name, value in args.items():
+        require_finite(value, name, fields[name].default if name in fields else NO_DEFAULT)
     if types.is_flat:
         return Kept(data)
     noter = Noter(types, "arguments", exact=True)
@@ -77,6 +83,38 @@ def keep(tool: Tool, args: Arguments) -> Kept:
         data = encode(shown, "arguments", is_new=True)
     notes += [{"at": list(at), "made": True} for at in sorted(_made_in(args), key=str)]
     return Kept(data, notes or None)
+
+
+def require_finite(value: object, path: str, default: object = NO_DEFAULT) -> None:
+    """Raise ValueError for NaN or an infinity at any depth: NaN passes `if amount > limit`.
+
+    A `default` such as `limit: float = math.inf` is the developer's own, and stands.
+    """
+    if isinstance(value, str | int) or value is default:
+        return
+    if isinstance(value, float | Decimal):
+        is_finite = value.is_finite() if isinstance(value, Decimal) else math.isfinite(value)
+        if not is_finite and repr(value) != repr(default):
+            raise ValueError(f"{path:.200}: {value} is not a finite number")
+    elif isinstance(value, Secret):
+        require_finite(value.get_secret_value(), path)
+    elif is_record(value):
+        defaults = _defaults_of(value)
+        for name, part in parts_of(value).items():
+            require_finite(part, f"{path:.200}.{name}", defaults.get(name, NO_DEFAULT))
+    elif isinstance(value, Mapping):
+        for key, part in value.items():
+            require_finite(key, path)
+            require_finite(part, f"{path:.200}.{key}")
+    elif isinstance(value, list | tuple | set | frozenset):
+        for number, part in enumerate(value):
+            require_finite(part, f"{path:.200}[{number}]")
+
+
+def _defaults_of(record: Any) -> dict[str, object]:
+    if isinstance(record, BaseModel):
+        return {name: field.default for name, field in type(record).model_fields.items()}
+    return {field.name: field.default for field in dataclasses.fields(record)}
 
 
 def restore(tool: Tool, kept: Kept, given: str | Arguments | None = None) -> Arguments:

@@ -12,6 +12,7 @@ from pydantic_core import PydanticSerializationError, to_json
 from referencing import Registry
 
 from quarterdeck.core.errors import BadTeam
+from quarterdeck.tools.arguments import require_finite
 from quarterdeck.tools.context import Arguments
 from quarterdeck.values.codec import Json, encode, plain
 
@@ -66,6 +67,7 @@ class Parameters:
             # One that the server ignores would make the same write look like a new one.
             if name in self._hidden or not (self._is_open or name in self._properties):
                 raise ValueError(f"{name}: no such argument. It takes: {', '.join(self.names)}")
+            require_finite(raw[name], name)
         args = plain(encode(_with_numbers(raw), "arguments"))
         if problem := self._problem(args):
             args = plain(encode(raw, "arguments"))  # a schema may want its amounts as strings
@@ -110,11 +112,8 @@ def _parts(schema: Json, root: Json, depth: int = 0) -> Iterator[Json]:
 
 
 def _with_numbers(value: object) -> object:
-    if isinstance(value, Decimal | float):
-        if not Decimal(value).is_finite():
-            raise ValueError(f"{value} is not a finite number")
-        if isinstance(value, Decimal):
-            return int(value) if value == value.to_integral() and value < 2**63 else float(value)
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral() and value < 2**63 else float(value)
     if isinstance(value, Mapping):
         return {key: _with_numbers(item) for key, item in value.items()}
     return [_with_numbers(item) for item in value] if isinstance(value, list | tuple) else value
