@@ -61,3 +61,46 @@ def test_a_subject_alone_is_a_ticket_and_a_ticket_number_is_its_id(tmp_path):
     ticket, empty = read_tickets(tmp_path / "a.csv")
     assert (ticket.id, ticket.text) == ("007", "Cancel 1007")
     assert "line 3: no text" in str(empty)
+
+
+RESULTS = "Authentication-Results: mx.shop.example;"
+
+
+@pytest.mark.parametrize(
+    ("headers", "is_caller"),
+    [
+        (f"{RESULTS} spf=pass; dkim=pass; dmarc=pass header.from=example.com", True),
+        (f"{RESULTS} spf=none; dkim=none; dmarc=none", True),
+        (f"{RESULTS} spf=fail; dkim=pass; dmarc=pass (p=none) header.from=example.com", True),
+        (f"{RESULTS} spf=softfail; dkim=pass header.i=@mail.example.com", True),
+        (f"{RESULTS} dkim=fail; spf=pass smtp.mailfrom=zoe@example.com", True),
+        (f"{RESULTS} dmarc=pass\n{RESULTS} spf=fail", True),
+        (f"Received-SPF: fail (forwarded)\n{RESULTS} spf=fail; dmarc=pass", True),
+        (f"{RESULTS} spf=pass; dkim=pass;\n DMARC = Fail", False),
+        (f"{RESULTS} dmarc=(checked)fail", False),
+        (f"{RESULTS} spf=softfail; dmarc=none", False),
+        (f"{RESULTS} dkim=fail", False),
+        (f"{RESULTS} spf=none; compauth=fail reason=001", False),
+        (f"{RESULTS} spf=fail; dkim=pass header.d=notexample.com", False),
+        (f"{RESULTS} spf=fail; dmarc=pass header.from=other.example", False),
+        (f"{RESULTS} spf=fail (a (b); dmarc=pass )", False),
+        (f'{RESULTS} spf=fail smtp.mailfrom="; dmarc=pass "@other.example', False),
+        (f"{RESULTS} spf=none smtp.mailfrom=(@other.example; dmarc=fail", False),
+        (f"{RESULTS} spf=fail\n{RESULTS} dmarc=pass", False),
+        (f"{RESULTS} dmarc=pass\n{RESULTS} dmarc=fail", False),
+        (f"ARC-{RESULTS} dmarc=fail", False),
+        (f"Received-SPF: Fail\nReceived: by mx\n{RESULTS} dmarc=pass", False),
+        (f"From zoe@example.com Mon Jan  4 10:00:00 2027\n{RESULTS} dmarc=fail", False),
+    ],
+)
+def test_a_sender_who_failed_verification_is_not_the_caller(tmp_path, headers, is_caller):
+    (tmp_path / "a.eml").write_bytes(f"{headers}\n".encode() + mail().as_bytes())
+    (ticket,) = read_tickets(tmp_path)
+    assert ticket.email == ("zoe@example.com" if is_caller else None)
+
+
+def test_a_mailbox_is_not_read_as_its_first_senders_mail(tmp_path):
+    one = b"From zoe@example.com Mon Jan  4 10:00:00 2027\n" + mail().as_bytes()
+    (tmp_path / "a.eml").write_bytes(one + b"\n" + one.replace(b"Zoe@", b"eve@"))
+    (problem,) = read_tickets(tmp_path)
+    assert "mailbox of several" in str(problem)

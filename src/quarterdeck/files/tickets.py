@@ -7,16 +7,18 @@ import email.policy
 import encodings
 import html.parser
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.message import EmailMessage
 from email.utils import getaddresses
 from pathlib import Path
 
+from quarterdeck.files.senders import failed_verification
 from quarterdeck.files.table import Row, read_table
 from quarterdeck.files.text import BadFile, encoding_of
 from quarterdeck.values.codec import fingerprint
 
 _MAX_MAIL_BYTES = 64 * 1024 * 1024
+_NEXT_MAIL = re.compile(rb"\nFrom \S[^\n]*\n[\w-]+:")
 _ALIASES = {
     # A column headed "Ticket" or "Ticket #" is the text only if no other is, and else the id.
     "text": ("body", "description", "message", "ticket_description", "content", "input", "ticket"),
@@ -31,7 +33,10 @@ _ALIASES = {
 
 @dataclass(frozen=True, slots=True)
 class ExportedTicket:
-    """`id` is the export's own, or else a hash of the sender and the text."""
+    """`id` is the export's own, or else a hash of the sender and the text.
+
+    `email` is None unless there is one sender, and no header says that they failed verification.
+    """
 
     id: str
     text: str
@@ -114,6 +119,9 @@ def _from_mail(file: Path) -> ExportedTicket:
         mail = email.message_from_bytes(
             raw.removeprefix(b"\xef\xbb\xbf").lstrip(), policy=email.policy.default
         )
+        if mail.get_unixfrom() and _NEXT_MAIL.search(raw):
+            # Read as one, the later mails' words would count as the first sender's.
+            raise BadFile("is a mailbox of several e-mails. Save each as a file.", str(file))
         if "from" not in mail and "subject" not in mail:
             raise BadFile(
                 "is not an e-mail: it has no From or Subject. Export it again.", str(file)
@@ -122,6 +130,7 @@ def _from_mail(file: Path) -> ExportedTicket:
             each.addr_spec for header in mail.get_all("from", []) for each in header.addresses
         ]
         sender = _address(senders[0]) if len(senders) == 1 else None
+        is_forged = sender is not None and failed_verification(mail, sender)
         message_id = str(mail.get("message-id", "")).strip("<> \t")
         subject = str(mail.get("subject", ""))
         body = _body(mail)
@@ -131,7 +140,8 @@ def _from_mail(file: Path) -> ExportedTicket:
         raise BadFile(f"cannot be read ({error}). Export it again.", str(file)) from error
     if not (subject + body).strip():
         raise BadFile("has no subject and no text. Remove it.", str(file))
-    return _ticket(message_id if len(message_id) < 120 else "", subject, body, sender, str(file))
+    ticket = _ticket(message_id if len(message_id) < 120 else "", subject, body, sender, str(file))
+    return replace(ticket, email=None) if is_forged else ticket
 
 
 def _body(mail: EmailMessage) -> str:
