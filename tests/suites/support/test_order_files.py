@@ -70,3 +70,35 @@ def test_a_customers_name_is_not_an_order_number(tmp_path):
     (tmp_path / "orders.csv").write_text("Name,Id,email,paid,status\nKim,7.0,a@b.org,5,shipped\n")
     with Shop.from_csv(tmp_path / "orders.csv") as shop:
         assert shop.order("7")
+
+
+def with_column(tmp_path, heading, cell):
+    file = tmp_path / "orders.csv"
+    text = f"Order,Email,Total,Status,{heading}\n7,kim@example.com,60,shipped,{cell}\n"
+    file.write_text(text, encoding="utf-8")
+    return file
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [
+        ("Refunds", "1"),
+        ("Refunded (USD)", "20"),
+        ("Is Refunded?", "yes"),
+        ("Paid back", "20"),
+        ("Erstattet", '"19,90"'),
+        ("返金額", "60"),
+    ],
+)
+def test_a_column_that_may_hold_refunds_is_never_passed_over(tmp_path, heading, cell):
+    with pytest.raises(UsageError, match="may hold refunds. Rename"):
+        Shop.from_csv(with_column(tmp_path, heading, cell))
+
+
+@pytest.mark.parametrize(
+    ("heading", "cell"),
+    [("Quantity", "2"), ("Ordered", "01.02.2027"), ("Tax,Refunded", "4.80,")],
+)
+def test_other_columns_do_not_stop_an_order_file(tmp_path, heading, cell):
+    with Shop.from_csv(with_column(tmp_path, heading, cell)) as shop:
+        assert shop.order("7").refunded == 0

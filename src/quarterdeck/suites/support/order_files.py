@@ -38,12 +38,17 @@ _STATUSES: dict[str, OrderStatus] = {
     "restocked": "cancelled",
 }
 _UNPAID = ("pending", "authorized", "unpaid", "voided", "expired")
+_MONEY_BACK = re.compile(
+    r"refund|re_?imburs|credited|repaid|returned|revers|(paid|money|charge)_?back"
+)
+_CENTS = re.compile(r"\D{0,5}[\d.,' ]{0,15}[.,]\d\d?\D{0,5}")
 _LARGEST = Decimal(10**9)
 
 
 def read_orders(file: str | Path, encoding: str | None = None) -> list[Order]:
     """Every order in the file. One error lists the bad rows: a shop with gaps would mislead."""
     table = _table(file, encoding)
+    _check_refunds_are_read(table)
     orders: dict[str, Order] = {}
     lines: dict[str, int] = {}
 
@@ -85,6 +90,28 @@ def _table(file: str | Path, encoding: str | None) -> Table:
     ):
         return read(["order_number", "order_no", "order", "name", "id"])
     return read(_ALIASES["order_id"])
+
+
+def _check_refunds_are_read(table: Table) -> None:
+    """Refunds in a column that the desk does not know would be paid a second time."""
+    if "refunded" in table.columns:
+        return
+    unread = [name for name in table.columns if name not in (*_ALIASES, *_OTHERS)]
+    doubtful = [name for name in unread if _MONEY_BACK.search(name)]
+    if not doubtful and "financial_status" not in table.columns:
+        # A heading may be in any language, so the cells decide.
+        doubtful = [name for name in unread if any(_has_amount(row, name) for row in table.rows)]
+    if doubtful:
+        raise BadFile(
+            f"has no column refunded, and {', '.join(doubtful):.200} may hold refunds. Rename the "
+            "column of amounts paid back to refunded, or add an empty one if there were none.",
+            table.file,
+        )
+
+
+def _has_amount(row: Row, column: str) -> bool:
+    cell = row.text(column)
+    return bool(_CENTS.fullmatch(cell)) or (cell != "" and cell == row.text("paid"))
 
 
 def _order(number: str, row: Row) -> Order:
