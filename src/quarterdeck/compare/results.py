@@ -27,6 +27,7 @@ from quarterdeck.compare.records import COLUMNS, TerminalReason, Trial
 from quarterdeck.files import BadFile, Row, read_table, read_text
 from quarterdeck.files.columns import snake_case
 from quarterdeck.files.writing import write_text
+from quarterdeck.private_files import private
 from quarterdeck.values.codec import Json, dumps, loads
 
 _ALIASES = {
@@ -78,7 +79,7 @@ class ResultsFolder:
         if trial.trace_id and lines:
             write_text(self.trace_file(trial.trace_id), lines)
         try:
-            with self.trials_file.open("ab") as file:
+            with open(self.trials_file, "ab", opener=private) as file:
                 file.write(dumps(trial.to_json()).encode() + b"\n")
         except OSError as error:
             why = f"cannot be written: {error.strerror}. Fix that and run again to resume."

@@ -15,6 +15,7 @@ from quarterdeck.core.errors import needs_extra
 from quarterdeck.core.store import LedgerEntry
 from quarterdeck.core.text import printable, utf8_safe
 from quarterdeck.files.text import BadFile
+from quarterdeck.private_files import private
 from quarterdeck.values.codec import dumps, encode, shown, to_text
 
 # Where a spreadsheet could see a formula: at a cell's start, and after a semicolon, at which
@@ -40,8 +41,11 @@ def write_csv(
     write_text(path, chain(["\ufeff", csv_line(columns)], lines))
 
 
-def write_text(path: str | os.PathLike[str], text: str | Iterable[str]) -> None:
+def write_text(
+    path: str | os.PathLike[str], text: str | Iterable[str], *, is_private: bool = True
+) -> None:
     """Write UTF-8, making folders as needed. A failure leaves an earlier file as it was."""
+    opener = private if is_private else None
     target = Path(path)
     in_place = target.exists() and not target.is_file()  # a pipe or a device cannot be replaced
     target = target if in_place else target.resolve()
@@ -49,11 +53,9 @@ def write_text(path: str | os.PathLike[str], text: str | Iterable[str]) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("w", encoding="utf-8", newline="") as file:
+            with open(draft, "w", encoding="utf-8", newline="", opener=opener) as file:
                 file.writelines(map(utf8_safe, [text] if isinstance(text, str) else text))
             if not in_place:
-                if target.exists():
-                    draft.chmod(target.stat().st_mode)
                 draft.replace(target)
         finally:
             if not in_place:

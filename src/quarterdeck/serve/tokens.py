@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
 from quarterdeck.core.text import check_name
+from quarterdeck.private_files import create_private
 from quarterdeck.values.codec import decode, dumps, encode, loads
 
 ROLES = ("submit", "view", "approve")
@@ -212,7 +213,7 @@ class ServerFile:
         with self._explained():
             if self.path is not None and not self.path.exists():
                 self.path.parent.mkdir(parents=True, exist_ok=True)
-                self.path.touch(mode=0o600)
+                create_private(self.path)
             self._db = sqlite3.connect(
                 self.path or ":memory:", isolation_level=None, check_same_thread=False
             )

@@ -44,6 +44,7 @@ from quarterdeck.journal.items import items_of
 from quarterdeck.journal.ledger import writes_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.row import with_caller
+from quarterdeck.private_files import private
 from quarterdeck.stores.archive import every_run, every_write, has_run
 from quarterdeck.stores.rows import run_values
 from quarterdeck.stores.threads import off_loop
@@ -146,8 +147,7 @@ async def _run_line(store: Store, run_id: str) -> Json:
 
 async def _write(path: Path, lines: AsyncIterator[Json]) -> None:
     try:
-        # A journal holds customers' text, so only its owner may read the file.
-        descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        descriptor = private(str(path), os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         try:
             with open(descriptor, "w", encoding="utf-8", newline="\n") as file:
                 count = 0

@@ -9,6 +9,7 @@ from pathlib import Path
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Reply, Tokens, ToolCall
+from quarterdeck.files.writing import write_text
 from quarterdeck.journal import kinds
 from quarterdeck.testing.scripted import ScriptedModel
 from quarterdeck.values.codec import Json
@@ -57,7 +58,7 @@ class RecordedModel(ScriptedModel):
     def save(self, path: str | Path) -> None:
         """Write the replies to a JSON file."""
         data = {"format": RECORDING_FORMAT, "replies": self._replies}
-        Path(path).write_text(json.dumps(data, indent=1) + "\n")
+        write_text(path, json.dumps(data, indent=1) + "\n")
 
 
 def _reply(data: Json) -> Reply:

@@ -17,6 +17,7 @@ from pathlib import Path
 from quarterdeck.core.errors import ModelError, QuarterdeckError
 from quarterdeck.core.model import Model, Reply, Request, Tokens, ToolCall, prompt_size, reply_size
 from quarterdeck.files import BadFile
+from quarterdeck.private_files import private
 from quarterdeck.values.codec import Json, dumps, fingerprint, loads
 
 CALLS_FORMAT = 1
@@ -40,7 +41,7 @@ class Spending:
         self._in_flight = 0
         self._settled = asyncio.Event()
         self._kept: defaultdict[tuple[str, str], list[Json]] = defaultdict(list)
-        self._file = file.open("a+b", buffering=0)
+        self._file = open(file, "a+b", buffering=0, opener=private)  # noqa: SIM115
         with file.open("rb") as lines:
             size = sum(self._load(line, unfinished) for line in lines)
         self._file.truncate(size)

@@ -15,5 +15,5 @@ def write_starter(folder: Path) -> list[Path]:
     if taken := [path for path in targets if path.exists()]:
         raise UsageError(f"{taken[0]} exists. Name another folder: quarterdeck compare --init NEW")
     for target in targets:
-        write_text(target, read_text(Path(__file__).with_name(target.name)))
+        write_text(target, read_text(Path(__file__).with_name(target.name)), is_private=False)
     return targets

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from quarterdeck.core.errors import CorruptJournal, StoreError
+from quarterdeck.private_files import create_private
 from quarterdeck.stores.threads import in_background, off_loop
 
 T = TypeVar("T")
@@ -130,10 +131,7 @@ class SQLiteFile:
         if not self._is_open:
             raise StoreError(f"The store {self.path} is closed. Use it inside `async with`.")
         try:
-            # A journal holds customers' text, so only its owner may read a new one. An existing
-            # file is not opened here: closing it would drop this process's SQLite locks on it.
-            if not self.path.exists():
-                self.path.touch(mode=0o600)
+            create_private(self.path)
             db = sqlite3.connect(
                 self.path, timeout=0, isolation_level=None, check_same_thread=False
             )

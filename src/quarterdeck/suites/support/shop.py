@@ -21,6 +21,7 @@ from typing import Any, Self
 
 import quarterdeck as qd
 from quarterdeck.errors import StoreError, UsageError
+from quarterdeck.private_files import create_private
 from quarterdeck.suites.support.order_files import read_orders
 from quarterdeck.suites.support.returns import Order, OrderStatus, ReturnsPolicy, order_number
 
@@ -108,6 +109,8 @@ class Shop:
         self._today = today
         self._lock = threading.RLock()
         with self._errors():
+            if self.path not in (":memory:", ""):
+                create_private(path)
             self._db = sqlite3.connect(
                 path, timeout=30, isolation_level=None, check_same_thread=False
             )
@@ -289,7 +292,7 @@ class Shop:
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise StoreError(
                 f"Cannot use the shop {self.path}: {error}. Check the path and the disk."
             ) from error
