@@ -394,6 +394,9 @@ class Store(Protocol):
     async def run(self, run_id: str) -> RunInfo:
         """The run's row, or raise `NotFound`."""
 
+    async def times_taken(self, run_id: str) -> int:
+        """A count that rises with each holder, even one that puts the run back unchanged."""
+
     async def runs(self, query: RunQuery) -> Sequence[RunInfo]: ...
 
     async def count_runs(self, query: RunQuery) -> int:

@@ -122,7 +122,7 @@ class _Setback(NamedTuple):
 
 class _Handed(NamedTuple):
     at: float
-    updated_at: float  # of its row, as it was then
+    times_taken: int  # by then
 
 
 class Scheduler:
@@ -244,8 +244,8 @@ class Scheduler:
                 await self.hand_over(run_id)
                 return self._set_back(run_id, _PUT_BACK, is_stuck=True)
             else:
-                row = await self.runtime.store.run(run_id)
-                self._handed[run_id] = _Handed(time.monotonic(), row.updated_at)
+                times_taken = await self.runtime.store.times_taken(run_id)
+                self._handed[run_id] = _Handed(time.monotonic(), times_taken)
                 await self.hand_over(run_id)
             self._setbacks.pop(run_id, None)
         except (RunBusy, NotFound):
@@ -309,10 +309,11 @@ class Scheduler:
         """A run that is still due, though a worker has touched it since, is not just waiting."""
         for run_id, handed in list(islice(self._handed.items(), _CHECKED_A_SWEEP)):
             with contextlib.suppress(NotFound):
+                times_taken = await self.runtime.store.times_taken(run_id)
                 row = await self.runtime.store.run(run_id)
                 if self._handed.get(run_id) is not handed:
                     continue
                 self._handed[run_id] = self._handed.pop(run_id)  # to the back of the line
                 is_due = row.wake_at is not None and row.wake_at <= time.time()
-                if is_due and row.updated_at != handed.updated_at:
+                if is_due and row.holder is None and times_taken != handed.times_taken:
                     self._set_back(run_id, _PUT_BACK, is_stuck=True)

@@ -63,6 +63,12 @@ class Reads(ABC):
             return read_run(row)
         raise no_run(run_id)
 
+    async def times_taken(self, run_id: str) -> int:
+        query = "SELECT token FROM quarterdeck.runs WHERE run_id = %(run_id)s"
+        for (token,) in await self._select(query, {"run_id": printable(run_id)}):
+            return int(token)
+        raise no_run(run_id)
+
     async def runs(self, query: RunQuery) -> Sequence[RunInfo]:
         where, values = self._matching(query)
         rows = await self._select(
