@@ -9,8 +9,6 @@ from tests.conversations import desk, machine
 from tests.conversations.operations import OPERATIONS
 from tests.conversations.storage import open_storage
 
-pytestmark = pytest.mark.xfail(strict=False, reason="the kernel does not yet keep all these rules")
-
 RARE_CASES = (
     "crash after intent",
     "doubt resolved as paid",

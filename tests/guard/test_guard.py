@@ -353,3 +353,30 @@ async def test_each_of_many_conversations_reads_only_its_new_events():
     for guard in guards:
         await pay(guard, 3)
     assert read == [1] * 100
+
+
+@pytest.mark.parametrize(("said", "paid"), [("Thanks.", [5]), ("Never mind.", [])])
+async def test_a_confirmation_stands_unless_the_judge_finds_it_taken_back(said, paid):
+    def judge(request):
+        words = request.messages[0].text
+        return "yes" if "I am asking" in words and "Never mind" not in words else "no"
+
+    till = Till(asked_for="for a refund")
+    runtime, guard = await opened(till, qd.Runtime(model=ScriptedModel({"asked_for": judge})))
+    await runtime.approve((await pay(guard, 5)).pending.id, by="kim")
+    await guard.user_said(said)
+    assert ((await pay(guard, 5)).ok, till.paid) == (bool(paid), paid)
+
+
+@pytest.mark.parametrize("again", [lambda g: pay(g, 5), lambda g: g.user_said("Hi", id="m1")])
+async def test_a_call_that_was_cut_short_after_its_result_is_ended_by_what_comes_next(again):
+    def shut_down(event):
+        if event.kind == "tool_result":
+            runtime.hand_back()
+
+    till = Till()
+    runtime, guard = await opened(till, qd.Runtime("memory://", observers=[shut_down]))
+    await pay(guard, 5)
+    assert (await runtime.result("chat")).status == "queued"
+    await again(guard)
+    assert ((await runtime.result("chat")).status, till.paid) == ("completed", [5])

@@ -257,3 +257,14 @@ async def test_a_reason_that_quotes_edits_which_hold_their_old_values_is_the_sam
     (item,) = (await runtime.run(agent, "Tag it.", run_id="r")).pending
     await runtime.approve(item.id, by="ops", args={"tags": ["a a"] * 40})
     assert (await runtime.resume(agent, "r")).status == "completed"
+
+
+async def test_a_write_of_a_message_that_was_withdrawn_stays_news_for_every_later_one():
+    withdraw = call("withdraw_request", id="call_2")
+    desk = Desk(CREDIT, pay(500), withdraw, "Withdrawn.", "At nine.", CREDIT)
+    await desk.begin()
+    await desk.say("Forget the refund.")
+    await desk.say("When do you open?")
+    result = await desk.say("Have I got my 20?")
+    assert "paid 20" in desk.model.requests[-1].instructions
+    assert ([item.cause for item in result.pending], desk.credits.paid) == (["repeat"], [20])

@@ -75,7 +75,8 @@ def is_yes(reply: str) -> bool:
 async def put_on_record(call: Call) -> None:
     """Have the call judged if its tool wants that, and again if the user has written since."""
     ex, slot, phrase = call.ex, call.slot, call.tool.asked_for
-    is_current = slot.judged_in == ex.record.latest or slot.confirmation is not None
+    confirmed_in = slot.confirmation.decided_in if slot.confirmation else -1
+    is_current = ex.record.latest in (slot.judged_in, confirmed_in)
     if phrase is None or (slot.asked is not None and is_current):
         return
     await ex.ready()

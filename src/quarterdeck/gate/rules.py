@@ -179,6 +179,8 @@ def _confirmation(facts: Facts) -> Confirmation | None:
         return need
     if not same(item.granted.data, call.args.data):
         return need._replace(note="An approver changed the call after it was confirmed.")
+    if cause in ("not_asked", "no_judge") and call.judged_in > item.decided_in:
+        return need._replace(note="The user has written again since they confirmed it.")
     if text and text != item.pending.covers:
         return need._replace(note="The policy now asks for something else to be confirmed.")
     return None

@@ -25,7 +25,6 @@ from quarterdeck.guard.outcome import Outcome, outcome_of
 from quarterdeck.journal import kinds, payloads, positions
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, digest_of, same
-from quarterdeck.journal.timeline import GUARD_MARK
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.execution import Execution, Frame
 from quarterdeck.kernel.lifecycle import Profile, caller_hash, first_row
@@ -45,7 +44,7 @@ class Guarded:
     """A team of a name and tools alone. Its `shape` tells its runs from those of any other."""
 
     agents = ()
-    shape = MappingProxyType({GUARD_MARK: ""})
+    shape = MappingProxyType({kinds.GUARD_MARK: ""})
 
     def __init__(self, name: str, tools: Iterable[Tool]) -> None:
         if not isinstance(tools, Iterable):
@@ -115,10 +114,13 @@ class GuardedRun:
             return
         async with self._hold() as session:
             record = session.record
+            limits = session.limits_for(self.limits)
             if key in record.message_keys:
+                if _was_cut_short(record):
+                    session.resume(record.turn, limits)
+                    await self._drive(session, limits, _settle)
                 return
             session.refuse_if_cancelled()
-            limits = session.limits_for(self.limits)
             message = Profile.of(self.team).message(said, limits, key, record)
             for turn in record.open_turns():
                 for call in turn.unfinished():
@@ -132,7 +134,8 @@ class GuardedRun:
             record = self.record = session.record
             tool = self.team.held.get(name)
             known = self._find(record, name, raw, call_id)
-            if record.status is Status.CANCELLED or (known and _is_old_news(known, call_id)):
+            is_idle = known and _is_old_news(known, call_id) and not _was_cut_short(record)
+            if is_idle or record.status is Status.CANCELLED:
                 return outcome_of(record, known, tool)
             limits = session.limits_for(self.limits)
             if known is None:
@@ -256,6 +259,11 @@ def _lapsed(call: CallSlot) -> bool:
     """True if a later message closed this call before it ran. The model may then make it again."""
     result = call.result
     return result is not None and result["outcome"] == "not_done" and "unseen" in result
+
+
+def _was_cut_short(record: Record) -> bool:
+    """Nothing resumes a guard's run, so its next call or message must bring it to an ending."""
+    return record.status in (Status.RUNNING, Status.QUEUED)
 
 
 def _is_old_news(call: CallSlot, call_id: str) -> bool:

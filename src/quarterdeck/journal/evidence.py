@@ -40,6 +40,9 @@ def said_for(record: Record, call: CallSlot, phrase: str) -> list[str]:
 
     A request is used up once another message has made the write, before this call was proposed.
     """
+    if call.confirmation is not None:  # their yes stands, unless they have taken it back since
+        since = (u for u in record.utterances if turn_of(u.key) > call.confirmation.decided_in)
+        return [f"I am asking {phrase}.", *said(record, since)]
     own = turn_of(call.key)
     used_up = turn_of(BEFORE_THE_RUN)  # an imported request may have been carried out already
     for other in (*record.writes, *record.unsettled.values()):

@@ -13,6 +13,9 @@ P = TypeVar("P")
 
 JOURNAL_FORMAT = 2
 
+GUARD_MARK = "guard"
+"""The entry of a team's shape that tells a guard's runs from those of any other."""
+
 
 @dataclass(frozen=True, slots=True)
 class Kind(Generic[P]):
@@ -58,3 +61,7 @@ ESCALATION = Kind("escalation", payloads.Escalation)
 CANCEL = Kind("cancel", payloads.Cancel)
 ENDING = Kind("ending", payloads.Ending)
 TEXT = Kind("text", payloads.Text)  # in live streams only
+
+
+def is_guards(message: payloads.Message) -> bool:
+    return f"'{message['team']}' {GUARD_MARK}" in message["shape"]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from quarterdeck.core.errors import CorruptJournal
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Problem, Status, decode_item
-from quarterdeck.journal import payloads
+from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.positions import BEFORE_THE_RUN, judge_of, turn_of
 from quarterdeck.journal.slots import (
     CallSlot,
@@ -71,6 +71,7 @@ class Record:
         self.run_id = run_id
         self.team = ""
         self.caller: Json = None
+        self.is_guarded = False  # whether its agent is another framework's
         self.writers: tuple[str, ...] = ()
         self.limits: Json = {}
         self.seq = 0  # how many events have been applied
@@ -205,6 +206,7 @@ class Record:
         else:
             self.team = data["team"]
             self.caller = data["caller"]
+            self.is_guarded = kinds.is_guards(data)
             self._stretch = self.seq
         before = self._as_it_stands()
         self.turn = Turn(len(self.turns), self.seq, data, schemas, before.owner, before)
@@ -215,12 +217,14 @@ class Record:
         self.hear(str(self.turn.number), data["input"])
 
     def _as_it_stands(self) -> Before:
-        unanswered = dict(self.set_aside)
-        if self.turns and self.turn.status is not Status.COMPLETED:
-            # A message that was answered has passed on what it was told of those before it.
-            for turn in (*self.turn.before.unanswered, self.turn):
-                if turn.status is not Status.COMPLETED:
-                    unanswered[turn.number] = turn
+        previous = (*self.turns[-1].before.unanswered, self.turns[-1]) if self.turns else ()
+        # A write that no answer has reported stays news, even once its message has been closed.
+        unanswered = {
+            turn.number: turn
+            for turn in previous
+            if turn.status is not Status.COMPLETED and not self.is_guarded
+            if turn is self.turn or any(call.intent for call in turn.calls())
+        } | self.set_aside
         aside = self.set_aside.values()
         return Before(
             owner=self.owner if self.turns else self.team,
@@ -391,6 +395,7 @@ class Record:
     def _on_decision(self, key: str, path: Path, data: payloads.Decision) -> None:
         item, slot = self.items[data["item"]], self.slot(key)
         item.decision = data
+        item.decided_in = self.latest
         self.open_items.pop(data["item"], None)
         self.turns[turn_of(key)].news = self.seq
         if item.pending.kind == "question":

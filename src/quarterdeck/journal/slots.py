@@ -24,6 +24,7 @@ class Item:
     pending: Pending
     shown: Kept
     decision: payloads.Decision | None = None
+    decided_in: int = -1  # the latest message at that time
     edited: Kept | None = None  # the decision's edit, once it has been validated
     withdrawn: bool = False
     first_expiry: float | None = field(init=False)  # before any time frozen is added

@@ -16,9 +16,6 @@ from quarterdeck.journal.slots import Path
 from quarterdeck.journal.spend import Spend
 from quarterdeck.values.codec import Json, plain
 
-GUARD_MARK = "guard"
-"""The entry of a team's shape that tells a guard's runs from those of any other."""
-
 _BY_PEOPLE = {k.name for k in (kinds.DECISION, kinds.ENDORSEMENT, kinds.WITHDRAWAL, kinds.CANCEL)}
 # What replay and providers need, and no reader.
 _INTERNAL = {"form", "given", "opaque", "shape", "schemas", "write_key", "calls", "sources"}
@@ -246,7 +243,7 @@ class Timeline:
 def is_guarded(first: Event) -> bool:
     """Whether a guard keeps the run that begins with this event."""
     message = kinds.MESSAGE.of(first)
-    return message is not None and f"'{first.path[0]}' {GUARD_MARK}" in message["shape"]
+    return message is not None and kinds.is_guards(message)
 
 
 def reported(report: payloads.Report, *, is_in_charge: bool) -> Json | Transfer:

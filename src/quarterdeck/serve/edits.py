@@ -83,7 +83,7 @@ async def judge_edit(service: Service, item: Pending, changes: Arguments) -> Edi
     )
     decision["args"] = encode(changes, "args")
     call = record.at(item.key, CallSlot)
-    approved = Item(item, before.shown, decision, edited=kept)
+    approved = Item(item, before.shown, decision=decision, edited=kept)
     call = replace(call, args=kept, approvals=[*call.approvals[:-1], approved])
     if isinstance(key := facts.write_key(tool, lambda: context, args), Refusal):
         return EditCheck(action="unknown", reason=key.error)
