@@ -14,8 +14,9 @@ def entry(n=0, kind="step"):
     return Entry(kind, "0.0", who_text(("team",), "team", ()), time.time(), dumps({"n": n}))
 
 
-def intent(key="k"):
+def intent(key="k", subjects=(), turns=()):
     data = {"n": 1, "tool": "refund", "args": {}, "idempotency_key": key, "approvers": []}
+    data |= {"subjects": subjects, "turns": turns}
     return entry(kind="intent")._replace(data=dumps(data))
 
 

@@ -16,6 +16,11 @@ from quarterdeck.tools.allowances import Claim
 from quarterdeck.tools.context import Arguments
 from quarterdeck.values.codec import Json, decode, dumps, loads, shown
 
+RECENT = 24 * 3600.0
+"""For how many seconds a write or a rejection bears on later calls to its subject."""
+
+MOST_PRECEDENTS = 50
+
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
@@ -225,7 +230,11 @@ class LedgerEntry:
 
 
 class WriteRow(NamedTuple):
-    """A write as a store keeps it. `approvers`, `caller`, `args` and `result` are JSON text."""
+    """A write as a store keeps it. `approvers`, `caller`, `args` and `result` are JSON text.
+
+    So are `subjects` and `turns`, which are its intent's marks. They are hashes, and outlast
+    erasure. `retried_at` is when it was last tried again, if it was.
+    """
 
     key: str
     time: float
@@ -240,6 +249,18 @@ class WriteRow(NamedTuple):
     caller: str | None
     args: str | None
     result: str | None
+    subjects: str = "[]"
+    turns: str = "[]"
+    retried_at: float | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.outcome in ("running", "in_doubt")
+
+    @property
+    def tried_at(self) -> float:
+        """When its latest try began."""
+        return self.retried_at or self.time
 
     def erased(self) -> WriteRow:
         return self._replace(
@@ -304,6 +325,27 @@ class Overdrawn(NamedTuple):
         return cls(used) if any(c.passes_limit(n) and not c.approved for c, n in pairs) else None
 
 
+@dataclass(frozen=True, slots=True)
+class OutOfTurn:
+    """One of an intent's `turns` is not its lease's, so what was checked in it may have changed."""
+
+
+class Rejection(NamedTuple):
+    """An approver said no to a call with this subject, which needed this role and this count."""
+
+    subject: str
+    time: float
+    role: str | None
+    approvals: int
+
+
+class Precedents(NamedTuple):
+    """What other runs did, and what approvers refused, that bears on a call."""
+
+    writes: Sequence[WriteRow]
+    rejections: Sequence[Rejection]
+
+
 class Store(Protocol):
     """Runs and their journals, with the items, ledger, allowances and freezes beside them.
 
@@ -357,9 +399,27 @@ class Store(Protocol):
 
     async def intend(
         self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
-    ) -> Appended | Freeze | Overdrawn:
+    ) -> Appended | Freeze | Overdrawn | OutOfTurn:
         """Durably add events that end with an intent, reserve its claims and enter it in the
         ledger. Or do none of that, and say why.
+
+        Each of the intent's `turns` must still be this lease's, though its time may be up. Whoever
+        takes one of them afterwards finds this write among its `precedents`.
+        """
+
+    async def take_turn(
+        self, lease: Lease, marks: Sequence[str], seconds: float, evict: str | None = None
+    ) -> str | None:
+        """Take all of the marks for at most `seconds`, or take none and name a holder who has one.
+
+        A turn counts until its time is up, and while its run is held under that very lease,
+        unexpired, by a holder other than `evict`. It is not durable. Raises `LeaseLost`.
+        """
+
+    async def end_turn(self, lease: Lease, marks: Sequence[str]) -> None:
+        """Give up those of the marks that are this lease's, as `release` gives up all.
+
+        A store may have done so already, in the commit that settled the turn's write.
         """
 
     async def retry(self, lease: Lease, position: str, tool: str) -> Freeze | None:
@@ -378,6 +438,7 @@ class Store(Protocol):
 
         If it `closes`, the item is decided, and a paused or running run becomes due. False if the
         item no longer equals `seen`. Raises `AlreadyDecided` if it is closed or has expired.
+        An event that rejects an approval also stores a `Rejection` for each of its subjects.
         """
 
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
@@ -432,6 +493,23 @@ class Store(Protocol):
 
     async def writes(self, query: WriteQuery) -> Sequence[WriteRow]: ...
 
+    async def precedents(
+        self,
+        run_id: str,
+        subjects: Sequence[str],
+        turns: Sequence[str],
+        rejected: Sequence[str],
+        since: float,
+    ) -> Precedents:
+        """Up to `MOST_PRECEDENTS` writes of other runs, and the `RECENT` rejections of `rejected`.
+
+        First come the open writes with one of `subjects` or `turns`, and then those with one of
+        `subjects` that happened and were last tried at or after `since`. Each part is newest first.
+        """
+
+    async def rejections(self) -> Sequence[Rejection]:
+        """All that are `RECENT`, oldest first."""
+
     async def used(self, claims: Sequence[Claim]) -> Sequence[Decimal]:
         """What is used of each claim's allowance."""
 
@@ -470,6 +548,9 @@ class Store(Protocol):
 
     async def add_reservations(self, reservations: Sequence[Reservation]) -> None:
         """Add those that the store lacks, or has from an earlier try, durably."""
+
+    async def add_rejections(self, rejections: Sequence[Rejection]) -> None:
+        """Add those that the store lacks, durably."""
 
     async def add_tombstones(self, tombstones: Sequence[str]) -> None: ...
 

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
 from quarterdeck.core.events import Entry, Event
-from quarterdeck.core.store import Lease, RunInfo, WriteOutcome, WriteRow
+from quarterdeck.core.results import Pending
+from quarterdeck.core.store import Lease, Rejection, RunInfo, WriteOutcome, WriteRow
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.upgrade import Upgrade
 from quarterdeck.values.codec import Json, dumps, loads
@@ -96,22 +97,40 @@ def opened_by(run: RunInfo, intent: Entry) -> WriteRow:
     return _opened(run, intent.key, intent.time, loads(intent.data))
 
 
+def tried_again(row: WriteRow, first_time: float) -> WriteRow:
+    """The write of a new intent whose key the ledger has had since `first_time`."""
+    return row._replace(time=first_time, retried_at=row.time)
+
+
+def rejections_by(item: Pending, entry: Entry) -> list[Rejection]:
+    """What this event about an item leaves for later calls to the item's subjects."""
+    decides_approval = item.kind == "approval" and entry.kind == kinds.DECISION.name
+    if not decides_approval or loads(entry.data).get("action") != "reject":
+        return []
+    return [Rejection(subject, entry.time, item.role, item.approvals) for subject in item.subjects]
+
+
 def writes_of(run: RunInfo, events: Sequence[Event]) -> list[WriteRow]:
     """The writes of a whole journal, of any format."""
     upgrade = Upgrade()
     rows: dict[str, WriteRow] = {}
     latest: dict[str, str] = {}  # the key of the latest write at each position
+    resumed_at = 0.0
     for event in events:
         data = upgrade.data_of(event)
-        if event.kind == kinds.INTENT.name:
+        if event.kind == kinds.RESUMED.name:
+            resumed_at = event.time
+        elif event.kind == kinds.INTENT.name:
             row = _opened(run, event.key, event.time, cast(payloads.Intent, data))
-            first_try = rows.get(row.key, row)
-            rows[row.key] = row._replace(time=first_try.time)
+            rows[row.key] = tried_again(row, rows[row.key].time) if row.key in rows else row
             latest[event.key] = row.key
         elif event.kind in _TRANSITIONS and event.key in latest:
             row = rows[latest[event.key]]
             by = _settlement(event.kind, event.key, event.time, data)
             if by is not None and row.outcome in by.replaces:
+                # The retry of an idempotent write leaves no event, other than its result.
+                if event.kind == kinds.TOOL_RESULT.name and resumed_at > row.tried_at:
+                    row = row._replace(retried_at=event.time)
                 settled = row._replace(outcome=by.outcome, settled_at=by.time, result=by.result)
                 rows[row.key] = settled
     return list(rows.values())
@@ -121,6 +140,8 @@ def merged(ours: WriteRow, theirs: WriteRow) -> WriteRow:
     """One write from two copies: the later word on it, and erased if either is."""
     is_later = theirs.outcome == "ok" or (theirs.settled_at or 0) > (ours.settled_at or 0)
     row = theirs if is_later and ours.outcome != "ok" else ours
+    marked = theirs if ours.subjects == ours.turns == "[]" else ours
+    row = row._replace(subjects=marked.subjects, turns=marked.turns)
     return row.erased() if None in (ours.run_id, theirs.run_id) else row
 
 
@@ -139,6 +160,8 @@ def _opened(run: RunInfo, position: str, at: float, intent: payloads.Intent) -> 
         caller=run.caller_json or None,
         args=dumps(intent["args"]),
         result=None,
+        subjects=dumps(intent.get("subjects", [])),
+        turns=dumps(intent.get("turns", [])),
     )
 
 

@@ -13,6 +13,7 @@ from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
 from quarterdeck.journal.kinds import JOURNAL_FORMAT
 from quarterdeck.journal.slots import digest_of
+from quarterdeck.tools.subjects import marks_of
 from quarterdeck.values.codec import Json
 
 
@@ -23,6 +24,7 @@ class Upgrade:
         self._format = JOURNAL_FORMAT
         self._written: dict[str, str] = {}  # by call id, the arguments as a model wrote them
         self._reports: list[Json] = []
+        self._caller: Json = None
 
     def data_of(self, event: Event) -> Mapping[str, Json]:
         if event.kind in ("message", "resumed"):
@@ -38,6 +40,8 @@ class Upgrade:
         """Format 1 gained fields as it went, so each of those may be missing."""
         data = event.data
         match event.kind:
+            case "message" if event.seq == 1:
+                self._caller = data.get("caller")
             case "resumed":
                 return {"format": 1, "continues": 0, "seen": event.seq - 1, **data}
             case "model_reply":
@@ -51,7 +55,9 @@ class Upgrade:
                 approvers = [data["approved_by"]] if data["approved_by"] else []
                 if "idempotent" not in data:  # then its key counted the arguments' defaults too
                     data = {**data, "idempotent": False, "write_key": None}
-                return {"approvers": approvers, **data}
+                marks = marks_of(data["tool"], (), data["args"], self._caller, event.run_id)
+                defaults = {"subjects": list(marks.subjects), "turns": list(marks.turns)}
+                return {"approvers": approvers, **defaults, **data}
             case "report" if "output" in data:
                 self._reports.append(data["output"])
             case "ending":

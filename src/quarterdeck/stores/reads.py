@@ -12,9 +12,11 @@ from typing import Any
 from quarterdeck.core.events import Entry, Event, event_of
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import (
+    RECENT,
     Activity,
     Freeze,
     OpenItem,
+    Rejection,
     Removal,
     Reservation,
     RunInfo,
@@ -29,8 +31,10 @@ from quarterdeck.core.text import printable
 from quarterdeck.stores.rows import (
     FREEZE_COLUMNS,
     RUN_COLUMNS,
+    WRITE_COLUMNS_OF_W,
     has_expired,
     read_item,
+    read_rejection,
     read_run,
     wanted_tags,
 )
@@ -258,13 +262,17 @@ class Reads(ABC):
         if query.keys:
             tests.append(_one_of("w.key", "key", query.keys, values))
         rows = await self._select(
-            f"SELECT {', '.join(f'w.{name}' for name in WriteRow._fields)} FROM {source}"
+            f"SELECT {WRITE_COLUMNS_OF_W} FROM {source}"
             f" WHERE {' AND '.join(tests) or 'true'}"
             f" ORDER BY {at} {order}, {number} {order} LIMIT %(n)s",
             {**values, "n": min(query.limit, MAX_INT)},
             replan=True,
         )
         return [WriteRow._make(row) for row in rows]
+
+    async def rejections(self) -> Sequence[Rejection]:
+        query = "SELECT * FROM quarterdeck.rejections WHERE time > %(since)s ORDER BY time, subject"
+        return list(map(read_rejection, await self._select(query, {"since": time.time() - RECENT})))
 
     async def reservations(self, after: Reservation | None, limit: int) -> Sequence[Reservation]:
         key, bucket = after[:2] if after else ("", "")

@@ -13,12 +13,22 @@ from typing import Any
 from quarterdeck.core.callers import field_hashes
 from quarterdeck.core.errors import Conflict, CorruptJournal
 from quarterdeck.core.results import Pending, Status, decode_item
-from quarterdeck.core.store import Freeze, ItemRow, RunInfo, WriteQuery, WriteRow, extended
+from quarterdeck.core.store import (
+    MOST_PRECEDENTS,
+    Freeze,
+    ItemRow,
+    Rejection,
+    RunInfo,
+    WriteQuery,
+    WriteRow,
+    extended,
+)
 from quarterdeck.values.codec import fingerprint, loads
 
 RUN_FIELDS = [f.name for f in fields(RunInfo)]
 RUN_COLUMNS = ", ".join(RUN_FIELDS)
 WRITE_COLUMNS = ", ".join(WriteRow._fields)
+WRITE_COLUMNS_OF_W = ", ".join(f"w.{name}" for name in WriteRow._fields)
 FREEZE_COLUMNS = "tool, who, reason, since, until, lifted_by, lifted_reason"
 APPROVER = "by "  # starts the tags that erasure keeps
 _ROW_OF = attrgetter(*RUN_FIELDS)
@@ -87,6 +97,22 @@ def wanted_tags(query: WriteQuery) -> list[str]:
 
 def _approver_tag(name: str) -> str:
     return APPROVER + fingerprint(name)
+
+
+def mark_keys(subjects: Sequence[str], turns: Sequence[str]) -> list[str]:
+    """The marks as `write_marks` has them, with a letter that says which kind each is."""
+    return [*(f"s{mark}" for mark in subjects), *(f"t{mark}" for mark in turns)]
+
+
+def foremost(rows: Iterable[WriteRow]) -> list[WriteRow]:
+    """The precedents to give, out of those that each mark has."""
+    distinct = {row.key: row for row in rows}.values()
+    return sorted(distinct, key=attrgetter("is_open", "tried_at"), reverse=True)[:MOST_PRECEDENTS]
+
+
+def read_rejection(row: Sequence[Any]) -> Rejection:
+    subject, at, role, approvals = row
+    return Rejection(subject, at, role or None, approvals)
 
 
 def tombstone(run_id: str) -> str:

@@ -22,6 +22,8 @@ from quarterdeck.journal.record import Record
 from quarterdeck.journal.row import closing_of, with_caller
 from quarterdeck.stores.reads import Reads
 from quarterdeck.stores.rows import read_run
+from quarterdeck.tools.subjects import marks_of
+from quarterdeck.values.codec import dumps, loads
 
 # The columns that the migrations which add the ledger read and fill. They were released, so these
 # lists never change, whatever fields `RunInfo` and `WriteRow` gain.
@@ -34,6 +36,12 @@ FIRST_WRITE_COLUMNS = (
     "key", "time", "tool", "outcome", "settled_at", "approvers", "team", "run_id", "position",
     "caller_hash", "caller", "args", "result",
 )  # fmt: skip
+
+# The rows that can still bear on a call, and so get marks. `since` is 24 hours ago.
+WRITES_TO_MARK = """
+    SELECT id, tool, args, caller, run_id FROM {writes} WHERE args IS NOT NULL AND id IN (
+        SELECT id FROM {writes} WHERE time >= {since} UNION
+        SELECT id FROM {writes} WHERE outcome != 'ok' AND outcome IN ('running', 'in_doubt'))"""
 
 OLD_PROCESS = "a newer Quarterdeck has upgraded it, so this process must be upgraded too"
 
@@ -61,6 +69,18 @@ def before_the_ledger(
         return run, writes_of(run, events)
     except (StoreError, KeyError, TypeError):
         return run, []
+
+
+def default_marks(tool: str, args: str, caller: str | None, run_id: str) -> tuple[str, str]:
+    """The `subjects` and `turns` of a ledger's row from before there were any, as JSON text.
+
+    A corrupt row gets none, so that it does not keep the store shut.
+    """
+    try:
+        marks = marks_of(tool, (), loads(args), loads(caller or "null"), run_id)
+    except (ValueError, TypeError, KeyError, ArithmeticError):
+        return "[]", "[]"
+    return dumps(marks.subjects), dumps(marks.turns)
 
 
 def with_totals(run: RunInfo, record: Record) -> RunInfo:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from quarterdeck.core.store import WriteRow
 from quarterdeck.stores.rows import tags_of
+from quarterdeck.stores.upgrades import FIRST_WRITE_COLUMNS
 from quarterdeck.tools.allowances import Claim
 from quarterdeck.values.codec import dumps
 
@@ -310,8 +311,165 @@ FUNCTIONS_3 = f"""
     """
 
 
+FUNCTIONS_4 = f"""
+    CREATE OR REPLACE FUNCTION quarterdeck.add_writes(given jsonb) RETURNS void
+    LANGUAGE plpgsql AS $$
+    DECLARE
+        w jsonb; added bigint;
+    BEGIN
+        FOR w IN SELECT jsonb_array_elements(given) LOOP
+            INSERT INTO quarterdeck.writes (key, time, tool, outcome, settled_at, approvers, team,
+                run_id, position, caller_hash, caller, args, result, subjects, turns, retried_at)
+            VALUES (w->>0, (w->>1)::float8, w->>2, w->>3, (w->>4)::float8, w->>5, w->>6,
+                w->>7, w->>8, w->>9, w->>10, w->>11, w->>12,
+                coalesce(w->>14, '[]'), coalesce(w->>15, '[]'), (w->>16)::float8)
+            ON CONFLICT DO NOTHING RETURNING id INTO added;
+            INSERT INTO quarterdeck.write_tags
+            SELECT jsonb_array_elements_text(w->13), (w->>1)::float8, added WHERE added IS NOT NULL;
+        END LOOP;
+    END $$;
+
+    CREATE FUNCTION quarterdeck.note_retry() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN
+        NEW.retried_at := {_NOW};
+        RETURN NEW;
+    END $$;
+    CREATE TRIGGER note_retry BEFORE UPDATE OF outcome ON quarterdeck.writes
+    FOR EACH ROW WHEN (NEW.outcome = 'running') EXECUTE FUNCTION quarterdeck.note_retry();
+
+    -- The rows that `write_marks` has for a write.
+    CREATE FUNCTION quarterdeck.marks_of(w quarterdeck.writes)
+    RETURNS TABLE (mark text, at float8) LANGUAGE sql IMMUTABLE AS $$
+        SELECT 's' || value, CASE WHEN w.outcome IN ('running', 'in_doubt') THEN 'Infinity'
+            ELSE coalesce(w.retried_at, w.time) END
+        FROM jsonb_array_elements_text(w.subjects::jsonb) WHERE w.outcome != 'not_done'
+        UNION ALL SELECT 't' || value, 'Infinity' FROM jsonb_array_elements_text(w.turns::jsonb)
+        WHERE w.outcome IN ('running', 'in_doubt')
+    $$;
+
+    CREATE FUNCTION quarterdeck.keep_marks() RETURNS trigger LANGUAGE plpgsql
+    SET enable_seqscan = off AS $$
+    DECLARE
+        it record;
+    BEGIN
+        FOR it IN SELECT * FROM quarterdeck.marks_of(OLD) LOOP
+            DELETE FROM quarterdeck.write_marks
+            WHERE mark = it.mark COLLATE "C" AND time = it.at AND write = OLD.id;
+        END LOOP;
+        INSERT INTO quarterdeck.write_marks SELECT mark, at, NEW.id FROM quarterdeck.marks_of(NEW)
+        ON CONFLICT DO NOTHING;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER keep_marks AFTER INSERT OR DELETE OR UPDATE OF outcome, subjects
+    ON quarterdeck.writes FOR EACH ROW EXECUTE FUNCTION quarterdeck.keep_marks();
+
+    -- A plan that was made while the ledger was small is kept, so it must not be a scan or a sort.
+    CREATE FUNCTION quarterdeck.latest_with_marks(marks text[], since float8, other_than text)
+    RETURNS SETOF quarterdeck.writes LANGUAGE plpgsql STABLE
+    SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
+    SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off AS $$
+    DECLARE
+        wanted text COLLATE "C";
+    BEGIN
+        FOREACH wanted IN ARRAY marks LOOP
+            RETURN QUERY SELECT w.* FROM quarterdeck.write_marks m
+            JOIN quarterdeck.writes w ON w.id = m.write
+            WHERE m.mark = wanted AND m.time >= since AND w.run_id IS DISTINCT FROM other_than
+            ORDER BY m.time DESC, m.write DESC LIMIT 50;
+        END LOOP;
+    END $$;
+
+    -- The holder of another run that has one of these marks.
+    CREATE FUNCTION quarterdeck.rival(of_run text, marks text[], evict text) RETURNS text
+    LANGUAGE plpgsql AS $$
+    BEGIN
+        RETURN (SELECT holder FROM quarterdeck.turns JOIN quarterdeck.runs USING (run_id, token)
+            WHERE mark = ANY(marks) AND run_id != of_run AND holder IS DISTINCT FROM evict
+                AND until > {_NOW} AND lease_until > {_NOW} LIMIT 1);
+    END $$;
+
+    -- It gives no row if the lease is lost, and otherwise a rival or NULL.
+    CREATE FUNCTION quarterdeck.take_turn(
+        of_run text, fence bigint, marks text[], seconds float8, evict text
+    ) RETURNS TABLE (rival text) LANGUAGE plpgsql AS $$
+    BEGIN
+        PERFORM FROM quarterdeck.runs
+        WHERE run_id = of_run AND token = fence AND holder IS NOT NULL;
+        IF NOT FOUND THEN RETURN; END IF;
+        -- Those who wait only read. Anyone else locks each mark in order, with a blank row if it
+        -- has none, and so waits for an intent that relies on it. At a stricter level, a row that
+        -- the snapshot has missed fails the statement.
+        rival := quarterdeck.rival(of_run, marks, evict);
+        IF rival IS NOT NULL THEN RETURN NEXT; RETURN; END IF;
+        INSERT INTO quarterdeck.turns
+        SELECT DISTINCT mark COLLATE "C", '', 0, 0 FROM unnest(marks) AS given (mark) ORDER BY 1
+        ON CONFLICT (mark) DO UPDATE SET until = 0 WHERE false;
+        rival := quarterdeck.rival(of_run, marks, evict);
+        IF rival IS NULL THEN
+            UPDATE quarterdeck.turns SET run_id = of_run, token = fence, until = {_NOW} + seconds
+            WHERE mark = ANY(marks);
+        ELSE
+            DELETE FROM quarterdeck.turns WHERE mark = ANY(marks) AND run_id = '';
+        END IF;
+        RETURN NEXT;
+    END $$;
+
+    -- `admit`, for an intent whose turns are its lease's. They stay locked until it commits.
+    CREATE FUNCTION quarterdeck.admit_in_turn(
+        of_run text, fence bigint, sent integer, entries jsonb, settlements jsonb, of_tool text,
+        write jsonb, claims jsonb
+    ) RETURNS TABLE (last_seq integer, cancelling boolean, refusal jsonb) LANGUAGE plpgsql AS $$
+    DECLARE
+        marks text[] := ARRAY(SELECT DISTINCT jsonb_array_elements_text((write->0->>15)::jsonb));
+        mine bigint;
+    BEGIN
+        -- An intent that an earlier try stored has no tool, and stands whoever has the turn now.
+        IF of_tool IS NOT NULL AND marks != '{{}}' THEN
+            PERFORM quarterdeck.hold_freezes(false);
+            SELECT seq, cancel_requested INTO last_seq, cancelling FROM quarterdeck.runs
+            WHERE run_id = of_run AND token = fence AND holder IS NOT NULL AND written = sent
+            FOR UPDATE;
+            IF NOT FOUND THEN RETURN; END IF;
+            PERFORM FROM quarterdeck.turns
+            WHERE mark = ANY(marks) AND run_id = of_run AND token = fence ORDER BY mark FOR SHARE;
+            GET DIAGNOSTICS mine = ROW_COUNT;
+            IF mine < cardinality(marks) THEN
+                refusal := jsonb_build_object('out_of_turn', true);
+                RETURN NEXT; RETURN;
+            END IF;
+        END IF;
+        IF EXISTS (SELECT FROM quarterdeck.writes WHERE key = write->0->>0) THEN
+            write := jsonb_set(write, '{{0,16}}', write->0->1);  -- it is tried again now
+        END IF;
+        RETURN QUERY SELECT * FROM quarterdeck.admit(
+            of_run, fence, sent, entries, settlements, of_tool, write, claims);
+    END $$;
+
+    -- Also clears away old ones, and the turns of dead processes whose runs no one took up.
+    CREATE FUNCTION quarterdeck.add_rejections(given jsonb, recent float8) RETURNS void
+    LANGUAGE plpgsql AS $$
+    DECLARE
+        present float8 := {_NOW};
+    BEGIN
+        INSERT INTO quarterdeck.rejections
+        SELECT r->>0, (r->>1)::float8, coalesce(r->>2, ''), (r->>3)::bigint
+        FROM jsonb_array_elements(given) AS given (r) ON CONFLICT DO NOTHING;
+        DELETE FROM quarterdeck.rejections WHERE ctid = ANY(ARRAY(
+            SELECT ctid FROM quarterdeck.rejections WHERE time <= present - recent
+            FOR UPDATE SKIP LOCKED));
+        DELETE FROM quarterdeck.turns WHERE mark = ANY(ARRAY(
+            SELECT mark FROM quarterdeck.turns WHERE until <= present AND NOT EXISTS (
+                SELECT FROM quarterdeck.runs WHERE runs.run_id = turns.run_id
+                    AND runs.token = turns.token AND lease_until > present)
+            FOR UPDATE SKIP LOCKED));
+    END $$;
+    """
+
+
 def writes_json(rows: Sequence[WriteRow]) -> str:
-    return dumps([(*row, tags_of(row)) for row in rows])
+    """The tags come straight after the columns that the ledger first had."""
+    split = len(FIRST_WRITE_COLUMNS)
+    return dumps([(*row[:split], tags_of(row), *row[split:]) for row in rows])
 
 
 def claims_json(claims: Sequence[Claim]) -> str:

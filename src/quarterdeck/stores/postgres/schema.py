@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
 
 from psycopg import AsyncConnection
 
 from quarterdeck.core.events import Entry
+from quarterdeck.core.store import RECENT
 from quarterdeck.stores.postgres.database import Migration
-from quarterdeck.stores.postgres.functions import FUNCTIONS_2, FUNCTIONS_3
+from quarterdeck.stores.postgres.functions import FUNCTIONS_2, FUNCTIONS_3, FUNCTIONS_4
 from quarterdeck.stores.rows import caller_fields, cost_text, folded, tags_of
 from quarterdeck.stores.upgrades import (
     FIRST_RUN_COLUMNS,
     FIRST_WRITE_COLUMNS,
     OLD_PROCESS,
+    WRITES_TO_MARK,
     before_the_ledger,
+    default_marks,
 )
 from quarterdeck.values.codec import dumps
 
@@ -168,9 +172,37 @@ _OLD_PROCESSES = f"""
             WHERE run = runs.id AND kind IN ('endorsement', 'withdrawal', 'frozen'));
     """
 
+_TURNS = """
+    ALTER TABLE quarterdeck.writes ADD subjects text NOT NULL DEFAULT '[]',
+        ADD turns text NOT NULL DEFAULT '[]', ADD retried_at float8;
+    -- The subjects of writes that happened, by their latest try, and all the marks of open ones,
+    -- at an infinite time. So a mark's precedents are the end of its range.
+    CREATE TABLE quarterdeck.write_marks (
+        mark text COLLATE "C", time float8, write bigint, PRIMARY KEY (mark, time, write));
+    CREATE TABLE quarterdeck.turns (
+        mark text COLLATE "C" PRIMARY KEY, run_id text COLLATE "C" NOT NULL, token bigint NOT NULL,
+        until float8 NOT NULL);
+    CREATE INDEX turns_by_run ON quarterdeck.turns (run_id);
+    CREATE TABLE quarterdeck.rejections (
+        subject text COLLATE "C", time float8, role text COLLATE "C", approvals bigint,
+        PRIMARY KEY (subject, time, role, approvals));
+    CREATE INDEX rejections_by_time ON quarterdeck.rejections (time);
+    """
+
+
+async def _mark_writes(connection: AsyncConnection) -> None:
+    query = WRITES_TO_MARK.format(writes="quarterdeck.writes", since="%s")
+    found = await connection.execute(query, [time.time() - RECENT])
+    while rows := await found.fetchmany(_BATCH):
+        marked = [(*default_marks(*values), number) for number, *values in rows]
+        update = "UPDATE quarterdeck.writes SET subjects = %s, turns = %s WHERE id = %s"
+        await connection.cursor().executemany(update, marked)
+
+
 # The steps of each schema version. A released one is never edited.
 MIGRATIONS: tuple[Migration, ...] = (
     (_RUNS,),
     (_CONTROLS, FUNCTIONS_2, _fill_from_journals),
     (_OLD_PROCESSES, FUNCTIONS_3),
+    (_TURNS, FUNCTIONS_4, _mark_writes),
 )

@@ -1,6 +1,7 @@
 """The Postgres store's statements that change anything."""
 
-from quarterdeck.stores.rows import RUN_COLUMNS, RUN_FIELDS
+from quarterdeck.core.store import RECENT
+from quarterdeck.stores.rows import RUN_COLUMNS, RUN_FIELDS, WRITE_COLUMNS
 
 NOW = "date_part('epoch', statement_timestamp())"
 
@@ -75,10 +76,32 @@ APPEND = f"""
 
 # With no entries left to send, an intent was stored by a try whose answer was lost.
 ADMIT = f"""
-    SELECT *, {SYNCED} FROM quarterdeck.admit(
+    SELECT *, {SYNCED} FROM quarterdeck.admit_in_turn(
         %(run_id)s, %(token)s::bigint, %(written)s::int, %(entries)s::jsonb, %(settlements)s::jsonb,
         CASE WHEN %(count)s::int > 0 OR %(write)s::jsonb IS NULL THEN %(tool)s::text END,
         %(write)s::jsonb, %(claims)s::jsonb)"""
+
+TAKE_TURN = f"""
+    SELECT rival, {UNSYNCED} FROM quarterdeck.take_turn(
+        %(run_id)s, %(token)s::bigint, %(marks)s::text[], %(seconds)s::float8, %(evict)s::text)"""
+
+# Turns are locked in order, here as everywhere, so that no two statements wait for each other.
+_END_TURNS = """DELETE FROM quarterdeck.turns WHERE mark = ANY(ARRAY(
+    SELECT mark FROM quarterdeck.turns WHERE {} ORDER BY mark FOR UPDATE))""".format
+_MY_TURNS = "mark = ANY(%(marks)s::text[]) AND run_id = %(run_id)s AND token = %(token)s::bigint"
+
+END_TURN = f"WITH ended AS ({_END_TURNS(_MY_TURNS)}) SELECT {UNSYNCED}"
+
+LATEST_WITH_MARKS = f"""
+    SELECT {WRITE_COLUMNS}
+    FROM quarterdeck.latest_with_marks(%(marks)s::text[], %(since)s::float8, %(run_id)s)"""
+
+REJECTIONS = f"""
+    SELECT * FROM quarterdeck.rejections
+    WHERE subject = ANY(%(subjects)s::text[]) AND time > {NOW} - {RECENT}"""
+
+_ADD_REJECTIONS = f"quarterdeck.add_rejections(%(rejections)s::jsonb, {RECENT})"
+ADD_REJECTIONS = f"SELECT {_ADD_REJECTIONS}, {SYNCED}"
 
 USED = f"SELECT quarterdeck.used(%(claims)s::jsonb), {UNSYNCED}"
 
@@ -102,6 +125,7 @@ RELEASE = f"""
     ), withdrawn AS (
         UPDATE quarterdeck.items SET state = 'withdrawn' FROM run
         WHERE items.run = run.id AND item_id = ANY(%(withdrawn)s::text[]) AND state = 'open'
+    ), ended AS ({_END_TURNS("run_id = (SELECT run_id FROM run)")}
     ), {_ADD_EVENTS}, {_ADD_ITEMS}
     SELECT seq, cancel_requested, NULL, {_SETTLE}, {SYNCED} FROM run"""
 
@@ -139,6 +163,7 @@ DECIDE = f"""
         FROM closed WHERE id = closed.run RETURNING id, run_id, seq
     ), {_ADD_EVENTS}
     SELECT EXISTS (SELECT FROM run), %(again)s, ARRAY(SELECT ({_SETTLE})::text FROM run),
+        ARRAY(SELECT {_ADD_REJECTIONS}::text FROM run WHERE %(rejections)s::jsonb != '[]'),
         {SYNCED}"""
 
 ITEM_STATE = f"""

@@ -16,7 +16,10 @@ from quarterdeck.core.store import (
     Freeze,
     ItemRow,
     Lease,
+    OutOfTurn,
     Overdrawn,
+    Precedents,
+    Rejection,
     Removal,
     Reservation,
     RunInfo,
@@ -29,7 +32,7 @@ from quarterdeck.core.store import (
     no_run,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.journal.ledger import Settlement, opened_by, settlements
+from quarterdeck.journal.ledger import Settlement, opened_by, rejections_by, settlements
 from quarterdeck.journal.row import with_caller
 from quarterdeck.stores.postgres import sql
 from quarterdeck.stores.postgres.database import Database
@@ -41,7 +44,10 @@ from quarterdeck.stores.rows import (
     cost_text,
     endorsed,
     folded,
+    foremost,
+    mark_keys,
     read_item,
+    read_rejection,
     read_run,
     removed,
     run_values,
@@ -169,6 +175,7 @@ class PostgresStore(MendingStore):
             return False
         frozen = (extended(stored, await self.freezes()).expires_at or 0) - (stored.expires_at or 0)
         values |= {"stored": text, "now": new_text, "frozen": frozen}
+        values["rejections"] = dumps(rejections_by(stored, entry))
         [(changed, repeated, *_)] = await self._db.rows(sql.DECIDE, values)
         if changed:
             return True
@@ -184,6 +191,8 @@ class PostgresStore(MendingStore):
         await self._mend()
         where, values = self._removable(which)
         rows = await self._select(sql.REMOVE.format(where=where), {**values, "n": limit}, True)
+        if not rows[0][0]:
+            await self.add_rejections(())  # which clears away what has had its time
         return int(rows[0][0])
 
     async def restore(
@@ -204,7 +213,7 @@ class PostgresStore(MendingStore):
 
     async def intend(
         self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
-    ) -> Appended | Freeze | Overdrawn:
+    ) -> Appended | Freeze | Overdrawn | OutOfTurn:
         row = self._appends.open_write(lease, entries[-1])
         values = {"tool": row.tool, "write": writes_json([row]), "claims": claims_json(claims)}
         appended, refusal = await self._appends.write(
@@ -212,9 +221,43 @@ class PostgresStore(MendingStore):
         )
         if refusal is None:
             return appended
+        if "out_of_turn" in refusal:
+            return OutOfTurn()
         if "freeze" in refusal:
             return Freeze(*refusal["freeze"])
         return Overdrawn([Decimal(used) for used in refusal["used"]])
+
+    async def take_turn(
+        self, lease: Lease, marks: Sequence[str], seconds: float, evict: str | None = None
+    ) -> str | None:
+        values = {**lease._asdict(), "marks": list(marks), "seconds": seconds, "evict": evict}
+        for rival, _ in await self._db.rows(sql.TAKE_TURN, values):
+            return None if rival is None else str(rival)
+        raise lease_lost(lease.run_id)
+
+    async def end_turn(self, lease: Lease, marks: Sequence[str]) -> None:
+        await self._db.rows(sql.END_TURN, {**lease._asdict(), "marks": list(marks)})
+
+    async def precedents(
+        self,
+        run_id: str,
+        subjects: Sequence[str],
+        turns: Sequence[str],
+        rejected: Sequence[str],
+        since: float,
+    ) -> Precedents:
+        await self._mend()
+        writes = []
+        rejections = []
+        if marks := mark_keys(subjects, turns):
+            values = {"marks": marks, "since": since, "run_id": run_id}
+            writes = await self._db.rows(sql.LATEST_WITH_MARKS, values)
+        if rejected:
+            rejections = await self._db.rows(sql.REJECTIONS, {"subjects": list(rejected)})
+        return Precedents(
+            writes=foremost(map(WriteRow._make, writes)),
+            rejections=list(map(read_rejection, rejections)),
+        )
 
     async def retry(self, lease: Lease, position: str, tool: str) -> Freeze | None:
         values = {"tool": tool, "write": None, "claims": "[]", "durable": True}
@@ -237,6 +280,9 @@ class PostgresStore(MendingStore):
 
     async def add_reservations(self, reservations: Sequence[Reservation]) -> None:
         await self._db.rows(sql.ADD_RESERVATIONS, {"reservations": dumps(reservations)})
+
+    async def add_rejections(self, rejections: Sequence[Rejection]) -> None:
+        await self._db.rows(sql.ADD_REJECTIONS, {"rejections": dumps(rejections)})
 
     async def add_freezes(self, freezes: Sequence[Freeze]) -> None:
         await self._db.rows(sql.IMPORT_FREEZES, {"freezes": dumps(list(map(astuple, freezes)))})

@@ -78,6 +78,10 @@ class SQLiteFile:
 
         return await self._patiently(False, fetch)
 
+    async def look(self, work: Callable[..., T], *args: object) -> T:
+        """Run `work(connection, *args)`, which only reads, without the write lock."""
+        return await self._patiently(False, work, *args)
+
     async def write(self, work: Callable[..., T], *args: object, durable: bool = False) -> T:
         """Run `work(connection, *args)` as one transaction."""
         result = await self._patiently(True, work, *args)

@@ -14,7 +14,7 @@ from decimal import Decimal
 from sqlite3 import Connection
 
 from quarterdeck.core.store import Freeze, Reservation, WriteRow
-from quarterdeck.journal.ledger import Settlement
+from quarterdeck.journal.ledger import Settlement, tried_again
 from quarterdeck.stores.rows import FREEZE_COLUMNS, WRITE_COLUMNS, tags_of
 from quarterdeck.tools.allowances import EXACT, Claim, exact_sum
 
@@ -33,7 +33,7 @@ def enter(db: Connection, row: WriteRow, claims: Sequence[Claim]) -> None:
     """A write that is tried again keeps its time, and its reservations are made afresh."""
     if not _add_write(db, row):
         [(first_time,)] = db.execute("SELECT time FROM writes WHERE key = ?", (row.key,))
-        _replace_write(db, row._replace(time=first_time))
+        _replace_write(db, tried_again(row, first_time))
         _count(db, row.key, False)
         db.execute("DELETE FROM reservations WHERE key = ?", (row.key,))
     now = time.time()
@@ -71,9 +71,11 @@ def settle(db: Connection, run_id: str, settlements: Iterable[Settlement]) -> No
             )
         for key, was in rows.fetchall():
             if was in replaces:
+                retried_at = time.time() if outcome == "running" else None
                 db.execute(
-                    "UPDATE writes SET outcome = ?, settled_at = ?, result = ? WHERE key = ?",
-                    (outcome, at, result, key),
+                    "UPDATE writes SET outcome = ?, settled_at = ?, result = ?,"
+                    " retried_at = coalesce(?, retried_at) WHERE key = ?",
+                    (outcome, at, result, retried_at, key),
                 )
                 if "not_done" in (was, outcome):
                     _count(db, key, outcome != "not_done")

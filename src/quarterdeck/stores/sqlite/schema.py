@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import time
 from sqlite3 import Connection
 
 from quarterdeck.core.events import Entry
+from quarterdeck.core.store import RECENT
 from quarterdeck.stores.rows import caller_fields, cost_text, tags_of
 from quarterdeck.stores.sqlite.file import Migration
 from quarterdeck.stores.upgrades import (
     FIRST_RUN_COLUMNS,
     FIRST_WRITE_COLUMNS,
     OLD_PROCESS,
+    WRITES_TO_MARK,
     before_the_ledger,
+    default_marks,
 )
 
 SEQ_MASK = 0xFFFFFFFF
@@ -56,6 +60,37 @@ def _stop_old_intents(db: Connection) -> None:
             BEGIN {_REFUSE} FROM runs WHERE id = NEW.id >> 32 AND known_token != token; END"""
         )
 
+
+def _mark_writes(db: Connection) -> None:
+    query = WRITES_TO_MARK.format(writes="writes", since="?")
+    for number, *values in db.execute(query, (time.time() - RECENT,)).fetchall():
+        marks = default_marks(*values)
+        db.execute("UPDATE writes SET subjects = ?, turns = ? WHERE id = ?", (*marks, number))
+
+
+def _marks_of(row: str) -> list[tuple[str, str, str]]:
+    """For each kind of mark of a trigger's row: its key, its time, and where the keys come from."""
+    is_open = f"{row}.outcome IN ('running', 'in_doubt')"
+    tried_at = f"coalesce({row}.retried_at, {row}.time)"
+    return [
+        (
+            "'s' || value",
+            f"CASE WHEN {is_open} THEN 9e999 ELSE {tried_at} END",
+            f"FROM json_each({row}.subjects) WHERE {row}.outcome != 'not_done'",
+        ),
+        ("'t' || value", "9e999", f"FROM json_each({row}.turns) WHERE {is_open}"),
+    ]
+
+
+_ADD_MARKS = "".join(
+    f"INSERT OR IGNORE INTO write_marks SELECT {mark}, {at}, NEW.id {source};"
+    for mark, at, source in _marks_of("NEW")
+)
+_DROP_MARKS = "".join(
+    f"DELETE FROM write_marks WHERE mark IN (SELECT {mark} {source})"
+    f" AND time = {at} AND write = OLD.id;"
+    for mark, at, source in _marks_of("OLD")
+)
 
 # The steps of each schema version. A released one is never edited.
 MIGRATIONS: tuple[Migration, ...] = (
@@ -137,5 +172,31 @@ MIGRATIONS: tuple[Migration, ...] = (
                 AND EXISTS (SELECT 1 FROM events
                     WHERE id BETWEEN runs.id << 32 AND runs.id << 32 | {SEQ_MASK}
                     AND kind IN ('endorsement', 'withdrawal', 'frozen'))""",
+    ),
+    (
+        "ALTER TABLE writes ADD subjects TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE writes ADD turns TEXT NOT NULL DEFAULT '[]'",
+        "ALTER TABLE writes ADD retried_at REAL",
+        # The subjects of writes that happened, by their latest try, and all the marks of open
+        # ones, at an infinite time. So a mark's precedents are the end of its range.
+        """CREATE TABLE write_marks (
+            mark TEXT, time REAL, write INTEGER, PRIMARY KEY (mark, time, write)) WITHOUT ROWID""",
+        f"CREATE TRIGGER add_marks AFTER INSERT ON writes BEGIN {_ADD_MARKS} END",
+        f"CREATE TRIGGER move_marks AFTER UPDATE ON writes BEGIN {_DROP_MARKS} {_ADD_MARKS} END",
+        f"CREATE TRIGGER drop_marks AFTER DELETE ON writes BEGIN {_DROP_MARKS} END",
+        """CREATE TABLE turns (
+            mark TEXT PRIMARY KEY, run_id TEXT NOT NULL, token INTEGER NOT NULL,
+            since REAL NOT NULL, until REAL NOT NULL) WITHOUT ROWID""",
+        # This saves a commit. A turn that began after the try is some other write's.
+        """CREATE TRIGGER end_turn AFTER UPDATE OF outcome ON writes
+            WHEN OLD.outcome = 'running' AND NEW.outcome IN ('ok', 'not_done') BEGIN
+                DELETE FROM turns WHERE mark IN (SELECT value FROM json_each(OLD.turns))
+                AND run_id = OLD.run_id AND since <= coalesce(OLD.retried_at, OLD.time);
+            END""",
+        """CREATE TABLE rejections (
+            subject TEXT, time REAL, role TEXT, approvals INTEGER,
+            PRIMARY KEY (subject, time, role, approvals)) WITHOUT ROWID""",
+        "CREATE INDEX rejections_by_time ON rejections (time)",
+        _mark_writes,
     ),
 )

@@ -25,7 +25,10 @@ from quarterdeck.core.store import (
     Freeze,
     ItemRow,
     Lease,
+    OutOfTurn,
     Overdrawn,
+    Precedents,
+    Rejection,
     Removal,
     Reservation,
     RunInfo,
@@ -38,7 +41,7 @@ from quarterdeck.core.store import (
     no_run,
 )
 from quarterdeck.core.text import printable
-from quarterdeck.journal.ledger import Settlement, may_settle, opened_by, settlements
+from quarterdeck.journal.ledger import Settlement, may_settle, opened_by, rejections_by, settlements
 from quarterdeck.journal.row import with_caller
 from quarterdeck.stores.rows import (
     RUN_COLUMNS,
@@ -53,12 +56,13 @@ from quarterdeck.stores.rows import (
     run_values,
     tombstone,
 )
-from quarterdeck.stores.sqlite import ledger
+from quarterdeck.stores.sqlite import ledger, turn_taking
 from quarterdeck.stores.sqlite.commits import SharedCommits
 from quarterdeck.stores.sqlite.file import InMemory, Locked, SQLiteFile
 from quarterdeck.stores.sqlite.schema import MIGRATIONS, SEQ_MASK
 from quarterdeck.stores.upgrades import Mending, MendingStore
 from quarterdeck.tools.allowances import Claim
+from quarterdeck.values.codec import loads
 
 _ROWS_A_STATEMENT = 16
 _TAIL = f"""
@@ -167,6 +171,7 @@ class SQLiteStore(MendingStore):
         def work(db: Connection) -> Appended:
             appended, decided_at, _ = _add_fenced(db, lease, entries)
             ledger.settle(db, lease.run_id, Settlement.on_release(lease))
+            db.execute("DELETE FROM turns WHERE run_id = ?", (lease.run_id,))
             cancelling = appended.cancel_requested and not closing.status.final
             if closing.opened:
                 _add_items(db, lease.run_id, [ItemRow.of(item) for item in closing.opened])
@@ -255,6 +260,7 @@ class SQLiteStore(MendingStore):
         # The search may be long, so it is made without the write lock and checked under it.
         if found := await self._file.read(f"{query} LIMIT :n", {**values, "n": limit}):
             return await self._file.write(work, [row[0] for row in found], durable=True)
+        await self._file.write(turn_taking.sweep)
         await self._file.empty_log()
         return 0
 
@@ -284,9 +290,11 @@ class SQLiteStore(MendingStore):
 
     async def intend(
         self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
-    ) -> Appended | Freeze | Overdrawn:
-        def work(db: Connection) -> Appended | Freeze | Overdrawn:
+    ) -> Appended | Freeze | Overdrawn | OutOfTurn:
+        def work(db: Connection) -> Appended | Freeze | Overdrawn | OutOfTurn:
             row = opened_by(_held_run(db, lease), entries[-1])
+            if turn_taking.lost(db, lease, loads(row.turns)):
+                return OutOfTurn()
             if freeze := ledger.freeze_on(db, row.tool):
                 return freeze
             if overdrawn := Overdrawn.of(claims, ledger.used(db, claims)):
@@ -298,6 +306,30 @@ class SQLiteStore(MendingStore):
         self._quick.forget(lease)
         self._quick.writing.add(lease)
         return await self._commits.write(lease.run_id, work)
+
+    async def take_turn(
+        self, lease: Lease, marks: Sequence[str], seconds: float, evict: str | None = None
+    ) -> str | None:
+        taking = self._commits.submit(lease.run_id, turn_taking.take, lease, marks, seconds, evict)
+        return await taking
+
+    async def end_turn(self, lease: Lease, marks: Sequence[str]) -> None:
+        # Most turns have ended with their write's result, and looking takes no commit.
+        if len(await self._file.look(turn_taking.lost, lease, marks)) < len(marks):
+            await self._commits.write(lease.run_id, turn_taking.end, lease, marks, durable=False)
+
+    async def precedents(
+        self,
+        run_id: str,
+        subjects: Sequence[str],
+        turns: Sequence[str],
+        rejected: Sequence[str],
+        since: float,
+    ) -> Precedents:
+        await self._mend()
+        return await self._file.look(
+            turn_taking.precedents, run_id, subjects, turns, rejected, since
+        )
 
     async def retry(self, lease: Lease, position: str, tool: str) -> Freeze | None:
         def work(db: Connection) -> Freeze | None:
@@ -322,6 +354,9 @@ class SQLiteStore(MendingStore):
 
     async def add_reservations(self, reservations: Sequence[Reservation]) -> None:
         await self._file.write(ledger.add_reservations, reservations, durable=True)
+
+    async def add_rejections(self, rejections: Sequence[Rejection]) -> None:
+        await self._file.write(turn_taking.add_rejections, rejections, durable=True)
 
     async def add_freezes(self, freezes: Sequence[Freeze]) -> None:
         await self._file.write(ledger.add_freezes, freezes, durable=True)
@@ -411,6 +446,8 @@ def _close_item(db: Connection, item: Pending, entry: Entry) -> None:
         (time.time(), item.run_id),
     )
     _add_unfenced(db, item.run_id, entry)
+    if rejections := rejections_by(item, entry):
+        turn_taking.add_rejections(db, rejections)
 
 
 class _QuickAppends:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from quarterdeck.core.errors import StoreError, UsageError
 from quarterdeck.core.events import Entry
-from quarterdeck.core.store import Appended, Closing, Freeze, Lease, Overdrawn
+from quarterdeck.core.store import Appended, Closing, Freeze, Lease, OutOfTurn, Overdrawn
 from quarterdeck.stores.sqlite import SQLiteStore
 from quarterdeck.tools.allowances import Claim
 
@@ -130,7 +130,7 @@ class CrashingStore:
 
     async def intend(
         self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
-    ) -> Appended | Freeze | Overdrawn:
+    ) -> Appended | Freeze | Overdrawn | OutOfTurn:
         fault = self._before()
         outcome = await self._inner.intend(lease, entries, claims)
         if isinstance(outcome, Appended):
@@ -140,16 +140,28 @@ class CrashingStore:
         return outcome
 
     async def annotate(self, run_id: str, entry: Entry) -> None:
-        if self._dead:
-            raise Crashed("The process has died.")
+        self._check_alive()
         await self._inner.annotate(run_id, entry)
+
+    async def take_turn(
+        self, lease: Lease, marks: Sequence[str], seconds: float, evict: str | None = None
+    ) -> str | None:
+        self._check_alive()
+        return await self._inner.take_turn(lease, marks, seconds, evict)
+
+    async def end_turn(self, lease: Lease, marks: Sequence[str]) -> None:
+        if not self._dead:  # a dead process leaves its turn behind
+            await self._inner.end_turn(lease, marks)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)
 
-    def _before(self) -> str:
+    def _check_alive(self) -> None:
         if self._dead:
             raise Crashed("The process has died.")
+
+    def _before(self) -> str:
+        self._check_alive()
         if (fault := self._faults.at_commit()) == "crash":
             raise self._die("and loses what it had not stored")
         return fault
