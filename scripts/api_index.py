@@ -38,6 +38,7 @@ MODULES = [
 RECORDS = {
     "quarterdeck.core.results.Problem": "",
     "quarterdeck.core.results.Exchange": "",
+    "quarterdeck.core.results.EarlierWrite": "",
     "quarterdeck.core.store.RunInfo": "",
     "quarterdeck.tools.allowances.Exceeded": "",
     "quarterdeck.core.store.Freeze": "",

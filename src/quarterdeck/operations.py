@@ -15,6 +15,7 @@ from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, RunQuery, WriteQuery
 from quarterdeck.core.text import check_name
 from quarterdeck.kernel import decisions
+from quarterdeck.kernel.leases import has_died
 from quarterdeck.kernel.lifecycle import Lifecycle
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.session import Sessions
@@ -154,9 +155,7 @@ class Operations:
         """The runs that need only a `resume`: queued, decided, expired, or whose process died."""
         await self._open()
         held = archive.every_run(self._store, RunQuery(team.name, Status.RUNNING))
-        dead = [
-            run.run_id async for run in held if self._sessions.leases.has_died(run.holder or "")
-        ]
+        dead = [run.run_id async for run in held if has_died(run.holder or "")]
         return list(dict.fromkeys([*dead, *await self._store.due(team.name, 2**31 - 1)]))
 
     async def freeze(

@@ -34,7 +34,6 @@ CAUSES = {
     "not_given": "an argument is not in the user's words",
     "another_waits": "another call to this tool is already waiting",
     "overtaken": "the user has written again since the message that led to this",
-    "repeat": "an earlier message, which has no answer yet, already made this very write",
     "declined": "the user declined such a call before",
     "policy": "the tool's policy asks the user",
 }

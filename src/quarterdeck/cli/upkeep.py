@@ -26,8 +26,9 @@ from quarterdeck.core.errors import QuarterdeckError, RunBusy, UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
 from quarterdeck.core.text import count
-from quarterdeck.kernel.roster import Team
+from quarterdeck.kernel.roster import Team, tools_of, walk
 from quarterdeck.runtime import Runtime
+from quarterdeck.tools.subjects import describe_subject
 from quarterdeck.values.codec import Json
 
 if TYPE_CHECKING:
@@ -175,7 +176,7 @@ def _report(verb: str, done: Transferred, as_json: bool) -> None:
 def check(
     target: TeamArgument, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False
 ) -> None:
-    """List the unfinished runs that this code could not take up. Runs no model or tool."""
+    """List each write's subject, and the runs that this code could not take up. Runs no tool."""
     open_runtime(store)
     loaded = load_team(target)
     name = loaded.team.name
@@ -185,8 +186,12 @@ def check(
             return await runtime.check(loaded.team), bool(await runtime.runs(team=name, limit=1))
 
     stranded, has_runs = asyncio.run(find())
+    tools = (tool for each in walk(loaded.team) for tool in tools_of(each) if tool.writes)
+    subjects = {tool.name: describe_subject(tool) for tool in tools}
+    for tool, subject in () if as_json else subjects.items():
+        say(results, f"The subject of '{tool}': {subject}.")
     if as_json:
-        print_json({"team": name, "stranded": dict(stranded)})
+        print_json({"team": name, "stranded": dict(stranded), "subjects": subjects})
     elif stranded:
         for reason in stranded.values():
             say(results, reason)

@@ -88,6 +88,20 @@ class Source:
 
 
 @dataclass(frozen=True, slots=True)
+class EarlierWrite:
+    """Another write to the same thing, as an approver is shown it. `time` is in Unix seconds.
+
+    `args` is None if it was another caller's, was erased, or is very large.
+    """
+
+    tool: str
+    outcome: Literal["ok", "running", "in_doubt", "waiting"]
+    time: float
+    run_id: str | None
+    args: Arguments | None
+
+
+@dataclass(frozen=True, slots=True)
 class Pending:
     """Something that only a person can settle.
 
@@ -99,10 +113,10 @@ class Pending:
     An approval needs `approvals` different people with the `role`, and has those in `approved_by`.
     `covers` is the verdict's own reason, which is all that a yes answers. `note` says why a call is
     asked about again. `cause` is why a confirmation is needed: `not_asked`, `no_judge`,
-    `not_given`, `another_waits`, `declined`, `repeat`, `overtaken` or `policy`.
+    `not_given`, `another_waits`, `declined`, `overtaken` or `policy`.
 
-    `sources` has each argument's places. `allowances` are
-    those that the call would pass.
+    `sources` has each argument's places. `allowances` are those that the call would pass, and
+    `earlier` are the other writes to the same thing.
     """
 
     id: str
@@ -125,6 +139,9 @@ class Pending:
     note: str = ""
     sources: Mapping[str, tuple[Source, ...]] = field(default_factory=dict)
     allowances: tuple[Exceeded, ...] = ()
+    earlier: tuple[EarlierWrite, ...] = ()
+    # What else than the verdict and the allowances a yes to it covers.
+    concerns: tuple[str, ...] = field(default=(), repr=False)
     subjects: tuple[str, ...] = field(default=(), repr=False)  # hashes of what the call is about
 
     @property
@@ -139,6 +156,8 @@ def encode_item(item: Pending) -> Json:
         "args": encode(item.args),
         "path": list(item.path),
         "subjects": list(item.subjects),
+        "concerns": list(item.concerns),
+        "earlier": encode(list(item.earlier)),
         "approved_by": list(item.approved_by),
         "sources": encode({name: list(places) for name, places in item.sources.items()}),
         "allowances": encode(list(item.allowances)),
@@ -152,6 +171,8 @@ def decode_item(data: Json) -> Pending:
         "args": decode(data["args"]),
         "path": tuple(data["path"]),
         "subjects": tuple(data.get("subjects", ())),
+        "concerns": tuple(data.get("concerns", ())),
+        "earlier": tuple(EarlierWrite(**each) for each in decode(data.get("earlier", []))),
         "approved_by": tuple(data.get("approved_by", ())),
         "sources": {name: tuple(Source(**each) for each in places) for name, places in sources},
         "allowances": tuple(Exceeded(**each) for each in decode(data.get("allowances", []))),

@@ -22,6 +22,7 @@ class Draw(NamedTuple):
 
     allowance: Allowance
     claim: Claim
+    is_negative: bool = False  # then it claims nothing
 
     @property
     def need(self) -> Verdict:
@@ -62,7 +63,8 @@ async def draws(tool: Tool, context: Context, args: Arguments, threads: Threads)
             ) from None
         bucket = fingerprint([allowance.name, key])
         limit = Decimal(allowance.limit)
-        return Draw(allowance, Claim(bucket, max(amount, Decimal(0)), limit, allowance.seconds))
+        claim = Claim(bucket, max(amount, Decimal(0)), limit, allowance.seconds)
+        return Draw(allowance, claim, is_negative=amount < 0)
 
     return [await draw(bound) for bound in tool.allowances]
 

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 from quarterdeck.core.errors import BadValue
 from quarterdeck.core.results import Status
-from quarterdeck.gate import facts
-from quarterdeck.gate.facts import Raw, Valid
+from quarterdeck.gate import facts, repeats
+from quarterdeck.gate.facts import Proposed, Raw, Valid
 from quarterdeck.gate.rules import Refusal
 from quarterdeck.journal import kinds
 from quarterdeck.journal.kinds import Kind, P
@@ -18,7 +18,7 @@ from quarterdeck.journal.slots import CallSlot, digest_of, same
 from quarterdeck.kernel.execution import Execution, Frame
 from quarterdeck.kernel.signals import Halted
 from quarterdeck.tools import arguments
-from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.context import Context
 from quarterdeck.tools.tool import Bound, Tool
 from quarterdeck.values.codec import Json, to_text
 
@@ -33,17 +33,10 @@ class Closed(Exception):
 
 
 @dataclass(slots=True)
-class Call:
+class Call(Proposed):
     ex: Execution
     frame: Frame
-    slot: CallSlot
-    tool: Tool
-    args: Arguments  # `slot.args`, as the tool takes them
     raw: Raw
-    write_key: str | None
-
-    def context(self) -> Context:
-        return self.ex.context(self.frame.author, self.tool.name)
 
     def context_for(self, fn: Bound | None) -> Context:
         """The context, which is made only for a function that takes it."""
@@ -81,7 +74,14 @@ def with_edit_noted(slot: CallSlot, result: ToolResult) -> ToolResult:
 
 
 def admit(
-    ex: Execution, key: str, frame: Frame, name: str, held: Mapping[str, Tool], raw: Raw, id: str
+    ex: Execution,
+    key: str,
+    frame: Frame,
+    name: str,
+    held: Mapping[str, Tool],
+    raw: Raw,
+    id: str,
+    by_code: bool = False,
 ) -> Call | ToolResult:
     """Validate a new call, and charge it to the budget unless it is a duplicate."""
     if ex.stop is not None:
@@ -92,15 +92,19 @@ def admit(
 
     valid = facts.validate(name, held, raw)
     request = request_for(name, held, raw, valid, id)
+    if by_code:
+        request["by_code"] = True
     if isinstance(valid, Refusal):
         return _refuse(ex, frame, _enter(ex, key, frame, request), valid)
-    tool, args, _ = valid
-    if tool.writes:
-        ex.check_store_for(tool)
-    write_key = facts.write_key(tool, context, args)
+    record, (tool, args, kept) = ex.record, valid
+    write_key = repeats.write_key(tool, context, args)
     if isinstance(write_key, Refusal):
         return _refuse(ex, frame, _enter(ex, key, frame, request), write_key)
-    if not facts.is_duplicate(ex.record, facts.earlier_write(ex.record, tool, write_key, context)):
+    marks = repeats.marks_for(record, tool, kept.data)
+    if marks.subjects:
+        request["subjects"] = list(marks.subjects)
+    equal = repeats.earlier_write(record, tool, write_key, context)
+    if repeats.answering_write(record, tool, request, equal, is_new=True) is None:
         try:
             ex.budget.check_tool_call()
         except Halted as stop:
@@ -109,7 +113,7 @@ def admit(
     slot = _enter(ex, key, frame, request)
     if (instruments := ex.services.instruments) is not None:
         tool = instruments.tool(tool, key, context(), args)
-    return Call(ex, frame, slot, tool, args, raw, write_key)
+    return Call(record, slot, tool, args, context, write_key, marks, ex, frame, raw)
 
 
 def take_up(
@@ -132,13 +136,14 @@ def take_up(
         ex.mismatch(slot.key, f"a call of {slot.name}", f"a tool that cannot take it: {error}")
     # Once a write may have happened, no error can close it.
     may_have_happened = slot.key in ex.record.unsettled or slot.write is not None
-    write_key = None if may_have_happened else facts.write_key(tool, context, args)
+    write_key = None if may_have_happened else repeats.write_key(tool, context, args)
     if isinstance(write_key, Refusal):
         return _refuse(ex, frame, slot, write_key)
     if (instruments := ex.services.instruments) is not None:
         proposed = arguments.restore(tool, slot.proposed, raw)
         tool = instruments.tool(tool, slot.key, context(), proposed)
-    return Call(ex, frame, slot, tool, args, raw, write_key)
+    marks = repeats.marks_for(ex.record, tool, slot.args.data)
+    return Call(ex.record, slot, tool, args, context, write_key, marks, ex, frame, raw)
 
 
 def check_same_call(ex: Execution, slot: CallSlot, held: Mapping[str, Tool], raw: Raw) -> None:

@@ -8,23 +8,26 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from quarterdeck.core.errors import BadValue, describe
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.secrets import without, without_keys
-from quarterdeck.gate.allowances import Overdraft
+from quarterdeck.core.store import Precedents
+from quarterdeck.gate import repeats
+from quarterdeck.gate.allowances import Draw, Overdraft
 from quarterdeck.gate.rules import Circumstance, Facts, Refusal
 from quarterdeck.journal.positions import turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, Item, same
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.tools import arguments
+from quarterdeck.tools.amounts import negative_amounts
 from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.subjects import Marks
 from quarterdeck.tools.tool import Tool, own_copy
 from quarterdeck.tools.verdicts import Verdict, allow, ask, deny
-from quarterdeck.values.codec import fingerprint
 from quarterdeck.values.kept import Kept
 from quarterdeck.values.schema import explain
 
@@ -32,7 +35,6 @@ Raw = str | Arguments
 """Arguments as they were given: a model's text, or code's values."""
 
 _POLICY_TIMEOUT = 30.0
-_NO_CONTEXT = Context()
 
 
 class Valid(NamedTuple):
@@ -54,6 +56,35 @@ class Revision(NamedTuple):
     args: Arguments
     kept: Kept
     converted: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Proposed:
+    """A valid call on its run's record. `args` are `slot.args`, as the tool takes them."""
+
+    record: Record
+    slot: CallSlot
+    tool: Tool
+    args: Arguments
+    context: Callable[[], Context]
+    write_key: str | None
+    marks: Marks
+
+    def equal_write(self) -> CallSlot | None:
+        return repeats.earlier_write(self.record, self.tool, self.write_key, self.context)
+
+
+class Outside(NamedTuple):
+    """What is known of a call from beyond its run's record.
+
+    Some of it is worth finding only if the call `is_for_approvers`, who must be shown it all.
+    """
+
+    not_given: Sequence[str] = ()
+    precedents: Precedents = repeats.NO_PRECEDENTS
+    drawn: Sequence[Draw] = ()
+    overdrafts: Sequence[Overdraft] = ()
+    is_for_approvers: bool = False
 
 
 def validate(name: str, held: Mapping[str, Tool], raw: Raw) -> Valid | Refusal:
@@ -90,51 +121,6 @@ def is_equal(valid: Valid, recorded: Kept, raw: Raw) -> bool:
     return False
 
 
-def write_key(tool: Tool, context: Callable[[], Context], args: Arguments) -> str | Refusal | None:
-    """What a repeat of this call is known by. None if it may be repeated."""
-    if not tool.writes or tool.repeatable:
-        return None
-    try:
-        identity = arguments.identity(tool, args, _NO_CONTEXT if tool.key is None else context())
-    except Exception as error:
-        return Refusal("error", f"its key function failed: {describe(error)}", failed=True)
-    return fingerprint([tool.name, identity])
-
-
-def earlier_write(
-    record: Record, tool: Tool, key: str | None, context: Callable[[], Context]
-) -> CallSlot | None:
-    """The run's latest write with this key."""
-    if key is None:
-        return None
-    return record.write_by_key.get(key) or next(_keyed_now(record, tool, key, context), None)
-
-
-def _keyed_now(
-    record: Record, tool: Tool, key: str, context: Callable[[], Context]
-) -> Iterator[CallSlot]:
-    """Writes that were stored with no key, as when their tool was still repeatable."""
-    for call in reversed(record.unkeyed_writes):
-        if call.name == tool.name:
-            with contextlib.suppress(BadValue):
-                if write_key(tool, context, arguments.restore(tool, call.args)) == key:
-                    yield call
-
-
-def is_duplicate(record: Record, earlier: CallSlot | None) -> bool:
-    """Whether an equal write was made since this message came, by it or by any other."""
-    return earlier is not None and earlier.write_number >= record.turn.before.writes
-
-
-def unreported_no(record: Record, call: CallSlot) -> CallSlot | None:
-    """An equal call of an earlier message, which was rejected while that message waited."""
-    for other in record.turn.before.waiting:
-        is_rejected = other.result is None and any(item.is_rejected for item in other.approvals)
-        if is_rejected and other.name == call.name and same(other.proposed.data, call.args.data):
-            return other
-    return None
-
-
 async def ask_policy(tool: Tool, context: Context, args: Arguments, threads: Threads) -> Ruling:
     if tool.policy is None:
         no_policy = f"'{tool.name}' has no policy, so each call needs approval"
@@ -159,36 +145,40 @@ def checked(verdict: object, source: str, secrets: Sequence[str] | None = None) 
     return Ruling(deny(f"the {source} returned {type(verdict).__name__}, not {wanted}"), True)
 
 
-def gather(
-    record: Record,
-    call: CallSlot,
-    tool: Tool,
-    verdict: Verdict,
-    context: Callable[[], Context],
-    key: str | None,
-    not_given: Sequence[str],
-    overdrafts: Sequence[Overdraft] = (),
-) -> Facts:
+def gather(call: Proposed, verdict: Verdict, outside: Outside) -> Facts:
     """The facts of the whole conversation as it is now, whichever message made the call."""
-    circumstances: Sequence[Circumstance] = ()
+    record, slot, tool = call.record, call.slot, call.tool
+    found = Facts(slot, verdict, time.time(), outside.not_given, overdrafts=outside.overdrafts)
     if record.latest or record.declined:
-        earlier = earlier_write(record, tool, key, context)
-        circumstances = list(_circumstances(record, call, earlier))
-    return Facts(call, verdict, time.time(), not_given, circumstances, overdrafts)
+        found.circumstances = list(_circumstances(record, slot))
+    others = outside.precedents
+    if others.rejections or tool.name in record.rejections:
+        elsewhere = {(each.role, each.approvals) for each in others.rejections}
+        found.rejections = elsewhere.union(record.rejections.get(tool.name, ()))
+    if not tool.writes:
+        return found
+    found.precedents = [repeats.of_row(record, row) for row in others.writes]
+    if record.writes:
+        own = repeats.in_this_run(record, slot, tool, call.marks, call.equal_write())
+        found.precedents = [*own, *found.precedents]
+    if outside.is_for_approvers:
+        waiting = repeats.waiting_beside(record, slot, tool, call.marks)
+        found.precedents = [*found.precedents, *waiting]
+    negative = negative_amounts(tool, slot.args.data)
+    found.negative = [each.path for each in negative if not each.is_meant]
+    if not negative:  # an allowance's function may make one of anything
+        drawn = (each.allowance.name for each in outside.drawn if each.is_negative)
+        found.negative = [f"that of the allowance '{name}'" for name in drawn]
+    return found
 
 
-def _circumstances(
-    record: Record, call: CallSlot, earlier: CallSlot | None
-) -> Iterator[Circumstance]:
+def _circumstances(record: Record, call: CallSlot) -> Iterator[Circumstance]:
     own = turn_of(call.key)
     before = record.turns[own].before
     if any(each.name == call.name and each.is_waiting for each in before.waiting):
         yield "another_waits"
     if _was_declined(record, call, own):
         yield "declined"
-    unanswered = (turn.number for turn in before.unanswered)
-    if earlier is not None and (earlier.is_untold or turn_of(earlier.key) in unanswered):
-        yield "repeat"
     if call.request["writes"] and call.proposed_in > own:
         yield "overtaken"
 

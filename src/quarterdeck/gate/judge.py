@@ -20,6 +20,7 @@ from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.threads import timed
 from quarterdeck.kernel.writer import Author
+from quarterdeck.tools.tool import Tool
 
 AGENT = "asked_for"
 INSTRUCTIONS = (
@@ -72,13 +73,23 @@ def is_yes(reply: str) -> bool:
     return answer[1].lower() == "yes"
 
 
-async def put_on_record(call: Call) -> None:
-    """Have the call judged if its tool wants that, and again if the user has written since."""
-    ex, slot, phrase = call.ex, call.slot, call.tool.asked_for
+def applies_to(tool: Tool, call: CallSlot) -> bool:
+    """A phrase is for every call of its tool. The default question is for what a model proposes."""
+    is_proposed = "by_code" not in call.request and "unjudged" not in call.request
+    return tool.asked_for is not None or (tool.judged and is_proposed)
+
+
+def is_due(call: Call) -> bool:
+    """A call is judged once, and again if the user has written since."""
+    slot = call.slot
+    if slot.asked is None:
+        return applies_to(call.tool, slot)
     confirmed_in = slot.confirmation.decided_in if slot.confirmation else -1
-    is_current = ex.record.latest in (slot.judged_in, confirmed_in)
-    if phrase is None or (slot.asked is not None and is_current):
-        return
+    return applies_to(call.tool, slot) and call.record.latest not in (slot.judged_in, confirmed_in)
+
+
+async def put_on_record(call: Call) -> None:
+    ex, slot = call.ex, call.slot
     await ex.ready()
 
     def ask_model(asking: Message) -> Awaitable[bool]:
@@ -86,20 +97,27 @@ async def put_on_record(call: Call) -> None:
         return ask(ex, positions.judge_of(slot.key), call.frame.author, model, asking)
 
     async with ex.judge_lock:  # parallel writes share one answer
-        call.add(kinds.ASKED, await answer_for(ex.record, slot, phrase, ask_model))
+        call.add(kinds.ASKED, await answer_for(ex.record, slot, call.tool, ask_model))
 
 
 async def answer_for(
-    record: Record, call: CallSlot, phrase: str, ask_model: Callable[[Message], Awaitable[bool]]
+    record: Record, call: CallSlot, tool: Tool, ask_model: Callable[[Message], Awaitable[bool]]
 ) -> payloads.Asked:
     """Whether the user asked. The model is asked at most once, and a failure is no yes."""
+    phrase = tool.asked_for or f"for {in_words(tool.name)}"
     answer = payloads.Asked(tool=call.name, phrase=phrase, yes=False)
+    if tool.asked_for is None:
+        answer["by_default"] = True
     if call.asked is not None:
         answer["again"] = True
     elif phrase in record.asked:
         return {**answer, "yes": record.asked[phrase]}
     if said := evidence.said_for(record, call, phrase):
-        yes, error, late = await timed(_SECONDS, ask_model, question(said, phrase))
+        if tool.asked_for is None:
+            asking = default_question(said, tool.name, tool.spec.description)
+        else:
+            asking = question(said, phrase)
+        yes, error, late = await timed(_SECONDS, ask_model, asking)
         if late:
             answer["error"] = f"the judge gave no answer in {_SECONDS:g} s"
         elif error is not None:

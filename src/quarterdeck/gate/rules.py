@@ -7,11 +7,13 @@ reports them all, and the server asks what an edit would need, so the three cann
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal, NamedTuple
 
+from quarterdeck.core.results import EarlierWrite
+from quarterdeck.core.text import one_line
 from quarterdeck.gate.allowances import Draw, Overdraft
 from quarterdeck.gate.words import NUMERAL, as_number, readings
 from quarterdeck.journal import payloads
@@ -20,20 +22,33 @@ from quarterdeck.journal.slots import CallSlot, Item, same
 from quarterdeck.tools.allowances import Exceeded
 from quarterdeck.tools.context import Arguments
 from quarterdeck.tools.verdicts import Verdict, ask
-from quarterdeck.values.codec import decode
+from quarterdeck.values.codec import decode, encode, to_text
 
+_HAS_GONE = {
+    "ok": "has already been done",
+    "running": "has begun, and may have happened",
+    "in_doubt": "may have happened",
+    "waiting": "is waiting too",
+}
+_MOST_SHOWN = 10  # earlier writes in one item; its reason counts the others
 _MOST_QUOTED = 50  # edited texts; with more, a changed reason is simply shown again
 
 Circumstance = Literal[
     "another_waits",  # a call of this tool from an earlier message still waits
     "declined",  # the user has taken back a call of this tool
-    "repeat",  # an earlier message, whose outcome was never told, has made this very write
     "overtaken",  # the user had written again when this write was proposed
 ]
 """What in the conversation makes the user's words too little for a call."""
 
 
-@dataclass(frozen=True, slots=True)
+class Precedent(NamedTuple):
+    """Another write to the same thing. An approval that showed it has its `key`."""
+
+    key: str
+    shown: EarlierWrite
+
+
+@dataclass(slots=True)
 class Facts:
     """All that bears on a call. `facts.py` gathers them from a run's record."""
 
@@ -45,6 +60,11 @@ class Facts:
     not_given: Sequence[str] = ()
     circumstances: Sequence[str] = ()
     overdrafts: Sequence[Overdraft] = ()
+    # The writes to its subject that happened or may have, and the calls to it that wait.
+    precedents: Sequence[Precedent] = ()
+    # The role and the count of each approval that was rejected, for this tool or this subject.
+    rejections: Collection[tuple[str | None, int]] = ()
+    negative: Sequence[str] = ()  # its amounts that are below zero
 
 
 class Refusal(NamedTuple):
@@ -77,6 +97,18 @@ class Approval(NamedTuple):
     allowances: tuple[Exceeded, ...]
     again: str = ""
     approved_by: tuple[str, ...] = ()
+    earlier: tuple[EarlierWrite, ...] = ()
+    concerns: tuple[str, ...] = ()  # the keys of all that it shows
+
+
+class _Concern(NamedTuple):
+    """What an approver must see beside the verdicts. One that only `informs` asks nobody."""
+
+    key: str
+    need: Verdict
+    exceeded: Exceeded | None = None
+    earlier: EarlierWrite | None = None
+    informs: bool = False
 
 
 Need = Refusal | Confirmation | Approval
@@ -125,12 +157,6 @@ def is_with_people(call: CallSlot, now: float) -> bool:
     return any(item.is_open for item in call.latest_items) and refusal(call, now) is None
 
 
-def may_ask_approvers(call: CallSlot, verdict: Verdict) -> bool:
-    """Whether approvers could see the call, in which case they must be shown its allowances."""
-    is_asked_for = call.sign_off is not None and call.sign_off["action"] == "ask"
-    return verdict.action == "ask" or is_asked_for or bool(call.approvals)
-
-
 def approvers(call: CallSlot, now: float) -> list[str]:
     return list(dict.fromkeys(name for item in _granted(call, now) for name in item.approvers))
 
@@ -145,9 +171,9 @@ def may_pass(call: CallSlot, draw: Draw, now: float) -> bool:
     )
 
 
-def after_bad_edit(item: Item, why: str, overdrafts: Sequence[Overdraft]) -> Approval:
+def after_bad_edit(facts: Facts, why: str) -> Approval:
     """An edit that cannot be used as it was typed goes back to the same people."""
-    approval = _together(_asked_by(item), overdrafts, why)
+    approval = _together(_asked_by(facts.call.approvals[-1]), list(_concerns(facts)), why)
     return approval._replace(reason=f"{approval.reason} (asked again, because {why})")
 
 
@@ -194,11 +220,13 @@ def _text_to_confirm(verdict: Verdict) -> str | None:
 def _doubt(facts: Facts) -> str | None:
     """Why the user's own words are not enough for this call, if they are not."""
     asked = facts.call.asked
+    if asked is not None and "by_default" in asked:  # its no is for an approver
+        asked = None
     if asked is not None and not asked["yes"]:
         return "no_judge" if "error" in asked else "not_asked"
     if facts.not_given:
         return "not_given"
-    # A judge has read the later messages too, so its yes answers for them.
+    # The judge of a phrase has read the later messages too, so its yes answers for them.
     unanswered = (each for each in facts.circumstances if each != "overtaken" or asked is None)
     return next(unanswered, None)
 
@@ -206,26 +234,55 @@ def _doubt(facts: Facts) -> str | None:
 def _approvals(facts: Facts) -> Iterator[Approval]:
     """An item asks for one role, so a call may need several, one after another."""
     call = facts.call
-    over = [each for each in facts.overdrafts if not may_pass(call, each.draw, facts.now)]
+    left = list(_concerns(facts))
     given = [(item.pending.role, item.pending.approvals) for item in _granted(call, facts.now)]
 
     def noted(approval: Approval) -> Approval:
         given.append((approval.role, approval.approvals))
-        over[:] = [each for each in over if each.shown not in approval.allowances]
+        left[:] = [each for each in left if each.key not in approval.concerns]
         return approval
 
-    if first := _for_the_policy(facts, over):
+    if first := _for_the_policy(facts, left):
         yield noted(first)
     if call.sign_off is not None and call.sign_off["action"] == "ask":
         signed = as_verdict(call.sign_off)
         if not any(_is_enough(role, count, signed) for role, count in given):
-            yield noted(_together(signed, over))
-    while over:
-        again = "it needs more than was approved" if call.approvals else ""
-        yield noted(_together(ask(""), over, again))
+            yield noted(_together(signed, left))
+    while not all(each.informs for each in left):
+        again = ""
+        if call.approvals:
+            is_more = any(each.exceeded for each in left)
+            again = "it needs more than was approved" if is_more else "there is more to be seen"
+        yield noted(_together(ask(""), left, again))
 
 
-def _for_the_policy(facts: Facts, over: Sequence[Overdraft]) -> Approval | None:
+def _concerns(facts: Facts) -> Iterator[_Concern]:
+    """Those that no approval of these arguments has covered."""
+    call, asked = facts.call, facts.call.asked
+    granted = [item.pending for item in _granted(call, facts.now)]
+    seen = {key for item in granted for key in item.concerns}
+    for each in facts.overdrafts:
+        if not may_pass(call, each.draw, facts.now):
+            need = replace(each.draw.need, reason=str(each.shown))
+            yield _Concern(f"allowance {each.shown.bucket}", need, exceeded=each.shown)
+    is_unasked = asked is not None and "by_default" in asked and not asked["yes"]
+    if asked is not None and is_unasked and "not asked" not in seen:
+        why = "the user does not seem to have asked for this"
+        if "error" in asked:
+            why = "it could not be judged whether the user asked for this"
+        yield _Concern("not asked", ask(why))
+    if facts.negative and "negative" not in seen:
+        yield _Concern("negative", ask(f"an amount is negative: {', '.join(facts.negative[:5])}"))
+    for role, count in sorted(facts.rejections, key=str):
+        need = ask("an earlier call of this tool was rejected", role=role, approvals=count)
+        if not any(_is_enough(item.role, item.approvals, need) for item in granted):
+            yield _Concern(f"rejected {role} {count}", need)
+    for key, earlier in facts.precedents:
+        if key not in seen:
+            yield _Concern(key, ask(""), earlier=earlier, informs=earlier.outcome == "waiting")
+
+
+def _for_the_policy(facts: Facts, over: Sequence[_Concern]) -> Approval | None:
     call, verdict = facts.call, facts.verdict
     last = call.approvals[-1] if call.approvals else None
     if last is not None and last.granted is None:
@@ -252,7 +309,7 @@ def _for_the_policy(facts: Facts, over: Sequence[Overdraft]) -> Approval | None:
     return _together(verdict, over, again)
 
 
-def _after_edit(facts: Facts, last: Item, over: Sequence[Overdraft]) -> Approval:
+def _after_edit(facts: Facts, last: Item, over: Sequence[_Concern]) -> Approval:
     """One of several approvers made an edit. Their yes counts, if they saw all that is asked."""
     before = last.pending
     wanted = facts.verdict if facts.verdict.action == "ask" else _asked_by(last)
@@ -262,30 +319,45 @@ def _after_edit(facts: Facts, last: Item, over: Sequence[Overdraft]) -> Approval
         approvals=max(wanted.approvals, before.approvals),
     )
     approval = _together(need, over, "an edit starts the count again")
-    seen = {each.bucket for each in before.allowances}
+    seen = {*before.concerns, *(f"allowance {each.bucket}" for each in before.allowances)}
     saw_it_all = (
         approval.role == before.role
         and covers(last, need.reason, decode(facts.call.args.data))
-        and seen.issuperset(each.bucket for each in approval.allowances)
+        and seen.issuperset(approval.concerns)
     )
     return approval._replace(approved_by=last.approvers) if saw_it_all else approval
 
 
-def _together(need: Verdict, over: Sequence[Overdraft], again: str = "") -> Approval:
-    """One request for `need` and the overdrafts that ask for the same role, or for none."""
-    role = need.role or next(filter(None, (each.draw.need.role for each in over)), None)
-    fitting = [each for each in over if each.draw.need.role in (None, role)]
-    reason = "; ".join(filter(None, (need.reason, *(str(each.shown) for each in fitting))))
+def _together(need: Verdict, concerns: Sequence[_Concern], again: str = "") -> Approval:
+    """One request for `need` and the concerns that ask for the same role, or for none."""
+    role = need.role or next(filter(None, (each.need.role for each in concerns)), None)
+    fitting = [each for each in concerns if each.need.role in (None, role)]
+    needs = [need, *(each.need for each in fitting)]
+    earlier = [each.earlier for each in fitting if each.earlier is not None]
+    reasons = dict.fromkeys((*(each.reason for each in needs), _told(earlier)))
+    reason = "; ".join(filter(None, reasons))
     if again and not reason:
-        reason = "it was over an allowance before the edit"
+        reason = "it needed an approval before the edit"
     return Approval(
         reason=reason,
         covers=need.reason,
         role=role,
-        approvals=max(each.approvals for each in (need, *(each.draw.need for each in fitting))),
-        allowances=tuple(each.shown for each in fitting),
+        approvals=max(each.approvals for each in needs),
+        allowances=tuple(each.exceeded for each in fitting if each.exceeded is not None),
         again=again,
+        earlier=tuple(earlier[:_MOST_SHOWN]),
+        concerns=tuple(each.key for each in fitting),
     )
+
+
+def _told(earlier: Sequence[EarlierWrite]) -> str:
+    sentences = [
+        f"{each.tool}({'…' if each.args is None else one_line(to_text(encode(each.args)), 200)}) "
+        + _HAS_GONE[each.outcome]
+        for each in earlier[:3]
+    ]
+    more = f", and so on for {len(earlier) - 3} more" if len(earlier) > 3 else ""
+    return f"for the same thing, {', and '.join(sentences)}{more}" if earlier else ""
 
 
 def _agreed(call: CallSlot) -> list[Item]:

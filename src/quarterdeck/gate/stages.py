@@ -7,39 +7,43 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Sequence
-from typing import Any, Literal, NoReturn
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NoReturn, TypeVar
 
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
-from quarterdeck.core.results import Status
-from quarterdeck.core.store import Freeze
-from quarterdeck.gate import allowances, facts, rules, sentences
-from quarterdeck.gate.allowances import Draw, Overdraft
+from quarterdeck.core.results import Pending, Status
+from quarterdeck.core.store import Freeze, OutOfTurn, Precedents
+from quarterdeck.gate import allowances, facts, repeats, rules, sentences
+from quarterdeck.gate.allowances import Draw
 from quarterdeck.gate.call import Call, Closed
-from quarterdeck.gate.facts import Ruling
+from quarterdeck.gate.facts import Outside, Ruling
 from quarterdeck.gate.rules import Approval, Confirmation, Facts, Refusal
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.slots import Item, result_of
 from quarterdeck.kernel.ending import new_item
 from quarterdeck.kernel.signals import Aborted, Halted, Paused
 from quarterdeck.tools.allowances import check_terms
+from quarterdeck.tools.subjects import describe_subject
 from quarterdeck.tools.verdicts import Proposal, Verdict, deny
 from quarterdeck.values.codec import decode
 from quarterdeck.values.kept import Kept
 
+T = TypeVar("T")
+
 
 def refuse_if_already_done(call: Call) -> None:
-    record = call.ex.record
-    earlier = facts.earlier_write(record, call.tool, call.write_key, call.context)
-    if earlier is not None and facts.is_duplicate(record, earlier):
-        note = "This was already done for this request, so it was not run again. The result:"
-        raise Closed(call.slot.finished("duplicate", earlier.returned, note=note))
+    record, slot = call.record, call.slot
+    is_new = slot.verdict is None
+    if earlier := repeats.answering_write(
+        record, call.tool, slot.request, call.equal_write(), is_new
+    ):
+        raise Closed(repeats.duplicate_of(record, slot, earlier))
 
 
 def heed_people(call: Call) -> None:
     """Go no further if people have said no, have run out of time, or have yet to decide."""
     now, slot = time.time(), call.slot
-    if not slot.latest_items and (other := facts.unreported_no(call.ex.record, slot)):
+    if not slot.latest_items and (other := repeats.unreported_no(call.ex.record, slot)):
         slot = other
     if refusal := rules.refusal(slot, now):
         call.refuse(refusal)
@@ -72,7 +76,7 @@ async def sign_off(call: Call, verdict: Verdict) -> None:
 async def ask_people(call: Call, verdict: Verdict) -> None:
     """Ask for what the first verdict needs. Once approvers have answered, the live check asks."""
     if not call.slot.approvals:
-        await require(call, verdict)
+        await require(call, verdict, Outside(await _not_given(call)))
     elif (item := call.slot.approvals[-1]).changes:
         await take_edit(call, item, verdict)
 
@@ -81,8 +85,9 @@ async def take_edit(call: Call, item: Item, verdict: Verdict) -> None:
     """Make a person's version of the arguments the call's, if it means what they typed."""
 
     async def ask_again(why: str, shown: Kept) -> NoReturn:
-        need = rules.after_bad_edit(item, why, await _overdrafts(call, verdict))
-        await _open_approval(call, need, shown)
+        outside = await _for_approvers(call, Outside(), has_turn=False)
+        need = rules.after_bad_edit(facts.gather(call, verdict, outside), why)
+        await _open(call, shown, lambda: _approval_details(call, need))
 
     revision = facts.revise(call.tool, item, decode(item.changes), call.raw)
     if isinstance(revision, Refusal):
@@ -90,7 +95,7 @@ async def take_edit(call: Call, item: Item, verdict: Verdict) -> None:
     args, kept, converted = revision
     if converted:
         await ask_again(f"the tool's validation changed the edit of {', '.join(converted)}", kept)
-    write_key = facts.write_key(call.tool, call.context, args)
+    write_key = repeats.write_key(call.tool, call.context, args)
     if isinstance(write_key, Refusal):
         await ask_again(f"the edit was not valid: {write_key.error}", call.slot.args)
     edit = payloads.Edit(tool=call.tool.name, args=kept.data)
@@ -99,6 +104,7 @@ async def take_edit(call: Call, item: Item, verdict: Verdict) -> None:
     call.add(kinds.EDIT, edit)
     call.args = args
     call.write_key = write_key
+    call.marks = repeats.marks_for(call.record, call.tool, kept.data)
 
 
 def wait_while_another_write_is_in_doubt(call: Call) -> None:
@@ -106,57 +112,57 @@ def wait_while_another_write_is_in_doubt(call: Call) -> None:
         call.ex.leftovers.hold_back()
 
 
-async def check_live(call: Call) -> Verdict:
+async def check_live(call: Call) -> tuple[Facts, Outside]:
     """The policy again, on today's world. A yes covers only what the person was shown."""
     verdict, failed = await _ask_policy(call)
     if failed:
         call.keep_approval(verdict.reason)
-    await require(call, verdict)
-    return verdict
+    if denial := rules.denial(call.slot, verdict):
+        call.refuse(denial)
+    outside = Outside(await _not_given(call), await _precedents(call), await _draws(call))
+    await call.ex.ready(commit=False)  # the intent's commit takes the last verdict along
+    return await require(call, verdict, outside, has_turn=True), outside
 
 
-async def require(call: Call, verdict: Verdict, over: Sequence[Overdraft] = ()) -> None:
-    """Act on the first thing that the call still needs, if it needs any."""
-    over = over or await _overdrafts(call, verdict)
-    ex, slot, tool = call.ex, call.slot, call.tool
-    not_given: Sequence[str] = ()
-    if tool.from_user:
-        not_given = await ex.sources.not_given(tool, slot.args.data, call.context().said)
-    found = facts.gather(
-        ex.record, slot, tool, verdict, call.context, call.write_key, not_given, over
-    )
+async def require(call: Call, verdict: Verdict, outside: Outside, has_turn: bool = False) -> Facts:
+    """Act on the first thing that the call still needs. If it needs none, give the facts."""
+    found = facts.gather(call, verdict, outside)
     for need in rules.needs(found):
         match need:
             case Refusal():
                 call.refuse(need)
             case Confirmation():
-                await _open_confirmation(call, need, found)
+                details = _confirmation_details(call, need, found)
+                await _open(call, call.slot.args, details.copy)
             case Approval():
-                await _open_approval(call, need, slot.args)
+                shown = await _for_approvers(call, outside, has_turn)
+                await _ask_approvers(call, verdict, shown, need)
+    return found
 
 
-async def store_intent(call: Call, verdict: Verdict) -> None:
-    """The point of no return. One transaction: not frozen, allowances reserved, intent stored."""
+async def store_intent(call: Call, found: Facts, outside: Outside) -> bool:
+    """The point of no return. One transaction: in turn, not frozen, allowances reserved, stored.
+
+    False if the call has lost its turn, and so must be checked again.
+    """
     ex, slot = call.ex, call.slot
-    drawn = await _draws(call) if call.tool.allowances else []
-    await ex.ready(commit=False)  # the intent's commit takes the last verdict along
-    now = time.time()
-    if slot.latest_items and rules.needs(Facts(slot, verdict, now)):  # a yes has just expired
-        await require(call, verdict)
+    drawn, now = outside.drawn, found.now
     claims = [each.claim._replace(approved=rules.may_pass(slot, each, now)) for each in drawn]
     try:
         refusal = await ex.journal.intend(slot.key, call.frame.author, _intent(call, now), claims)
         if refusal is None:
             await ex.ready()
-            return
+            return True
     except BaseException:
         if slot.key in ex.record.unsettled:
             call.add(kinds.INTENT_WITHDRAWN, payloads.IntentWithdrawn(tool=call.tool.name))
         raise
     if isinstance(refusal, Freeze):
         wait_for_unfreeze(call, refusal)
-    await require(call, verdict, allowances.overdrafts(drawn, refusal.used))
-    raise AssertionError("the store refused a claim that the rules allow")
+    if not isinstance(refusal, OutOfTurn):
+        over = allowances.overdrafts(drawn, refusal.used)
+        await require(call, found.verdict, outside._replace(overdrafts=over), has_turn=True)
+    return False
 
 
 def wait_for_unfreeze(call: Call, freeze: Freeze) -> NoReturn:
@@ -187,22 +193,45 @@ def _verdict_data(call: Call, ruling: Ruling) -> payloads.Verdict:
     return data
 
 
-async def _overdrafts(call: Call, verdict: Verdict) -> list[Overdraft]:
-    """The allowances that approvers must be shown. For any other call, the intent checks them."""
-    if not call.tool.allowances or not rules.may_ask_approvers(call.slot, verdict):
-        return []
-    if rules.denial(call.slot, verdict):
-        return []
-    drawn = await _draws(call)
+async def _not_given(call: Call) -> Sequence[str]:
+    if not call.tool.from_user:
+        return ()
+    return await call.ex.sources.not_given(call.tool, call.slot.args.data, call.context().said)
+
+
+async def _precedents(call: Call) -> Precedents:
+    store = call.ex.journal.store
+    finding = repeats.in_other_runs(store, call.record, call.slot, call.tool, call.marks)
+    return await _from_store(call, finding)
+
+
+async def _for_approvers(call: Call, outside: Outside, has_turn: bool) -> Outside:
+    """All that approvers must be shown, so that one item asks for it all."""
+    precedents, drawn, over = outside.precedents, outside.drawn, outside.overdrafts
+    if not has_turn:
+        precedents, drawn = await _precedents(call), await _draws(call)
+        # A write that is running has the turn. If it is to another subject, it is only waited for.
+        writes = [
+            w for w in precedents.writes if w.outcome != "running" or w.tool == call.tool.name
+        ]
+        precedents = precedents._replace(writes=writes)
+    if drawn and not over:
+        used = await _from_store(call, call.ex.journal.store.used([each.claim for each in drawn]))
+        over = allowances.overdrafts(drawn, used)
+    return Outside(outside.not_given, precedents, drawn, over, is_for_approvers=True)
+
+
+async def _from_store(call: Call, reading: Awaitable[T]) -> T:
     try:
-        used = await call.ex.journal.store.used([each.claim for each in drawn])
+        return await reading
     except QuarterdeckError as error:
         raise call.ex.halt(Aborted(error)) from error
-    return allowances.overdrafts(drawn, used)
 
 
 async def _draws(call: Call) -> list[Draw]:
     ex, tool = call.ex, call.tool
+    if not tool.allowances:
+        return []
     await ex.ready()
     try:
         for bound in tool.allowances:
@@ -227,61 +256,79 @@ def _intent(call: Call, now: float) -> payloads.Intent:
         "approved_by": approvers[-1] if approvers else None,
         "approvers": approvers,
         "idempotent": call.tool.idempotent,
-        "subjects": [],
-        "turns": [],
+        "subjects": list(call.marks.subjects),
+        "turns": list(call.marks.turns),
     }
     if slot.args.form is not None:
         intent["form"] = slot.args.form
     return intent
 
 
-async def _open_confirmation(call: Call, need: Confirmation, found: Facts) -> NoReturn:
-    shown = call.slot.args
+def _confirmation_details(call: Call, need: Confirmation, found: Facts) -> dict[str, Any]:
+    stored = call.slot.args.data
     text = sentences.sentence(
-        call.tool, call.context(), call.args, shown.data, need.text, found.not_given
+        call.tool, call.context(), call.args, stored, need.text, found.not_given
     )
     if "another_waits" in found.circumstances:
         text = f"An earlier request of this kind is still waiting, and this is another. {text}"
-    elif "repeat" in found.circumstances:
-        text = f"This has been done once already, and this is another. {text}"
-    details = {"cause": need.cause, "covers": need.text, "note": need.note}
-    await _open(call, "confirmation", text, shown, **details)
+    return {
+        "kind": "confirmation",
+        "reason": text,
+        "cause": need.cause,
+        "covers": need.text,
+        "note": need.note,
+    }
 
 
-async def _open_approval(call: Call, need: Approval, shown: Kept) -> NoReturn:
-    await _open(
-        call,
-        "approval",
-        need.reason,
-        shown,
-        covers=need.covers,
-        role=need.role,
-        approvals=need.approvals,
-        approved_by=need.approved_by,
-        allowances=need.allowances,
-        note=need.again and f"Asked again, because {need.again}.",
-    )
-
-
-async def _open(
-    call: Call, kind: Literal["approval", "confirmation"], reason: str, shown: Kept, **details: Any
+async def _ask_approvers(
+    call: Call, verdict: Verdict, outside: Outside, need: Approval
 ) -> NoReturn:
-    slot, record = call.slot, call.ex.record
+    def details() -> dict[str, Any]:
+        needs = rules.needs(facts.gather(call, verdict, outside))
+        return _approval_details(call, next((n for n in needs if isinstance(n, Approval)), need))
+
+    await _open(call, call.slot.args, details)
+
+
+def _approval_details(call: Call, need: Approval) -> dict[str, Any]:
+    notes = [f"Asked again, because {need.again}."] if need.again else []
+    if any(each.outcome == "ok" for each in need.earlier):
+        notes.append(
+            f"Two calls of '{call.tool.name}' are for the same thing if they have "
+            f"{describe_subject(call.tool)}. Its developer can change that with subject=."
+        )
+    return {
+        "kind": "approval",
+        "reason": need.reason,
+        "covers": need.covers,
+        "role": need.role,
+        "approvals": need.approvals,
+        "approved_by": need.approved_by,
+        "allowances": need.allowances,
+        "earlier": need.earlier,
+        "concerns": need.concerns,
+        "subjects": call.marks.subjects,
+        "note": " ".join(notes),
+    }
+
+
+async def _open(call: Call, shown: Kept, details: Callable[[], dict[str, Any]]) -> NoReturn:
+    slot, record = call.slot, call.record
     reads = [(read.name, result_of(read.result).data) for read in record.reads if read.result]
-    sources = await call.ex.sources.sources_of(
-        shown.data, call.context().said, record.caller, reads
-    )
-    item = new_item(
-        kind,
-        record.run_id,
-        slot.key,
-        slot.path,
-        reason,
-        ttl=call.tool.approval_ttl,
-        tool=slot.name,
-        args=decode(shown.data),
-        sign_off=slot.sign_off and slot.sign_off["reason"],
-        sources=sources,
-        **details,
-    )
-    call.ex.leftovers.wait_for_person(item, shown.form)
+    said = call.context().said
+    sources = await call.ex.sources.sources_of(shown.data, said, record.caller, reads)
+
+    def item() -> Pending:
+        return new_item(
+            run_id=record.run_id,
+            key=slot.key,
+            path=slot.path,
+            ttl=call.tool.approval_ttl,
+            tool=slot.name,
+            args=decode(shown.data),
+            sign_off=slot.sign_off and slot.sign_off["reason"],
+            sources=sources,
+            **details(),
+        )
+
+    call.ex.leftovers.wait_for_person(slot.key, item, shown.form)

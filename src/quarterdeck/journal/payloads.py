@@ -134,6 +134,8 @@ class Invalid(TypedDict):
 
 
 class ToolRequest(TypedDict):
+    """With `by_code`, no model proposed it. An `unjudged` one is older than the default judge."""
+
     call_id: str
     tool: str
     args: Json
@@ -141,6 +143,9 @@ class ToolRequest(TypedDict):
     charged: bool
     given: str
     form: NotRequired[Json]
+    subjects: NotRequired[list[str]]
+    by_code: NotRequired[bool]
+    unjudged: NotRequired[bool]
 
 
 class Verdict(TypedDict):
@@ -158,7 +163,8 @@ class Verdict(TypedDict):
 class Asked(TypedDict):
     """Whether the user asked for what `phrase` says. With `error`, the judge could not tell.
 
-    With `again`, the call was judged before, and the user has written since.
+    With `again`, the call was judged before, and the user has written since. With `by_default`,
+    its tool has no phrase of its own.
     """
 
     tool: str
@@ -166,6 +172,7 @@ class Asked(TypedDict):
     yes: bool
     error: NotRequired[str]
     again: NotRequired[bool]
+    by_default: NotRequired[bool]
 
 
 class Pending(TypedDict):
@@ -191,6 +198,8 @@ class Pending(TypedDict):
     note: NotRequired[str]
     sources: NotRequired[Json]
     allowances: NotRequired[Json]
+    earlier: NotRequired[Json]
+    concerns: NotRequired[list[str]]
     subjects: NotRequired[list[str]]
     form: NotRequired[Json]
 
@@ -254,6 +263,7 @@ class ToolResult(TypedDict):
     """It has a `result` or an `error`. `failed` marks the error of a tool's key function.
 
     `unseen` marks a guarded call that a new message closed, whose agent has yet to be told.
+    `repeats` is the position of the earlier message's write that a `duplicate` tells of.
     """
 
     call_id: str
@@ -265,6 +275,7 @@ class ToolResult(TypedDict):
     note: NotRequired[str]
     failed: NotRequired[bool]
     unseen: NotRequired[bool]
+    repeats: NotRequired[str]
 
 
 class Delegation(TypedDict):

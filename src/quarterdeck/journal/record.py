@@ -75,6 +75,7 @@ class Record:
         self.writers: tuple[str, ...] = ()
         self.limits: Json = {}
         self.seq = 0  # how many events have been applied
+        self.time = 0.0  # of the last of them
         self.last_stretch = 0  # the `seq` that began the last stretch of work to reach an ending
         self._stretch = 0
 
@@ -98,6 +99,10 @@ class Record:
         self.writes: list[CallSlot] = []
         self.write_by_key: dict[str, CallSlot] = {}  # the latest with each write key
         self.unkeyed_writes: list[CallSlot] = []
+        self.last_write_of: dict[str, CallSlot] = {}  # by tool
+        self.writes_about: defaultdict[str, list[CallSlot]] = defaultdict(list)  # by subject
+        # For each tool, the role and the count of each approval that someone has rejected.
+        self.rejections: defaultdict[str, set[tuple[str | None, int]]] = defaultdict(set)
         self.unsettled: dict[str, CallSlot] = {}  # writes with an intent and no outcome
         self.items: dict[str, Item] = {}
         self.open_items: dict[str, Item] = {}
@@ -133,7 +138,7 @@ class Record:
                     since = event.time
                 if event.kind not in _FROM_OUTSIDE:
                     last = event.time
-                self.apply(event.kind, event.key, event.path, upgrade.data_of(event))
+                self.apply(event.kind, event.key, event.path, upgrade.data_of(event), event.time)
             except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
                 raise CorruptJournal(
                     f"The journal of run '{self.run_id}' is corrupt at event {event.seq} "
@@ -143,8 +148,9 @@ class Record:
             self.turn.seconds += max(last - since, 0)
         return self
 
-    def apply(self, kind: str, key: str, path: Path, data: object) -> None:
+    def apply(self, kind: str, key: str, path: Path, data: object, time: float) -> None:
         self.seq += 1
+        self.time = time
         if handler := _HANDLERS[kind]:
             handler(self, key, path, data)
 
@@ -348,6 +354,7 @@ class Record:
             request=data,
             args=Kept(data["args"], data.get("form")),
             seq=self.seq,
+            time=self.time,
             proposed_in=self.latest,
             told={data["call_id"]: None},
             made_as=data["call_id"],
@@ -402,6 +409,10 @@ class Record:
             self.hear(key, data["text"])
         elif item.pending.kind == "confirmation" and item.is_rejected:
             self.declined.append(Declined(item.pending.tool or "", turn_of(key), self.seq))
+        elif item.is_rejected:
+            self.rejections[item.pending.tool or ""].add(
+                (item.pending.role, item.pending.approvals)
+            )
         elif isinstance(slot, CallSlot) and slot.doubt is item:
             self._resolve(slot, data)
 
@@ -449,6 +460,7 @@ class Record:
         call.intent = data
         call.idempotency_key = data["idempotency_key"]
         call.intent_seq = self.seq
+        call.time = self.time
         call.begun_in = self.latest
         call.args = Kept(data["args"], data.get("form"))
         call.doubt = None
@@ -469,6 +481,8 @@ class Record:
     def _on_tool_result(self, key: str, path: Path, data: payloads.ToolResult) -> None:
         call, outcome = self.at(key, CallSlot), data["outcome"]
         call.result = data
+        if "repeats" in data:
+            self.at(data["repeats"], CallSlot).repeats += (call,)
         if "unseen" not in data:
             call.told[call.made_as] = self.latest
         if key in self.unsettled and outcome != "in_doubt":
@@ -535,6 +549,9 @@ class Record:
         call.returned = result
         call.write_number = len(self.writes)
         self.writes.append(call)
+        self.last_write_of[call.name] = call
+        for subject in intent["subjects"]:
+            self.writes_about[subject].append(call)
         if intent["write_key"] is None:
             self.unkeyed_writes.append(call)
         else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -98,6 +98,7 @@ class CallSlot(Slot):
     request: payloads.ToolRequest
     args: Kept  # as they stand, after any edit
     seq: int  # of its request
+    time: float  # of its request, and then of its intent
     proposed_in: int
     # For each id under which it was made, the message in which that id was given its outcome.
     told: dict[str, int | None]
@@ -120,6 +121,8 @@ class CallSlot(Slot):
     write: Write | None = None  # set once it is known to have happened, with the next two
     write_number: int = -1
     returned: Kept | None = None
+    # The calls that were answered by being told of this write, in a later message than its own.
+    repeats: tuple[CallSlot, ...] = ()
 
     @property
     def is_waiting(self) -> bool:
@@ -127,6 +130,17 @@ class CallSlot(Slot):
         if self.result is not None or self.withdrawn or self.write is not None:
             return False
         return self.intent is None or self.resolution is not None
+
+    @property
+    def subjects(self) -> Sequence[str]:
+        """The hashes of what it is about, for its arguments as they were last stored."""
+        if self.intent is not None:
+            return self.intent["subjects"]
+        return (
+            self.approvals[-1].pending.subjects
+            if self.approvals
+            else self.request.get("subjects", ())
+        )
 
     @property
     def is_taken_back(self) -> bool:

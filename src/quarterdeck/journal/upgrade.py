@@ -48,7 +48,9 @@ class Upgrade:
                 self._written |= {call["id"]: call["arguments"] for call in data.get("calls", ())}
             case "tool_request":
                 text = self._written.get(data["call_id"])
-                return {"given": "" if text is None else digest_of(text), **data}
+                data = {"given": "" if text is None else digest_of(text), **data, "unjudged": True}
+                if data["call_id"].startswith("at_"):
+                    data["by_code"] = True
             case "pending" if data["kind"] == "approval":
                 return {"covers": data["reason"], **data}
             case "intent":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Coroutine, Sequence
 from typing import Any
 
 from quarterdeck.core.errors import StepFailed, UsageError
@@ -67,6 +67,32 @@ async def gather(ex: Execution, work: Sequence[Awaitable[Any]], in_order: bool) 
     if isinstance(gravest, StepFailed):
         gravest.positions = [at for error in errors.values() for at in failed_positions(error)]
     raise gravest
+
+
+async def beside(ex: Execution, aside: Coroutine[Any, Any, None], main: Awaitable[None]) -> None:
+    """Await `main`, with `aside` in a task of its own. `aside` must begin with `ex.ready()`."""
+    stops: list[BaseException] = []
+
+    async def follow() -> None:
+        try:
+            await aside
+        except (Exception, Halted, Aborted) as stop:
+            stops.append(stop)
+
+    ex.replay.fork(2)
+    task = asyncio.create_task(follow())
+    try:
+        try:
+            await main
+        except (Exception, Paused, Halted, Aborted) as stop:
+            stops.append(stop)
+        await task
+    finally:
+        if task.cancel():
+            await asyncio.wait([task])
+        aside.close()
+    if stops:
+        raise min(stops, key=_rank)
 
 
 def _identity(awaitable: Awaitable[Any]) -> Awaitable[Any]:

@@ -77,7 +77,11 @@ async def lead(ex: Execution, run: Any, key: str, frame: Frame, task: Any) -> Ke
             # The second try replays the first from the journal, so it knows what it has written.
             try:
                 async with asyncio.timeout_at(ex.loop.time() + seconds) as clock:
-                    output = await ex.within(key, frame, team.lead, run, task)
+                    ex.timeouts.add(clock)
+                    try:
+                        output = await ex.within(key, frame, team.lead, run, task)
+                    finally:
+                        ex.timeouts.discard(clock)
                 break
             except TimeoutError:
                 if not clock.expired():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -24,9 +24,12 @@ from quarterdeck.values.kept import Kept
 
 
 class Opening(NamedTuple):
-    """An item to open. `form` is that of its arguments."""
+    """An item to open. `form` is that of its arguments.
 
-    pending: Pending
+    It is made only at the ending, so that it can show all that the other branches came to do.
+    """
+
+    make: Callable[[], Pending]
     form: Json = None
 
 
@@ -43,8 +46,8 @@ class Leftovers:
     conclusion: str = ""
     streamed: str = ""  # the last reply that went to the user as it was written
 
-    def wait_for_person(self, item: Pending, form: Json = None) -> NoReturn:
-        self.openings[item.key] = Opening(item, form)
+    def wait_for_person(self, key: str, make: Callable[[], Pending], form: Json = None) -> NoReturn:
+        self.openings[key] = Opening(make, form)
         raise Paused
 
     def wait_for_unfreeze(self, why: str) -> NoReturn:
@@ -154,12 +157,13 @@ def _open_items(journal: Journal, leftovers: Leftovers, status: Status) -> list[
     if not status.final:
         asking = (key for key in sorted(leftovers.openings) if _still_asks(record, key))
         openings += [leftovers.openings[key] for key in asking]
-    for item, form in openings:
+    opened = [(make(), form) for make, form in openings]
+    for item, form in opened:
         data: payloads.Pending = encode_item(item)
         if form is not None:
             data["form"] = form
         journal.add(kinds.PENDING, item.key, journal.author(item.path), data)
-    return [each.pending for each in openings]
+    return [item for item, _ in opened]
 
 
 def _in_doubt(record: Record, call: CallSlot, why: str) -> Opening:
@@ -174,7 +178,7 @@ def _in_doubt(record: Record, call: CallSlot, why: str) -> Opening:
         sign_off=call.sign_off and call.sign_off["reason"],
         idempotency_key=call.idempotency_key,
     )
-    return Opening(item)
+    return Opening(lambda: item)
 
 
 def _still_asks(record: Record, key: str) -> bool:

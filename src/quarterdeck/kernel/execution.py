@@ -120,6 +120,8 @@ class Execution:
         deadline = budget.limits.deadline
         self.ends_at = None if deadline is None else self._began + deadline
         self._branches: dict[asyncio.Task[Any] | None, Branch] = {}
+        self.timeouts: set[asyncio.Timeout] = set()  # of the workers that are at work
+        self._timer: asyncio.TimerHandle | None = None
         self._task: asyncio.Task[None] | None = None
         self._over = asyncio.Event()
         self.stop: Halted | Aborted | None = None  # why nothing more may start; set by `halt`
@@ -269,7 +271,7 @@ class Execution:
 
         self._task = self.loop.create_task(main())
         self._task.add_done_callback(lambda _: self._over.set())  # if cancelled before it starts
-        timer = None if self.ends_at is None else self.loop.call_at(self.ends_at, self._out_of_time)
+        self._set_timer()
         outer_cancel = None
         while not self._over.is_set():
             try:
@@ -277,9 +279,35 @@ class Execution:
             except asyncio.CancelledError as cancel:  # Ctrl-C, or the caller gave up
                 outer_cancel = cancel
                 self.interrupt(Halted.interrupted())
-        if timer is not None:
-            timer.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
         return outcomes[0] if outcomes else asyncio.CancelledError(), outer_cancel
+
+    def _set_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if self.ends_at is not None and not self.is_over:
+            self._timer = self.loop.call_at(self.ends_at, self._out_of_time)
+
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """A wait that counts towards neither the deadline nor any worker's timeout."""
+        began, ends_at = self.loop.time(), self.ends_at
+        stopped = {clock: clock.when() for clock in self.timeouts if not clock.expired()}
+        for clock in stopped:
+            clock.reschedule(None)
+        self.ends_at = None
+        self._set_timer()
+        try:
+            yield
+        finally:
+            waited = self.loop.time() - began
+            self._began += waited
+            self.ends_at = None if ends_at is None else ends_at + waited
+            self._set_timer()
+            for clock, when in stopped.items():
+                if clock in self.timeouts and when is not None:
+                    clock.reschedule(when + waited)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ import os
 import platform
 import secrets
 from collections.abc import Iterator
+from functools import cache
 
 from quarterdeck.core.errors import RunBusy, describe
 from quarterdeck.core.results import Status
@@ -25,14 +26,14 @@ class Leases:
         self.running: dict[str, Execution] = {}
         self._claimed: set[str] = set()
         self._held: dict[str, Lease] = {}
-        self._machine, self._nonce = _machine(), secrets.token_hex(4)
+        self._nonce = secrets.token_hex(4)
         # A task only while it talks to the store, so that none outlasts a run.
         self._heartbeat: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._beats_on: asyncio.AbstractEventLoop | None = None
 
     @property
     def holder(self) -> str:
-        return f"{self._machine}/{os.getpid()}/{self._nonce}"
+        return f"{_machine()}/{os.getpid()}/{self._nonce}"
 
     @contextlib.contextmanager
     def claim(self, run_id: str) -> Iterator[None]:
@@ -53,7 +54,7 @@ class Leases:
             lease, before = await self.store.acquire(run_id, self.holder, self.seconds)
         except RunBusy:
             holder = (await self.store.run(run_id)).holder
-            if holder is not None and holder != self.holder and not self.has_died(holder):
+            if holder is not None and holder != self.holder and not has_died(holder):
                 raise
             lease, before = await self.store.acquire(run_id, self.holder, self.seconds, holder)
         self.keep(lease)
@@ -128,18 +129,20 @@ class Leases:
             _log.warning("Could not renew leases: %s", describe(error))
         self._rest(loop, renewed)
 
-    def has_died(self, holder: str) -> bool:
-        """Whether a holder is a process of this machine that no longer exists."""
-        machine, _, pid = holder.rpartition("/")[0].rpartition("/")
-        if os.name != "posix" or machine != self._machine or not pid.isdigit():
-            return False
-        try:
-            os.kill(int(pid), 0)
-        except OSError as error:
-            return isinstance(error, ProcessLookupError)
+
+def has_died(holder: str) -> bool:
+    """Whether a holder is a process of this machine that no longer exists."""
+    machine, _, pid = holder.rpartition("/")[0].rpartition("/")
+    if os.name != "posix" or machine != _machine() or not pid.isdigit():
         return False
+    try:
+        os.kill(int(pid), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
 
 
+@cache
 def _machine() -> str:
     """A name shared only by processes that can see each other's process ids."""
     try:

@@ -20,6 +20,7 @@ from quarterdeck.journal.slots import (
     HandoffSlot,
     NoteSlot,
     QuestionSlot,
+    ReplySlot,
     StepSlot,
 )
 from quarterdeck.kernel import branching, delegation, model_calls
@@ -101,10 +102,13 @@ class Run:
         """Call a tool through the gate. Raises `ToolFailed` if it is refused or fails."""
         if not isinstance(tool, Tool):
             raise UsageError(f"{tool!r:.80} is not a tool. Add @qd.read_tool or @qd.write_tool.")
+        return await self._call(tool, args, by_code=True)
+
+    async def _call(self, tool: Tool, args: Mapping[str, Any], by_code: bool) -> Any:
         ex, name = self._ex, tool.name
         key, frame = ex.next_position()
         call_id = f"at_{key}_{ex.record.rewinds}" if ex.record.rewinds else f"at_{key}"
-        data = await gate.call_tool(ex, key, frame, name, {name: tool}, args, call_id)
+        data = await gate.call_tool(ex, key, frame, name, {name: tool}, args, call_id, by_code)
         await ex.store()
         if "error" not in data:
             return restore(data["result"], tool.returns, data.get("form"))
@@ -163,9 +167,8 @@ class Run:
         key, frame = ex.next_position()
         if (slot := ex.recorded(key, QuestionSlot)) is None:
             path = frame.author.path
-            ex.leftovers.wait_for_person(
-                new_item("question", ex.record.run_id, key, path, str(question))
-            )
+            item = new_item("question", ex.record.run_id, key, path, str(question))
+            ex.leftovers.wait_for_person(key, lambda: item)
         if slot.item.decision is None:
             raise Paused
         return str(decode(slot.item.decision["text"]))
@@ -310,6 +313,13 @@ class Run:
 def execution_of(run: Run) -> Execution:
     """For the package's own teams that need more than a topology may touch."""
     return run._ex
+
+
+async def pass_on(run: Run, tool: Tool, /, **args: Any) -> Any:
+    """`run.call` for a worker that is only a tool. The call is a model's if a model chose it."""
+    slots = run._ex.record.turn.slots.values()
+    was_chosen = any(isinstance(slot, ReplySlot) and "calls" in slot.reply for slot in slots)
+    return await run._call(tool, args, by_code=not was_chosen)
 
 
 async def lead_team(ex: Execution) -> Kept:

@@ -162,7 +162,7 @@ class Session:
             return False
         self.before = run
         self.journal = Journal(store, lease, Record(run.run_id), self._listeners)
-        self.record.apply(first.kind, "", author.path, message)
+        self.record.apply(first.kind, "", author.path, message, first.time)
         self.journal.size = len(first.data)
         if run.holder is not None:
             self.is_held = True

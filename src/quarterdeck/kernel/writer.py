@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from quarterdeck.core.errors import QuarterdeckError, traceback_of
 from quarterdeck.core.events import Entry, Event, event_of, who_text
 from quarterdeck.core.results import Result
-from quarterdeck.core.store import Appended, Closing, Freeze, Lease, Overdrawn, Store
+from quarterdeck.core.store import Appended, Closing, Freeze, Lease, OutOfTurn, Overdrawn, Store
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.record import Record
@@ -75,8 +75,9 @@ class Journal:
     def add(self, kind: Kind[P], key: str, author: Author, data: P) -> None:
         text = dumps(data)
         self.size += len(text)
-        self._unstored.append(Entry(kind.name, key, author.text, time.time(), text))
-        self.record.apply(kind.name, key, author.path, data)
+        now = time.time()
+        self._unstored.append(Entry(kind.name, key, author.text, now, text))
+        self.record.apply(kind.name, key, author.path, data, now)
 
     def resume(
         self, turn: Turn, limits: Json, key: str = "", alias: str | None = None, joins: bool = False
@@ -124,12 +125,12 @@ class Journal:
 
     async def intend(
         self, key: str, author: Author, intent: payloads.Intent, claims: Sequence[Claim]
-    ) -> Freeze | Overdrawn | None:
+    ) -> Freeze | Overdrawn | OutOfTurn | None:
         """Store an intent durably, or say why not. The record has it only once it is stored."""
         entry = author.entry(kinds.INTENT, key, intent)
         abandoned = False
 
-        async def send() -> Freeze | Overdrawn | None:
+        async def send() -> Freeze | Overdrawn | OutOfTurn | None:
             earlier, self._unstored = self._unstored, []
             outcome = await self.store.intend(self.lease, [*earlier, entry], claims)
             if not isinstance(outcome, Appended):
@@ -139,7 +140,7 @@ class Journal:
                 withdrawn = payloads.IntentWithdrawn(tool=intent["tool"])
                 self._unstored.insert(0, author.entry(kinds.INTENT_WITHDRAWN, key, withdrawn))
             else:
-                self.record.apply(entry.kind, key, author.path, intent)
+                self.record.apply(entry.kind, key, author.path, intent, entry.time)
             self._stored([*earlier, entry], outcome)
             return None
 

@@ -8,9 +8,9 @@ from decimal import Decimal
 from quarterdeck.core.errors import BadValue, UsageError
 from quarterdeck.core.results import Pending
 from quarterdeck.core.text import count
-from quarterdeck.gate import facts, rules
+from quarterdeck.gate import facts, repeats, rules
 from quarterdeck.gate.allowances import Draw, draws, overdrafts
-from quarterdeck.gate.facts import Revision
+from quarterdeck.gate.facts import Outside, Proposed, Revision
 from quarterdeck.gate.rules import Confirmation, Need, Refusal
 from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.guard.guarded import Guarded
@@ -52,7 +52,7 @@ async def use_json(service: Service, record: Record, item: Pending, tool: Tool |
         return None
     return [
         shown({"name": each.name, "limit": c.limit, "used": sum_, "adds": c.amount, "per": c.per})
-        for (each, c), sum_ in zip(drawn, used, strict=True)
+        for (each, c, _), sum_ in zip(drawn, used, strict=True)
     ]
 
 
@@ -85,13 +85,18 @@ async def judge_edit(service: Service, item: Pending, changes: Arguments) -> Edi
     call = record.at(item.key, CallSlot)
     approved = Item(item, before.shown, decision=decision, edited=kept)
     call = replace(call, args=kept, approvals=[*call.approvals[:-1], approved])
-    if isinstance(key := facts.write_key(tool, lambda: context, args), Refusal):
+    if isinstance(key := repeats.write_key(tool, lambda: context, args), Refusal):
         return EditCheck(action="unknown", reason=key.error)
-    not_given = await SourceIndex().not_given(tool, kept.data, context.said)
-    over = overdrafts(*await _drawn(service, tool, context, args))
-    needs = rules.needs(
-        facts.gather(record, call, tool, verdict, lambda: context, key, not_given, over)
+    marks = repeats.marks_for(record, tool, kept.data)
+    drawn, used = await _drawn(service, tool, context, args)
+    outside = Outside(
+        not_given=await SourceIndex().not_given(tool, kept.data, context.said),
+        precedents=await repeats.in_other_runs(service.runtime.store, record, call, tool, marks),
+        drawn=drawn,
+        overdrafts=overdrafts(drawn, used),
     )
+    edited = Proposed(record, call, tool, args, lambda: context, key, marks)
+    needs = rules.needs(facts.gather(edited, verdict, outside))
     whys = [f"the tool changes what you typed for {', '.join(converted)}"] if converted else []
     whys += [_why_asked_again(need, item) for need in needs]
     return EditCheck(
@@ -132,6 +137,8 @@ def _why_asked_again(need: Need, item: Pending) -> str:
     agreed = {each.bucket: each.adds for each in item.allowances}
     if passed := [each for each in need.allowances if each.adds > agreed.get(each.bucket, -1)]:
         return f"it is {passed[0]}"
+    if not set(need.concerns) <= set(item.concerns):
+        return need.reason.removeprefix(need.covers).removeprefix("; ")
     if (need.role, need.approvals) == (item.role, item.approvals):
         return "an edit starts the count of approvals again"
     role = f" with the role {need.role}" if need.role else ""

@@ -10,7 +10,7 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from string import Formatter
-from typing import Annotated, Any, NotRequired, overload
+from typing import Annotated, Any, Literal, NotRequired, overload
 
 from pydantic import ConfigDict, Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
@@ -29,6 +29,7 @@ from quarterdeck.tools.signatures import (
     open_parameters,
     resolved,
 )
+from quarterdeck.tools.subjects import CALLER
 from quarterdeck.tools.tool import (
     DEFAULT_APPROVAL_TTL,
     DEFAULT_TIMEOUT,
@@ -40,7 +41,14 @@ from quarterdeck.tools.tool import (
 from quarterdeck.values.declared import declared
 from quarterdeck.values.schema import adapter_for, json_schema, return_adapter
 
-_Phrase = Annotated[str, Field(pattern=r"\S"), 'a phrase such as "to cancel an order"']
+_Phrase = Annotated[
+    Annotated[str, Field(pattern=r"\S")] | Literal[False] | None,
+    'a phrase such as "to cancel an order", or False',
+]
+_Subject = Annotated[
+    Annotated[list[str] | tuple[str, ...] | str, Field(min_length=1)] | Literal[False] | None,
+    "a list of the tool's arguments, or False",
+]
 
 _HUGE_WIDTH = re.compile(r"\d{4}")
 
@@ -79,7 +87,8 @@ def write_tool(
     repeatable: bool = ...,
     timeout: Duration = ...,
     approval_ttl: Duration = ...,
-    asked_for: str | None = ...,
+    subject: Sequence[str] | Literal[False] | None = ...,
+    asked_for: str | Literal[False] | None = ...,
     from_user: Sequence[str] = ...,
     confirmation: str | Function | None = ...,
     allowances: Sequence[Allowance] = ...,
@@ -96,7 +105,8 @@ def write_tool(
     repeatable: Flag = False,
     timeout: Duration = DEFAULT_TIMEOUT,
     approval_ttl: Duration = DEFAULT_APPROVAL_TTL,
-    asked_for: _Phrase | None = None,
+    subject: _Subject = None,
+    asked_for: _Phrase = None,
     from_user: Sequence[str] = (),
     confirmation: str | Function | None = None,
     allowances: Sequence[Allowance] = (),
@@ -117,11 +127,14 @@ def write_tool(
         idempotent: Running it twice with one `ctx.idempotency_key` has the effect of once.
         key: The argument names, or a function of the arguments, that make two calls the same
             write. By default, all of them.
-        repeatable: The same write may run again for one user message.
+        repeatable: The same write, or another to its subject, may run again with no person.
         timeout: Seconds until the call's outcome counts as unknown.
         approval_ttl: How long after it is asked for an approval can be given and used.
-        asked_for: What the user must have asked, such as "to cancel an order". If their own
-            words do not ask it, they confirm the call first.
+        subject: The arguments that say what a write is about, with "caller" if that counts too. By
+            default its ids do. A second write to one subject needs an approval, unless it is False.
+        asked_for: What the user must have asked, such as "to cancel an order". If their own words
+            do not ask it, they confirm the call first. By default the judge goes by the tool's name
+            and description, and its no goes to an approver. False turns the judge off.
         from_user: The arguments that must stand in the user's own words, or be confirmed.
         confirmation: The sentence that the user confirms: a format string over the arguments,
             or a function of the context and the arguments.
@@ -138,8 +151,10 @@ def write_tool(
                 "from_user": from_user,
                 "confirmation": confirmation,
                 "allowances": allowances,
+                "subject": subject,
             },
-            asked_for=asked_for,
+            asked_for=asked_for or None,
+            judged=asked_for is not False,
             writes=True,
             idempotent=idempotent,
             repeatable=repeatable,
@@ -249,6 +264,7 @@ def bind_rules(
     from_user: Sequence[str] = (),
     confirmation: str | Function | None = None,
     allowances: Sequence[Allowance] = (),
+    subject: Sequence[str] | Literal[False] | None = None,
 ) -> dict[str, Any]:
     """These fields of the `Tool` whose arguments have `names`."""
     if policy is not None and not callable(policy):
@@ -259,6 +275,8 @@ def bind_rules(
         "from_user": _chosen(from_user, f"from_user of '{tool}'", names),
         "confirmation": _sentence(confirmation, f"The confirmation of '{tool}'", names),
         "allowances": _allowances(allowances, tool, names),
+        "subject": _chosen(subject or (), f"The subject of '{tool}'", [*names, CALLER]),
+        "repeats_need_approval": subject is not False,
     }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, decode, encode, fingerprint, plain, to_text
 
 CALLER = "caller"
@@ -49,14 +50,27 @@ def marks_of(tool: str, named: Sequence[str], args: Json, caller: Json, run_id: 
     return Marks(tuple(map(fingerprint, subjects)), tuple(dict.fromkeys(turns)))
 
 
-def id_names(schema: Json) -> list[str]:
+def describe_subject(tool: Tool) -> str:
+    """When two of a write tool's calls count as writes to the same thing, in words."""
+    if tool.repeatable or not tool.repeats_need_approval:
+        return "none, so a second write needs no approval"
+    if tool.subject:
+        return f"the same {' and '.join(tool.subject)}"
+    if names := _id_names(tool.spec.parameters):
+        return f"the same caller, and the same {' or '.join(names)}"
+    return (
+        "the same caller, since it has no ids; with no caller, one conversation or equal arguments"
+    )
+
+
+def _id_names(schema: Json) -> list[str]:
     """The names that a tool's JSON Schema has for ids, at any depth."""
     found: list[str] = []
     if isinstance(schema, dict) and isinstance(listed := schema.get("properties"), dict):
         found += filter(_ID.fullmatch, listed)
     for part in schema.values() if isinstance(schema, dict) else schema:
         if isinstance(part, dict | list):
-            found += id_names(part)
+            found += _id_names(part)
     return list(dict.fromkeys(found))
 
 

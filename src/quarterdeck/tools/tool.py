@@ -105,6 +105,9 @@ class Tool:
     timeout: float = DEFAULT_TIMEOUT
     approval_ttl: float = DEFAULT_APPROVAL_TTL
     asked_for: str | None = None
+    judged: bool = True  # whether a model's call is judged, though there is no `asked_for`
+    subject: tuple[str, ...] = ()  # what `subject=` names; with nothing, its ids count
+    repeats_need_approval: bool = True
     from_user: tuple[str, ...] = ()
     confirmation: Bound | None = None
     allowances: tuple[BoundAllowance, ...] = ()

@@ -7,7 +7,7 @@ import contextlib
 import ssl
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -36,7 +36,7 @@ from quarterdeck.core.text import check_name
 from quarterdeck.integrations.a2a.parts import WAITING_FOR, output_of, part_of, value_of
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, origin_of, tool_name
 from quarterdeck.kernel.roster import Team, returns_adapter
-from quarterdeck.kernel.run import Run
+from quarterdeck.kernel.run import Run, pass_on
 from quarterdeck.tools.context import Context
 from quarterdeck.tools.decorators import read_tool, write_tool
 from quarterdeck.values.codec import Json, encode, plain, to_text
@@ -99,10 +99,13 @@ class RemoteAgent:
         self.description = description
         self.returns = returns
         kind: Any = read_tool if read_only else write_tool
-        self.tools = (kind(self._send, name=tool_name(name), timeout=timeout, **options),)
+        tool = kind(self._send, name=tool_name(name), timeout=timeout, **options)
+        # The judge asks whether the user wants what the tool's description says.
+        about = description or f"Give a task to {name}."
+        self.tools = (replace(tool, spec=replace(tool.spec, description=about)),)
 
     async def lead(self, run: Run, input: Any) -> Any:
-        reply = await run.call(self.tools[0], task=input)
+        reply = await pass_on(run, self.tools[0], task=input)
         number = 0
         while _is_question(reply):
             answer = await run.ask(f"The remote agent '{self.name}' asks: {reply['question']}")

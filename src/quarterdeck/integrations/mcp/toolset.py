@@ -205,7 +205,7 @@ class MCPToolset:
         parameters = Parameters(remote, listed.input_schema, supply)
         name = options.pop("name", None) or self._local_name(remote)
         named = (
-            ("policy", "key", "from_user", "confirmation", "allowances")
+            ("policy", "key", "from_user", "confirmation", "allowances", "subject")
             if kind is write_tool
             else ("policy",)
         )

@@ -8,9 +8,11 @@ from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import Literal
 
+from quarterdeck.core.results import EarlierWrite
 from quarterdeck.gate import rules
 from quarterdeck.gate.allowances import Draw, overdrafts
-from quarterdeck.gate.rules import Approval, Confirmation, Facts
+from quarterdeck.gate.repeats import WINDOW
+from quarterdeck.gate.rules import Approval, Confirmation, Facts, Precedent
 from quarterdeck.tools.allowances import EXACT, Allowance, check_terms
 from quarterdeck.tools.context import Arguments
 from quarterdeck.values.codec import Json, encode, plain
@@ -63,12 +65,13 @@ def judged(call: BacktestCall, facts: Facts) -> BacktestCall:
         reason = "; ".join(need.reason for need in approvals)
         count = sum(need.approvals for need in approvals)
         call = replace(call, action="ask", reason=reason, role=approvals[0].role, approvals=count)
+        call = replace(call, failed="error" in (facts.call.asked or ()))
     return call
 
 
 def _why_confirmed(need: Confirmation, facts: Facts) -> str:
     asked = facts.call.asked
-    if asked is not None and not asked["yes"]:
+    if asked is not None and need.cause in ("not_asked", "no_judge"):
         if "error" in asked:
             return f"the judge failed: {asked['error']}"
         return f"the user did not ask {asked['phrase']}"
@@ -76,45 +79,63 @@ def _why_confirmed(need: Confirmation, facts: Facts) -> str:
         "not_given": f"the user did not give {', '.join(facts.not_given)}",
         "another_waits": "another call of this tool was waiting",
         "declined": "the user had declined a call of this tool",
-        "repeat": "a message that had no answer yet had made this write",
         "overtaken": "the user had written again",
     }.get(need.cause, facts.verdict.reason or "the policy wants it confirmed")
 
 
 class Drawings:
-    """Allowances, used up in the order in which the writes were made.
+    """What conversations share: allowances and subjects, in the order in which writes were made.
 
     A log need not be in order of time, so nothing is settled until all of it has been read.
     """
 
     def __init__(self) -> None:
         self.untimed = 0
-        self._drawn: dict[tuple[str, int], tuple[Facts, list[Draw]]] = {}
+        self._drawn: dict[tuple[str, int], tuple[Facts, list[Draw], Sequence[str]]] = {}
         self._known: dict[str, Allowance] = {}
 
-    def add(self, call: BacktestCall, facts: Facts, drawn: Sequence[Draw]) -> None:
+    def add(
+        self, call: BacktestCall, facts: Facts, drawn: Sequence[Draw], subjects: Sequence[str]
+    ) -> None:
         for each in drawn:
             check_terms(each.allowance, self._known)
         placed = [each for each in drawn if call.time is not None or each.claim.per is None]
         self.untimed += len(placed) < len(drawn)
-        if placed:
-            self._drawn[call.conversation, call.number] = facts, placed
+        subjects = () if call.time is None else subjects
+        if placed or subjects:
+            self._drawn[call.conversation, call.number] = facts, placed, subjects
 
     def settled(self, calls: Sequence[BacktestCall]) -> list[BacktestCall]:
-        """The calls, of which those that would pass an allowance now need an approval."""
+        """The calls. Those that pass an allowance or repeat another's write need approval."""
         settled = list(calls)
         buckets: defaultdict[str, _Bucket] = defaultdict(_Bucket)
+        last_write: dict[str, BacktestCall] = {}  # by subject
         for place, call in sorted(enumerate(calls), key=lambda pair: pair[1].time or 0):
             if (call.conversation, call.number) not in self._drawn:
                 continue
-            facts, drawn = self._drawn[call.conversation, call.number]
+            facts, drawn, subjects = self._drawn[call.conversation, call.number]
             now = call.time or 0
-            used = [buckets[claim.bucket].used(claim.per, now) for _, claim in drawn]
-            if over := overdrafts(drawn, used):
-                settled[place] = judged(call, replace(facts, overdrafts=over))
-            for _, claim in drawn if call.recorded != "failed" else ():
-                buckets[claim.bucket].take(claim.amount, now)
+            over = overdrafts(drawn, [buckets[c.bucket].used(c.per, now) for _, c, _ in drawn])
+            earlier = {
+                f"{other.conversation} {other.number}": _as_earlier(other)
+                for other in filter(None, map(last_write.get, subjects))
+                if other.conversation != call.conversation and now - (other.time or 0) < WINDOW
+            }
+            if over or earlier:
+                precedents = [*facts.precedents, *map(Precedent._make, earlier.items())]
+                settled[place] = judged(
+                    call, replace(facts, overdrafts=over, precedents=precedents)
+                )
+            if call.recorded != "failed":
+                last_write |= dict.fromkeys(subjects, call)
+                for each in drawn:
+                    buckets[each.claim.bucket].take(each.claim.amount, now)
         return settled
+
+
+def _as_earlier(call: BacktestCall) -> EarlierWrite:
+    outcome: Literal["ok", "in_doubt"] = "ok" if call.recorded == "ok" else "in_doubt"
+    return EarlierWrite(call.tool, outcome, call.time or 0, call.conversation, call.args)
 
 
 class _Bucket:

@@ -12,9 +12,9 @@ from quarterdeck.core.errors import BadValue, StepFailed, UsageError
 from quarterdeck.core.model import Message, Model
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.results import Status
-from quarterdeck.gate import allowances, facts, judge
+from quarterdeck.gate import allowances, facts, judge, repeats
 from quarterdeck.gate.call import request_for
-from quarterdeck.gate.facts import Valid
+from quarterdeck.gate.facts import Outside, Proposed, Valid
 from quarterdeck.gate.rules import Refusal
 from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.journal import kinds, payloads, positions, views
@@ -27,7 +27,7 @@ from quarterdeck.runtime import Runtime
 from quarterdeck.testing.backtests.calls import BacktestCall, Drawings, judged
 from quarterdeck.testing.backtests.logs import Conversation
 from quarterdeck.tools import arguments
-from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.context import Arguments
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, decode, encode
 from quarterdeck.values.kept import Kept
@@ -83,6 +83,7 @@ class Rerun:
         self._deps = deps
         self._record = Record(conversation.id)
         self._sources = SourceIndex()
+        self._time = 0.0  # of the latest call that the log gives a time for
 
     async def writes(self) -> dict[Called, BacktestCall]:
         found: dict[Called, BacktestCall] = {}
@@ -96,7 +97,7 @@ class Rerun:
                 key = None
                 if tool.writes:
                     found[step], key = await self._judge(len(found) + 1, step, slot, valid)
-                self._end(slot, step, key)
+                self._end(tool, slot, step, key)
             elif isinstance(step, Called):
                 why = (
                     f"there is no tool {step.tool!r:.80}, so its call was left out. Add a read or "
@@ -106,7 +107,7 @@ class Rerun:
         return found
 
     def _add(self, kind: Kind[P], key: str, agent: str, data: P) -> None:
-        self._record.apply(kind.name, key, (agent,), data)
+        self._record.apply(kind.name, key, (agent,), data, self._time)
 
     def _hear(self, said: Said) -> None:
         record = self._record
@@ -138,24 +139,29 @@ class Rerun:
         key = positions.child(str(record.latest), len(record.turn.slots))
         request = request_for(tool.name, {tool.name: tool}, "", valid, key)
         request["charged"] = True
+        if step.kept is not None:
+            request["by_code"] = True
+        self._time = step.time or self._time
         if isinstance(valid, Refusal):
             request["args"] = encode(_as_given(step))
         self._add(kinds.TOOL_REQUEST, key, agent, request)
         return record.calls[-1]
 
-    def _end(self, slot: CallSlot, step: Called, write_key: str | None) -> None:
+    def _end(self, tool: Tool, slot: CallSlot, step: Called, write_key: str | None) -> None:
         """Give the call the outcome that the log has for it."""
         if slot.request["writes"] and step.outcome != "failed":
+            args = encode(step.write.args) if step.write else slot.args.data
+            marks = repeats.marks_for(self._record, tool, args)
             intent = payloads.Intent(
                 tool=slot.name,
-                args=encode(step.write.args) if step.write else slot.args.data,
+                args=args,
                 idempotency_key=slot.key,
                 write_key=write_key or "",
                 approved_by=step.write.approved_by if step.write else None,
                 approvers=list(step.write.approvers) if step.write else [],
                 idempotent=False,
-                subjects=[],
-                turns=[],
+                subjects=list(marks.subjects),
+                turns=list(marks.turns),
             )
             self._add(kinds.INTENT, slot.key, slot.agent, intent)
         if step.outcome == "ok":
@@ -181,38 +187,37 @@ class Rerun:
         if isinstance(valid, Refusal):
             return replace(call, action="invalid", reason=valid.error), None
         context = views.context(self._record, self._deps, slot.agent, slot.name)
-        key = facts.write_key(valid.tool, lambda: context, valid.args)
+        key = repeats.write_key(valid.tool, lambda: context, valid.args)
         if isinstance(key, Refusal):
             return _denied(call, key.error, failed=True), None
-        return await self._put_to_the_rules(call, step, slot, valid, context, key), key
+        marks = repeats.marks_for(self._record, valid.tool, valid.kept.data)
+        proposed = Proposed(self._record, slot, valid.tool, valid.args, lambda: context, key, marks)
+        return await self._put_to_the_rules(call, step, proposed), key
 
     async def _put_to_the_rules(
-        self,
-        call: BacktestCall,
-        step: Called,
-        slot: CallSlot,
-        valid: Valid,
-        context: Context,
-        key: str | None,
+        self, call: BacktestCall, step: Called, made: Proposed
     ) -> BacktestCall:
-        bench, record, (tool, args, kept) = self._bench, self._record, valid
-        verdict, failed = await facts.ask_policy(tool, context, args, bench.threads)
+        bench, record, slot, tool = self._bench, self._record, made.slot, made.tool
+        context = made.context()
+        verdict, failed = await facts.ask_policy(tool, context, made.args, bench.threads)
         if verdict.action == "deny":
             return _denied(call, verdict.reason, failed)
-        if facts.is_duplicate(record, facts.earlier_write(record, tool, key, lambda: context)):
+        # A recorded model cannot be told of an earlier message's write, so it is taken to insist.
+        if repeats.answering_write(record, tool, slot.request, made.equal_write(), is_new=False):
             return _denied(call, "this was already done for this request", failed=False)
-        if tool.asked_for is not None and bench.judge is not None:
-            answer = await judge.answer_for(record, slot, tool.asked_for, bench.judge.ask)
+        if bench.judge is not None and judge.applies_to(tool, slot):
+            answer = await judge.answer_for(record, slot, tool, bench.judge.ask)
             self._add(kinds.ASKED, slot.key, slot.agent, answer)
-        not_given = await self._sources.not_given(tool, kept.data, context.said)
+        not_given = await self._sources.not_given(tool, slot.args.data, context.said)
         try:
-            drawn = await allowances.draws(tool, context, args, bench.threads)
+            drawn = await allowances.draws(tool, context, made.args, bench.threads)
         except UsageError as error:
             return _denied(call, str(error), failed=True)
-        found = facts.gather(record, copy(slot), tool, verdict, lambda: context, key, not_given)
-        if step.circumstances:
-            found = replace(found, circumstances=step.circumstances)
-        bench.drawings.add(call, found, drawn)
+        found = facts.gather(made, verdict, Outside(not_given, drawn=drawn))
+        found.call = copy(slot)  # as it is now, without the outcome that the log gives it
+        found.circumstances = step.circumstances or found.circumstances
+        subjects = made.marks.subjects if repeats.asks_about_repeats(tool) else ()
+        bench.drawings.add(call, found, drawn, subjects)
         return judged(call, found)
 
 

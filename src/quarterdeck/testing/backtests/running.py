@@ -178,7 +178,7 @@ class _Findings:
         if refused := sum(call.recorded == "failed" for call in calls):
             yield f"The counts include {count(refused, 'write')} that failed at the time."
         tools = [tool for held in self.bench.held.values() for tool in held.values()]
-        if self.bench.judge is None and any(tool.asked_for for tool in tools):
+        if self.bench.judge is None and any(tool.writes and tool.judged for tool in tools):
             yield "No model was given, so asked_for was not judged."
         if untimed := self.bench.drawings.untimed:
             writes = count(untimed, "write")

@@ -14,7 +14,6 @@ export const CAUSES = {
   declined: "They declined such a call before.",
   another_waits: "An earlier call to this tool still waits.",
   overtaken: "They have written again since the message that led to this.",
-  repeat: "An earlier message, which has no answer yet, already made this very write.",
   policy: "The policy wants their confirmation.",
 };
 
@@ -30,11 +29,11 @@ export function details(found, withRun) {
     late.map(({ outcome, result }) => box(`.why.${outcome === "ok" ? "good" : "bad"}`,
       outcome === "ok" ? "It came back late, and succeeded" : `It came back late: ${words(outcome)}`, value(result))),
     since.length > 0 && box(".why.lead", "The customer has said since", since.map((each) => value(each.text))),
-    (earlier || item.note) && box(".why.lead", "Asked again",
+    (earlier || item.note) && box(".why.lead", earlier || !item.earlier.length ? "Asked again" : "A second write",
       value(item.note || "A yes covers only the reason that was shown."),
       earlier && h("p.muted", decisionText(item, earlier.decision), " The reason then: ", earlier.reason)),
     item.tool && h(".reasons",
-      box(".why", WHY[item.kind], value(item.allowances.length ? item.covers : item.reason),
+      box(".why", WHY[item.kind], value(isAllowancesAlone(item) ? item.covers : item.reason),
         item.allowances.map(({ name }) => h("p", "It goes over the allowance ", h("b", name), ".")),
         item.cause && h("p.muted", CAUSES[item.cause] ?? words(item.cause))),
       item.idempotency_key && box("", "Look for this idempotency key", h("code", item.idempotency_key)),
@@ -114,3 +113,6 @@ function finding({ agent, tool, args, outcome, writes, result }) {
     h(".line", h("b", agent), tool ? h("code", callText(tool, args).slice(0, 300)) : h("span.muted", "reported"), mark && h("span.badge.paused", mark)),
     value(result, 320));
 }
+
+// Allowances have lines of their own. Whatever else an item asks about is only in its reason.
+const isAllowancesAlone = ({ allowances, concerns }) => allowances.length > 0 && concerns.length <= allowances.length;
