@@ -37,7 +37,7 @@ def test_a_change_of_policy_is_listed_and_fails_as_asked(tmp_path):
     assert "stopped 2 of 3 writes" in text and "a, write 2, refund: allow → deny" in text
     assert "too much for ada" in text and "\x1b" not in text
     shell(*command, "--baseline", "main.json", "--fail-on", "looser", MOST="10")
-    assert "the policy failed: TypeError" in shell(*command, code=1, MOST="None")
+    assert "the policy failed: [private] TypeError" in shell(*command, code=1, MOST="None")
 
 
 def test_a_policy_that_fails_for_want_of_a_caller_is_told_how_to_get_one(tmp_path):

@@ -87,4 +87,4 @@ async def test_other_credentials_are_hidden_and_ordinary_words_are_not(said, kep
     team = agent(qd.read_tool(raising(OSError(said)), name="t"))
     async with qd.Runtime(model=ScriptedModel({"a": [call("t"), "done"]})) as runtime:
         result = await runtime.run(team, "go")
-    assert result.problems[0].detail == f"OSError: {kept or said}"
+    assert result.problems[0].detail == f"[private] OSError: {kept or said}"

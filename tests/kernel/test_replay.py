@@ -120,7 +120,7 @@ async def test_resuming_a_failed_run_retries_only_the_failures_that_ended_it():
     result = await runtime.resume(team, result.run_id)
     assert (result.output, [p.detail for p in result.problems]) == (
         "recovered",
-        ["OSError: handled"],
+        ["[private] OSError: handled"],
     )
 
 

@@ -215,12 +215,9 @@ async def test_whatever_workers_do_to_the_state_a_replay_sees_what_a_live_run_sa
 
 async def test_a_worker_that_runs_out_of_an_iterator_fails_like_any_other():
     team = qd.build_team(in_turn("a"), {"a": lambda state: next(iter(()))})
-    for final in (
-        team({}),
-        await team.run_async({}),
-        (await qd.Runtime("memory://").run(team, {})).output,
-    ):
+    for final in (team({}), await team.run_async({})):
         assert "StopIteration" in final["error"]
+    assert "StopIteration" in (await qd.Runtime().run(team, {})).problems[0].detail
 
 
 def test_sorting_a_long_dict_is_a_change():

@@ -45,9 +45,14 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 
+_PRIVATE = "[private] "
+_PRIVATE_TEXT = re.compile(rf"{re.escape(_PRIVATE)}([^:]*).*", re.DOTALL)
+
 
 class QuarterdeckError(Exception):
     """The base of every error that Quarterdeck raises."""
+
+    _is_for_models = False  # whether its message is written for a model to read
 
 
 class UsageError(QuarterdeckError, ValueError):
@@ -147,6 +152,8 @@ def says_too_long(reason: str) -> bool:
 class StepFailed(QuarterdeckError):
     """A step, delegation or model reply failed. Uncaught, it ends the run with `status`."""
 
+    _is_for_models = True
+
     # What kind of failure a subclass is, for the event at which it first surfaces.
     fault: str | None = None
 
@@ -181,6 +188,8 @@ class WorkerFailed(StepFailed):
 class NotDone(QuarterdeckError):
     """Raise this from a write tool to say that nothing happened. The model sees the message."""
 
+    _is_for_models = True
+
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
@@ -200,8 +209,27 @@ def traceback_of(error: BaseException) -> str:
 
 
 def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
-    """One short line for an exception, fit for a journal or a model: it quotes no key."""
+    """One short line for an exception, fit for an operator: it quotes no key."""
     text = without_keys(str(error)[:20_000], secrets)[:2000]
     if isinstance(error, QuarterdeckError):
         return text
     return f"{type(error).__name__}: {text}" if text else type(error).__name__
+
+
+def describe_failure(error: BaseException, secrets: Iterable[str] = ()) -> str:
+    """`describe`, for a failure that a model may hear of. It must end the text that it is put in.
+
+    An unexpected exception can quote anything, such as a password or another customer's row, so it
+    is marked as private. The mark is part of the text, so that it stays with a failure that other
+    failures quote, through the journal and through the user's own `except` blocks.
+    """
+    text = describe(error, secrets)
+    is_ours = isinstance(error, QuarterdeckError)
+    if isinstance(error, LookupError | ValueError) or getattr(error, "_is_for_models", False):
+        return text
+    return f"{_PRIVATE}{type(error).__name__}: {text}" if is_ours else f"{_PRIVATE}{text}"
+
+
+def without_private(failure: str) -> str:
+    """A failure's text as a model is told it: of a private exception, only the type is left."""
+    return _PRIVATE_TEXT.sub(r"\1", failure)

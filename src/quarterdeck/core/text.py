@@ -6,6 +6,9 @@ import re
 
 from quarterdeck.core.errors import UsageError
 
+LONGEST_RESULT = 50_000
+"""The most characters that a model is shown of one result. Each later call pays for them again."""
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls except tab and newline, and the overrides that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -26,6 +29,16 @@ def one_line(text: str, width: int) -> str:
     """A printable single line of at most `width` characters."""
     line = " ".join(printable(text[: width * 4]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def shortened(text: str, length: int = LONGEST_RESULT) -> str:
+    """The text in at most `length` characters: its start and its end, and how much is left out."""
+    if len(text) <= length:
+        return text
+    gap = "\n(… cut here: {:,} characters are left out …)\n"
+    kept = length - len(gap.format(len(text)))
+    end = kept // 4
+    return text[: kept - end] + gap.format(len(text) - kept) + text[-end:]
 
 
 def count(number: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from quarterdeck.core.errors import UsageError, describe
+from quarterdeck.core.errors import UsageError, describe_failure
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.tools.allowances import Allowance, Claim, Exceeded, checked_amount
 from quarterdeck.tools.context import Arguments, Context
@@ -45,7 +45,7 @@ async def draws(tool: Tool, context: Context, args: Arguments, threads: Threads)
         seconds = min(_TIMEOUT, tool.timeout)
         value, error, late = await threads.call(given, context, own_copy(args), seconds)
         if error is not None:
-            why = f"gave nothing in {seconds:g} s" if late else f"failed: {describe(error)}"
+            why = f"gave nothing in {seconds:g} s" if late else f"failed: {describe_failure(error)}"
             raise ValueError(f"its {part} function {why}")
         return value
 

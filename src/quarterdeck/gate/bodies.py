@@ -7,7 +7,7 @@ import contextlib
 import inspect
 from typing import Any
 
-from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe
+from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe_failure
 from quarterdeck.core.secrets import HIDDEN
 from quarterdeck.gate import stages
 from quarterdeck.gate.call import UNUSED, Call
@@ -31,7 +31,7 @@ async def run_read(call: Call) -> ToolResult:
         return _returned(call, value)
     if late:
         return call.slot.finished("timeout", error=f"no result in {tool.timeout:g} s")
-    return call.slot.finished("error", error=describe(error))
+    return call.slot.finished("error", error=describe_failure(error))
 
 
 async def settle_earlier_try(call: Call) -> ToolResult | None:
@@ -88,9 +88,10 @@ async def _try_write(call: Call, untried: bool) -> ToolResult:
             value, error, late = await timed(tool.timeout, write_body, call, slot.idempotency_key)
         if error is None:
             return _returned(call, value)
-        why = f"it gave no result in {tool.timeout:g} s" if late else f"it raised {describe(error)}"
+        failure = describe_failure(error)
+        why = f"it gave no result in {tool.timeout:g} s" if late else f"it raised {failure}"
         if isinstance(error, NotDone):
-            why = describe(error)
+            why = failure
             if untried:  # after a try of unknown outcome, this speaks only for the latest one
                 return slot.finished("not_done", error=why)
         ex.leftovers.doubts[slot.key] = why
@@ -116,7 +117,8 @@ async def write_body(call: Call, idempotency_key: str) -> Any:
         value, error = thread.result()
         if error is not None:
             outcome: Outcome = "not_done" if isinstance(error, NotDone) else "error"
-            services.spawn(_record_late(call, slot.finished(outcome, error=describe(error))))
+            failed = slot.finished(outcome, error=describe_failure(error))
+            services.spawn(_record_late(call, failed))
         elif not inspect.isawaitable(value):  # or else its work has not been done
             services.spawn(_record_late(call, _returned(call, value)))
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from quarterdeck.core.errors import BadValue, describe
+from quarterdeck.core.errors import BadValue, describe_failure
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.secrets import without, without_keys
 from quarterdeck.gate.allowances import Overdraft
@@ -97,7 +97,7 @@ def write_key(tool: Tool, context: Callable[[], Context], args: Arguments) -> st
     try:
         identity = arguments.identity(tool, args, _NO_CONTEXT if tool.key is None else context())
     except Exception as error:
-        return Refusal("error", f"its key function failed: {describe(error)}", failed=True)
+        return Refusal("error", f"its key function failed: {describe_failure(error)}", failed=True)
     return fingerprint([tool.name, identity])
 
 
@@ -144,7 +144,7 @@ async def ask_policy(tool: Tool, context: Context, args: Arguments, threads: Thr
     if late:
         return Ruling(deny(f"the policy gave no verdict in {seconds:g} s"), failed=True)
     if error is not None:
-        return Ruling(deny(f"the policy failed: {describe(error)}"), failed=True)
+        return Ruling(deny(f"the policy failed: {describe_failure(error)}"), failed=True)
     return checked(verdict, "policy")
 
 
@@ -212,4 +212,4 @@ def _was_declined(record: Record, call: CallSlot, own: int) -> bool:
 
 
 def _why_invalid(error: Exception) -> str:
-    return explain(error) if isinstance(error, ValueError) else describe(error)
+    return explain(error) if isinstance(error, ValueError) else describe_failure(error)

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any, Literal, NoReturn
 
-from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
+from quarterdeck.core.errors import QuarterdeckError, UsageError, describe_failure
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Freeze
 from quarterdeck.gate import allowances, facts, rules, sentences
@@ -65,7 +65,7 @@ async def sign_off(call: Call, verdict: Verdict) -> None:
         answer = await ex.within(slot.key, supervisor, signer, proposal)
         ruling = facts.checked(answer, "sign-off", ex.secrets())
     except Exception as error:
-        ruling = Ruling(deny(describe(error)), failed=True)
+        ruling = Ruling(deny(describe_failure(error)), failed=True)
     ex.journal.add(kinds.SIGN_OFF, slot.key, supervisor.author, _verdict_data(call, ruling))
 
 

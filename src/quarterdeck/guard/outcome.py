@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from quarterdeck.core.errors import BadValue
+from quarterdeck.core.errors import BadValue, without_private
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.journal.conversation import result_message
 from quarterdeck.journal.record import Record
@@ -27,8 +27,9 @@ class Outcome:
 
     `status` is `ok`, `pending`, `budget_exhausted`, or another of the journal's outcomes.
 
-    `text` is for the model, and `result` is what the tool returned. `pending` is the item that a
-    pending call waits on. It is None if the call waits for a freeze to be lifted.
+    `text` is for the model, and has at most 50,000 characters. `result` is all that the tool
+    returned. `pending` is the item that a pending call waits on. It is None if the call waits for
+    a freeze to be lifted.
     """
 
     status: str
@@ -62,9 +63,8 @@ def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outc
     own = next((item for item in items if call and item.key == call.key), None)
     if call is None or (own is None and record.status.stopped and call.key in record.turn.slots):
         is_named = record.status in (Status.BUDGET_EXHAUSTED, Status.CANCELLED)
-        return Outcome(
-            record.status.value if is_named else "error", f"Not done: {record.turn.reason}"
-        )
+        text = f"Not done: {without_private(record.turn.reason)}"
+        return Outcome(record.status.value if is_named else "error", text)
     if own is not None:
         why = f"it waits for {_WAITS_FOR[own.kind]}"
     else:  # it is held back by another write that is in doubt, or else frozen

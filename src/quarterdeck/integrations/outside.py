@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
-from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
+from quarterdeck.core.errors import QuarterdeckError, UsageError, describe_failure
 
 
 class RemoteError(QuarterdeckError):
     """An MCP server or a remote agent could not be reached, or reported a failure."""
+
+    _is_for_models = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,4 +67,4 @@ def cause_of(error: BaseException, secrets: list[str]) -> str:
     """The first real error, from under the task groups that wrap it."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    return describe(error, secrets).rstrip(". ")
+    return describe_failure(error, secrets).rstrip(". ")

@@ -10,8 +10,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, overload
 
+from quarterdeck.core.errors import without_private
 from quarterdeck.core.model import Message, ToolCall
 from quarterdeck.core.results import Exchange, Status
+from quarterdeck.core.text import shortened
 from quarterdeck.journal import attachments, payloads
 from quarterdeck.journal.payloads import ModelReply, ToolResult
 from quarterdeck.journal.record import Record
@@ -144,15 +146,15 @@ def reply_message(reply: ModelReply) -> Message:
 
 
 def result_message(result: ToolResult) -> Message:
-    """The tool turn for a `tool_result` event."""
+    """The tool turn for a `tool_result` event: cut if it is long, and with nothing private."""
     failed = "error" in result
     if failed:
-        text = f"{_REFUSALS.get(result['outcome'], 'Error')}: {result['error']}"
+        text = f"{_REFUSALS.get(result['outcome'], 'Error')}: {without_private(result['error'])}"
     else:
         text = to_text(result["result"])
     if "note" in result:
         text = f"{result['note']}\n{text}"
-    return Message("tool", text, (), result["call_id"], result["tool"], failed)
+    return Message("tool", shortened(text), (), result["call_id"], result["tool"], failed)
 
 
 def work_by_agent(slots: Collection[Slot]) -> dict[str, tuple[Message, ...]]:

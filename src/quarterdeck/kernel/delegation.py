@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from quarterdeck.core.errors import BadValue, StepFailed, describe
+from quarterdeck.core.errors import BadValue, StepFailed, describe_failure
 from quarterdeck.core.results import Report, Status
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.positions import is_inside
@@ -97,7 +97,7 @@ async def lead(ex: Execution, run: Any, key: str, frame: Frame, task: Any) -> Ke
 
 
 def note_failure(data: payloads.Failure, error: Exception) -> None:
-    data["error"] = describe(error)
+    data["error"] = describe_failure(error)
     data["status"] = error.status if isinstance(error, StepFailed) else "failed"
     data["causes"] = failed_positions(error)
     if isinstance(error, StepFailed) and error.fault:

@@ -9,7 +9,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar, cast
 
-from quarterdeck.core.errors import ModelError, QuarterdeckError, StepFailed, UsageError, describe
+from quarterdeck.core.errors import (
+    ModelError,
+    QuarterdeckError,
+    StepFailed,
+    UsageError,
+    describe,
+    describe_failure,
+    without_private,
+)
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import (
     Message,
@@ -122,7 +130,7 @@ async def think(
                 ex.leftovers.streamed = data["text"]
             return parse(data)
         except Exception as error:
-            why = explain(error) if isinstance(error, ValueError) else describe(error)
+            why = explain(error) if isinstance(error, ValueError) else describe_failure(error)
             ex.journal.add(kinds.INVALID, key, author, payloads.Invalid(error=why))
         if "truncated" in data and bound_by:
             raise ex.halt(ex.budget.exhausted(bound_by, "a reply was cut off to fit it"))
@@ -132,7 +140,7 @@ async def think(
 
 
 def _repair_request(reply: Message, why: str) -> list[Message]:
-    text = f"That reply was not accepted: {why}. Reply again, correctly."
+    text = f"That reply was not accepted: {without_private(why)}. Reply again, correctly."
     if reply.calls:
         return [reply, *(Message("tool", text, (), c.id, c.name, True) for c in reply.calls)]
     return [reply, Message("user", text)] if reply.text else [Message("user", text)]

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from quarterdeck.core.errors import ModelError
 from quarterdeck.core.model import Message, prompt_size
+from quarterdeck.core.text import shortened
 
 _SHORTEST = 400
 _LEFT_OUT = Message("user", "(Earlier messages are left out here, to fit the model's window.)")
@@ -20,12 +21,10 @@ def size_of(messages: Sequence[Message]) -> int:
 
 
 def cut(message: Message, length: int) -> Message:
-    """A message with at most about `length` characters, from the start and end of its text."""
-    text, end = message.text, length // 4
-    if len(text) <= length:
+    """A message with at most `length` characters, from the start and end of its text."""
+    if len(message.text) <= length:
         return message
-    gap = f"\n(… {len(text) - length:,} characters are left out here, to fit the window …)\n"
-    return replace(message, text=f"{text[: length - end]}{gap}{text[-end:]}", opaque=None)
+    return replace(message, text=shortened(message.text, length), opaque=None)
 
 
 def fitted(messages: Sequence[Message], earlier: range, room: int) -> Sequence[Message]:

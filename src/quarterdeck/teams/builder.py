@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, overload
 
 from pydantic import BaseModel, Field
 
-from quarterdeck.core.errors import BadTeam, StepFailed, UsageError, WorkerFailed
+from quarterdeck.core.errors import BadTeam, StepFailed, UsageError, WorkerFailed, without_private
 from quarterdeck.core.model import Model
 from quarterdeck.core.options import Count, Flag, checks_options
 from quarterdeck.core.text import check_name
@@ -44,6 +44,7 @@ from quarterdeck.values.codec import decode, encode
 from quarterdeck.values.schema import is_async
 
 _OWN_KEYS = ("next", "finish_reason")
+_ERROR_KEYS = ("error", "worker_errors")
 
 Supervise = Callable[..., Any]
 Workers = Annotated[Mapping[Any, Any], Field(min_length=1), "a dict of at least one worker"]
@@ -192,9 +193,9 @@ class BuiltTeam(Drawn):
                     stop.status = error.status
                     stop.positions = error.positions
                     raise stop from error.__cause__
-                text = f"Worker {error}"
-                errors = [*_listed(state.values.get("worker_errors")), text]
-                delta = {"set": {"error": text, "worker_errors": errors}}
+                # The state goes to agents and is the output. A direct call has no other record.
+                text = f"Worker {error}" if step.direct else without_private(f"Worker {error}")
+                delta = {"set": _with_error(state.values, text)}
                 failed = True
             else:
                 if failed and not any("error" in part for part in delta.values()):
@@ -240,6 +241,7 @@ class BuiltTeam(Drawn):
             task = {key: value for key, value in task.items() if team.state.has(key)}
         elif step.direct:
             task = {key: value for key, value in task.items() if _can_be_sent(value)}
+        task |= {key: _for_models(task[key]) for key in _ERROR_KEYS if key in task}
         history = getattr(team, "history", None) is not None
         output = await delegate_state(step.run, team, task, reason, history)
         if isinstance(team, Graph) and team.output is None:
@@ -298,8 +300,17 @@ def _updates(state: State, returned: Any) -> Delta:
     return state.changes(returned or {})
 
 
-def _listed(errors: Any) -> Sequence[Any]:
-    return errors if isinstance(errors, list | tuple) else [errors] if errors else ()
+def _with_error(values: Mapping[str, Any], text: str) -> dict[str, Any]:
+    """The updates that add an error to a state."""
+    earlier = values.get("worker_errors") or ()
+    listed = earlier if isinstance(earlier, list | tuple) else [earlier]
+    return {"error": text, "worker_errors": [*listed, text]}
+
+
+def _for_models(errors: Any) -> Any:
+    if isinstance(errors, list):
+        return [_for_models(error) for error in errors]
+    return without_private(errors) if isinstance(errors, str) else errors
 
 
 def _body(worker: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.core.options import CountOrZero, Flag, checks_options
 from quarterdeck.core.replies import parse_arguments
-from quarterdeck.core.text import labelled
+from quarterdeck.core.text import labelled, shortened
 from quarterdeck.kernel.roster import Team, check_team, tools_of
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.agent import ASK_USER, HAND_OFF, Agent, AgentLoop, Stint
@@ -187,7 +187,7 @@ def _results(stint: Stint, agent: str) -> Iterator[_Note]:
     calls = {made.id: made for turn in stint.turns for made in turn.calls}
     for turn in stint.turns:
         if turn.role == "tool" and turn.name != HAND_OFF:
-            text = turn.text if len(turn.text) <= MAX_TASK else f"{turn.text[:MAX_TASK]}… (cut)"
+            text = shortened(turn.text, MAX_TASK)
             called = f"{turn.name}({calls[turn.call_id].arguments})"
             yield agent, turn.name, labelled(agent, f"{called}: {text}")
 

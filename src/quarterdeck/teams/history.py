@@ -32,9 +32,9 @@ class History:
 
     An exchange is one user message and all that came of it.
 
-    The current task and the work on it are never trimmed. A tool result of an earlier exchange is
-    cut to 100,000 characters. A model's summary reads the last summary and the exchanges that have
-    grown old since. It is budgeted and journaled, so a resume does not repeat it.
+    The current task and the work on it are never left out. A model's summary reads the last summary
+    and the exchanges that have grown old since. It is budgeted and journaled, so a resume does not
+    repeat it.
 
     Args:
         last: How many exchanges to show in full. None shows all.

@@ -13,7 +13,7 @@ from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.model import Message, ToolCall, ToolSpec
 from quarterdeck.core.replies import find_json
 from quarterdeck.core.results import Exchange, Status
-from quarterdeck.core.text import utf8_safe
+from quarterdeck.core.text import LONGEST_RESULT, shortened, utf8_safe
 from quarterdeck.journal.conversation import ANYONE
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.run import Run
@@ -22,9 +22,6 @@ from quarterdeck.kernel.waiting import Waiting
 from quarterdeck.tools.context import Context
 from quarterdeck.values.codec import dumps, encode, to_text
 from quarterdeck.values.schema import adapter_for, is_async, json_schema
-
-# A longer one could use up the budget of every later message before a model saw it.
-_LONGEST_EARLIER_RESULT = 100_000
 
 Example = Sequence[Any]
 """A task, any number of (call, result) pairs, and a last reply: a call or the answer."""
@@ -113,11 +110,11 @@ def conversation(history: Sequence[Exchange], agent: str | None = None) -> list[
             turns.append(Message(role="user", text=text, files=exchange.files))
         if agent is not None:
             work = exchange.work.get(agent if exchange.owner else ANYONE, ())
-            turns += [cut(message, _LONGEST_EARLIER_RESULT) for message in work]
+            turns += [cut(message, LONGEST_RESULT) for message in work]
         if exchange.status is not Status.COMPLETED:
             turns.append(Message(role="assistant", text=f"(No answer: {exchange.status}.)"))
         elif exchange.owner or exchange.output is not None:
-            turns.append(Message(role="assistant", text=as_text(exchange.output)))
+            turns.append(Message(role="assistant", text=shortened(as_text(exchange.output))))
     return turns
 
 

@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from quarterdeck.core.errors import BadTeam, StepFailed
+from quarterdeck.core.errors import BadTeam, StepFailed, without_private
 from quarterdeck.core.model import Message, Model, ModelSettings, ToolSpec
 from quarterdeck.core.options import Count, Flag, checks_options
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.results import Report
-from quarterdeck.core.text import labelled, one_line
+from quarterdeck.core.text import labelled, one_line, shortened
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import check_team, writers
 from quarterdeck.kernel.run import Run
@@ -262,15 +262,16 @@ class _ReportsSoFar:
 
     def _describe(self, report: Report) -> str:
         """The journal's facts come first, where no worker can write."""
-        text = as_text(report.output) if report.ok else f"Failed: {report.error}"
+        text = as_text(report.output) if report.ok else without_private(f"Failed: {report.error}")
         if len(text) > MAX_TASK:
             text = f"{text[:MAX_TASK]}… (cut short here; answer_from passes on all of it)"
         if not (report.problems or report.writes or report.worker in self._writers):
             return text
-        facts = [f"Not done: {one_line(str(problem), 400)}" for problem in report.problems[-5:]]
+        problems = (without_private(str(problem)) for problem in report.problems[-5:])
+        facts = [f"Not done: {one_line(problem, 400)}" for problem in problems]
         if report.writes or report.worker in self._writers:
             done = "; ".join(f"{write.tool}({as_text(write.args)})" for write in report.writes)
-            facts.insert(0, f"Changes made: {done or 'none'}")
+            facts.insert(0, f"Changes made: {shortened(done, MAX_TASK) or 'none'}")
         return "\n".join([*facts, f"Answer: {text}" if report.ok else text])
 
 

@@ -32,7 +32,7 @@ from pydantic_core import (
 )
 
 from quarterdeck.core.attachments import File
-from quarterdeck.core.errors import BadValue, CorruptJournal, describe
+from quarterdeck.core.errors import BadValue, CorruptJournal, describe_failure
 
 Json: TypeAlias = Any
 """None, bool, int, float, str, or lists and string-keyed dicts of these."""
@@ -248,8 +248,8 @@ class _Encoder:
             try:
                 fields = value.model_dump(round_trip=True, warnings=False)
             except Exception as error:
-                why = f"is a {type(value).__name__} that cannot be serialised: {describe(error)}"
-                raise _Refused(why) from None
+                what = f"is a {type(value).__name__} that cannot be serialised"
+                raise _Refused(f"{what}: {describe_failure(error)}") from None
             return self.encode(fields, depth)
         if isinstance(value, Decimal) and self.is_new and _is_vast(value):
             raise _Refused(

@@ -18,7 +18,7 @@ from mcp import StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.shared.exceptions import MCPError
 
-from quarterdeck.core.errors import BadTeam, NotDone, UsageError
+from quarterdeck.core.errors import BadTeam, NotDone, UsageError, describe
 from quarterdeck.core.model import ToolSpec
 from quarterdeck.core.options import Flag, Seconds, check_option, checks_options
 from quarterdeck.core.secrets import without_keys
@@ -240,8 +240,9 @@ class MCPToolset:
         except NotDone:
             raise
         except Exception as error:
-            refused = isinstance(error, MCPError) and error.code in _REFUSALS
-            raise (refusal if refused else RemoteError)(cause_of(error, secrets)) from None
+            if isinstance(error, MCPError) and error.code in _REFUSALS:
+                raise refusal(describe(error, secrets)) from None
+            raise RemoteError(cause_of(error, secrets)) from None
         text = "\n".join(map(_text_of, result.content))
         if result.is_error:
             text = text or str(result.structured_content or "no reason given")

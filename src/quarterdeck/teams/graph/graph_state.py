@@ -17,7 +17,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from quarterdeck.core.errors import StepFailed, describe
+from quarterdeck.core.errors import StepFailed, describe_failure
 from quarterdeck.teams.graph.state_type import InvalidState, Snapshot, StateType
 from quarterdeck.teams.state import Delta, State, same, updated
 from quarterdeck.values.codec import decode, encode
@@ -252,7 +252,9 @@ class GraphState:
         try:
             return merge(current, update)
         except Exception as error:
-            raise InvalidState(f"the merge of '{field}' failed: {describe(error)}") from error
+            raise InvalidState(
+                f"the merge of '{field}' failed: {describe_failure(error)}"
+            ) from error
 
 
 def _singly(delta: Delta) -> Iterator[Delta]:

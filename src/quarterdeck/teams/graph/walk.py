@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
-from quarterdeck.core.errors import StepFailed
+from quarterdeck.core.errors import StepFailed, without_private
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.graph.edges import END, Edge, Wiring
 from quarterdeck.teams.graph.graph_state import GraphState
@@ -124,7 +124,7 @@ class Walk:
             if graph.on_error[name] in graph.stops:
                 self.unfinished += error.positions
             if graph.state.has("error"):
-                state.take(name, state.delta({"error": str(error)}))
+                state.take(name, state.delta({"error": without_private(str(error))}))
             return [graph.on_error[name]]
         return await self.next_of(name, graph.edges[name], state)
 
