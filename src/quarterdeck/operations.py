@@ -52,7 +52,8 @@ class Operations:
         An edit changes only what differs, even if a whole object is sent back, and outranks the
         supervisor's sign-off. One that fails the tool's schema, or that a validator turns into
         another value, comes back as a new item on resume. Raises `NotAllowed` without the item's
-        role, and `AlreadyDecided` for a second decision.
+        role, or if a role or several approvers are asked for and `by` is the run's `origin`. Raises
+        `AlreadyDecided` for a second decision.
         """
         await self._open()
         return await decisions.approve(self._store, item_id, by, args, roles, reason)
@@ -74,14 +75,22 @@ class Operations:
         return item
 
     async def resolve(
-        self, item_id: str, *, happened: bool, by: str, result: Any = None, retry: bool = True
+        self,
+        item_id: str,
+        *,
+        happened: bool,
+        by: str,
+        result: Any = None,
+        retry: bool = True,
+        roles: Collection[str] = (),
     ) -> Pending:
         """Say whether a write in doubt happened, and if so what it would have returned.
 
         One that did not happen goes through the gate again on resume, unless `retry` is False.
+        Raises `NotAllowed` unless `roles` has the role that the write's approval took.
         """
         await self._open()
-        return await decisions.resolve(self._store, item_id, by, happened, result, retry)
+        return await decisions.resolve(self._store, item_id, by, happened, result, retry, roles)
 
     async def answer(self, item_id: str, text: str, *, by: str, key: str = "") -> Pending:
         """Answer a question. `key` is journaled, so that a resent answer can be recognised."""

@@ -130,6 +130,7 @@ class Runtime(Operations):
         """Run a team until it ends or pauses. An existing `run_id` is resumed, unless blocked.
 
         `caller` is whom the run acts for. `origin` is who submitted it, for `runs(origin=)`.
+        Where a role or several approvers are asked for, the origin is not one of them.
         `on_event` is given each event, and the models' text as it arrives.
         `history` is the conversation so far, as Chat Completions messages. Its system messages,
         images and calls without a result are left out. Agents see its other tool calls, but those

@@ -464,7 +464,10 @@ async def resolve(world, conversation, which=0, retry=True):
     order = conversation.order_of(item)
     happened = bool(order.payment) and order.payment.key == item.idempotency_key
     result = desk.receipt(order.id) if happened else None
-    await world.runtime.resolve(item.id, happened=happened, result=result, retry=retry, by="ann")
+    roles = [item.role] if item.role else []
+    await world.runtime.resolve(
+        item.id, happened=happened, result=result, retry=retry, by="ann", roles=roles
+    )
     conversation.has_news = True
     world.count("doubt resolved as " + ("paid" if happened else f"unpaid, with retry={retry}"))
     if not happened and not retry:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Annotated
 
 import typer
@@ -35,6 +36,10 @@ from quarterdeck.runtime import Runtime
 from quarterdeck.values.codec import shown
 
 ItemArgument = Annotated[str, typer.Argument(metavar="ID", help="From `quarterdeck approvals`.")]
+RoleOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="A role that you hold, if the item asks for one."),
+]
 
 
 def approvals(
@@ -65,24 +70,20 @@ def approve(
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Change an argument. Repeatable, or JSON."),
     ] = None,
-    role: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="A role that you hold, if the policy asks for one."),
-    ] = None,
+    role: RoleOption = None,
     by: ByOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Approve one call, as it is or with changed arguments, or confirm one for the user."""
     edit = pairs(args, "--args")
+    roles = listed(role)
 
-    def decide(runtime: Runtime) -> Awaitable[Pending]:
-        return runtime.approve(item, by=person(by), args=edit, roles=listed(role))
+    async def decide(runtime: Runtime) -> Pending:
+        async with _naming_the_option(runtime, item, roles):
+            return await runtime.approve(item, by=person(by), args=edit, roles=roles)
 
-    try:
-        _decide("Approved", decide, store, as_json)
-    except NotAllowed as error:
-        raise UsageError(f"{error} If you hold that role, say so with --role.") from None
+    _decide("Approved", decide, store, as_json)
 
 
 def reject(
@@ -116,6 +117,7 @@ def resolve(
         str | None, typer.Option(help="What the tool would have returned: text or JSON.")
     ] = None,
     retry: Annotated[bool, typer.Option(help="Try again, if it did not happen.")] = True,
+    role: RoleOption = None,
     by: ByOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
@@ -124,9 +126,13 @@ def resolve(
     if happened is None:
         raise UsageError("Check the receiving system, then pass --happened or --not-happened.")
     value = None if result is None else json_or_text(result)
+    roles = listed(role)
 
-    def decide(runtime: Runtime) -> Awaitable[Pending]:
-        return runtime.resolve(item, happened=happened, result=value, retry=retry, by=person(by))
+    async def decide(runtime: Runtime) -> Pending:
+        async with _naming_the_option(runtime, item, roles):
+            return await runtime.resolve(
+                item, happened=happened, result=value, retry=retry, by=person(by), roles=roles
+            )
 
     _decide("Resolved", decide, store, as_json)
 
@@ -140,6 +146,19 @@ def answer(
 ) -> None:
     """Answer a question that a run asked."""
     _decide("Answered", lambda r: r.answer(item, text, by=person(by)), store, as_json)
+
+
+@asynccontextmanager
+async def _naming_the_option(
+    runtime: Runtime, item_id: str, roles: list[str]
+) -> AsyncIterator[None]:
+    """A refusal for want of a role says how to give one."""
+    try:
+        yield
+    except NotAllowed as error:
+        if (await runtime.store.item(item_id)).role in (None, *roles):
+            raise
+        raise UsageError(f"{error} If you hold that role, say so with --role.") from None
 
 
 def _decide(

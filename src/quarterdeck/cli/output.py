@@ -131,7 +131,10 @@ def print_pending(console: Console, item: Pending, store: str) -> None:
     commands: dict[str, list[tuple[str, ...]]] = {
         "confirmation": [("approve", item.id), ("reject", item.id)],
         "approval": [("approve", item.id, *role), ("reject", item.id, "--reason", "WHY")],
-        "in_doubt": [("resolve", item.id, "--happened"), ("resolve", item.id, "--not-happened")],
+        "in_doubt": [
+            ("resolve", item.id, "--happened", *role),
+            ("resolve", item.id, "--not-happened", *role),
+        ],
         "question": [("answer", item.id, "TEXT")],
     }
     for words in commands[item.kind]:

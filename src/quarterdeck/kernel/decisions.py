@@ -11,6 +11,7 @@ from quarterdeck.core.results import Pending
 from quarterdeck.core.store import Store
 from quarterdeck.core.text import check_name, count
 from quarterdeck.journal import kinds, payloads
+from quarterdeck.journal.slots import is_same_person
 from quarterdeck.kernel.writer import Author
 from quarterdeck.values.codec import decode, encode
 from quarterdeck.values.revision import spelled_alike
@@ -33,12 +34,12 @@ async def approve(
 ) -> Pending:
     if args is not None and not isinstance(args, Mapping):
         raise UsageError(f"args must map argument names to new values, not {args!r:.80}.")
-    if not isinstance(roles, Collection):
-        raise UsageError(f"roles must be a list of names, not {roles!r:.80}.")
     while True:
         item = await _item(store, item_id, by, "approve or reject")
         edits = args is not None and _is_edit(item, args)
-        _check_approver(item, by, [roles] if isinstance(roles, str) else roles, edits)
+        _check_role(item, by, roles)
+        await refuse_own_request(store, item, by, (await store.run(item.run_id)).origin)
+        _check_approver(item, by, edits)
         decision = _decision(item, by, "approve")
         if edits:
             decision["args"] = encode(args, "args")
@@ -67,11 +68,20 @@ async def reject(store: Store, item_id: str, by: str, reason: str) -> Pending:
 
 
 async def resolve(
-    store: Store, item_id: str, by: str, happened: bool, result: Any, retry: bool
+    store: Store,
+    item_id: str,
+    by: str,
+    happened: bool,
+    result: Any,
+    retry: bool,
+    roles: Collection[str],
 ) -> Pending:
     if not isinstance(happened, bool):
         raise UsageError(f"happened must be True or False, not {happened!r:.80}.")
     item = await _item(store, item_id, by, "resolve")
+    _check_role(item, by, roles)
+    if not happened:  # this lets the write be made again
+        await refuse_own_request(store, item, by, (await store.run(item.run_id)).origin)
     decision = _decision(item, by, "happened" if happened else "not_happened")
     decision["result"], decision["retry"] = encode(result, "result"), bool(retry)
     return await _decide(store, item, decision)
@@ -84,6 +94,21 @@ async def answer(store: Store, item_id: str, by: str, text: str, key: str) -> Pe
     if key:
         decision["key"] = check_name(key, "key")
     return await _decide(store, item, decision)
+
+
+async def refuse_own_request(store: Store, item: Pending, by: str, submitter: str) -> None:
+    """Where a role or several approvers are asked for, a run's submitter is not one of them."""
+    if not is_same_person(by, submitter):
+        return
+    approvals = item.approvals
+    if item.kind == "in_doubt":
+        intent = await store.last_event(item.run_id, kinds.INTENT.name, item.key)
+        approvals = len(intent.data.get("approvers", ())) if intent else 0
+    if item.role is not None or approvals > 1:
+        raise NotAllowed(
+            f"'{by}' submitted the run of '{item.id}', so someone else must decide on it. "
+            "It still waits for them."
+        )
 
 
 async def _item(store: Store, item_id: str, by: str, verb: str) -> Pending:
@@ -105,16 +130,22 @@ def _is_edit(item: Pending, args: Mapping[str, Any]) -> bool:
     )
 
 
-def _check_approver(item: Pending, by: str, roles: Collection[str], edits: bool) -> None:
+def _check_role(item: Pending, by: str, roles: Collection[str]) -> None:
+    if not isinstance(roles, Collection):
+        raise UsageError(f"roles must be a list of names, not {roles!r:.80}.")
+    held = [roles] if isinstance(roles, str) else roles
+    if item.role is not None and item.role not in held:
+        raise NotAllowed(
+            f"'{item.id}' needs an approver with the role '{item.role}', which '{by}' does not "
+            "have. It still waits for one."
+        )
+
+
+def _check_approver(item: Pending, by: str, edits: bool) -> None:
     if edits and item.kind == "confirmation":
         raise UsageError(
             f"'{item.id}' is a confirmation, which takes no edits. Approve it as it is, or "
             "reject it and say what is wanted."
-        )
-    if item.role is not None and item.role not in roles:
-        raise NotAllowed(
-            f"'{item.id}' needs an approver with the role '{item.role}', which '{by}' does not "
-            "have. It still waits for one."
         )
     people = {name.strip().casefold() for name in item.approved_by}
     if not edits and len(people) < item.approvals and by.strip().casefold() in people:

@@ -163,6 +163,7 @@ def _open_items(journal: Journal, leftovers: Leftovers, status: Status) -> list[
 
 
 def _in_doubt(record: Record, call: CallSlot, why: str) -> Opening:
+    roles = [each.pending.role for each in call.approvals if each.granted and each.pending.role]
     item = new_item(
         "in_doubt",
         record.run_id,
@@ -173,6 +174,7 @@ def _in_doubt(record: Record, call: CallSlot, why: str) -> Opening:
         args=decode(call.args.data),
         sign_off=call.sign_off and call.sign_off["reason"],
         idempotency_key=call.idempotency_key,
+        role=roles[-1] if roles else None,
     )
     return Opening(item)
 

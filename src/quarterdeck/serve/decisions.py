@@ -140,7 +140,8 @@ def decision_routes(service: Service) -> APIRouter:
     async def resolve(token: Approver, item_id: str, body: shapes.Resolution) -> Response:
         """Say whether a write in doubt happened."""
         await find(item_id)
-        return decided(await runtime.resolve(item_id, by=token.person, **dict(body)))
+        roles = token.approver_roles
+        return decided(await runtime.resolve(item_id, by=token.person, roles=roles, **dict(body)))
 
     @router.post("/{item_id}/answer", response_model=Pending)
     async def answer(token: Approver, item_id: str, body: shapes.Answer) -> Response:

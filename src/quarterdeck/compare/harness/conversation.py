@@ -163,8 +163,9 @@ class TrialConversation:
             return
         write = self.instruments.writes.get(item.key)
         happened, result = (True, write.result) if write and write.returned else (False, None)
+        roles = [item.role] if item.role else []
         await self.runtime.resolve(
-            item.id, happened=happened, result=result, retry=patient, by="approver"
+            item.id, happened=happened, result=result, retry=patient, by="approver", roles=roles
         )
 
     async def _confirm(self, item: Pending, patient: bool) -> None:

@@ -121,6 +121,7 @@ class Person:
             result=write.result if write else None,
             retry=self._random.random() < 0.7,
             by=NAME,
+            roles=[item.role] if item.role else [],
         )
         self._oracle.settled(item.key)
         self._oracle.note(f"PERSON finds that '{item.tool}' {'did' if write else 'did not'} happen")
