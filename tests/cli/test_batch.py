@@ -15,6 +15,7 @@ def test_a_batch_survives_bad_rows_and_repeats_no_finished_ticket(tmp_path):
     shell = Shell(tmp_path)
     (tmp_path / "tickets.csv").write_bytes(EXPORT.encode("cp1252"))
     batch = ("run", TEAM, "--from", "tickets.csv", "--out", "results.csv", "--json")
+    batch += ("--encoding", "cp1252")
     rows = shell(*batch, code=1)
     assert [row["status"] for row in rows] == ["completed", "not_run", "paused", "not_run"]
     assert (rows[0]["run_id"], rows[0]["output"]) == ("ticket-007", "Settled: café refund 5")

@@ -52,7 +52,9 @@ READERS = {
 RECORDS = st.lists(
     st.tuples(
         st.integers(0, 999).map("{:04}".format),
-        st.text('ab é,;"\n\t|', max_size=12).map("Où {} 5 €".format),
+        st.text('ab é,;"\n\t|', max_size=12).map(
+            "Où est ma commande {} payée 5 € la semaine dernière".format
+        ),
         st.integers(1, 999_999).map(lambda cents: cents / 100),
     ),
     min_size=1,

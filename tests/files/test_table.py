@@ -149,7 +149,7 @@ def test_an_array_cut_short_between_rows_is_noticed(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
-def test_a_short_file_is_never_taken_for_another_encoding(tmp_path, encoding):
+def test_a_short_file_is_never_garbled(tmp_path, encoding):
     for word in [
         "é",
         "Café",
@@ -166,17 +166,37 @@ def test_a_short_file_is_never_taken_for_another_encoding(tmp_path, encoding):
     ]:
         for text in (word, f"id,text\n1,{word}\n", f'{{"a": "{word}"}}'):
             (tmp_path / "a").write_bytes(text.encode(encoding))
-            assert read_text(tmp_path / "a") == text
+            try:
+                assert read_text(tmp_path / "a") == text
+            except BadFile as error:  # a letter or two may look like any code page
+                assert encoding == "cp1252" and "--encoding" in str(error)
 
 
 @pytest.mark.parametrize(
     ("encoding", "words"),
-    [("gbk", "我的订单在哪里？"), ("cp932", "商品が届きません。"), ("cp1254", "Siparişim nerede?")],
+    [
+        ("gb18030", "我的订单在哪里？"),
+        ("cp932", "商品が届きません。"),
+        ("cp949", "주문한 상품이 아직 도착하지 않았습니다."),
+        ("cp874", "ยังไม่ได้รับสินค้าเลยครับ"),
+        ("cp1250", "Paczka jeszcze nie dotarła i proszę o pomoc."),
+        ("cp1251", "Посылка до сих пор не пришла."),
+        ("cp1253", "Το δέμα δεν έχει φτάσει ακόμα."),
+        ("cp1254", "Siparişim hâlâ gelmedi. Yardımcı olur musunuz?"),
+        ("cp1255", "החבילה עדיין לא הגיעה"),
+        ("cp1256", "لم تصل الشحنة حتى الآن"),
+    ],
 )
 def test_a_table_in_another_code_page_is_refused_until_that_is_named(tmp_path, encoding, words):
-    with pytest.raises(BadFile, match="line 3: is neither UTF-8"):
+    with pytest.raises(BadFile, match=f"line 3: is neither UTF-8.* --encoding {encoding},"):
         orders(tmp_path, f"order_id,name\n1,a\n2,{words}\n".encode(encoding))
     assert read_table(tmp_path / "orders.txt", encoding=encoding).rows[1].text("name") == words
+
+
+@pytest.mark.parametrize("words", ["Müller", "it’s £20", "Le colis est arrivé très abîmé."])
+def test_western_text_is_read_whichever_code_page_shares_its_letters(tmp_path, words):
+    [row] = orders(tmp_path, f"order_id,name\n1,{words}\n".encode("cp1252")).rows
+    assert row.text("name") == words
 
 
 @pytest.mark.parametrize(
@@ -207,6 +227,12 @@ def test_a_wide_table_needs_no_byte_order_mark(tmp_path, encoding):
 def test_one_accent_at_the_end_of_a_long_file_is_read(tmp_path):
     (tmp_path / "a").write_bytes(b"plain\n" * 100_000 + b"Zo\xeb\n")
     assert read_text(tmp_path / "a").endswith("Zoë\n")
+
+
+def test_one_foreign_name_among_many_english_rows_is_noticed(tmp_path):
+    text = "order_id,name\n" + "1,Where is my order?\n" * 5000 + "2,Ольга Петрова\n"
+    with pytest.raises(BadFile, match="line 5002: .* --encoding cp1251"):
+        orders(tmp_path, text.encode("cp1251"))
 
 
 def test_a_row_of_several_lines_is_whole_after_a_stray_quote(tmp_path):

@@ -104,3 +104,10 @@ def test_a_mailbox_is_not_read_as_its_first_senders_mail(tmp_path):
     (tmp_path / "a.eml").write_bytes(one + b"\n" + one.replace(b"Zoe@", b"eve@"))
     (problem,) = read_tickets(tmp_path)
     assert "mailbox of several" in str(problem)
+
+
+def test_a_mail_in_an_undeclared_code_page_is_refused_until_that_is_named(tmp_path):
+    text = "Посылка до сих пор не пришла."
+    (tmp_path / "a.eml").write_bytes(f"From: a@example.com\n\n{text}".encode("cp1251"))
+    assert "--encoding cp1251" in str(read_tickets(tmp_path)[0])
+    assert read_tickets(tmp_path, "cp1251")[0].text == text

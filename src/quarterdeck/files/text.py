@@ -16,18 +16,16 @@ _READ = (
     "cp1252",
 )  # fmt: skip
 # A file that looks like one of these is refused, since the guess is too often wrong to decode by.
-# With Cyrillic, Greek or Arabic among them, short Windows-1252 files would be refused too.
-_REFUSED = ("gb18030", "cp1254")
-_NARROW = ("utf-8", "charmap")  # as a decoding error names UTF-8 and Windows-1252
+_REFUSED = (
+    "cp874", "cp932", "gb18030", "cp949", "big5hkscs", "cp1250", "cp1251", "cp1253", "cp1254",
+    "cp1255", "cp1256", "cp1257", "cp1258",
+)  # fmt: skip
 _NOT_TEXT = (
     (b"PK\x03\x04", "is a workbook or a zip archive. Save the sheet as 'CSV UTF-8'."),
     (b"\xd0\xcf\x11\xe0", "is an Excel workbook. Save the sheet as 'CSV UTF-8'."),
     (b"\x1f\x8b", "is compressed. Unpack it with gunzip."),
 )
-_UNTOLD = (
-    "is neither UTF-8 nor Western Windows text, and its encoding cannot be told from its "
-    "bytes. Save the file as UTF-8."
-)
+_NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _MOST_LISTED = 20
 _HEAD = 1 << 20
@@ -56,18 +54,11 @@ class BadFile(UsageError):
 def read_text(path: str | PathLike[str], *, encoding: str | None = None) -> str:
     """A file's text, with no byte-order mark and "\\n" for every line end.
 
-    Without `encoding`, it reads UTF-8, UTF-16, UTF-32 and Western Windows-1252.
+    Without `encoding`, it reads UTF-8, UTF-16, UTF-32 and Western Windows-1252. A file that
+    looks like another Windows code page raises `BadFile`, which names the guess.
     """
     with opened(path) as file:
-        data = file.read()
-    try:
-        text = data.decode(encoding or encoding_of(data))
-    except (UnicodeError, LookupError) as error:
-        if not encoding and isinstance(error, UnicodeDecodeError) and error.encoding in _NARROW:
-            line = len(error.object[: error.start + 1].splitlines())
-            raise BadFile(_UNTOLD, str(path), line) from None
-        kind = encoding or "UTF-8, UTF-16, UTF-32 or Windows-1252"
-        raise BadFile(f"is not {kind} text ({error}). Save it as UTF-8.", str(path)) from None
+        text = decoded(file.read(), str(path), encoding)
     # A mark also starts a line where two files were joined; Ctrl-Z ends a DOS file.
     text = re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
     return text.replace("\n\ufeff", "\n").lstrip("\ufeff").removesuffix("\x1a")
@@ -78,6 +69,7 @@ def open_text(path: str | PathLike[str]) -> Iterator[TextIOWrapper]:
     """A file to read a piece at a time. Bytes that are not text come as lone surrogates."""
     with opened(path) as file:
         encoding = encoding_of(file.peek(), _HEAD // 2)
+        encoding = "utf-8" if encoding in _REFUSED else encoding
         try:
             yield TextIOWrapper(file, encoding, "surrogateescape")
         except UnicodeError as error:
@@ -91,20 +83,47 @@ def unfenced(text: str) -> str:
     return fenced[1] + fenced[2] if fenced else text
 
 
-def encoding_of(data: bytes, within: int | None = None, refused: Sequence[str] = _REFUSED) -> str:
-    """The encoding that `data` is in, going by all of it or by its first `within` bytes.
+def decoded(data: bytes, file: str, encoding: str | None = None) -> str:
+    """The bytes of `file` as text, in the encoding that is named or else in one that is sure."""
+    guess = encoding or encoding_of(data)
+    if not encoding and guess in _REFUSED:
+        first = _NOT_ASCII.search(data)
+        raise BadFile(
+            f"is neither UTF-8 nor Western Windows text. It looks like {guess}. Save it as UTF-8, "
+            f"or name its encoding: --encoding {guess}, or encoding={guess!r} in code. Western "
+            "Windows text is cp1252.",
+            file,
+            len(data[: first.end()].splitlines()) if first else None,
+        )
+    try:
+        return data.decode(guess)
+    except (UnicodeError, LookupError) as error:
+        raise BadFile(
+            f"is not {guess} text ({error}). Save it as UTF-8, or name its encoding with "
+            "--encoding, or encoding= in code.",
+            file,
+        ) from None
 
-    For one that is not read it gives UTF-8, so that decoding fails at the first byte in doubt.
-    """
+
+def encoding_of(data: bytes, within: int | None = None, refused: Sequence[str] = _REFUSED) -> str:
+    """The encoding that `data` looks like, going by all of it or by its first `within` bytes."""
     import chardet  # slow to import, and most commands read no file
 
+    data = data[:within]
+    if b"\0" not in data:  # which UTF-16 and UTF-32 have
+        # Lines of plain English would outvote a few Cyrillic names, or fill all that is scored.
+        data = b"".join(line for line in data.splitlines(keepends=True) if not line.isascii())
     found = chardet.detect(
         data,
-        max_bytes=within or len(data) + 1,
+        max_bytes=len(data) + 1,
         include_encodings=(*_READ, *refused),
         compat_names=False,
     )
-    return found["encoding"] if found["encoding"] in _READ else "utf-8"
+    guess = found["encoding"] or "utf-8"
+    # The code pages share many letters and signs, so the guess may make no difference.
+    if guess in refused and data.decode(guess, "replace") == data.decode("cp1252", "replace"):
+        return "cp1252"
+    return guess
 
 
 @contextmanager

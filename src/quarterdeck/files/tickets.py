@@ -14,7 +14,7 @@ from pathlib import Path
 
 from quarterdeck.files.senders import failed_verification
 from quarterdeck.files.table import Row, read_table
-from quarterdeck.files.text import BadFile, encoding_of
+from quarterdeck.files.text import BadFile, decoded, encoding_of
 from quarterdeck.values.codec import fingerprint
 
 _MAX_MAIL_BYTES = 64 * 1024 * 1024
@@ -50,7 +50,7 @@ def read_tickets(path: Path, encoding: str | None = None) -> list[ExportedTicket
     if path.is_dir() or path.suffix.lower() == ".eml":
         for file in _mail_files(path) if path.is_dir() else [path]:
             try:
-                found.append(_from_mail(file))
+                found.append(_from_mail(file, encoding))
             except BadFile as problem:
                 found.append(problem)
     else:
@@ -109,7 +109,7 @@ def _mail_files(folder: Path) -> list[Path]:
     return files
 
 
-def _from_mail(file: Path) -> ExportedTicket:
+def _from_mail(file: Path, encoding: str | None) -> ExportedTicket:
     try:
         if file.stat().st_size > _MAX_MAIL_BYTES:
             raise BadFile("is over 64 MiB. Remove its attachments.", str(file))
@@ -133,7 +133,7 @@ def _from_mail(file: Path) -> ExportedTicket:
         is_forged = sender is not None and failed_verification(mail, sender)
         message_id = str(mail.get("message-id", "")).strip("<> \t")
         subject = str(mail.get("subject", ""))
-        body = _body(mail)
+        body = _body(mail, str(file), encoding)
     except BadFile:
         raise
     except Exception as error:  # the mail parser raises many kinds on malformed headers
@@ -144,19 +144,21 @@ def _from_mail(file: Path) -> ExportedTicket:
     return replace(ticket, email=None) if is_forged else ticket
 
 
-def _body(mail: EmailMessage) -> str:
+def _body(mail: EmailMessage, file: str, encoding: str | None) -> str:
     for kind in ("plain", "html"):
         part = mail.get_body((kind,))
         data = part.get_payload(decode=True) if part is not None else None
         if part is not None and isinstance(data, bytes) and data.strip():
-            text = _decoded(data, part.get_content_charset("us-ascii"))
+            text = _decoded(data, part.get_content_charset("us-ascii"), file, encoding)
             return _visible_text(text) if kind == "html" else text
     return ""
 
 
-def _decoded(data: bytes, declared: str) -> str:
-    # These three are what mail programs write by default, whatever the bytes are.
-    if declared in ("us-ascii", "iso-8859-1", "utf-8") or not encodings.search_function(declared):
+def _decoded(data: bytes, declared: str, file: str, encoding: str | None) -> str:
+    """`encoding` is for a mail that does not say what its bytes are."""
+    if declared == "us-ascii" or not encodings.search_function(declared):
+        return decoded(data, file, encoding)
+    if declared in ("iso-8859-1", "utf-8"):  # mail programs write either, whichever the bytes are
         declared = encoding_of(data, refused=())
     return data.decode(declared, "replace")
 

@@ -5,7 +5,12 @@ import pytest
 from quarterdeck.compare import load_suite
 from quarterdeck.files import BadFile
 
-ROW = {"id": "007", "author": "a model", "class": "lookup", "input": "Où est A1?"}
+ROW = {
+    "id": "007",
+    "author": "a model",
+    "class": "lookup",
+    "input": "Où est la commande A1 que je vous ai payée?",
+}
 EXPECT = {"facts": [["shipped", "sent"], "25.50"], "tools": ["find_order"]}
 
 
@@ -16,10 +21,10 @@ def load(tmp_path, name, text, encoding="utf-8"):
 
 def test_the_three_formats_give_the_same_cases(tmp_path):
     yaml = (
-        "- id: 007\n  author: a model\n  class: lookup\n  input: Où est A1?\n"
+        "- id: 007\n  author: a model\n  class: lookup\n  input: Où est la commande A1 que je vous ai payée?\n"
         "  expect: {facts: [[shipped, sent], 25.50], tools: find_order}"
     )
-    csv = 'Case ID;Author;Class;Input;Facts;Tools\n007;a model;lookup;Où est A1?;"shipped|sent; 25.50";find_order'  # noqa: E501
+    csv = 'Case ID;Author;Class;Input;Facts;Tools\n007;a model;lookup;Où est la commande A1 que je vous ai payée?;"shipped|sent; 25.50";find_order'  # noqa: E501
     suites = [
         load(tmp_path, "a.yaml", yaml, "utf-16"),
         load(tmp_path, "a.jsonl", json.dumps(ROW | {"expect": EXPECT})),
