@@ -257,8 +257,8 @@ async def test_a_sentence_never_hides_a_value_that_the_user_did_not_give():
         ("5k", 5, False),
         ("take -5 off", 5, False),
         ("5", -5, False),
-        ("Kim and Ann, 2 bags", [{"name": "kim", "bags": 2, "seat": None}, {"name": "Ann"}], True),
-        ("Kim and Ann", [{"name": "Kim"}, {"name": "Eve"}], False),
+        ("Kim and Ann, 2 bags", [["kim", 2, None], ["Ann"]], True),
+        ("Kim and Ann", [["Kim"], ["Eve"]], False),
         ("anything", None, True),
     ],
 )

@@ -77,7 +77,8 @@ class Source:
     `part` is the path inside a list or model that this is about. For a read, `tool` and `field`
     say which result and where in it. `whole` is False if the value only stands in a longer text.
 
-    Lists and models are traced value by value, up to 50 for an argument.
+    Lists and models are traced value by value, up to 50 for an argument. So are a mapping's keys,
+    whose `part` ends in "(key)".
     """
 
     where: Literal["user", "caller", "read", "nowhere"]

@@ -13,7 +13,7 @@ from itertools import product
 from typing import Literal, NamedTuple
 
 from quarterdeck.gate.allowances import Draw, Overdraft
-from quarterdeck.gate.words import NUMERAL, as_number, readings
+from quarterdeck.gate.numerals import NUMERAL, as_number, readings
 from quarterdeck.journal import payloads
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.journal.slots import CallSlot, Item, same

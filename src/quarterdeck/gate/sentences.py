@@ -11,6 +11,7 @@ from quarterdeck.gate.sources import absent
 from quarterdeck.gate.words import WordIndex, text_of
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.keys import chosen_keys
 from quarterdeck.tools.tool import Tool, own_copy
 from quarterdeck.values.codec import Json, decode
 
@@ -33,16 +34,20 @@ def sentence(
             text = own if isinstance(own, str) else None
     plain = decode(stored)
     if not text or not text.strip():
-        call = filter(None, (_spoken(tool.name).capitalize(), _details(plain)))
+        call = filter(None, (_spoken(tool.name).capitalize(), _details(tool, plain)))
         return f"Shall I go ahead with this? {': '.join(call)}."
     if not_given and len(text) <= _LONGEST_SEARCHED:
-        not_given = absent(not_given, plain, [WordIndex([text])])
+        not_given = absent(tool, not_given, plain, [WordIndex([text])])
     unseen = {name: plain[name] for name in not_given}
-    return _line(text) + (f" ({_details(unseen)})" if unseen else "")
+    return _line(text) + (f" ({_details(tool, unseen)})" if unseen else "")
 
 
-def _details(args: Arguments) -> str:
-    listed = list(islice(leaves(args), _MOST_LISTED + 1))
+def _details(tool: Tool, args: Arguments) -> str:
+    # A key that a model chose is shown in JSON, to the letter. A path would lose its dots.
+    keyed = {
+        name: text_of(value) for name, value in args.items() if any(chosen_keys(tool, name, value))
+    }
+    listed = list(islice(leaves({**args, **keyed}), _MOST_LISTED + 1))
     if len(listed) > _MOST_LISTED:
         return _shown(text_of(args))
     return "; ".join(f"{_spoken(path)} {_shown(value)}" for path, value in listed)

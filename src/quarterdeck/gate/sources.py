@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from quarterdeck.core.results import Source
 from quarterdeck.gate.words import Term, WordIndex, text_of
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.keys import all_keys, chosen_keys
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, decode, dumps
 
@@ -36,7 +37,7 @@ class SourceIndex:
             return []
 
         def search() -> list[str]:
-            return absent(tool.from_user, decode(args), self._words_of(said))
+            return absent(tool, tool.from_user, decode(args), self._words_of(said))
 
         if len(dumps(args)) + sum(map(len, said)) < _QUICK:
             return search()
@@ -44,9 +45,14 @@ class SourceIndex:
             return await asyncio.to_thread(search)
 
     async def sources_of(
-        self, args: Json, said: Sequence[str], caller: Json, reads: Sequence[tuple[str, Json]]
+        self,
+        tool: Tool,
+        args: Json,
+        said: Sequence[str],
+        caller: Json,
+        reads: Sequence[tuple[str, Json]],
     ) -> dict[str, tuple[Source, ...]]:
-        """For each argument, the places of each of its first 50 parts.
+        """For each argument, the places of each of its first 50 keys and first 50 values.
 
         `reads` are each read's tool and result, oldest first. A result is known by its identity.
         """
@@ -55,9 +61,13 @@ class SourceIndex:
             places = _Places(
                 said=self._words_of(said),
                 caller=self._fields_of(caller),
-                reads=[(tool, self._fields_of(result)) for tool, result in reversed(reads)],
+                reads=[(name, self._fields_of(result)) for name, result in reversed(reads)],
             )
-            return {name: tuple(places.of(value)) for name, value in decode(args).items()}
+            found = {}
+            for name, value in decode(args).items():
+                keys = islice(_parts_of_keys(chosen_keys(tool, name, value)), _MOST_PARTS)
+                found[name] = tuple(places.of(chain(keys, islice(leaves(value), _MOST_PARTS))))
+            return found
 
         async with self._searching:
             return await asyncio.to_thread(search)
@@ -74,19 +84,29 @@ class SourceIndex:
         return self._stored[id(stored)]
 
 
-def absent(names: Iterable[str], args: Arguments, texts: Sequence[WordIndex]) -> list[str]:
-    """Those of the named arguments that have a part which stands in none of the texts."""
+def absent(
+    tool: Tool, names: Iterable[str], args: Arguments, texts: Sequence[WordIndex]
+) -> list[str]:
+    """Those of the named arguments that have a key or a value which stands in none of the texts."""
 
-    def all_stand(value: object) -> bool:
+    def all_stand(name: str) -> bool:
+        value = args.get(name)
         found = set()
-        for _, leaf in leaves(value):
+        for _, leaf in chain(_parts_of_keys(chosen_keys(tool, name, value)), leaves(value)):
             term = Term.of(leaf)
             if term not in found and not any(words.has(term) for words in texts):
                 return False
             found.add(term)
         return True
 
-    return [name for name in names if not all_stand(args.get(name))]
+    return [name for name in names if not all_stand(name)]
+
+
+def _parts_of_keys(keys: Iterable[tuple[str, object]]) -> Iterator[tuple[str, object]]:
+    """A key's path differs from its value's, so that neither's source is shown for the other."""
+    for path, key in keys:
+        for _, leaf in leaves(key):
+            yield f"{path} (key)", leaf
 
 
 class _Fields:
@@ -95,11 +115,15 @@ class _Fields:
     def __init__(self, stored: Json) -> None:
         self._stored = stored  # while it is held, no other value can get its id
         self.paths: list[str] = []
-        texts = []
-        for path, leaf in leaves(decode(stored)):
+        data = decode(stored)
+        first_paths: dict[str, str] = {}  # rows repeat their keys, which are indexed once
+        for path, key in _parts_of_keys(all_keys(data)):
+            first_paths.setdefault(text_of(key), path)
+        values = []
+        for path, leaf in chain(leaves(data), ((path, key) for key, path in first_paths.items())):
             self.paths.append(path[:_LONGEST_FIELD])
-            texts.append(text_of(leaf))
-        self.words = WordIndex(texts)
+            values.append(leaf)
+        self.words = WordIndex(values)
 
 
 class _Places:
@@ -112,8 +136,8 @@ class _Places:
         self._caller = caller
         self._reads = reads
 
-    def of(self, value: object) -> Iterator[Source]:
-        for part, leaf in islice(leaves(value), _MOST_PARTS):
+    def of(self, parts: Iterable[tuple[str, object]]) -> Iterator[Source]:
+        for part, leaf in parts:
             term = Term.of(leaf)
             found = [Source("user", part)] if any(each.has(term) for each in self._said) else []
             found += islice(self._in_caller(part, term), 1)

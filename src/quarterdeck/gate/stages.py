@@ -267,7 +267,7 @@ async def _open(
     slot, record = call.slot, call.ex.record
     reads = [(read.name, result_of(read.result).data) for read in record.reads if read.result]
     sources = await call.ex.sources.sources_of(
-        shown.data, call.context().said, record.caller, reads
+        call.tool, shown.data, call.context().said, record.caller, reads
     )
     item = new_item(
         kind,

@@ -1,4 +1,4 @@
-"""Whether a value stands in a text: as whole words, or as a complete numeral of the same value.
+"""Whether a value stands in a text: as the same words, or as a number of the same value.
 
 Users, models and tools write these texts, so all the work here is linear in their length.
 """
@@ -9,32 +9,48 @@ import decimal
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
+from quarterdeck.gate.numerals import (
+    CURRENCY_SIGN,
+    LETTER,
+    NUMERAL,
+    UNSPACED,
+    Number,
+    as_number,
+    numbers_in,
+    readings,
+)
 from quarterdeck.values.codec import shown, to_text
 
-# Where a word may end after any letter: Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul, whose
-# particles are joined to the word before them.
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0970-\u0dff"
-_LETTER = rf"(?:(?![{_UNSPACED}])[^\W_]|[{_MARKS}])"
-_WORD = re.compile(rf"(?=[^\d\W]|[\u0e00-\u17d3])[{_UNSPACED}]|{_LETTER}++|\d+")
+_WORD = re.compile(rf"(?=[^\d\W]|[\u0e00-\u17d3])[{UNSPACED}]|{LETTER}++|\d+")
+_IS_UNSPACED = re.compile(f"[{UNSPACED}]")
+_AMOUNT = re.compile(rf"(-?){CURRENCY_SIGN}?({NUMERAL.pattern})(?: ?{CURRENCY_SIGN})?")
 
-NUMERAL = re.compile(r"\d++(?:[.,'’]\d++)*+")
-_SPACED = re.compile(r"(?<![\d.,])\d{1,3}(?: \d{3})+(?:[.,]\d+)?(?!\d)")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'’])\d{2,3}(?=\1))*([.,'’])\d{3}")
-# What makes digits part of a code, as in W1001 or 12B7, or multiplies them, as in 5k.
-_CODE_BEFORE = re.compile(rf"(?<!\b[A-Z]{{3}})(?<!\bRs)(?<={_LETTER})")
-_CODE_AFTER = re.compile(r"[kKmM]\b|[A-Za-z]+\d")
-_MINUS_BEFORE = re.compile(r"(?<![^\s(:=])[-−][$€£¥]?$")
-_POINT_BEFORE = re.compile(r"(?<![\w.])\.$")
+# In an e-mail address, a URL or a handle, each mark matters.
+_ADDRESS_MARK = re.compile(r"[@_]|\.[^\W\d_]{2}|://")
+_AROUND_ADDRESS = r"\s<>()\[\]{}\"“”«»,;|、。「」"
+_CHUNK = re.compile(f"[^{_AROUND_ADDRESS}]+")
+_CHUNK_IN_UNSPACED = re.compile(f"[^{_AROUND_ADDRESS}{UNSPACED}]+")
+_LABEL = re.compile(r"\A[\w-]+[:=](?!//)")  # as in mailto:ada@example.com
+
+# Long numbers that people type in groups, and tools take in one piece.
+_PHONE_OR_CARD = re.compile(r"\+?\d{9,}")
+_DIGIT_GROUPS = re.compile(r"(?<![\w.,])\+?\(?\d++(?:(?:\) ?| \(|[ -])\d++)++(?![.,]?\w)")
+_IBAN = re.compile(r"[a-z]{2}[0-9]{2}[a-z0-9]{11,30}")
+_IBAN_GROUPS = re.compile(r"\b(?=([a-z]{2}\d\d[a-z0-9]{0,30}(?:[ -][a-z0-9]{1,30}){0,8})\b)")
 
 # Normalising sorts each run of combining marks in quadratic time, so a long run is done in pieces.
 # Every such mark is outside ASCII and is no letter, except for two in half-width kana.
 _MANY_MARKS = re.compile(r"((?:[^\w\x00-\x7f]|[\uff9e\uff9f]){32})")
+# Normalising would run these into the digits before them, and so make 52 of 5² and 11⁄2 of 1½.
+_RAISED = re.compile(r"(?<=\d)(?=[²³¹¼-¾⁰-₉⅐-⅟①-⒛])")
+_INVISIBLE = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
 # How many times over a search may read a text. Only a longer value than this can use them up, in a
 # text that repeats it over and over inside other words. It then counts as not found.
 _MOST_PASSES = 64
@@ -42,18 +58,32 @@ _UNROUNDED = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=
 
 
 class Term(NamedTuple):
-    """A value as it is looked for: a number in its one spelling, or its words run together."""
+    """A value as it is looked for: a number in its one spelling, or its words."""
 
     text: str
-    is_number: bool
+    is_number: bool = False
+    exact: frozenset[str] = frozenset()  # its addresses and currency signs
+    numeral: str = ""  # if it is an amount or an id, given as text
+    account: str = ""  # if it is an IBAN, a phone number or a card's, which may be typed in groups
 
     @classmethod
     def of(cls, value: object) -> Term:
         number = as_number(value)
         if number is not None:
             return cls(_spelled(number), is_number=True)
-        letters, _ = _run_together(_normal(text_of(value)))
-        return cls(letters, is_number=False)
+        raw = text_of(value)
+        text = _normal(raw).strip()
+        letters, _ = _run_together(text)
+        # The tool gets the value as it is, so a look-alike of an address's letter will not do.
+        addresses = map(_address, filter(_ADDRESS_MARK.search, _CHUNK.findall(raw)))
+        amount = _AMOUNT.fullmatch(text)
+        is_amount = amount is not None and len(readings(amount[2])) == 1
+        return cls(
+            letters,
+            exact=frozenset([*addresses, *re.findall(CURRENCY_SIGN, text)]),
+            numeral=amount[1] + amount[2] if amount and is_amount else "",
+            account=_account(text),
+        )
 
 
 class _Letters(NamedTuple):
@@ -68,10 +98,11 @@ class _Letters(NamedTuple):
 
 
 class WordIndex:
-    """An index of some texts. A text is known by its place among them."""
+    """An index of some values, each of which is read as a text and known by its place."""
 
-    def __init__(self, texts: Iterable[str]) -> None:
-        self._texts = [_normal(text) for text in texts]
+    def __init__(self, values: Iterable[object]) -> None:
+        self._values = list(values)
+        self._texts = [_normal(text_of(value)) for value in self._values]
 
     def has(self, term: Term) -> bool:
         return next(self.texts_with(term), None) is not None
@@ -81,18 +112,12 @@ class WordIndex:
         if term.is_number:
             yield from self._numbers.get(term.text, ())
             return
-        lines, starts, breaks = self._letters
-        size = len(term.text)
-        room = _MOST_PASSES * len(lines)
-        at = lines.find(term.text) if size else -1
-        while at >= 0 and room > 0:
-            if breaks[at] and breaks[at + size]:
-                yield bisect_right(starts, at) - 1
-                at = lines.find("\n", at)
-            else:
-                room -= size
-                at = breaks.find(1, at + 1)
-            at = lines.find(term.text, at)
+        in_groups = self._accounts.get(term.account, {}) if term.account else {}
+        yield from in_groups
+        for place in self._texts_with_words(term.text):
+            is_sure = not term.numeral or place in self._numerals.get(term.numeral, ())
+            if is_sure and place not in in_groups and self._has_exact(place, term):
+                yield place
 
     def texts_equal_to(self, term: Term) -> Iterator[int]:
         """The texts that are the term and nothing more."""
@@ -103,8 +128,27 @@ class WordIndex:
         line = f"\n{term.text}\n"
         at = lines.find(line) if term.text else -1
         while at >= 0:
-            yield bisect_right(starts, at + 1) - 1
+            place = bisect_right(starts, at + 1) - 1
+            if self._has_exact(place, term):
+                yield place
             at = lines.find(line, at + len(line) - 1)
+
+    def _texts_with_words(self, words: str) -> Iterator[int]:
+        lines, starts, breaks = self._letters
+        size = len(words)
+        room = _MOST_PASSES * len(lines)
+        at = lines.find(words) if size else -1
+        while at >= 0 and room > 0:
+            if breaks[at] and breaks[at + size]:
+                yield bisect_right(starts, at) - 1
+                at = lines.find("\n", at)
+            else:
+                room -= size
+                at = breaks.find(1, at + 1)
+            at = lines.find(words, at)
+
+    def _has_exact(self, place: int, term: Term) -> bool:
+        return all(place in self._exact.get(part, ()) for part in term.exact)
 
     @cached_property
     def _letters(self) -> _Letters:
@@ -119,17 +163,41 @@ class WordIndex:
         return _Letters("\n".join([*lines, ""]), starts, breaks)
 
     @cached_property
-    def _numbers(self) -> dict[str, list[int]]:
+    def _found_numbers(self) -> list[list[Number]]:
+        found = []
+        for value, text in zip(self._values, self._texts, strict=True):
+            number = as_number(value)  # a field that is the number 1.125 leaves no doubt
+            found.append(list(numbers_in(text)) if number is None else [Number(text, number)])
+        return found
+
+    @cached_property
+    def _numbers(self) -> dict[str, dict[int, None]]:
         # Keyed by text, since numbers can be chosen so that all of them have one hash.
-        places: dict[str, list[int]] = {}
-        for place, text in enumerate(self._texts):
-            for number in {_spelled(each) for each in _numbers_in(text)}:
-                places.setdefault(number, []).append(place)
-        return places
+        return self._index(lambda at: (_spelled(each.value) for each in self._found_numbers[at]))
+
+    @cached_property
+    def _numerals(self) -> dict[str, dict[int, None]]:
+        return self._index(lambda at: (each.written for each in self._found_numbers[at]))
+
+    @cached_property
+    def _exact(self) -> dict[str, dict[int, None]]:
+        return self._index(lambda at: _exact_in(text_of(self._values[at]), self._texts[at]))
+
+    @cached_property
+    def _accounts(self) -> dict[str, dict[int, None]]:
+        return self._index(lambda at: _accounts_in(self._texts[at]))
 
     @cached_property
     def _bare_numerals(self) -> set[int]:
         return {at for at, text in enumerate(self._texts) if NUMERAL.fullmatch(text.strip(" -"))}
+
+    def _index(self, keys_at: Callable[[int], Iterable[str]]) -> dict[str, dict[int, None]]:
+        """For each key, the places that have it, as a set in order."""
+        places: dict[str, dict[int, None]] = {}
+        for place in range(len(self._texts)):
+            for key in keys_at(place):
+                places.setdefault(key, {})[place] = None
+        return places
 
 
 def text_of(value: object) -> str:
@@ -139,12 +207,18 @@ def text_of(value: object) -> str:
 def _normal(text: str) -> str:
     if text.isascii():
         return text
-    pieces = (unicodedata.normalize("NFKC", piece) for piece in _MANY_MARKS.split(text))
-    return "".join(pieces).replace("٫", ".").replace("٬", ",")
+    text = _RAISED.sub("⁄", _INVISIBLE.sub("", text)).replace("´", "'")
+    text = "".join(unicodedata.normalize("NFKC", piece) for piece in _MANY_MARKS.split(text))
+    text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
+    return text.replace("٫", ".").replace("٬", ",")
 
 
 def _run_together(text: str) -> tuple[str, bytearray]:
-    """The text's words as one, and for each offset in that, its end too, whether it is a break."""
+    """The text's words as one, and for each offset in that, its end too, whether it is a break.
+
+    A space stays between two letters or two digits. So "a da" is not "ada", nor "1 23" "12 3",
+    but "SW1A 1AA" is "SW1A1AA".
+    """
     text = text.casefold()
     in_number = bytearray(len(text) + 1)  # 12.50 has two words, but neither stands alone
     for numeral in NUMERAL.finditer(text):
@@ -154,10 +228,11 @@ def _run_together(text: str) -> tuple[str, bytearray]:
     breaks = bytearray(1)
     for found in _WORD.finditer(text):
         word = found[0]
-        if words and word[0].isdecimal() and words[-1][-1].isdecimal():
-            words.append(" ")  # 1 23 is not 12 3
+        start = found.start()
+        if words and _would_merge(words[-1][-1], word[0]):
+            words.append(text[start - 1] if in_number[start] else " ")
             breaks.append(0)
-        if not in_number[found.start()]:
+        if not in_number[start]:
             breaks[-1] = 1
         words.append(word)
         breaks += bytes(len(word))
@@ -165,49 +240,44 @@ def _run_together(text: str) -> tuple[str, bytearray]:
     return "".join(words), breaks
 
 
-def _numbers_in(text: str) -> Iterator[Decimal]:
-    for pattern in (NUMERAL, _SPACED):
-        for found in pattern.finditer(text):
-            start = found.start()
-            if _CODE_BEFORE.match(text, start) or _CODE_AFTER.match(text, found.end()):
-                continue
-            numeral = found[0].replace(" ", "'")
-            near = max(start - 2, 0)
-            if _POINT_BEFORE.search(text, near, start):
-                numeral = f"0.{numeral}"
-            is_negative = _MINUS_BEFORE.search(text, near, start)
-            for number in readings(numeral):
-                yield number.copy_negate() if is_negative else number
+def _would_merge(last: str, first: str) -> bool:
+    return last.isdecimal() == first.isdecimal() and not _IS_UNSPACED.search(last + first)
+
+
+def _exact_in(raw: str, normal: str) -> Iterator[str]:
+    yield from re.findall(CURRENCY_SIGN, normal)
+    for text in {raw, normal}:
+        chunks = {*_CHUNK.findall(text), *_CHUNK_IN_UNSPACED.findall(text)}
+        for chunk in filter(_ADDRESS_MARK.search, chunks):
+            bare = chunk.lstrip("'‘*`:").rstrip("'’*`.:!?")
+            yield from map(_address, {chunk, bare, _LABEL.sub("", bare)})
+
+
+def _address(chunk: str) -> str:
+    """Only a URL's path keeps its case. Its scheme is compared as a word."""
+    host, slash, path = re.sub(r"(?i)\Ahttps?://", "", chunk).rstrip("./").partition("/")
+    return host.lower() + slash + path
+
+
+def _account(text: str) -> str:
+    if _PHONE_OR_CARD.fullmatch(text):
+        return text
+    iban = text.replace(" ", "").lower()
+    if not _IBAN.fullmatch(iban):
+        return ""
+    # The check digits tell an IBAN from other words, and from a part of one.
+    digits = "".join(str(int(each, 36)) for each in iban[4:] + iban[:4])
+    return iban if int(digits) % 97 == 1 else ""
+
+
+def _accounts_in(text: str) -> Iterator[str]:
+    for groups in _DIGIT_GROUPS.findall(text):
+        number = re.sub(r"[ ()-]", "", groups)
+        yield from (number, number.lstrip("+"))
+    for groups in _IBAN_GROUPS.findall(text.lower()):
+        # The word after an IBAN looks like one more group, so it may end after any.
+        yield from accumulate(re.split("[ -]", groups))
 
 
 def _spelled(number: Decimal) -> str:
     return str(_UNROUNDED.normalize(number)) if number else "0"
-
-
-def as_number(value: object) -> Decimal | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
-        return None
-    number = Decimal(str(value))
-    return number if number.is_finite() else None
-
-
-def readings(numeral: str) -> list[Decimal]:
-    """What a numeral is worth, or each of them if it is a list such as 1001,1002.
-
-    A lone 1,234 has a thousands separator, and a lone 1.234 a decimal point.
-    """
-    if numeral.isdecimal():
-        return [Decimal(numeral)]
-    parts = re.split(r"\D", numeral)
-    marks = re.findall(r"\D", numeral)
-    if marks != ["."] and _is_grouped(numeral):
-        return [Decimal("".join(parts))]
-    whole, point, fraction = numeral.rpartition(marks[-1])
-    is_decimal = point == "." or (point == "," and len(fraction) <= 3)
-    if is_decimal and point not in whole and (len(marks) == 1 or _is_grouped(whole)):
-        return [Decimal(f"{''.join(parts[:-1])}.{fraction}")]
-    return [Decimal(part) for part in parts]
-
-
-def _is_grouped(digits: str) -> bool:
-    return _GROUPED.fullmatch(digits) is not None and len(set(re.findall(r"\D", digits))) == 1
