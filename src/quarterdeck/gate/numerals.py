@@ -34,16 +34,15 @@ def _any_of(words: str) -> str:
 # Words that multiply a number, or that make it a count of a currency's minor unit.
 _SCALE_WORDS = _any_of(
     """
-    hundreds? thousands? dozens? grand lakhs? lacs? crores? arab
-    mill?i[oóa]n* mill[oó]n* milh[aãõo]* mil[ijy][oóaā]* mill[ij][oóa]* miliar* mill?ard* mill?iárd* milij* milers
-    [bt]r?ill?[ijy]?[oó]n* [bt]r?ilh[aãõo]* bilij* triliun mil mila mille mii
-    hundert tausend* honderd duizend* tus[ei]n* þús* tuhat* tuhan* tūkst* ezer mijë
-    tysi[aąeę]* tis[ií][cč]* tiso[cč]* tisu[cć]* hiljad* ribu juta libo nghìn ngàn triệu tỷ tỉ
-    elfu laki тыс* тис* хиљ* хил* иљ* миллион* миллиард* мил[иј]* мільйон* мільяр* мың
-    χιλ* εκατ* δισεκατ* δισ אלף אלפים מיליון מיליארד [أاآ]لا?ف* مليون* ملايين مليار* هزار ہزار میلیون
-    میلیارد لاکھ کروڑ सौ हज़?ार लाख करोड़? कोटी अरब হাজার লাখ লক্ষ কোটি ஆயிர* லட்ச* கோடி
-    వేల* లక్ష* కోట* હજાર લાખ કરોડ ಸಾವಿರ ಲಕ್ಷ ಕೋಟಿ ലക്ഷം കോടി ਹਜ਼ਾਰ ਲੱਖ ਕਰੋੜ
-    ارب અબજ अब्ज மில்லியன்* பில்லியன்* మిలియన్* బిలియన్*
+    hundreds? thousands? dozens? grand lakhs? lacs? crores? arab mill?i[oóa]n* mill[oó]n*
+    milh[aãõo]* mil[ijy][oóaā]* mill[ij][oóa]* miliar* mill?ard* mill?iárd* milij* milers
+    [bt]r?ill?[ijy]?[oó]n* [bt]r?ilh[aãõo]* bilij* triliun mil mila mille mii hundert tausend*
+    honderd duizend* tus[ei]n* þús* tuhat* tuhan* tūkst* ezer mijë tysi[aąeę]* tis[ií][cč]*
+    tiso[cč]* tisu[cć]* hiljad* ribu juta libo nghìn ngàn triệu tỷ tỉ elfu laki тыс* тис* хиљ*
+    хил* иљ* миллион* миллиард* мил[иј]* мільйон* мільяр* мың χιλ* εκατ* δισεκατ* δισ אלף אלפים
+    מיליון מיליארד [أاآ]لا?ف* مليون* ملايين مليار* هزار ہزار میلیون میلیارد لاکھ کروڑ सौ हज़?ार
+    लाख करोड़? कोटी अरब হাজার লাখ লক্ষ কোটি ஆயிர* லட்ச* கோடி వేల* లక్ష* కోట* હજાર લાખ કરોડ ಸಾವಿರ
+    ಲಕ್ಷ ಕೋಟಿ ലക്ഷം കോടി ਹਜ਼ਾਰ ਲੱਖ ਕਰੋੜ ارب અબજ अब्ज மில்லியன்* பில்லியன்* మిలియన్* బిలియన్*
     """
 )
 # These are also other words and initials, so they count only directly after a number.

@@ -71,7 +71,7 @@ class _Types:
         return _under(self._options(schemas), "items_schema")
 
     def _options(self, schemas: list[Schema]) -> list[Schema]:
-        found = {}
+        found: dict[int, Schema] = {}
         for schema in schemas:
             for option in self._types.options(schema):
                 # A root model is stored as its one value.

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 from collections import Counter
 from dataclasses import replace
 from decimal import Decimal
@@ -59,6 +60,14 @@ async def test_failed_runs_keep_their_traces_and_stay_in_the_denominator(shop):
     assert measures.success.mean == pytest.approx(0.8)
     assert measures.endings == {"completed": 8, "failed": 1, "budget_exhausted": 1}
     assert all(results.folder.read_trace(trial.trace_id) for trial in results.trials)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes are POSIX's")
+async def test_a_comparisons_files_are_private(shop):
+    await run_comparison(shop.comparison(lambda request: "25", cases(shop, 2)), "out", repeats=1)
+    files = [file for file in Path("out").rglob("[!.]*") if file.is_file()]
+    assert {"calls.jsonl", "trials.jsonl"} <= {file.name for file in files}
+    assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
 
 
 async def test_twice_interrupted_it_pays_for_no_call_twice(shop):

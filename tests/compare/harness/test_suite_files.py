@@ -21,7 +21,8 @@ def load(tmp_path, name, text, encoding="utf-8"):
 
 def test_the_three_formats_give_the_same_cases(tmp_path):
     yaml = (
-        "- id: 007\n  author: a model\n  class: lookup\n  input: Où est la commande A1 que je vous ai payée?\n"
+        "- id: 007\n  author: a model\n  class: lookup\n"
+        "  input: Où est la commande A1 que je vous ai payée?\n"
         "  expect: {facts: [[shipped, sent], 25.50], tools: find_order}"
     )
     csv = 'Case ID;Author;Class;Input;Facts;Tools\n007;a model;lookup;Où est la commande A1 que je vous ai payée?;"shipped|sent; 25.50";find_order'  # noqa: E501
