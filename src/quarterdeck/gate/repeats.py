@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from quarterdeck.core.errors import BadValue, describe
+from quarterdeck.core.errors import BadValue, describe_failure
 from quarterdeck.core.results import EarlierWrite
 from quarterdeck.core.store import Precedents, Store, WriteRow
 from quarterdeck.gate.rules import Precedent, Refusal
@@ -49,7 +49,7 @@ def write_key(tool: Tool, context: Callable[[], Context], args: Arguments) -> st
     try:
         identity = arguments.identity(tool, args, _NO_CONTEXT if tool.key is None else context())
     except Exception as error:
-        return Refusal("error", f"its key function failed: {describe(error)}", failed=True)
+        return Refusal("error", f"its key function failed: {describe_failure(error)}", failed=True)
     return fingerprint([tool.name, identity])
 
 

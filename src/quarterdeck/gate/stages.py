@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from quarterdeck.core.errors import QuarterdeckError, UsageError, describe
+from quarterdeck.core.errors import QuarterdeckError, UsageError, describe_failure
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import Freeze, OutOfTurn, Precedents
 from quarterdeck.gate import allowances, facts, repeats, rules, sentences
@@ -69,7 +69,7 @@ async def sign_off(call: Call, verdict: Verdict) -> None:
         answer = await ex.within(slot.key, supervisor, signer, proposal)
         ruling = facts.checked(answer, "sign-off", ex.secrets())
     except Exception as error:
-        ruling = Ruling(deny(describe(error)), failed=True)
+        ruling = Ruling(deny(describe_failure(error)), failed=True)
     ex.journal.add(kinds.SIGN_OFF, slot.key, supervisor.author, _verdict_data(call, ruling))
 
 
@@ -316,7 +316,7 @@ async def _open(call: Call, shown: Kept, details: Callable[[], dict[str, Any]]) 
     slot, record = call.slot, call.record
     reads = [(read.name, result_of(read.result).data) for read in record.reads if read.result]
     said = call.context().said
-    sources = await call.ex.sources.sources_of(shown.data, said, record.caller, reads)
+    sources = await call.ex.sources.sources_of(call.tool, shown.data, said, record.caller, reads)
 
     def item() -> Pending:
         return new_item(
