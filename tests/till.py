@@ -43,8 +43,9 @@ def script(*replies, **options):
 
 
 def told(model):
-    """The tool results in the model's latest request."""
-    return [message.text for message in model.requests[-1].messages if message.role == "tool"]
+    """The tool results in the model's latest request that was no judge's."""
+    *_, latest = (each for each in model.requests if each.agent not in ("asked_for", "claims"))
+    return [message.text for message in latest.messages if message.role == "tool"]
 
 
 def raising(*errors):

@@ -16,6 +16,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import quarterdeck as qd
+from quarterdeck.testing import ScriptedModel
 from tests.till import over_100
 
 
@@ -165,7 +166,7 @@ async def take(step, framework, adapter):
         if event.kind == "tool_result":
             step.die_if("after the tool")
 
-    runtime = qd.Runtime(step.store, observers=[watch])
+    runtime = qd.Runtime(step.store, model=ScriptedModel({}), observers=[watch])
     paused = await globals()[framework](step, runtime.guard([refund], run_id="chat"), adapter)
     return {"paused": paused, "told": step.told}
 

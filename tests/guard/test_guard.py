@@ -15,8 +15,13 @@ from tests.till import Till, raising
 KIM = {"email": "kim@example.com"}
 
 
+def agreeing(store="memory://", **options):
+    """A runtime whose judge finds that the user asked."""
+    return qd.Runtime(store, model=ScriptedModel({}), **options)
+
+
 async def opened(till, runtime=None, said="Refund it.", **options):
-    runtime = runtime or qd.Runtime("memory://")
+    runtime = runtime or agreeing()
     async with runtime.guard([till.refund], run_id="chat", caller=KIM, **options) as guard:
         await guard.user_said(said, id="m1")
     return runtime, guard
@@ -35,6 +40,7 @@ async def test_a_call_runs_once_whatever_its_id():
         ["duplicate"] * 2 + ["ok"],
     )
     assert ({each.result for each in outcomes}, till.paid) == ({"paid 5"}, [5])
+    await runtime.approve((await pay(guard, 6)).pending.id, by="ops")
     assert ((await pay(guard, 6)).status, till.paid) == ("ok", [5, 6])
     assert [row.caller for row in await runtime.writes()] == [KIM, KIM]
 
@@ -56,11 +62,11 @@ async def test_a_refused_call_runs_nothing_and_says_why(name, args, status):
 
 async def test_an_approved_call_runs_when_it_is_made_again_in_any_process(on_disk):  # noqa: F811
     till = Till()
-    runtime, guard = await opened(till, qd.Runtime(on_disk))
+    runtime, guard = await opened(till, agreeing(on_disk))
     item = (await pay(guard, 500)).pending
     assert (await pay(guard, 500, "c2")).pending == item == (await runtime.pending())[0]
     await runtime.approve(item.id, by="ops")
-    _, again = await opened(till, qd.Runtime(on_disk))
+    _, again = await opened(till, agreeing(on_disk))
     assert till.paid == []
     assert [(await pay(again, 500, id)).status for id in ("c3", "c1", "c3")] == ["ok"] * 3
     assert (till.paid, (await runtime.result("chat")).status) == ([500], "completed")
@@ -89,15 +95,15 @@ async def test_a_repeat_meets_a_persons_no_or_edit():
     assert (till.paid, await runtime.pending()) == ([200], [])
 
 
-async def test_only_a_new_message_renews_the_budget_and_ends_the_matching_of_repeats():
-    till, limits = Till(), qd.Limits(max_tool_calls=1)
+async def test_only_a_new_message_renews_the_budget():
+    till, limits = Till(subject=False), qd.Limits(max_tool_calls=1)
     runtime, guard = await opened(till, limits=limits)
     await pay(guard, 5)
     _, guard = await opened(till, runtime, limits=limits)
     assert (await pay(guard, 6, "c2")).status == "budget_exhausted"
     assert (await pay(guard, 5, "c3")).status == "duplicate"
     await guard.user_said("Once more.", id="m2")
-    assert ((await pay(guard, 5, "c4")).status, till.paid) == ("ok", [5, 5])
+    assert ((await pay(guard, 6, "c4")).status, till.paid) == ("ok", [5, 6])
 
 
 async def test_a_write_in_doubt_holds_back_the_rest_until_it_is_resolved():
@@ -201,7 +207,7 @@ async def test_a_no_and_an_expiry_are_told_as_what_they_are(writes_again, monkey
 
 
 async def test_parallel_calls_run_in_the_order_of_their_arrival_whatever_their_ids():
-    till = Till()
+    till = Till(subject=False)
     _, guard = await opened(till)
     await asyncio.gather(*(pay(guard, n, "signature" * 500 + str(n)) for n in range(1, 9)))
     assert till.paid == [*range(1, 9)]
@@ -209,7 +215,7 @@ async def test_parallel_calls_run_in_the_order_of_their_arrival_whatever_their_i
 
 def test_code_that_is_not_async_can_call_from_several_threads():
     till = Till()
-    guard = qd.Runtime("memory://").guard([till.refund], run_id="chat")
+    guard = agreeing().guard([till.refund], run_id="chat")
     guard.user_said_sync("Refund it.")
     with ThreadPoolExecutor() as pool:
         made = pool.map(lambda _: guard.call_sync("refund", {"order": "A", "amount": 5}), range(4))
@@ -219,7 +225,7 @@ def test_code_that_is_not_async_can_call_from_several_threads():
 @pytest.fixture(params=["sqlite", "postgres"])
 async def runtimes(request, tmp_path):
     url = store_url(request.param, tmp_path)
-    async with qd.Runtime(url) as one, qd.Runtime(url) as other:
+    async with agreeing(url) as one, agreeing(url) as other:
         yield one, other
 
 
@@ -235,7 +241,8 @@ async def test_two_runtimes_that_race_through_a_conversation_pay_once(runtimes):
 
 
 async def test_conversations_share_an_allowance(runtimes):
-    till = Till(allowances=[qd.Allowance("refunds", limit=100, amount="amount", per=3600)])
+    limit = qd.Allowance("refunds", limit=100, amount="amount", per=3600)
+    till = Till(allowances=[limit], asked_for=False, subject=False)
     guards = [each.guard([till.refund], run_id=f"chat{id(each)}") for each in runtimes]
     outcomes = await asyncio.gather(*(pay(guard, 60) for guard in guards))
     assert (sorted(each.status for each in outcomes), till.paid) == (["ok", "pending"], [60])
@@ -278,7 +285,9 @@ async def test_a_write_that_was_resolved_answers_its_first_repeat_in_any_later_m
     assert (await runtime.result("chat")).status == "completed"
     assert ([(await pay(guard, 5, id)).result for id in "bc"], till.paid) == (["paid"] * 2, [5])
     await guard.user_said("Another 5, please.")
-    assert ((await pay(guard, 5, "d")).status, till.paid) == ("ok", [5, 5])
+    assert (await pay(guard, 5, "d")).status == "duplicate"
+    await runtime.approve((await pay(guard, 5, "e")).pending.id, by="ops")
+    assert ((await pay(guard, 5, "e")).status, till.paid) == ("ok", [5, 5])
 
 
 async def test_an_approvers_no_answers_a_repeat_after_a_new_message():
@@ -304,7 +313,7 @@ async def test_a_call_that_the_user_took_back_needs_confirming_in_a_later_messag
 
 
 async def test_an_id_that_was_answered_names_a_new_call_in_the_next_message():
-    till = Till()
+    till = Till(repeatable=True)
     _, guard = await opened(till)
     await pay(guard, 5, "refund:0")
     await guard.user_said("And another 5.")
@@ -313,7 +322,7 @@ async def test_an_id_that_was_answered_names_a_new_call_in_the_next_message():
 
 
 async def test_a_read_under_a_used_id_is_made_anew_after_a_write():
-    till = Till()
+    till = Till(asked_for=False)
 
     @qd.read_tool
     def refunded() -> int:
@@ -339,7 +348,8 @@ async def test_a_waiting_call_is_judged_again_once_the_user_has_written_more():
 
 async def test_each_of_many_conversations_reads_only_its_new_events():
     runtime, read = qd.Runtime("memory://"), []
-    guards = [runtime.guard([Till().refund], run_id=f"chat-{n}") for n in range(100)]
+    refund = Till(asked_for=False, subject=False).refund
+    guards = [runtime.guard([refund], run_id=f"chat-{n}") for n in range(100)]
     for amount in (1, 2):
         for guard in guards:
             await pay(guard, amount)
@@ -375,7 +385,7 @@ async def test_a_call_that_was_cut_short_after_its_result_is_ended_by_what_comes
             runtime.hand_back()
 
     till = Till()
-    runtime, guard = await opened(till, qd.Runtime("memory://", observers=[shut_down]))
+    runtime, guard = await opened(till, agreeing(observers=[shut_down]))
     await pay(guard, 5)
     assert (await runtime.result("chat")).status == "queued"
     await again(guard)

@@ -107,13 +107,13 @@ async def test_a_supervisor_is_told_of_an_unanswered_messages_write_and_a_repeat
     worker = qd.Agent("action", "Pay.", tools=[refunds.refund, credits.refund])
     team = qd.Supervisor([worker], sign_off=lambda proposal: qd.allow())
     plan = [delegate("action", "Do both."), delegate("action", "Credit 20.")]
-    model = ScriptedModel({"supervisor": plan, "action": [CREDIT, stop, CREDIT]})
+    model = ScriptedModel({"supervisor": plan, "action": [CREDIT, stop, CREDIT, CREDIT]})
     runtime = qd.Runtime(model=model, retries=0)
     await runtime.run(team, "Credit 20, and refund 500.", run_id="r")
     result = await runtime.follow_up(team, "r", "Have I got my 20?", while_waiting=True)
     routing = [request for request in model.requests if request.agent == "supervisor"]
     assert "paid 20" in routing[-1].instructions
-    assert (result.pending[-1].cause, credits.paid) == ("repeat", [20])
+    assert ([each.tool for each in result.pending[-1].earlier], credits.paid) == (["credit"], [20])
 
 
 async def test_the_next_message_knows_of_a_no_and_a_repeat_meets_it():
@@ -261,10 +261,10 @@ async def test_a_reason_that_quotes_edits_which_hold_their_old_values_is_the_sam
 
 async def test_a_write_of_a_message_that_was_withdrawn_stays_news_for_every_later_one():
     withdraw = call("withdraw_request", id="call_2")
-    desk = Desk(CREDIT, pay(500), withdraw, "Withdrawn.", "At nine.", CREDIT)
+    desk = Desk(CREDIT, pay(500), withdraw, "Withdrawn.", "At nine.", CREDIT, CREDIT)
     await desk.begin()
     await desk.say("Forget the refund.")
     await desk.say("When do you open?")
     result = await desk.say("Have I got my 20?")
-    assert "paid 20" in desk.model.requests[-1].instructions
-    assert ([item.cause for item in result.pending], desk.credits.paid) == (["repeat"], [20])
+    assert "paid 20" in [r for r in desk.model.requests if r.agent == "action"][-1].instructions
+    assert ([len(item.earlier) for item in result.pending], desk.credits.paid) == ([1], [20])

@@ -183,7 +183,7 @@ async def test_instructions_are_worked_out_once_for_a_task_and_kept_over_a_pause
     await runtime.approve(result.pending[0].id, by="ops")
     assert (await runtime.resume(team, result.run_id)).output == "Paid."
     assert calls == ["supervisor"] and "\naction: Pays refunds\n" in model.requests[0].instructions
-    for request in model.requests:
+    for request in (each for each in model.requests if each.agent in ("action", "supervisor")):
         assert request.instructions.endswith(
             "Pay Ann." if request.agent == "action" else "The customer is Ann."
         )

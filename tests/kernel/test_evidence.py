@@ -70,7 +70,8 @@ async def test_a_state_that_is_sent_back_does_not_become_the_users_words():
 
 
 async def test_a_write_that_was_asked_for_runs_and_the_judge_is_asked_once(store):
-    till, model = Till(asked_for=PHRASE), judged([asked(True)], pay(5), pay(6), "Done.")
+    till = Till(asked_for=PHRASE, subject="order")
+    model = judged([asked(True)], pay(5), pay(6, "B"), "Done.")
     streamed = []
     _, result = await start(till, model, store=store, on_event=streamed.append)
     assert (till.paid, result.usage.by_agent["asked_for"].model_calls) == ([5, 6], 1)
@@ -150,7 +151,7 @@ async def test_the_judge_is_charged_to_the_budget():
 
 
 async def test_a_request_is_used_up_by_its_write():
-    till, model = Till(asked_for=PHRASE), script("Which?", pay(5), "Done.", pay(5), "Done.")
+    till, model = Till(asked_for=PHRASE), script("Which?", pay(5), "Done.", pay(6), "Done.")
     runtime, _ = await start(till, model, "first words")
     await runtime.follow_up(till.agent, "r", "second words")
     await runtime.follow_up(till.agent, "r", "third words")

@@ -20,7 +20,7 @@ async def test_a_write_passes_each_stage_in_order(store):
     till = Till()
     runtime, result = await run(till, script(pay(50), "done"), store)
     kinds = [e.kind for e in await runtime.events(result.run_id) if e.key == "0.1"]
-    assert kinds == ["tool_request", "verdict", "verdict", "intent", "tool_result"]
+    assert kinds == ["tool_request", "verdict", "asked", "verdict", "intent", "tool_result"]
     assert (result.status, result.output, till.paid) == ("completed", "done", [50])
     assert result.writes[0].args == {"order": "A", "amount": 50}
 
@@ -223,7 +223,7 @@ async def test_a_repeated_write_is_answered_from_the_record():
 
 @pytest.mark.parametrize("key", [["order"], "order", lambda order: order.upper()])
 async def test_a_key_says_which_calls_are_the_same_write(key):
-    till = Till(key=key)
+    till = Till(key=key, subject="order")
     await run(till, script(pay(50), pay(60), pay(70, "B"), "done"))
     assert till.paid == [50, 70]
 
@@ -235,13 +235,6 @@ async def test_two_approved_copies_of_one_write_pay_once():
         await runtime.approve(item.id, by="ops")
     await runtime.resume(till.agent, result.run_id)
     assert till.paid == [500]
-
-
-async def test_a_new_message_may_repeat_a_write():
-    till = Till()
-    runtime, result = await run(till, script(pay(5), "done", pay(5), "again"))
-    result = await runtime.follow_up(till.agent, result.run_id, "once more")
-    assert (till.paid, len(result.writes), result.usage.model_calls) == ([5, 5], 1, 2)
 
 
 async def test_each_kind_of_item_takes_its_own_decision():

@@ -16,7 +16,8 @@ async def late_result(runtime, run_id):
 
 
 async def test_a_refund_that_raises_after_paying_is_in_doubt_and_not_paid_again(store):
-    till, model = Till(after=raising(OSError("reset"))), script([pay(5), pay(6)], "done")
+    till = Till(after=raising(OSError("reset")), subject="order")
+    model = script([pay(5), pay(6, "B")], "done")
     runtime = qd.Runtime(store, model=model)
     result = await runtime.run(till.agent, "go")
     result = await runtime.resume(till.agent, result.run_id)
@@ -54,8 +55,8 @@ async def test_an_idempotent_write_is_retried_under_one_key():
 
 async def test_not_done_on_a_retry_does_not_clear_the_first_try():
     errors = (OSError(), qd.NotDone("down"), qd.NotDone("down"))
-    till = Till(before=raising(*errors), idempotent=True)
-    runtime = qd.Runtime(model=script([pay(5), pay(6)], "done"))
+    till = Till(before=raising(*errors), idempotent=True, subject="order")
+    runtime = qd.Runtime(model=script([pay(5), pay(6, "B")], "done"))
     result = await runtime.run(till.agent, "go")
     assert [item.kind for item in result.pending] == ["in_doubt"]
     result = await runtime.resume(till.agent, result.run_id)
@@ -101,11 +102,11 @@ async def test_a_write_in_doubt_outlives_a_cancel(store):
 
 
 async def test_a_write_in_doubt_of_a_stopped_message_holds_up_the_next_one(store):
-    till = Till(after=raising(OSError()))
+    till = Till(after=raising(OSError()), subject="order")
 
     async def lead(run, amount):
         if amount == 6:
-            return await run.call(till.refund, order="A", amount=6)
+            return await run.call(till.refund, order="B", amount=6)
         paying = run.call(till.refund, order="A", amount=5)
         return await run.gather(paying, give_up(run), in_order=True)
 
@@ -149,5 +150,6 @@ async def test_a_retried_worker_knows_what_it_has_written():
     agent = qd.Agent("action", "", tools=[till.refund, confirm], timeout=1)
     model = script(pay(5), call("confirm"), "done")
     result = await qd.Runtime(model=model).run(agent, "go")
-    assert (result.status, till.paid, result.usage.model_calls) == ("completed", [5], 3)
+    calls = result.usage.by_agent["action"].model_calls
+    assert (result.status, till.paid, calls) == ("completed", [5], 3)
     assert told(model) == ["paid 5", "confirmed"]

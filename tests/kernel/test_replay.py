@@ -37,8 +37,9 @@ async def test_the_model_sees_the_same_text_live_and_on_resume(on_disk):
     runtime = qd.Runtime(on_disk, model=later)
     await runtime.approve(result.pending[0].id, by="ops")
     await runtime.resume(agent, result.run_id)
-    assert len(later.requests) == 1
-    assert later.requests[0].messages[:3] == live.requests[-1].messages
+    before, after = ([r for r in each.requests if r.agent == "action"] for each in (live, later))
+    assert len(after) == 1
+    assert after[0].messages[:3] == before[-1].messages
     assert '"total":"19.90"' in told(later)[0]
 
 

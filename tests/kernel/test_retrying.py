@@ -134,8 +134,8 @@ async def test_a_key_function_that_fails_on_resume_leaves_a_write_in_doubt():
 
 async def test_a_limit_raised_while_a_run_waits_is_kept():
     till, runtime = Till(), qd.Runtime(model=script(pay(500), "done"))
-    paused = await runtime.run(till.agent, "go", run_id="r", limits=qd.Limits(max_model_calls=1))
-    still = await runtime.resume(till.agent, "r", limits=qd.Limits(max_model_calls=2))
+    paused = await runtime.run(till.agent, "go", run_id="r", limits=qd.Limits(max_model_calls=2))
+    still = await runtime.resume(till.agent, "r", limits=qd.Limits(max_model_calls=4))
     assert still.pending == paused.pending
     await runtime.approve(paused.pending[0].id, by="ops")
     assert (await runtime.resume(till.agent, "r")).output == "done"
