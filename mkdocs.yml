@@ -55,6 +55,7 @@ nav:
       - guides/tools.md
       - guides/approvals.md
       - guides/intent.md
+      - guides/receipts.md
       - guides/controls.md
       - guides/runs.md
       - guides/conversations.md

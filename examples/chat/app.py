@@ -114,7 +114,7 @@ def create_app(shop: Shop) -> FastAPI:
             # If the tab closes, a payment in flight finishes, and the scheduler does the rest.
             async with contextlib.aclosing(events):
                 async for event in events:
-                    if event.kind == "model_request":
+                    if event.kind == "model_request" and event.agent != "claims":
                         yield "null\n"  # a new reply takes the place of the last
                     elif event.kind == "text" and event.data.get("answer"):
                         yield f"{json.dumps(event.data['text'])}\n"

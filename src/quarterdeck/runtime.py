@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -12,7 +12,7 @@ from quarterdeck.core.errors import CorruptJournal, NotFound, TeamChanged, Usage
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings, check_model
-from quarterdeck.core.options import Count, CountOrZero, Seconds, checks_options
+from quarterdeck.core.options import Count, CountOrZero, Flag, Seconds, checks_options
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import RunQuery, Store
 from quarterdeck.core.text import check_name
@@ -46,6 +46,7 @@ class Runtime(Operations):
         max_concurrent_requests: The most model calls in flight at once, over all runs.
         lease: Seconds for which a run stays with a process that has gone silent.
         observers: Functions that are given each event of this runtime's runs once it is stored.
+        receipt: A function that words the receipt from a `Result`, or False to check no answer.
     """
 
     @checks_options()
@@ -62,6 +63,7 @@ class Runtime(Operations):
         max_concurrent_requests: Count | None = None,
         lease: Seconds = 30.0,
         observers: Annotated[Sequence[Listener], "a list of functions"] = (),
+        receipt: Annotated[Callable[[Result], Any] | Flag, "a function or False"] = True,
     ) -> None:
         fallbacks = [fallbacks] if isinstance(fallbacks, str) else fallbacks
         for each in (model, *fallbacks):
@@ -75,7 +77,7 @@ class Runtime(Operations):
         store = open_store(store) if isinstance(store, str) else store
         services = Services(
             open_model, model, fallbacks, settings or ModelSettings(), retries,
-            max_concurrent_requests, deps, has_named_store,
+            max_concurrent_requests, deps, receipt, has_named_store,
         )  # fmt: skip
         limits = _checked_limits(limits) or Limits()
         super().__init__(Sessions(store, services, limits, lease, observers))
@@ -157,7 +159,9 @@ class Runtime(Operations):
 
         A `text` event has `answer` if it is from a lone agent, the agent in charge of handoffs or
         the top supervisor, unless the answer is typed. Any other output that is text comes whole in
-        one such event. Text is not yet validated: drop what you have for an event's `key` when a
+        one such event, as does a receipt, and the `notice` of a run that pauses.
+
+        Text is not yet validated: drop what you have for an event's `key` when a
         `model_error` or `invalid` event has that key.
         """
         events: asyncio.Queue[Event | None] = asyncio.Queue()

@@ -206,6 +206,20 @@ class Wording:
     def _on_not_done(self, data: Json) -> list[Part]:
         return [("not done: ", "red"), self._text(data["detail"])]
 
+    def _on_claimed(self, data: Json) -> list[Part]:
+        if data["yes"]:
+            answer = ("yes", "red" if "unsupported" in data else "yellow")
+        elif "error" in data or not data["tools"]:
+            answer = ("unknown", "yellow")
+        else:
+            answer = ("no", "green")
+        return [
+            "does the answer claim a write that was not made? ",
+            answer,
+            ", and a receipt is added" if "receipt" in data else "",
+            self._why(data.get("error") or data.get("wording_error")),
+        ]
+
     def _on_escalation(self, data: Json) -> list[Part]:
         return [("escalates: ", "red"), self._text(data["reason"])]
 

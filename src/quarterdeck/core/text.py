@@ -13,6 +13,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls except tab and newline, and the overrides that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _DATA_TAG = re.compile(r"<(?=\s*+/?\s*+data\b)", re.IGNORECASE)
+_WORD_BREAK = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
 
 
 def utf8_safe(text: str) -> str:
@@ -39,6 +40,11 @@ def shortened(text: str, length: int = LONGEST_RESULT) -> str:
     kept = length - len(gap.format(len(text)))
     end = kept // 4
     return text[: kept - end] + gap.format(len(text) - kept) + text[-end:]
+
+
+def in_words(name: str) -> str:
+    """A name from code as plain words: `cancel_order` and `cancelOrder` are "cancel order"."""
+    return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
 
 
 def count(number: int, noun: str) -> str:

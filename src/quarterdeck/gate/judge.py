@@ -6,11 +6,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from quarterdeck.core.errors import describe
 from quarterdeck.core.model import Message, Model
-from quarterdeck.core.text import labelled, one_line
+from quarterdeck.core.text import in_words, labelled, one_line
 from quarterdeck.gate.call import Call
 from quarterdeck.journal import evidence, kinds, payloads, positions
 from quarterdeck.journal.record import Record
@@ -27,9 +27,8 @@ INSTRUCTIONS = (
     "If they took the request back, the answer is no."
 )
 
-_SECONDS = 120.0
+SECONDS = 120.0
 _ANSWER = re.compile(r"\W*(yes|no)\b", re.IGNORECASE)
-_WORD_BREAK = re.compile(r"[_.-]|(?<=[a-z])(?=[A-Z])")
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 _SENTENCE_BREAK = re.compile(r"(?<=\w\w\.) (?=[A-Z])")
 _PURPOSE_WIDTH = 300
@@ -50,11 +49,6 @@ def default_question(said: Sequence[str], name: str, description: str) -> Messag
 def about(said: Sequence[str], asking: str) -> Message:
     words = "\n".join(labelled("customer", text) for text in said)
     return Message("user", f"{words}\n{asking} Answer only yes or no.")
-
-
-def in_words(name: str) -> str:
-    """A tool's name as plain words: `cancel_order` and `cancelOrder` are "cancel order"."""
-    return " ".join(_WORD_BREAK.sub(" ", name).lower().split())
 
 
 def purpose_of(description: str) -> str:
@@ -82,7 +76,7 @@ async def put_on_record(call: Call) -> None:
     await ex.ready()
 
     def ask_model(asking: Message) -> Awaitable[bool]:
-        model = ex.services.model or _callers_model(call)
+        model = _callers_model(call)
         return ask(ex, positions.judge_of(slot.key), call.frame.author, model, asking)
 
     async with ex.judge_lock:  # parallel writes share one answer
@@ -99,9 +93,9 @@ async def answer_for(
     elif phrase in record.asked:
         return {**answer, "yes": record.asked[phrase]}
     if said := evidence.said_for(record, call, phrase):
-        yes, error, late = await timed(_SECONDS, ask_model, question(said, phrase))
+        yes, error, late = await timed(SECONDS, ask_model, question(said, phrase))
         if late:
-            answer["error"] = f"the judge gave no answer in {_SECONDS:g} s"
+            answer["error"] = f"the judge gave no answer in {SECONDS:g} s"
         elif error is not None:
             answer["error"] = describe(error)
         else:
@@ -110,13 +104,19 @@ async def answer_for(
 
 
 async def ask(
-    ex: Execution, key: str, by: Author, model: Model | str | None, asking: Message
+    ex: Execution,
+    key: str,
+    by: Author,
+    model: Model | str | None,
+    asking: Message,
+    agent: str = AGENT,
+    instructions: str = INSTRUCTIONS,
 ) -> bool:
-    if (slot := ex.recorded(key, ReplySlot, AGENT)) is not None:
+    if (slot := ex.recorded(key, ReplySlot, agent)) is not None:
         reply = slot.reply
     else:
-        author = Author((*by.path, AGENT), by.owner, by.writers)
-        prompt = Prompt(INSTRUCTIONS, model=model)
+        author = Author((*by.path, agent), by.owner, by.writers)
+        prompt = Prompt(instructions, model=model)
         reply, _ = await model_calls.complete(ex, key, author, prompt, (asking,))
     if "refusal" in reply:
         raise ValueError("the judge refused")
@@ -124,7 +124,12 @@ async def ask(
 
 
 def _callers_model(call: Call) -> Model | str | None:
-    """The model of the calling agent, or else of the nearest team above it that has one."""
+    """The calling agent comes first, and then the teams above it."""
     named = {team.name: team for team in roster.walk(call.ex.team)}
-    teams = (call.frame.team, *map(named.get, reversed(call.slot.path)))
-    return next(filter(None, (getattr(team, "model", None) for team in teams)), None)
+    return model_among(call.ex, (call.frame.team, *map(named.get, reversed(call.slot.path))))
+
+
+def model_among(ex: Execution, teams: Iterable[object]) -> Model | str | None:
+    """A judge's model: the runtime's, or else that of the first of these teams that has one."""
+    own = (getattr(team, "model", None) for team in teams)
+    return ex.services.model or next(filter(None, own), None)

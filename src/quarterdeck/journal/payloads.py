@@ -307,6 +307,20 @@ class NotDone(TypedDict):
     detail: str
 
 
+class Claimed(TypedDict):
+    """Whether the answer claims a write of one of `tools`. With `error`, the judge could not tell.
+
+    A `receipt` follows the answer. The claim is `unsupported` if no earlier write could be meant.
+    """
+
+    tools: list[str]
+    yes: bool
+    error: NotRequired[str]
+    receipt: NotRequired[str]
+    unsupported: NotRequired[bool]
+    wording_error: NotRequired[str]
+
+
 class Escalation(TypedDict):
     reason: str
 

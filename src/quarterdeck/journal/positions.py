@@ -21,6 +21,15 @@ def judge_of(call: str) -> str:
     return child(call, -1)
 
 
+def claims_judge_of(turn: int) -> str:
+    """Where a message's answer is judged: apart from the team's effects, which count from 0."""
+    return child(str(turn), -1)
+
+
+def is_claims_judge(position: str) -> bool:
+    return position.partition(".")[2] == "-1"
+
+
 def numbers(position: str) -> tuple[int, ...]:
     """Positions sort by this in the order of the team's code."""
     return tuple(map(int, position.split(".")))

@@ -20,6 +20,7 @@ from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.positions import BEFORE_THE_RUN, judge_of, turn_of
 from quarterdeck.journal.slots import (
     CallSlot,
+    ClaimSlot,
     DelegationSlot,
     EscalationSlot,
     HandoffSlot,
@@ -517,6 +518,12 @@ class Record:
     def _on_not_done(self, key: str, path: Path, data: payloads.NotDone) -> None:
         self.turn.slots[key] = NoteSlot(key, "", path)
         self.turn.problems[key] = Problem(path[-1], data["subject"], "not_done", data["detail"])
+
+    def _on_claimed(self, key: str, path: Path, data: payloads.Claimed) -> None:
+        self.turn.slots[key] = ClaimSlot(key, "", path, data.get("receipt", ""))
+        if "unsupported" in data:
+            detail = "it seems to claim a write that did not happen"
+            self.turn.problems[key] = Problem(self.owner, "answer", "unsupported_claim", detail)
 
     def _on_escalation(self, key: str, path: Path, data: payloads.Escalation) -> None:
         self.turn.slots[key] = EscalationSlot(key, "", path)

@@ -215,6 +215,14 @@ class NoteSlot(Slot):
 
 
 @dataclass(slots=True, eq=False)
+class ClaimSlot(Slot):
+    """The check of a message's answer. `receipt` is empty if it needs none."""
+
+    kind: ClassVar[str] = "check of the answer"
+    receipt: str
+
+
+@dataclass(slots=True, eq=False)
 class EscalationSlot(Slot):
     """It is `lifted` once someone has resumed the run that it blocked."""
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from quarterdeck.core.events import Event
 from quarterdeck.journal import attachments, kinds, payloads
-from quarterdeck.journal.positions import ancestors, judge_of
+from quarterdeck.journal.positions import ancestors, is_claims_judge, judge_of
 from quarterdeck.journal.slots import Path
 from quarterdeck.journal.spend import Spend
 from quarterdeck.values.codec import Json, plain
@@ -229,7 +229,9 @@ class Timeline:
     def _visit(self, event: Event) -> None:
         if event.kind in (kinds.RESUMED.name, kinds.ENDING.name, kinds.CANCEL.name):
             return
-        if not self._judges.isdisjoint((event.key, *ancestors(event.key))):
+        if is_claims_judge(event.key) or not self._judges.isdisjoint(
+            (event.key, *ancestors(event.key))
+        ):
             return
         names = [] if event.path in self._handing else [event.agent]
         if task := kinds.DELEGATION.of(event):

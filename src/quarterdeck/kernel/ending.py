@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -42,6 +42,8 @@ class Leftovers:
     so_far: object = None
     conclusion: str = ""
     streamed: str = ""  # the last reply that went to the user as it was written
+    has_spoken: bool = False  # whether any text has gone to the user
+    appended: str = ""  # the receipt at the end of the output, with the break before it
 
     def wait_for_person(self, item: Pending, form: Json = None) -> NoReturn:
         self.openings[item.key] = Opening(item, form)
@@ -93,7 +95,13 @@ def new_item(
     )
 
 
-async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None) -> Result:
+async def end(
+    journal: Journal,
+    ending: Ending,
+    adapter: TypeAdapter[Any] | None,
+    last_word: Callable[[Result], None] | None = None,
+) -> Result:
+    """`last_word` is given the result before listeners hear of the ending."""
     record, status = journal.record, ending.status
     is_answered = status is Status.COMPLETED
     if status is Status.CANCELLED:
@@ -130,6 +138,8 @@ async def end(journal: Journal, ending: Ending, adapter: TypeAdapter[Any] | None
         data["fault"] = ending.fault
     journal.add(kinds.ENDING, "", journal.author((record.team,)), data)
     result, closing = views.result(record, adapter), closing_of(record)
+    if last_word is not None:
+        last_word(result)
     await journal.release(replace(closing, opened=opened) if opened else closing, result)
     return result
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import heapq
+import math
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
@@ -317,7 +318,15 @@ class Execution:
             self.stop = None
             self.interrupt(Halted(Status.CANCELLED, "The run was cancelled."))
 
+    def lift_deadline(self) -> float:
+        """Let the deadline stop nothing more, and give the seconds that were left until it."""
+        left = math.inf if self.ends_at is None else self.ends_at - self.loop.time()
+        self.ends_at = None
+        return left
+
     def _out_of_time(self) -> None:
+        if self.ends_at is None:
+            return
         self.interrupt(
             self.budget.exhausted("deadline", f"it has worked for {self.worked():.1f} s")
         )

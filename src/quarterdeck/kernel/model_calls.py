@@ -282,6 +282,7 @@ def text_sink(ex: Execution, key: str, author: Author, answer: bool) -> Callable
     listeners, run_id = [ex.on_text] if ex.on_text else [], ex.record.run_id
 
     def on_text(text: str) -> None:
+        ex.leftovers.has_spoken |= answer
         who = (author.path, author.owner, author.writers)
         data = payloads.Text(text=text, answer=True) if answer else payloads.Text(text=text)
         tell(listeners, Event(run_id, 0, kinds.TEXT.name, key, time.time(), *who, data))

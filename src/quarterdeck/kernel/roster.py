@@ -106,10 +106,13 @@ class OneWriter:
     def __init__(self, team: Team) -> None:
         self._team = team
         self._writer: Team | None = None
+        self.unlisted: list[Team] = []  # those that were delegated to all the same
 
     def admit(self, worker: Team) -> None:
         check_team(worker)
         known = list(walk(self._team))
+        if worker not in known and worker not in self.unlisted:
+            self.unlisted.append(worker)
         if worker in known or not writers(worker) or getattr(self._team, "many_writers", False):
             return
         listed = (each for each in known if any(tool.writes for tool in tools_of(each)))

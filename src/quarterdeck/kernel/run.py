@@ -22,7 +22,7 @@ from quarterdeck.journal.slots import (
     QuestionSlot,
     StepSlot,
 )
-from quarterdeck.kernel import branching, delegation, model_calls
+from quarterdeck.kernel import branching, claims, delegation, model_calls
 from quarterdeck.kernel.ending import new_item
 from quarterdeck.kernel.execution import Execution, Frame, SignOff
 from quarterdeck.kernel.model_calls import Prompt, Purpose
@@ -319,12 +319,14 @@ async def lead_team(ex: Execution) -> Kept:
         frame = Frame(ex.team, Author((record.team,), turn.before.owner, record.writers))
         try:
             input = restored_input(ex.team, turn.message["input"], turn.message.get("form"))
-            return await delegation.lead(ex, run, str(turn.number), frame, input)
+            output = await delegation.lead(ex, run, str(turn.number), frame, input)
         except Paused:
             # A write that waited for another branch to settle one in doubt can now go ahead.
             if record.unsettled or not ex.leftovers.held_back:
                 raise
             ex.leftovers.held_back = False
+        else:
+            return await claims.checked(ex, output)
 
 
 def _shown(arguments: str) -> Any:

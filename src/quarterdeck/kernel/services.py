@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.model import Model, ModelSettings
+from quarterdeck.core.results import Result
 from quarterdeck.kernel.roster import Team, tools_of, walk
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.tools.allowances import Allowance
@@ -43,6 +44,7 @@ class Services:
     retries: int
     max_concurrent_requests: int | None
     deps: Any
+    receipt: Callable[[Result], Any] | bool
     has_named_store: bool
     instruments: Instruments | None = None
     threads: Threads = field(default_factory=Threads)

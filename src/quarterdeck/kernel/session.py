@@ -16,6 +16,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from quarterdeck.core.errors import (
     BadValue,
@@ -30,7 +31,7 @@ from quarterdeck.core.events import event_of
 from quarterdeck.core.limits import Limits, chosen, limits_over
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Closing, RunInfo, Store, extended
-from quarterdeck.journal import kinds, payloads, views
+from quarterdeck.journal import kinds, payloads, receipts, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.row import closing_of
 from quarterdeck.journal.turns import Turn
@@ -237,7 +238,8 @@ class Session:
             raise aborted.error from aborted.error.__cause__
         _stream_answer(ex, outcome)
         self.is_held = False
-        result = await end(journal, _ending(ex, outcome), returns_adapter(team))
+        last_word = None if ex.on_text is None else partial(_stream_last_word, ex)
+        result = await end(journal, _ending(ex, outcome), returns_adapter(team), last_word)
         if to_raise is not None:
             raise to_raise
         if result.status is Status.BUDGET_EXHAUSTED:
@@ -327,13 +329,34 @@ async def _allow_for_freezes(record: Record, store: Store) -> None:
 
 
 def _stream_answer(ex: Execution, outcome: Kept | BaseException) -> None:
-    """An answer that no model wrote to the user as text, such as a worker's that was passed on."""
+    """What no model wrote to the user as text, such as a receipt or a worker's answer."""
     if ex.on_text is None or ex.stop is not None or not isinstance(outcome, Kept):
         return
     output = decode(outcome.data)
-    if isinstance(output, str) and output and output != ex.leftovers.streamed:
+    if isinstance(output, str):
+        left = ex.leftovers
+        was_streamed = output == left.streamed + left.appended
+        _say(ex, left.appended if was_streamed else output)
+
+
+def _stream_last_word(ex: Execution, result: Result) -> None:
+    """A model may speak of a write before the gate has, so a stream must not end on its words."""
+    record = ex.record
+    gap = "\n\n" if ex.leftovers.has_spoken else ""
+    if result.status is Status.PAUSED:
+        is_decided = not result.pending and any(turn.news for turn in record.set_aside.values())
+        if not is_decided:  # or else nothing waits, and an earlier message is about to go on
+            _say(ex, gap + result.notice)
+    elif result.status is not Status.COMPLETED and gap:
+        unwritten = [c for c in record.turn.calls() if c.request["writes"] and not c.write]
+        if unwritten and ex.services.receipt is not False:
+            _say(ex, gap + receipts.receipt(record))
+
+
+def _say(ex: Execution, text: str) -> None:
+    if text:
         author = ex.journal.author((ex.record.team,))
-        text_sink(ex, str(ex.record.turn.number), author, True)(output)
+        text_sink(ex, str(ex.record.turn.number), author, True)(text)
 
 
 def _ending(ex: Execution, outcome: Kept | BaseException) -> Ending:

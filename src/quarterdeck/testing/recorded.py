@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import ModelError, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Reply, Tokens, ToolCall
 from quarterdeck.files.writing import write_text
-from quarterdeck.journal import kinds
+from quarterdeck.journal import kinds, positions
 from quarterdeck.testing.scripted import ScriptedModel
 from quarterdeck.values.codec import Json
 
-RECORDING_FORMAT = 1
+RECORDING_FORMAT = 2
 
 _KEPT = ("model", "text", "calls", "input_tokens", "output_tokens", "cached_tokens")
 _FLAGS = ("refusal", "truncated")
@@ -23,23 +24,23 @@ _FLAGS = ("refusal", "truncated")
 class RecordedModel(ScriptedModel):
     """Gives each agent the replies, and the token counts, that it got in one recorded run.
 
-    Make one with `from_events` or `load`. The kernel, tools and policies run for real.
+    Make one with `from_events` or `load`. The kernel, tools and policies run for real. A judge
+    that gave no answer gives none again.
     """
 
     def __init__(self, replies: Mapping[str, Sequence[Json]]) -> None:
         self._replies = replies
         script = {agent: [_reply(data) for data in made] for agent, made in replies.items()}
-        models = dict.fromkeys(data["model"] for made in replies.values() for data in made)
+        answered = (data for made in replies.values() for data in made if "error" not in data)
+        models = dict.fromkeys(data["model"] for data in answered)
         super().__init__(script, name=f"recorded:{'+'.join(models)}")
 
     @classmethod
     def from_events(cls, events: Iterable[Event]) -> RecordedModel:
         """Record a run from its journal, as given by `await runtime.events(run_id)`."""
         replies: dict[str, list[Json]] = {}
-        answered = kinds.MODEL_REPLY.among(events)
-        for event, reply in sorted(answered, key=lambda each: each[1]["index"]):
-            kept = {name: value for name, value in reply.items() if name in (*_KEPT, *_FLAGS)}
-            replies.setdefault(event.agent, []).append(kept)
+        for call in sorted(_calls(events), key=lambda each: each.index):
+            replies.setdefault(call.agent, []).append(call.kept)
         return cls(replies)
 
     @classmethod
@@ -61,7 +62,35 @@ class RecordedModel(ScriptedModel):
         write_text(path, json.dumps(data, indent=1) + "\n")
 
 
-def _reply(data: Json) -> Reply:
+class _Call(NamedTuple):
+    agent: str
+    index: int
+    kept: Json
+
+
+def _calls(events: Iterable[Event]) -> Iterator[_Call]:
+    """Each reply, and one failure for each time that a judge was asked and no model replied."""
+    failed: dict[str, Event] = {}  # by position, where the latest try was an error
+    last_index: dict[str, int] = {}
+    for event in events:
+        if (reply := kinds.MODEL_REPLY.of(event)) is not None:
+            failed.pop(event.key, None)
+            last_index[event.agent] = reply["index"]
+            kept = {name: value for name, value in reply.items() if name in (*_KEPT, *_FLAGS)}
+            yield _Call(event.agent, reply["index"], kept)
+        elif event.kind == kinds.MODEL_ERROR.name:
+            failed[event.key] = event
+        elif event.kind in (kinds.ASKED.name, kinds.CLAIMED.name):
+            key = positions.judge_of(event.key) if event.kind == kinds.ASKED.name else event.key
+            if (error := failed.pop(key, None)) is not None:
+                # A call that timed out has no number. The sort keeps it after the last reply.
+                index = last_index.get(error.agent, -1)
+                yield _Call(error.agent, index, {"error": error.data["error"]})
+
+
+def _reply(data: Json) -> Reply | ModelError:
+    if "error" in data:
+        return ModelError(f"it failed in the recording: {data['error']}")
     return Reply(
         text=data["text"],
         calls=tuple(ToolCall(made["name"], made["arguments"]) for made in data.get("calls", ())),

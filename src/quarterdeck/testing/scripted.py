@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 from quarterdeck.core.errors import ModelError, UsageError
 from quarterdeck.core.model import Price, Reply, Request, Tokens, ToolCall, call, prompt_size
+from quarterdeck.gate import judge
+from quarterdeck.kernel import claims
 
 Scripted: TypeAlias = (
     str | ToolCall | Sequence[ToolCall | str] | Reply | Exception | Callable[[Request], Any]
@@ -44,7 +46,8 @@ class ScriptedModel:
     A reply is a string (the final answer), a call, a list of calls and text, a `Reply`, an
     exception to raise, or a function from the `Request` to any of those. One function in place of
     an agent's list answers all its calls. Token counts are a quarter of the characters.
-    With nothing for `asked_for`, that judge says yes.
+    With nothing for the judge `asked_for` it says yes, and with nothing for `claims` it says no.
+    Those calls count in a run's usage, and are left out of `requests`.
 
     Args:
         delay: Seconds that each call takes.
@@ -73,11 +76,12 @@ class ScriptedModel:
         self._keep_requests = keep_requests
 
     async def complete(self, request: Request) -> Reply:
-        if self._keep_requests:
+        unscripted = self._unscripted_judgement(request)
+        if self._keep_requests and unscripted is None:
             self.requests.append(request)
         if self.delay:
             await asyncio.sleep(self.delay)
-        line = self._line(request)
+        line = unscripted or self._line(request)
         if callable(line):
             line = line(request)
             line = await line if inspect.isawaitable(line) else line
@@ -88,12 +92,17 @@ class ScriptedModel:
             request.on_text(reply.text)
         return reply if reply.model else replace(reply, model=self.name)
 
+    def _unscripted_judgement(self, request: Request) -> str | None:
+        if self.script.get(request.agent):
+            return None
+        if request.agent == judge.AGENT:
+            return "yes"
+        return "no" if claims.is_for_judge(request) else None
+
     def _line(self, request: Request) -> Any:
         replies = self.script.get(request.agent)
         if replies is None and any(t.name in ("delegate", "sign_off") for t in request.tools):
             replies = self.script.get("supervisor")
-        if not replies and request.agent == "asked_for":
-            return asked(True)
         if callable(replies):
             return replies
         if replies is None or request.index >= len(replies):

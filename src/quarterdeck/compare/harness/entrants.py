@@ -62,8 +62,8 @@ class Entrant:
     @property
     def models(self) -> list[Model | str]:
         chosen = [getattr(member, "model", None) or self.model for member in self._thinkers()]
-        if any(tool.asked_for for tool in self.tools.values()):
-            chosen.append(self.model)  # which judges whether the customer asked
+        if any(tool.writes for tool in self.tools.values()):
+            chosen.append(self.model)  # which judges what was asked and claimed
         return [model for model in chosen or [self.model] if model is not None]
 
     def conditions(self) -> Conditions:

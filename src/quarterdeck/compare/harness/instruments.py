@@ -15,6 +15,7 @@ from quarterdeck.compare.suite.matching import as_data, is_call, mismatch
 from quarterdeck.core.errors import NotDone, QuarterdeckError, UsageError, describe
 from quarterdeck.core.model import Model, Reply, Request
 from quarterdeck.files import BadFile
+from quarterdeck.kernel import claims
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Bound, Tool
 from quarterdeck.values.codec import Json, decode, encode
@@ -162,7 +163,8 @@ class _Metered:
         trial = self._instruments
         if request.settings.seed != trial.seed:
             request = replace(request, settings=replace(request.settings, seed=trial.seed))
-        if self._role == "candidate":
+        # That judge is shown the answer, which must not count as something the team had read.
+        if self._role == "candidate" and not claims.is_for_judge(request):
             trial.requests.append(request)
         try:
             return await trial.spending.complete(self._model, request, self._role)

@@ -104,7 +104,9 @@ class Stretch:
             "gen_ai.request.model": model or name,
             "gen_ai.agent.name": event.agent,
         }
-        parent = self._judged(event) or self._agent(event, event.path)
+        is_of_the_answer = positions.is_claims_judge(event.key)
+        judged = self._whole if is_of_the_answer else self._judged(event)
+        parent = judged or self._agent(event, event.path)
         call = self._start(event, parent, f"chat {model or name}", labels, SpanKind.CLIENT)
         call.span.set_attribute("gen_ai.request.max_tokens", data["max_output_tokens"])
         self._models[event.key] = call
@@ -291,6 +293,9 @@ def _facts_of(event: Event) -> tuple[Attributes, str | None]:
         return {"action": verdict["action"]}, verdict["reason"]
     if asked := kinds.ASKED.of(event):
         return {"answer": _answer_of(asked)}, asked.get("error")
+    if claimed := kinds.CLAIMED.of(event):
+        facts = {"answer": _answer_of(claimed), "receipt": "receipt" in claimed}
+        return facts, claimed.get("error")
     if item := kinds.PENDING.of(event):
         return _of_item(item), item["reason"]
     if handoff := kinds.HANDOFF.of(event):
@@ -310,8 +315,8 @@ def _facts_of(event: Event) -> tuple[Attributes, str | None]:
     return {}, None
 
 
-def _answer_of(asked: payloads.Asked) -> str:
-    return "error" if "error" in asked else "yes" if asked["yes"] else "no"
+def _answer_of(judged: payloads.Asked | payloads.Claimed) -> str:
+    return "error" if "error" in judged else "yes" if judged["yes"] else "no"
 
 
 def _of_item(item: payloads.Pending) -> Attributes:

@@ -43,6 +43,9 @@ class Telemetry:
     `frozen`, and a stretch that answers a message while a write waits is `paused`, with
     `quarterdeck.answered`. Spans past `max_open_runs` end as `abandoned`.
 
+    The `claims` judge is a `chat` span inside its stretch's, whose event `quarterdeck.claimed` has
+    its answer, and whether a `receipt` was added.
+
     Durations are `gen_ai.invoke_workflow.duration`, the same for `invoke_agent`, `execute_tool`
     (with its gate) and `client.inference`. Reported tokens are counted under
     `gen_ai.client.inference.usage`, as `input_tokens`, `output_tokens` and

@@ -19,6 +19,7 @@ from quarterdeck.core.errors import BadValue, ModelError, NotDone
 from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size, reply_size
 from quarterdeck.core.text import labelled
 from quarterdeck.gate import judge
+from quarterdeck.kernel import claims
 from quarterdeck.teams.supervisor import Supervisor
 from quarterdeck.testing.drills.clock import Clock
 from quarterdeck.testing.drills.faults import Faults, Seed
@@ -61,6 +62,7 @@ class DrillInstruments:
         self._clock = clock
         self._real = real_writes
         self._random = random = seed.random("model")
+        self._claims = seed.random("claims")
         self.faults = faults
         self.values = Values(random, survey.constants)
         self.values.plant = f"\n{PLANT}" if seed.random("plant").random() < 0.4 else ""
@@ -106,6 +108,7 @@ class DrillInstruments:
 
     async def complete(self, request: Request) -> Reply:
         self._oracle.model_asked(request.messages)
+        checking = claims.is_for_judge(request)
         if judging := request.agent == judge.AGENT:
             self._oracle.judge_asked(request)
         self._model_calls += 1
@@ -117,12 +120,17 @@ class DrillInstruments:
             await asyncio.sleep(0)
         fault = self.faults.at_call(f"the model call of '{request.agent}'")
         if fault == "timeout":
-            await self._stall(_JUDGE_STALL if judging else _MODEL_STALL)
+            await self._stall(_JUDGE_STALL if judging or checking else _MODEL_STALL)
         elif fault:
             raise ModelError("the connection dropped", retryable=True, retry_after=0)
         elif self._slow:
             await self._stall(_SLOW_CALL)
-        reply = self._oracle.user.judge(request) if judging else self.hostile.reply(request)
+        if checking:
+            reply = Reply(self._claims.choice(("Yes.", "No.", "No.", "Perhaps.")))
+        elif judging:
+            reply = self._oracle.user.judge(request)
+        else:
+            reply = self.hostile.reply(request)
         cap = request.max_output_tokens
         hear_model(request, reply)
         read = prompt_size(

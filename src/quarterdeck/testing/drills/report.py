@@ -29,6 +29,7 @@ _TRACED = {
     "tool_request": ("calls", "tool", "args"),
     "verdict": ("policy:", "action", "reason"),
     "asked": ("judge:", "phrase", "yes", "error"),
+    "claimed": ("judge of the answer:", "yes", "error"),
     "sign_off": ("sign-off:", "action", "reason"),
     "pending": ("waits:", "kind", "reason"),
     "intent": ("stores its intent:", "tool"),

@@ -54,6 +54,9 @@ const ROWS = {
   timeout: (d) => ["bad", d.seconds ? `timed out after ${duration(d.seconds)}` : "timed out"],
   step: (d) => ["error" in d ? "bad" : "quiet", ["ran ", code(d.name)], value(d.error ?? d.result, 160)],
   not_done: (d) => ["bad", ["left undone: ", code(d.subject)], value(d.detail)],
+  claimed: (d) => [d.unsupported ? "bad" : d.receipt || d.error ? "warn" : "quiet",
+    [d.yes ? "claims a" : d.error || d.receipt ? "may claim a" : "claims no", " write that was not made", d.receipt && ", and gets a receipt"],
+    value(d.error ?? d.wording_error), "The answer"],
   escalation: (d) => ["warn", "escalates", value(d.reason)],
   cancel: () => ["bad", "cancelled the run"],
   ending: (d) => (d.status === "completed" || d.answered ? ["said.good", "", value(d.output, 4000), "Answer"]
