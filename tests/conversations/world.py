@@ -134,7 +134,7 @@ class Process:
             world.count(f"crash {where}")
 
 
-_AGENTS = ("agent", "supervisor", "worker", "clerk", "asked_for")
+_AGENTS = ("agent", "supervisor", "worker", "clerk", "asked_for", "claims")
 
 
 class World:

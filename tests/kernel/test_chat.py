@@ -48,7 +48,7 @@ async def test_imported_history_is_seen_by_the_agent_and_policies_but_not_the_ju
         return qd.allow()
 
     till = Till(policy=policy, from_user=["order"], asked_for="for a refund")
-    model = script(pay(50, "A77"), "Done.", "Bye.")
+    model = ScriptedModel({"action": [pay(50, "A77"), "Done.", "Bye."], "asked_for": ["yes"]})
     runtime = qd.Runtime(store, model=model)
     await runtime.submit(till.agent, "Yes.", history=HISTORY, run_id="r")
     assert (await runtime.resume(till.agent, "r")).status == "completed"
@@ -152,11 +152,13 @@ async def test_only_a_supervisors_answer_is_marked_and_a_later_message_streams(l
     model = ScriptedModel({"supervisor": lines, "action": [pay(500), "Worker's words."]})
     runtime, team = qd.Runtime(model=model), qd.Supervisor([till.agent])
     events = [e async for e in runtime.stream(team, "Refund 500.", run_id="r")]
-    assert answers(events) == [] and any(e.kind == "text" for e in events)
+    notice = events[-1].result.notice
+    assert answers(events) == [notice] and sum(e.kind == "text" for e in events) > 1
 
     later = runtime.stream(team, "Hours?", run_id="r", follow_up=True, while_waiting=True)
     events = [e async for e in later]
-    assert answers(events) == ["We open at nine."] and events[-1].result.status == "paused"
+    assert answers(events) == ["We open at nine.", f"\n\n{notice}"]
+    assert events[-1].result.status == "paused"
 
     await runtime.approve(events[-1].result.pending[0].id, by="ops")
     events = []

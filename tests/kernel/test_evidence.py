@@ -79,7 +79,7 @@ async def test_a_write_that_was_asked_for_runs_and_the_judge_is_asked_once(store
 
 @pytest.mark.parametrize("first", [call("order", id="A"), pay(5000)])
 async def test_the_judge_is_not_asked_about_a_read_or_a_denied_write(first):
-    model = script(first, "Done.")
+    model = judged([asked(True)], first, "Done.")
     await start(Till(asked_for=PHRASE), model, tools=[reader("x")])
     assert judge_saw(model) == []
 
@@ -92,7 +92,8 @@ def test_the_judge_is_sent_the_same_whatever_tools_return_and_models_write(texts
         action = qd.Agent("action", "", tools=[till.refund, reader({"note": note})])
         looks = [[chatter, call("order", id=order)]] * reads
         plan = [delegate("action", task, chatter), sign_off(True, chatter), "Done."]
-        model = ScriptedModel({"supervisor": plan, "action": [*looks, pay(5, order), "Done."]})
+        work = [*looks, pay(5, order), "Done."]
+        model = ScriptedModel({"supervisor": plan, "action": work, "asked_for": [asked(True)]})
         team = qd.Supervisor([action], share=["request", "reports"])
         asyncio.run(qd.Runtime(model=model).run(team, "Where is A?", run_id="r"))
         return judge_saw(model)
@@ -133,7 +134,7 @@ async def test_with_no_model_for_the_judge_the_user_confirms():
 
 @pytest.mark.parametrize("wrap", [lambda agent: agent, lambda agent: qd.Handoffs([agent])])
 async def test_the_judge_falls_back_on_the_calling_agents_model(wrap):
-    till, model = Till(asked_for=PHRASE), script(pay(5), "Done.")
+    till, model = Till(asked_for=PHRASE), judged([asked(True)], pay(5), "Done.")
     await qd.Runtime("memory://").run(
         wrap(qd.Agent("action", "", tools=[till.refund], model=model)), "go"
     )
@@ -150,7 +151,8 @@ async def test_the_judge_is_charged_to_the_budget():
 
 
 async def test_a_request_is_used_up_by_its_write():
-    till, model = Till(asked_for=PHRASE), script("Which?", pay(5), "Done.", pay(5), "Done.")
+    till = Till(asked_for=PHRASE)
+    model = judged([asked(True)] * 2, "Which?", pay(5), "Done.", pay(5), "Done.")
     runtime, _ = await start(till, model, "first words")
     await runtime.follow_up(till.agent, "r", "second words")
     await runtime.follow_up(till.agent, "r", "third words")

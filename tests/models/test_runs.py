@@ -207,7 +207,7 @@ async def test_a_fallback_takes_over_and_is_sent_no_opaque_field(server, provide
             server.script(Says(calls=[FIND_7], opaque="signature"), fails(503))
             fallbacks = [spare.model(spare_provider)]
             async with qd.Runtime(
-                "memory://", model=server.model(provider), fallbacks=fallbacks
+                "memory://", model=server.model(provider), fallbacks=fallbacks, receipt=False
             ) as runtime:
                 result = await runtime.run(shop.clerk, "Order 7?")
             assert (result.output, result.usage.model_calls) == ("ok", 5)
@@ -237,7 +237,7 @@ async def test_without_usage_an_estimate_still_stops_a_loop(server, runtime, sho
 async def test_cached_tokens_cost_the_same_in_every_dialect(server, provider, shop):
     server.script(Says("Hi", usage=(1000, 10, 900)))
     model = server.model(provider, price=Price(input=10, output=20, cached=1))
-    async with qd.Runtime("memory://", model=model) as runtime:
+    async with qd.Runtime("memory://", model=model, receipt=False) as runtime:
         usage = (await runtime.run(shop.clerk, "Hello", limits=qd.Limits(max_cost=1))).usage
     assert (usage.input_tokens, usage.cached_tokens, usage.cost) == (1000, 900, Decimal("0.0021"))
 

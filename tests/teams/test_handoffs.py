@@ -68,7 +68,7 @@ async def test_a_cycle_is_named_at_the_cap_and_a_higher_cap_goes_on():
     assert (result.usage.model_calls, result.owner) == (5, "a")
     assert "come back to you (a → b → a)" in sent_to(model, "a", 1)
     result = await runtime.resume(team(max_handoffs=5), result.run_id)
-    assert (result.output, result.usage.model_calls) == ("at last", 6)
+    assert (result.output, result.usage.model_calls) == ("at last", 7)  # the last checks the answer
 
 
 async def test_a_handoff_along_no_edge_is_repaired_once_and_a_resume_tries_again():
@@ -110,7 +110,9 @@ async def test_a_follow_up_goes_to_the_owner_with_the_conversation():
     desk = team()
     result, model, runtime = await run(desk, script)
     result = await runtime.follow_up(desk, result.run_id, "thanks")
-    assert (result.output, result.owner, result.usage.model_calls) == ("you're welcome", "b", 1)
+    assert (result.output, result.owner) == ("you're welcome", "b")
+    calls = {name: usage.model_calls for name, usage in result.usage.by_agent.items()}
+    assert calls == {"b": 1, "claims": 1}
     assert "refunded 1" in sent_to(model, "b", 2)
 
 

@@ -42,12 +42,12 @@ _ROWS_READ = 50  # of each tool; some are this run's, or did not happen
 
 def question(answer: str, tools: Mapping[str, str]) -> Message:
     """`tools` has the description of each tool that did not write, by its name."""
-    actions = "\n".join(f"- {_action(name, text)}" for name, text in tools.items())
+    actions = "\n".join(f"- {action(name, text)}" for name, text in tools.items())
     asking = "Does the reply say that one of these actions has been done? Answer only yes or no."
     return Message("user", f"{labelled('reply', answer)}\nActions:\n{actions}\n{asking}")
 
 
-def _action(name: str, description: str) -> str:
+def action(name: str, description: str) -> str:
     purpose = judge.purpose_of(description)
     return f"{in_words(name)} ({purpose})" if purpose else in_words(name)
 
