@@ -58,7 +58,8 @@ async def check_result(world, conversation, result, attempt):
     if not result.status.stopped:
         lost = [answer for answer in attempt.answers if answer not in str(result.output)]
         require(not lost, "the output leaves out an answer", lost, result.output)
-        lost = [answer for answer in attempt.answers if answer not in result.answers]
+        listed = [str(answer).partition("\n\nFor the record:")[0] for answer in result.answers]
+        lost = [answer for answer in attempt.answers if answer not in listed]
         require(not lost, "the result leaves out an answer", lost, result.answers)
 
 

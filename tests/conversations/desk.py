@@ -187,6 +187,8 @@ def task_of(request):
 
 def reply_to(request):
     """What the model says. It depends on the request alone."""
+    if request.agent == "claims":
+        return "no"
     if request.agent == "asked_for":
         words = request.messages[-1].text
         return asked("refund" in words and "forget" not in words)
