@@ -18,6 +18,7 @@ from benchmarks.markdown import table
 ROOT = Path(__file__).parent.parent
 SOURCES = [
     "desk.figures",
+    "judges.figures",
     "airline",
     "soaks.figures",
     "drills.figures",
