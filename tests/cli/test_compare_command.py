@@ -47,7 +47,11 @@ def test_the_starter_runs_survives_a_kill_and_goes_stale(compare, tmp_path):
     rows = [json.loads(line) for line in (folder / "trials.jsonl").read_text().splitlines()]
     assert "are done, and are kept" in done.stderr
     assert len(rows) == 27 and all(row["success"] for row in rows)
-    assert (tmp_path / "calls").stat().st_size == sum(row["model_calls"] for row in rows) + 1
+    traces = "".join(path.read_text() for path in (folder / "traces").iterdir())
+    events = map(json.loads, traces.splitlines())
+    checks = sum(event.get("kind") == "claimed" for event in events)  # the script has no judge
+    calls = sum(row["model_calls"] for row in rows) - checks
+    assert (tmp_path / "calls").stat().st_size == calls + 1
     assert all((folder / name).exists() for name in ("report.html", "trials.csv", "junit.xml"))
 
     edit(module, 'order["paid"] <= 100', 'order["paid"] <= 1000')

@@ -33,7 +33,7 @@ def spent(folder):
 
 
 class Paid:
-    """Two calls a trial, at a cent each. It hangs at call number `hang_at`."""
+    """Three calls a trial, with the judge's, at a cent each. It hangs at call number `hang_at`."""
 
     name, price = "paid", Price(0, 10_000)
 
@@ -44,7 +44,9 @@ class Paid:
         if self.answered.total() == self.hang_at:
             self.hanging.set()
             await asyncio.sleep(600)
-        self.answered[request.run_id, request.index] += 1
+        self.answered[request.run_id, request.agent, request.index] += 1
+        if request.agent == "claims":
+            return Reply("no", (), Tokens(10, 1), "paid-2026")
         calls = () if request.index else (FIND,)
         return Reply("" if calls else "25", calls, Tokens(10, 1), "paid-2026")
 
@@ -73,7 +75,7 @@ async def test_a_comparisons_files_are_private(shop):
 async def test_twice_interrupted_it_pays_for_no_call_twice(shop):
     model = Paid()
     comparison = shop.comparison([], cases(shop, 20), model=model)
-    for model.hang_at in (11, 27):  # each in the middle of a trial
+    for model.hang_at in (11, 28):  # each in the middle of a trial
         model.hanging.clear()
         task = asyncio.create_task(run_comparison(comparison, "out", repeats=1, concurrency=1))
         await model.hanging.wait()
@@ -81,15 +83,15 @@ async def test_twice_interrupted_it_pays_for_no_call_twice(shop):
             await run_comparison(comparison, "out", repeats=1)
         task.cancel()
         await asyncio.wait([task])
-        assert len(Path("out/trials.jsonl").read_text().splitlines()) == model.hang_at // 2
+        assert len(Path("out/trials.jsonl").read_text().splitlines()) == model.hang_at // 3
         for name in ("trials.jsonl", "calls.jsonl"):
             with Path("out", name).open("a") as file:
                 file.write('{"torn')
     model.hang_at = None
     results = await run_comparison(comparison, "out", repeats=1)
-    assert len(model.answered) == model.answered.total() == 40
+    assert len(model.answered) == model.answered.total() == 60
     assert sum(trial.success for trial in results.trials) == 20
-    assert sum(trial.cost for trial in results.trials) == spent("out") == Decimal("0.40")
+    assert sum(trial.cost for trial in results.trials) == spent("out") == Decimal("0.60")
     assert results.manifest.finished_at and results.manifest.model.returned == ("paid-2026",)
 
 
@@ -140,7 +142,7 @@ async def test_the_cap_is_never_passed_and_a_higher_one_goes_on(shop):
         await run_comparison(comparison, "out", repeats=1, cap="0.10")
     assert Decimal("0.08") <= spent("out") <= Decimal("0.10")
     results = await run_comparison(comparison, "out", repeats=1, cap=1)
-    assert all(trial.success for trial in results.trials) and model.answered.total() == 20
+    assert all(trial.success for trial in results.trials) and model.answered.total() == 30
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ async def test_a_scripted_customer_answers_and_goes_on(shop):
     answers = [{"when": "colour", "say": "Blue"}, {"when": "order", "say": "A1"}]
     case = shop.case(customer={"answers": answers, "turns": ["And 25?"]})
     trial = await shop.trial(["Which order?", echo, echo], case)
-    assert (trial.artifact, trial.model_calls) == ("Which order?\n\nA1\n\nAnd 25?", 3)
+    assert (trial.artifact, trial.model_calls) == ("Which order?\n\nA1\n\nAnd 25?", 6)
 
 
 async def test_one_budget_covers_all_the_turns(shop):
@@ -93,7 +93,7 @@ async def test_a_model_plays_the_customer_outside_the_candidates_budget(shop):
     case = shop.case(input=None, customer={"brief": "SECRET brief", "max_turns": 3})
     model = ScriptedModel({"single": echo, "customer": ["Hello", "25", "[END]"]})
     trial = await shop.trial([], case, model=model)
-    assert (trial.success, trial.model_calls, trial.artifact) == (True, 2, "Hello\n\n25")
+    assert (trial.success, trial.model_calls, trial.artifact) == (True, 4, "Hello\n\n25")
     assert not any("SECRET" in repr(r) for r in model.requests if r.agent == "single")
     endless = await shop.trial({"single": echo, "customer": lambda _: "25"}, case)
     assert (endless.terminal_reason, endless.model_calls) == ("budget_exhausted", 3)
