@@ -96,7 +96,7 @@ async def test_a_model_plays_the_customer_outside_the_candidates_budget(shop):
     assert (trial.success, trial.model_calls, trial.artifact) == (True, 4, "Hello\n\n25")
     assert not any("SECRET" in repr(r) for r in model.requests if r.agent == "single")
     endless = await shop.trial({"single": echo, "customer": lambda _: "25"}, case)
-    assert (endless.terminal_reason, endless.model_calls) == ("budget_exhausted", 3)
+    assert (endless.terminal_reason, endless.model_calls) == ("budget_exhausted", 6)
     broken = await shop.trial({"single": echo, "customer": ["25"]}, case)
     assert "the customer failed" in broken.grader_error
 
