@@ -23,7 +23,7 @@ PEERS = (*LANGGRAPH, "agents_sdk", "pydantic_ai")
 PEER_SIDES = (*PEERS, "langgraph_graph")
 STORES = ("memory", "sqlite", "postgres")
 LENGTHS = (100, 1000, 10_000)
-_GATE_CALLS = {"gated_writes": ("sign_off",), "judged_writes": ("sign_off", "judge")}
+_GATE_CALLS = dict.fromkeys(("gated_writes", "judged_writes"), ("sign_off", "judge"))
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,8 @@ async def tickets(url, runs):
         for number, name in zip(range(runs), itertools.cycle(replay.TICKETS)):
             (email, text), run_id = replay.TICKETS[name], f"ticket-{number}-{name}"
             runtime = qd.Runtime(store, model=replay.model, deps=Shop.sample())
-            await runtime.submit(supervisor, text, caller={"email": email}, run_id=run_id)
+            caller = {"email": email, "shop": number}  # or it would repeat another ticket's refund
+            await runtime.submit(supervisor, text, caller=caller, run_id=run_id)
             while (result := await runtime.resume(supervisor, run_id)).pending:
                 await runtime.approve(result.pending[0].id, by="operator")
             if result.status != "completed":

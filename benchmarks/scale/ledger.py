@@ -46,7 +46,8 @@ def fill_statements(writes, schema):
             {start} + n * {_SPAN / writes},
             CASE WHEN n % 100 = 1 THEN 'rare' ELSE 'refund' END, 'ok', NULL,
             CASE WHEN n % 20 = 0 THEN '["maria"]' ELSE '[]' END, 'team', 'run-' || n, '0.1', '',
-            '{{"shop":"north","id":' || (n % {_CUSTOMERS}) || '}}', '{{"amount":1}}', '"paid"'
+            '{{"shop":"north","id":' || (n % {_CUSTOMERS}) || '}}', '{{"amount":1}}', '"paid"',
+            '[]', '[]', NULL
         FROM s""",
         tag(f"'{shop}'"),
         tag(f"CASE id % {_CUSTOMERS} WHEN 7 THEN '{customer}' ELSE 'c' || (id % {_CUSTOMERS}) END"),

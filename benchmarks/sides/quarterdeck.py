@@ -14,6 +14,7 @@ from benchmarks.work import Job, Setup
 from quarterdeck.models import Reply, Request, Tokens, ToolCall
 
 _USAGE = Tokens(100, 10)
+_ORDERS = itertools.count(1000)
 _UNLIMITED = qd.Limits(
     max_model_calls=None, max_tool_calls=None, max_input_tokens=None, max_total_tokens=None,
     max_output_tokens=None,
@@ -40,16 +41,23 @@ class Scripted:
 
     name = "scripted"
 
-    def __init__(self, setup: Setup, signs_off: bool = False) -> None:
-        self._setup, self._calls_a_hop = setup, 2 if signs_off else 1
+    def __init__(self, setup: Setup, writes: bool = False) -> None:
+        self._setup = setup
+        self._writes = writes
+        self._calls_a_hop = 2 if writes else 1  # a write has its sign-off
 
     async def complete(self, request: Request) -> Reply:
         if self._setup.delay:
             await asyncio.sleep(self._setup.delay)
+        if request.agent == "asked_for":
+            return Reply("yes", tokens=_USAGE)
         if request.agent != "supervisor":
             work.worker_step()
             if request.messages[-1].role == "tool":
                 return Reply(work.WORKER_ANSWER, tokens=_USAGE)
+            if self._writes:
+                arguments = f'{{"order_id": "{_new_order()}"}}'
+                return Reply(calls=(ToolCall("lookup", arguments),), tokens=_USAGE)
             return _calling("lookup", order_id="1000")
         if request.must_call:
             return _calling("sign_off", reason=work.REASON, approve=True)
@@ -57,6 +65,11 @@ class Scripted:
         if worker := work.next_worker(done, self._setup.hops):
             return _calling("delegate", reason=work.REASON, worker=worker, task=work.task(done))
         return Reply(work.FINAL_ANSWER, tokens=_USAGE)
+
+
+def _new_order() -> str:
+    """A second write to one order would wait for an approver, so each is to another."""
+    return str(next(_ORDERS))
 
 
 def _calling(name: str, **args: object) -> Reply:
@@ -73,7 +86,7 @@ async def _jobs(team: qd.Team, runtime: qd.Runtime, request: Any) -> AsyncIterat
 
 
 def _tickets(setup: Setup, write: qd.Tool | None = None) -> Any:
-    model: Any = Scripted(setup, signs_off=write is not None)
+    model: Any = Scripted(setup, writes=write is not None)
     if setup.server:
         from quarterdeck.models import OpenAIChat
 
@@ -85,7 +98,7 @@ def _write(**options: Any) -> qd.Tool:
     async def policy() -> qd.Verdict:
         return qd.allow()
 
-    return qd.write_tool(work.lookup, policy=policy, repeatable=True, **options)
+    return qd.write_tool(work.lookup, policy=policy, **options)
 
 
 def agents(setup: Setup) -> Any:
@@ -93,7 +106,7 @@ def agents(setup: Setup) -> Any:
 
 
 def gated_writes(setup: Setup) -> Any:
-    """The same hops, but each tool call is a write: policy twice, sign-off, and a synced intent."""
+    """The same hops, but each tool call is a write, and passes every default stage."""
     return _tickets(setup, _write())
 
 
@@ -103,7 +116,7 @@ def counted_writes(setup: Setup) -> Any:
 
 
 def judged_writes(setup: Setup) -> Any:
-    """Gated writes that the user must have asked for. Only the server plays the judge."""
+    """Gated writes whose judge is asked about a phrase, in place of the default question."""
     return _tickets(setup, _write(asked_for="to check on an order"))
 
 
@@ -116,10 +129,10 @@ async def guarded_writes(setup: Setup) -> AsyncIterator[Job]:
         guard = runtime.guard(tools, run_id=f"chat-{next(chats)}")
         await guard.user_said(work.TICKET, id="message")
         for hop in range(setup.hops):
-            outcome = await guard.call("lookup", {"order_id": str(hop)}, call_id=f"call_{hop}")
+            outcome = await guard.call("lookup", {"order_id": _new_order()}, call_id=f"call_{hop}")
         return outcome.result
 
-    async with runtime_for(setup) as runtime:
+    async with runtime_for(setup, Scripted(setup)) as runtime:
         yield job
 
 

@@ -41,7 +41,7 @@ def pay(ctx, tool, **fields):
     policy=lambda: qd.allow(),
     allowances=[qd.Allowance("refunds", LIMIT, amount="amount", key="day")],
 )
-async def refund(ctx: qd.Context, day: int, amount: Decimal) -> None:
+async def refund(ctx: qd.Context, order_id: str, day: int, amount: Decimal) -> None:
     await asyncio.sleep(random.uniform(0, 0.02))
     if random.random() < 0.1:
         raise qd.NotDone("The bank declined it.")
@@ -50,7 +50,7 @@ async def refund(ctx: qd.Context, day: int, amount: Decimal) -> None:
 
 
 @qd.write_tool(idempotent=True)
-async def credit(ctx: qd.Context) -> None:
+async def credit(ctx: qd.Context, order_id: str) -> None:
     if ctx.idempotency_key not in ctx.deps.read_text():
         pay(ctx, "credit")
 
@@ -60,7 +60,9 @@ TEAM = qd.Agent("action", "Pay.", tools=[refund, credit])
 
 def reply(request):
     day, _, amount = request.messages[0].text.partition(" ")
-    return call("refund", day=day, amount=amount) if amount else call("credit")
+    if not amount:
+        return call("credit", order_id=request.run_id)
+    return call("refund", order_id=request.run_id, day=day, amount=amount)
 
 
 def runtime_for(url, till):

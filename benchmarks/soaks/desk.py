@@ -21,6 +21,7 @@ OWED = {"small", "voucher", "large"}  # "huge" is asked for too, and a person re
 NEEDS_APPROVAL = {"large", "huge"}
 _BANK_SECONDS = 0.002
 _CENTURY = 3.2e9
+_ONE_ORDER = ["order", "caller"]  # every customer has orders of the same four names
 
 
 class Ledger:
@@ -48,7 +49,7 @@ async def find_order(order: str) -> str:
     return f"Order {order} was delivered."
 
 
-@qd.write_tool(policy=over_100, approval_ttl=_CENTURY)
+@qd.write_tool(policy=over_100, subject=_ONE_ORDER, approval_ttl=_CENTURY)
 def refund(ctx: qd.Context, order: str, amount: Decimal) -> str:
     """Refund an order. The bank pays each time that it is asked."""
     ctx.deps.add("asking", ctx.run_id, order=order)
@@ -58,7 +59,7 @@ def refund(ctx: qd.Context, order: str, amount: Decimal) -> str:
     return "Refunded."
 
 
-@qd.write_tool(policy=over_100, idempotent=True)
+@qd.write_tool(policy=over_100, subject=_ONE_ORDER, idempotent=True)
 async def credit(ctx: qd.Context, order: str, amount: Decimal) -> str:
     """Give store credit. The bank pays once for each key."""
     ctx.deps.add("asking", ctx.run_id, order=order)
@@ -66,6 +67,11 @@ async def credit(ctx: qd.Context, order: str, amount: Decimal) -> str:
     ctx.deps.add("credited", ctx.run_id, order=order, key=ctx.idempotency_key)
     await asyncio.sleep(_BANK_SECONDS)
     return "Credited."
+
+
+def customer_of(run_id):
+    """Each ticket has a caller of its own, so that no ticket repeats another's writes."""
+    return {"email": f"{run_id}@example.com"}
 
 
 def is_plain(run_id):
@@ -166,11 +172,15 @@ async def decide(runtime, ledger, item, careless=False):
         happened = not careless and bool(ledger.lines(item.idempotency_key))
         ledger.add("resolved", item.run_id, happened=happened)
         await runtime.resolve(item.id, happened=happened, result="Refunded.", by="operator")
-    elif item.args["order"] == "large":
-        ledger.add("approved", item.run_id, order="large")
+    elif item.args["order"] in OWED and not _repeats_its_own_ticket(item):
+        ledger.add("approved", item.run_id, order=item.args["order"])
         await runtime.approve(item.id, by="operator")
     else:
-        await runtime.reject(item.id, by="operator", reason="too much")
+        await runtime.reject(item.id, by="operator", reason="not owed")
+
+
+def _repeats_its_own_ticket(item):
+    return any(each.run_id == item.run_id and each.outcome == "ok" for each in item.earlier)
 
 
 def audit(ledger, statuses):

@@ -91,7 +91,7 @@ async def _submit(client, run_ids, progress, rng):
         while number - progress["completed"] >= _IN_FLIGHT:
             await asyncio.sleep(0.1)
         submit = rng.choice([client.submit, client.runtime.submit])
-        await submit(TEAM, desk.TICKET, run_id=run_id)
+        await submit(TEAM, desk.TICKET, run_id=run_id, caller=desk.customer_of(run_id))
 
 
 async def _decide_forever(client, ledger, rng):
@@ -167,7 +167,7 @@ async def throughput(postgres, address, folder, runs, workers, delay, concurrenc
 
     async def submit(run_id):
         async with turns:
-            await client.submit(TEAM, desk.TICKET, run_id=run_id)
+            await client.submit(TEAM, desk.TICKET, run_id=run_id, caller=desk.customer_of(run_id))
 
     async with qd.Runtime(url) as runtime, TemporalClient(runtime, address) as client:
         with Fleet(url, address, folder, ["--concurrency", concurrency], **script) as fleet:

@@ -44,10 +44,11 @@ class _TickingLedger(desk.Ledger):
 
 async def see_through(url, team, run_id, ledger, careless):
     observers = [lambda event: ledger.tick(event.kind)]
+    caller = desk.customer_of(run_id)
     ledger.tick("starting")
     async with qd.Runtime(url, model=desk.scripted(), deps=ledger, observers=observers) as runtime:
         for _ in range(10):
-            result = await runtime.run(team, desk.TICKET, run_id=run_id)
+            result = await runtime.run(team, desk.TICKET, run_id=run_id, caller=caller)
             if not result.pending:
                 return
             for item in result.pending:
