@@ -4,12 +4,11 @@ import asyncio
 import sys
 
 import quarterdeck as qd
-from quarterdeck.testing import call
-from tests.conformance.shapes import Script, World, build
+from tests.conformance.shapes import Script, World, build, pay
 
 SCENARIOS = {
-    "pause": [[call("refund", amount=5), call("refund", amount=500)], "done"],
-    "kill": [call("refund", amount=1), call("refund", amount=2), call("refund", amount=3), "done"],
+    "pause": [[pay(5), pay(500)], "done"],
+    "kill": [pay(1), pay(2), pay(3), "done"],
 }
 
 

@@ -42,9 +42,14 @@ def refund_policy(ctx, amount):
 
 
 @qd.write_tool(policy=refund_policy)
-async def refund(ctx: qd.Context, amount: int) -> str:
+async def refund(ctx: qd.Context, order_id: str, amount: int) -> str:
     ctx.deps.note(f"refund {amount}")
     return f"paid {amount}"
+
+
+def pay(amount):
+    """Each amount is that of another order."""
+    return call("refund", order_id=f"A{amount}", amount=amount)
 
 
 @qd.write_tool(policy=lambda: qd.allow(), idempotent=True)

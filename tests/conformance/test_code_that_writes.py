@@ -21,7 +21,7 @@ def built(fn, more=None, **options):
 
 
 async def pay_twice(run, state):
-    return {"clerk": [await run.call(refund, amount=5), await run.call(refund, amount=500)]}
+    return {"clerk": [await run.call(refund, order_id="A", amount=each) for each in (5, 500)]}
 
 
 @pytest.mark.parametrize("make", [graph, built])

@@ -9,24 +9,26 @@ from pydantic import BaseModel
 import quarterdeck as qd
 from quarterdeck.errors import AlreadyDecided, BadTeam, RunBusy, TeamChanged
 from quarterdeck.testing import call
-from tests.conformance.shapes import build, credit
+from tests.conformance.shapes import build, credit, pay
 
 
 class TestOneGateForWrites:
     async def test_an_allowed_write_passes_each_check_in_order(self, desk):
-        result = await desk.run([call("refund", amount=5), "done"])
+        result = await desk.run([pay(5), "done"])
         assert (result.status, desk.world.did("refund")) == ("completed", ["refund 5"])
         kinds = [e.kind for e in await desk.events() if e.data.get("tool") == "refund"]
         signed = ["sign_off"] if desk.shape in ("supervisor", "nested") else []
-        assert kinds == ["tool_request", "verdict", *signed, "verdict", "intent", "tool_result"]
+        assert kinds[:2] == ["tool_request", "verdict"]
+        assert sorted(kinds[2:-3]) == ["asked", *signed]  # the two are asked at the same time
+        assert kinds[-3:] == ["verdict", "intent", "tool_result"]
 
     async def test_a_denied_or_malformed_write_never_runs_whatever_the_model_claims(self, desk):
-        result = await desk.run([call("refund", amount=5000), call("refund", amount="x"), "paid"])
+        result = await desk.run([pay(5000), pay("x"), "paid"])
         assert (desk.world.did("refund"), result.writes) == ([], ())
         assert [problem.outcome for problem in result.problems] == ["denied", "invalid"]
 
     async def test_the_policy_is_asked_again_after_an_approval(self, desk):
-        paused = await desk.run([call("refund", amount=500), "done"])
+        paused = await desk.run([pay(500), "done"])
         await desk.runtime.approve(paused.pending[0].id, by="ops")
         desk.world.frozen = True
         assert (await desk.resume()).status == "completed"
@@ -65,26 +67,27 @@ class TestIdentity:
 
 class TestAnApprovalIsForOneCall:
     async def test_an_edit_runs_once_and_the_original_needs_a_new_approval(self, desk):
-        paused = await desk.run([call("refund", amount=500), call("refund", amount=500), "done"])
+        paused = await desk.run([pay(500), pay(500), "done"])
         (item,) = paused.pending
-        assert (item.tool, item.args, item.agent) == ("refund", {"amount": 500}, "clerk")
+        args = {"order_id": "A500", "amount": 500}
+        assert (item.tool, item.args, item.agent) == ("refund", args, "clerk")
         await desk.runtime.approve(item.id, by="ops", args={"amount": 50})
         with pytest.raises(AlreadyDecided):
             await desk.runtime.approve(item.id, by="someone else")
         again = await desk.resume()
         assert again.status == "paused" and again.pending[0].id != item.id
-        assert [(w.args, w.approved_by) for w in again.writes] == [({"amount": 50}, "ops")]
+        assert [(w.args, w.approved_by) for w in again.writes] == [(args | {"amount": 50}, "ops")]
         assert "A person changed" in desk.model.told()[0]
 
     async def test_the_gated_calls_of_one_reply_wait_together(self, desk):
-        paused = await desk.run([[call("refund", amount=200), call("refund", amount=300)], "done"])
+        paused = await desk.run([[pay(200), pay(300)], "done"])
         first, second = paused.pending
         await desk.runtime.approve(second.id, by="ops")
         assert [item.id for item in (await desk.resume()).pending] == [first.id]
         assert desk.world.did("refund") == ["refund 300"]
 
     async def test_a_changed_team_cannot_use_it_and_the_old_one_still_can(self, desk):
-        paused = await desk.run([call("refund", amount=500), "done"])
+        paused = await desk.run([pay(500), "done"])
         await desk.runtime.approve(paused.pending[0].id, by="ops")
         with pytest.raises(TeamChanged, match="'clerk' return type is new"):
             await desk.runtime.resume(build(desk.shape, returns=int), "r")
@@ -94,11 +97,11 @@ class TestAnApprovalIsForOneCall:
 
 class TestNoWriteTwice:
     async def test_a_repeated_write_is_answered_from_the_record(self, desk):
-        await desk.run([call("refund", amount=5), call("refund", amount=5), "done"])
+        await desk.run([pay(5), pay(5), "done"])
         assert desk.world.did("refund") == ["refund 5"] and "already done" in desk.model.told()[1]
 
     async def test_a_resume_after_a_model_failure_repeats_no_write(self, desk):
-        result = await desk.run([call("refund", amount=5), ValueError("down"), "done"])
+        result = await desk.run([pay(5), ValueError("down"), "done"])
         assert result.status == "failed"
         assert (await desk.resume()).status == "completed"
         assert desk.world.did("refund") == ["refund 5"]
@@ -162,7 +165,7 @@ class TestParseOrReject:
 
 class TestEveryStepHasAnAuthor:
     async def test_each_call_has_one_result_and_each_move_a_reason(self, desk):
-        await desk.run([[call("whoami"), call("refund", amount=5), call("nothing")], "done"])
+        await desk.run([[call("whoami"), pay(5), call("nothing")], "done"])
         asked = [c["id"] for e in await desk.events("model_reply") for c in e.data.get("calls", ())
                  if e.agent != "supervisor"]  # fmt: skip
         answered = [e.data["call_id"] for e in await desk.events("tool_result")]
@@ -181,7 +184,7 @@ class TestEveryStepHasAnAuthor:
 
 class TestOneOwner:
     async def test_a_second_runtime_is_refused_while_the_first_works(self, desk):
-        replies = [call("wait"), call("refund", amount=5), "done"]
+        replies = [call("wait"), pay(5), "done"]
         running = asyncio.create_task(desk.open(replies).run(desk.team, "help", run_id="r"))
         await desk.world.entered.wait()
         with pytest.raises(RunBusy):

@@ -38,7 +38,7 @@ async def test_an_approval_from_a_fresh_process_repeats_no_write_and_no_model_ca
 async def test_a_kill_in_the_third_write_leaves_that_one_in_doubt(desk):
     assert start_elsewhere(desk, "kill").returncode == -signal.SIGKILL
     (item,) = (await desk.resume()).pending
-    assert (item.kind, item.args) == ("in_doubt", {"amount": 3})
+    assert (item.kind, item.args) == ("in_doubt", {"order_id": "A3", "amount": 3})
     await desk.runtime.resolve(item.id, happened=True, result="paid 3", by="ops")
     assert (await desk.resume()).status == "completed"
     assert desk.world.did("refund") == ["refund 1", "refund 2", "refund 3"]

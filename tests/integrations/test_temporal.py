@@ -30,7 +30,7 @@ class Desk:
         self.gate.set()
 
         @qd.write_tool(policy=over_100, approval_ttl=ttl)
-        async def refund(amount: Decimal) -> str:
+        async def refund(order_id: str, amount: Decimal) -> str:
             self.writing.set()
             await self.gate.wait()
             self.paid.append(amount)
@@ -75,7 +75,7 @@ def temporal():
 
 
 def refund(amount):
-    return call("refund", amount=amount)
+    return call("refund", order_id=f"order-{amount}", amount=amount)
 
 
 async def until(runtime, status, run_id="r"):
@@ -205,7 +205,7 @@ async def test_draining_finishes_the_write_in_flight_and_hands_the_run_on(url):
         assert (desk.paid, (await client.runtime.result("r")).status) == ([5], "queued")
         async with desk.worker():
             result = await client.wait(desk.team, "r")
-    assert (result.status, result.usage.model_calls, desk.paid) == ("completed", 3, [5, 6])
+    assert (result.status, result.usage.model_calls, desk.paid) == ("completed", 4, [5, 6])
 
 
 async def test_a_write_that_outlasts_the_grace_is_left_in_doubt(url):

@@ -44,7 +44,7 @@ async def test_a_call_written_as_text_is_repaired_and_never_shown(server, model)
 
     written = '<tool_call>{"name": "refund", "arguments": {"order_id": "9"}}</tool_call>'
     called = Says(calls=[("refund", '{"order_id": "1"}')])
-    server.script(Says(written), called, Says("<think>Good.</think>Refunded."))
+    server.script(Says(written), called, Says("yes"), Says("<think>Good.</think>Refunded."))
     text, result = await shown(model, qd.Agent("a", "Help.", tools=[refund]))
     assert (text, result.output, refunded) == ("Refunded.", "Refunded.", ["1"])
     assert "make a real tool call" in server.seen[1].turns[-1][1]

@@ -101,7 +101,8 @@ async def test_events_say_who_is_in_charge_and_who_may_write():
     script = {"a": [hand_off("b")], "b": [call("refund", order="1"), "done"]}
     result, _, runtime = await run(team(), script)
     events = await runtime.events(result.run_id)
-    assert [e.owner for e in events if e.kind == "model_reply"] == ["a", "b", "b"]
+    replies = [(e.agent, e.owner) for e in events if e.kind == "model_reply"]
+    assert replies == [("a", "a"), ("b", "b"), ("asked_for", "b"), ("b", "b")]
     assert {e.writers for e in events} == {("b",)}
 
 

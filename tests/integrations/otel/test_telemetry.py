@@ -30,6 +30,7 @@ run desk
       execute_tool: unknown_tool
       chat made-up: ok
       execute_tool refund: paused
+        chat made-up: ok
     chat made-up: ok
   invoke_workflow desk: completed
     invoke_agent action: completed
@@ -170,7 +171,7 @@ async def test_a_queued_run_and_a_cancelled_pause_leave_whole_trees(receiver):
             await runtime.resume(desk.team, queued.run_id)
             await runtime.cancel(queued.run_id)
     assert receiver.tree() == [
-        *TREE[:11],
+        *TREE[:12],
         "  invoke_workflow desk: cancelled",
         "    invoke_agent action: cancelled",
         "      execute_tool refund: cancelled",

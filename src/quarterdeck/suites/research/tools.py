@@ -59,7 +59,7 @@ def publishing_policy(ctx: qd.Context, title: str, text: str, audience: Audience
     return qd.allow("a staff brief from current sources")
 
 
-@qd.write_tool(policy=publishing_policy, idempotent=True)
+@qd.write_tool(policy=publishing_policy, subject=["title"], idempotent=True)
 def publish_brief(ctx: qd.Context, title: Title, text: Text, audience: Audience) -> str:
     """Publish a brief. Its text must cite its sources, by id in square brackets."""
     corpus = corpus_of(ctx)
