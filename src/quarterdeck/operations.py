@@ -254,26 +254,39 @@ class Operations:
         )
 
     async def export_runs(
-        self, path: str | os.PathLike[str], run_ids: Sequence[str] | None = None
+        self,
+        path: str | os.PathLike[str],
+        run_ids: Sequence[str] | None = None,
+        *,
+        move: bool = False,
     ) -> Transferred:
         """Write these runs, or else all that the store holds, to a new JSON Lines file.
 
         Only its owner can read the file. A run is skipped while a lease on it lasts.
+
+        With `move`, the runs are retired here, and go on in the store that imports the file.
+        Without it they stay this store's, and their copies are held.
         """
         from quarterdeck.stores.transfer import export_runs
 
         await self._open()
-        return await export_runs(self._store, path, run_ids)
+        return await export_runs(self._store, path, run_ids, move)
 
-    async def import_runs(self, path: str | os.PathLike[str]) -> Transferred:
-        """Add the runs of an export. One that the store already has is left as it is.
+    async def import_runs(
+        self, path: str | os.PathLike[str], *, take_over: bool = False
+    ) -> Transferred:
+        """Add the runs of an export. The whole file is checked before anything is added.
 
-        The whole file is checked before anything is added.
+        Runs that the export did not move are held: they can be read, but not resumed, followed up,
+        decided or cancelled. `take_over` says that no other store will run the file's runs, and
+        releases them, also those that an earlier import left held.
+
+        A held run is brought up to date. One that this store works on is left as it is.
         """
         from quarterdeck.stores.transfer import import_runs
 
         await self._open()
-        return await import_runs(self._store, path)
+        return await import_runs(self._store, path, take_over)
 
     async def _open(self) -> None:
         self._services.enter_loop()

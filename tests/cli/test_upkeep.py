@@ -30,7 +30,16 @@ def test_runs_are_moved_to_postgres_erased_and_pruned(shell):
     shell("run", TEAM, "pay 500", "--caller", "email=ada@example.com", code=3)
     assert shell("export", "runs.jsonl") == "Exported 2 runs.\n"
     shell("import", "runs.jsonl", "--store", "memory://", code=2)
-    assert shell("import", "runs.jsonl", "--json", **there) == {"copied": 2, "skipped": {}}
+    assert shell("import", "runs.jsonl", "--json", **there) == {
+        "copied": 2,
+        "skipped": {},
+        "held": 2,
+    }
+    assert "--take-over" in shell.err
+    assert shell("export", "moved.jsonl", "done", "--move") == "Exported 1 run.\n"
+    assert shell("import", "moved.jsonl", "--json", **there)["held"] == 0
+    shell("import", "runs.jsonl", "--take-over", code=1, **there)
+    assert shell.err == "Skipped done: it is already in this store.\n"
     erase = ("erase", "--caller", "email=ada@example.com", "--by", "ops")
     assert shell(*erase, **there) == "Erased 1 run.\n"
     assert shell("prune", "--older-than", "0s", **there) == "Removed 1 run.\n"

@@ -540,8 +540,8 @@ async def move(world, _, *, after_early_export=False):
     exported = await world.runtime.export_runs(path)
     await world.restart(empty=True)
     if after_early_export:
-        await world.runtime.import_runs(world.early_export)
-    imported = await world.runtime.import_runs(path)
+        await world.runtime.import_runs(world.early_export, take_over=True)
+    imported = await world.runtime.import_runs(path, take_over=True)
     is_whole = not exported.skipped and (after_early_export or not imported.skipped)
     require(is_whole, "a run was not moved", exported, imported)
     require(freezes == await world.runtime.freezes(lifted=True), "an import differs in freezes")

@@ -109,7 +109,7 @@ async def test_a_file_is_stored_once_and_outlasts_a_move_but_not_an_erasure(stor
     assert not await runtime.runs()
 
     moved = qd.Runtime(model=(model := script("", "", "Three.")))
-    await moved.import_runs(path)
+    await moved.import_runs(path, take_over=True)
     await moved.follow_up(agent, "r", "Well?")
     assert [m.files for m in model.requests[0].messages[::2]] == [(PHOTO,), (PHOTO, PDF), ()]
 

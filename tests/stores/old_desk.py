@@ -1,6 +1,7 @@
 """A desk that every release can run. As a program, it is the process of an earlier release.
 
 python old_desk.py fill URL FOLDER      leaves a paused run of each kind, and exports the store
+python old_desk.py fill_and_prune ...   also prunes, if the ledger would keep the pruned write
 python old_desk.py load URL FOLDER      imports that export
 python old_desk.py linger URL FOLDER    is at work while a later release upgrades the store
 """
@@ -62,7 +63,7 @@ class Desk:
         return guard.call("refund", {"order": "guard"}, call_id="1")
 
 
-async def fill(url, folder):
+async def fill(url, folder, prunes=False):
     async def before(order):
         if order == "doubt":
             raise OSError("no answer")
@@ -78,7 +79,13 @@ async def fill(url, folder):
             await runtime.follow_up(desk.agent, "aside", "Well?", while_waiting=True)
             await runtime.approve((await desk.run(runtime, "two")).pending[0].id, by="maria")
             await desk.guarded(runtime)
+            if prunes:
+                assert await runtime.prune(0) == 1
         await runtime.export_runs(f"{folder}/runs.jsonl")
+
+
+async def fill_and_prune(url, folder):
+    await fill(url, folder, prunes=True)
 
 
 async def load(url, folder):

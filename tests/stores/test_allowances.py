@@ -94,7 +94,7 @@ async def test_neither_pruning_nor_erasure_nor_a_move_resets_one(store, tmp_path
     await runtime.erase(ADA)
     await runtime.export_runs(tmp_path / "all.jsonl")
     for each in (moved, moved, runtime):
-        await each.import_runs(tmp_path / "all.jsonl")
+        await each.import_runs(tmp_path / "all.jsonl", take_over=True)
         assert (await each.run(till.agent, "11", caller=ADA)).pending[0].allowances[0].used == 90
 
 

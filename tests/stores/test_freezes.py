@@ -241,9 +241,9 @@ async def test_a_freeze_moves_with_the_whole_store_and_not_with_one_run(store, t
     await old.run(till.agent, "5", run_id="r")
     await old.export_runs(tmp_path / "whole")
     await old.export_runs(tmp_path / "part", ["r"])
-    await part.import_runs(tmp_path / "part")
+    await part.import_runs(tmp_path / "part", take_over=True)
     for _ in range(2):
-        await whole.import_runs(tmp_path / "whole")
+        await whole.import_runs(tmp_path / "whole", take_over=True)
     assert (await whole.freezes(), await whole.due(till.agent)) == (await old.freezes(), [])
     await whole.unfreeze("refund", by="ops")
     assert await whole.due(till.agent) == await part.due(till.agent) == ["r"]

@@ -152,10 +152,10 @@ async def test_an_export_carries_it_whole_and_an_old_export_undoes_no_erasure(st
     await old.prune(0)
     await old.run(till.agent, "6", caller=U2)
     await old.export_runs(tmp_path / "all")
-    await new.import_runs(tmp_path / "all")
+    await new.import_runs(tmp_path / "all", take_over=True)
     assert await new.writes() == await old.writes()
     assert (await new.erase(U2)).writes == 3
-    await new.import_runs(tmp_path / "all")
+    await new.import_runs(tmp_path / "all", take_over=True)
     assert [write.erased for write in await new.writes()] == [True] * 4
 
 

@@ -18,7 +18,7 @@ async def finish(store, fixture, tmp_path, imported):
     ledger = desk.Ledger(shutil.copy(FIXTURES / fixture / "ledger.jsonl", tmp_path))
     async with qd.Runtime(store, model=desk.scripted(), deps=ledger) as runtime:
         if imported:
-            await runtime.import_runs(FIXTURES / fixture / "runs.jsonl")
+            await runtime.import_runs(FIXTURES / fixture / "runs.jsonl", take_over=True)
         assert set((await desk.statuses_of(runtime, desk.TEAMS)).values()) == {"paused"}
         for item in await runtime.pending():
             await desk.decide(runtime, ledger, item)

@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
+from quarterdeck.errors import Conflict
+from quarterdeck.tools.subjects import marks_of
 from tests import services
 from tests.stores import old_desk
 from tests.stores.old_desk import CALLER, Desk
@@ -98,8 +101,32 @@ async def test_an_old_export_comes_in_whole_and_its_runs_finish(start, release, 
     desk = Desk(tmp_path)
     finish(start(release, "fill", "memory://", tmp_path))
     async with desk.runtime(services.store_url(kind, tmp_path)) as runtime:
-        await runtime.import_runs(tmp_path / "runs.jsonl")
+        await runtime.import_runs(tmp_path / "runs.jsonl", take_over=True)
         await check_whole_and_finish(desk, runtime, release)
+
+
+@every_release
+@on_disk
+@pytest.mark.parametrize("way", ["opened", "imported"])
+async def test_old_writes_and_approvals_get_default_marks(start, release, kind, way, tmp_path):
+    url, desk = services.store_url(kind, tmp_path), Desk(tmp_path)
+    finish(start(release, "fill_and_prune", url if way == "opened" else "memory://", tmp_path))
+    async with desk.runtime(url) as runtime:
+        if way == "imported":
+            await runtime.import_runs(tmp_path / "runs.jsonl")
+            assert await runtime.due(desk.agent) == []
+            with pytest.raises(Conflict, match="is held"):
+                await runtime.resume(desk.agent, "approval")
+            await runtime.import_runs(tmp_path / "runs.jsonl", take_over=True)
+        [item] = await runtime.pending("approval")
+        await runtime.reject(item.id, by="bob")
+
+        subjects, turns = marks_of("refund", (), {"order": "done"}, CALLER, "new")
+        found = await runtime.store.precedents("new", subjects, [], subjects, time.time() - 600)
+        assert [write.run_id for write in found.writes] == ["doubt", "done"]
+        assert len(found.rejections) == 1
+        found = await runtime.store.precedents("new", [], turns, [], 0)
+        assert [write.run_id for write in found.writes] == ["doubt"]
 
 
 @on_disk

@@ -14,7 +14,7 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Closing
+from quarterdeck.core.store import Closing, OutOfTurn
 from quarterdeck.errors import LeaseLost, RunBusy, StoreError, UsageError
 from quarterdeck.stores.postgres import PostgresStore
 from quarterdeck.tools.allowances import Claim
@@ -22,6 +22,8 @@ from tests import services
 from tests.stores.relay import Relay
 from tests.stores.samples import decide, entry, held, intent, item, numbers, paused
 from tests.till import Till, pay, script
+
+LEVELS = ["read committed", "repeatable read", "serializable"]
 
 
 @pytest.fixture
@@ -51,6 +53,15 @@ def sql(url, statement):
         return cursor.fetchall() if cursor.description else None
 
 
+def set_level(url, level):
+    sql(url, f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_isolation='{level}'")
+
+
+async def until_waiting(url, count, task):
+    while not task.done() and len(sql(url, "SELECT 1 FROM pg_locks WHERE NOT granted")) < count:
+        await asyncio.sleep(0.01)
+
+
 @contextlib.contextmanager
 def crash_afterwards(url):
     """Crash the server after the block, losing every commit that did not wait for the disk."""
@@ -74,11 +85,11 @@ async def test_many_can_migrate_an_empty_database_at_once(url):
     await asyncio.gather(*(store.open() for store in stores))
     await asyncio.gather(*(held(store, f"r{n}") for n, store in enumerate(stores)))
     assert sql(url, "SELECT count(*) FROM quarterdeck.runs") == [(12,)]
-    assert sql(url, "SELECT version FROM quarterdeck.schema_version") == [(3,)]
+    assert sql(url, "SELECT version FROM quarterdeck.schema_version") == [(4,)]
 
 
 async def test_many_runs_share_a_few_connections_of_pgbouncer(url):
-    till = Till(allowances=[qd.Allowance("all", 90)])
+    till = Till(allowances=[qd.Allowance("all", 90)], repeatable=True)
     with services.PgBouncer(url) as pooler:
         async with qd.Runtime(pooler.url, model=script(pay(5), "Done.")) as runtime:
             results = await asyncio.gather(*(runtime.run(till.agent, "go") for _ in range(100)))
@@ -88,14 +99,13 @@ async def test_many_runs_share_a_few_connections_of_pgbouncer(url):
 
 @pytest.mark.parametrize("level", ["read committed", "repeatable read"])
 async def test_an_intent_that_waited_for_a_freeze_to_commit_sees_it(url, level):
-    sql(url, f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_isolation='{level}'")
+    set_level(url, level)
     async with opened(url) as store:
         lease = await held(store)
         with psycopg.connect(url) as freezing:
             freezing.execute("""SELECT quarterdeck.add_freezes('[[null, "ops", ""]]')""")
             intending = asyncio.create_task(store.intend(lease, [intent()], []))
-            while not intending.done() and not sql(url, "SELECT 1 FROM pg_locks WHERE NOT granted"):
-                await asyncio.sleep(0.01)
+            await until_waiting(url, 1, intending)
         assert (await intending).by == "ops"
 
 
@@ -106,6 +116,85 @@ async def test_an_intent_whose_answer_is_lost_is_reserved_once(url):
         relay.lose_at = relay.statements + 1
         assert await store.intend(lease, [intent()], claims) == (2, False)
         assert (await store.used(claims), await numbers(store)) == ([5], [0, 1])
+
+
+@pytest.mark.parametrize("level", LEVELS)
+async def test_whoever_takes_over_a_turn_waits_for_its_intent_and_sees_it(url, level):
+    set_level(url, level)
+    claims = [Claim("b", Decimal(1), Decimal(5))]
+    async with opened(url) as store:
+        slow, next_up = await held(store, "slow"), await held(store, "next")
+        await store.take_turn(slow, ["t"], 0)
+        await store.used(claims)
+        with psycopg.connect(url) as stalling:  # the intent stops after its fence, at the allowance
+            stalling.execute("SELECT FROM quarterdeck.allowances FOR UPDATE")
+            intending = asyncio.create_task(store.intend(slow, [intent(turns=["t"])], claims))
+            await until_waiting(url, 1, intending)
+            taking = asyncio.create_task(store.take_turn(next_up, ["t"], 60))
+            await until_waiting(url, 2, taking)
+            assert not taking.done()
+        assert await taking is None
+        seen = (await store.precedents("next", [], ["t"], [], 0)).writes
+        assert len(seen) == (await intending != OutOfTurn())
+        assert len(seen) == 1 or level == "serializable"
+
+
+@pytest.mark.parametrize("level", LEVELS)
+async def test_an_intent_that_waited_for_its_turn_to_be_taken_is_out_of_turn(url, level):
+    set_level(url, level)
+    async with opened(url) as store:
+        slow, _ = await held(store, "slow"), await held(store, "next")
+        await store.take_turn(slow, ["t"], 0)
+        with psycopg.connect(url) as taking:
+            taking.execute("SELECT quarterdeck.take_turn('next', 1, '{t}', 60, NULL)")
+            intending = asyncio.create_task(store.intend(slow, [intent(turns=["t"])], []))
+            await until_waiting(url, 1, intending)
+        assert await intending == OutOfTurn()
+
+
+@pytest.mark.parametrize("level", LEVELS)
+async def test_no_two_runs_have_a_turn_at_once_behind_pgbouncer(url, level):
+    set_level(url, level)
+    inside = []
+
+    async def take_turns(store, n):
+        lease, marks = await held(store, f"r{n}"), ["shared", f"m{n % 3}"][:: (-1) ** n]
+        for _ in range(4):
+            while await store.take_turn(lease, marks, 60):
+                await asyncio.sleep(0.005)
+            inside.append(n)
+            await store.precedents(lease.run_id, [], marks, [], 0)
+            assert inside == [n]
+            inside.clear()
+            await store.end_turn(lease, marks)
+
+    with services.PgBouncer(url) as pooler:
+        async with opened(pooler.url) as store:
+            await asyncio.gather(*(take_turns(store, n) for n in range(6)))
+    assert sql(url, "SELECT * FROM quarterdeck.turns") == []
+
+
+async def test_an_intent_whose_answer_is_lost_stands_though_its_turn_has_gone(url):
+    async with Relay(url) as relay, opened(relay.url) as store:
+        lease = await held(store)
+        relay.lose_at = relay.statements + 1
+        assert await store.take_turn(lease, ["t"], 0) is None
+        sql(  # so that the turn has gone by the time that the intent is sent again
+            url,
+            """CREATE FUNCTION lose() RETURNS trigger LANGUAGE plpgsql AS
+                'BEGIN DELETE FROM quarterdeck.turns; RETURN NULL; END';
+            CREATE TRIGGER lose AFTER INSERT ON quarterdeck.writes EXECUTE FUNCTION lose()""",
+        )
+        relay.lose_at = relay.statements + 1
+        assert await store.intend(lease, [intent(turns=["t"])], []) == (2, False)
+        assert await numbers(store) == [0, 1]
+
+
+async def test_a_change_of_custody_whose_answer_is_lost_is_reported(url):
+    async with Relay(url) as relay, opened(relay.url) as store:
+        await paused(store)
+        relay.lose_at = relay.statements + 1
+        assert await store.change_custody(["r"], "here", "leaving") == ["r"]
 
 
 async def test_statements_are_prepared_on_a_direct_connection(url):
@@ -145,7 +234,7 @@ async def test_no_error_shows_the_password(url, password, error):
 
 
 def test_a_runtime_serves_one_event_loop_after_another(url):
-    till = Till()
+    till = Till(repeatable=True)
     runtime = qd.Runtime(PostgresStore(url, connections=2), model=script(pay(5), "Done."))
 
     async def several():

@@ -7,6 +7,7 @@ import stat
 import pytest
 
 import quarterdeck as qd
+from quarterdeck.core.store import WriteQuery
 from quarterdeck.errors import AlreadyDecided, Conflict, NotFound, UsageError
 from tests import services
 from tests.stores.samples import held, paying
@@ -32,7 +33,8 @@ async def test_a_paused_run_resumes_in_another_store(source, target, tmp_path):
         await old.reject(first.id, by="ops")
         await old.submit(till.agent, "later", run_id="queued")
 
-        assert (await old.export_runs(file)).copied == (await new.import_runs(file)).copied == 2
+        assert (await old.export_runs(file)).copied == 2
+        assert (await new.import_runs(file, take_over=True)).copied == 2
         assert stat.S_IMODE(file.stat().st_mode) == 0o600
         assert (await new.runs(), await new.pending()) == (await old.runs(), [second])
         assert await new.events("r") == await old.events("r")
@@ -62,7 +64,7 @@ async def test_a_running_run_is_left_out_and_an_abandoned_one_is_queued(store, t
 async def moved(old, new, tmp_path):
     file = tmp_path / f"{len(list(tmp_path.iterdir()))}.jsonl"
     await old.export_runs(file)
-    await new.import_runs(file)
+    await new.import_runs(file, take_over=True)
     return file
 
 
@@ -149,11 +151,29 @@ async def test_a_write_that_was_tried_again_counts_once_from_its_last_try(store,
     assert (await new.run(till.agent, "41")).pending[0].allowances[0].used == 60
 
 
+@pytest.mark.parametrize("how", ["with its run", "pruned", "erased"])
+async def test_marks_and_rejections_move_with_an_export(store, tmp_path, how):
+    old, new = qd.Runtime("memory://", model=script(pay(5), pay(500), "Done.")), paying(store)
+    agent = Till(asked_for=False).agent
+    [item] = (await old.run(agent, "go", run_id="r", caller="ada")).pending
+    await old.reject(item.id, by="ops")
+    await old.resume(agent, "r")
+    [write] = await old.store.writes(WriteQuery())
+    if how != "with its run":
+        await (old.prune(0) if how == "pruned" else old.erase("ada"))
+    await old.export_runs(tmp_path / "file", ["r"] if how == "with its run" else None)
+    await new.import_runs(tmp_path / "file")
+
+    found = await store.precedents("me", json.loads(write.subjects), [], item.subjects, 0)
+    assert found.writes == [write.erased() if how == "erased" else write]
+    assert [each.subject for each in found.rejections] == list(item.subjects) != []
+
+
 @pytest.fixture
 async def export(tmp_path):
     runtime = qd.Runtime(model=MODEL)
     for run_id in "ab":
-        await runtime.run(Till().agent, "go", run_id=run_id)
+        await runtime.run(Till().agent, "go", run_id=run_id, caller=run_id)
     await runtime.export_runs(tmp_path / "runs.jsonl")
     return tmp_path / "runs.jsonl"
 
@@ -168,7 +188,7 @@ async def test_export_overwrites_nothing_and_leaves_no_partial_file(export):
 
 
 async def test_another_run_with_the_same_id_is_left_alone(export):
-    runtime = qd.Runtime()
+    runtime = qd.Runtime("memory://")
     await runtime.submit(Till().agent, "something else", run_id="a")
     done = await runtime.import_runs(export)
     assert (done.copied, done.skipped) == (1, {"a": "another run in this store has its id"})
@@ -191,7 +211,7 @@ def last(old, new):
         (lambda text: text[: text.rindex('{"end"')], "line 3: the file was cut short"),
         (lambda text: text[:-100], "line 3"),
         (lambda text: text * 2, "line 5: this follows the last line"),
-        (last('"version":2', '"version":3'), "version 3.*upgrade"),
+        (last('"version":3', '"version":4'), "version 4.*upgrade"),
         (last('"format":2', '"format":3'), "line 3.*journal format 3"),
         (last('"end":2', '"end":3'), "should have 3 records"),
         (last('"seq":4', '"seq":5'), "line 3.*event 4 is missing"),
@@ -203,6 +223,8 @@ def last(old, new):
         (last('"idempotency_key":"', '"idempotency_key":"\\u0000'), "altered"),
         (last('{"end":2}', '{"freezes":[{"tool":"refund"}]}\n{"end":3}'), "line 4.*by"),
         (last('{"end":2}', '{"reservations":[["k","b",1,"-5",true]]}\n{"end":3}'), "negative"),
+        (last('"turns":[', '"turns":[5,'), "line 3.*string"),
+        (last('{"end":2}', '{"rejections":[["s",1,null,0]]}\n{"end":3}'), "line 4.*approvals"),
         (last('{"end":2}', '{"tombstones":["x"]}\n{"end":3}'), "hexadecimal"),
     ],
 )

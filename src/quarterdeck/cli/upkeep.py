@@ -106,27 +106,38 @@ def export(
     run_ids: Annotated[
         list[str] | None, typer.Argument(metavar="[RUN]...", help="By default, all of them.")
     ] = None,
+    move: Annotated[
+        bool, typer.Option("--move", help="Retire them here, so that they go on only there.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Write runs to a file, for another store to import."""
     done = with_runtime(
-        open_runtime(store), lambda runtime: runtime.export_runs(file, run_ids or None)
+        open_runtime(store), lambda runtime: runtime.export_runs(file, run_ids or None, move=move)
     )
     _report("Exported", done, as_json)
 
 
 def import_(
     file: Annotated[Path, typer.Argument(help="What `quarterdeck export` wrote.")],
+    take_over: Annotated[
+        bool,
+        typer.Option(
+            "--take-over",
+            help="No other store will run these, so let them go on here.",
+        ),
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Add the runs of an export to this store."""
     if store == "memory://":
         raise UsageError("A memory:// store would lose the runs as this command ends. Use another.")
-    _report(
-        "Imported", with_runtime(Runtime(store), lambda runtime: runtime.import_runs(file)), as_json
+    done = with_runtime(
+        Runtime(store), lambda runtime: runtime.import_runs(file, take_over=take_over)
     )
+    _report("Imported", done, as_json)
 
 
 def resume_all(
@@ -167,6 +178,12 @@ def _report(verb: str, done: Transferred, as_json: bool) -> None:
         print_json(asdict(done))
     else:
         say(results, f"{verb} {count(done.copied, 'run')}.")
+    if done.held:
+        say(
+            progress,
+            f"Holding {count(done.held, 'run')}, which the old store may still run. To go on here, "
+            "export with --move, or stop using that store and import again with --take-over.",
+        )
     for run_id, why in done.skipped.items():
         say(progress, f"Skipped {run_id}: {why}.")
     if done.skipped:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol
 
-from quarterdeck.core.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
+from quarterdeck.core.errors import AlreadyDecided, Conflict, LeaseLost, NotFound, RunBusy
 from quarterdeck.core.events import Entry, Event
 from quarterdeck.core.results import Pending, Status, encode_item
 from quarterdeck.tools.allowances import Claim
@@ -21,6 +21,8 @@ RECENT = 24 * 3600.0
 
 MOST_PRECEDENTS = 50
 
+Custody = Literal["here", "held", "leaving", "moved"]
+
 
 @dataclass(frozen=True, slots=True)
 class RunInfo:
@@ -30,6 +32,9 @@ class RunInfo:
     `origin` names whoever submitted the run. `preview` is the start of its input. `tokens` and
     `cost` are the latest message's, and the totals are the whole conversation's. `wake_at` is when
     it next can go on without anyone's help. `frozen` has the tools whose freezes it waits for.
+
+    `custody` is `here` if this store may work on the run. It is `held` for an imported copy, and
+    `leaving` and then `moved` as an export takes the run to another store.
     """
 
     run_id: str
@@ -52,6 +57,7 @@ class RunInfo:
     total_tokens: int = 0
     total_cost: Decimal | None = None
     frozen: tuple[str, ...] = ()
+    custody: Custody = "here"
 
     @property
     def caller_value(self) -> Any:
@@ -118,7 +124,8 @@ class RunQuery:
 class Removal:
     """Runs that ended with one of `statuses` at least `age` seconds ago, on the store's clock.
 
-    A run that has a holder, is due, or has an open item is never among them.
+    A run that has a holder, is due, or has an open item is never among them. But `with_copies`
+    adds the runs that are another store's to work on, however they stand.
     """
 
     statuses: Sequence[Status] = (Status.COMPLETED, Status.CANCELLED)
@@ -126,6 +133,7 @@ class Removal:
     team: str | None = None
     caller: str | None = None
     fields: Sequence[str] = ()
+    with_copies: bool = False
 
 
 class ItemRow(NamedTuple):
@@ -352,6 +360,9 @@ class Store(Protocol):
     Each method that changes anything is one transaction, and updates the ledger from the events
     that it stores. An item that is read has its `expires_at` moved on by the time for which its
     tool was frozen. Failures of the storage itself are raised as `StoreError`.
+
+    A run whose custody is not `here` is never due. To acquire it, cancel it or change one of its
+    items raises `Conflict`. Once it is leaving, its items are not listed.
     """
 
     @property
@@ -543,6 +554,23 @@ class Store(Protocol):
     ) -> bool:
         """Add a whole run, durably. False if its id is taken; `Conflict` if that was removed."""
 
+    async def replace_copy(
+        self,
+        run: RunInfo,
+        entries: Sequence[Entry],
+        items: Sequence[ItemRow],
+        writes: Sequence[WriteRow],
+    ) -> bool:
+        """`restore`, over a copy of the run. False if that is `here`, or has more events."""
+
+    async def change_custody(
+        self, run_ids: Sequence[str], was: Custody, now: Custody
+    ) -> Sequence[str]:
+        """Durably change those that have the custody `was` and no live lease, and give their ids.
+
+        One whose lease ran out loses its holder, and is queued.
+        """
+
     async def put_writes(self, rows: Sequence[WriteRow]) -> None:
         """Add or replace them, durably. Their reservations count unless they did not happen."""
 
@@ -591,6 +619,25 @@ def busy(run_id: str, seconds_left: float) -> RunBusy:
         f"Run '{run_id}' is owned by a running process. Wait for it to end or pause. "
         f"If that process has died, its lease ends in {max(seconds_left, 0):.0f} s."
     )
+
+
+def check_custody(run: RunInfo) -> None:
+    """Raises `Conflict` unless this store may work on the run."""
+    if run.custody == "held":
+        raise Conflict(
+            f"Run '{run.run_id}' is held: it was imported from a store that may still run it. "
+            "Export it there with --move and import that file, or stop using that store and "
+            "import again with --take-over (take_over=True)."
+        )
+    if run.custody == "leaving":
+        raise Conflict(
+            f"Run '{run.run_id}' is being moved to another store. If that export was killed, "
+            "run `quarterdeck export --move` again."
+        )
+    if run.custody == "moved":
+        raise Conflict(
+            f"Run '{run.run_id}' was moved to another store. Use the store that imported it."
+        )
 
 
 def lease_lost(run_id: str) -> LeaseLost:

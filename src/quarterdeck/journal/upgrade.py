@@ -13,7 +13,7 @@ from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
 from quarterdeck.journal.kinds import JOURNAL_FORMAT
 from quarterdeck.journal.slots import digest_of
-from quarterdeck.tools.subjects import marks_of
+from quarterdeck.tools.subjects import Marks, marks_of
 from quarterdeck.values.codec import Json
 
 
@@ -52,12 +52,13 @@ class Upgrade:
                 if data["call_id"].startswith("at_"):
                     data["by_code"] = True
             case "pending" if data["kind"] == "approval":
-                return {"covers": data["reason"], **data}
+                subjects = list(self._marks_of(event).subjects)
+                return {"covers": data["reason"], "subjects": subjects, **data}
             case "intent":
                 approvers = [data["approved_by"]] if data["approved_by"] else []
                 if "idempotent" not in data:  # then its key counted the arguments' defaults too
                     data = {**data, "idempotent": False, "write_key": None}
-                marks = marks_of(data["tool"], (), data["args"], self._caller, event.run_id)
+                marks = self._marks_of(event)
                 defaults = {"subjects": list(marks.subjects), "turns": list(marks.turns)}
                 return {"approvers": approvers, **defaults, **data}
             case "report" if "output" in data:
@@ -71,3 +72,7 @@ class Upgrade:
                         data = {"limit": limit, **data}
                 return {"retry": [], "withdrawn": [], **data}
         return data
+
+    def _marks_of(self, event: Event) -> Marks:
+        """No tool had a `subject=` yet, so the marks are the default ones."""
+        return marks_of(event.data["tool"], (), event.data["args"], self._caller, event.run_id)

@@ -59,13 +59,14 @@ async def erase(
     alike = RunQuery(fields=wanted_fields(caller) if partial else field_hashes(encoded))
     query = alike if partial else RunQuery(caller=fingerprint(encoded))
     async for run in every_run(store, query):
-        if not run.status.final:
+        if run.custody == "here" and not run.status.final:
             await cancel(run.run_id)
     for _ in range(20):  # a holder hears of a cancel in a quarter of a second
         if not await store.runs(replace(query, status=Status.RUNNING)):
             break
         await asyncio.sleep(0.1)
-    removed = await _remove_all(store, Removal(caller=query.caller, fields=query.fields))
+    which = Removal(caller=query.caller, fields=query.fields, with_copies=True)
+    removed = await _remove_all(store, which)
     kept = tuple([run.run_id async for run in every_run(store, query)])
     keys = []
     near = set[str | None]()

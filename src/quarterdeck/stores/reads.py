@@ -41,6 +41,7 @@ from quarterdeck.stores.rows import (
 
 MAX_INT = 2**31 - 1
 _MAY_BE_LIVE = "state = 'open' AND (expires_at IS NULL OR expires_at > %(horizon)s)"
+_HAS_NOT_LEFT = "custody IN ('here', 'held')"
 
 
 class Reads(ABC):
@@ -94,7 +95,7 @@ class Reads(ABC):
         rows = await self._select(
             f"{mine} AND status = 'running' AND lease_until <= {self._NOW} UNION ALL"
             f" SELECT run_id FROM ({mine} AND holder IS NULL AND wake_at <= {self._NOW}"
-            " ORDER BY wake_at LIMIT %(n)s) AS waking LIMIT %(n)s",
+            " AND custody = 'here' ORDER BY wake_at LIMIT %(n)s) AS waking LIMIT %(n)s",
             {"team": team, "now": time.time(), "n": min(limit, MAX_INT)},
         )
         return [run_id for (run_id,) in rows]
@@ -148,7 +149,8 @@ class Reads(ABC):
         freezes = await self.freezes()
         found: list[Pending] = []
         while (missing := min(limit, MAX_INT) - len(found)) > 0:
-            tests = [_MAY_BE_LIVE]
+            has_not_left = f"(SELECT {_HAS_NOT_LEFT} FROM quarterdeck.runs WHERE {self._ITEMS_RUN})"
+            tests = [_MAY_BE_LIVE, has_not_left]
             if run_id is not None:
                 tests.append(self._ITEMS_OF_RUN)
             if after is not None:
@@ -176,7 +178,7 @@ class Reads(ABC):
         rows = await self._select(
             "SELECT expires_at, item_id, data, caller_json, preview FROM quarterdeck.items"
             f" CROSS JOIN quarterdeck.runs WHERE {self._ITEMS_RUN} AND {_MAY_BE_LIVE}"
-            " AND team = %(team)s ORDER BY items.id",
+            f" AND team = %(team)s AND {_HAS_NOT_LEFT} ORDER BY items.id",
             {"team": team, "horizon": _horizon(freezes)},
             replan=True,
         )
@@ -303,11 +305,13 @@ class Reads(ABC):
     def _removable(self, which: Removal) -> tuple[str, dict[str, object]]:
         values: dict[str, object] = {"now": time.time(), "age": float(which.age)}
         filters = {"team": "team = %(team)s", "caller": "caller = %(caller)s AND caller != ''"}
+        has_ended = (
+            f"{_one_of(self._UNINDEXED_STATUS, 'status', which.statuses, values)}"
+            f" AND updated_at <= {self._NOW} - %(age)s AND wake_at IS NULL AND NOT EXISTS"
+            f" (SELECT 1 FROM quarterdeck.items WHERE {self._ITEMS_RUN} AND state = 'open')"
+        )
         tests = [
-            _one_of(self._UNINDEXED_STATUS, "status", which.statuses, values),
-            f"updated_at <= {self._NOW} - %(age)s AND wake_at IS NULL",
-            "NOT EXISTS (SELECT 1 FROM quarterdeck.items"
-            f" WHERE {self._ITEMS_RUN} AND state = 'open')",
+            f"(custody != 'here' OR {has_ended})" if which.with_copies else has_ended,
             *_given(which, filters, values),
             *_has_fields(which.fields, values),
         ]

@@ -31,6 +31,13 @@ WRITE_COLUMNS = ", ".join(WriteRow._fields)
 WRITE_COLUMNS_OF_W = ", ".join(f"w.{name}" for name in WriteRow._fields)
 FREEZE_COLUMNS = "tool, who, reason, since, until, lifted_by, lifted_reason"
 APPROVER = "by "  # starts the tags that erasure keeps
+# A new token fences out a holder that only seemed to have died. `now` is the store's clock.
+CHANGE_CUSTODY = """
+    UPDATE quarterdeck.runs SET custody = %(custody)s, token = token + 1, known_token = token + 1,
+        status = CASE WHEN holder IS NULL THEN status ELSE 'queued' END,
+        wake_at = CASE WHEN holder IS NULL THEN wake_at ELSE lease_until END,
+        holder = NULL, lease_until = NULL
+    WHERE custody = %(was)s AND (holder IS NULL OR lease_until <= {now})"""
 _ROW_OF = attrgetter(*RUN_FIELDS)
 
 

@@ -83,6 +83,18 @@ def default_marks(tool: str, args: str, caller: str | None, run_id: str) -> tupl
     return dumps(marks.subjects), dumps(marks.turns)
 
 
+def with_default_subjects(item: str, caller: str) -> str:
+    """The text of an item from before there were subjects. Rejecting an approval needs them."""
+    with contextlib.suppress(ValueError, TypeError, KeyError, ArithmeticError):
+        data = loads(item)
+        if data["kind"] == "approval" and not data.get("subjects"):
+            marks = marks_of(
+                data["tool"], (), data["args"], loads(caller or "null"), data["run_id"]
+            )
+            return dumps({**data, "subjects": list(marks.subjects)})
+    return item
+
+
 def with_totals(run: RunInfo, record: Record) -> RunInfo:
     closing = closing_of(record)
     return replace(run, total_tokens=closing.total_tokens or 0, total_cost=closing.total_cost)

@@ -19,6 +19,7 @@ from quarterdeck.stores.upgrades import (
     WRITES_TO_MARK,
     before_the_ledger,
     default_marks,
+    with_default_subjects,
 )
 from quarterdeck.values.codec import dumps
 
@@ -172,6 +173,8 @@ _OLD_PROCESSES = f"""
             WHERE run = runs.id AND kind IN ('endorsement', 'withdrawal', 'frozen'));
     """
 
+_CUSTODY = "ALTER TABLE quarterdeck.runs ADD custody text NOT NULL DEFAULT 'here'"
+
 _TURNS = """
     ALTER TABLE quarterdeck.writes ADD subjects text NOT NULL DEFAULT '[]',
         ADD turns text NOT NULL DEFAULT '[]', ADD retried_at float8;
@@ -199,10 +202,21 @@ async def _mark_writes(connection: AsyncConnection) -> None:
         await connection.cursor().executemany(update, marked)
 
 
+async def _mark_items(connection: AsyncConnection) -> None:
+    found = await connection.execute(
+        "SELECT items.id, data, caller_json FROM quarterdeck.items"
+        " JOIN quarterdeck.runs ON runs.id = run WHERE state = 'open'"
+    )
+    while rows := await found.fetchmany(_BATCH):
+        marked = [(with_default_subjects(*values), number) for number, *values in rows]
+        update = "UPDATE quarterdeck.items SET data = %s WHERE id = %s"
+        await connection.cursor().executemany(update, marked)
+
+
 # The steps of each schema version. A released one is never edited.
 MIGRATIONS: tuple[Migration, ...] = (
     (_RUNS,),
     (_CONTROLS, FUNCTIONS_2, _fill_from_journals),
     (_OLD_PROCESSES, FUNCTIONS_3),
-    (_TURNS, FUNCTIONS_4, _mark_writes),
+    (_TURNS, FUNCTIONS_4, _mark_writes, _mark_items, _CUSTODY),
 )

@@ -1,7 +1,7 @@
 """The Postgres store's statements that change anything."""
 
 from quarterdeck.core.store import RECENT
-from quarterdeck.stores.rows import RUN_COLUMNS, RUN_FIELDS, WRITE_COLUMNS
+from quarterdeck.stores.rows import CHANGE_CUSTODY, RUN_COLUMNS, RUN_FIELDS, WRITE_COLUMNS
 
 NOW = "date_part('epoch', statement_timestamp())"
 
@@ -43,6 +43,29 @@ CREATE = f"""
         CASE WHEN %(writes)s::jsonb != '[]' THEN quarterdeck.put_writes(%(writes)s::jsonb) END
     FROM run"""
 
+# A copy has no more events than take its place, so each of them is overwritten.
+REPLACE_COPY = f"""
+    WITH run AS (
+        UPDATE quarterdeck.runs
+        SET ({RUN_COLUMNS}, seq) = ({", ".join(_VALUES.values())}, %(count)s::int)
+        WHERE run_id = %(run_id)s AND custody != 'here' AND seq <= %(count)s::int RETURNING id, seq
+    ), {_ADD_EVENTS.removesuffix(")")} ON CONFLICT (run, seq) DO UPDATE
+        SET (kind, key, who, time, data) =
+            (excluded.kind, excluded.key, excluded.who, excluded.time, excluded.data)
+    ), {_ADD_ITEMS.removesuffix(")")} ON CONFLICT (item_id) DO UPDATE
+        SET (state, expires_at, data) = (excluded.state, excluded.expires_at, excluded.data)
+    ), other_items AS (
+        DELETE FROM quarterdeck.items USING run WHERE items.run = run.id AND item_id NOT IN
+            (SELECT i->>0 FROM jsonb_array_elements(%(items)s::jsonb) AS given (i)))
+    SELECT {SYNCED}, quarterdeck.put_writes(%(writes)s::jsonb) FROM run"""
+
+# On a repeat, those that have the new custody were changed by the try whose answer was lost.
+_THESE = "run_id = ANY(%(run_ids)s::text[])"
+SET_CUSTODY = f"""
+    WITH changed AS ({CHANGE_CUSTODY.format(now=NOW)} AND {_THESE} RETURNING run_id)
+    SELECT ARRAY(SELECT run_id FROM changed UNION SELECT run_id FROM quarterdeck.runs
+        WHERE %(again)s AND {_THESE} AND custody = %(custody)s), {SYNCED}"""
+
 ACQUIRE = f"""
     WITH before AS (
         SELECT * FROM quarterdeck.runs WHERE run_id = %(run_id)s FOR UPDATE
@@ -50,7 +73,7 @@ ACQUIRE = f"""
         UPDATE quarterdeck.runs SET status = 'running', holder = %(holder)s, wake_at = NULL,
             lease_until = {NOW} + %(seconds)s::float8, written = 0,
             token = before.token + 1, known_token = before.token + 1
-        FROM before WHERE runs.id = before.id
+        FROM before WHERE runs.id = before.id AND before.custody = 'here'
             AND (before.holder IS NULL OR before.holder = %(evict)s OR before.lease_until <= {NOW})
         RETURNING runs.token)
     SELECT {SYNCED}, (SELECT token FROM taken), lease_until - {NOW}, {RUN_COLUMNS} FROM before"""
@@ -140,7 +163,7 @@ ANNOTATE = f"""
             cancel_requested = cancel_requested OR %(cancel)s,
             wake_at = CASE WHEN %(cancel)s THEN {NOW} ELSE wake_at END
         WHERE run_id = %(run_id)s AND NOT {_STORED_BEFORE}
-            AND NOT (%(cancel)s AND status IN ('completed', 'cancelled'))
+            AND NOT (%(cancel)s AND (status IN ('completed', 'cancelled') OR custody != 'here'))
         RETURNING id, run_id, seq
     ), {_ADD_EVENTS}
     SELECT {_SETTLE}, {SYNCED} FROM run"""
@@ -149,7 +172,8 @@ ANNOTATE = f"""
 DECIDE = f"""
     WITH locked AS (
         SELECT id FROM quarterdeck.runs
-        WHERE id = (SELECT run FROM quarterdeck.items WHERE item_id = %(item_id)s) FOR UPDATE
+        WHERE id = (SELECT run FROM quarterdeck.items WHERE item_id = %(item_id)s)
+            AND custody = 'here' FOR UPDATE
     ), closed AS (
         UPDATE quarterdeck.items
         SET state = CASE WHEN %(closes)s THEN 'decided' ELSE state END, data = %(now)s FROM locked

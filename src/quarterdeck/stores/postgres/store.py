@@ -13,6 +13,7 @@ from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     Appended,
     Closing,
+    Custody,
     Freeze,
     ItemRow,
     Lease,
@@ -26,6 +27,7 @@ from quarterdeck.core.store import (
     WriteRow,
     already_decided,
     busy,
+    check_custody,
     extended,
     lease_lost,
     no_item,
@@ -116,10 +118,11 @@ class PostgresStore(MendingStore):
     ) -> tuple[Lease, RunInfo]:
         values = {"run_id": printable(run_id), "holder": holder, "seconds": seconds, "evict": evict}
         for _, token, seconds_left, *before in await self._db.rows(sql.ACQUIRE, values):
+            run = read_run(before)
+            check_custody(run)
             if token is None:
                 raise busy(run_id, seconds_left)
             lease = Lease(run_id, token)
-            run = read_run(before)
             self._appends.begin(lease, run)
             return lease, run
         raise no_run(run_id)
@@ -181,6 +184,7 @@ class PostgresStore(MendingStore):
             return True
         state, latest, ours = await self._item_state(item_id, values, repeated)
         if not ours and (state != "open" or latest == text):
+            check_custody(await self.run(stored.run_id))
             raise already_decided(item_id, state)
         return bool(ours)
 
@@ -203,6 +207,23 @@ class PostgresStore(MendingStore):
         writes: Sequence[WriteRow],
     ) -> bool:
         return await self._insert(run, entries, items, writes, None)
+
+    async def replace_copy(
+        self,
+        run: RunInfo,
+        entries: Sequence[Entry],
+        items: Sequence[ItemRow],
+        writes: Sequence[WriteRow],
+    ) -> bool:
+        values = _whole_run(run, entries, items, writes, None)
+        return bool(await self._db.rows(sql.REPLACE_COPY, values))
+
+    async def change_custody(
+        self, run_ids: Sequence[str], was: Custody, now: Custody
+    ) -> Sequence[str]:
+        values = {"run_ids": list(run_ids), "was": was, "custody": now}
+        [(changed, _)] = await self._db.rows(sql.SET_CUSTODY, values)
+        return list(changed)
 
     async def tombstones(self, after: str, limit: int) -> Sequence[str]:
         values = {"after": after or "0" * 32, "n": limit}
@@ -318,16 +339,7 @@ class PostgresStore(MendingStore):
         writes: Sequence[WriteRow],
         seconds: float | None,
     ) -> bool:
-        values = {
-            **run_values(run),
-            **entry_values(entries, settles=False),
-            "items": dumps(items),
-            "writes": writes_json(writes),
-            "seconds": seconds,
-            "hash": tombstone(run.run_id),
-            "folded": folded(run),
-            "fields": list(caller_fields(run.caller_json)),
-        }
+        values = _whole_run(run, entries, items, writes, seconds)
         if await self._db.rows(sql.CREATE, values):
             return True
         if await self._db.rows("SELECT 1 FROM quarterdeck.runs WHERE run_id = %(run_id)s", values):
@@ -337,7 +349,28 @@ class PostgresStore(MendingStore):
     async def _annotate(self, run_id: str, entry: Entry, cancel: bool) -> None:
         values = {"run_id": printable(run_id), "cancel": cancel, **entry_values([entry])}
         if not await self._db.rows(sql.ANNOTATE, values):
-            await self.run(run_id)
+            run = await self.run(run_id)
+            if cancel:
+                check_custody(run)
+
+
+def _whole_run(
+    run: RunInfo,
+    entries: Sequence[Entry],
+    items: Sequence[ItemRow],
+    writes: Sequence[WriteRow],
+    seconds: float | None,
+) -> dict[str, object]:
+    return {
+        **run_values(run),
+        **entry_values(entries, settles=False),
+        "items": dumps(items),
+        "writes": writes_json(writes),
+        "seconds": seconds,
+        "hash": tombstone(run.run_id),
+        "folded": folded(run),
+        "fields": list(caller_fields(run.caller_json)),
+    }
 
 
 @dataclass(slots=True)

@@ -16,6 +16,7 @@ from quarterdeck.stores.upgrades import (
     WRITES_TO_MARK,
     before_the_ledger,
     default_marks,
+    with_default_subjects,
 )
 
 SEQ_MASK = 0xFFFFFFFF
@@ -66,6 +67,14 @@ def _mark_writes(db: Connection) -> None:
     for number, *values in db.execute(query, (time.time() - RECENT,)).fetchall():
         marks = default_marks(*values)
         db.execute("UPDATE writes SET subjects = ?, turns = ? WHERE id = ?", (*marks, number))
+
+
+def _mark_items(db: Connection) -> None:
+    query = "SELECT items.id, data, caller_json FROM items JOIN runs USING (run_id)"
+    for number, *values in db.execute(f"{query} WHERE state = 'open'").fetchall():
+        db.execute(
+            "UPDATE items SET data = ? WHERE id = ?", (with_default_subjects(*values), number)
+        )
 
 
 def _marks_of(row: str) -> list[tuple[str, str, str]]:
@@ -198,5 +207,7 @@ MIGRATIONS: tuple[Migration, ...] = (
             PRIMARY KEY (subject, time, role, approvals)) WITHOUT ROWID""",
         "CREATE INDEX rejections_by_time ON rejections (time)",
         _mark_writes,
+        _mark_items,
+        "ALTER TABLE runs ADD custody TEXT NOT NULL DEFAULT 'here'",
     ),
 )

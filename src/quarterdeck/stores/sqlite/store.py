@@ -22,6 +22,7 @@ from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     Appended,
     Closing,
+    Custody,
     Freeze,
     ItemRow,
     Lease,
@@ -36,6 +37,7 @@ from quarterdeck.core.store import (
     WriteRow,
     already_decided,
     busy,
+    check_custody,
     lease_lost,
     no_item,
     no_run,
@@ -44,6 +46,7 @@ from quarterdeck.core.text import printable
 from quarterdeck.journal.ledger import Settlement, may_settle, opened_by, rejections_by, settlements
 from quarterdeck.journal.row import with_caller
 from quarterdeck.stores.rows import (
+    CHANGE_CUSTODY,
     RUN_COLUMNS,
     RUN_FIELDS,
     caller_fields,
@@ -72,6 +75,9 @@ _TAIL = f"""
 _INSERT_TOMBSTONE = "INSERT OR IGNORE INTO tombstones VALUES (?)"
 _INSERT_RUN = (
     f"INSERT OR IGNORE INTO runs ({RUN_COLUMNS}, known_token) VALUES ({'?, ' * len(RUN_FIELDS)}1)"
+)
+_UPDATE_RUN = (
+    f"UPDATE runs SET ({RUN_COLUMNS}) = (:{', :'.join(RUN_FIELDS)}) WHERE run_id = :run_id"
 )
 _ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
 _SEARCHED = "run_id || char(10) || preview || char(10) || caller_json"
@@ -138,6 +144,7 @@ class SQLiteStore(MendingStore):
                 raise no_run(run_id)
             token = row[0] + 1
             before = read_run(row[1:])
+            check_custody(before)
             now = time.time()
             if before.holder not in (None, evict) and (before.lease_until or 0) > now:
                 raise busy(run_id, (before.lease_until or 0) - now)
@@ -222,6 +229,7 @@ class SQLiteStore(MendingStore):
     async def change_item(self, seen: Pending, now: Pending, entry: Entry, closes: bool) -> bool:
         def work(db: Connection) -> bool:
             stored = _open_item(db, seen.id)
+            check_custody(_run(db, stored.run_id))
             if (text := endorsed(stored, seen, now)) is None:
                 return False
             db.execute("UPDATE items SET data = ? WHERE item_id = ?", (text, stored.id))
@@ -235,6 +243,7 @@ class SQLiteStore(MendingStore):
 
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         def work(db: Connection) -> None:
+            check_custody(_run(db, run_id))
             flagged = db.execute(
                 "UPDATE runs SET cancel_requested = 1, wake_at = ?"
                 " WHERE run_id = ? AND status NOT IN ('completed', 'cancelled')",
@@ -243,7 +252,6 @@ class SQLiteStore(MendingStore):
             if flagged.rowcount:
                 _add_unfenced(db, run_id, entry)
 
-        await self.run(run_id)
         await self._file.write(work, durable=True)
 
     async def remove(self, which: Removal, limit: int) -> int:
@@ -277,6 +285,40 @@ class SQLiteStore(MendingStore):
             ledger.put_writes(db, writes)
             _add_items(db, run.run_id, items)
             return True
+
+        return await self._file.write(work, durable=True)
+
+    async def replace_copy(
+        self,
+        run: RunInfo,
+        entries: Sequence[Entry],
+        items: Sequence[ItemRow],
+        writes: Sequence[WriteRow],
+    ) -> bool:
+        def work(db: Connection) -> bool:
+            is_copy = _run(db, run.run_id).custody != "here"
+            last_id = db.execute(_TAIL, (run.run_id,)).fetchone()[-1]
+            if not is_copy or last_id & SEQ_MASK > len(entries):
+                return False
+            db.execute(_UPDATE_RUN, run_values(run))
+            _clear_run(db, last_id >> 32, run.run_id)
+            _insert_events(db, last_id & ~SEQ_MASK, entries)
+            ledger.put_writes(db, writes)
+            _add_items(db, run.run_id, items)
+            return True
+
+        return await self._file.write(work, durable=True)
+
+    async def change_custody(
+        self, run_ids: Sequence[str], was: Custody, now: Custody
+    ) -> Sequence[str]:
+        query = _translated(f"{CHANGE_CUSTODY.format(now=self._NOW)} AND run_id = %(run_id)s")
+
+        def work(db: Connection) -> list[str]:
+            values = {"was": was, "custody": now, "now": time.time()}
+            return [
+                each for each in run_ids if db.execute(query, {**values, "run_id": each}).rowcount
+            ]
 
         return await self._file.write(work, durable=True)
 
@@ -414,6 +456,13 @@ def _translated(sql: str) -> str:
     return re.sub(r"%\((\w+)\)s", r":\1", sql)
 
 
+def _run(db: Connection, run_id: str) -> RunInfo:
+    query = f"SELECT {RUN_COLUMNS} FROM runs WHERE run_id = ?"
+    if (row := db.execute(query, (printable(run_id),)).fetchone()) is None:
+        raise no_run(run_id)
+    return read_run(row)
+
+
 def _held_run(db: Connection, lease: Lease) -> RunInfo:
     query = f"SELECT {RUN_COLUMNS} FROM runs WHERE run_id = ? AND token = ? AND holder IS NOT NULL"
     if (row := db.execute(query, lease).fetchone()) is None:
@@ -549,11 +598,15 @@ def _add_run(db: Connection, run: RunInfo, entries: Sequence[Entry], seconds: fl
     return number
 
 
-def _remove_run(db: Connection, number: int, run_id: str, caller_json: str) -> None:
-    db.execute("DELETE FROM runs WHERE id = ?", (number,))
+def _clear_run(db: Connection, number: int, run_id: str) -> None:
     span = (number << 32, number << 32 | SEQ_MASK)
     db.execute("DELETE FROM events WHERE id BETWEEN ? AND ?", span)
     db.execute("DELETE FROM items WHERE run_id = ?", (run_id,))
+
+
+def _remove_run(db: Connection, number: int, run_id: str, caller_json: str) -> None:
+    db.execute("DELETE FROM runs WHERE id = ?", (number,))
+    _clear_run(db, number, run_id)
     for field in caller_fields(caller_json):
         db.execute("DELETE FROM run_fields WHERE field = ? AND run = ?", (field, number))
     db.execute(_INSERT_TOMBSTONE, (tombstone(run_id),))
