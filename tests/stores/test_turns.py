@@ -85,6 +85,15 @@ async def test_a_turn_lasts_no_longer_than_its_time_or_its_lease(store, end):
     assert await store.take_turn(b, ["x"], 60, evict="A" if end == "evicted" else "Z") is None
 
 
+async def test_two_dead_holders_are_evicted_one_after_the_other(store):
+    a, b = await two(store)
+    await store.take_turn(a, ["x"], 60)
+    await store.take_turn(b, ["y"], 60)
+    c = await held(store, "c", holder="C")
+    assert await store.take_turn(c, ["x", "y"], 60, evict="A") == "B"
+    assert await store.take_turn(c, ["x", "y"], 60, evict="B") is None
+
+
 async def test_a_lost_lease_takes_no_turn_and_does_not_end_its_successors(store):
     a, b = await two(store)
     successor, _ = await store.acquire("a", "A2", 60, evict="A")

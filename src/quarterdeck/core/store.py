@@ -424,7 +424,8 @@ class Store(Protocol):
         """Take all of the marks for at most `seconds`, or take none and name a holder who has one.
 
         A turn counts until its time is up, and while its run is held under that very lease,
-        unexpired, by a holder other than `evict`. It is not durable. Raises `LeaseLost`.
+        unexpired. Those of the holder `evict` end in any case, so that several dead holders can be
+        evicted one after another. It is not durable. Raises `LeaseLost`.
         """
 
     async def end_turn(self, lease: Lease, marks: Sequence[str]) -> None:

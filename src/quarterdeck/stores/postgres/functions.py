@@ -380,11 +380,11 @@ FUNCTIONS_4 = f"""
     END $$;
 
     -- The holder of another run that has one of these marks.
-    CREATE FUNCTION quarterdeck.rival(of_run text, marks text[], evict text) RETURNS text
+    CREATE FUNCTION quarterdeck.rival(of_run text, marks text[]) RETURNS text
     LANGUAGE plpgsql AS $$
     BEGIN
         RETURN (SELECT holder FROM quarterdeck.turns JOIN quarterdeck.runs USING (run_id, token)
-            WHERE mark = ANY(marks) AND run_id != of_run AND holder IS DISTINCT FROM evict
+            WHERE mark = ANY(marks) AND run_id != of_run
                 AND until > {_NOW} AND lease_until > {_NOW} LIMIT 1);
     END $$;
 
@@ -396,15 +396,20 @@ FUNCTIONS_4 = f"""
         PERFORM FROM quarterdeck.runs
         WHERE run_id = of_run AND token = fence AND holder IS NOT NULL;
         IF NOT FOUND THEN RETURN; END IF;
+        IF evict IS NOT NULL THEN
+            DELETE FROM quarterdeck.turns WHERE mark = ANY(ARRAY(
+                SELECT mark FROM quarterdeck.turns JOIN quarterdeck.runs USING (run_id, token)
+                WHERE mark = ANY(marks) AND holder = evict ORDER BY mark FOR UPDATE OF turns));
+        END IF;
         -- Those who wait only read. Anyone else locks each mark in order, with a blank row if it
         -- has none, and so waits for an intent that relies on it. At a stricter level, a row that
         -- the snapshot has missed fails the statement.
-        rival := quarterdeck.rival(of_run, marks, evict);
+        rival := quarterdeck.rival(of_run, marks);
         IF rival IS NOT NULL THEN RETURN NEXT; RETURN; END IF;
         INSERT INTO quarterdeck.turns
         SELECT DISTINCT mark COLLATE "C", '', 0, 0 FROM unnest(marks) AS given (mark) ORDER BY 1
         ON CONFLICT (mark) DO UPDATE SET until = 0 WHERE false;
-        rival := quarterdeck.rival(of_run, marks, evict);
+        rival := quarterdeck.rival(of_run, marks);
         IF rival IS NULL THEN
             UPDATE quarterdeck.turns SET run_id = of_run, token = fence, until = {_NOW} + seconds
             WHERE mark = ANY(marks);

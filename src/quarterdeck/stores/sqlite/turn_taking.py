@@ -20,7 +20,10 @@ from quarterdeck.stores.rows import WRITE_COLUMNS_OF_W, foremost, mark_keys, rea
 _LEASE_IS_LIVE = "runs.run_id = turns.run_id AND runs.token = turns.token AND lease_until > :now"
 _RIVAL = f"""
     SELECT holder FROM turns CROSS JOIN runs WHERE mark = :mark AND until > :now
-    AND turns.run_id != :run_id AND {_LEASE_IS_LIVE} AND holder IS NOT :evict"""
+    AND turns.run_id != :run_id AND {_LEASE_IS_LIVE}"""
+_EVICT = """
+    DELETE FROM turns WHERE mark = ? AND (SELECT holder FROM runs
+        WHERE runs.run_id = turns.run_id AND runs.token = turns.token) = ?"""
 _IS_MINE = "FROM turns WHERE mark = ? AND run_id = ? AND token = ?"
 _LATEST_WITH_MARK = f"""
     SELECT {WRITE_COLUMNS_OF_W} FROM write_marks m CROSS JOIN writes w
@@ -34,9 +37,11 @@ def take(
     held = "SELECT 1 FROM runs WHERE run_id = ? AND token = ? AND holder IS NOT NULL"
     if db.execute(held, lease).fetchone() is None:
         raise lease_lost(lease.run_id)
+    if evict is not None:
+        db.executemany(_EVICT, [(mark, evict) for mark in marks])
     now = time.time()
     for mark in marks:
-        values = {"mark": mark, "now": now, "run_id": lease.run_id, "evict": evict}
+        values = {"mark": mark, "now": now, "run_id": lease.run_id}
         if rival := db.execute(_RIVAL, values).fetchone():
             return str(rival[0])
     rows = [(mark, *lease, now, now + seconds) for mark in marks]
