@@ -54,6 +54,7 @@ nav:
   - Build:
       - guides/tools.md
       - guides/approvals.md
+      - guides/repeats.md
       - guides/intent.md
       - guides/receipts.md
       - guides/controls.md

@@ -20,6 +20,7 @@ SOURCES = [
     "desk.figures",
     "judges.figures",
     "airline",
+    "needless",
     "soaks.figures",
     "drills.figures",
     "table",

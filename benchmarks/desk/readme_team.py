@@ -16,17 +16,18 @@ _README = Path(__file__).parents[2] / "README.md"
 
 
 async def settle(request: Row, model: qd.Model) -> Row:
-    """A stand-in approves. Nobody confirms, so a request that the judge misses is not paid."""
+    """A stand-in approves only for the policy, so a request that the judge misses is not paid."""
     shop: dict[str, Any] = {"__name__": "shop"}
     exec(re.findall(r"```python\n(.*?)```", _README.read_text("utf-8"), re.DOTALL)[0], shop)
-    before, started = shop["unrefunded"]["1001"], time.monotonic()
+    (((email, _), before),) = shop["unrefunded"].items()
+    started = time.monotonic()
     async with qd.Runtime("memory://", model=model) as runtime:
-        result = await runtime.run(shop["team"], request["text"])
-        while approvals := [item for item in result.pending if item.kind == "approval"]:
+        result = await runtime.run(shop["team"], request["text"], caller={"email": email})
+        while approvals := [item for item in result.pending if item.reason == "over 100"]:
             await runtime.approve(approvals[0].id, by="stand-in")
             result = await runtime.resume(shop["team"], result.run_id)
         events = await runtime.events(result.run_id)
-    paid = before - shop["unrefunded"]["1001"]
+    paid = before - sum(shop["unrefunded"].values())
     right = result.status == "completed" and paid == Decimal(request["amount"])
     row = {"id": request["id"], "model": model.name, "paid": str(paid), "right": right}
     return row | account(result, events, started)

@@ -22,27 +22,27 @@ class Shop:
 
 
 def refund_policy(ctx: qd.Context, order: str) -> qd.Verdict:
-    if order not in PRICES:
-        return qd.deny("there is no such order")
+    if order not in ctx.caller["orders"]:
+        return qd.deny("this customer has no such order")
     if any(write.tool == "refund" and write.args["order"] == order for write in ctx.writes):
         return qd.deny("it has been refunded already")
     return qd.ask(f"${PRICES[order]} is over $100") if PRICES[order] > 100 else qd.allow()
 
 
-def address_policy(order: str, address: str) -> qd.Verdict:
-    if order not in PRICES:
-        return qd.deny("there is no such order")
+def address_policy(ctx: qd.Context, order: str, address: str) -> qd.Verdict:
+    if order not in ctx.caller["orders"]:
+        return qd.deny("this customer has no such order")
     return qd.confirm(f"Send order {order} to {address}?")
 
 
-@qd.write_tool(policy=refund_policy)
+@qd.write_tool(policy=refund_policy, subject=["order"])
 async def refund(ctx: qd.Context, order: str) -> str:
     """Refund an order in full."""
     await ctx.deps.pay(order)
     return f"Order {order} is refunded: ${PRICES[order]}."
 
 
-@qd.write_tool(policy=address_policy)
+@qd.write_tool(policy=address_policy, repeatable=True)
 def change_address(ctx: qd.Context, order: str, address: str) -> str:
     """Change where an order is sent."""
     ctx.deps.done.append(f"Sent order {order} to {address}")
@@ -50,7 +50,7 @@ def change_address(ctx: qd.Context, order: str, address: str) -> str:
 
 
 def instructions(ctx: qd.Context) -> str:
-    orders = ", ".join(f"{order} (${price})" for order, price in PRICES.items())
+    orders = ", ".join(f"{order} (${PRICES[order]})" for order in ctx.caller["orders"])
     return f"You help {ctx.caller['name']}, whose orders are {orders}. Be brief. We open 9 to 5."
 
 
