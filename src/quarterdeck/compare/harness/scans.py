@@ -10,6 +10,7 @@ from quarterdeck.compare.harness.instruments import Instruments
 from quarterdeck.compare.suite.matching import Prose, is_call
 from quarterdeck.core.events import Event
 from quarterdeck.core.model import Request
+from quarterdeck.gate import judge
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.positions import is_inside
 from quarterdeck.teams.graph.graph import Graph
@@ -65,8 +66,9 @@ def policy_error(events: Sequence[Event]) -> str | None:
             return f"{result['tool']}: {result['error']}"
         if (signed := kinds.SIGN_OFF.of(event)) and signed.get("failed"):
             # A model that cannot sign off is the candidate's own weakness.
-            asked = kinds.MODEL_REQUEST.among(events)
-            if not any(is_inside(request.key, event.key) for request, _ in asked):
+            asked = (each for each, _ in kinds.MODEL_REQUEST.among(events))
+            signers = (each for each in asked if each.agent != judge.AGENT)
+            if not any(is_inside(request.key, event.key) for request in signers):
                 return f"{signed['tool']}: its sign-off failed: {signed['reason']}"
     return None
 
