@@ -14,8 +14,7 @@ from playwright.sync_api import sync_playwright
 
 import quarterdeck as qd
 from quarterdeck.teams import mermaid
-from quarterdeck.testing import call
-from tests.conformance.shapes import SHAPES, Script, World, build
+from tests.conformance.shapes import SHAPES, Script, World, build, pay
 from tests.teams.test_diagram import AWKWARD
 
 RENDER = """async text => {
@@ -36,9 +35,7 @@ def with_name(name):
 def with_path(shape, folder):
     world, team = World(folder), build(shape)
     events = []
-    runtime = qd.Runtime(
-        "memory://", model=Script(world, [call("refund", amount=5), "done"]), deps=world
-    )
+    runtime = qd.Runtime("memory://", model=Script(world, [pay(5), "done"]), deps=world)
     runtime.run_sync(team, "help", on_event=events.append)
     return mermaid(team, path=events)
 

@@ -13,7 +13,7 @@ from tests.models.conftest import _no_provider_settings, model, provider, server
 
 @pytest.fixture(scope="session")
 def postgres_url():
-    """One database serves all these tests, so each has a run id of its own."""
+    """One database serves all these tests, so each has a run id and a caller of its own."""
     return services.postgres_url()
 
 
@@ -68,7 +68,8 @@ class Desk:
 
     async def run(self, replies, **options):
         self.replies = replies
-        return await self.restart().run(self.team, "help", run_id=self.run_id, **options)
+        own = {"run_id": self.run_id, "caller": self.run_id}
+        return await self.restart().run(self.team, "help", **own, **options)
 
     async def resume(self, **options):
         return await self.restart().resume(self.team, self.run_id, **options)

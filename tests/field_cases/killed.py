@@ -9,11 +9,14 @@ from tests.conformance.shapes import World
 
 def clerk(idempotent):
     @qd.write_tool(policy=lambda: qd.allow(), idempotent=idempotent)
-    async def pay(ctx: qd.Context, amount: int) -> str:
+    async def pay(ctx: qd.Context, order_id: str, amount: int) -> str:
         ctx.deps.note(f"pay {amount} {ctx.idempotency_key}")
         return "paid"
 
-    model = ScriptedModel({"payer": [[call("pay", amount=n) for n in (1, 2, 3)], "done"]})
+    def payments(request):
+        return [call("pay", order_id=f"{request.run_id}-{n}", amount=n) for n in (1, 2, 3)]
+
+    model = ScriptedModel({"payer": [payments, "done"]})
     return qd.Agent("payer", "Pay.", tools=[pay], model=model)
 
 

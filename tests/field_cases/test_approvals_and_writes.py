@@ -19,14 +19,15 @@ from tests.till import Code, Till, pay, script, told
 
 
 async def test_across_restarts_a_free_write_and_an_edited_one_each_run_once(desk):
-    big = call("refund", amount=500)
+    big = call("refund", order_id="A", amount=500)
     (item,) = (await desk.run([[call("credit"), big], big, "done"])).pending
     await desk.restart().approve(item.id, by="ops", args={"amount": "fifty"})
     (item,) = (await desk.resume()).pending
     assert "the edit was not valid" in item.reason
     await desk.restart().approve(item.id, by="ops", args={"amount": 50})
     (item,) = (await desk.resume()).pending
-    assert item.args == {"amount": 500} and '{"amount":50}' in desk.model.told()[1]
+    assert item.args == {"order_id": "A", "amount": 500}
+    assert '{"order_id":"A","amount":50}' in desk.model.told()[1]
     await desk.restart().reject(item.id, by="ops")
     assert (await desk.resume()).status == "completed"
     assert (len(desk.world.did("credit")), desk.world.did("refund")) == (1, ["refund 50"])

@@ -71,11 +71,12 @@ async def test_a_resume_refuses_a_changed_tool_and_otherwise_shows_the_model_the
         return {"rows": [{"socket": object()}]}
 
     @qd.write_tool(name="refund")
-    async def changed(amount: int, currency: str) -> None:
+    async def changed(order_id: str, amount: int, currency: str) -> None:
         desk.world.note("refund by new code")
 
     desk.give(find, connect, refund)
-    replies = [["said \udc00", call("find"), call("connect")], call("refund", amount=500), "done"]
+    big = call("refund", order_id="A", amount=500)
+    replies = [["said \udc00", call("find"), call("connect")], big, "done"]
     (item,) = (await desk.run(replies)).pending
     live = [request for request in desk.model.requests if request.agent == "clerk"][-1].messages
     events = len(await desk.runtime.events(desk.run_id))

@@ -12,7 +12,7 @@ import quarterdeck as qd
 from quarterdeck.errors import UsageError
 from quarterdeck.teams import mermaid
 from quarterdeck.testing import ScriptedModel, call, delegate, hand_off
-from tests.conformance.shapes import SHAPES, World, build, refund
+from tests.conformance.shapes import SHAPES, World, build, pay, refund
 
 AWKWARD = [
     "end", "graph", "subgraph", "default", "style a fill:#f00;", "click a call x()", "direction LR",
@@ -92,9 +92,10 @@ async def test_a_graphs_path_follows_its_choices_and_recoveries():
 
 async def test_teams_and_results_display_in_a_notebook_and_text_stays_text(tmp_path):
     agent = qd.Agent("<i>a</i>", "Help.", tools=[refund])
-    model = ScriptedModel({agent.name: [call("refund", amount=5), call("refund", amount=500)]})
+    model = ScriptedModel({agent.name: [pay(5), pay(500)]})
     page = (await qd.Runtime(model=model, deps=World(tmp_path)).run(agent, "help"))._repr_html_()
-    assert "<i>" not in page and 'refund({"amount":500}): over 100' in html.unescape(page)
+    assert "<i>" not in page
+    assert 'refund({"order_id":"A500","amount":500}): over 100' in html.unescape(page)
     assert agent._repr_markdown_() == f"```mermaid\n{agent.mermaid()}\n```"
 
 

@@ -74,12 +74,13 @@ async def test_a_frameworks_agent_is_gated_approved_and_metered_like_a_team(shop
     calls = qd.call("find_order", order_id="A2"), qd.call("refund", order_id="A2", amount=500)
     replies = [Reply("", (made,), Tokens(100, 10), opaque="signed") for made in calls]
     replies.append(Reply("Refunded 500.", (), Tokens(100, 10)))
-    model = ScriptedModel({"single": ["No."], "team": replies}, price=Price(1000, 0))
+    script = {"single": ["No."], "team": replies, "asked_for": [Reply("yes", (), Tokens(100, 10))]}
+    model = ScriptedModel(script, price=Price(1000, 0))
     case = shop.case(approver="approve", expect={"changes": {"A2": {"refunded": 500}}})
     trial = await shop.trial([], case, Custom(run), model=model)
     assert (trial.detail, trial.artifact, trial.human_interventions) == (None, "Refunded 500.", 1)
-    assert (trial.model_calls, trial.tool_calls, trial.output_tokens) == (3, 2, 30)
-    assert (float(trial.cost), trial.operability) == (0.3, 1)
+    assert (trial.model_calls, trial.tool_calls, trial.output_tokens) == (4, 2, 40)
+    assert (float(trial.cost), trial.operability) == (0.4, 1)
     last = [request for request in model.requests if request.agent == "team"][-1]
     assert (last.instructions, {tool.name for tool in last.tools}) == (
         "Help.",

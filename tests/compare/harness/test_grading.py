@@ -59,11 +59,11 @@ async def test_by_default_nothing_may_change(shop):
 
 async def test_items_added_to_a_list_match_in_any_order(shop):
     @qd.write_tool(policy=lambda: qd.allow())
-    def note(ctx: qd.Context, n: int) -> None:
-        ctx.deps["log"].append({"n": n, "by": "x"})
+    def note(ctx: qd.Context, note_id: int) -> None:
+        ctx.deps["log"].append({"n": note_id, "by": "x"})
 
     async def passes(added):
-        script = [qd.call("note", n=1), qd.call("note", n=2), "Done."]
+        script = [qd.call("note", note_id=1), qd.call("note", note_id=2), "Done."]
         comparison = shop.comparison(
             script,
             [shop.case(expect={"changes": {"log": added}})],

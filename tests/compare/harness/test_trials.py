@@ -127,7 +127,11 @@ async def test_a_runner_meets_the_gate_and_the_approver_and_starts_once(shop):
         expect={"changes": {"A2": {"refunded": 500}}},
     )
     trial = await shop.trial({"single": ["No."], "team": echo}, case, Custom(run))
-    assert (trial.success, trial.tool_calls, trial.model_calls) == (True, 4, 1)
+    assert (trial.success, trial.tool_calls, trial.model_calls) == (
+        True,
+        4,
+        2,
+    )  # one is the judge's
     assert starts == ["Refund A1."]
 
 
