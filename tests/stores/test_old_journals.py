@@ -20,10 +20,13 @@ async def finish(store, fixture, tmp_path, imported):
         if imported:
             await runtime.import_runs(FIXTURES / fixture / "runs.jsonl", take_over=True)
         assert set((await desk.statuses_of(runtime, desk.TEAMS)).values()) == {"paused"}
-        for item in await runtime.pending():
-            await desk.decide(runtime, ledger, item)
+        # The runs share a caller and their orders, so each is asked about the earlier ones' writes.
         for name, team in desk.TEAMS.items():
-            await runtime.run(team, desk.TICKET, run_id=name, caller={"email": "ada@example.com"})
+            for _ in range(4):
+                for item in await runtime.pending(name):
+                    await desk.decide(runtime, ledger, item)
+                caller = {"email": "ada@example.com"}
+                await runtime.run(team, desk.TICKET, run_id=name, caller=caller)
         return desk.audit(ledger, await desk.statuses_of(runtime, desk.TEAMS))
 
 
