@@ -1,11 +1,12 @@
-"""Compare the cost of a reservation and of a page of the ledger in a small store and a large one.
+"""Compare the cost of a write and of a page of the ledger in a small store and a large one.
 
     python -m benchmarks.scale.ledger --sizes 10000 1000000
 
-The writes are synthetic, spread over 30 days, and all count against one allowance. One in 100 is of
-a rare tool, one in 20 was approved, and each of 100 customers has the same share. Work is SQLite's
-virtual machine steps, or the pages that Postgres touches. A time is the median of 41 calls, made on
-each store in turn. Exits 1 if any work in the large store is over twice that in the small one.
+The writes are synthetic and spread over 30 days. All have one subject, and count against one
+allowance. One in 100 is of a rare tool, one in 20 was approved, and each of 100 customers has the
+same share. Work is SQLite's virtual machine steps, or the pages that Postgres touches. A time is
+the median of 41 calls, made on each store in turn. Exits 1 if any work in the large store is over
+twice that in the small one.
 """
 
 import argparse
@@ -25,10 +26,10 @@ import psycopg
 from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.store import Appended, WriteQuery
 from quarterdeck.stores import open_store
-from quarterdeck.stores.rows import WRITE_COLUMNS, wanted_tags
+from quarterdeck.stores.rows import WRITE_COLUMNS, mark_keys, wanted_tags
 from quarterdeck.tools.allowances import Claim
 from tests import services
-from tests.stores.samples import for_caller, intent
+from tests.stores.samples import for_caller, intent, result
 
 _SPAN, _CALLS, _CUSTOMERS = 30 * 86400, 41, 100
 _CALLER = {"shop": "north", "id": 7}
@@ -37,6 +38,7 @@ _CALLER = {"shop": "north", "id": 7}
 def fill_statements(writes, schema):
     start, [shop, customer] = time.time() - _SPAN, wanted_fields(_CALLER)
     [approver] = wanted_tags(WriteQuery(approved_by="maria"))
+    [hot] = mark_keys(["hot"], [])
     key = "md5(n::text)" if schema else "lower(hex(randomblob(16)))"
     tag = f"INSERT INTO {schema}write_tags SELECT {{}}, time, id FROM {schema}writes".format
     return [
@@ -52,6 +54,7 @@ def fill_statements(writes, schema):
         tag(f"'{shop}'"),
         tag(f"CASE id % {_CUSTOMERS} WHEN 7 THEN '{customer}' ELSE 'c' || (id % {_CUSTOMERS}) END"),
         tag(f"'{approver}'") + " WHERE id % 20 = 0",
+        f"INSERT INTO {schema}write_marks SELECT '{hot}', time, id FROM {schema}writes",
         f"INSERT INTO {schema}reservations SELECT key, 'all', time, '1', true FROM {schema}writes",
         f"INSERT INTO {schema}allowances VALUES ('all', '{writes}', 0)",
     ]
@@ -63,6 +66,18 @@ async def operations(store):
     async def reserve():
         claim = Claim("all", Decimal("0.01"), Decimal(10**9), per=_SPAN / 2)
         assert isinstance(await store.intend(lease, [intent(str(uuid.uuid4()))], [claim]), Appended)
+
+    async def precedents():
+        assert len((await store.precedents("r", ["hot"], ["t"], ["hot"], 0)).writes) == 50
+
+    async def write_in_turn():
+        key = str(uuid.uuid4())
+        assert await store.take_turn(lease, ["t"], 60) is None
+        assert not (await store.precedents("other", ["hot"], ["t"], ["hot"], time.time())).writes
+        opening = intent(key, subjects=["hot"], turns=["t"])
+        assert isinstance(await store.intend(lease, [opening._replace(key=key)], []), Appended)
+        await store.append(lease, [result()._replace(key=key)], durable=False)
+        await store.end_turn(lease, ["t"])
 
     def page(**filters):
         async def read():
@@ -82,6 +97,8 @@ async def operations(store):
         "by customer": page(fields=wanted_fields({"id": 7})),
         "by shop and customer": page(fields=wanted_fields(_CALLER)),
         "a reservation": reserve,
+        "a hot subject's writes": precedents,
+        "a write in its turn": write_in_turn,
     }
 
 

@@ -23,7 +23,7 @@ async def policy() -> qd.Verdict:
     return qd.allow()
 
 
-@qd.write_tool(policy=policy)
+@qd.write_tool(policy=policy, repeatable=True)
 async def refund(ctx: qd.Context, amount: Decimal) -> str:
     reach("write")
     ctx.deps(amount)

@@ -20,6 +20,10 @@ def intent(key="k", subjects=(), turns=()):
     return entry(kind="intent")._replace(data=dumps(data))
 
 
+def result(outcome="ok"):
+    return entry(kind="tool_result")._replace(data=dumps({"n": 2, "outcome": outcome}))
+
+
 def item(item_id, run_id="r", **more):
     return Pending(item_id, "approval", run_id, "why", tool="refund", **more)
 

@@ -32,7 +32,7 @@ async def approved(runtime, till, result, by="maria", **options):
 
 
 async def test_concurrent_runs_stop_at_the_limit_and_the_approver_sees_why(store):
-    till, runtime = Till(allowances=[weekly(500)]), paying(store)
+    till, runtime = Till(allowances=[weekly(500)], repeatable=True), paying(store)
     results = await asyncio.gather(*(runtime.run(till.agent, "99", caller=ADA) for _ in range(12)))
     waiting = [result for result in results if result.status == "paused"]
     assert (sum(till.paid), len(waiting), len(await runtime.writes())) == (495, 7, 5)
@@ -46,10 +46,11 @@ async def test_concurrent_runs_stop_at_the_limit_and_the_approver_sees_why(store
 
 
 async def test_money_is_exact_and_a_negative_amount_frees_nothing(store):
-    till, runtime = Till(allowances=[weekly(0.3)]), paying(store)
+    till, runtime = Till(allowances=[weekly(0.3)], repeatable=True), paying(store)
     with decimal.localcontext(prec=1):
-        found = await statuses(runtime, till, 0.1, -5, 0.15, 0.05, "1e-25")
-    assert found == ["completed"] * 4 + ["paused"]
+        await approved(runtime, till, await runtime.run(till.agent, "-5", caller=ADA))
+        found = await statuses(runtime, till, 0.1, 0.15, 0.05, "1e-25")
+    assert (till.paid[0], found) == (-5, ["completed"] * 3 + ["paused"])
 
 
 async def test_a_write_leaves_the_window_and_is_back_if_the_window_grows(store):
@@ -87,7 +88,8 @@ async def test_a_write_in_doubt_counts_and_one_that_did_not_happen_does_not(stor
 
 
 async def test_neither_pruning_nor_erasure_nor_a_move_resets_one(store, tmp_path):
-    till, runtime, moved = Till(allowances=[weekly(100)]), paying(store), paying("memory://")
+    till = Till(allowances=[weekly(100)], repeatable=True)
+    runtime, moved = paying(store), paying("memory://")
     await statuses(runtime, till, 60)
     await runtime.prune(0)
     await statuses(runtime, till, 30)

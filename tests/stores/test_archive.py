@@ -88,7 +88,8 @@ async def test_erase_removes_one_callers_runs_whatever_their_state(store):
     await runtime.submit(till.agent, "5", caller=ADA, run_id="queued")
     await runtime.run(till.agent, "5", caller=BEN, run_id="ben")
     await runtime.run(till.agent, "5", run_id="no one")
-    doubt = await runtime.run(Till(raising(OSError())).agent, "5", caller=ADA, run_id="doubt")
+    failing = Till(raising(OSError()), repeatable=True)
+    doubt = await runtime.run(failing.agent, "5", caller=ADA, run_id="doubt")
     running = asyncio.create_task(runtime.run(till.agent, "5", caller=ADA, run_id="running"))
     await thinking.wait()
 

@@ -41,7 +41,7 @@ async def kinds(runtime, run_id="r"):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGQUIT], ids=["shutdown", "crash"])
 async def test_a_run_rides_out_a_database_restart(server, how):
     back = threading.Timer(0.2, server.start)
-    till = Till(after=once(lambda: (server.stop(how), back.start())))
+    till = Till(after=once(lambda: (server.stop(how), back.start())), repeatable=True)
     async with qd.Runtime(server.new_database(), model=script(pay(5), pay(6), "Done.")) as runtime:
         result = await runtime.run(till.agent, "go", run_id="r")
         back.join()
@@ -72,7 +72,7 @@ async def test_a_long_outage_stops_the_run_and_it_resumes_afterwards(server, whe
 
 async def test_losing_the_answer_to_any_statement_changes_nothing():
     async def ticket(run_id):
-        till = Till()
+        till = Till(repeatable=True)
         [item] = (await runtime.run(till.agent, "go", run_id=run_id)).pending
         await runtime.approve(item.id, by="ops")
         assert (await runtime.resume(till.agent, run_id)).status == "completed"
@@ -171,12 +171,14 @@ async def test_a_provider_outage_fails_the_run_and_resuming_repeats_no_write(mon
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
 
-    till = Till()
+    till = Till(asked_for=False)
     with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as provider:
         threading.Thread(target=provider.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{provider.server_port}/v1")
         monkeypatch.setenv("OPENAI_API_KEY", "test")
-        async with qd.Runtime(services.postgres_url(), model="openai:test", retries=1) as runtime:
+        async with qd.Runtime(
+            services.postgres_url(), model="openai:test", retries=1, receipt=False
+        ) as runtime:
             failed = await runtime.run(till.agent, "go", run_id="r")
             replies.append({"content": "Done."})
             resumed = await runtime.resume(till.agent, "r")

@@ -43,7 +43,7 @@ async def test_a_frozen_write_waits_with_its_approval_and_is_due_once_lifted(sto
 
 
 async def test_a_guarded_call_waits_for_a_freeze_and_then_meets_its_allowance(store):
-    till, runtime = Till(allowances=[qd.Allowance("all", 1)]), qd.Runtime(store)
+    till, runtime = Till(allowances=[qd.Allowance("all", 1)], asked_for=False), qd.Runtime(store)
     await runtime.freeze(by="ops")
     async with runtime.guard([till.refund], run_id="chat") as guard:
 

@@ -83,22 +83,25 @@ async def test_a_late_result_and_a_persons_word_settle_a_write(store):
     assert (await runtime.run(till.agent, "7")).pending[0].allowances[0].used == 2
 
 
-@pytest.mark.parametrize("frozen", [False, True])
-async def test_a_run_that_is_cancelled_as_its_intent_is_stored_has_no_write(frozen):
+@pytest.mark.parametrize(
+    ("how", "outcomes"), [("stored", ["not_done"]), ("frozen", []), ("after its turn", [])]
+)
+async def test_a_run_that_is_cancelled_as_its_intent_is_stored_has_no_write(how, outcomes):
     class Slow(SQLiteStore):
         async def intend(self, *args):
+            early = None if how == "after its turn" else await super().intend(*args)
             began.set()
             await asyncio.sleep(0.6)  # longer than a cancel waits for the team's code
-            return await super().intend(*args)
+            return early or await super().intend(*args)
 
     began, till, runtime = asyncio.Event(), Till(), paying(Slow())
-    if frozen:
+    if how == "frozen":
         await runtime.freeze(by="ops")
     running = asyncio.create_task(runtime.run(till.agent, "5", run_id="r"))
     await began.wait()
     await runtime.cancel("r")
     assert ((await running).status, (await runtime.result("r")).pending) == ("cancelled", ())
-    assert [w.outcome for w in await runtime.writes()] == ([] if frozen else ["not_done"])
+    assert [w.outcome for w in await runtime.writes()] == outcomes
     assert till.paid == []
 
 
@@ -110,7 +113,9 @@ async def test_erasing_says_what_an_exact_match_left_and_partial_takes_it(store)
         result = await runtime.run(till.agent, "200", caller=caller, run_id=run_id)
         await runtime.approve(result.pending[0].id, by="maria")
         await runtime.resume(till.agent, run_id)
-    doubt = await runtime.run(Till(raising(OSError())).agent, "5", caller=U1_WEB, run_id="doubt")
+    doubt = await runtime.run(
+        Till(raising(OSError()), repeatable=True).agent, "5", caller=U1_WEB, run_id="doubt"
+    )
     before = await runtime.writes()
 
     async def erase(**options):
@@ -145,7 +150,7 @@ async def test_erased_writes_are_gone_from_a_sqlite_stores_files(tmp_path):
 
 
 async def test_an_export_carries_it_whole_and_an_old_export_undoes_no_erasure(store, tmp_path):
-    till, old, new = Till(raising(qd.NotDone("no"))), paying(), paying(store)
+    till, old, new = Till(raising(qd.NotDone("no")), repeatable=True), paying(), paying(store)
     for caller in (U1, U2, U2):
         await old.run(till.agent, "5", caller=caller)
     await old.erase(U1)

@@ -39,7 +39,7 @@ def test_each_side_of_a_fork_goes_on_with_its_own_copy():
 
 
 def test_several_threads_use_it_each_with_its_own_loop():
-    store, till = paying().store, Till()
+    store, till = paying().store, Till(repeatable=True)
 
     async def pay_some():
         runtime = paying(store)

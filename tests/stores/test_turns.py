@@ -17,12 +17,9 @@ from quarterdeck.core.store import (
     WriteQuery,
     WriteRow,
 )
+from quarterdeck.stores.sqlite import SQLiteStore
 from quarterdeck.values.codec import dumps
-from tests.stores.samples import decide, entry, held, intent, item, numbers, paused
-
-
-def result(outcome="ok"):
-    return entry(kind="tool_result")._replace(data=dumps({"n": 2, "outcome": outcome}))
+from tests.stores.samples import decide, entry, held, intent, item, numbers, paused, result
 
 
 def decision(action):
@@ -219,3 +216,17 @@ async def test_a_rejection_counts_for_a_day_and_is_then_cleared_away(store):
     assert await store.rejections() == [fresh]
     await store.remove(Removal(), 10)
     assert await count(store, "rejections") == 1
+
+
+async def test_on_sqlite_a_writes_turn_adds_one_commit_and_keeps_appends_quick():
+    store = SQLiteStore()
+    lease = await held(store)
+    statements = []
+    store._file._db.set_trace_callback(statements.append)
+    await store.take_turn(lease, ["t"], 60)
+    await store.precedents("r", ["s"], ["t"], ["s"], 0)
+    store.append_now(lease, [entry(1)])  # one statement, with no transaction around it
+    await store.intend(lease, [intent(subjects=["s"], turns=["t"])], [])
+    store.append_now(lease, [result()])
+    await store.end_turn(lease, ["t"])
+    assert (statements.count("COMMIT"), await count(store, "turns")) == (3, 0)
