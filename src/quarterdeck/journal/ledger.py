@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple, cast
 
 from quarterdeck.core.events import Entry, Event
@@ -79,7 +80,7 @@ class Settlement(NamedTuple):
 
 def may_settle(entries: Iterable[Entry]) -> bool:
     """Quicker than `settlements`, since it reads no data."""
-    return any(entry.kind in _TRANSITIONS for entry in entries)
+    return not _TRANSITIONS.keys().isdisjoint(map(attrgetter("kind"), entries))
 
 
 def settlements(entries: Iterable[Entry]) -> list[Settlement]:

@@ -209,24 +209,20 @@ class Run:
         moment: datetime = await self.step(_now, name="now")
         return moment
 
-    async def think(
+    def think(
         self,
         prompt: Prompt,
         messages: Sequence[Message],
         parse: Callable[[Message], T],
         purpose: Purpose = model_calls.INTERNAL,
-    ) -> T:
+    ) -> Coroutine[Any, Any, T]:
         """Call a model, and return what `parse` makes of its reply.
 
         If `parse` raises ValueError, the model is asked once to repair the reply. A second bad
         reply, or a refusal, raises `StepFailed`. `purpose` is for the built-in teams: to stream an
         answer or shorten a conversation, delegate to an `Agent`.
-
-        A fourth argument, a `quarterdeck.kernel.model_calls.Purpose`, marks the messages that may
-        be left out to fit, and text that is for the user. The size that fitted is remembered for
-        the agent.
         """
-        return await model_calls.think(
+        return model_calls.think(
             self._ex, prompt, messages, lambda data: parse(reply_message(data)), purpose
         )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -80,6 +81,8 @@ def _advice(error: ErrorDetails) -> str:
 
 
 def is_async(fn: object) -> bool:
+    if type(fn) is FunctionType and not fn.__dict__:  # the usual case, asked on every step
+        return bool(fn.__code__.co_flags & inspect.CO_COROUTINE)
     while isinstance(fn, partial):
         fn = fn.func
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
