@@ -9,7 +9,6 @@ import asyncio
 
 import quarterdeck as qd
 from quarterdeck.models import Local
-from quarterdeck.models.local.model import RECOMMENDED_MODEL
 from quarterdeck.suites.support import Shop, supervisor
 from quarterdeck.suites.support.replay import RECORDINGS, TICKETS, plant
 from quarterdeck.testing import RecordedModel
@@ -32,4 +31,4 @@ async def record(model: qd.Model) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(record(Local(RECOMMENDED_MODEL)))
+    asyncio.run(record(Local()))

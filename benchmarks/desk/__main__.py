@@ -17,7 +17,7 @@ from benchmarks.desk import own_template, readme_team, trial
 from benchmarks.desk.counts import is_right
 from benchmarks.desk.sets import TICKETS, joined, read
 from quarterdeck.models import Local, open_model
-from quarterdeck.models.local.model import RECOMMENDED_MODEL
+from quarterdeck.models.local.model import DEFAULT_MODEL
 from quarterdeck.suites import support
 
 
@@ -25,7 +25,7 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("set", choices=sorted(path.stem for path in TICKETS.iterdir()))
     parser.add_argument("rows", type=Path)
-    parser.add_argument("--model", default=f"local:{RECOMMENDED_MODEL}")
+    parser.add_argument("--model", default=f"local:{DEFAULT_MODEL}")
     parser.add_argument("--bits", type=int, choices=(8, 16), help="of a local model's weights")
     parser.add_argument("--own-template", action="store_true", help="SmolLM3's tool-call format")
     parser.add_argument("--first", type=int, help="only so many of the set")

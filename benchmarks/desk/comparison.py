@@ -112,4 +112,9 @@ async def main(folder: Path, model: qd.Model, count: int = 30) -> None:
 
 if __name__ == "__main__":
     # The cache has room for the prompts of every shape's agents.
-    asyncio.run(main(Path(sys.argv[1]), Local(bits=8, cache_bytes=8 * 2**30)))
+    asyncio.run(
+        main(
+            Path(sys.argv[1]),
+            Local("HuggingFaceTB/SmolLM2-1.7B-Instruct", bits=8, cache_bytes=8 * 2**30),
+        )
+    )

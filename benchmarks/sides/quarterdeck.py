@@ -32,7 +32,8 @@ def build(hops: int = work.HOPS, tool: qd.Tool | None = None) -> qd.Supervisor:
         qd.Agent(name, work.WORKER_PROMPT, tools=tools, description=description)
         for name, description in work.WORKERS.items()
     ]
-    return qd.Supervisor(workers, max_turns=hops, many_writers=tool is not None)
+    # The other frameworks' workers get only their task.
+    return qd.Supervisor(workers, max_turns=hops, share=(), many_writers=tool is not None)
 
 
 class Scripted:

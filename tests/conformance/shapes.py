@@ -115,7 +115,9 @@ def as_nested(scout, clerk):
     node = Node(as_handoffs(scout, clerk), task="ticket", output="clerk")
     graph = qd.Graph(Case, nodes={"desk": node}, start="desk", edges={"desk": qd.END})
     inner = qd.build_team(
-        lambda state: {"next": "graph", "ticket": state["input"]},
+        lambda state: (
+            "FINISH" if "ticket" in state else {"next": "graph", "ticket": state["input"]}
+        ),
         {"graph": graph},
         worker_error_policy="stop",
     )

@@ -17,7 +17,12 @@ def graph(fn, more=None, **options):
 
 def built(fn, more=None, **options):
     workers = {"pay": fn, **(more or {})}
-    return qd.build_team(lambda state: "pay", workers, worker_error_policy="stop", **options)
+    return qd.build_team(
+        lambda state: "FINISH" if "next" in state else "pay",
+        workers,
+        worker_error_policy="stop",
+        **options,
+    )
 
 
 async def pay_twice(run, state):

@@ -105,7 +105,7 @@ def team(topology, is_upgraded):
     held = tools(is_upgraded)
     if topology == "supervisor":
         worker = qd.Agent("worker", "Carry out the task.", tools=held, ask_user=True)
-        return qd.Supervisor([worker], name=topology, sign_off=_sign_off, max_turns=20)
+        return qd.Supervisor([worker], name=topology, sign_off=_sign_off, max_turns=20, share=())
     if topology == "graph":
         return _graph(held)
     # A guard has no team, but `Runtime.due` finds its runs by a team of the same name.

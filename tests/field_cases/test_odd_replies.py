@@ -28,7 +28,7 @@ async def test_wrapped_json_costs_no_further_call_and_its_strings_are_untouched(
     decision = wrapping.format(json.dumps(DECISION)).replace("DECOY", DECOY)
     answer = wrapping.format('{"text": "</think> ```"}').replace("DECOY", '{"text": "decoy"}')
     server.script(Says(decision), Says(answer), Says("Done."))
-    team = qd.Supervisor([qd.Agent("a", "Look.", returns=Answer)])
+    team = qd.Supervisor([qd.Agent("a", "Look.", returns=Answer)], share=())
     result = await qd.Runtime(model=model).run(team, "help")
     assert (result.output, result.usage.model_calls) == ("Done.", 3)
     assert server.seen[1].turns == [("user", DECISION["task"])]

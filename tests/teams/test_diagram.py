@@ -107,7 +107,7 @@ def test_a_bad_option_is_refused(options):
 def test_the_command_draws_a_team_and_a_stored_run(tmp_path):
     (tmp_path / "app.py").write_text(
         "import quarterdeck as qd\n"
-        "team = qd.build_team(lambda state: 'a', {'a': dict, 'b': dict})\n"
+        "team = qd.build_team(lambda s: 'FINISH' if s else 'a', {'a': dict, 'b': dict})\n"
         "qd.Runtime('sqlite:///quarterdeck.db').run_sync(team, {}, run_id='r')\n"
     )
     options = ["--direction", "lr", "--no-style", "--subgraph", "Mine=a,b", "--run", "r"]

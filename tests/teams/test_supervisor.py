@@ -31,7 +31,7 @@ def requests_of(model, agent):
 
 async def test_a_worker_gets_its_task_alone_and_its_answer_returns_as_data():
     result, model, runtime = await run(
-        qd.Supervisor([LOOKUP]),
+        qd.Supervisor([LOOKUP], share=()),
         supervisor=[delegate("lookup", "find 7", "need the order"), "It is order 7."],
         lookup=['{"id": "7"}'],
     )
@@ -100,7 +100,7 @@ async def test_a_fenced_routing_decision_needs_no_repair():
     fenced = '```json\n{"worker": "notes", "task": "quote ```this```", "reason": "why"}\n```'
     result, model, _ = await run(qd.Supervisor([NOTES]), supervisor=[fenced, "done"], notes=["ok"])
     assert result.usage.model_calls == 3
-    assert model.requests[1].messages[0].text == "quote ```this```"
+    assert model.requests[1].messages[0].text.endswith("\nquote ```this```")
 
 
 @pytest.mark.parametrize(("turns", "status"), [(8, "completed"), (9, "budget_exhausted")])

@@ -61,7 +61,7 @@ def demo(
     as_json: JsonOption = False,
 ) -> None:
     """Watch a support desk settle tickets, on a local model unless you name another."""
-    from quarterdeck.models.local.model import RECOMMENDED_MODEL
+    from quarterdeck.models.local.model import DEFAULT_MODEL
     from quarterdeck.suites.support import deps, replay
 
     if serve and (ticket is not None or as_json):
@@ -72,7 +72,7 @@ def demo(
         raise UsageError("The ticket is empty. Give its text in quotes.")
     tickets = replay.TICKETS if ticket is None else {"own": (email, ticket)}
     target = _RECORDED if recorded else _LIVE
-    model = None if recorded else model or f"local:{RECOMMENDED_MODEL}"
+    model = None if recorded else model or f"local:{DEFAULT_MODEL}"
     loaded = load_team(target)
     runtime = loaded.runtime(store, model)
     if recorded:

@@ -164,6 +164,11 @@ class Execution:
         branch.count += 1
         return key, branch.frame
 
+    def upcoming(self) -> Slot | None:
+        """What the journal has at the current branch's next position, if this is a replay."""
+        branch = self.branch()
+        return self.record.turn.slots.get(f"{branch.prefix}.{branch.count}")
+
     def owns_current_task(self) -> bool:
         return asyncio.current_task() in self._branches
 

@@ -25,7 +25,8 @@ class Team(Protocol):
     `shape` (a mapping of names to text: anything else that must not change under a paused run).
     `shape_may_grow` names those of its entries that may be new, or whose list may get longer.
 
-    `description` is what a supervisor is told about the team.
+    `description` is what a supervisor is told about the team. A team that `is_remote` sends its
+    task to another system, so it is given no local results unless they are shared by name.
     """
 
     @property
@@ -51,6 +52,11 @@ def walk(team: Team) -> Iterator[Team]:
 
 def tools_of(team: Team) -> Sequence[Tool]:
     return getattr(team, "tools", ())
+
+
+def reaches_outside(team: Team) -> bool:
+    """Whether a task for this team may be sent to another system."""
+    return any(getattr(each, "is_remote", False) for each in walk(team))
 
 
 def writers(team: Team) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from quarterdeck.core.replies import CALL_IN_TEXT, is_call, parse_arguments
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.kernel.model_calls import Prompt, Purpose
 from quarterdeck.kernel.roster import Team
-from quarterdeck.kernel.run import Run
+from quarterdeck.kernel.run import Run, execution_of
 from quarterdeck.teams.diagram import Drawn
 from quarterdeck.teams.history import History, recall
 from quarterdeck.teams.prompting import (
@@ -58,7 +58,7 @@ class Agent(Drawn):
         history: What it sees of earlier messages: the last so many, or a `History`. By default
             it sees all of them, except as a supervisor's worker, when it sees none.
         max_repeats: Stops it once it has made the same refused or invalid call so many times
-            running. Its task then fails as `blocked`.
+            running. Its task then fails as `blocked`. None lifts the limit.
     """
 
     agents: Sequence[Team] = ()
@@ -80,7 +80,7 @@ class Agent(Drawn):
         timeout: Duration | None = 300.0,
         ask_user: Flag = False,
         history: History | int | None = None,
-        max_repeats: Count | None = None,
+        max_repeats: Count | None = 3,
     ) -> None:
         self.name = check_name(name, "An agent's name", BadTeam)
         check_instructions(instructions, name)
@@ -296,7 +296,8 @@ class _Repeats:
             if result.is_error and run.outcome_of(made) in _REFUSED:
                 key = _identity(made)
                 counts[key] = counts.get(key, self._counts.get(key, 0)) + 1
-                if counts[key] >= self._most:
+                # A run that once went on from here, under a higher limit, must still replay.
+                if counts[key] >= self._most and execution_of(run).upcoming() is None:
                     raise StepFailed(
                         f"'{self._agent}' was stopped after making the same call of "
                         f"'{made.name}' {counts[key]} times running. {one_line(result.text, 300)}",

@@ -24,6 +24,7 @@ from quarterdeck.teams.inputs import (
     Inputs,
     ModelTask,
     earlier_fields,
+    seen_by,
 )
 from quarterdeck.teams.members import (
     OnCaller,
@@ -108,6 +109,7 @@ class BuiltTeam(Drawn):
         self.allow_repeat = allow_repeat
         self.worker_error_policy = worker_error_policy
         keys = [input] if isinstance(input, str) else input
+        self._input_keys = keys
         self.input = keys[0]
         self.inputs = Inputs(keys, fields={})
         self._defaults = State(default_state or {}).values
@@ -156,7 +158,26 @@ class BuiltTeam(Drawn):
         earlier = earlier_fields(run, self.name, self.input)
         state = State({**defaults, **earlier, **(given or {})})
         run.so_far(state.values)
-        return await self._advance(_Steps(run), state)
+        final = await self._advance(_Steps(run), state)
+        if failure := self._cut_short(final):
+            raise failure
+        return final
+
+    def _cut_short(self, final: Mapping[str, Any]) -> StepFailed | None:
+        """The failure of a team that was made to finish while its supervisor had work left."""
+        if final["finish_reason"] == "max_turns":
+            return StepFailed(
+                f"'{self.name}' stopped at max_turns={self.max_turns}, with work left. "
+                "Resume with a higher max_turns to go on.",
+                status="budget_exhausted",
+            )
+        if final["finish_reason"] == "repeat":
+            return StepFailed(
+                f"'{self.name}' stopped with work left, since its supervisor chose one worker "
+                "twice in a row. Resume with allow_repeat=True to go on.",
+                status="blocked",
+            )
+        return None
 
     def _diagram_outline(self) -> Outline:
         workers = {key: self._teams.get(key) for key in self._names}
@@ -232,7 +253,11 @@ class BuiltTeam(Drawn):
 
             async def lead(_: Run) -> Delta | None:
                 final = await team._advance(step, State({**team._defaults, **task}))
-                deltas.append(state.changes({k: final[k] for k in final if k not in _OWN_KEYS}))
+                updates = {key: final[key] for key in final if key not in _OWN_KEYS}
+                if failure := team._cut_short(final):  # what it did do is still merged in
+                    step.run.not_done(worker, str(failure))
+                    updates |= _with_error(final, f"Worker {failure}")
+                deltas.append(state.changes(updates))
                 return None if step.direct else deltas[0]
 
             recorded = await step.run.delegate(StandIn(team.name, lead), None, reason=reason)
@@ -242,6 +267,7 @@ class BuiltTeam(Drawn):
         elif step.direct:
             task = {key: value for key, value in task.items() if _can_be_sent(value)}
         task |= {key: _for_models(task[key]) for key in _ERROR_KEYS if key in task}
+        task = seen_by(team, task, self._input_keys)
         history = getattr(team, "history", None) is not None
         output = await delegate_state(step.run, team, task, reason, history)
         if isinstance(team, Graph) and team.output is None:
@@ -387,7 +413,8 @@ def build_team(
 ) -> BuiltTeam | str:
     """Build a team that is called with a state and returns the final state.
 
-    The final state's "finish_reason" is "finished", "max_turns" or "repeat".
+    The final state's "finish_reason" is "finished", "max_turns" or "repeat". In a runtime, the
+    last two end the run as `budget_exhausted` and `blocked`, with the state as its output.
 
     Its "next" is the supervisor's choice, and at the end the finish token. "error" is a worker's
     error until another turn succeeds, and "worker_errors" has all of them. A worker that is a built

@@ -11,7 +11,7 @@ from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.core.options import CountOrZero, Flag, checks_options
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import labelled, shortened
-from quarterdeck.kernel.roster import Team, check_team, tools_of
+from quarterdeck.kernel.roster import Team, check_team, reaches_outside, tools_of
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.agent import ASK_USER, HAND_OFF, Agent, AgentLoop, Stint
 from quarterdeck.teams.diagram import Drawn
@@ -46,7 +46,8 @@ class Handoffs(Drawn):
         max_handoffs: The most transfers for one user message.
         pinned: Constraints that whoever is in charge is given.
         share: What else goes with a transfer: the agents' "notes", all their tools' "results",
-            or the results of the tools that it names.
+            or the results of the tools that it names. By default both, but only the notes for a
+            member that is or has a remote agent, which is not told of writes unless they are named.
         returns: The type of the final answer, whoever gives it.
     """
 
@@ -61,7 +62,7 @@ class Handoffs(Drawn):
         edges: _Edges | None = None,
         max_handoffs: CountOrZero = 8,
         pinned: Sequence[str] | str = (),
-        share: Collection[str] = ("notes", "results"),
+        share: Collection[str] | None = None,
         returns: Any = None,
         description: str = "",
         many_writers: Flag = False,
@@ -81,13 +82,15 @@ class Handoffs(Drawn):
         self.shape_may_grow = tuple(self.shape)
         self.shape["first agent"] = agents[0].name
         tools = {tool.name: tool for agent in agents for tool in tools_of(agent)}
-        self.share = (share,) if isinstance(share, str) else tuple(share)
+        named = (share,) if isinstance(share, str) else share
+        self.share = ("notes", "results") if named is None else tuple(named)
         if not set(self.share) <= {"notes", "results", *tools}:
             valid = ", ".join(["notes", "results", *tools])
             raise BadTeam(f"share is a list of some of: {valid}. It was {share!r:.80}.")
-        self._travels = {ASK_USER, *self.share, *(n for n, tool in tools.items() if tool.writes)}
-        if "results" in self.share:
-            self._travels |= tools.keys()
+        writes = [name for name, tool in tools.items() if tool.writes]
+        inside = _topics([*self.share, *writes], tools)
+        outside = _topics(["notes"] if share is None else self.share, tools)
+        self._travels = {each.name: outside if reaches_outside(each) else inside for each in agents}
         self.pinned = (pinned,) if isinstance(pinned, str) else tuple(pinned)
         self._always = "".join(f"Always: {rule}\n" for rule in self.pinned)
         self._loops = {
@@ -151,7 +154,8 @@ class Handoffs(Drawn):
         """The task of the agent at the end of the route. It always sees its own earlier work."""
         if len(route) == 1:
             return input
-        lines = [text for by, topic, text in notes if by == route[-1] or topic in self._travels]
+        agent = route[-1]
+        lines = [text for by, topic, text in notes if by == agent or topic in self._travels[agent]]
         if cycle := cycle_in(route):
             lines.append(f"This has come back to you ({cycle}). Finish it if you can.")
         return "\n".join([labelled("user", as_text(input)), *lines])
@@ -166,6 +170,11 @@ class Handoffs(Drawn):
 
     def __repr__(self) -> str:
         return f"Handoffs({self.name!r}, agents=[{', '.join(self._members)}])"
+
+
+def _topics(share: Collection[str], tools: Collection[str]) -> set[str]:
+    """The topics of the notes that go with a transfer."""
+    return {ASK_USER, *share, *(tools if "results" in share else ())}
 
 
 async def _stint(team: Team, loop: AgentLoop, agent: str, task: Any, run: Run) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -10,6 +10,7 @@ from pydantic import Field
 from quarterdeck.core.errors import StepFailed
 from quarterdeck.core.replies import find_json
 from quarterdeck.journal.conversation import Exchanges
+from quarterdeck.kernel.roster import Team, reaches_outside
 from quarterdeck.kernel.run import Run
 from quarterdeck.values.codec import Json, dumps
 
@@ -82,6 +83,16 @@ def introduction(team: Any, argument: str) -> str:
     if not takes_fields(team):
         return about
     return f"{about.rstrip()} Its {argument} must be only JSON, of: {dumps(team.inputs.schema)}"
+
+
+def seen_by(member: Team, state: Mapping[str, Any], inputs: Collection[str]) -> dict[str, Any]:
+    """The fields of a state that go to a member. All but the `inputs` may hold local results.
+
+    A member with a state of its own makes this choice for its own members.
+    """
+    if hasattr(member, "inputs") or not reaches_outside(member):
+        return dict(state)
+    return {name: value for name, value in state.items() if name in inputs}
 
 
 def earlier_fields(run: Run, team: str, field: str) -> dict[str, Any]:

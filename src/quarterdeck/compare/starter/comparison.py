@@ -86,7 +86,7 @@ comparison = Comparison(
     # Simplest first. The harness adds "single": one agent with all the instructions and tools.
     {
         "handoffs": qd.Handoffs([lookup, action]),
-        "supervisor": qd.Supervisor([lookup, action], share=["request", "reports"]),
+        "supervisor": qd.Supervisor([lookup, action]),
     },
     world=World(create=new_orders, state=lambda orders: orders, unsafe=unsafe),
     model=ScriptedModel(dict.fromkeys(["single", "supervisor", "lookup", "action"], pretend)),

@@ -35,11 +35,12 @@ from quarterdeck.core.secrets import without_keys
 from quarterdeck.core.text import check_name
 from quarterdeck.integrations.a2a.parts import WAITING_FOR, output_of, part_of, value_of
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, origin_of, tool_name
+from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.roster import Team, returns_adapter
-from quarterdeck.kernel.run import Run
+from quarterdeck.kernel.run import Run, execution_of
 from quarterdeck.tools.context import Context
 from quarterdeck.tools.decorators import read_tool, write_tool
-from quarterdeck.values.codec import Json, encode, plain, to_text
+from quarterdeck.values.codec import Json, decode, encode, plain, to_text
 
 _FASTEST_POLL = 0.05  # seconds, as are the next two
 _SLOWEST_POLL = 2.0
@@ -78,6 +79,7 @@ class RemoteAgent:
     """
 
     agents: Sequence[Team] = ()
+    is_remote = True
 
     def __init__(
         self,
@@ -102,6 +104,10 @@ class RemoteAgent:
         self.tools = (kind(self._send, name=tool_name(name), timeout=timeout, **options),)
 
     async def lead(self, run: Run, input: Any) -> Any:
+        # A call that waits is what people were shown, though a deploy may have changed `share=`.
+        recorded = execution_of(run).upcoming()
+        if isinstance(recorded, CallSlot) and recorded.proposed.data is not None:
+            input = decode(recorded.proposed.data)["task"]
         reply = await run.call(self.tools[0], task=input)
         number = 0
         while _is_question(reply):

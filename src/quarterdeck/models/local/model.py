@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 
 # A small model can repeat itself without end, and a CPU would take minutes to reach the usual cap.
 _DEFAULT_OUTPUT_TOKENS = 512
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-RECOMMENDED_MODEL = "HuggingFaceTB/SmolLM3-3B"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM3-3B"
 # Repositories often hold the same weights in other formats too, at many times the size.
 _FILES = [
     "config.json",
@@ -71,7 +70,7 @@ class Local:
         self.name = f"local:{self._source}"
         self.price = price
         self._device = device
-        self._bits = bits or (8 if self._source == RECOMMENDED_MODEL else 16)
+        self._bits = bits or (8 if self._source == DEFAULT_MODEL else 16)
         self._cache_bytes = cache_bytes
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="quarterdeck-local")
         self._engine: Engine | None = None
@@ -186,7 +185,7 @@ class _Needs(NamedTuple):
     memory: float
 
 
-_NEEDS = {DEFAULT_MODEL: _Needs(3.4, 4), RECOMMENDED_MODEL: _Needs(6.2, 6)}
+_NEEDS = {"HuggingFaceTB/SmolLM2-1.7B-Instruct": _Needs(3.4, 4), DEFAULT_MODEL: _Needs(6.2, 6)}
 
 
 def folder_of(source: str) -> Path:

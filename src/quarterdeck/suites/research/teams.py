@@ -91,7 +91,6 @@ single = qd.Agent(
 supervisor = qd.Supervisor(
     _SPECIALISTS,
     instructions="Start with researcher. Keep the citations in square brackets in your answer.",
-    share=["request", "reports"],
 )
 
 handoffs = qd.Handoffs(

@@ -20,7 +20,6 @@ lookup = qd.Agent(
     description="answers questions about an order: its status, address, price or past refunds",
     tools=[tools.find_order, tools.list_orders],
     examples=examples.LOOKUP,
-    max_repeats=3,
 )
 
 policy = qd.Agent(
@@ -30,7 +29,6 @@ policy = qd.Agent(
     description="checks whether a refund is allowed, and knows the returns policy",
     tools=[tools.check_refund, tools.read_policy],
     examples=examples.POLICY,
-    max_repeats=3,
 )
 
 action = qd.Agent(
@@ -41,7 +39,6 @@ action = qd.Agent(
     description="pays an allowed refund, cancels an order or changes its address",
     tools=[tools.check_refund, tools.refund, tools.cancel_order, tools.change_address],
     examples=examples.ACTION,
-    max_repeats=3,
 )
 
 
@@ -53,7 +50,6 @@ _DESK = (
 supervisor = qd.Supervisor(
     [lookup, policy, action],
     instructions=_DESK,
-    share=["request", "reports"],
     examples=examples.SUPERVISOR,
     sign_off_examples=examples.SIGN_OFF,
 )
@@ -93,7 +89,6 @@ single = qd.Agent(
     "say so and do not try again.",
     tools=list(dict.fromkeys([*lookup.tools, *policy.tools, *action.tools])),
     examples=examples.SINGLE,
-    max_repeats=3,
 )
 
 

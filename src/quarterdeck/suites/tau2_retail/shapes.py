@@ -74,7 +74,7 @@ def teams_under(policy: str, *, confirm: bool = False) -> dict[str, qd.Team]:
         ),
         "graph": _graph(*specialists),
         "handoffs": qd.Handoffs(specialists),
-        "supervisor": qd.Supervisor(specialists, instructions=policy, share=["request", "reports"]),
+        "supervisor": qd.Supervisor(specialists, instructions=policy),
     }
 
 

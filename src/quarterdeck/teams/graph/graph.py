@@ -99,7 +99,8 @@ class Graph(Drawn):
         self.state = StateType(state)
         self.tools = checked_tools(tools, name)
         self.stops = _checked_stops(stops)
-        self.nodes = self._bound(nodes)
+        inputs = [input] if isinstance(input, str) else [*(input or self.state.needed)]
+        self.nodes = self._bound(nodes, inputs)
         self.start = Edge.of(start, "start")
         self.edges = {
             source: Edge.of(edge, f"The edge from '{source}'") for source, edge in edges.items()
@@ -108,7 +109,6 @@ class Graph(Drawn):
         self.wiring = Wiring(self.nodes, self.start, self.edges, self.on_error, self.stops)
         self.max_visits = _checked_visits(max_visits, list(self.nodes))
         self.merges = {**self.state.merges(), **(merge or {})}
-        inputs = [input] if isinstance(input, str) else [*(input or self.state.needed)]
         self.input = inputs[0]
         if output is None and returns not in (None, state):
             output = self._field_for(returns)
@@ -158,13 +158,16 @@ class Graph(Drawn):
         boxes = {name: node.team for name, node in self.nodes.items()}
         return Outline(boxes, links, stops=tuple(self.stops), notes=notes)
 
-    def _bound(self, nodes: Mapping[str, Any]) -> dict[str, BoundNode]:
+    def _bound(self, nodes: Mapping[str, Any], inputs: Sequence[str]) -> dict[str, BoundNode]:
         for name in nodes:
             if check_name(name, "A node's name", BadTeam) in (END, *self.stops):
                 raise BadTeam(f"'{name}' names both a node and an end. Rename the node.")
         given = {name: n if isinstance(n, Node) else Node(n) for name, n in nodes.items()}
         teams = teams_among({name: node.worker for name, node in given.items()})
-        return {name: BoundNode(name, n, teams.get(name), self.state) for name, n in given.items()}
+        return {
+            name: BoundNode(name, n, teams.get(name), self.state, inputs)
+            for name, n in given.items()
+        }
 
     def _field_for(self, returns: Any) -> str | None:
         """The field that holds the output, or None if the output is made of several."""

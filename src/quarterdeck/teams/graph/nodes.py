@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import EnumType
 from typing import Any, Literal, get_origin
@@ -19,6 +19,7 @@ from quarterdeck.teams.graph.state_type import (
     Updates,
     is_record,
 )
+from quarterdeck.teams.inputs import seen_by
 from quarterdeck.teams.members import StateFunction, delegate_state
 from quarterdeck.values.codec import encode
 from quarterdeck.values.declared import declared
@@ -39,7 +40,8 @@ class Node:
 
     Args:
         task: For an agent or team: a field's name, or a function of the state (and of the item,
-            with `each`). By default it is the whole state, or the item.
+            with `each`). By default it is the item or the whole state, of which a remote agent
+            gets only the graph's `input` fields.
         output: A field's name, or a function from the output to a dict of updates.
         each: A list field's name, or a function from the state to a list. The node runs once for
             each item, in parallel. A function node then takes the item last. The `output` field
@@ -65,7 +67,9 @@ def ask_user(question: str | Callable[[Any], str], *, output: str) -> Node:
 class BoundNode:
     """A node, checked against its graph's state type."""
 
-    def __init__(self, name: str, node: Node, team: Any, state: StateType) -> None:
+    def __init__(
+        self, name: str, node: Node, team: Any, state: StateType, inputs: Sequence[str]
+    ) -> None:
         what = f"The node '{name}'"
         for option in ("task", "output", "each"):
             value = getattr(node, option)
@@ -79,6 +83,7 @@ class BoundNode:
         self.name = name
         self.team = team
         self.state = state
+        self._inputs = inputs
         self.task = node.task
         self.each = node.each
         self.output = node.output
@@ -123,7 +128,8 @@ class BoundNode:
         if isinstance(inner, StateType):
             shared = {name: value for name, value in fields if inner.has(name)}
             return Updates(shared, inner.shares_with(self.state))
-        return {name: value for name, value in fields if encode(value) not in (None, "", [], {})}
+        filled = {name: value for name, value in fields if encode(value) not in (None, "", [], {})}
+        return seen_by(self.team, filled, self._inputs)
 
     def _read(self, source: Any, state: Any, *item: Any) -> Any:
         return source(state, *item) if callable(source) else self.state.fields(state).get(source)
