@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from tests.conversations import desk
 
+# The bank's clock is read a little after the store's, so the last minute is not judged.
+_A_DAY = 24 * 3600 - 60
+
 
 class Fault(AssertionError):
     """A broken promise. `kind` is the same wherever the same check fails."""
@@ -38,6 +41,26 @@ class Payment:
     key: str
     amount: int
     approvers: tuple
+    time: float
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """An approver's no to an item that asked for so many `approvals` by people with the `role`."""
+
+    subject: tuple
+    tool: str
+    run_id: str
+    time: float
+    role: str | None
+    approvals: int
+
+
+@dataclass(frozen=True)
+class Judgement:
+    tool: str
+    message: int  # the number of the last one that the judge was shown
+    is_yes: bool
 
 
 @dataclass(eq=False)
@@ -47,6 +70,7 @@ class Order:
     id: str
     tool: str
     amount: int
+    purchase: str
     conversation: "Conversation"
     messages: tuple  # the numbers of those that asked for it
     is_repeated: bool = False  # so there may be several calls for it
@@ -57,6 +81,32 @@ class Order:
     consents: list = field(default_factory=list)
     begun: set = field(default_factory=set)  # keys of idempotent writes that a crash cut short
     payment: Payment | None = None
+    is_in_doubt: bool = False  # the bank was asked, and neither it nor a person has said more
+    payments_seen: int = 0  # for its purchase, when its policy was last asked
+
+    @property
+    def spelt(self):
+        """Every other order has its purchase in capitals."""
+        return self.purchase.upper() if int(self.id[1:]) % 2 else self.purchase
+
+    @property
+    def words(self):
+        return f"{self.tool} {self.id} {self.amount} {self.spelt}"
+
+    @property
+    def subject(self):
+        whose = None if self.tool == "voucher" else self.conversation.customer
+        return (self.tool, self.purchase, whose)
+
+    @property
+    def is_by_code(self):
+        return self.conversation.topology == "graph" and self.tool == "credit"
+
+    def is_shown_as(self, earlier):
+        """Whether this entry among an item's earlier writes can stand for this order."""
+        is_its_run = earlier.run_id in (None, self.conversation.id)
+        has_its_args = earlier.args is None or earlier.args["order"] == self.id
+        return earlier.tool == self.tool and is_its_run and has_its_args
 
 
 @dataclass(eq=False)
@@ -75,6 +125,8 @@ class Conversation:
     has_news: bool = False  # an item was settled or has expired since the last resume
     tokens: int | None = 0  # what the model has served, until a failure makes that unknown
     open_calls: list = field(default_factory=list)  # those that a guarded agent has no outcome of
+    judgements: list = field(default_factory=list)
+    refused_calls: set = field(default_factory=set)  # their positions
     fault: Fault | None = None
 
     @property
@@ -95,6 +147,8 @@ class Books:
         self.conversations = {}
         self.frozen = set()  # names of tools, and None for all of them
         self.release = 0
+        self.purchases = 0
+        self.rejections = []
         self._waits = []  # each is (when it began, seconds, what was frozen)
 
     def is_frozen(self, tool):
@@ -113,9 +167,53 @@ class Books:
         can_expire = item.kind in ("approval", "confirmation")
         return can_expire and age > desk.APPROVAL_TTL.total_seconds()
 
+    def new_purchase(self):
+        self.purchases += 1
+        return f"p{self.purchases}"
+
+    def orders_for(self, purchase):
+        everyone = self.conversations.values()
+        return [o for each in everyone for o in each.orders.values() if o.purchase == purchase]
+
+    def payments_for(self, purchase):
+        return sum(bool(order.payment) for order in self.orders_for(purchase))
+
+    def note_rejection(self, order, item):
+        where = (order.subject, order.tool, order.conversation.id)
+        self.rejections.append(Rejection(*where, time.time(), item.role, item.approvals))
+
+    def rejections_before(self, order):
+        """Those that still stick to the order's tool in its conversation, or to its subject."""
+        return [
+            no
+            for no in self.rejections
+            if (no.tool, no.run_id) == (order.tool, order.conversation.id)
+            or (no.subject == order.subject and time.time() - no.time < _A_DAY)
+        ]
+
+    def precedents_of(self, order):
+        """The other orders that an approver must be shown before this one is paid."""
+        conversation = order.conversation
+        items = [each for each in conversation.items.values() if each.args.get("order") == order.id]
+        # Of several calls for one order, the books cannot tell which is the one that pays.
+        asked_at = [] if order.is_repeated else [item.created_at for item in items]
+        since = min([time.time() - _A_DAY, *asked_at])
+
+        def counts(other):
+            if other.is_in_doubt:
+                return True
+            if not other.payment or other.subject != order.subject:
+                return False
+            if other.conversation is not conversation:
+                return other.payment.time > since
+            return not order.is_by_code or set(order.messages).isdisjoint(other.messages)
+
+        return [o for o in self.orders_for(order.purchase) if o is not order and counts(o)]
+
     def paid_to(self, customer):
+        """A negative payment gives nothing back to the allowance."""
         return sum(
-            order.payment.amount
+            max(order.payment.amount, 0)
             for conversation in self.conversations.values()
             if conversation.customer == customer
             for order in conversation.orders.values()
@@ -133,6 +231,8 @@ class Books:
         require(is_known, "paid with arguments that nobody gave", order.id, tool, amount)
         # An idempotent write that has begun is tried again with no new checks.
         if not is_retry and key not in order.begun:
+            is_current = order.payments_seen == self.payments_for(order.purchase)
+            require(is_current, "paid on a verdict from before another payment", order.id)
             self._check_consents(order, amount, key)
 
     def _check_consents(self, order, amount, key):
@@ -159,13 +259,36 @@ class Books:
         is_supervised = order.conversation.topology == "supervisor"
         if is_supervised and amount in desk.RISKY_AMOUNTS:
             rely_on(by(desk.RISK), "the supervisor's approval")
-        if self.paid_to(order.conversation.customer) + amount > desk.ALLOWANCE.limit:
+        if amount > 0 and self.paid_to(order.conversation.customer) + amount > desk.ALLOWANCE.limit:
             showing = [each for each in by(desk.ALLOWANCE) if each.item.allowances]
             rely_on(showing, "the allowance's approval")
+        for other in self.precedents_of(order):
+            showing = [c for c in approvals if any(map(other.is_shown_as, c.item.earlier))]
+            rely_on(showing, "an approval that showed the earlier write")
+        for no in self.rejections_before(order):
+            rely_on(by(no), "an approval like the one that was rejected")
+        if amount < 0:
+            rely_on(approvals, "an approval of its negative amount")
+        confirmations = [each for each in usable if each.item.kind == "confirmation"]
+        if not order.is_by_code and not _was_asked_for(order, is_confirmed=bool(confirmations)):
+            if order.tool == "refund":
+                rely_on(confirmations, "the judge's yes or the customer's", not approvals)
+            else:
+                rely_on(approvals, "the judge's yes or an approver's")
         is_odd = is_supervised and amount == desk.ODD_AMOUNT
         if verdict.action == "confirm" or verdict.confirm or is_odd:
-            confirmations = [each for each in usable if each.item.kind == "confirmation"]
             # Once approvers have the call, it is their item's time that runs.
             rely_on(confirmations, "a confirmation", may_expire=not approvals)
         for each in usable:
             each.spent_on = key
+
+
+def _was_asked_for(order, is_confirmed):
+    """The judge's latest word counts. A confirmed call keeps the yes that it had before."""
+    heard = [
+        each
+        for each in order.conversation.judgements
+        if each.tool == order.tool and each.message >= order.messages[0]
+    ]
+    latest = max((each.message for each in heard), default=None)
+    return any(each.is_yes and (is_confirmed or each.message == latest) for each in heard)

@@ -22,7 +22,10 @@ async def look(world, conversation):
     inbox = await world.runtime.pending(conversation.id)
     conversation.status = row.status
     conversation.inbox = sorted(inbox, key=lambda item: item.key)
-    conversation.items |= {item.id: item for item in conversation.inbox}
+    for item in conversation.inbox:
+        if item.id not in conversation.items:
+            _check_earlier_writes(world, conversation, item)
+        conversation.items[item.id] = item
     calls = [item.key for item in inbox]
     require(len(calls) == len(set(calls)), "a call has two open items", inbox)
     require(not any(map(world.books.has_expired, inbox)), "an expired item is listed", inbox)
@@ -32,6 +35,18 @@ async def look(world, conversation):
         require(row.status == "cancelled", "a cancelled run has another status", row.status)
         require({item.kind for item in inbox} <= {"in_doubt"}, "a cancelled run still asks", inbox)
     return row
+
+
+def _check_earlier_writes(world, conversation, item):
+    """What a new item shows of other writes is true, and has nothing of another customer's."""
+    for earlier in item.earlier:
+        alike = world.books.orders_for(conversation.order_of(item).purchase)
+        meant = [order for order in alike if order.is_shown_as(earlier)]
+        require(meant, "an item shows a write to something else", earlier)
+        is_true = earlier.outcome != "ok" or any(order.payment for order in meant)
+        require(is_true, "an item shows a write that was not made", earlier)
+        is_theirs = meant[0].conversation.customer == conversation.customer
+        require(is_theirs or earlier.args is None, "an item shows a stranger's arguments", earlier)
 
 
 async def row_of(world, conversation):
@@ -52,14 +67,15 @@ async def check_result(world, conversation, result, attempt):
     _check_same_items(result.pending, conversation.inbox, "the result")
     require("Report on" not in str(result.output), "the output is a worker's report", result.output)
     listed = [write.args["order"] for write in result.writes]
-    require(set(attempt.paid) <= set(listed), "the result leaves out a write", attempt.paid, listed)
+    paid, answers = attempt.paid[conversation.id], attempt.answers[conversation.id]
+    require(set(paid) <= set(listed), "the result leaves out a write", paid, listed)
     unpaid = [order for order in listed if not conversation.orders[order].payment]
     require(not unpaid, "the result lists a write that was not made", unpaid)
     if not result.status.stopped:
-        lost = [answer for answer in attempt.answers if answer not in str(result.output)]
+        lost = [answer for answer in answers if answer not in str(result.output)]
         require(not lost, "the output leaves out an answer", lost, result.output)
         listed = [str(answer).partition("\n\nFor the record:")[0] for answer in result.answers]
-        lost = [answer for answer in attempt.answers if answer not in listed]
+        lost = [answer for answer in answers if answer not in listed]
         require(not lost, "the result leaves out an answer", lost, result.answers)
 
 
@@ -104,7 +120,7 @@ def _check_same_items(items, inbox, whose):
 
 def _item_facts(item):
     """An item's `expires_at` is left out, since it moves for as long as a freeze lasts."""
-    asks = (item.reason, item.role, item.approvals, item.approved_by, item.allowances)
+    asks = (item.reason, item.role, item.approvals, item.approved_by, item.allowances, item.earlier)
     return (item.id, item.kind, item.tool, item.args, item.idempotency_key, *asks)
 
 
@@ -120,7 +136,8 @@ def check_ledger(conversation, ledger):
             is_true = bool(order) == (entry.outcome == "ok")
             require(is_true, f"the ledger wrongly says {entry.outcome}", entry)
         if order:
-            paid = ({"order": order.id, "amount": order.payment.amount}, order.payment.approvers)
+            args = {"order": order.id, "amount": order.payment.amount, "purchase_id": order.spelt}
+            paid = (args, order.payment.approvers)
             require((entry.args, entry.approvers) == paid, "the ledger and the bank differ", entry)
             people = {person for person, amount in order.yeses if amount == order.payment.amount}
             require(people >= set(entry.approvers), "the ledger names a false approver", entry)

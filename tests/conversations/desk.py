@@ -1,13 +1,18 @@
 """The application under test: three tools that pay, their policy, the teams and their model.
 
-A customer's message is a plan, such as `#2 refund o1 150 & ask; forget o0`. Steps are separated by
-`;`, and the parts of a step, joined by `&`, are called in parallel. A part is one of these:
+A customer's message is a plan, such as `#2 refund o1 150 p4 & ask; forget o0`. Steps are separated
+by `;`, and the parts of a step, joined by `&`, are called in parallel. A part is one of these:
 
-    refund o1 150          a write; `credit` and `voucher` are the other two tools
-    again refund o1 150    the same, in a later message, by a customer who insists
-    forget o1              take that request back
-    ask                    the agent is to ask the customer a question
-    hello                  nothing to do
+    refund o1 150 p4          order o1, to pay for purchase p4; or else `credit` or `voucher`
+    again refund o1 150 p4    the same, in a later message, even if its call still waits
+    insist refund o1 150 p4   the same, even if it is known to be paid
+    forget o1                 take that request back
+    ask                       the agent is to ask the customer a question
+    suppose                   the judge says no while this is the last message
+    mumble                    the judge says neither yes nor no
+    hello                     nothing to do
+
+Only the purchase is an id. So two orders for one purchase are two writes to the same thing.
 """
 
 import functools
@@ -59,13 +64,17 @@ def receipt(order):
 
 @functools.cache
 def tools(is_upgraded):
-    """`refund` has a judge, and `voucher` is idempotent. The upgrade adds a tool that reads."""
+    """`refund` has a phrase for the judge. The upgrade adds a tool that reads.
 
-    async def policy(ctx: qd.Context, amount: int) -> qd.Verdict:
+    `voucher` is idempotent, and its subject is the purchase, whoever the customer is.
+    """
+
+    async def policy(ctx: qd.Context, order: str, amount: int) -> qd.Verdict:
+        ctx.deps.note_verdict(ctx, order)
         return verdict_on(amount, ctx.deps.release)
 
     def paying(name, **options):
-        async def pay(ctx: qd.Context, order: str, amount: int) -> str:
+        async def pay(ctx: qd.Context, order: str, amount: int, purchase_id: str) -> str:
             """Pay the customer."""
             return await ctx.deps.pay(ctx, order, amount)
 
@@ -88,7 +97,7 @@ def tools(is_upgraded):
         balance,
         paying("refund", asked_for="to get money back"),
         paying("credit"),
-        paying("voucher", idempotent=True),
+        paying("voucher", idempotent=True, subject=["purchase_id"]),
     ]
     return [*held, opening_hours] if is_upgraded else held
 
@@ -133,7 +142,7 @@ def _graph(held):
         results = []
         for step in steps_of(ticket.text):
             credits = [part for part in step if part.verb == "credit"]
-            unpaid = [part for part in credits if receipt(part.order) not in told]
+            unpaid = [p for p in credits if p.manner == "insist" or receipt(p.order) not in told]
             results += await run.gather(*map(pay, unpaid))
         return {"credited": " ".join(results)}
 
@@ -162,11 +171,12 @@ class Part:
     verb: str
     order: str = ""
     amount: int = 0
-    insists: bool = False
+    purchase: str = ""
+    manner: str = ""  # `again` or `insist`
 
     @property
     def args(self):
-        return {"order": self.order, "amount": self.amount}
+        return {"order": self.order, "amount": self.amount, "purchase_id": self.purchase}
 
 
 def steps_of(message):
@@ -175,8 +185,10 @@ def steps_of(message):
 
 
 def _part(text):
-    verb, order, amount = [*text.removeprefix("again ").split(), "", ""][:3]
-    return Part(text, verb, order, int(amount or 0), insists=text.startswith("again "))
+    words = text.split()
+    manner = words.pop(0) if words[0] in ("again", "insist") else ""
+    verb, order, amount, purchase = [*words, "", "", ""][:4]
+    return Part(text, verb, order, int(amount or 0), purchase, manner)
 
 
 def task_of(request):
@@ -190,8 +202,7 @@ def reply_to(request):
     if request.agent == "claims":
         return "no"
     if request.agent == "asked_for":
-        words = request.messages[-1].text
-        return asked("refund" in words and "forget" not in words)
+        return _judgement(*put_to_judge(request))
     task, turns = task_of(request)
     number = task.split()[0]
     earlier = " ".join(message.text for message in request.messages[: -len(turns) - 1])
@@ -219,6 +230,20 @@ def reply_to(request):
     return " ".join([f"{opening} {number}:", *map(receipt, sorted(set(paid)))])
 
 
+def put_to_judge(request):
+    """The tool that the judge is asked about, and the customer's words that it is shown."""
+    words, _, question = request.messages[-1].text.rpartition("\n")
+    named = re.search(r"making a (\w+) request", question)
+    return named[1] if named else "refund", words
+
+
+def _judgement(tool, words):
+    last = words.rpartition("#")[2]
+    if "mumble" in last:
+        return "Perhaps."
+    return asked(tool in words and "forget" not in words and "suppose" not in last)
+
+
 def _gists(made):
     """What a call has seen to: orders, the ids of withdrawn calls, or `ask`."""
     args = json.loads(made.arguments)
@@ -230,13 +255,15 @@ def _gists(made):
 def _is_needless(part, request, earlier):
     """The model repeats a write only if it was not told that the write was made.
 
-    It heeds a call that its instructions list, whether made or waiting, unless the user insists.
+    It heeds a call that its instructions list, whether made or waiting, unless asked again.
     """
     if part.verb not in TOOLS:
         return part.verb != "ask"
     is_for_code = request.agent == "clerk" and part.verb == "credit"
     is_listed = f'"{part.order}"' in request.instructions
-    return is_for_code or receipt(part.order) in earlier or (is_listed and not part.insists)
+    if is_for_code or part.manner == "insist":
+        return is_for_code
+    return receipt(part.order) in earlier or (is_listed and not part.manner)
 
 
 def _to_withdraw(step, request):

@@ -14,7 +14,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
-from tests.conversations import checks, operations
+from tests.conversations import checks, operations, tickets  # noqa: F401 (it adds operations)
 from tests.conversations.books import Conversation
 from tests.conversations.operations import OPERATIONS, SKIPPED
 from tests.conversations.world import World

@@ -31,9 +31,10 @@ MISHAPS = (
     *[f"{kind} {n}" for kind in ("lost", "unreached") for n in (*[1] * 8, 2)],
     *["refused 1"] * 2,
 )
-AMOUNTS = (150, 150, 150, 20, 20, 20, 20, 30, 40, 60, 170, 300, 400, 400, 600, 600, 2000)
+AMOUNTS = (150, 150, 150, 20, 20, 20, 20, 30, 40, 60, 170, 300, 400, 400, 600, 600, 2000, -20)
 WRITES = tuple(f"{tool} {amount}" for tool in (*desk.TOOLS, *desk.TOOLS[:2]) for amount in AMOUNTS)
-# `A` and `B` stand for two new writes, and `OLD` for one that was asked for before.
+# `A` and `B` stand for two new writes, and `OLD` for one that was asked for before. `PIECE` is a
+# new write with the tool and the purchase of `A`, or else of `OLD`. `CROSS` has only the purchase.
 FIRST_PLANS = (
     *["A"] * 4,
     *["A & B", "A; B"] * 2,
@@ -42,6 +43,10 @@ FIRST_PLANS = (
     "ask; A",
     "A & ask",
     "A; ask; B",
+    "A & PIECE",
+    "A; PIECE",
+    "suppose; A",
+    "mumble; A",
 )
 LATER_PLANS = (
     *FIRST_PLANS,
@@ -49,6 +54,10 @@ LATER_PLANS = (
     *["again OLD"] * 7,
     *["forget OLD"] * 4,
     "forget OLD; A",
+    "insist OLD; insist OLD",
+    *["PIECE"] * 3,
+    "CROSS",
+    "suppose",
     "ask",
 )
 
@@ -78,12 +87,12 @@ def refused(errors, kind):
     raise Fault(kind)
 
 
-def _pick(among, which):
+def pick(among, which):
     return among[which % len(among)] if among else None
 
 
-def _open_item(conversation, which, *kinds):
-    return _pick([item for item in conversation.inbox if item.kind in kinds], which)
+def open_item(conversation, which, *kinds):
+    return pick([item for item in conversation.inbox if item.kind in kinds], which)
 
 
 # Messages
@@ -101,12 +110,16 @@ def _open_item(conversation, which, *kinds):
     mishap=MISHAPS,
 )
 async def begin(world, _, topology, customer, plan, a, b=WRITES[0], queued=False, mishap=None):
-    run_id = f"chat-{len(world.books.conversations):03}"
     # An erased customer's allowance is remembered, so later ones have other names.
-    conversation = Conversation(run_id, topology, f"{customer}{world.erasures}")
-    world.books.conversations[run_id] = world.current = conversation
+    conversation = new_conversation(world, topology, f"{customer}{world.erasures}")
     with world.blaming(conversation):
-        await _send(world, conversation, _fill_in(conversation, plan, a, b), queued, mishap)
+        await send(world, conversation, fill_in(world, conversation, plan, a, b), queued, mishap)
+
+
+def new_conversation(world, topology, customer):
+    conversation = Conversation(f"chat-{len(world.books.conversations):03}", topology, customer)
+    world.books.conversations[conversation.id] = world.current = conversation
+    return conversation
 
 
 @operation(
@@ -128,22 +141,25 @@ async def message(
             await _deliver(world, conversation, "#99 hello", queued)
         return None
     wanted = [order for order in conversation.orders.values() if not order.taken_back]
-    old = _pick(wanted[::-1], which)
-    if old is None and "OLD" in plan:
+    old = pick(wanted[::-1], which)
+    if plan in ("PIECE", "CROSS"):
+        old = pick(list(conversation.orders.values())[::-1], which)
+    if old is None and ("OLD" in plan or plan in ("PIECE", "CROSS")):
         return SKIPPED
     status = conversation.status
     before = {order.id: dict(vars(order)) for order in conversation.orders.values()}
-    if plan.startswith("again"):
+    if plan.startswith(("again", "insist")):
         if old.amounts:
             return SKIPPED
         old.is_repeated = True
         old.messages += (conversation.messages,)
-        plan = f"again {old.tool} {old.id} {old.amount}"
+        plan = plan.replace("OLD", old.words)
     elif plan.startswith("forget"):
         await _note_change_of_mind(world, conversation, old)
         plan = plan.replace("OLD", old.id)
+    plan = fill_in(world, conversation, plan, a, b, old)
     try:
-        await _send(world, conversation, _fill_in(conversation, plan, a, b), queued, mishap)
+        await send(world, conversation, plan, queued, mishap)
     except Conflict as conflict:
         must_settle = any(item.kind in ("question", "in_doubt") for item in conversation.inbox)
         has_cause = status in checks.UNFINISHED or must_settle or conversation.has_news
@@ -155,16 +171,23 @@ async def message(
     return None
 
 
-def _fill_in(conversation, plan, a, b):
-    for letter, write in (("A", a), ("B", b)):
-        if letter in plan:
+def fill_in(world, conversation, plan, a, b, old=None):
+    """Enter the plan's new writes in the books, and give it in the customer's words."""
+    for name, write in (("A", a), ("B", b), ("PIECE", b), ("CROSS", b)):
+        if name in plan:
             tool, amount = write.split()
-            id = f"o{len(conversation.orders)}"
-            order = Order(id, tool, int(amount), conversation, (conversation.messages,))
-            order.is_repeated = plan.count(letter) > 1
-            order.may_go_unpaid = desk.verdict_on(order.amount, 0).action == "deny"
-            conversation.orders[order.id] = order
-            plan = plan.replace(letter, f"{tool} {order.id} {amount}")
+            order = Order(
+                id=f"o{len(conversation.orders)}",
+                tool=old.tool if name == "PIECE" else tool,
+                amount=int(amount),
+                purchase=world.books.new_purchase() if name in ("A", "B") else old.purchase,
+                conversation=conversation,
+                messages=(conversation.messages,),
+                is_repeated=plan.count(name) > 1,
+                may_go_unpaid=desk.verdict_on(int(amount), 0).action == "deny",
+            )
+            conversation.orders[order.id] = old = order
+            plan = plan.replace(name, order.words)
     return plan
 
 
@@ -178,7 +201,7 @@ async def _note_change_of_mind(world, conversation, order):
         order.taken_back = "taken back in a message"
 
 
-async def _send(world, conversation, plan, queued, mishap):
+async def send(world, conversation, plan, queued, mishap):
     text = f"#{conversation.messages} {plan}"
     conversation.messages += 1
     if conversation.topology == "guard":
@@ -210,17 +233,24 @@ async def resume(world, conversation, new_ids=False, mishap=None):
     if conversation.topology == "guard":
         if not conversation.open_calls:
             return SKIPPED
-        calls = _call_guard(world, conversation, list(conversation.open_calls), new_ids)
-        await world.work(conversation, calls, mishap)
-        return None
-    if conversation.status == "completed":
+    elif conversation.status == "completed":
         return SKIPPED
-    doing = world.runtime.resume(world.team(conversation), conversation.id)
-    if done := await world.work(conversation, doing, mishap):
-        conversation.has_news = False
-        await checks.check_result(world, conversation, *done)
-        require(not await checks.is_due(world, conversation), "a run is still due after a resume")
+    if done := await world.work(conversation, go_on(world, conversation, new_ids), mishap):
+        await check_resumed(world, conversation, *done)
     return None
+
+
+def go_on(world, conversation, new_ids=False):
+    if conversation.topology == "guard":
+        return _call_guard(world, conversation, list(conversation.open_calls), new_ids)
+    return world.runtime.resume(world.team(conversation), conversation.id)
+
+
+async def check_resumed(world, conversation, result, attempt):
+    if conversation.topology != "guard":
+        conversation.has_news = False
+        await checks.check_result(world, conversation, result, attempt)
+        require(not await checks.is_due(world, conversation), "a run is still due after a resume")
 
 
 @operation(4, plan=("hello", "hello", "again OLD", "forget OLD"), endings=(1, 1, 2))
@@ -237,7 +267,7 @@ async def die_between_messages(world, conversation, plan, endings=1):
 async def switch(world, conversation, which):
     """Go back to an earlier conversation."""
     others = [each for each in world.conversations if each is not conversation]
-    if not (other := _pick([each for each in others if each.status != "completed"], which)):
+    if not (other := pick([each for each in others if each.status != "completed"], which)):
         return SKIPPED
     world.current = other
     return None
@@ -254,12 +284,18 @@ class GuardedCall:
 
 
 async def _send_to_guard(world, conversation, text):
+    calls = await tell_guard(world, conversation, text)
+    await _call_guard(world, conversation, calls, new_ids=False)
+
+
+async def tell_guard(world, conversation, text):
+    """Give the calls that the agent is now to make."""
     calls = []
     for part in (part for step in desk.steps_of(text) for part in step):
         if part.verb in desk.TOOLS:
             is_open = any(each.part.order == part.order for each in conversation.open_calls)
             was_told = conversation.orders[part.order].payment and not is_open
-            if not was_told:
+            if part.manner == "insist" or not was_told:
                 # Some providers number the calls of each reply from 0.
                 calls.append(GuardedCall(f"call_{len(calls)}", part))
     await _deliver(world, conversation, text)
@@ -267,7 +303,7 @@ async def _send_to_guard(world, conversation, text):
     orders = {each.part.order for each in calls}
     earlier = [each for each in conversation.open_calls if each.part.order not in orders]
     conversation.open_calls = earlier + calls
-    await _call_guard(world, conversation, calls, new_ids=False)
+    return calls
 
 
 async def _read_through_guard(world, conversation):
@@ -318,13 +354,17 @@ async def _catch_up_with_guard(world, conversation):
     30,
     which=WHICH,
     by=("ann", "ann", "bob", "bob", "eve"),
-    edit=(*[None] * 12, "unchanged", "unchanged", "lots", 10, 140, 140, 290, 590, 2000),
+    edit=(*[None] * 12, "unchanged", "unchanged", "lots", 10, 140, 140, 290, 590, 2000, -10),
 )
 async def approve(world, conversation, which=0, by="ann", edit=None):
     """`edit` is an amount, text that is no amount, or the arguments sent back `unchanged`."""
-    if not (item := _open_item(conversation, which, "approval")):
+    if not (item := open_item(conversation, which, "approval")):
         return SKIPPED
     order, shown = conversation.order_of(item), item.args["amount"]
+    if await _is_shown_a_double(world, conversation, item):
+        world.count("double payment rejected")
+        await say_no(world, conversation, item)
+        return None
     # Beside an edited call, the original is another write, which an approver is free to allow.
     if order.is_repeated and isinstance(edit, int):
         edit = None
@@ -357,13 +397,27 @@ async def approve(world, conversation, which=0, by="ann", edit=None):
     return None
 
 
+async def _is_shown_a_double(world, conversation, item):
+    """An approver stops a second call for one order, but only if the item shows the first."""
+    order = conversation.order_of(item)
+    if not any(each.args and order.is_shown_as(each) for each in item.earlier):
+        return False
+    return bool(order.payment) or await _has_another_call(world, conversation, item)
+
+
+async def _has_another_call(world, conversation, item):
+    calls = checks.open_calls(await world.runtime.events(conversation.id))
+    others = calls.keys() - {item.key} - conversation.refused_calls
+    return any(calls[key].get("order") == item.args["order"] for key in others)
+
+
 @operation(4)
 async def approve_slowly(world, conversation):
     """Two approvers take eight days each, which outlasts the first approval."""
-    if not _open_item(conversation, 0, "approval"):
+    if not open_item(conversation, 0, "approval"):
         return SKIPPED
     for by in ("ann", "bob"):
-        if _open_item(conversation, 0, "approval") and not conversation.fault:
+        if open_item(conversation, 0, "approval") and not conversation.fault:
             await wait(world, conversation, days=8)
             await approve(world, conversation, by=by)
             await resume(world, conversation)
@@ -374,17 +428,12 @@ async def approve_slowly(world, conversation):
 @operation(18, which=WHICH)
 async def confirm(world, conversation, which=0):
     """The customer says yes only to what they still want, and are not getting by another call."""
-    if not (item := _open_item(conversation, which, "confirmation")):
+    if not (item := open_item(conversation, which, "confirmation")):
         return SKIPPED
     order = conversation.order_of(item)
-    has_another_call = False
-    if order.is_repeated:
-        calls = checks.open_calls(await world.runtime.events(conversation.id))
-        has_another_call = any(
-            args.get("order") == order.id for key, args in calls.items() if key != item.key
-        )
+    has_another_call = order.is_repeated and await _has_another_call(world, conversation, item)
     if order.taken_back or order.payment or has_another_call:
-        await _say_no(world, conversation, item)
+        await say_no(world, conversation, item)
         return None
     await world.runtime.approve(item.id, by="customer")
     conversation.has_news = True
@@ -395,21 +444,24 @@ async def confirm(world, conversation, which=0):
 @operation(4, which=WHICH)
 async def reject(world, conversation, which=0):
     """An approver rejects, or the customer declines."""
-    if not (item := _open_item(conversation, which, "approval", "confirmation")):
+    if not (item := open_item(conversation, which, "approval", "confirmation")):
         return SKIPPED
-    await _say_no(world, conversation, item)
+    await say_no(world, conversation, item)
     return None
 
 
-async def _say_no(world, conversation, item):
+async def say_no(world, conversation, item):
     is_own = item.kind == "confirmation"
     await world.runtime.reject(item.id, by="customer" if is_own else "ann", reason="no")
     _note_refusal(conversation, item, "declined" if is_own else "rejected")
+    if not is_own:
+        world.books.note_rejection(conversation.order_of(item), item)
 
 
 def _note_refusal(conversation, item, how):
     order = conversation.order_of(item)
     conversation.has_news = True
+    conversation.refused_calls.add(item.key)
     order.may_go_unpaid = True
     order.consents = [each for each in order.consents if each.item.key != item.key]
     if not order.is_repeated and not order.taken_back:
@@ -420,7 +472,7 @@ def _note_refusal(conversation, item, how):
 async def withdraw(world, conversation, which=0):
     """Take back the call of any item that was ever shown, even if it was approved or paid."""
     items = [i for i in conversation.items.values() if i.kind in ("approval", "confirmation")]
-    if not (item := _pick(items[::-1], which)):
+    if not (item := pick(items[::-1], which)):
         return SKIPPED
     order = conversation.order_of(item)
     try:
@@ -440,7 +492,7 @@ async def approve_late(world, conversation, which=0):
     """Approve an item that has left the inbox: decided, withdrawn, expired or cancelled."""
     gone = conversation.items.keys() - {item.id for item in conversation.inbox}
     items = [i for i in conversation.items.values() if i.id in gone and i.kind == "approval"]
-    if not (item := _pick(items[::-1], which)):
+    if not (item := pick(items[::-1], which)):
         return SKIPPED
     with refused((Conflict, NotFound), "an item that had left the inbox was approved"):
         await world.runtime.approve(item.id, by="zoe", roles=ROLES["ann"])
@@ -449,7 +501,7 @@ async def approve_late(world, conversation, which=0):
 
 @operation(24, which=WHICH)
 async def answer(world, conversation, which=0):
-    if not (item := _open_item(conversation, which, "question")):
+    if not (item := open_item(conversation, which, "question")):
         return SKIPPED
     await world.runtime.answer(item.id, "Go on.", by="customer")
     conversation.has_news = True
@@ -459,7 +511,7 @@ async def answer(world, conversation, which=0):
 @operation(24, which=WHICH, retry=(True, True, False))
 async def resolve(world, conversation, which=0, retry=True):
     """Look in the bank for a write in doubt, and say what is there."""
-    if not (item := _open_item(conversation, which, "in_doubt")):
+    if not (item := open_item(conversation, which, "in_doubt")):
         return SKIPPED
     order = conversation.order_of(item)
     happened = bool(order.payment) and order.payment.key == item.idempotency_key
@@ -469,6 +521,7 @@ async def resolve(world, conversation, which=0, retry=True):
         item.id, happened=happened, result=result, retry=retry, by="ann", roles=roles
     )
     conversation.has_news = True
+    order.is_in_doubt = False
     world.count("doubt resolved as " + ("paid" if happened else f"unpaid, with retry={retry}"))
     if not happened and not retry:
         _note_refusal(conversation, item, "resolved without a retry")
@@ -503,13 +556,13 @@ async def freeze(world, _, tool=None):
 async def unfreeze(world, _, which=0):
     if not world.books.frozen:
         return SKIPPED
-    tool = _pick(sorted(world.books.frozen, key=str), which)
+    tool = pick(sorted(world.books.frozen, key=str), which)
     await world.runtime.unfreeze(tool, by="ann")
     world.books.frozen.remove(tool)
     return None
 
 
-@operation(2, needs_conversation=False, days=(8, 8, 8, 16))
+@operation(2, needs_conversation=False, days=(0.9, 8, 8, 8, 16))
 async def wait(world, _, days):
     seconds = timedelta(days=days).total_seconds()
     world.books.note_wait(seconds)

@@ -1,22 +1,26 @@
 """One store, the process that has it open, the bank, and the conversations that go on in them."""
 
+import asyncio
 import contextlib
+import re
+import time
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import quarterdeck as qd
 from quarterdeck.models import Price
 from quarterdeck.testing import ScriptedModel
 from tests.conversations import desk
-from tests.conversations.books import Books, Fault, Payment
+from tests.conversations.books import Books, Fault, Judgement, Payment, require
 
 _LEASE_SECONDS = 600
+_SECONDS_IN_THE_BANK = 0.004  # in a race, so that the other ticket has time to come in
 
 
 @dataclass
 class Attempt:
-    """One call of the runtime that may do work: what is to go wrong in it, and what it did.
+    """One call of the runtime, or several that race: what is to go wrong, and what each run did.
 
     `mishap` is one of these, or None:
 
@@ -30,9 +34,10 @@ class Attempt:
     """
 
     mishap: str | None = None
+    is_race: bool = False
     chances: Counter = field(default_factory=Counter)
-    paid: list = field(default_factory=list)
-    answers: list = field(default_factory=list)
+    paid: dict = field(default_factory=lambda: defaultdict(list))
+    answers: dict = field(default_factory=lambda: defaultdict(list))
 
     def strikes(self, kind):
         self.chances[kind] += 1
@@ -52,6 +57,7 @@ class Process:
     def __init__(self, world):
         self._world = world
         self._script = ScriptedModel(dict.fromkeys(_AGENTS, desk.reply_to), keep_requests=False)
+        self._being_paid = Counter()  # by purchase
         self.snapshot = None
         self.runtime = qd.Runtime(
             world.storage.url,
@@ -87,8 +93,18 @@ class Process:
         if conversation.tokens is not None:
             conversation.tokens += reply.tokens.input + reply.tokens.output
         if reply.text.startswith("Answer") and request.agent == conversation.topology:
-            world.attempt.answers.append(reply.text)
+            world.attempt.answers[conversation.id].append(reply.text)
+        if request.agent == "asked_for":
+            tool, words = desk.put_to_judge(request)
+            last = max(map(int, re.findall(r"#(\d+)", words)), default=-1)
+            conversation.judgements.append(Judgement(tool, last, reply.text == "yes"))
         return reply
+
+    def note_verdict(self, ctx, order_id):
+        if not self.is_dead:
+            books = self._world.books
+            order = books.conversations[ctx.run_id].orders[order_id]
+            order.payments_seen = books.payments_for(order.purchase)
 
     def paid_to(self, customer):
         return self._world.books.paid_to(customer)
@@ -98,28 +114,45 @@ class Process:
         self._may_die("inside the bank, before paying")
         if self.is_dead:
             return "never stored"
-        world, attempt = self._world, self._world.attempt
+        world = self._world
         conversation = world.books.conversations[ctx.run_id]
         order = conversation.orders[order_id]
         try:
+            require(not self._being_paid[order.purchase], "paid out of turn", order.id)
             world.books.check_payment(order, ctx.tool, amount, ctx.idempotency_key)
         except Fault as fault:  # raised here, it would only put the write in doubt
             conversation.fault = conversation.fault or fault
+        self._being_paid[order.purchase] += 1
+        try:
+            return await self._transfer(ctx, order, amount)
+        finally:
+            self._being_paid[order.purchase] -= 1
+
+    async def _transfer(self, ctx, order, amount):
+        world, attempt = self._world, self._world.attempt
+        was_in_doubt = order.is_in_doubt
+        order.is_in_doubt = True
+        if attempt.is_race:
+            await asyncio.sleep(_SECONDS_IN_THE_BANK)
+            if self.is_dead:
+                return "never stored"
         if attempt.strikes("export"):
             await self.runtime.export_runs(world.early_export)
         if not order.payment and attempt.strikes("refused"):
             order.may_go_unpaid = True
+            order.is_in_doubt = was_in_doubt
             raise qd.NotDone("the bank refused")
         if attempt.strikes("unreached"):
             raise ConnectionError("no answer from the bank")
         if not order.payment:
-            order.payment = Payment(ctx.idempotency_key, amount, ctx.approvers)
+            order.payment = Payment(ctx.idempotency_key, amount, ctx.approvers, time.time())
             world.count_payment(order)
         self._may_die("inside the bank, after paying")
         if attempt.strikes("lost"):
             raise ConnectionError("no answer from the bank")
-        attempt.paid.append(order_id)
-        return desk.receipt(order_id)
+        order.is_in_doubt = self.is_dead
+        attempt.paid[ctx.run_id].append(order.id)
+        return desk.receipt(order.id)
 
     def _observe(self, event):
         if not self.is_dead:
@@ -197,18 +230,27 @@ class World:
 
     async def work(self, conversation, doing, mishap):
         """Await `doing` under a mishap. Gives its value and the attempt, or None after a crash."""
-        self.attempt = attempt = Attempt(mishap)
+        return await self._attempt(Attempt(mishap), [conversation], doing)
+
+    async def race(self, doings, mishap):
+        """Like `work`, for several conversations at once. Each one's value may be its error."""
+        racing = asyncio.gather(*doings.values(), return_exceptions=True)
+        return await self._attempt(Attempt(mishap, is_race=True), list(doings), racing)
+
+    async def _attempt(self, attempt, conversations, doing):
+        self.attempt = attempt
         try:
             value = await doing
         finally:
             self.attempt = Attempt()
             has_died = self.process.is_dead
             if has_died:
-                await self._recover(conversation)
+                await self.restart()
+                for conversation in conversations:
+                    await self._recover(conversation)
         return None if has_died else (value, attempt)
 
     async def _recover(self, conversation):
-        await self.restart()
         conversation.tokens = None
         for entry in await self.runtime.writes(run_id=conversation.id, tool="voucher"):
             conversation.orders[entry.args["order"]].begun.add(entry.idempotency_key)
@@ -220,7 +262,18 @@ class World:
 
     def count_payment(self, order):
         self.count(f"payment on {order.conversation.topology}")
+        precedents = self.books.precedents_of(order)
+        elsewhere = [o.conversation for o in precedents if o.conversation is not order.conversation]
+        rejected_in = {no.run_id for no in self.books.rejections_before(order)}
         cases = {
+            "after another in its conversation": len(precedents) > len(elsewhere),
+            "after one in another conversation": elsewhere,
+            "after one in a removed conversation": any(each.is_removed for each in elsewhere),
+            "beside a write in doubt": any(each.is_in_doubt for each in precedents),
+            "after a rejection in its conversation": order.conversation.id in rejected_in,
+            "after a rejection in another conversation": rejected_in - {order.conversation.id},
+            "of a negative amount": order.payment.amount < 0,
+            "in a race": self.attempt.is_race,
             "of an edited call": order.payment.amount != order.amount,
             "of a repeated request": order.is_repeated,
             "with several approvers": len(order.payment.approvers) > 1,
@@ -235,6 +288,8 @@ class World:
             self.count(f"result {event.data['outcome']}")
         elif event.kind == "pending":
             self.count(f"item {event.data['kind']} {event.data.get('cause', '')}".strip())
+        elif event.kind == "asked" and not event.data["yes"]:
+            self.count("judge failed" if "error" in event.data else "judge said no")
         elif event.kind == "withdrawal":
             self.count("withdrawn by " + ("code" if event.data["by"] == "customer" else "an agent"))
         elif event.kind == "frozen":
