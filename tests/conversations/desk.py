@@ -199,8 +199,8 @@ def task_of(request):
 
 def reply_to(request):
     """What the model says. It depends on the request alone."""
-    if request.agent == "claims":
-        return "no"
+    if request.agent == "claims":  # a receipt must be true, however wrong this judge is
+        return "yes" if re.search(r"#\d*[0235689]:", request.messages[-1].text) else "no"
     if request.agent == "asked_for":
         return _judgement(*put_to_judge(request))
     task, turns = task_of(request)

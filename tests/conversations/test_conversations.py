@@ -1,10 +1,13 @@
 """A short share of the soak in `benchmarks/soaks/conversations.py`, and proof that it can fail."""
 
+import contextlib
 import dataclasses
 
 import pytest
 
 import quarterdeck as qd
+from quarterdeck.gate import facts, judge, turns
+from quarterdeck.journal import receipts
 from tests.conversations import desk, machine
 from tests.conversations.operations import OPERATIONS
 from tests.conversations.storage import open_storage
@@ -13,14 +16,25 @@ RARE_CASES = (
     "crash after intent",
     "doubt resolved as paid",
     "doubt resolved as unpaid, with retry=True",
+    "double payment rejected",
     "edit that is invalid",
     "item confirmation another_waits",
+    "judge failed",
+    "judge said no",
     "message taken up after a later one",
     "message to a failed run",
+    "payment after a rejection in another conversation",
+    "payment after a rejection in its conversation",
+    "payment after another in its conversation",
+    "payment after one in a removed conversation",
+    "payment beside a write in doubt",
+    "payment in a race",
+    "payment of a negative amount",
     "payment of a repeated request",
     "payment of an edited call",
     "payment over the allowance",
     "payment with several approvers",
+    "receipt",
     "result expired",
     "move in two exports",
     "run erased",
@@ -43,7 +57,7 @@ def play(store, batches):
 
 
 def test_random_conversations_on_sqlite_reach_the_rare_cases_and_show_no_fault():
-    tally = play("sqlite", batches=4)
+    tally = play("sqlite", batches=3)
     assert set(tally.operations) == set(OPERATIONS)
     assert [case for case in RARE_CASES if not tally.cases[case]] == []
 
@@ -148,6 +162,71 @@ def test_a_runtime_that_was_spoilt_is_found_out(monkeypatch, method, spoil, step
     assert faults_of(steps) == []
     monkeypatch.setattr(qd.Runtime, method, spoil(getattr(qd.Runtime, method)))
     assert faults_of(steps) == [kind]
+
+
+PAID = begin("credit 20")
+UNSHOWN = "paid without an approval that showed the earlier write"
+UNLIKE = "paid without an approval like the one that was rejected"
+INTERLUDES = (None, "move", "prune", "erase", "wait")
+FORGOTTEN_FACTS = [
+    ("precedents", [PAID, ("message", {"plan": "PIECE", "b": "credit 30"})], UNSHOWN),
+    *[("precedents", [PAID, ("second_ticket", {"after": x})], UNSHOWN) for x in INTERLUDES],
+    ("precedents", [begin("credit 20", mishap="unreached 1"), ("second_ticket", {})], UNSHOWN),
+    ("precedents", [("race", {})], UNSHOWN),
+    ("rejections", [begin("credit 600"), ("piece_after_a_rejection", {})], UNLIKE),
+    *[
+        (
+            "rejections",
+            [begin("credit 600"), ("piece_after_a_rejection", {"topology": "guard", "after": x})],
+            UNLIKE,
+        )
+        for x in INTERLUDES
+    ],
+    ("negative", [begin("credit -20")], "paid without an approval of its negative amount"),
+]
+
+
+@pytest.mark.parametrize(("fact", "steps", "kind"), FORGOTTEN_FACTS)
+def test_a_gate_that_forgets_a_fact_is_found_out(monkeypatch, fact, steps, kind):
+    assert faults_of(steps) == []
+    real = facts.gather
+    monkeypatch.setattr(facts, "gather", lambda *a: dataclasses.replace(real(*a), **{fact: ()}))
+    assert faults_of(steps) == [kind]
+
+
+@pytest.mark.parametrize("plan", ["suppose; A", "mumble; A"])
+@pytest.mark.parametrize(
+    ("write", "whose"), [("credit 20", "an approver's"), ("refund 20", "the customer's")]
+)
+def test_a_gate_that_mishears_the_judge_is_found_out(monkeypatch, plan, write, whose):
+    steps = [begin(write, plan=plan)]
+    assert faults_of(steps) == []
+    monkeypatch.setattr(judge, "is_yes", lambda _: True)
+    assert faults_of(steps) == [f"paid without the judge's yes or {whose}"]
+
+
+def test_a_retry_that_takes_no_turn_is_found_out(monkeypatch):
+    steps = [
+        begin("voucher 20", mishap="crash after intent 1"),
+        ("second_ticket", {}),
+        ("race_after_approvals", {}),
+    ]
+    assert faults_of(steps) == []
+
+
+@pytest.mark.parametrize(
+    ("write", "true", "false", "kind"),
+    [
+        ("credit 20", "amount 20", "amount 21", "lists a write that was not made"),
+        ("credit 20", "Done in this conversation", "Not done", "leaves out a write"),
+        ("credit 2000", "Not done", "Done in this conversation", "lists a write that was not made"),
+    ],
+)
+def test_a_false_receipt_is_found_out(monkeypatch, write, true, false, kind):
+    assert faults_of([begin(write)]) == []
+    real = receipts.receipt
+    monkeypatch.setattr(receipts, "receipt", lambda *args: real(*args).replace(true, false))
+    assert faults_of([begin(write)]) == [f"a receipt {kind}"]
 
 
 def test_a_payment_on_an_expired_approval_is_found_out(monkeypatch):

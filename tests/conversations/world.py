@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import quarterdeck as qd
 from quarterdeck.models import Price
 from quarterdeck.testing import ScriptedModel
-from tests.conversations import desk
+from tests.conversations import desk, receipts
 from tests.conversations.books import Books, Fault, Judgement, Payment, require
 
 _LEASE_SECONDS = 600
@@ -156,7 +156,13 @@ class Process:
 
     def _observe(self, event):
         if not self.is_dead:
-            self._world.count_event(event)
+            world = self._world
+            world.count_event(event)
+            if event.kind == "claimed" and "receipt" in event.data:
+                world.count("receipt")
+                conversation = world.books.conversations[event.run_id]
+                with world.blaming(conversation):
+                    receipts.check_receipt(world.books, conversation, event.data["receipt"])
         self._may_die(f"after {event.kind}")
 
     def _may_die(self, where):
