@@ -46,6 +46,37 @@ async def test_tickets_that_race_never_overpay(store):
     assert {each.status for each in results} == {"completed"}
 
 
+async def test_the_retry_of_a_write_in_doubt_takes_its_turn(store):
+    steps = []
+    began, go = asyncio.Event(), asyncio.Event()
+
+    @qd.write_tool(policy=lambda: qd.allow(), idempotent=True)
+    async def refund(ctx: qd.Context, order_id: str) -> None:
+        """Refund an order."""
+        if ctx.run_id == "second":
+            began.set()
+            await go.wait()
+        elif not began.is_set():
+            raise ConnectionError("no answer")
+        steps.append(ctx.run_id)
+
+    def reply(request):
+        return "Done." if request.index else call("refund", order_id="A")
+
+    agent = qd.Agent("action", "", tools=[refund])
+    async with qd.Runtime(store, model=ScriptedModel({"action": reply})) as runtime:
+        await runtime.run(agent, "Refund A.", run_id="first")
+        (item,) = (await runtime.run(agent, "Refund A.", run_id="second")).pending
+        await runtime.approve(item.id, by="ann")
+        second = asyncio.create_task(runtime.resume(agent, "second"))
+        await began.wait()
+        retry = asyncio.create_task(runtime.resume(agent, "first"))
+        await asyncio.sleep(0.1)
+        go.set()
+        await asyncio.gather(second, retry)
+    assert steps == ["second", "first"]
+
+
 async def test_writes_to_other_things_do_not_wait(store):
     orders = Orders(store)
     tickets = [orders.start(each, caller="ann") for each in "AB"]

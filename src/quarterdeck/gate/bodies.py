@@ -9,7 +9,7 @@ from typing import Any
 
 from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe_failure
 from quarterdeck.core.secrets import HIDDEN
-from quarterdeck.gate import stages
+from quarterdeck.gate import stages, turns
 from quarterdeck.gate.call import UNUSED, Call
 from quarterdeck.journal import kinds, views
 from quarterdeck.journal.payloads import Outcome, ToolResult
@@ -53,7 +53,7 @@ async def settle_earlier_try(call: Call) -> ToolResult | None:
         raise Paused
     # The policy is not asked again, since it could deny a write that has already happened.
     await ex.ready()
-    async with ex.write_lock:
+    async with ex.write_lock, turns.taken(call):
         return await run_write(call, untried=False)
 
 
