@@ -1,6 +1,7 @@
 """An answer does not end on a write that never happened."""
 
 import asyncio
+from datetime import timedelta
 from typing import Literal
 
 import pytest
@@ -21,7 +22,7 @@ def up_to_100(amount):
     return qd.allow() if amount <= 100 else qd.deny("a secret rule")
 
 
-@qd.write_tool(policy=up_to_100)
+@qd.write_tool(policy=up_to_100, approval_ttl=timedelta(days=1))
 def refund(order_id: str, amount: int, note: str = "") -> str:
     """Pay money back. It takes a day.
 
@@ -284,6 +285,21 @@ async def test_a_receipt_says_what_still_waits():
         "Waiting, and not done yet: “refund” (order id 1001, amount 500)."
     )
     assert outcomes(result) == ["unsupported_claim"]
+
+
+@pytest.mark.parametrize("end", ["rejected", "expired"])
+async def test_a_receipt_does_not_say_that_a_refused_call_waits(end, monkeypatch):
+    async with qd.Runtime("memory://", model=says(pay(500), CLAIM, CLAIM)) as runtime:
+        first = await runtime.run(desk(), "Refund 1001.")
+        (item,) = first.pending
+        if end == "rejected":
+            await runtime.reject(item.id, by="ann")
+        else:
+            monkeypatch.setattr("time.time", lambda: item.expires_at + 1)
+        result = await runtime.follow_up(desk(), first.run_id, "Well?", while_waiting=True)
+    assert (
+        result.answers[0] == f"{CLAIM}\n\n{NOTHING} Not done: “refund” (order id 1001, amount 500)."
+    )
 
 
 async def test_a_receipt_does_not_speak_for_imported_history():

@@ -7,7 +7,7 @@ repeat a policy's reason or the very claim that the receipt corrects.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -22,12 +22,16 @@ _ID_NAME = re.compile(r"(^id|_id|Id)$")
 _ID = re.compile(r"[\w#./:-]{1,40}")
 
 
-def receipt(record: Record, earlier: Sequence[LedgerEntry] = ()) -> str:
-    """`earlier` are the caller's writes in other conversations, oldest first."""
+def receipt(record: Record, refused: Collection[str], earlier: Sequence[LedgerEntry]) -> str:
+    """`earlier` are the caller's writes in other conversations, oldest first.
+
+    `refused` has the positions of calls that will never run, though they may have no result yet.
+    """
     calls = [call for call in record.calls if call.request["writes"]]
     unwritten = [call for call in calls if call.write is None]
     in_doubt = list(record.unsettled.values())
-    waiting = [call for call in unwritten if call.is_waiting and record.slot(call.key) is call]
+    unended = [call for call in unwritten if call.is_waiting and record.slot(call.key) is call]
+    waiting = [call for call in unended if call.key not in refused]
     live = [*record.writes, *in_doubt, *waiting]
     not_done = [call for call in unwritten if not _is_accounted_for(call, live)]
 

@@ -18,7 +18,7 @@ from quarterdeck.core.model import Message, Model, Request
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import LedgerEntry, WriteQuery
 from quarterdeck.core.text import in_words, labelled
-from quarterdeck.gate import judge
+from quarterdeck.gate import judge, rules
 from quarterdeck.journal import kinds, payloads, positions, receipts, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, ClaimSlot, same
@@ -73,6 +73,13 @@ async def checked(ex: Execution, output: Kept) -> Kept:
         return output
     ex.leftovers.appended = f"\n\n{slot.receipt}"
     return Kept(encode(answer + ex.leftovers.appended))
+
+
+def receipt_for(record: Record, earlier: Sequence[LedgerEntry] = ()) -> str:
+    """A call that people refused, or that expired, has no result until its message is resumed."""
+    now = time.time()
+    refused = {call.key for call in record.calls if rules.refusal(call, now)}
+    return receipts.receipt(record, refused, earlier)
 
 
 async def _put_on_record(ex: Execution, key: str, answer: str) -> None:
@@ -177,7 +184,7 @@ async def _add_receipt(
     ex: Execution, answer: str, earlier: Sequence[LedgerEntry], data: payloads.Claimed
 ) -> None:
     """If the application's own function fails, the built-in words stand."""
-    data["receipt"] = receipts.receipt(ex.record, earlier)
+    data["receipt"] = receipt_for(ex.record, earlier)
     if isinstance(wording := ex.services.receipt, bool):
         return
     try:

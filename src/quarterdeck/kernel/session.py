@@ -31,10 +31,11 @@ from quarterdeck.core.events import event_of
 from quarterdeck.core.limits import Limits, chosen, limits_over
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.store import Closing, RunInfo, Store, extended
-from quarterdeck.journal import kinds, payloads, receipts, views
+from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.row import closing_of
 from quarterdeck.journal.turns import Turn
+from quarterdeck.kernel import claims
 from quarterdeck.kernel.budget import Budget, Usual, UsualSpend
 from quarterdeck.kernel.ending import Ending, end
 from quarterdeck.kernel.execution import Execution
@@ -350,7 +351,7 @@ def _stream_last_word(ex: Execution, result: Result) -> None:
     elif result.status is not Status.COMPLETED and gap:
         unwritten = [c for c in record.turn.calls() if c.request["writes"] and not c.write]
         if unwritten and ex.services.receipt is not False:
-            _say(ex, gap + receipts.receipt(record))
+            _say(ex, gap + claims.receipt_for(record))
 
 
 def _say(ex: Execution, text: str) -> None:
