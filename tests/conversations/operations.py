@@ -585,16 +585,19 @@ async def deploy(world, _, new_policy):
 
 @operation(1, needs_conversation=False)
 async def move(world, _, *, after_early_export=False):
-    """Export the whole store, import it into an empty one, and go on there."""
+    """Export the whole store, import it into an empty one, and go on there.
+
+    The export hands its runs over. After an early one both are copies, which the import takes over.
+    """
     path = world.storage.folder / "export.jsonl"
     path.unlink(missing_ok=True)
     originals = [(each, await checks.view_of(world, each)) for each in world.conversations]
     freezes = await world.runtime.freezes(lifted=True)
-    exported = await world.runtime.export_runs(path)
+    exported = await world.runtime.export_runs(path, move=not after_early_export)
     await world.restart(empty=True)
     if after_early_export:
-        await world.runtime.import_runs(world.early_export, take_over=True)
-    imported = await world.runtime.import_runs(path, take_over=True)
+        await world.runtime.import_runs(world.early_export)
+    imported = await world.runtime.import_runs(path, take_over=after_early_export)
     is_whole = not exported.skipped and (after_early_export or not imported.skipped)
     require(is_whole, "a run was not moved", exported, imported)
     require(freezes == await world.runtime.freezes(lifted=True), "an import differs in freezes")

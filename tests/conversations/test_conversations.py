@@ -2,11 +2,12 @@
 
 import contextlib
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.gate import facts, judge, turns
+from quarterdeck.gate import bodies, facts, judge
 from quarterdeck.journal import receipts
 from tests.conversations import desk, machine
 from tests.conversations.operations import OPERATIONS
@@ -79,8 +80,12 @@ def begin(write, **choices):
 @pytest.mark.parametrize(
     ("steps", "case"),
     [
-        ([begin("credit 20", mishap="crash 9")], "doubt resolved as paid"),
+        (
+            [begin("credit 20", mishap="crash inside the bank, after paying 1")],
+            "doubt resolved as paid",
+        ),
         ([begin("credit 150"), ("wait", {"days": 16})], "result expired"),
+        ([begin("credit 20", queued=True), ("move_during_a_write", {})], "move in two exports"),
     ],
 )
 def test_a_crash_and_the_clock_reach_the_store(store, steps, case):
@@ -171,7 +176,11 @@ INTERLUDES = (None, "move", "prune", "erase", "wait")
 FORGOTTEN_FACTS = [
     ("precedents", [PAID, ("message", {"plan": "PIECE", "b": "credit 30"})], UNSHOWN),
     *[("precedents", [PAID, ("second_ticket", {"after": x})], UNSHOWN) for x in INTERLUDES],
-    ("precedents", [begin("credit 20", mishap="unreached 1"), ("second_ticket", {})], UNSHOWN),
+    (
+        "precedents",
+        [begin("refund 20", mishap="lost 1"), ("second_ticket", {"plan": "CROSS"})],
+        UNSHOWN,
+    ),
     ("precedents", [("race", {})], UNSHOWN),
     ("rejections", [begin("credit 600"), ("piece_after_a_rejection", {})], UNLIKE),
     *[
@@ -205,13 +214,15 @@ def test_a_gate_that_mishears_the_judge_is_found_out(monkeypatch, plan, write, w
     assert faults_of(steps) == [f"paid without the judge's yes or {whose}"]
 
 
-def test_a_retry_that_takes_no_turn_is_found_out(monkeypatch):
+def test_a_write_that_takes_no_turn_is_found_out(monkeypatch):
     steps = [
         begin("voucher 20", mishap="crash after intent 1"),
         ("second_ticket", {}),
         ("race_after_approvals", {}),
     ]
     assert faults_of(steps) == []
+    monkeypatch.setattr(bodies, "turns", SimpleNamespace(taken=lambda _: contextlib.nullcontext()))
+    assert faults_of(steps) == ["paid out of turn"]
 
 
 @pytest.mark.parametrize(
