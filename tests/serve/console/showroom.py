@@ -50,11 +50,12 @@ TICKETS = [
     ("1011", "chen", "Order 1011 never came. I want my money back.", {"amount": 1250}),
     ("1013", "dana", "Order 1013 was $35 too dear.", {"amount": 35}),
 ]
+LATER = ("1002", "ben", "The jug in order 1002 was chipped.", {"amount": 60})  # not sent by `fill`
 
 
 def _clerk(request):
     said = next(message.text for message in request.messages if message.role == "user")
-    order_id, _, _, args = next(ticket for ticket in TICKETS if ticket[0] in said)
+    order_id, _, _, args = next(ticket for ticket in (*TICKETS, LATER) if ticket[0] in said)
     last = request.messages[-1]
     if last.role != "tool" and any(message.role == "assistant" for message in request.messages):
         return "I have noted that."

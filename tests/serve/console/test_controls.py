@@ -23,7 +23,7 @@ async def test_a_card_shows_where_each_value_came_from_and_the_allowance(browser
         await expect(page.locator(".case")).to_contain_text(
             "60 of 500 used in 7 days. This adds 480"
         )
-        await served.runtime.run(team, "Order 1001 again", caller={"email": "ben@example.com"})
+        await served.runtime.run(team, "Order 1002 too", caller={"email": "ben@example.com"})
         await expect(page.locator(".case")).to_contain_text("120 of 500 used")
         await press(page, "j")
         await expect(page.locator(".source.warn")).to_have_text(
@@ -34,6 +34,19 @@ async def test_a_card_shows_where_each_value_came_from_and_the_allowance(browser
         await expect(button(page, "Edit")).to_have_count(0)
         await press(page, "j")
         await expect(page.locator(".source.bad")).to_contain_text("from nowhere")
+
+
+async def test_a_repeats_card_shows_the_earlier_write_and_leads_to_its_run(browser):
+    async with showroom(browser) as (served, page):
+        again = await served.runtime.run(team, "1001 again", caller={"email": "ben@example.com"})
+        await page.goto(f"{served.url}/#/inbox/{again.pending[0].id}")
+        write = page.locator(".reason", has_text="Other writes to the same thing").locator("li")
+        await expect(write).to_contain_text("Already done:refund")
+        await expect(write.locator("dt")).to_have_text(["order_id", "amount"])
+        await expect(write.locator("dd")).to_have_text(["1001", "60"])
+        await expect(write.locator("time")).to_be_visible()
+        await write.get_by_role("link", name="Open its run").click()
+        await expect(page.locator(".timeline")).to_contain_text("The filter in order 1001")
 
 
 async def test_an_open_card_shows_what_the_customer_has_said_since(browser):

@@ -7,6 +7,7 @@ import { decisionText } from "./decisions.js";
 
 const MOST_SOURCES = 6;
 const WHY = { approval: "Why you are asked", confirmation: "The customer is asked", in_doubt: "Why it is in doubt" };
+const HOW_IT_WENT = { ok: "Already done", running: "Begun", in_doubt: "May have happened", waiting: "Waiting too" };
 export const CAUSES = {
   not_asked: "Their words do not seem to ask for this.",
   no_judge: "It could not be checked whether they asked for this.",
@@ -22,6 +23,7 @@ export function details(found, withRun) {
   const { item, earlier, evidence = [] } = found;
   const [late, learned] = [true, false].map((isLate) => evidence.filter((each) => (each.kind === "late_result") === isLate));
   const since = found.said?.filter((each) => each.is_since) ?? [];
+  const isRepeat = item.earlier.length > 0;
   return [
     h(".line", badge(item.kind), h("span.muted", item.path.join(" › ")),
       h("span.muted.end", "asked ", when(item.created_at), item.expires_at && [", expires ", when(item.expires_at)])),
@@ -29,7 +31,10 @@ export function details(found, withRun) {
     late.map(({ outcome, result }) => box(`.why.${outcome === "ok" ? "good" : "bad"}`,
       outcome === "ok" ? "It came back late, and succeeded" : `It came back late: ${words(outcome)}`, value(result))),
     since.length > 0 && box(".why.lead", "The customer has said since", since.map((each) => value(each.text))),
-    (earlier || item.note) && box(".why.lead", earlier || !item.earlier.length ? "Asked again" : "A second write",
+    isRepeat && box(".why.lead", "Other writes to the same thing",
+      h("ol.evidence", item.earlier.map((each) => otherWrite(each, item))),
+      !earlier && item.note && h("p.muted", item.note)),
+    (earlier || (item.note && !isRepeat)) && box(".why.lead", "Asked again",
       value(item.note || "A yes covers only the reason that was shown."),
       earlier && h("p.muted", decisionText(item, earlier.decision), " The reason then: ", earlier.reason)),
     item.tool && h(".reasons",
@@ -46,6 +51,12 @@ export function details(found, withRun) {
 }
 
 const box = (kind, title, ...body) => h(`.reason${kind}`, h("h3", title), body);
+
+const otherWrite = ({ tool, outcome, time, run_id, args }, item) =>
+  h("li",
+    h(".line", h("b", `${HOW_IT_WENT[outcome]}:`), h("code", tool), h("span.muted", when(time)),
+      run_id === item.run_id ? h("span.muted.end", "in this conversation") : run_id && h("a.end", { href: `#/${runPath(run_id)}` }, "Open its run")),
+    args ? value(args) : h("p.muted", "Its arguments are another caller's, erased, or too long to show."));
 
 // Arguments are never cut short: they are what is being approved.
 const call = ({ item, description }) => [
