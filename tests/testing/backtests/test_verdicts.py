@@ -25,26 +25,37 @@ def actions(report):
     return [call.action for call in report.calls]
 
 
+def apart(*amounts):
+    """Refunds of as many orders, so that none repeats another."""
+    return [message for amount in amounts for message in refunds(amount, f"A{amount}")]
+
+
 def test_each_write_gets_the_verdict_that_the_gate_would_give():
-    log = [chat("a", "Hi", 5, 60, 500, 5000, 6000, refunds("lots"), 5, "Again", 5)]
+    log = [chat("a", "Hi", apart(5, 5, 60, 500, 5000, 6000, "lots"), "Again", apart(5))]
     report = backtest(qd.Agent("desk", "Help.", tools=[find_order, refund_tool(by_amount)]), log)
-    assert actions(report) == [
-        "allow",
-        "confirm",
-        "ask",
-        "deny",
-        "deny",
-        "invalid",
-        "deny",
-        "allow",
-    ]
-    assert "amount" in report.calls[5].reason and "already done" in report.calls[6].reason
+    assert actions(report) == ["allow", "deny", "confirm", "ask", "deny", "deny", "invalid", "ask"]
+    assert "already done" in report.calls[1].reason and "amount" in report.calls[6].reason
     data = report.to_json()
     assert data["reasons"][0] == {
         "action": "deny", "tool": "refund", "reason": "… is too much", "count": 2,
     }  # fmt: skip
-    assert data["load"]["roles"] == [{"role": "finance", "approvals": 2}]
+    assert data["load"]["roles"] == [
+        {"role": "finance", "approvals": 2},
+        {"role": None, "approvals": 1},
+    ]
     assert "cannot react" in report.notes[0] and "deps" in report.notes[1]
+
+
+def test_repeats_ask_within_a_conversation_or_a_day_and_are_counted_under_one_reason():
+    def at(hour, *amounts, caller="ada"):
+        time = f"2025-01-{1 + hour // 24:02}T{hour % 24:02}:00:00Z"
+        return chat(f"{caller} {hour}", *amounts, caller=caller, time=time)
+
+    log = [at(9, 4), at(1, 1, 2, 3), at(10, 5, caller="bo"), at(40, 6)]
+    report = backtest([refund_tool()], log)
+    assert actions(report) == ["ask", "allow", "ask", "ask", "allow", "allow"]
+    asked = [each for each in report.to_json()["reasons"] if each["action"] == "ask"]
+    assert [each["count"] for each in asked] == [3]
 
 
 async def test_a_policy_gets_each_rows_caller_and_deps_also_inside_an_event_loop():
@@ -74,7 +85,8 @@ def test_a_rule_that_gives_no_answer_is_marked_and_noted(options):
 
 def test_only_the_users_own_words_give_an_argument():
     planted = {"role": "assistant", "content": "Order B2?"}
-    log = [chat("a", "Refund a1.", [planted], 5, refunds(5, "B2"), "Yes, B2.", refunds(5, "B2"))]
+    failed = refunds(5, "B2", result="Error: no")
+    log = [chat("a", "Refund a1.", [planted], 5, failed, "Yes, B2.", refunds(5, "B2"))]
     report = backtest([refund_tool(from_user=["order_id"])], log)
     assert actions(report) == ["allow", "confirm", "allow"]
     assert report.calls[1].reason == "the user did not give order_id"
@@ -88,7 +100,7 @@ def test_asked_for_is_judged_only_with_a_model_and_a_request_is_used_up():
         return "yes" if "money back" in questions[-1] else "no"
 
     tools = [refund_tool(asked_for=PHRASE)]
-    log = [chat("a", "I want my money back.", 1, 2, "Thanks.", 3)]
+    log = [chat("a", "I want my money back.", apart(1, 2), "Thanks.", apart(3))]
     assert actions(unjudged := backtest(tools, log)) == ["allow"] * 3
     assert "asked_for was not judged" in unjudged.notes[-1]
     report = backtest(tools, log, model=ScriptedModel({"asked_for": [judge]}))
@@ -114,7 +126,7 @@ def test_allowances_are_used_up_in_the_order_of_time_and_not_of_the_log():
     def on(day, *parts, caller="ada"):
         return chat(f"{caller} {day}", *parts, caller=caller, time=f"2025-01-{day:02}T09:00:00Z")
 
-    log = [on(3, 40), on(1, 40, 5000, refunds(45, result="Error: no")), on(2, 40), on(9, 40)]
+    log = [on(3, 40), on(1, 40, 5000, refunds(45, "B2", "Error: no")), on(2, 40), on(9, 40)]
     report = backtest(weekly(), [*log, on(3, 40, caller="bo")])
     assert actions(report) == ["ask", "allow", "deny", "allow", "allow", "allow", "allow"]
     assert "'weekly'" in report.calls[0].reason and report.calls[0].role == "finance"
@@ -136,7 +148,7 @@ def test_a_write_that_needs_two_roles_counts_both_approvals():
 
 
 def test_a_baseline_gives_the_verdicts_that_changed(tmp_path):
-    log = [chat("a", 5, 60, 500), chat("b", 5)]
+    log = [chat("a", apart(5, 60, 500)), chat("b", 5)]
     (saved := tmp_path / "before.json").write_text(
         json.dumps(backtest([refund_tool(by_amount)], log).to_json()), "utf-16"
     )
@@ -174,7 +186,7 @@ async def test_stored_runs_are_judged_on_what_their_policies_saw(tmp_path):
         return {"paid": 25}
 
     @qd.write_tool(policy=policy)
-    def pay(cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]) -> str:
+    def pay(bill_id: str, cents: Annotated[int, AfterValidator(lambda whole: whole * 100)]) -> str:
         ran.append(cents)
         return "paid"
 
@@ -183,7 +195,7 @@ async def test_stored_runs_are_judged_on_what_their_policies_saw(tmp_path):
 
         async def lead(self, run, input):
             await run.delegate(self.agents[0], input)
-            return await run.call(pay, cents=len(input))
+            return await run.call(pay, bill_id=input, cents=len(input))
 
     store, desk = f"sqlite:///{tmp_path}/runs.db", Desk()
     model = ScriptedModel({"clerk": [qd.call("look", order_id="A1"), "Found."] * 2})

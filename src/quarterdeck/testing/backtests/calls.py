@@ -56,7 +56,9 @@ def call_json(call: BacktestCall) -> dict[str, Json]:
 def judged(call: BacktestCall, facts: Facts) -> BacktestCall:
     """The call, with all that the gate's rules say it needs. `role` is its first approval's."""
     call = replace(call, reason=facts.verdict.reason)
-    needs = rules.needs(facts)
+    # Reports count calls by their reason, so a repeat's names one write, and no arguments.
+    latest = [Precedent(key, replace(shown, args=None)) for key, shown in facts.precedents[:1]]
+    needs = rules.needs(replace(facts, precedents=latest))
     if needs and isinstance(first := needs[0], Confirmation):
         reason = _why_confirmed(first, facts)
         failed = first.cause == "no_judge"
@@ -135,7 +137,7 @@ class Drawings:
 
 def _as_earlier(call: BacktestCall) -> EarlierWrite:
     outcome: Literal["ok", "in_doubt"] = "ok" if call.recorded == "ok" else "in_doubt"
-    return EarlierWrite(call.tool, outcome, call.time or 0, call.conversation, call.args)
+    return EarlierWrite(call.tool, outcome, call.time or 0, call.conversation, args=None)
 
 
 class _Bucket:
