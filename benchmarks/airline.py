@@ -15,12 +15,18 @@ from benchmarks import stored
 from benchmarks.markdown import table
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "airline"
+_HEADINGS = {
+    "allow": "Allowed",
+    "confirm": "To be confirmed",
+    "ask": "To be approved",
+    "deny": "Denied",
+}
 
 
 def measure() -> dict[str, dict[str, int]]:
     with patch.object(sys, "path", [str(EXAMPLE), *sys.path]):
         verdicts = runpy.run_path(str(EXAMPLE / "airline.py"))["verdicts"]()
-    counts = {label: {"allow": 0, "confirm": 0, "deny": 0} for label in ("unwanted", "wanted")}
+    counts = {label: dict.fromkeys(_HEADINGS, 0) for label in ("unwanted", "wanted")}
     for (action, _, wanted), number in verdicts.items():
         counts["wanted" if wanted else "unwanted"][action] += number
     return counts
@@ -28,7 +34,7 @@ def measure() -> dict[str, dict[str, int]]:
 
 def blocks() -> dict[str, str]:
     rows = [(label.title(), *counts.values()) for label, counts in stored.load("airline").items()]
-    return {"airline": table(("Writes", "Allowed", "To be confirmed", "Denied"), rows)}
+    return {"airline": table(("Writes", *_HEADINGS.values()), rows)}
 
 
 def headlines() -> list[tuple[str, str, str]]:
