@@ -97,6 +97,8 @@ def admit(
     if isinstance(valid, Refusal):
         return _refuse(ex, frame, _enter(ex, key, frame, request), valid)
     record, (tool, args, kept) = ex.record, valid
+    if tool.writes:
+        ex.check_store_for(tool)
     write_key = repeats.write_key(tool, context, args)
     if isinstance(write_key, Refusal):
         return _refuse(ex, frame, _enter(ex, key, frame, request), write_key)
