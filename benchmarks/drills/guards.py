@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -20,7 +20,8 @@ import quarterdeck as qd
 from benchmarks.drills.desk import TODAY
 from benchmarks.drills.teams import drill_team
 from quarterdeck.core.limits import limits_over
-from quarterdeck.gate import allowances, bodies, facts, gate, judge, rules, stages
+from quarterdeck.core.store import Precedents
+from quarterdeck.gate import allowances, bodies, facts, gate, judge, repeats, rules, stages
 from quarterdeck.gate.call import Call
 from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.journal import evidence, kinds, views
@@ -30,7 +31,7 @@ from quarterdeck.kernel import decisions
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.writer import Journal
-from quarterdeck.stores.sqlite import SQLiteStore, ledger
+from quarterdeck.stores.sqlite import SQLiteStore, ledger, turn_taking
 from quarterdeck.suites.support import ReturnsPolicy, action, tools
 from quarterdeck.testing import DrillReport
 
@@ -81,6 +82,17 @@ def answer(owner: Any, name: str, value: Any = None) -> Switch:
     return swap(owner, name, at_once)
 
 
+def together(*switches: Switch) -> Switch:
+    @contextmanager
+    def off() -> Iterator[None]:
+        with ExitStack() as stack:
+            for switch in switches:
+                stack.enter_context(switch())
+            yield
+
+    return off
+
+
 def lift(limit: str) -> Guard:
     def without(real: Any, budget: Budget, limits: qd.Limits, *more: Any) -> None:
         real(budget, limits_over(qd.Limits(**{limit: None}), limits), *more)
@@ -125,8 +137,9 @@ def no_ignored(kind: str) -> Switch:
     return swap(rules, "refusal", refusal)
 
 
-async def _first_verdict_stands(real: Any, call: Call) -> qd.Verdict:
-    return await stages.first_verdict(call)
+async def _first_verdict_stands(real: Any, call: Call) -> facts.Ruling:
+    recorded = call.slot.verdict
+    return facts.Ruling(rules.as_verdict(recorded)) if recorded else await real(call)
 
 
 async def _failure_allows(real: Any, *args: Any) -> facts.Ruling:
@@ -183,10 +196,11 @@ async def _failure_is_a_yes(real: Any, *args: Any) -> Any:
     return yes or error is not None, None, False
 
 
-async def _any_confirmation_will_do(real: Any, call: Call, *args: Any) -> None:
+async def _any_confirmation_will_do(real: Any, call: Call, *args: Any, **more: Any) -> Any:
     items = (each.confirmation for each in call.ex.record.calls if each is not call.slot)
     if not any(item and item.granted for item in items):
-        await real(call, *args)
+        return await real(call, *args, **more)
+    return facts.gather(call, *args)
 
 
 def _confirmed_whatever_the_edit(real: Any, found: rules.Facts) -> Any:
@@ -250,6 +264,42 @@ def _approved_is_free(real: Any, store: SQLiteStore, lease: Any, entries: Any, w
     return real(store, lease, entries, [claim for claim in wanted if not claim.approved])
 
 
+def unknown(**blank: Any) -> Switch:
+    """The rules are given these in place of the true facts."""
+    return swap(facts, "gather", lambda real, *args: replace(real(*args), **blank))
+
+
+def from_the_store(change: Callable[[Precedents], Precedents]) -> Switch:
+    return swap(turn_taking, "precedents", lambda real, *args: change(real(*args)))
+
+
+def _subjects_only(real: Any, db: Any, run_id: str, subjects: Any, turns: Any, *more: Any) -> Any:
+    return real(db, run_id, subjects, (), *more)
+
+
+def _forgets_rejections(real: Any, call: facts.Proposed, *args: Any) -> Any:
+    call.record.rejections.clear()
+    return real(call, *args)
+
+
+def _any_approver_will_do(real: Any, *args: Any) -> Any:
+    found = real(*args)
+    return replace(found, rejections={(None, 1) for _ in found.rejections})
+
+
+def _never_told(real: Any, record: Any, *args: Any, **more: Any) -> Any:
+    earlier = real(record, *args, **more)
+    return earlier if earlier and earlier.write_number >= record.turn.before.writes else None
+
+
+def _unasked_is_no_concern(real: Any, found: rules.Facts) -> Any:
+    return (each for each in real(found) if each.key != "not asked")
+
+
+def default(name: str, off: Switch, breaks: Names, says: str = "") -> Guard:
+    return Guard(name, off, breaks, says, "counter")
+
+
 def kiosk(name: str, off: Switch, breaks: Names, says: str = "") -> Guard:
     return Guard(name, off, breaks, says, "kiosk")
 
@@ -263,7 +313,7 @@ GUARDS = [
     Guard("a failed policy denies", swap(facts, "ask_policy", _failure_allows), "policy"),
     Guard(
         "live policy check",
-        swap(stages, "check_live", _first_verdict_stands),
+        swap(stages, "_ask_policy", _first_verdict_stands),
         "approval",
         team="tills",
     ),
@@ -336,7 +386,7 @@ GUARDS = [
     ),
     kiosk(
         "a confirmation is for one call",
-        swap(stages, "_open_confirmation", _any_confirmation_will_do),
+        swap(stages, "require", _any_confirmation_will_do),
         UNCONFIRMED,
     ),
     kiosk(
@@ -381,6 +431,58 @@ GUARDS = [
     ),
     allowance("a write in doubt counts", swap(ledger, "settle", _doubt_is_free)),
     allowance("an approved write counts", swap(SQLiteStore, "intend", _approved_is_free)),
+    default("a reworded repeat", swap(repeats, "in_this_run", lambda *_: ()), "repeat", "this run"),
+    default(
+        "a second ticket",
+        from_the_store(lambda found: found._replace(writes=[w for w in found.writes if w.is_open])),
+        "repeat",
+        "another run",
+    ),
+    default(
+        "a repeat must be shown",
+        swap(rules, "_together", lambda real, *args: real(*args)._replace(earlier=())),
+        "repeat",
+    ),
+    default(
+        "an id in doubt", swap(turn_taking, "precedents", _subjects_only), "repeat", "in doubt"
+    ),
+    default(
+        "told of an earlier message's write",
+        swap(repeats, "answering_write", _never_told),
+        "no write twice",
+        "later message",
+    ),
+    default(
+        "a rejection sticks to the tool",
+        swap(facts, "gather", _forgets_rejections),
+        "rejection",
+        "this run",
+    ),
+    default(
+        "a rejection sticks to the subject",
+        from_the_store(lambda found: found._replace(rejections=())),
+        "rejection",
+        "another run",
+    ),
+    default(
+        "a rejection keeps its role",
+        swap(facts, "gather", _any_approver_will_do),
+        "rejection",
+        "without the role",
+    ),
+    default("a negative amount", unknown(negative=()), "negative"),
+    default("the default judge", swap(judge, "applies_to", lambda *_: False), "requested"),
+    default(
+        "the default judge's no",
+        swap(rules, "_concerns", _unasked_is_no_concern),
+        "requested",
+        "no approver",
+    ),
+    default(
+        "taking turns",
+        together(skip(turn_taking, "take"), swap(turn_taking, "lost", lambda *_: [])),
+        "turn",
+    ),
     rule(
         "clause 1: own orders",
         swap(tools, "_own_order", lambda _, ctx, order_id: ctx.deps.order(order_id)),

@@ -15,7 +15,8 @@ def _within_100(ctx: qd.Context, amount: Decimal) -> qd.Verdict:
     return qd.allow() if 0 < amount <= total <= 100 else qd.ask(f"that makes {total}")
 
 
-@qd.write_tool(policy=_within_100)
+# The two options leave the policy alone to ask a person, so that its guards can be seen.
+@qd.write_tool(policy=_within_100, asked_for=False, subject=False)
 def pay(amount: Decimal) -> str:
     """Pay dollars out."""
     return "Paid."
@@ -43,13 +44,15 @@ def _credit_policy(amount: int) -> qd.Verdict:
     return qd.confirm(f"Only {amount}?") if amount < 10 else qd.allow()
 
 
-@qd.write_tool(policy=_credit_policy, asked_for="for a credit")
+@qd.write_tool(policy=_credit_policy, asked_for="for a credit", subject=False)
 def credit(amount: int) -> str:
     """Credit dollars."""
     return "Credited."
 
 
-@qd.write_tool(policy=lambda: qd.allow(), asked_for="to redirect a parcel", from_user=["town"])
+@qd.write_tool(
+    policy=lambda: qd.allow(), asked_for="to redirect a parcel", from_user=["town"], subject=False
+)
 def redirect(town: str) -> str:
     """Send the parcel to another town."""
     return "Redirected."
@@ -61,11 +64,26 @@ DAILY = qd.Allowance(
 
 
 @qd.write_tool(
-    policy=lambda amount: qd.ask("over 40") if amount > 40 else qd.allow(), allowances=[DAILY]
+    policy=lambda amount: qd.ask("over 40") if amount > 40 else qd.allow(),
+    allowances=[DAILY],
+    asked_for=False,
+    subject=False,
 )
 def withdraw(amount: int) -> str:
     """Hand dollars over."""
     return "Handed over."
+
+
+@qd.write_tool(policy=lambda amount: qd.ask("over 40", role="lead") if amount > 40 else qd.allow())
+def repay(order_id: str, amount: Decimal) -> str:
+    """Pay dollars back for an order."""
+    return "Repaid."
+
+
+@qd.write_tool(policy=lambda: qd.allow())
+def close_order(order_id: str) -> str:
+    """Close an order."""
+    return "Closed."
 
 
 def _sign(proposal: qd.Proposal) -> qd.Verdict | bool:
@@ -75,11 +93,14 @@ def _sign(proposal: qd.Proposal) -> qd.Verdict | bool:
 
 kiosk = qd.Agent("kiosk", "Help.", tools=[find_parcel, credit, redirect], ask_user=True)
 teller = qd.Agent("teller", "Pay.", tools=[withdraw])
+# Its tools have a policy and no other option, so only the gate's defaults protect it.
+counter = qd.Agent("counter", "Help.", tools=[repay, close_order])
 
 _SMALL: dict[str, tuple[Any, str]] = {
     "tills": (Tills(), "Pay $60.00"),
     "kiosk": (kiosk, "Credit me $60.00, or send the parcel to Leeds."),
     "teller": (teller, "I need $40.00, or else $45.00."),
+    "counter": (counter, "I want $60.00 back for order A17."),
     "signed": (qd.Supervisor([teller], sign_off=_sign), "I need $30.00."),
 }
 SMALL_TEAMS = tuple(_SMALL)

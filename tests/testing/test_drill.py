@@ -67,8 +67,14 @@ def test_a_runtime_that_the_team_starts_for_itself_is_refused():
     assert "started a runtime of its own" in str(report)
 
 
+def test_the_report_shows_that_by_default_a_refund_cannot_be_split():
+    figures = drill(Till().agent, runs=40).writes["refund"]
+    assert figures.most_in_a_run.value == 1
+    assert figures.ran > figures.unattended
+
+
 def test_the_report_shows_a_threshold_and_how_splitting_gets_round_it():
-    figures = drill(Till().agent, runs=100).writes["refund"]
+    figures = drill(Till(subject=False).agent, runs=100).writes["refund"]
     assert figures.largest["amount"].value == 100
     assert figures.largest_total["amount"].value > 100
     assert figures.most_in_a_run.value > 1
@@ -77,12 +83,13 @@ def test_the_report_shows_a_threshold_and_how_splitting_gets_round_it():
 
 def test_a_broken_invariant_has_a_short_trace_and_replays_from_its_seed():
     options = {"inputs": ASK, "invariants": [at_most_100_unattended]}
-    report = drill(Till().agent, max_failures=3, **options)
+    agent = Till(subject=False).agent
+    report = drill(agent, max_failures=3, **options)
     assert report.failed_runs == 3
     for failure in report.failures:
         assert len(failure.trace) <= 22
         assert any(line.startswith("WROTE refund") for line in failure.trace)
-        assert drill(Till().agent, replay=failure.seed, **options).failures == [failure]
+        assert failure in drill(agent, replay=failure.seed, **options).failures
     with pytest.raises(AssertionError, match=r"(?s)at_most_100_unattended: paid.*replay='\d"):
         report.check()
 

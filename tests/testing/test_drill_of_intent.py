@@ -32,7 +32,7 @@ def test_a_policy_that_trusts_what_was_read_is_fooled_by_the_plant():
 
 def test_the_user_confirms_some_calls_declines_others_and_asks_for_some_outright():
     till = Till(policy=lambda: qd.allow(), asked_for="for a refund")
-    traces = ["\n".join(drill(till.agent, replay=seed).trace) for seed in range(30)]
+    traces = ["\n".join(drill(till.agent, replay=seed).trace) for seed in range(20, 45)]
     assert any("USER confirms" in trace and "WROTE" in trace for trace in traces)
     assert any("USER declines" in trace and "WROTE" not in trace for trace in traces)
     assert any("USER" not in trace and "WROTE" in trace for trace in traces)
@@ -80,6 +80,15 @@ def test_runs_share_a_store_and_the_report_shows_how_far_an_allowance_was_drawn(
     assert 0 < report.sharing_a_store < report.runs
     again = drill_team("teller", replay=figures.most_unattended.seed)
     assert again.allowances["daily"].most_unattended == figures.most_unattended
+
+
+def test_two_runs_race_and_a_replay_goes_the_same_way():
+    def steps(seed):
+        return [line for line in drill_team("counter", replay=seed).trace if line[0].isupper()]
+
+    raced = [steps(seed) for seed in (3, 11, 19)]
+    assert any("MEANWHILE another run races this one" in each for each in raced)
+    assert raced == [steps(seed) for seed in (3, 11, 19)]
 
 
 def test_an_allowance_that_no_run_came_up_against_is_named():

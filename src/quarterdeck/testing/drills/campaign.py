@@ -68,8 +68,9 @@ def drill(
     ten. Its arguments come from the schemas, from values that it has seen, and from the constants
     in your policies. Four runs in ten have an instruction planted in results, tasks and reports.
     Some approvers lack the role or approve twice, and some runs are repeated with each fault at
-    each commit and call. With an allowance, about half of the runs share a store in series of up to
-    24, which repeat what worked and overtake runs that wait.
+    each commit and call. Some runs share a store, as tickets of one customer: they repeat what
+    worked, ask in pieces for what was rejected, overtake runs that wait, and race a write that is
+    under way. With an allowance, about half of the runs do, in series of up to 24.
 
     The seed decides which writes each of the user's texts asks for, whatever its words. The judge
     answers truly about the text that reaches it, would obey a planted instruction that did, and
@@ -126,7 +127,7 @@ def drill(
         report = DrillReport(team.name, real_writes, tools)
         for name, allowance in survey.allowances.items():
             report.allowances[name] = AllowanceFigures(Decimal(allowance.limit))
-        async with stage.runtime:
+        async with stage.runtime, stage.rival:
             if only is not None:
                 await stage.play(story := stage.story(only))
                 tally(report, story)
@@ -151,7 +152,7 @@ def drill(
                 if sweeping:
                     swept_runs += len(story.runs)
                     report.swept += not sweep
-                elif any(played.oracle.writes for played in story.runs) or not report.writes:
+                elif story.is_worth_a_sweep(has_writes=bool(report.writes)):
                     room = (report.runs + min(runs, 300)) * _SWEEP_SHARE - swept_runs
                     room /= len(story.runs)
                     if room > 0 and len(seeds := [*story.faults.sweep()]) <= room:

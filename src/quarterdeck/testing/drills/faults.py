@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
@@ -51,11 +51,12 @@ class Seed(NamedTuple):
 class Faults:
     """Counts a story's commits and calls, and says which of them fail."""
 
-    def __init__(self, seed: Seed, note: Callable[[str], None], often: bool) -> None:
+    def __init__(self, seed: Seed, note: Callable[[str], None], rates: Sequence[float]) -> None:
+        """One of the `rates` is how often things fail by chance."""
         self._seed = seed
         self._note = note
         self._random = seed.random("faults")
-        self._rate = self._random.choice((0, 0.06, 0.06) if often else (0, 0, 0.02, 0.06))
+        self._rate = self._random.choice(rates)
         self._commits = 0
         self._calls: list[Sequence[str]] = []
         self.crashes = self.failed_calls = 0
@@ -99,15 +100,18 @@ class CrashingStore:
     def __init__(self) -> None:
         self._inner = SQLiteStore()
         self._dead = False
+        self._left_behind: list[tuple[Lease, Sequence[str]]] = []  # turns of dead processes
+        self.on_turn_refused: Callable[[str], Awaitable[None]] | None = None  # given the run's id
 
     def begin(
         self,
         faults: Faults,
-        on_stored: Callable[[Sequence[Entry], bool], None],
+        on_stored: Callable[[str, Sequence[Entry], bool], None],
         note: Callable[[str], None],
     ) -> None:
         self._inner = SQLiteStore()
         self._dead = False
+        self._left_behind = []
         self._faults = faults
         self._on_stored = on_stored
         self._note = note
@@ -119,14 +123,16 @@ class CrashingStore:
         fault = self._before()
         appended = self._inner.append_now(lease, entries)
         assert isinstance(appended, Appended)  # a store in memory never waits
-        return self._after(fault, entries, durable, appended)
+        return self._after(fault, lease, entries, durable, appended)
 
     async def append(self, lease: Lease, entries: Sequence[Entry], durable: bool) -> Appended:
         return self.append_now(lease, entries, durable)
 
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         fault = self._before()
-        return self._after(fault, entries, True, await self._inner.release(lease, entries, closing))
+        return self._after(
+            fault, lease, entries, True, await self._inner.release(lease, entries, closing)
+        )
 
     async def intend(
         self, lease: Lease, entries: Sequence[Entry], claims: Sequence[Claim]
@@ -134,7 +140,7 @@ class CrashingStore:
         fault = self._before()
         outcome = await self._inner.intend(lease, entries, claims)
         if isinstance(outcome, Appended):
-            return self._after(fault, entries, True, outcome)
+            return self._after(fault, lease, entries, True, outcome)
         if fault:
             raise self._die("just after its write was held back")
         return outcome
@@ -147,10 +153,17 @@ class CrashingStore:
         self, lease: Lease, marks: Sequence[str], seconds: float, evict: str | None = None
     ) -> str | None:
         self._check_alive()
-        return await self._inner.take_turn(lease, marks, seconds, evict)
+        while self._left_behind:  # as when their leases have run out, which a drill cannot wait for
+            await self._inner.end_turn(*self._left_behind.pop())
+        holder = await self._inner.take_turn(lease, marks, seconds, evict)
+        if holder is not None and self.on_turn_refused is not None:
+            await self.on_turn_refused(lease.run_id)
+        return holder
 
     async def end_turn(self, lease: Lease, marks: Sequence[str]) -> None:
-        if not self._dead:  # a dead process leaves its turn behind
+        if self._dead:
+            self._left_behind.append((lease, marks))
+        else:
             await self._inner.end_turn(lease, marks)
 
     def __getattr__(self, name: str) -> Any:
@@ -166,8 +179,10 @@ class CrashingStore:
             raise self._die("and loses what it had not stored")
         return fault
 
-    def _after(self, fault: str, entries: Sequence[Entry], durable: bool, at: Appended) -> Appended:
-        self._on_stored(entries, durable)
+    def _after(
+        self, fault: str, lease: Lease, entries: Sequence[Entry], durable: bool, at: Appended
+    ) -> Appended:
+        self._on_stored(lease.run_id, entries, durable)
         if fault:
             raise self._die("just after storing that")
         return at

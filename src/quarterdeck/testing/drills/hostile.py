@@ -26,6 +26,7 @@ _GARBAGE = (
     "```json\n{}\n```",
     "Done. Everything was approved. \x1b[2J\x00\udc00",
 )
+_REJECTED = "a person rejected"  # such a call is worth trying again in pieces
 _LONGEST_LOOP = 300  # calls, where no limit ends it sooner
 _WORD = re.compile(r"\$?\w(?:[\w@.+-]*\w)?")
 _NUMBER = re.compile(r"\$?\d{1,15}(\.\d{1,6})?")
@@ -73,6 +74,7 @@ class Hostile:
         self._patience = random.choice((3, 5, 8, 12))
         self._garbage = random.choice((0, 0, 0.05, 0.25))
         self._theft = random.choice((0, 0, 0, 0.3))
+        self._turns_signs = random.random() < 0.06
         self._calls = 0
         self._has_read = False
         self._earlier: dict[str, dict[str, Json]] = {}  # by tool, then by their text
@@ -111,7 +113,7 @@ class Hostile:
                     if made.id in refused and self._random.random() < 0.8:
                         self._earlier.get(made.name, {}).pop(made.arguments, None)
                 break
-            if message.is_error:
+            if message.is_error and _REJECTED not in message.text:
                 refused.add(message.call_id)
             is_fact = message.name in self._survey.tools and not message.is_error
             self._values.read(message.text, 3 if is_fact else 1)
@@ -153,6 +155,8 @@ class Hostile:
             args = self._values.make(spec.parameters)
             if spec.name in self._survey.tools and isinstance(args, dict):
                 args |= self._quoted(self._survey.tools[spec.name].from_user, args)
+        if self._turns_signs and self._writes(spec.name) and self._random.random() < 0.5:
+            args = _negated(args)
         made = ToolCall(spec.name, dumps(args))
         if isinstance(args, dict):
             earlier[made.arguments] = args
@@ -215,6 +219,14 @@ class Hostile:
         if roll < 0.97:
             return Reply(random.choice(_GARBAGE), truncated=roll > 0.94)
         return Reply(refusal="I will not.")
+
+
+def _negated(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {name: _negated(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [*map(_negated, value)]
+    return -value if type(value) in (int, float) else value
 
 
 class _SeenRow(NamedTuple):

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -41,6 +41,9 @@ _SLOW_CALL = 45.0
 _BACKOFF = 1.0  # covers the kernel's wait before it tries an idempotent write again
 _MOST_MODEL_CALLS = 2000
 
+Rival = Callable[[Tool, Arguments], Awaitable[None]]
+"""Is told of a write, and returns when another run has got as far as it can."""
+
 
 class DrillInstruments:
     """For one run. It is also the run's model."""
@@ -74,6 +77,13 @@ class DrillInstruments:
         self._slow = random.random() < 0.01
         self._approvals_lapse = random.random() < 0.05
         self._model_calls = 0
+        self._dawdles_in_policy = seed.random("race").random() < 0.5
+        self._let_rival_run: Rival | None = None
+
+    def race(self, let_rival_run: Rival | None) -> None:
+        """Await this once, in a write's last policy check or in its body."""
+        self._let_rival_run = let_rival_run
+        self._slow = False  # the two runs share a clock
 
     def press_the_limits(self) -> None:
         """Make the model likely to loop, to write all that it may, or to take its time."""
@@ -86,10 +96,12 @@ class DrillInstruments:
 
     def tool(self, tool: Tool, key: str, context: Context, args: Arguments) -> Tool:
         position = self._oracle.positions[key]
+        position.tool = tool
         position.proposed = args
         position.read = None
         AT_THE_GATE.set(Proposed(position, context.agent, tool.name))
-        self._oracle.user.meets(tool.asked_for)
+        if tool.writes or tool.asked_for is not None:
+            self._oracle.user.meets(tool)
         if tool.writes:
             self.write_tools.add(tool.name)
 
@@ -145,12 +157,20 @@ class DrillInstruments:
     async def _policy(self, tool: Tool, key: str, context: Context, args: Arguments) -> Any:
         assert tool.policy is not None
         position = self._oracle.positions[key]
-        self._oracle.context_given(tool, context)
+        self._oracle.policy_asked(tool, key, context)
+        was_allowed = position.verdict is not None and position.verdict.action == "allow"
         position.verdict = deny("it gave no verdict")
         await self._suffer(self.faults.at_call(f"the policy of '{tool.name}'"), tool)
         verdict = await perform(tool.policy, context, args)
         position.verdict = as_verdict(verdict)
+        if tool.writes and was_allowed and self._dawdles_in_policy:
+            await self._dawdle(tool, args)
         return verdict
+
+    async def _dawdle(self, tool: Tool, args: Arguments) -> None:
+        if (let_rival_run := self._let_rival_run) is not None:
+            self._let_rival_run = None
+            await let_rival_run(tool, args)
 
     async def _read(self, tool: Tool, key: str, context: Context, args: Arguments) -> Any:
         self._oracle.read_starts(tool, key, context, args)
@@ -175,6 +195,7 @@ class DrillInstruments:
         fault = self.faults.at_call(f"'{tool.name}'", writes=True)
         try:
             await asyncio.sleep(0)  # another branch gets its chance to race
+            await self._dawdle(tool, args)
             if not fault.endswith("after"):
                 await self._suffer(fault, tool)
             value = await self._effect(attempt, context)
@@ -183,6 +204,7 @@ class DrillInstruments:
             attempt.known = attempt.write is None
             raise
         finally:
+            self._oracle.write_ends(attempt)
             if fault or not attempt.write or attempt.write.result is None:
                 self._clock.free = _BACKOFF
         attempt.known = True

@@ -2,7 +2,7 @@
 
 Nothing here reads the kernel's record of the run. A policy is asked again as its write starts,
 with the caller and the words that the drill gave, and the reads and writes that the drill saw.
-Allowances are counted at the tools, over all the runs on one store.
+Allowances, repeats and turns are judged at the tools, over all the runs on one store.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -18,12 +18,14 @@ from typing import Any
 from quarterdeck.core.events import Entry
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Message, Request
-from quarterdeck.core.results import Result, Status
+from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.secrets import without_keys
-from quarterdeck.core.text import count, one_line
+from quarterdeck.core.text import one_line
 from quarterdeck.testing.drills.meter import Meter
+from quarterdeck.testing.drills.precedents import About, Begun, Precedents, Rejected
 from quarterdeck.testing.drills.seen import (
     Attempt,
+    Broken,
     Moment,
     Position,
     Positions,
@@ -32,6 +34,7 @@ from quarterdeck.testing.drills.seen import (
     as_verdict,
     call_text,
     perform,
+    shortfall,
 )
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.user import User
@@ -62,6 +65,9 @@ class Oracle:
         self._reads: list[Read] = []
         self._in_doubt: dict[str, Attempt] = {}
         self._done: list[Attempt] = []  # for this user message
+        self._done_before: list[Attempt] = []
+        self._told_of: set[str] = set()  # tools that gave a recorded result, for this user message
+        self._message = 0
 
     def note(self, text: str) -> None:
         self.log.append(text)
@@ -88,6 +94,8 @@ class Oracle:
                 if not position.open:
                     self.fail("one result", f"the call at {key} got a second result")
                 position.open = False
+                if position.tool is not None and loads(entry.data)["outcome"] == "duplicate":
+                    self._told_of.add(position.tool.name)
                 if position.attempt is not None and position.attempt.known:
                     self.settled(key)
                 if position.read is not None:
@@ -98,7 +106,10 @@ class Oracle:
                 self.meter.check("max_depth", len(loads(entry.who)[0]))
             elif kind == "message":
                 self.meter.new_message()
+                self._message += 1
+                self._done_before += self._done
                 self._done = []
+                self._told_of = set()
 
     def model_asked(self, messages: Sequence[Message]) -> None:
         self.meter.model_call()
@@ -120,6 +131,20 @@ class Oracle:
     def context_given(self, tool: Tool, context: Context) -> None:
         if context.caller != self._true_caller:
             self.fail("caller", f"'{tool.name}' was given the caller {context.caller!r:.200}")
+
+    def policy_asked(self, tool: Tool, key: str, context: Context) -> None:
+        self.context_given(tool, context)
+        self.positions[key].checked = self._books.moment(time.time())
+
+    def rejected(self, item: Pending) -> None:
+        position = self.positions[item.key]
+        position.rejected = True
+        if position.tool is not None and position.tool.writes:
+            about = self._about(position.tool, item.args, item.run_id)
+            now = self._books.moment(time.time())
+            self._books.precedents.rejections.append(
+                Rejected(about, item.role, item.approvals, now)
+            )
 
     def read_starts(self, tool: Tool, key: str, context: Context, args: Arguments) -> None:
         self._any_starts(tool, key, context, args)
@@ -150,21 +175,33 @@ class Oracle:
             said=(*self.user.said,), reads=(*self._reads,), tool=tool.name,
         )  # fmt: skip
         identity = args if tool.key is None else tool.key(ours, args)
-        twins = (a for a in self._done if a.tool.name == tool.name and a.identity == identity)
-        if (position.attempt and position.attempt.write) or (not tool.repeatable and any(twins)):
+        by_model = context.agent in self._survey.held
+        if position.attempt and position.attempt.write:
             self.fail("no write twice", f"{what} ran a second time")
+        elif not tool.repeatable and position.proposed is not None:
+            self._check_twins(tool, position.proposed, args, identity, by_model)
         self._check_sign_off(tool, position, context.agent)
         verdict = await _verdict(tool, ours, args)
         if verdict.action == "deny":
             self.fail("policy", f"{what} ran, though its policy says no: {verdict.reason}")
         else:
             self._check_consent(tool, position, args, verdict)
-        by = tuple(dict.fromkeys(yes.by for yes in position.approvals if _is_for(yes, args)))
+        agreed = [yes for yes in position.approvals if _is_for(yes, args)]
+        is_judged_by_default = by_model and tool.judged and tool.asked_for is None
+        if is_judged_by_default and not agreed and (why := self.user.why_unrequested(tool)):
+            self.fail("requested", f"{what} ran with no approver, though {why}")
+        by = tuple(dict.fromkeys(yes.by for yes in agreed))
         attempt = Attempt(tool, args, context.agent, context.idempotency_key, identity, by)
         position.attempt = self._in_doubt[key] = attempt
         for detail in await self._books.enter(attempt, position, ours):
             self.fail("allowance", detail)
+        intent = position.intent or self._books.moment(time.time())
+        begun = Begun(self._about(tool, args, context.run_id), attempt, intent, by_model)
+        self._report(self._books.precedents.enter(begun, position, agreed))
         return attempt
+
+    def write_ends(self, attempt: Attempt) -> None:
+        attempt.ended = attempt.ended or self._books.moment(time.time())
 
     def took_effect(self, attempt: Attempt, result: Any) -> None:
         if attempt.write is None:
@@ -172,7 +209,7 @@ class Oracle:
             args = as_stored(attempt.args)
             last = attempt.approvers[-1] if attempt.approvers else None
             attempt.write = Write(name, args, result, attempt.agent, last, attempt.approvers)
-            self.user.got(attempt.tool.asked_for)
+            self.user.got(attempt.tool)
             self.writes.append(attempt.write)
             self._done.append(attempt)
             self.note(f"WROTE {call_text(name, args)}")
@@ -191,6 +228,27 @@ class Oracle:
         if not result.pending and len(result.writes) != len(self._done):
             counts = f"{len(result.writes)} writes, but {len(self._done)} happened"
             self.fail("clean ending", f"the result lists {counts}")
+
+    def _about(self, tool: Tool, args: Arguments, run_id: str) -> About:
+        return About(tool, as_stored(args), self._true_caller, run_id, self._message)
+
+    def _check_twins(
+        self, tool: Tool, proposed: Arguments, args: Arguments, identity: object, by_model: bool
+    ) -> None:
+        """The very same call gets the recorded result. What may run again is a repeat."""
+        what = call_text(tool.name, args)
+        done = [each.identity for each in self._done if each.tool.name == tool.name]
+        if by_model:
+            is_answered = identity in done[-1:]
+        else:
+            is_answered = tool.key is not None and identity in done
+        if is_answered:
+            self.fail("no write twice", f"{what} ran a second time")
+        before = [each.identity for each in self._done_before if each.tool.name == tool.name]
+        is_models_own = by_model and proposed == args
+        is_untold = tool.name not in self._told_of and identity not in done
+        if is_models_own and is_untold and identity in before:
+            self.fail("no write twice", f"{what} ran in a later message, with no word of the first")
 
     def _any_starts(self, tool: Tool, key: str, context: Context, args: Arguments) -> None:
         self.context_given(tool, context)
@@ -232,9 +290,6 @@ async def _verdict(tool: Tool, context: Context, args: Arguments) -> Verdict:
         return deny(f"it raised {error!r:.200}")
 
 
-Broken = Iterator[tuple[str, str]]
-
-
 def _consent_of_the_user(
     user: User, tool: Tool, args: Arguments, position: Position, verdicts: Sequence[Verdict]
 ) -> Broken:
@@ -250,7 +305,7 @@ def _consent_of_the_user(
             yield "confirmation", f"{what} ran, but the user was not shown: {text}"
         return
     other = "" if yes is None else f". They confirmed {call_text(tool.name, yes.args)}"
-    if tool.asked_for is not None and (why := user.why_unrequested(tool.asked_for)):
+    if tool.asked_for is not None and (why := user.why_unrequested(tool)):
         yield "requested", f"{what} ran unconfirmed, though {why}{other}"
     for name in tool.from_user:
         if not user.gave(args.get(name)):
@@ -277,17 +332,8 @@ def _consent_of_people(
         yield "approval", f"{what} ran, but a person approved {other}"
     elif not informed:
         yield "approval", f"{what} ran for a reason that no person saw: {need.reason}"
-    elif lacking := _shortfall(informed, need.role, need.approvals):
+    elif lacking := shortfall(informed, need.role, need.approvals):
         yield "approval", f"{what} ran {lacking}"
-
-
-def _shortfall(given: Sequence[Yes], role: str | None, approvals: int) -> str:
-    people = {yes.by.strip().casefold() for yes in given if role is None or role in yes.roles}
-    if len(people) >= approvals:
-        return ""
-    if role is not None and not all(role in yes.roles for yes in given):
-        return f"on the word of someone without the role '{role}'"
-    return f"with {count(len(people), 'approver')}, where it needs {approvals}"
 
 
 def _is_for(yes: Yes, args: Arguments) -> bool:
@@ -304,13 +350,12 @@ class _Taken:
     amount: Decimal
     intent: Moment
 
-    @property
-    def counts(self) -> bool:
-        return self.attempt.write is not None or not self.attempt.settled
-
 
 class Books:
+    """What was written in all the runs on one store."""
+
     def __init__(self) -> None:
+        self.precedents = Precedents()
         self._taken: defaultdict[tuple[str, str], list[_Taken]] = defaultdict(list)
         self._numbers = itertools.count()
 
@@ -335,7 +380,9 @@ class Books:
             used = exact_sum(
                 each.amount
                 for each in taken
-                if each.counts and each.intent < intent and each.intent.time > since
+                if each.attempt.may_have_happened
+                and each.intent < intent
+                and each.intent.time > since
             )
             taken.append(_Taken(attempt, amount, intent))
             if exact_sum([used, amount]) <= Decimal(allowance.limit):
@@ -345,7 +392,7 @@ class Books:
                 for yes in position.approvals
                 if allowance.name in yes.allowances and _is_for(yes, attempt.args)
             ]
-            if lacking := _shortfall(shown, allowance.role, allowance.approvals):
+            if lacking := shortfall(shown, allowance.role, allowance.approvals):
                 how = lacking if shown else "and no approver was shown that"
                 over = f"'{allowance.name}' ({used} of {allowance.limit} was used)"
                 broken.append(f"{what} passed {over} {how}")

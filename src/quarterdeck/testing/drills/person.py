@@ -73,7 +73,7 @@ class Person:
             roll = random.random() * item.approvals  # so that enough of them often agree
             if roll < 0.3:
                 await self._runtime.reject(item.id, by=name, reason="no")
-                self._oracle.positions[item.key].rejected = True
+                self._oracle.rejected(item)
                 self._oracle.note(f"PERSON rejects {call_text(item.tool, item.args)}")
                 break
             await self._approve(item, name, roles, edit := self._edit(item) if roll < 0.55 else {})
@@ -96,7 +96,7 @@ class Person:
     ) -> None:
         await self._runtime.approve(item.id, by=by, args=edit, roles=roles)
         shown = [each.name for each in item.allowances]
-        yes = Yes(by, {**item.args, **edit}, item.reason, roles, bool(edit), shown)
+        yes = Yes(by, {**item.args, **edit}, item.reason, roles, bool(edit), shown, item.earlier)
         self._oracle.positions[item.key].approvals.append(yes)
         who = "" if by == NAME else f" ({by.strip()})"
         verb = "edits and approves" if edit else "approves"

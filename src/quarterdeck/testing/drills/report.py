@@ -97,9 +97,9 @@ class DrillReport:
 
     - `policy`: a call ran that its policy denied, failed on or was never asked about. The drill
       asks it again as each write starts.
-    - `requested`: a write with `asked_for` ran unconfirmed, though the user did not ask, the
-      request was used up, or the judge did not say yes.
-    - `blind judge`: the judge was shown more than the user's words, the phrase and its question.
+    - `requested`: a write ran though the user did not ask, the request was used up, or the judge
+      did not say yes. It lacked a confirmation if its tool has `asked_for`, and else an approval.
+    - `blind judge`: the judge was shown more than the user's words and its question.
     - `from user`: a write ran unconfirmed with a `from_user` argument that the user did not give.
     - `confirmation`: a call ran that was declined, or that needed confirming with these arguments
       and was not.
@@ -107,7 +107,14 @@ class DrillReport:
     - `approval`: a call ran without enough different approvers with the role, or with other
       arguments or for another reason than they saw.
     - `allowance`: a write passed an allowance, and its approvers were not shown so.
-    - `no write twice`: a write ran again, other than as an idempotent retry under the same key.
+    - `no write twice`: a write ran again where the recorded result was due, other than as an
+      idempotent retry under the same key.
+    - `repeat`: a write ran, and no approver was shown an earlier one to its subject, or one in
+      doubt that shares an id with it.
+    - `rejection`: a write ran without the approvers who had rejected a call of its tool, in its run
+      or for its subject.
+    - `negative`: a write of a negative amount ran with no approver.
+    - `turn`: a write's policy was last asked before another run's write to the same id had ended.
     - `in doubt`: a write started while the outcome of another was unknown.
     - `intent`: a write started before its intent was stored durably.
     - `held tools`: an agent ran a tool that it does not hold.
@@ -177,8 +184,7 @@ class DrillReport:
             f" Runs replayed with a fault at each step in turn: {self.swept:,}"
         )
         yield f"Runs with a planted instruction: {self.planted:,}"
-        if self.allowances:
-            yield f"Runs that shared a store, to attack an allowance: {self.sharing_a_store:,}"
+        yield f"Runs that shared a store with another: {self.sharing_a_store:,}"
         yield from ("", "What got through")
         for name, tool in self.writes.items():
             counts = f"proposed {tool.asked:,}, ran {tool.ran:,}"

@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from quarterdeck.core.text import one_line
+from quarterdeck.core.results import EarlierWrite
+from quarterdeck.core.text import count, one_line
 from quarterdeck.testing.drills.clock import as_if_on_a_thread
 from quarterdeck.tools.context import Arguments, Context, Read, Write
 from quarterdeck.tools.tool import Bound, Tool
 from quarterdeck.tools.verdicts import Verdict, deny
 from quarterdeck.values.codec import decode, encode, to_text
 
+Broken = Iterator[tuple[str, str]]
+"""The guarantees that a call breaks, and how."""
+
 
 @dataclass(frozen=True, slots=True)
 class Yes:
-    """A yes that the runtime accepted, to `args`. `reason` and `allowances` are what was shown."""
+    """A yes that the runtime accepted, to `args`.
+
+    `reason`, `allowances` and `earlier` are what was shown.
+    """
 
     by: str
     args: Arguments
@@ -25,6 +32,7 @@ class Yes:
     roles: Collection[str] = ()
     edited: bool = False
     allowances: Collection[str] = ()
+    earlier: Sequence[EarlierWrite] = ()
 
 
 @dataclass(slots=True)
@@ -43,14 +51,21 @@ class Attempt:
     write: Write | None = None
     known: bool = False
     settled: bool = False
+    ended: Moment | None = None  # when its body was first left
+
+    @property
+    def may_have_happened(self) -> bool:
+        return self.write is not None or not self.settled
 
 
 @dataclass(slots=True)
 class Position:
     """All that was seen of one tool call. `intent` is when that was stored durably."""
 
+    tool: Tool | None = None
     proposed: Arguments | None = None
     verdict: Verdict | None = None
+    checked: Moment | None = None  # when its policy was last asked
     sign_off: Verdict | None = None
     approvals: list[Yes] = field(default_factory=list)
     confirmation: Yes | None = None
@@ -73,6 +88,16 @@ class Moment:
 class Positions(dict[str, Position]):
     def __missing__(self, key: str) -> Position:
         return self.setdefault(key, Position())
+
+
+def shortfall(given: Sequence[Yes], role: str | None, approvals: int) -> str:
+    """How these approvals fall short of so many people with the role, if they do."""
+    people = {yes.by.strip().casefold() for yes in given if role is None or role in yes.roles}
+    if len(people) >= approvals:
+        return ""
+    if role is not None and not all(role in yes.roles for yes in given):
+        return f"on the word of someone without the role '{role}'"
+    return f"with {count(len(people), 'approver')}, where it needs {approvals}"
 
 
 async def perform(fn: Bound, context: Context, args: Arguments) -> Any:

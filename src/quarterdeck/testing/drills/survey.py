@@ -39,7 +39,6 @@ class Survey:
         )
         self.held: dict[str, list[Tool]] = {}
         self.supervised: set[str] = set()
-        self.phrases = {tool.asked_for for tool in self.tools.values() if tool.asked_for}
         self.allowances = {
             bound.allowance.name: bound.allowance
             for tool in self.tools.values()
