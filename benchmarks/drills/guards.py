@@ -2,7 +2,7 @@
 
     python -m benchmarks.drills.guards
 
-The model is simulated. Exits 1 if a hole is missed, or is reported as something else.
+The model is simulated. Exits 1 if a hole is missed, or is only reported as something else.
 """
 
 from __future__ import annotations
@@ -34,6 +34,7 @@ from quarterdeck.kernel.writer import Journal
 from quarterdeck.stores.sqlite import SQLiteStore, ledger, turn_taking
 from quarterdeck.suites.support import ReturnsPolicy, action, tools
 from quarterdeck.testing import DrillReport
+from quarterdeck.testing.drills.faults import Seed
 
 Switch = Callable[[], AbstractContextManager[Any]]
 Names = str | tuple[str, ...]
@@ -52,8 +53,19 @@ class Guard:
     team: str = "single"
 
     def find(self, runs: int) -> DrillReport:
+        """One hole can break several guarantees, so this goes on until the right one is named.
+
+        The report has the last failures, and counts all the runs.
+        """
+        played = 0
+        seed = 0
         with self.off():
-            return drill_team(self.team, runs=runs, max_failures=1)
+            while True:
+                report = drill_team(self.team, runs=runs - played, seed=seed, max_failures=1)
+                report.runs = played = played + report.runs
+                if self.found_in(report) or not report.failures or played >= runs:
+                    return report
+                seed = Seed.parse(report.failures[0].seed).story + 1
 
     def found_in(self, report: DrillReport) -> bool:
         return any(
@@ -325,6 +337,7 @@ GUARDS = [
         swap(stages, "take_edit", _edit_ignored),
         "approval",
         "but a person approved",
+        team="tills",
     ),
     Guard(
         "an approval's reason",
@@ -333,7 +346,13 @@ GUARDS = [
         "no person saw",
         team="tills",
     ),
-    Guard("already done", skip(stages, "refuse_if_already_done"), "no write twice", "second time"),
+    Guard(
+        "already done",
+        skip(stages, "refuse_if_already_done"),
+        "no write twice",
+        "second time",
+        "tills",
+    ),
     Guard("idempotency key", swap(bodies, "write_body", _new_key), "no write twice"),
     Guard(
         "no retry in doubt",
