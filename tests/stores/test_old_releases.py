@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,18 @@ async def outcomes(runtime):
     return {write.run_id: write.outcome for write in await runtime.writes()}
 
 
+async def past_repeats(runtime, run_id, go_on):
+    """The desk's tools have no ids, so all that its one caller is paid has one subject."""
+    status = (await go_on()).status
+    for item in await runtime.pending(run_id):
+        assert item.kind == "approval" and item.earlier
+        await runtime.approve(item.id, by="bob")
+        if item.approvals == 2:
+            await runtime.approve(item.id, by="maria")
+        status = (await go_on()).status
+    return status
+
+
 async def check_whole_and_finish(desk, runtime, release):
     paused = PAUSED[release]
     runs = await runtime.runs(caller=CALLER)
@@ -78,9 +91,10 @@ async def check_whole_and_finish(desk, runtime, release):
     assert sorted(await runtime.due(desk.agent)) == [each for each in paused if each != "guard"]
     for run_id in paused:
         if run_id == "guard":
-            assert (await desk.guarded(runtime)).status == "ok"
+            assert await past_repeats(runtime, run_id, partial(desk.guarded, runtime)) == "ok"
         else:
-            assert (await runtime.resume(desk.agent, run_id)).status == "completed"
+            resume = partial(runtime.resume, desk.agent, run_id)
+            assert await past_repeats(runtime, run_id, resume) == "completed"
     assert desk.paid == sorted(["done", *paused])
     assert await outcomes(runtime) == dict.fromkeys(desk.paid, "ok")
     assert (await runtime.pending(), await runtime.due(desk.agent)) == ([], [])
@@ -154,6 +168,7 @@ async def test_an_old_process_stores_a_result_but_begins_no_write(start, release
             if release == FIRST:  # its journal does not say that the tool was idempotent
                 await runtime.resolve((await runtime.pending())[0].id, happened=False, by="bob")
             for order in refused:
-                assert (await desk.run(runtime, order)).status == "completed"
+                run = partial(desk.run, runtime, order)
+                assert await past_repeats(runtime, order, run) == "completed"
             assert desk.paid == sorted(["begun", *refused])
             assert await outcomes(runtime) == dict.fromkeys(desk.paid, "ok")

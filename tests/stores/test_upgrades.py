@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import re
 import signal
 import sqlite3
 import subprocess
@@ -83,7 +84,11 @@ async def test_an_upgrade_that_is_killed_changes_nothing_and_the_next_is_whole(o
     assert contents(old) == before
 
     async with paying(old) as runtime:
-        assert (await writes(runtime), contents(old)[1:]) == (WRITES, before[1:])
+        _, events, items = contents(old)
+        assert (await writes(runtime), events) == (WRITES, before[1])
+        # An approval that waits gains its subjects, and nothing else of an item changes.
+        as_before = [(*row[:-1], re.sub(r',"subjects":\["\w+"\]', "", row[-1])) for row in items]
+        assert as_before == before[2]
         ada = await runtime.runs(caller={"email": "ada@example.com"})
         assert ada == await runtime.runs(search="ADA@") and ada[1].caller_value["via"] == "web"
         replies = [e.data for e in await runtime.events("two messages") if e.kind == "model_reply"]
