@@ -101,6 +101,27 @@ async def test_a_named_subject_holds_for_every_caller_and_shows_none_of_their_da
     assert (item.earlier[0].run_id, "secret" in repr(item)) == ("one", False)
 
 
+@pytest.mark.parametrize("subject", [["order_id"], ["order_id", "caller"]])
+async def test_naming_an_id_as_the_subject_forgets_no_write_or_rejection(store, subject):
+    shop = Shop(store)
+    await shop.ticket("paid", refund(90))
+    await shop.decide(await shop.ticket("rejected", refund(300, "B")), "reject")
+    shop.agent = Shop(subject=subject).agent
+    results = [await shop.ticket(order_id, refund(9, order_id)) for order_id in "ABC"]
+    assert [each.status for each in results] == ["paused", "paused", "completed"]
+
+
+async def test_a_named_list_of_ids_matches_in_any_order():
+    @qd.write_tool(policy=qd.allow, subject=["item_ids"])
+    def refund_items(item_ids: list[str]) -> None:
+        """Refund some items."""
+
+    calls = [call("refund_items", item_ids=list(ids)) for ids in ("AB", "BA")]
+    runtime = qd.Runtime(model=ScriptedModel({"action": [*calls, "Done."]}))
+    result = await runtime.run(qd.Agent("action", "", tools=[refund_items]), "Refund both.")
+    assert (result.status, len(result.writes)) == ("paused", 1)
+
+
 @pytest.mark.parametrize("options", [{"subject": False}, {"repeatable": True}])
 async def test_the_rule_can_be_lifted(options):
     shop = Shop(**options)

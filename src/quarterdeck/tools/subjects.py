@@ -34,11 +34,15 @@ def marks_of(tool: str, named: Sequence[str], args: Json, caller: Json, run_id: 
     turns = [fingerprint(each) for each in ids]
     if named:
         parts = [
-            (_noun(name), who if name == CALLER else _folded(values.get(name)))
+            (_noun(name), who if name == CALLER else _named_value(name, values.get(name)))
             for name in sorted(named)
         ]
         turns.append(fingerprint(parts[0] if len(parts) == 1 else parts))
         subjects = [[tool, parts]]
+        # One id is also a default subject, so writes from before it was named still count.
+        own = [part for part in parts if part[0] != CALLER]
+        if len(own) == 1 and own[0] in ids:
+            subjects.append([tool, who, own[0]])
     elif ids:
         subjects = [[tool, who, each] for each in ids]
     elif who is not None:
@@ -84,6 +88,12 @@ def _ids(value: object, name: str) -> Iterator[tuple[str, str]]:
             yield from _ids(part, name)
     elif name and value is not None and (text := _folded(value)):
         yield _noun(name), text
+
+
+def _named_value(name: str, value: object) -> Json:
+    """A list of ids names the same things in any order."""
+    folded = _folded(value)
+    return sorted(folded, key=repr) if _ID.fullmatch(name) and isinstance(folded, list) else folded
 
 
 def _noun(name: str) -> str:
