@@ -1,6 +1,7 @@
 """With no options set, a second write to the same thing waits for an approver."""
 
 import time
+import uuid
 from decimal import Decimal
 from typing import Annotated
 
@@ -87,6 +88,34 @@ async def test_another_order_or_another_caller_is_no_repeat(order_id, caller):
     await shop.ticket("one", refund(90))
     result = await shop.ticket("two", refund(90, order_id), caller=caller)
     assert (result.status, shop.paid) == ("completed", [90, 90])
+
+
+class Payment(BaseModel):
+    amount: Decimal
+    order_id: str | None = None
+    request_id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+
+@pytest.mark.parametrize(
+    ("caller", "first", "second", "status"),
+    [
+        (ANN, {"amount": 9}, {"amount": 8}, "paused"),
+        (None, {"amount": 9}, {"amount": 9}, "paused"),
+        (ANN, {"amount": 9, "order_id": "A"}, {"amount": 9, "order_id": "B"}, "completed"),
+    ],
+)
+async def test_an_id_that_a_default_factory_made_hides_no_repeat(caller, first, second, status):
+    @qd.write_tool(policy=qd.allow)
+    def pay(payments: list[Payment]) -> None:
+        """Pay."""
+
+    agent = qd.Agent("action", "", tools=[pay])
+    replies = iter(
+        [call("pay", payments=[first]), "Done.", call("pay", payments=[second]), "Done."]
+    )
+    runtime = qd.Runtime(model=ScriptedModel({"action": lambda _: next(replies)}))
+    await runtime.run(agent, "Pay.", caller=caller)
+    assert (await runtime.run(agent, "Pay.", caller=caller)).status == status
 
 
 async def test_another_tool_is_no_repeat():

@@ -102,7 +102,7 @@ def admit(
     write_key = repeats.write_key(tool, context, args)
     if isinstance(write_key, Refusal):
         return _refuse(ex, frame, _enter(ex, key, frame, request), write_key)
-    marks = repeats.marks_for(record, tool, kept.data)
+    marks = repeats.marks_for(record, tool, kept)
     if marks.subjects:
         request["subjects"] = list(marks.subjects)
     equal = repeats.earlier_write(record, tool, write_key, context)
@@ -144,7 +144,7 @@ def take_up(
     if (instruments := ex.services.instruments) is not None:
         proposed = arguments.restore(tool, slot.proposed, raw)
         tool = instruments.tool(tool, slot.key, context(), proposed)
-    marks = repeats.marks_for(ex.record, tool, slot.args.data)
+    marks = repeats.marks_for(ex.record, tool, slot.args)
     return Call(ex.record, slot, tool, args, context, write_key, marks, ex, frame, raw)
 
 

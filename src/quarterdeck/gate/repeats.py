@@ -19,7 +19,8 @@ from quarterdeck.tools import arguments
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.subjects import Marks, marks_of
 from quarterdeck.tools.tool import Tool
-from quarterdeck.values.codec import Json, decode, dumps, fingerprint, loads
+from quarterdeck.values.codec import decode, dumps, fingerprint, loads
+from quarterdeck.values.kept import Kept
 
 WINDOW = 24 * 3600.0
 """Seconds for which a write, or a rejection, counts in other conversations."""
@@ -36,10 +37,11 @@ _AGAIN_LATER = (
 )
 
 
-def marks_for(record: Record, tool: Tool, args: Json) -> Marks:
+def marks_for(record: Record, tool: Tool, args: Kept) -> Marks:
     if not tool.writes:
         return NO_MARKS
-    return marks_of(tool.name, tool.subject, args, record.caller, record.run_id)
+    made = arguments.places_made(args)
+    return marks_of(tool.name, tool.subject, args.data, record.caller, record.run_id, made)
 
 
 def write_key(tool: Tool, context: Callable[[], Context], args: Arguments) -> str | Refusal | None:

@@ -104,7 +104,7 @@ async def take_edit(call: Call, item: Item, verdict: Verdict) -> None:
     call.add(kinds.EDIT, edit)
     call.args = args
     call.write_key = write_key
-    call.marks = repeats.marks_for(call.record, call.tool, kept.data)
+    call.marks = repeats.marks_for(call.record, call.tool, kept)
 
 
 def wait_while_another_write_is_in_doubt(call: Call) -> None:

@@ -87,7 +87,7 @@ async def judge_edit(service: Service, item: Pending, changes: Arguments) -> Edi
     call = replace(call, args=kept, approvals=[*call.approvals[:-1], approved])
     if isinstance(key := repeats.write_key(tool, lambda: context, args), Refusal):
         return EditCheck(action="unknown", reason=key.error)
-    marks = repeats.marks_for(record, tool, kept.data)
+    marks = repeats.marks_for(record, tool, kept)
     drawn, used = await _drawn(service, tool, context, args)
     outside = Outside(
         not_given=await SourceIndex().not_given(tool, kept.data, context.said),

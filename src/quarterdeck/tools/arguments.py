@@ -142,8 +142,13 @@ def restore(tool: Tool, kept: Kept, given: str | Arguments | None = None) -> Arg
     args = Builder(types, usable).fill(data, types.root, ())
     for name, note in lost.items():
         args[name] = _given_again(tool, name, given, data[name], note)
-    made = {tuple(note["at"]) for note in notes if "made" in note}
-    return _marked(args, made | {(n,) for n, f in fields.items() if f.factory and n not in data})
+    added = {(name,) for name, field in fields.items() if field.factory and name not in data}
+    return _marked(args, places_made(kept) | added)
+
+
+def places_made(kept: Kept) -> set[Path]:
+    """The places in a call's kept arguments that a default factory filled."""
+    return {tuple(note["at"]) for note in kept.form or () if "made" in note}
 
 
 def edit(tool: Tool, args: Arguments, changes: Arguments) -> Edited:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, decode, encode, fingerprint, plain, to_text
+from quarterdeck.values.forms import Path, step
 
 CALLER = "caller"
 """Among the names of `subject=`, it stands for the run's caller."""
@@ -26,31 +27,44 @@ class Marks(NamedTuple):
     turns: tuple[str, ...]
 
 
-def marks_of(tool: str, named: Sequence[str], args: Json, caller: Json, run_id: str) -> Marks:
-    """`named` is the tool's `subject=`. The arguments and the caller are as they are stored."""
+def marks_of(
+    tool: str,
+    named: Sequence[str],
+    args: Json,
+    caller: Json,
+    run_id: str,
+    made: Collection[Path] = (),
+) -> Marks:
+    """`named` is the tool's `subject=`. The arguments and the caller are as they are stored.
+
+    `made` are the places that a default factory filled. An id there may be new in every call, so a
+    call that has no other is also treated as one with no ids.
+    """
     values = decode(args)
     who = _folded(plain(caller))
     ids = sorted(set(_ids(values, "")))
     turns = [fingerprint(each) for each in ids]
+    subjects: list[Json] = [] if named else [[tool, who, each] for each in ids]
+    given = _without(values, made, ()) if made else values
+    has_own_ids = any(_ids(given, "")) if made else bool(ids)
     if named:
         parts = [
             (_noun(name), who if name == CALLER else _named_value(name, values.get(name)))
             for name in sorted(named)
         ]
         turns.append(fingerprint(parts[0] if len(parts) == 1 else parts))
-        subjects = [[tool, parts]]
+        subjects.append([tool, parts])
         # One id is also a default subject, so writes from before it was named still count.
         own = [part for part in parts if part[0] != CALLER]
         if len(own) == 1 and own[0] in ids:
             subjects.append([tool, who, own[0]])
-    elif ids:
-        subjects = [[tool, who, each] for each in ids]
-    elif who is not None:
+    elif not has_own_ids and who is not None:
         turns.append(fingerprint((CALLER, who)))
-        subjects = [[tool, who]]
-    else:
-        turns.append(fingerprint([tool, "turn", args]))
-        subjects = [[tool, "run", run_id], [tool, "arguments", args]]
+        subjects.append([tool, who])
+    elif not has_own_ids:
+        stored = encode(given) if made else args
+        turns.append(fingerprint([tool, "turn", stored]))
+        subjects += [[tool, "run", run_id], [tool, "arguments", stored]]
     return Marks(tuple(map(fingerprint, subjects)), tuple(dict.fromkeys(turns)))
 
 
@@ -88,6 +102,17 @@ def _ids(value: object, name: str) -> Iterator[tuple[str, str]]:
             yield from _ids(part, name)
     elif name and value is not None and (text := _folded(value)):
         yield _noun(name), text
+
+
+def _without(value: object, places: Collection[Path], at: Path) -> object:
+    """The value, with None at each of these places."""
+    if at in places:
+        return None
+    if isinstance(value, dict):
+        return {key: _without(part, places, (*at, step(key))) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without(part, places, (*at, number)) for number, part in enumerate(value)]
+    return value
 
 
 def _named_value(name: str, value: object) -> Json:

@@ -151,7 +151,7 @@ class Rerun:
         """Give the call the outcome that the log has for it."""
         if slot.request["writes"] and step.outcome != "failed":
             args = encode(step.write.args) if step.write else slot.args.data
-            marks = repeats.marks_for(self._record, tool, args)
+            marks = repeats.marks_for(self._record, tool, Kept(args, slot.args.form))
             intent = payloads.Intent(
                 tool=slot.name,
                 args=args,
@@ -190,7 +190,7 @@ class Rerun:
         key = repeats.write_key(valid.tool, lambda: context, valid.args)
         if isinstance(key, Refusal):
             return _denied(call, key.error, failed=True), None
-        marks = repeats.marks_for(self._record, valid.tool, valid.kept.data)
+        marks = repeats.marks_for(self._record, valid.tool, valid.kept)
         proposed = Proposed(self._record, slot, valid.tool, valid.args, lambda: context, key, marks)
         return await self._put_to_the_rules(call, step, proposed), key
 
