@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, decode
+
+_MINUS = re.compile(r"[-−]|[^\d−-]{1,4}[-−]\s*[\d.,]+$")  # as in "-$5", "$-5" or "USD -5.00"
 
 
 class Negative(NamedTuple):
@@ -79,9 +82,9 @@ def _allows_negatives(schema: Json) -> bool:
 
 
 def _is_negative(value: object) -> bool:
-    if isinstance(value, str):  # as in "-5.00", or "-$5"
-        text = value.strip()
-        return text[:1] in ("-", "−") and any(digit in text for digit in "123456789")
+    if isinstance(value, str):
+        has_size = any(each.isdecimal() and int(each) for each in value)
+        return has_size and _MINUS.match(value.strip()) is not None
     with contextlib.suppress(ArithmeticError):
         return isinstance(value, int | float | Decimal) and value < 0
     return False
