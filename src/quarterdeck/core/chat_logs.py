@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -51,6 +51,14 @@ class Replied:
     text: str
 
 
+class Rejected(NamedTuple):
+    """When an approver said no to a call, and the role and the count that it needed."""
+
+    time: float
+    role: str | None
+    approvals: int
+
+
 @dataclass(slots=True, eq=False)
 class Called:
     """A tool call and what came of it. `arguments` are as the model gave them, text or data.
@@ -68,6 +76,9 @@ class Called:
     kept: Kept | None = None
     write: Write | None = None
     circumstances: tuple[str, ...] = ()  # what, beside the call itself, made the gate ask the user
+    by_code: bool = False  # whether it is known that no model proposed it
+    is_waiting: bool = False  # whether it is known not to have run yet
+    rejection: Rejected | None = None
 
 
 Step = Said | Replied | Called

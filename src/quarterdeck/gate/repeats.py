@@ -141,7 +141,7 @@ def in_this_run(
     for other in sorted(writes | {equal} if equal else writes, key=lambda each: -each.write_number):
         is_codes_own = "by_code" in call.request and "by_code" in other.request
         if other is equal or not (is_codes_own and turn_of(other.key) == turn_of(call.key)):
-            yield _own(record, other, "ok")
+            yield of_call(record, other, "ok")
 
 
 def waiting_beside(record: Record, call: CallSlot, tool: Tool, marks: Marks) -> Iterator[Precedent]:
@@ -150,7 +150,7 @@ def waiting_beside(record: Record, call: CallSlot, tool: Tool, marks: Marks) -> 
         for other in (each for turn in record.open_turns() for each in turn.calls()):
             is_alike = other.is_waiting and not set(marks.subjects).isdisjoint(other.subjects)
             if is_alike and other.key != call.key:
-                yield _own(record, other, "waiting")
+                yield of_call(record, other, "waiting")
 
 
 def of_row(record: Record, row: WriteRow) -> Precedent:
@@ -163,7 +163,9 @@ def of_row(record: Record, row: WriteRow) -> Precedent:
     )
 
 
-def _own(record: Record, other: CallSlot, outcome: Literal["ok", "waiting"]) -> Precedent:
+def of_call(
+    record: Record, other: CallSlot, outcome: Literal["ok", "in_doubt", "waiting"]
+) -> Precedent:
     stored = other.args.data
     args: Arguments | None = decode(stored) if _fits(dumps(stored)) else None
     shown = EarlierWrite(other.name, outcome, other.time, record.run_id, args)

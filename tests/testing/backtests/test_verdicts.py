@@ -239,3 +239,42 @@ async def test_a_stored_write_that_was_held_because_another_waited_is_held_again
             made = await guard.call("refund", {"order_id": "A1", "amount": amount})
         assert made.pending.cause == "another_waits"
     assert actions(backtest([tool], store=store)) == ["ask", "confirm"]
+
+
+def paying_tool(policy):
+    @qd.write_tool(policy=policy, asked_for=False)
+    def refund(order_id: str, amount: int) -> str:
+        return "paid"
+
+    return refund
+
+
+async def test_a_guards_stored_calls_are_a_models_and_so_may_be_repeats(tmp_path):
+    store, tool = f"sqlite:///{tmp_path}/runs.db", paying_tool(by_amount)
+    async with qd.Runtime(store) as runtime:
+        guard = runtime.guard([tool], run_id="chat")
+        made = [await guard.call("refund", {"order_id": "A1", "amount": n}) for n in (5, 6)]
+    assert [each.status for each in made] == ["ok", "pending"]
+    assert actions(backtest([tool], store=store)) == ["allow", "ask"]
+
+
+async def test_a_stored_rejection_holds_its_tool_there_and_its_subject_elsewhere(tmp_path):
+    store, tool = f"sqlite:///{tmp_path}/runs.db", paying_tool(by_amount)
+    async with qd.Runtime(store) as runtime:
+
+        def refund(run_id, order_id, amount):
+            guard = runtime.guard([tool], run_id=run_id)
+            return guard.call("refund", {"order_id": order_id, "amount": amount})
+
+        await runtime.reject((await refund("one", "A", 500)).pending.id, by="ops")
+        await refund("one", "A", 500)
+        later = [await refund(*each, 5) for each in [("one", "B"), ("two", "A"), ("three", "C")]]
+    assert [each.status for each in later] == ["pending", "pending", "ok"]
+    found = [(call.action, call.role) for call in backtest([tool], store=store).calls]
+    assert found == [("ask", "finance")] * 3 + [("allow", None)]
+
+
+def test_a_write_with_no_result_in_the_log_may_have_happened():
+    unanswered = [asks((f"c{n}", "refund", {"order_id": "A1", "amount": n})) for n in (5, 6)]
+    log = [chat("a", "Hi", unanswered)]
+    assert actions(backtest([paying_tool(by_amount)], log)) == ["allow", "ask"]

@@ -6,8 +6,9 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from quarterdeck.core.chat_logs import Rejected
 from quarterdeck.core.results import EarlierWrite
 from quarterdeck.gate import rules
 from quarterdeck.gate.allowances import Draw, overdrafts
@@ -85,6 +86,15 @@ def _why_confirmed(need: Confirmation, facts: Facts) -> str:
     }.get(need.cause, facts.verdict.reason or "the policy wants it confirmed")
 
 
+class Entered(NamedTuple):
+    """A call as its own conversation left it. `counts_writes` if a repeat of it needs approval."""
+
+    facts: Facts
+    drawn: Sequence[Draw]
+    subjects: Sequence[str]
+    counts_writes: bool
+
+
 class Drawings:
     """What conversations share: allowances and subjects, in the order in which writes were made.
 
@@ -93,46 +103,63 @@ class Drawings:
 
     def __init__(self) -> None:
         self.untimed = 0
-        self._drawn: dict[tuple[str, int], tuple[Facts, list[Draw], Sequence[str]]] = {}
+        self._entered: dict[tuple[str, int], Entered] = {}
         self._known: dict[str, Allowance] = {}
+        self._rejected_in: dict[tuple[str, str], list[Rejected]] = {}  # by conversation and tool
+        self._rejected_for: dict[str, list[Rejected]] = {}  # by subject
 
-    def add(
-        self, call: BacktestCall, facts: Facts, drawn: Sequence[Draw], subjects: Sequence[str]
-    ) -> None:
+    def add(self, call: BacktestCall, entered: Entered) -> None:
+        drawn = entered.drawn
         for each in drawn:
             check_terms(each.allowance, self._known)
         placed = [each for each in drawn if call.time is not None or each.claim.per is None]
         self.untimed += len(placed) < len(drawn)
-        subjects = () if call.time is None else subjects
+        subjects = () if call.time is None else entered.subjects
         if placed or subjects:
-            self._drawn[call.conversation, call.number] = facts, placed, subjects
+            entered = entered._replace(drawn=placed, subjects=subjects)
+            self._entered[call.conversation, call.number] = entered
+
+    def reject(self, call: BacktestCall, subjects: Sequence[str], no: Rejected) -> None:
+        self._rejected_in.setdefault((call.conversation, call.tool), []).append(no)
+        for subject in subjects:
+            self._rejected_for.setdefault(subject, []).append(no)
 
     def settled(self, calls: Sequence[BacktestCall]) -> list[BacktestCall]:
-        """The calls. Those that pass an allowance or repeat another's write need approval."""
+        """The calls, with the approvals that allowances, others' writes and rejections add."""
         settled = list(calls)
         buckets: defaultdict[str, _Bucket] = defaultdict(_Bucket)
         last_write: dict[str, BacktestCall] = {}  # by subject
         for place, call in sorted(enumerate(calls), key=lambda pair: pair[1].time or 0):
-            if (call.conversation, call.number) not in self._drawn:
+            if (call.conversation, call.number) not in self._entered:
                 continue
-            facts, drawn, subjects = self._drawn[call.conversation, call.number]
+            facts, drawn, subjects, counts_writes = self._entered[call.conversation, call.number]
             now = call.time or 0
             over = overdrafts(drawn, [buckets[c.bucket].used(c.per, now) for _, c, _ in drawn])
             earlier = {
                 f"{other.conversation} {other.number}": _as_earlier(other)
-                for other in filter(None, map(last_write.get, subjects))
+                for other in filter(None, map(last_write.get, subjects if counts_writes else ()))
                 if other.conversation != call.conversation and now - (other.time or 0) < WINDOW
             }
-            if over or earlier:
+            rejections = self._rejections(call, subjects, now)
+            if over or earlier or rejections:
                 precedents = [*facts.precedents, *map(Precedent._make, earlier.items())]
-                settled[place] = judged(
-                    call, replace(facts, overdrafts=over, precedents=precedents)
+                facts = replace(
+                    facts, overdrafts=over, precedents=precedents, rejections=rejections
                 )
+                settled[place] = judged(call, facts)
             if call.recorded != "failed":
                 last_write |= dict.fromkeys(subjects, call)
                 for each in drawn:
                     buckets[each.claim.bucket].take(each.claim.amount, now)
         return settled
+
+    def _rejections(
+        self, call: BacktestCall, subjects: Sequence[str], now: float
+    ) -> set[tuple[str | None, int]]:
+        own = self._rejected_in.get((call.conversation, call.tool), ())
+        alike = (no for subject in subjects for no in self._rejected_for.get(subject, ()))
+        recent = (no for no in alike if now - no.time < WINDOW)
+        return {(no.role, no.approvals) for no in (*own, *recent) if no.time <= now}
 
 
 def _as_earlier(call: BacktestCall) -> EarlierWrite:

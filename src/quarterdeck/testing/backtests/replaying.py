@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,7 +15,7 @@ from quarterdeck.core.results import Status
 from quarterdeck.gate import allowances, facts, judge, repeats
 from quarterdeck.gate.call import request_for
 from quarterdeck.gate.facts import Outside, Proposed, Valid
-from quarterdeck.gate.rules import Refusal
+from quarterdeck.gate.rules import Precedent, Refusal
 from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.journal import kinds, payloads, positions, views
 from quarterdeck.journal.kinds import Kind, P
@@ -24,7 +24,7 @@ from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.run import Run, execution_of
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.runtime import Runtime
-from quarterdeck.testing.backtests.calls import BacktestCall, Drawings, judged
+from quarterdeck.testing.backtests.calls import BacktestCall, Drawings, Entered, judged
 from quarterdeck.testing.backtests.logs import Conversation
 from quarterdeck.tools import arguments
 from quarterdeck.tools.context import Arguments
@@ -83,6 +83,7 @@ class Rerun:
         self._deps = deps
         self._record = Record(conversation.id)
         self._sources = SourceIndex()
+        self._unanswered: list[CallSlot] = []
         self._time = 0.0  # of the latest call that the log gives a time for
 
     async def writes(self) -> dict[Called, BacktestCall]:
@@ -139,7 +140,7 @@ class Rerun:
         key = positions.child(str(record.latest), len(record.turn.slots))
         request = request_for(tool.name, {tool.name: tool}, "", valid, key)
         request["charged"] = True
-        if step.kept is not None:
+        if step.by_code:
             request["by_code"] = True
         self._time = step.time or self._time
         if isinstance(valid, Refusal):
@@ -164,6 +165,8 @@ class Rerun:
                 turns=list(marks.turns),
             )
             self._add(kinds.INTENT, slot.key, slot.agent, intent)
+            if step.outcome == "unknown" and not step.is_waiting:
+                self._unanswered.append(slot)
         if step.outcome == "ok":
             result = slot.finished("ok", Kept(_stored(step.result)))
         else:
@@ -191,6 +194,8 @@ class Rerun:
         if isinstance(key, Refusal):
             return _denied(call, key.error, failed=True), None
         marks = repeats.marks_for(self._record, valid.tool, valid.kept)
+        if step.rejection is not None:
+            self._bench.drawings.reject(call, marks.subjects, step.rejection)
         proposed = Proposed(self._record, slot, valid.tool, valid.args, lambda: context, key, marks)
         return await self._put_to_the_rules(call, step, proposed), key
 
@@ -216,9 +221,17 @@ class Rerun:
         found = facts.gather(made, verdict, Outside(not_given, drawn=drawn))
         found.call = copy(slot)  # as it is now, without the outcome that the log gives it
         found.circumstances = step.circumstances or found.circumstances
-        subjects = made.marks.subjects if repeats.asks_about_repeats(tool) else ()
-        bench.drawings.add(call, found, drawn, subjects)
+        found.precedents = [*found.precedents, *self._may_have_happened(made)]
+        counts_writes = repeats.asks_about_repeats(tool)
+        bench.drawings.add(call, Entered(found, drawn, made.marks.subjects, counts_writes))
         return judged(call, found)
+
+    def _may_have_happened(self, made: Proposed) -> Iterator[Precedent]:
+        """The conversation's writes to this subject for which the log has no result."""
+        if repeats.asks_about_repeats(made.tool):
+            for other in self._unanswered:
+                if not set(made.marks.subjects).isdisjoint(other.subjects):
+                    yield repeats.of_call(self._record, other, "in_doubt")
 
 
 def _denied(call: BacktestCall, reason: str, failed: bool) -> BacktestCall:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator, Sequence
 from typing import get_args
 
-from quarterdeck.core.chat_logs import Called, Replied, Said, Step
+from quarterdeck.core.chat_logs import Called, Rejected, Replied, Said, Step
 from quarterdeck.core.errors import CorruptJournal, NotFound
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Status
@@ -64,10 +64,14 @@ def _steps(record: Record, events: Sequence[Event]) -> Iterator[tuple[tuple[floa
         for call in reply.get("calls", ())
     }
     times = {event.key: event.time for event, _ in kinds.TOOL_REQUEST.among(events)}
+    decided = {data["item"]: event.time for event, data in kinds.DECISION.among(events)}
     for call in record.calls:
         if call.write or record.slot(call.key) is call:
             called = _called(call, written.get(call.request["call_id"]))
             called.time = times[call.key]
+            if call.approvals and call.approvals[-1].is_rejected:
+                item = call.approvals[-1].pending
+                called.rejection = Rejected(decided[item.id], item.role, item.approvals)
             yield numbers(call.key), called
     for turn in record.turns:
         if turn.status is Status.COMPLETED:
@@ -77,6 +81,8 @@ def _steps(record: Record, events: Sequence[Event]) -> Iterator[tuple[tuple[floa
 def _called(call: CallSlot, written: str | None) -> Called:
     """A model's own text meets today's validation. What code gave is known only as validated."""
     called = Called(call.name, written or call.request["args"] or {}, agent=call.agent)
+    called.is_waiting = call.is_waiting
+    called.by_code = "by_code" in call.request
     outcome = call.result["outcome"] if call.result else None
     if written is None and outcome not in ("invalid", "unknown_tool"):
         called.kept = call.proposed
