@@ -228,6 +228,14 @@ async def test_the_very_same_call_in_a_later_message_is_told_first_and_then_held
     assert ((await shop.decide(result)).status, shop.paid) == ("completed", [9, 9])
 
 
+@pytest.mark.parametrize("options", [{}, {"subject": False}])
+async def test_a_model_that_makes_the_same_call_twice_in_one_reply_has_not_insisted(options):
+    shop = Shop(**options)
+    await shop.ticket("one", refund(9), "Done.", [refund(9), refund(9)], "It went through.")
+    result = await shop.runtime.follow_up(shop.agent, "one", "Did it go through?")
+    assert (result.status, shop.paid) == ("completed", [9])
+
+
 async def test_a_value_that_is_set_back_is_not_answered_from_the_record():
     shop = Shop(subject=False)
     await shop.ticket("one", refund(1), refund(2), refund(1))

@@ -94,8 +94,17 @@ def answering_write(
     insists = any(
         told.proposed_in == record.latest or told.request["call_id"] == request["call_id"]
         for told in earlier.repeats
+        if not _is_unheard(record, told)
     )
     return earlier if is_new and not insists else None
+
+
+def _is_unheard(record: Record, told: CallSlot) -> bool:
+    """Whether its model has not replied since, as when both calls stand in one reply.
+
+    A guard sees no replies, so its calls count as heard.
+    """
+    return record.last_reply.get(told.agent, told.seq) < told.seq
 
 
 def duplicate_of(record: Record, call: CallSlot, earlier: CallSlot) -> payloads.ToolResult:

@@ -116,6 +116,7 @@ class Record:
         self.most_cost = Decimal(0)
         self.room: dict[str, int] = {}  # for each agent whose messages had to be shortened
         self.model_calls: defaultdict[str, Numbers] = defaultdict(Numbers)
+        self.last_reply: dict[str, int] = {}  # for each agent, the seq of its model's latest reply
         self.call_count = 0
         self.rewinds = 0
 
@@ -338,6 +339,7 @@ class Record:
     def _on_model_reply(self, key: str, path: Path, data: payloads.ModelReply) -> None:
         self.turn.spend.settle(key, data)
         self.model_calls[path[-1]].add(data["index"])
+        self.last_reply[path[-1]] = self.seq
         if "calls" in data:
             self.call_count += len(data["calls"])
         if "shortened" in data:
