@@ -163,10 +163,10 @@ class Operations:
         """The runs that need only a `resume`: queued, decided, expired, or whose process died."""
         await self._open()
         held = archive.every_run(self._store, RunQuery(team.name, Status.RUNNING))
-        dead = [
-            run.run_id async for run in held if self._sessions.leases.has_died(run.holder or "")
-        ]
-        return list(dict.fromkeys([*dead, *await self._store.due(team.name, 2**31 - 1)]))
+        dead = [run async for run in held if self._sessions.leases.has_died(run.holder or "")]
+        own_runs = self._sessions.own_runs
+        orphans = [run.run_id for run in await own_runs.among(team, dead)]
+        return list(dict.fromkeys([*orphans, *await own_runs.due(team, 2**31 - 1)]))
 
     async def freeze(
         self, tool: str | Tool | None = None, *, by: str, reason: str = ""

@@ -26,6 +26,7 @@ from quarterdeck.core.errors import (
 from quarterdeck.core.options import Count, Seconds, SecondsOrZero, checks_options
 from quarterdeck.core.results import Result, Status
 from quarterdeck.core.text import one_line
+from quarterdeck.kernel.homes import OwnRuns
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 
@@ -275,6 +276,7 @@ class TemporalWorker:
         self._stopping = asyncio.Event()
         self._advancing: set[asyncio.Task[RunStanding]] = set()
         self._reminders: dict[str, _Reminder] = {}
+        self._own_runs = OwnRuns(client.runtime.store)
         self._failures = 0  # since the last sweep
 
     async def run(self) -> None:
@@ -385,7 +387,7 @@ class TemporalWorker:
         # Runs that cannot resume stay first in line. Each gives back its room, to see past them.
         room = max(self._concurrency - len(self._advancing), 4) + self._failures
         self._failures = 0
-        due = await self._runtime.store.due(self._team.name, room + len(self._reminders))
+        due = await self._own_runs.due(self._team, room + len(self._reminders))
         now = time.monotonic()
         known = {run_id: self._reminders[run_id] for run_id in due if run_id in self._reminders}
         fresh = [run_id for run_id in due if run_id not in known][:room]

@@ -55,6 +55,7 @@ class Message(TypedDict):
     shape: dict[str, str]
     schemas: NotRequired[dict[str, Json]]
     caller: NotRequired[Json]
+    home: NotRequired[dict[str, str]]
     form: NotRequired[Json]
     key: NotRequired[str]
     files: NotRequired[list[Attachment]]

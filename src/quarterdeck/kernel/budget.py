@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,10 +13,12 @@ from typing import NamedTuple
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Tokens
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import RunQuery, Store
+from quarterdeck.core.store import RunInfo, RunQuery, Store
 from quarterdeck.journal.payloads import ModelRequest
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.spend import Spend
+from quarterdeck.kernel.homes import Naming, OwnRuns, is_unnamed
+from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.signals import Halted
 
 Pricing = Callable[[Tokens], Decimal]
@@ -144,34 +147,56 @@ class Usual(NamedTuple):
 _UNKNOWN = Usual()
 
 
-class UsualSpend:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._known: dict[tuple[str, float], tuple[float, Usual]] = {}
+class _Watch(NamedTuple):
+    team: str
+    naming: Naming | None
+    multiple: float
 
-    async def of(self, record: Record, multiple: float) -> Usual:
+
+class UsualSpend:
+    def __init__(self, store: Store, own_runs: OwnRuns) -> None:
+        self._store = store
+        self._own_runs = own_runs
+        self._known: dict[_Watch, tuple[float, Usual]] = {}
+        self._reading: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
+
+    async def of(self, team: Team, record: Record, multiple: float) -> Usual:
         """The team's usual spend, or this conversation's: each message carries all before it."""
-        until, usual = self._known.get((record.team, multiple), (0.0, _UNKNOWN))
+        watch = _Watch(team.name, getattr(team, "naming", None), multiple)
+        until, usual = self._known.get(watch, (0.0, _UNKNOWN))
         if time.monotonic() >= until:
-            usual = await self._of_team(record.team, multiple)
+            usual = await self._of_team(team, watch)
         tokens = usual.tokens and max(usual.tokens, record.most_tokens)
         return Usual(tokens, usual.cost and max(usual.cost, record.most_cost))
 
     def forget(self) -> None:
         self._known.clear()
 
-    async def _of_team(self, team: str, multiple: float) -> Usual:
-        completed = await self._store.recent_spend(team, _RUNS)
+    async def _of_team(self, team: Team, watch: _Watch) -> Usual:
+        completed = await self._store.recent_spend(team.name, _RUNS)
+        if len(completed) >= _ENOUGH and is_unnamed(team):
+            query = RunQuery(team.name, Status.COMPLETED, limit=_RUNS)
+            completed = await self._own_spend(team, await self._store.runs(query))
         if len(completed) < _ENOUGH:
             return _UNKNOWN
-        latest = await self._store.runs(RunQuery(team, limit=_RUNS))
-        stopped = [(r.tokens, r.cost) for r in latest if r.status is Status.BUDGET_EXHAUSTED]
-        samples = (completed, stopped)
+        latest = await self._store.runs(RunQuery(team.name, limit=_RUNS))
+        stopped = [run for run in latest if run.status is Status.BUDGET_EXHAUSTED]
+        samples = (completed, await self._own_spend(team, stopped))
+        multiple = watch.multiple
         tokens = _median(multiple, *([Decimal(n) for n, _ in runs] for runs in samples))
         cost = _median(multiple, *([c for _, c in runs if c] for runs in samples))
         usual = Usual(int(tokens), cost)
-        self._known[team, multiple] = (time.monotonic() + _KEPT_SECONDS, usual)
+        self._known[watch] = (time.monotonic() + _KEPT_SECONDS, usual)
         return usual
+
+    async def _own_spend(
+        self, team: Team, runs: Sequence[RunInfo]
+    ) -> list[tuple[int, Decimal | None]]:
+        loop = asyncio.get_running_loop()
+        if self._reading is None or self._reading[0] is not loop:
+            self._reading = loop, asyncio.Lock()
+        async with self._reading[1]:  # or runs that start together would each read every journal
+            return [(run.tokens, run.cost) for run in await self._own_runs.among(team, runs)]
 
 
 def _median(multiple: float, completed: Sequence[Decimal], stopped: Sequence[Decimal]) -> Decimal:

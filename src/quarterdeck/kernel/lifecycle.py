@@ -23,6 +23,7 @@ from quarterdeck.kernel import inputs, roster, waiting
 from quarterdeck.kernel.budget import Budget, Usual
 from quarterdeck.kernel.ending import close_calls
 from quarterdeck.kernel.execution import Execution
+from quarterdeck.kernel.homes import Home, check_home, home_of
 from quarterdeck.kernel.model_calls import check_price
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import lead_team
@@ -58,6 +59,7 @@ class Profile:
     shape: Shape
     writers: tuple[str, ...]
     thinkers: tuple[Team, ...]  # the first to use each model
+    home: Home
 
     @classmethod
     def of(cls, team: Team) -> Profile:
@@ -66,7 +68,8 @@ class Profile:
         for each in roster.walk(team):
             if getattr(each, "thinks", False):
                 by_model.setdefault(id(getattr(each, "model", None)), each)
-        return cls(team, Shape.of(team), roster.writers(team), tuple(by_model.values()))
+        thinkers = tuple(by_model.values())
+        return cls(team, Shape.of(team), roster.writers(team), thinkers, home_of(team))
 
     def message(
         self, input: Any, limits: Limits, key: str, record: Record | None = None
@@ -85,6 +88,8 @@ class Profile:
         is_known = last and last.schemas and last.message["shape"] == self.shape.digests
         if self.shape.schemas and not is_known:
             message["schemas"] = self.shape.schemas
+        if self.home and record is None:
+            message["home"] = self.home
         if files:
             message["files"] = attachments.stored(files, record.files if record else ())
         if key:
@@ -144,6 +149,7 @@ class Lifecycle:
                 f"The run id '{run_id}' was already used with another team, caller or input. "
                 "Choose a new id, or continue that run with follow_up."
             )
+        await self._sessions.own_runs.check(team, existing)
         if request.queue:
             return await self.result(run_id, team)
         # A ticket that is delivered again is not a person's decision to lift an escalation.
@@ -256,6 +262,7 @@ class Lifecycle:
         shape = self._profile(team).shape
         events = await self._store.events(run_id)
         record = Record.load(run_id, events)
+        check_home(run_id, record.turns[0].message.get("home", {}), team)
         for turn in () if record.status.final else record.open_turns():
             if turn.status is not Status.COMPLETED:
                 check_shape(run_id, turn, shape)
@@ -294,6 +301,7 @@ class Lifecycle:
                 f"Run '{row.run_id}' belongs to the team '{row.team}', not '{request.team.name}'. "
                 "Give the team that started it."
             )
+        await self._sessions.own_runs.check(request.team, row)
         return row
 
     def _profile(self, team: Team) -> Profile:

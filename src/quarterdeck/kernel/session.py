@@ -38,6 +38,7 @@ from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel.budget import Budget, Usual, UsualSpend
 from quarterdeck.kernel.ending import Ending, end
 from quarterdeck.kernel.execution import Execution
+from quarterdeck.kernel.homes import OwnRuns
 from quarterdeck.kernel.leases import Leases
 from quarterdeck.kernel.model_calls import text_sink
 from quarterdeck.kernel.recent import RecentRecords
@@ -72,7 +73,8 @@ class Sessions:
         self.observers = list(observers)
         self.leases = Leases(store, lease)
         self.recent = RecentRecords(store)
-        self.usual = UsualSpend(store)
+        self.own_runs = OwnRuns(store)
+        self.usual = UsualSpend(store, self.own_runs)
 
     def limits_for(self, stored: Json, given: Limits | None) -> Limits:
         """The runtime's limits, under those that the run was started with, under the new ones."""
@@ -227,7 +229,7 @@ class Session:
         sessions, journal = self._sessions, self.journal
         usual = _UNKNOWN_SPEND
         if is_watched and limits.cost_guard is not None:
-            usual = await sessions.usual.of(self.record, limits.cost_guard)
+            usual = await sessions.usual.of(team, self.record, limits.cost_guard)
         budget = Budget(limits, self.record.turn.spend, usual)
         ex = Execution(team, journal, budget, sessions.services, self._on_event)
         sessions.leases.running[self.run_id] = ex

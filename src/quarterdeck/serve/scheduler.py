@@ -27,6 +27,7 @@ from quarterdeck.core.errors import (
 from quarterdeck.core.events import Event
 from quarterdeck.core.text import printable
 from quarterdeck.guard.guarded import Guarded
+from quarterdeck.kernel.homes import OwnRuns
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve.refusals import QueueFull
@@ -152,6 +153,7 @@ class Scheduler:
         self._retrying: set[str] = set()  # those of them that are active
         self._handed: dict[str, _Handed] = {}  # given away, and not yet taken up
         self._setbacks: dict[str, _Setback] = {}
+        self._own_runs = OwnRuns(runtime.store)
         self._arriving = 0
         self._sweeper: asyncio.Task[None] | None = None
 
@@ -285,7 +287,7 @@ class Scheduler:
         """Find what others made due: a decision, an expiry, a submission, or a dead holder."""
         limit = self.max_queued + self.max_running + len(self._setbacks)
         began = time.monotonic()
-        due = dict.fromkeys(await self.runtime.store.due(self.team.name, limit))
+        due = dict.fromkeys(await self._own_runs.due(self.team, limit))
         self._setbacks = {
             run_id: setback
             for run_id, setback in self._setbacks.items()

@@ -15,6 +15,7 @@ from quarterdeck.core.model import Model
 from quarterdeck.core.options import Count, Flag, checks_options
 from quarterdeck.core.text import check_name
 from quarterdeck.kernel.blocking import Caller, run_once
+from quarterdeck.kernel.homes import naming_of
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram import Drawn, mermaid
@@ -91,7 +92,7 @@ class BuiltTeam(Drawn):
         worker_error_policy: str,
         default_state: Mapping[str, Any] | None,
         checkpointer: Callable[..., Any] | None,
-        name: str,
+        name: str | None,
         input: InputNames,
         returns: Any,
         tools: Sequence[Tool],
@@ -99,6 +100,8 @@ class BuiltTeam(Drawn):
         many_writers: bool,
     ) -> None:
         _check_names(workers, finish_token)
+        self.naming = naming_of(name, "team")
+        name = "team" if name is None else name
         self.name = name
         self.returns = returns
         self.description = description
@@ -404,7 +407,7 @@ def build_team(
     subgraphs: Mapping[str, Sequence[str]] | None = None,
     style: bool = True,
     *,
-    name: str = "team",
+    name: str | None = None,
     input: InputNames = "input",
     returns: Any = None,
     tools: Sequence[Tool] = (),

@@ -11,6 +11,7 @@ from quarterdeck.core.errors import BadTeam, StepFailed
 from quarterdeck.core.options import CountOrZero, Flag, checks_options
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.text import labelled, shortened
+from quarterdeck.kernel.homes import naming_of
 from quarterdeck.kernel.roster import Team, check_team, reaches_outside, tools_of
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.agent import ASK_USER, HAND_OFF, Agent, AgentLoop, Stint
@@ -58,7 +59,7 @@ class Handoffs(Drawn):
         self,
         agents: Members,
         *,
-        name: str = "handoffs",
+        name: str | None = None,
         edges: _Edges | None = None,
         max_handoffs: CountOrZero = 8,
         pinned: Sequence[str] | str = (),
@@ -67,6 +68,8 @@ class Handoffs(Drawn):
         description: str = "",
         many_writers: Flag = False,
     ) -> None:
+        self.naming = naming_of(name, "handoffs")
+        name = "handoffs" if name is None else name
         self.name = name
         self.agents = tuple(agents)
         self.description = description

@@ -13,6 +13,7 @@ from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.results import Report
 from quarterdeck.core.text import labelled, one_line, shortened
 from quarterdeck.journal.slots import DelegationSlot
+from quarterdeck.kernel.homes import naming_of
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team, check_team, reaches_outside, writers
 from quarterdeck.kernel.run import Run, execution_of
@@ -99,7 +100,7 @@ class Supervisor(Drawn):
         self,
         workers: Members,
         *,
-        name: str = "supervisor",
+        name: str | None = None,
         max_turns: Count = 8,
         model: Model | str | None = None,
         settings: ModelSettings | None = None,
@@ -115,6 +116,8 @@ class Supervisor(Drawn):
     ) -> None:
         if not set(share or ()) <= set(_EVERYTHING):
             raise BadTeam(f"share is a list of 'request' and 'reports', not {share!r}.")
+        self.naming = naming_of(name, "supervisor")
+        name = "supervisor" if name is None else name
         self.name = name
         self.agents = tuple(workers)
         self.description = description

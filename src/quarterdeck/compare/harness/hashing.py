@@ -21,6 +21,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from quarterdeck.core.model import Model
+from quarterdeck.kernel.homes import Naming
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, fingerprint
 
@@ -92,6 +93,8 @@ class _Describer:
             return _source(value) if self._is_users(value) else value.__qualname__
         if isinstance(value, Tool | Model) or hasattr(value, "lead"):
             return str(getattr(value, "name", ""))  # each has a hash of its own
+        if isinstance(value, Naming):
+            return ""  # where a team is built does not change what it does
         if id(value) in self._open:
             return "seen"
         self._open[id(value)] = value

@@ -10,6 +10,7 @@ from quarterdeck.core.model import Model
 from quarterdeck.core.options import Count, Flag, checks_options
 from quarterdeck.core.text import check_name
 from quarterdeck.kernel.blocking import run_once
+from quarterdeck.kernel.homes import naming_of
 from quarterdeck.kernel.roster import check_team, returns_adapter
 from quarterdeck.kernel.run import Run
 from quarterdeck.teams.diagram import Drawn
@@ -88,11 +89,13 @@ class Graph(Drawn):
         input: InputNames | None = None,
         output: str | Callable[[Any], Any] | None = None,
         tools: Sequence[Tool] = (),
-        name: str = "graph",
+        name: str | None = None,
         returns: Any = None,
         description: str = "",
         many_writers: Flag = False,
     ) -> None:
+        self.naming = naming_of(name, "graph")
+        name = "graph" if name is None else name
         self.name = name
         self.description = description
         self.many_writers = many_writers
