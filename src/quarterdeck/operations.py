@@ -169,15 +169,18 @@ class Operations:
         return list(dict.fromkeys([*orphans, *await own_runs.due(team, 2**31 - 1)]))
 
     async def freeze(
-        self, tool: str | Tool | None = None, *, by: str, reason: str = ""
+        self, tool: str | Tool | None = None, *, by: str, reason: str = "", force: bool = False
     ) -> list[LedgerEntry]:
         """Stop a tool's writes, or every write, in all processes. Runs that reach one pause.
 
         Returns the writes that had begun, and are running or in doubt. From then on, not even an
         idempotent retry begins.
+
+        A name that the store does not know as a write tool's raises `UsageError`, and freezes
+        nothing. For a tool that no run has had yet, pass the tool itself, or `force=True`.
         """
         await self._open()
-        return await controls.freeze(self._store, tool, by, reason)
+        return await controls.freeze(self._store, tool, by, reason, force)
 
     async def unfreeze(
         self, tool: str | Tool | None = None, *, by: str, reason: str = ""
@@ -239,19 +242,27 @@ class Operations:
         return await archive.prune(self._store, older_than, team, stopped, dry_run)
 
     async def erase(
-        self, caller: Any, *, by: str = "application", partial: bool = False
+        self,
+        caller: Any,
+        *,
+        by: str = "application",
+        partial: bool = False,
+        leave_near: bool = False,
     ) -> archive.Erased:
         """Cancel and remove the runs whose `caller` equals this one, and clear it from the ledger.
 
         With `partial`, a caller matches if it has these fields, whatever others it has. They are
-        compared as text, so 7 matches "7". Without `partial`, the result's `near` counts such runs.
+        compared as text, so 7 matches "7".
+
+        After erasing, it raises `Conflict` if a near match is left: a caller with more or fewer
+        fields, or in another case. If those are other people, pass `leave_near=True`.
 
         The ledger is cleared for pruned runs too. It keeps each write's tool, time, outcome,
         approvers and key.
         """
         await self._open()
         return await archive.erase(
-            self._store, caller, partial, lambda run_id: self.cancel(run_id, by=by)
+            self._store, caller, partial, leave_near, lambda run_id: self.cancel(run_id, by=by)
         )
 
     async def export_runs(

@@ -494,7 +494,7 @@ async def cancel(world, conversation):
 async def freeze(world, _, tool=None):
     if tool in world.books.frozen:
         return SKIPPED
-    await world.runtime.freeze(tool, by="ann", reason="an incident")
+    await world.runtime.freeze(tool, by="ann", reason="an incident", force=True)
     world.books.frozen.add(tool)
     return None
 

@@ -64,7 +64,7 @@ async def test_the_card_describes_the_team_and_needs_a_token(served):
 async def test_a_task_is_a_run_and_its_output_an_artifact(served):
     task = await send(await connect(served), "refund 20")
     assert (task.status.state, output(task)) == (State.TASK_STATE_COMPLETED, "All done.")
-    run = await served["shop"].read(f"/api/runs/{task.id}")
+    run = await served["auditor"].read(f"/api/runs/{task.id}")
     assert (run["origin"], len(run["writes"])) == ("shop", 1)
 
 
@@ -171,8 +171,8 @@ async def test_cancel_stops_a_run_once(served):
         await client.cancel_task(types.CancelTaskRequest(id=task.id))
 
 
-async def test_an_escalation_is_a_failed_task_that_says_why(served):
-    task = await send(await connect(served), "escalate")
+async def test_an_escalation_is_a_failed_task_that_tells_staff_why(served):
+    task = await send(await connect(served, "owner"), "escalate")
     assert (task.status.state, task.metadata["quarterdeck/status"]) == (
         State.TASK_STATE_FAILED,
         "blocked",

@@ -37,13 +37,14 @@ async def approver(served, name, **options):
 async def test_the_submitter_or_an_approver_confirms_with_no_edit(served, who):
     run = await served["shop"].run("Where is order 4417?")
     [item] = run["pending"]
+    item = (await served["auditor"].read(f"/api/pending/{item['id']}"))["item"]
     assert (item["kind"], item["sources"]["address"][0]["field"]) == ("confirmation", "note")
     for stranger in ("other shop", "auditor"):
         assert await decide(served[stranger], item) == 403
         assert await decide(served[stranger], item, "reject") == 403
     assert await decide(served[who], item, args={"address": "1 High Street"}) == 422
     assert await decide(served[who], item) == 200
-    [write] = (await served["shop"].settled(run["run_id"]))["writes"]
+    [write] = (await served["auditor"].settled(run["run_id"]))["writes"]
     assert write["args"]["address"] == parcels.ADDRESS
     assert await decide(served[who], item, "reject") == 409
 
@@ -51,7 +52,7 @@ async def test_the_submitter_or_an_approver_confirms_with_no_edit(served, who):
 async def test_the_submitter_declines_and_the_run_goes_on(served):
     run = await served["shop"].run("Where is order 4417?")
     assert await decide(served["shop"], run["pending"][0], "reject") == 200
-    run = await served["shop"].settled(run["run_id"])
+    run = await served["auditor"].settled(run["run_id"])
     assert (run["output"], run["writes"]) == ("Left as it was.", [])
 
 
@@ -59,7 +60,7 @@ async def test_an_approval_needs_two_people_whose_tokens_hold_the_role(served):
     shop = served["shop"]
     run = await shop.run("Order 4417 is urgent")
     assert await decide(shop, run["pending"][0]) == 200
-    [item] = (await shop.settled(run["run_id"]))["pending"]
+    [item] = (await served["auditor"].settled(run["run_id"]))["pending"]
     assert (item["kind"], item["role"], item["approvals"]) == ("approval", "finance", 2)
     assert [await decide(shop, item), await decide(shop, item, "reject")] == [403, 403]
     assert [await decide(served[name], item) for name in ("maria", "owner")] == [403, 403]
@@ -74,10 +75,10 @@ async def test_an_approval_needs_two_people_whose_tokens_hold_the_role(served):
         csrf = (await served[None].post("/sign-in", json={"code": link(served, "omar")})).json()
         served[None].headers["X-CSRF-Token"] = csrf["csrf"]
         assert await decide(served[None], item) == 409
-        [item] = (await shop.settled(run["run_id"]))["pending"]
+        [item] = (await ana.settled(run["run_id"]))["pending"]
         assert item["approved_by"] == ["omar"]
         assert await decide(ana, item) == 200
-    [write] = (await shop.settled(run["run_id"]))["writes"]
+    [write] = (await served["auditor"].settled(run["run_id"]))["writes"]
     assert write["approvers"] == ["omar", "ana"]
 
 
@@ -86,7 +87,10 @@ def link(served, name):
 
 
 async def test_a_webhook_announces_the_confirmation_and_then_the_approval():
-    async with receiver() as (hook, webhook), serving(team=parcels.team, webhook=webhook) as served:
+    async with (
+        receiver(content=True) as (hook, webhook),
+        serving(team=parcels.team, webhook=webhook) as served,
+    ):
         [item] = (await served["shop"].run("Order 4417 is urgent"))["pending"]
         await until(lambda: hook.got)
         await decide(served["shop"], item)

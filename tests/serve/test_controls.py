@@ -12,12 +12,12 @@ async def test_a_freeze_holds_a_run_and_the_server_takes_it_up_once_lifted(serve
     await served.runtime.store.intend(await held(served.runtime.store, team="desk"), [intent()], [])
     async with Client(served.url, secret) as pager:
         mistyped = await pager.post("/api/freeze", json={"tool": "refnud"})
-        assert (mistyped.status_code, "It has: refund" in mistyped.text) == (422, True)
+        assert (mistyped.status_code, "write tools: refund" in mistyped.text) == (422, True)
         frozen = (await pager.post("/api/freeze", json={"tool": "refund", "reason": "why"})).json()
         assert [(w["id"], w["run_id"], w["args"]) for w in frozen["in_flight"]] == [
             ("k", None, None)
         ]
-        [freeze] = (await served["shop"].get("/api/freezes")).json()["freezes"]
+        [freeze] = (await served["auditor"].get("/api/freezes")).json()["freezes"]
         assert (freeze["tool"], freeze["by"], freeze["reason"]) == ("refund", "omar", "why")
         run = await served["shop"].run("refund 5")
         assert (run["status"], run["pending"], served.shop.ledger) == ("paused", [], [])

@@ -33,11 +33,11 @@ async def test_a_message_is_answered_and_streamed_while_a_write_waits(chat):
     }
     assert [(await shop.post(path, **request)).status_code for _ in range(2)] == [202, 200]
     *_, ending, end = [frame["data"] async for frame in shop.events(run_id, after=seen)]
-    assert ending["data"]["answered"] and end.keys() == shapes.Run.model_fields.keys()
+    assert ending["data"]["answered"] and end.keys() == shapes.OwnRun.model_fields.keys()
     assert (end["status"], end["output"], end["pending"]) == ("paused", "We open at nine.", [item])
     assert parcels.ADDRESS in end["notice"]
     assert await decide(shop, item) == 200
-    run = await shop.settled(run_id)
+    run = await chat["auditor"].settled(run_id)
     assert (run["status"], run["output"], len(run["writes"])) == ("completed", "Done.", 1)
     assert await decide(shop, item, "withdraw") == 409
 

@@ -62,7 +62,7 @@ async def test_a_rejection_reaches_the_model_with_its_reason(served):
     run_id, item = await paused(served)
     assert (await served["maria"].post(f"{item}/answer", json={"text": "no"})).status_code == 422
     await served["maria"].post(f"{item}/reject", json={"reason": "It was used"})
-    run = await served["shop"].settled(run_id)
+    run = await served["auditor"].settled(run_id)
     assert "It was used" in run["problems"][0]["detail"] and not served.shop.ledger
 
 
@@ -70,7 +70,7 @@ async def test_a_write_in_doubt_is_resolved_and_not_repeated(served):
     run_id, item = await paused(served, "flaky refund 5")
     assert (await served["maria"].post(f"{item}/resolve", json={"happened": "no"})).is_client_error
     await served["maria"].post(f"{item}/resolve", json={"happened": True, "result": "R-1"})
-    run = await served["shop"].settled(run_id)
+    run = await served["auditor"].settled(run_id)
     assert (run["writes"][0]["result"], len(served.shop.ledger)) == ("R-1", 1)
 
 

@@ -55,7 +55,7 @@ async def test_a_resume_that_finishes_two_messages_gives_each_its_answer(tmp_pat
             await runtime.approve(item.id, by="maria")
 
     async with serving(store, team=team, model=model) as served:
-        run = await served["shop"].settled("r")
+        run = await served["auditor"].settled("r")
         client = await connect(served)
         tasks = [await client.get_task(types.GetTaskRequest(id=id)) for id in ("r", "r~1")]
         rows = (await served["shop"].read("/api/timelines/r"))["rows"]

@@ -14,7 +14,7 @@ from tests.serve.serving import Client, hosted, serving, until
 async def test_a_submitted_run_completes_for_its_caller(served):
     response = await served["shop"].post("/api/runs", json={"input": "refund 5", "caller": "ada"})
     assert response.status_code == 202
-    run = await served["shop"].settled(response.json()["run_id"])
+    run = await served["auditor"].settled(response.json()["run_id"])
     assert (run["status"], run["output"], run["origin"]) == ("completed", "All done.", "shop")
     assert run["writes"][0]["args"] == {"order_id": "4417", "amount": "5"}
     assert served.shop.ledger == [("4417", Decimal(5), None)]
@@ -97,7 +97,7 @@ async def test_a_run_id_with_a_slash_can_be_read(served):
 async def test_cancel_stops_a_paused_or_running_run(served, ticket):
     shop = served["shop"]
     run_id = await shop.submit(ticket)
-    async for frame in shop.events(run_id):
+    async for frame in served["auditor"].events(run_id):
         if frame["data"].get("data", {}).get("args") == {"order_id": "slow"}:
             break
     (await shop.post(f"/api/runs/{run_id}/cancel")).raise_for_status()
@@ -194,7 +194,7 @@ async def test_shutdown_lets_a_call_in_flight_finish_and_a_restart_goes_on(tmp_p
     store = f"sqlite:///{tmp_path}/runs.db"
     async with serving(store, grace=60) as served:
         run_id = await served["shop"].submit("slow refund 5")
-        async for frame in served["shop"].events(run_id):
+        async for frame in served["auditor"].events(run_id):
             if frame["data"]["kind"] == "tool_request":
                 break
         asyncio.get_running_loop().call_soon(served.shop.opened.set)
@@ -215,7 +215,7 @@ async def test_the_key_of_a_pruned_run_does_not_run_again(served):
 
 
 async def test_the_overview_counts_endings_and_finds_the_median(served):
-    runs = [await served["shop"].run(t) for t in ("a", "refund 5", "b " * 900, "escalate", "ask")]
+    runs = [await served["owner"].run(t) for t in ("a", "refund 5", "b " * 900, "escalate", "ask")]
     overview = await served["auditor"].read("/api/overview")
     assert overview["statuses"] == {"completed": 3, "blocked": 1, "paused": 1}
     assert overview["median_tokens"] == runs[1]["tokens"]

@@ -17,7 +17,7 @@ def ids(frames):
 
 async def test_a_stream_gives_each_event_once_with_live_text_and_then_the_run(served):
     run_id, frames = await served["shop"].submit("slow"), []
-    async for frame in served["shop"].events(run_id):
+    async for frame in served["auditor"].events(run_id):
         frames.append(frame)
         served.shop.opened.set()
     stored = await served.runtime.events(run_id)
@@ -28,7 +28,7 @@ async def test_a_stream_gives_each_event_once_with_live_text_and_then_the_run(se
 
 
 async def test_last_event_id_goes_on_from_there(served):
-    shop = served["shop"]
+    shop = served["owner"]
     run_id = await shop.submit("refund 500")
     first = await collect(shop.events(run_id))
     assert first[-1]["data"]["status"] == "paused"
@@ -78,7 +78,7 @@ async def test_a_burst_larger_than_the_buffer_loses_no_event():
 
     async with serving(team=Busy()) as served:
         run_id, frames = await served["shop"].submit("go"), []
-        async for frame in served["shop"].events(run_id):
+        async for frame in served["auditor"].events(run_id):
             frames.append(frame)
             served.shop.opened.set()
         assert ids(frames) == list(range(1, len(await served.runtime.events(run_id)) + 1))

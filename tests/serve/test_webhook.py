@@ -20,7 +20,7 @@ SECRET = "whsec_" + "dGVzdC1zZWNyZXQt" * 2
 
 
 @contextlib.asynccontextmanager
-async def receiver():
+async def receiver(**options):
     """Gives `status`, with a redirect to another of its own paths."""
     app = FastAPI()
     app.state.status, app.state.got = 200, []
@@ -33,7 +33,7 @@ async def receiver():
         return Response(status_code=status, headers=app.state.headers)
 
     async with hosted(app) as url:
-        yield app.state, Webhook(f"{url}/hook", SECRET, "https://desk.example.com")
+        yield app.state, Webhook(f"{url}/hook", SECRET, "https://desk.example.com", **options)
 
 
 async def test_each_need_for_a_person_is_posted_with_a_signature_that_verifies():
@@ -58,7 +58,10 @@ async def test_a_body_is_small_says_when_the_wait_began_and_is_in_the_openapi_do
         async def lead(self, run, input):
             return await run.ask("\x01\ud800" * 20_000)
 
-    async with receiver() as (hook, webhook), serving(team=Wordy(), webhook=webhook) as served:
+    async with (
+        receiver(content=True) as (hook, webhook),
+        serving(team=Wordy(), webhook=webhook) as served,
+    ):
         [item] = (await served["shop"].run("hello"))["pending"]
         [(*_, headers, body)] = await until(lambda: hook.got)
         described = await served["shop"].read("/api/openapi.json")
@@ -67,6 +70,18 @@ async def test_a_body_is_small_says_when_the_wait_began_and_is_in_the_openapi_do
     assert began == pytest.approx(item["created_at"], abs=0.001) and len(body) < 20_000
     assert message["type"] in described["webhooks"]
     assert message["data"].keys() == described["components"]["schemas"]["Need"]["properties"].keys()
+
+
+@pytest.mark.parametrize("content", [False, True])
+async def test_reasons_notices_and_an_applications_run_ids_are_posted_only_if_asked(content):
+    async with receiver(content=content) as (hook, webhook), serving(webhook=webhook) as served:
+        for n, ticket in enumerate(("refund 500", "flaky refund 5", "ask", "escalate")):
+            await served.runtime.run(desk.team, ticket, run_id=f"ada-{n}", caller=f"ada {n}")
+        await until(lambda: len(hook.got) == 4)
+    bodies = "".join(body.decode() for *_, body in hook.got)
+    private = ("ada", "over 100", "hung up", "Which colour?", "needs a manager")
+    assert [words in bodies for words in private] == [content] * len(private)
+    assert ("#/runs?status=blocked" in bodies) != content
 
 
 async def delivered(**secrets):

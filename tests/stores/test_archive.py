@@ -123,3 +123,29 @@ async def test_a_bad_age_is_refused(age):
 async def test_erasing_needs_a_caller():
     with pytest.raises(UsageError, match="Give the caller"):
         await qd.Runtime().erase(None)
+
+
+@pytest.mark.parametrize(
+    "near",
+    [
+        ADA | {"name": "Ada"},
+        {"email": ADA["email"]},
+        ADA | {"email": " Ada@Example.com"},
+        ADA | {"shop": "1"},
+        ADA["email"],
+    ],
+    ids=["more fields", "fewer fields", "another case", "a number as text", "a bare value"],
+)
+async def test_erasing_fails_while_a_near_match_is_left_in_a_run_or_the_ledger(store, near):
+    till, runtime = Till(), qd.Runtime(store, model=script(pay(5), "Done."))
+    for run_id, caller in {"ada": ADA, "near": near, "ben": BEN | {"shop": 1}}.items():
+        await runtime.run(till.agent, "5", caller=caller, run_id=run_id)
+    with pytest.raises(qd.errors.Conflict, match="Erased 1 run, but left 1 run"):
+        await runtime.erase(ADA)
+    assert await ids(runtime) == {"near", "ben"}
+    await runtime.prune(0)
+    with pytest.raises(qd.errors.Conflict, match="Erased 0 runs, but left 1 run"):
+        await runtime.erase(ADA)
+    assert (await runtime.erase(ADA, leave_near=True)).near == 1
+    assert (await runtime.erase(near)).writes == 1
+    assert (await runtime.erase(ADA)).near == 0

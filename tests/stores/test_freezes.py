@@ -72,7 +72,7 @@ async def test_a_message_is_answered_while_a_write_is_frozen():
 
 async def test_each_freeze_is_lifted_by_itself(store):
     till, runtime = Till(), paying(store)
-    await runtime.freeze("other", by="ops")
+    await runtime.freeze("other", by="ops", force=True)
     assert (await runtime.run(till.agent, "5")).status == "completed"
     for tool in (None, "refund", "refund"):
         await runtime.freeze(tool, by="ops")
@@ -237,7 +237,7 @@ async def test_an_approval_outlasts_a_freeze_longer_than_its_ttl(monkeypatch):
 
 async def test_a_freeze_moves_with_the_whole_store_and_not_with_one_run(store, tmp_path):
     till, old, whole, part = Till(), paying(), paying(store), paying()
-    await old.freeze("refund", by="ops", reason="incident")
+    await old.freeze(till.refund, by="ops", reason="incident")
     await old.run(till.agent, "5", run_id="r")
     await old.export_runs(tmp_path / "whole")
     await old.export_runs(tmp_path / "part", ["r"])
@@ -266,3 +266,25 @@ async def test_parallel_writes_wait_and_a_frozen_run_can_be_cancelled(store):
 async def test_a_freeze_needs_a_tools_name_and_a_person(tool, by):
     with pytest.raises(UsageError):
         await qd.Runtime().freeze(tool, by=by)
+
+
+async def test_a_name_that_no_write_tool_has_freezes_nothing(store):
+    @qd.read_tool
+    def find() -> str:
+        return "found"
+
+    till = Till()
+    team = qd.Agent("action", "Help.", tools=[find, till.refund])
+    runtime = qd.Runtime(store, model=ScriptedModel({"action": ["Hello."]}))
+    with pytest.raises(UsageError, match=r"Nothing was frozen.*tools: none"):
+        await runtime.freeze("refund", by="ops")
+    await runtime.run(team, "Hello.")
+    for name in ("refunds", "Refund", "find", "action"):
+        with pytest.raises(UsageError, match=r"Nothing was frozen.*tools: refund\."):
+            await runtime.freeze(name, by="ops")
+    with pytest.raises(UsageError, match="only reads"):
+        await runtime.freeze(find, by="ops")
+    assert await runtime.freezes(lifted=True) == []
+
+    await runtime.freeze("refund", by="ops")  # it has never written
+    assert ((await paying(store).run(till.agent, "5")).status, till.paid) == ("paused", [])

@@ -117,7 +117,7 @@ async def test_erasing_says_what_an_exact_match_left_and_partial_takes_it(store)
         erased = await runtime.erase(U1, **options)
         return erased.removed, erased.kept, erased.writes, erased.near
 
-    assert await erase() == (1, (), 1, 3)
+    assert await erase(leave_near=True) == (1, (), 1, 3)
     assert [run.run_id for run in await runtime.runs(caller=U1)] == ["doubt", "near"]
     assert await erase(partial=True) == (1, ("doubt",), 2, 0)
     await runtime.resolve(doubt.pending[0].id, happened=True, by="ops")

@@ -47,17 +47,22 @@ _PAGE = 1000  # entries of the ledger that are read at once
 def freeze(
     tool: ToolArgument = None,
     reason: ReasonOption = "",
+    force: Annotated[
+        bool, typer.Option("--force", help="Freeze a tool that this store does not know yet.")
+    ] = False,
     by: ByOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
     """Stop writes in every process. Their runs pause, and keep their approvals."""
+    if store == "memory://":
+        raise UsageError("Nothing was frozen: no other process sees memory://. Give their --store.")
 
-    async def work(runtime: Runtime) -> tuple[list[LedgerEntry], list[Freeze], bool]:
-        in_flight = await runtime.freeze(tool, by=person(by), reason=reason)
-        return in_flight, await runtime.freezes(), bool(await runtime.writes(tool=tool, limit=1))
+    async def work(runtime: Runtime) -> tuple[list[LedgerEntry], list[Freeze]]:
+        in_flight = await runtime.freeze(tool, by=person(by), reason=reason, force=force)
+        return in_flight, await runtime.freezes()
 
-    in_flight, frozen, is_known = with_runtime(open_runtime(store), work)
+    in_flight, frozen = with_runtime(open_runtime(store), work)
     if as_json:
         flying = [entry.to_json() for entry in in_flight]
         print_json({"freezes": list(map(asdict, frozen)), "in_flight": flying})
@@ -65,8 +70,8 @@ def freeze(
         say(results, f"Froze {_scope(tool)}. {count(len(in_flight), 'write')} had already begun.")
         if in_flight:
             _print_writes(in_flight)
-    if tool and not is_known:
-        say(progress, f"This store has never seen a write of '{tool}'. Check the name.")
+    if tool and force:
+        say(progress, f"The name was not checked. Only a tool named exactly '{tool}' is stopped.")
 
 
 def unfreeze(

@@ -93,6 +93,14 @@ def serve(
             rich_help_panel=LINKS,
         ),
     ] = None,
+    webhook_content: Annotated[
+        bool,
+        typer.Option(
+            "--webhook-content",
+            help="Also post reasons, notices and your own run ids, which may hold customers' data.",
+            rich_help_panel=LINKS,
+        ),
+    ] = False,
     public_url: Annotated[
         str | None,
         typer.Option(metavar="URL", help="Where others reach this server.", rich_help_panel=LINKS),
@@ -149,7 +157,7 @@ def serve(
             max_queued=max_queued,
             max_body=max_body,
             reports=reports,
-            webhook=Webhook(webhook, secret, url, old_secret) if webhook else None,
+            webhook=Webhook(webhook, secret, url, old_secret, webhook_content) if webhook else None,
             public_url=public_url,
             temporal=temporal,
             namespace=namespace,
@@ -216,7 +224,7 @@ def create_token(
     ],
     caller: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE", help="Fix whom its runs act for. Repeatable, or JSON."),
+        typer.Option(metavar="NAME=VALUE", help="The one caller it reaches. Repeatable, or JSON."),
     ] = None,
     approver_role: Annotated[
         list[str] | None,

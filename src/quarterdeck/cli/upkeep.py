@@ -73,6 +73,9 @@ def erase(
     partial: Annotated[
         bool, typer.Option("--partial", help="Also callers that have other fields besides these.")
     ] = False,
+    leave_near: Annotated[
+        bool, typer.Option("--leave-near", help="Do not fail if nearly equal callers are left.")
+    ] = False,
     by: ByOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
@@ -80,7 +83,8 @@ def erase(
     """Cancel and remove all of one caller's runs, and clear the caller from the ledger."""
     who = parse_caller(caller, "--caller")
     erased = with_runtime(
-        open_runtime(store), lambda runtime: runtime.erase(who, by=person(by), partial=partial)
+        open_runtime(store),
+        lambda runtime: runtime.erase(who, by=person(by), partial=partial, leave_near=leave_near),
     )
     if as_json:
         print_json(asdict(erased))
@@ -89,8 +93,7 @@ def erase(
     if erased.writes:
         say(progress, f"Cleared the caller from {count(erased.writes, 'write')} in the ledger.")
     if erased.near:
-        left = f"Left {count(erased.near, 'run')} whose caller has these fields but is not equal."
-        say(progress, f"{left} Add --partial to erase those too.")
+        say(progress, f"Left {count(erased.near, 'run')} whose caller is nearly the same.")
     elif not (erased.removed or erased.kept or erased.writes):
         say(progress, "No run or write has this caller. Check its fields' names and values.")
     for run_id in erased.kept:

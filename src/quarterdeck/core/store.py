@@ -137,12 +137,13 @@ class ItemRow(NamedTuple):
 
 
 class OpenItem(NamedTuple):
-    """An open item, with its run's caller and preview. `data` and `caller` are JSON text."""
+    """An open item, with its run's caller, preview and origin. `data` and `caller` are JSON."""
 
     item_id: str
     data: str
     caller: str
     preview: str
+    origin: str
 
 
 class Activity(NamedTuple):
@@ -277,6 +278,7 @@ class WriteQuery:
     """Writes from `since` up to but not including `until`, whose caller has all of `fields`.
 
     Without `teams` they may be of any team, and without `keys` they may have any idempotency key.
+    `caller` is the hash of the whole caller.
     """
 
     since: float | None = None
@@ -291,6 +293,7 @@ class WriteQuery:
     limit: int = 100
     newest_first: bool = False
     keys: Sequence[str] = ()
+    caller: str | None = None
 
 
 class Overdrawn(NamedTuple):
@@ -426,6 +429,9 @@ class Store(Protocol):
 
     async def open_items(self, team: str) -> Sequence[OpenItem]:
         """All of the team's open, unexpired items, oldest first."""
+
+    async def callers(self) -> Sequence[tuple[str, int]]:
+        """Each caller in a run or in the ledger, as JSON text, and how many runs it has there."""
 
     async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
         """Each step of `step` seconds from `since` that has anything, in order."""

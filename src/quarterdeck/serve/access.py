@@ -145,11 +145,25 @@ def needs(*roles: str) -> Any:
     return Depends(token)
 
 
+def needs_all_callers(role: str) -> Any:
+    """The same, for a route that reads or changes things for every caller at once."""
+
+    async def token(found: Token = needs(role)) -> Token:  # noqa: B008
+        if found.caller is not None:
+            raise Forbidden(
+                f"The token '{found.name}' acts for one caller, and this is about all of them. "
+                "Nothing was done. Use a token that is bound to no caller."
+            )
+        return found
+
+    return Depends(token)
+
+
 # Who may use a route. `Service.find` then decides which runs the token sees.
 AnyRole = Annotated[Token, needs(*ROLES)]
 Submitter = Annotated[Token, needs("submit")]
-Viewer = Annotated[Token, needs("view")]
+Overseer = Annotated[Token, needs_all_callers("view")]
 Approver = Annotated[Token, needs("approve")]
-Freezer = Annotated[Token, needs("freeze")]
+Freezer = Annotated[Token, needs_all_callers("freeze")]
 ViewerOrApprover = Annotated[Token, needs("view", "approve")]
 SubmitterOrApprover = Annotated[Token, needs("submit", "approve")]

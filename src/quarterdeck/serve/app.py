@@ -110,7 +110,9 @@ def create_app(
         description=(
             "Every request needs `Authorization: Bearer TOKEN`, except the health checks, signing "
             "in and the console's own files. No token is 401, and a wrong role is 403. To a token "
-            "that can only submit, another's run is 404. Times are Unix seconds."
+            "that can only submit, another's run is 404, and its own has the shapes named `Own…`. "
+            "To a token that is bound to a caller, another caller's run is 404. Times are Unix "
+            "seconds."
         ),
         version=version("quarterdeck"),
         lifespan=lifespan,

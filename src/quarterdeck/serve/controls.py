@@ -1,7 +1,6 @@
 """The routes of freezes and of the ledger. Who froze or unfroze is always the token's person."""
 
 from collections.abc import AsyncIterator
-from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -9,15 +8,17 @@ from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from quarterdeck.core.callers import parse_caller
-from quarterdeck.core.errors import UsageError
-from quarterdeck.core.store import LedgerEntry, WriteOutcome
+from quarterdeck.core.callers import field_hashes, parse_caller, wanted_fields
+from quarterdeck.core.store import LedgerEntry, WriteOutcome, WriteQuery
 from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import Freezer, ViewerOrApprover, needs, require
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import ROLES, Token
+from quarterdeck.serve.views import freezes_json
+from quarterdeck.stores import controls
+from quarterdeck.values.codec import encode
 
 AnyRoleOrFreezer = Annotated[Token, needs(*ROLES, "freeze")]
 
@@ -29,41 +30,37 @@ _MOMENT = "Unix seconds, or an ISO date or time, which is UTC unless it has a zo
 def freeze_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["controls"])
     runtime = service.runtime
-    tools = service.write_tools
 
     @router.get("/freezes", response_model=shapes.Freezes)
     async def list_freezes(token: AnyRoleOrFreezer, lifted: bool = False) -> Response:
         """The freezes in force. `lifted` adds past ones, for a token that does more than submit."""
         if lifted:
             require(token, ("view", "approve", "freeze"))
-        return JsonResponse({"freezes": list(map(asdict, await runtime.freezes(lifted=lifted)))})
+        return JsonResponse({"freezes": freezes_json(token, await runtime.freezes(lifted=lifted))})
 
     @router.post("/freeze", response_model=shapes.Frozen)
-    async def freeze(token: Freezer, body: shapes.FreezeChange) -> Response:
-        """Stop writes in every process that uses this store, and list those that had begun."""
-        # Only the ledger knows the tools of a guard.
-        if body.tool not in (None, *tools) and not await runtime.writes(
-            tool=body.tool, team=service.names, limit=1
-        ):
-            raise UsageError(
-                f"This team has no write tool {body.tool!r:.80}, so nothing was frozen. "
-                f"It has: {', '.join(tools) or 'none'}."
-            )
-        begun = await runtime.freeze(body.tool, by=token.person, reason=body.reason)
+    async def freeze(token: Freezer, body: shapes.NewFreeze) -> Response:
+        """Stop writes in every process that uses this store, and list those that had begun.
+
+        A name that no write tool of this server or its store has is 422, and freezes nothing.
+        """
+        begun = await controls.freeze(
+            runtime.store, body.tool, token.person, body.reason, body.force, service.write_tools
+        )
         # The role to freeze is not one to read customers' data.
         in_flight = [
-            entry.to_json() | ({} if token.reads_all_runs else _HIDDEN)
+            entry.to_json() | ({} if token.is_staff else _HIDDEN)
             for entry in begun
             if entry.team in service.names
         ]
-        freezes = list(map(asdict, await runtime.freezes()))
+        freezes = freezes_json(token, await runtime.freezes())
         return JsonResponse({"freezes": freezes, "in_flight": in_flight})
 
     @router.post("/unfreeze", response_model=shapes.Freezes)
     async def unfreeze(token: Freezer, body: shapes.FreezeChange) -> Response:
         """Lift the freeze that was made with this `tool`, and list those that remain."""
         left = await runtime.unfreeze(body.tool, by=token.person, reason=body.reason)
-        return JsonResponse({"freezes": list(map(asdict, left))})
+        return JsonResponse({"freezes": freezes_json(token, left)})
 
     return router
 
@@ -86,32 +83,39 @@ class LedgerQuery(LedgerFilters):
 def write_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api", tags=["controls"])
 
-    async def find(filters: LedgerFilters, **paging: Any) -> list[LedgerEntry]:
+    async def find(
+        token: Token, filters: LedgerFilters, limit: int, **paging: Any
+    ) -> list[LedgerEntry]:
         since, until = (
             at and at.replace(tzinfo=at.tzinfo or UTC) for at in (filters.since, filters.until)
         )
-        return await service.runtime.writes(
-            since=since,
-            until=until,
-            tool=filters.tool,
-            caller=parse_caller(filters.caller),
+        query = WriteQuery(
+            since=controls.seconds(since, "since"),
+            until=controls.seconds(until, "until"),
+            tool=controls.tool_name(filters.tool),
+            # A bound token's fields add nothing to its hash, but they have an index.
+            fields=wanted_fields(parse_caller(filters.caller)) + field_hashes(encode(token.caller)),
+            caller=token.caller_hash,
             approved_by=filters.approved_by,
             outcome=filters.outcome,
             run_id=filters.run_id,
-            team=service.names,
+            teams=service.names,
             **paging,
         )
+        return await controls.writes(service.runtime.store, query, limit)
 
     @router.get("/writes", response_model=shapes.LedgerPage)
-    async def list_writes(_: ViewerOrApprover, page: Annotated[LedgerQuery, Query()]) -> Response:
+    async def list_writes(
+        token: ViewerOrApprover, page: Annotated[LedgerQuery, Query()]
+    ) -> Response:
         """Each write of this team and its guards whose intent was stored, newest first."""
-        found = await find(page, after=page.after, limit=page.limit + 1, newest_first=True)
+        found = await find(token, page, after=page.after, limit=page.limit + 1, newest_first=True)
         last = found[page.limit - 1].id if len(found) > page.limit else None
         return JsonResponse({"writes": [w.to_json() for w in found[: page.limit]], "next": last})
 
     @router.get("/writes.csv", response_class=StreamingResponse)
     async def download_writes(
-        _: ViewerOrApprover, filters: Annotated[LedgerFilters, Query()]
+        token: ViewerOrApprover, filters: Annotated[LedgerFilters, Query()]
     ) -> Response:
         """Every write that matches, oldest first, with times in UTC."""
 
@@ -119,9 +123,11 @@ def write_routes(service: Service) -> APIRouter:
             yield LEDGER_HEADER
             while found:
                 yield "".join(map(ledger_line, found))
-                found = await find(filters, after=found[-1].id, limit=_CSV_PAGE)
+                found = await find(token, filters, after=found[-1].id, limit=_CSV_PAGE)
 
-        first = await find(filters, limit=_CSV_PAGE)  # so that a bad filter is still a refusal
+        first = await find(
+            token, filters, limit=_CSV_PAGE
+        )  # so that a bad filter is still a refusal
         headers = {"Content-Disposition": 'attachment; filename="writes.csv"'}
         return StreamingResponse(lines(first), media_type="text/csv", headers=headers)
 

@@ -14,6 +14,7 @@ from quarterdeck.core.results import Pending
 from quarterdeck.core.store import RunInfo
 from quarterdeck.journal import attachments, cases, payloads
 from quarterdeck.journal.positions import turn_of
+from quarterdeck.kernel.decisions import refuse_own_request
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import (
     Approver,
@@ -25,6 +26,7 @@ from quarterdeck.serve.edits import check_edit, judge_edit, tool_of, use_json
 from quarterdeck.serve.refusals import Forbidden, JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
+from quarterdeck.serve.views import view_for
 from quarterdeck.values.codec import Json, plain
 
 _PAGE = 200
@@ -33,12 +35,18 @@ _MOST_FINDINGS = 50
 _MOST_SAID = 20
 
 
-async def waiting(service: Service, after: str | None, limit: int) -> list[Pending]:
-    """This server's items that can still be decided."""
+async def waiting(
+    service: Service, token: Token | None, after: str | None, limit: int
+) -> list[Pending]:
+    """The items that can still be decided: those that a token reaches, or else all of them."""
+    reached = None
+    if token is not None and token.caller is not None:
+        reached = {row.item_id for row in await service.open_items(token)}
     found: list[Pending] = []
     while len(found) < limit:
         page = await service.runtime.pending(after=after, limit=_PAGE)
-        found += [item for item in page if item.path[0] in service.names]
+        ours = (item for item in page if item.path[0] in service.names)
+        found += [item for item in ours if reached is None or item.id in reached]
         if len(page) < _PAGE:
             break
         after = page[-1].id
@@ -49,38 +57,36 @@ def decision_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api/pending", tags=["decisions"])
     runtime = service.runtime
 
-    async def find(item_id: str) -> Pending:
-        item = await runtime.store.item(item_id)
-        if item.path[0] not in service.names:
-            raise NotFound(f"'{item_id}' belongs to a team that this server does not serve.")
-        return item
-
-    async def find_to_settle(token: Token, item_id: str) -> Pending:
+    async def find_to_settle(token: Token, item_id: str) -> tuple[Pending, RunInfo]:
         """Without the role approve, a token settles only its own runs' confirmations."""
         if "approve" in token.roles:
-            return await find(item_id)
+            return await service.find_item(token, item_id)
         with suppress(NotFound):
-            item = await find(item_id)
-            run = await service.find(token, item.run_id)
+            item, run = await service.find_item(token, item_id)
             if item.kind == "confirmation" and run.origin == token.name:
-                return item
+                return item, run
         raise Forbidden(
             f"This needs the role approve. The token '{token.name}' can settle only the "
             "confirmations of runs that it submitted."
         )
 
-    def decided(item: Pending) -> Response:
+    async def refuse_submitter(token: Token, item: Pending, run: RunInfo) -> None:
+        """The runtime knows a run's origin, but not whose token has that name."""
+        for person in service.submitters(run):
+            await refuse_own_request(runtime.store, item, token.person, person)
+
+    def decided(token: Token, item: Pending) -> Response:
         service.go_on(item)
-        return JsonResponse(shapes.pending_json(item))
+        return JsonResponse(view_for(token).item(item))
 
     @router.get("", response_model=shapes.PendingPage)
     async def list_pending(
-        _: ViewerOrApprover,
+        token: ViewerOrApprover,
         after: str | None = None,
         limit: Annotated[int, Query(ge=1, le=200)] = 50,
     ) -> Response:
         """Approvals, writes in doubt and questions, oldest first."""
-        found = await waiting(service, after, limit + 1)
+        found = await waiting(service, token, after, limit + 1)
         last = found[limit - 1].id if len(found) > limit else None
         page = list(map(shapes.pending_json, found[:limit]))
         return JsonResponse({"pending": page, "next": last})
@@ -88,18 +94,19 @@ def decision_routes(service: Service) -> APIRouter:
     @router.get("/{item_id}", response_model=shapes.Case)
     async def read_pending(token: ViewerOrApprover, item_id: str) -> Response:
         """One item, with the request and the evidence that led to it."""
-        item = await find(item_id)
-        return JsonResponse(await _case_json(service, await service.find(token, item.run_id), item))
+        item, run = await service.find_item(token, item_id)
+        return JsonResponse(await _case_json(service, run, item))
 
     @router.post("/{item_id}/check", response_model=shapes.EditCheck)
-    async def check(_: Approver, item_id: str, body: shapes.Edit) -> Response:
+    async def check(token: Approver, item_id: str, body: shapes.Edit) -> Response:
         """What the policy says of an edit. It decides nothing.
 
         Send its `reason` with the approval to cover it.
         """
-        return JsonResponse(dict(await judge_edit(service, await find(item_id), body.args)))
+        item, _ = await service.find_item(token, item_id)
+        return JsonResponse(dict(await judge_edit(service, item, body.args)))
 
-    @router.post("/{item_id}/approve", response_model=Pending)
+    @router.post("/{item_id}/approve", response_model=Pending | shapes.OwnItem)
     async def approve(
         token: SubmitterOrApprover, item_id: str, body: shapes.Approval | None = None
     ) -> Response:
@@ -107,47 +114,55 @@ def decision_routes(service: Service) -> APIRouter:
 
         An edit that does not fit the tool's schema is 422, and decides nothing. A confirmation
         takes no `args`. Without the item's role it is 403, and a second time by one person 409.
+        Where a role or several approvers are asked for, it is 403 for whoever submitted the run.
         """
-        item = await find_to_settle(token, item_id)
+        item, run = await find_to_settle(token, item_id)
+        await refuse_submitter(token, item, run)
         edit = body.args if body else None
         if edit and item.kind == "approval":
             await check_edit(service, item, edit)
         reason = body.reason if body else None
         roles = token.approver_roles
         return decided(
-            await runtime.approve(item_id, by=token.person, args=edit, roles=roles, reason=reason)
+            token,
+            await runtime.approve(item_id, by=token.person, args=edit, roles=roles, reason=reason),
         )
 
-    @router.post("/{item_id}/reject", response_model=Pending)
+    @router.post("/{item_id}/reject", response_model=Pending | shapes.OwnItem)
     async def reject(
         token: SubmitterOrApprover, item_id: str, body: shapes.Rejection | None = None
     ) -> Response:
         """Refuse one call, or decline a confirmation."""
         await find_to_settle(token, item_id)
         reason = body.reason if body else ""
-        return decided(await runtime.reject(item_id, by=token.person, reason=reason))
+        return decided(token, await runtime.reject(item_id, by=token.person, reason=reason))
 
-    @router.post("/{item_id}/withdraw", response_model=Pending)
+    @router.post("/{item_id}/withdraw", response_model=Pending | shapes.OwnItem)
     async def withdraw(token: Submitter, item_id: str) -> Response:
         """Take back a waiting call of one's own run, even an approved one, until it begins.
 
         After that it is 409.
         """
-        await service.withdraw(token, item := await find(item_id))
-        return decided(item)
+        item, _ = await service.find_item(token, item_id)
+        await service.withdraw(token, item)
+        return decided(token, item)
 
     @router.post("/{item_id}/resolve", response_model=Pending)
     async def resolve(token: Approver, item_id: str, body: shapes.Resolution) -> Response:
-        """Say whether a write in doubt happened."""
-        await find(item_id)
+        """Say whether a write in doubt happened. It takes the role that its approval took."""
+        item, run = await service.find_item(token, item_id)
+        if not body.happened:
+            await refuse_submitter(token, item, run)
         roles = token.approver_roles
-        return decided(await runtime.resolve(item_id, by=token.person, roles=roles, **dict(body)))
+        return decided(
+            token, await runtime.resolve(item_id, by=token.person, roles=roles, **dict(body))
+        )
 
     @router.post("/{item_id}/answer", response_model=Pending)
     async def answer(token: Approver, item_id: str, body: shapes.Answer) -> Response:
         """Answer a question."""
-        await find(item_id)
-        return decided(await runtime.answer(item_id, body.text, by=token.person))
+        await service.find_item(token, item_id)
+        return decided(token, await runtime.answer(item_id, body.text, by=token.person))
 
     return router
 
@@ -178,6 +193,7 @@ async def _case_json(service: Service, info: RunInfo, item: Pending) -> Json:
         "files": list(files.values()),
         "caller": plain(record.caller),
         "origin": info.origin,
+        "submitters": service.submitters(info),
         "description": tool.spec.description if tool else "",
         "parameters": tool.spec.parameters if tool else None,
         "evidence": [

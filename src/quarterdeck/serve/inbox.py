@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from fastapi import APIRouter, Query, Response
 
 from quarterdeck.core.results import Pending, Status, decode_item
-from quarterdeck.core.store import Freeze, OpenItem, extended
+from quarterdeck.core.store import Freeze, OpenItem, RunQuery, extended
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import (
@@ -36,13 +36,16 @@ class _Listing:
     item: Pending
     caller: Json
     amount: Amount | None
+    origin: str
     words: str  # all that a search looks at
 
     @classmethod
-    def of(cls, item: Pending, caller: Json = None, preview: str = "") -> "_Listing":
+    def of(
+        cls, item: Pending, caller: Json = None, preview: str = "", origin: str = ""
+    ) -> "_Listing":
         values = (str(leaf) for _, leaf in leaves([item.args, caller]))
         words = "\n".join([item.id, item.run_id, item.tool or "", item.reason, preview, *values])
-        return cls(item, caller, amount_of(item), words.casefold())
+        return cls(item, caller, amount_of(item), origin, words.casefold())
 
     def to_json(self, freezes: Sequence[Freeze]) -> Json:
         item = shapes.pending_json(extended(self.item, freezes))
@@ -75,12 +78,14 @@ def inbox_routes(service: Service) -> APIRouter:
     runtime = service.runtime
     decoded: dict[str, _Listing] = {}  # by the item as it is stored
 
-    async def entries() -> Sequence[_Listing]:
+    async def entries(token: Token) -> Sequence[_Listing]:
         """Each item is decoded once, and forgotten when it is no longer open."""
         nonlocal decoded
-        rows = [row for name in service.names for row in await runtime.store.open_items(name)]
-        decoded = {row.data: decoded.get(row.data) or _decode(row) for row in rows}
-        return list(decoded.values())
+        rows = await service.open_items(token)
+        found = {row.data: decoded.get(row.data) or _decode(row) for row in rows}
+        if token.caller is None:  # only then are these all of them
+            decoded = found
+        return list(found.values())
 
     @router.get("/api/inbox", response_model=shapes.Inbox)
     async def read_inbox(
@@ -94,14 +99,14 @@ def inbox_routes(service: Service) -> APIRouter:
         limit: Annotated[int, Query(ge=0, le=200)] = 50,
     ) -> Response:
         """What waits for a person, with totals."""
-        everything = await entries()
+        everything = await entries(token)
         words = search.casefold().split()
         found = [
             entry
             for entry in everything
             if kind in (None, entry.item.kind) and tool in (None, entry.item.tool)
             if all(word in entry.words for word in words)
-            if not mine or _can_approve(token, entry.item)
+            if not mine or _can_approve(token, entry)
         ]
 
         def place(entry: _Listing) -> tuple[Any, float, str]:
@@ -110,7 +115,7 @@ def inbox_routes(service: Service) -> APIRouter:
         rest = sorted(found, key=place) if limit else []
         if after is not None:  # it may have been decided since
             known = next((entry for entry in everything if entry.item.id == after), None)
-            last = place(known or _Listing.of(await runtime.store.item(after)))
+            last = place(known or _Listing.of((await service.find_item(token, after))[0]))
             rest = [entry for entry in rest if place(entry) > last]
         freezes = await runtime.freezes(lifted=True)
         page = {
@@ -120,7 +125,7 @@ def inbox_routes(service: Service) -> APIRouter:
             "matching": len(found),
             "sums": _sums(found),
             "tools": sorted({entry.item.tool for entry in everything if entry.item.tool}),
-            "escalated": await service.count_runs(status=Status.BLOCKED),
+            "escalated": await service.count_runs(token, RunQuery(status=Status.BLOCKED)),
         }
         return JsonResponse(page)
 
@@ -129,10 +134,14 @@ def inbox_routes(service: Service) -> APIRouter:
 
 def _decode(row: OpenItem) -> _Listing:
     caller = plain(loads(row.caller)) if row.caller else None
-    return _Listing.of(decode_item(loads(row.data)), caller, row.preview)
+    return _Listing.of(decode_item(loads(row.data)), caller, row.preview, row.origin)
 
 
-def _can_approve(token: Token, item: Pending) -> bool:
+def _can_approve(token: Token, entry: _Listing) -> bool:
+    item = entry.item
+    needs_others = item.kind == "approval" and (item.role is not None or item.approvals > 1)
+    if needs_others and entry.origin in (token.name, token.person):
+        return False
     return item.role in (None, *token.approver_roles) and token.person not in item.approved_by
 
 

@@ -18,9 +18,9 @@ from fastapi import APIRouter, Query, Request, Response
 
 from quarterdeck.core.errors import NotFound, QuarterdeckError, UsageError, needs_extra
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Activity
+from quarterdeck.core.store import Activity, RunQuery
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import AnyRole, Viewer, cookie_name, refuse_other_sites
+from quarterdeck.serve.access import AnyRole, Overseer, cookie_name, refuse_other_sites
 from quarterdeck.serve.refusals import JsonResponse, Unauthorized
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.shapes import summary_json
@@ -94,17 +94,18 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
     @router.get("/api/me")
     async def me(token: AnyRole) -> Response:
         """This token's name and roles, and the team that is served."""
+        oversees_writes = token.is_staff or "freeze" in token.roles
         about: Json = {
             **asdict(token),
             "team": service.team.name,
             "takes_runs": service.takes_runs,
-            "write_tools": service.write_tools,
+            "write_tools": service.write_tools if oversees_writes else [],
             "ticket_box": service.ticket_box,
         }
         return JsonResponse(shown(about))
 
     @router.get("/api/overview")
-    async def overview(_: Viewer) -> Response:
+    async def overview(_: Overseer) -> Response:
         """Endings and spend over the latest 1,000 runs.
 
         `unpriced` counts the runs that `cost` leaves out.
@@ -113,7 +114,7 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
 
     @router.get("/api/activity")
     async def activity(
-        _: Viewer,
+        _: Overseer,
         since: Annotated[float, Query(ge=0, le=1e10)],
         step: Annotated[float, Query(ge=1, le=1e9)] = 3600,
     ) -> Response:
@@ -124,13 +125,13 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
         return JsonResponse(await _steps_json(service, since, step))
 
     @router.get("/api/reports")
-    async def list_reports(_: Viewer) -> Response:
+    async def list_reports(_: Overseer) -> Response:
         """The comparisons in the server's reports folder."""
         found = await asyncio.to_thread(reports.summaries)
         return JsonResponse({"reports": found, "configured": reports.folder is not None})
 
     @router.get("/api/reports/{name:path}", response_class=Response)
-    async def read_report(_: Viewer, name: str) -> Response:
+    async def read_report(_: Overseer, name: str) -> Response:
         """One comparison, as a web page."""
         page = await asyncio.to_thread(reports.page, name)
         return Response(page, 200, {"Content-Security-Policy": _REPORT_POLICY}, "text/html")
@@ -143,7 +144,7 @@ def _cookie_path(request: Request) -> str:
 
 
 async def _overview_json(service: Service) -> Json:
-    runs = await service.runs(limit=_COUNTED)
+    runs = await service.runs(None, RunQuery(limit=_COUNTED))
     completed = [run for run in runs if run.status is Status.COMPLETED]
     spenders = [run for run in runs if run.total_tokens]
     known = [run.total_cost for run in spenders if run.total_cost is not None]

@@ -5,19 +5,19 @@ import contextlib
 import mimetypes
 import time
 from collections.abc import AsyncIterator
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import KEEPALIVE_COMMENT, EventSourceResponse, format_sse_event
 
-from quarterdeck.core.callers import parse_caller
+from quarterdeck.core.callers import parse_caller, wanted_fields
 from quarterdeck.core.errors import NotFound, QuarterdeckError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
-from quarterdeck.journal import attachments, views
+from quarterdeck.core.store import RunQuery
+from quarterdeck.journal import attachments
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.timeline import Timeline
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import (
     AnyRole,
@@ -29,7 +29,8 @@ from quarterdeck.serve.access import (
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import GOING, Accepted, Service, status_of
 from quarterdeck.serve.tokens import Token
-from quarterdeck.values.codec import Json, dumps, plain, shown
+from quarterdeck.serve.views import view_for
+from quarterdeck.values.codec import Json, dumps
 
 Key = Annotated[
     str | None, Header(alias="Idempotency-Key", description="Makes the request safe to resend.")
@@ -37,6 +38,7 @@ Key = Annotated[
 
 Seq = Annotated[int, Query(ge=0, le=2**31 - 1)]
 
+_RUN = shapes.Run | shapes.OwnRun
 _KEEP_ALIVE = 15.0  # seconds between comments in a stream that has no news
 _CHECK_TOKEN = 1.0  # seconds between checks that a stream's token still stands
 
@@ -44,10 +46,7 @@ _CHECK_TOKEN = 1.0  # seconds between checks that a stream's token still stands
 async def run_json(service: Service, token: Token, run_id: str) -> Json:
     info = await service.find(token, run_id)
     result = await service.result(info)
-    setback = service.scheduler.setback(run_id) if token.reads_all_runs else None
-    data = shapes.summary_json(info) | result.to_json()
-    spent = {"tokens": result.usage.total_tokens, "cost": data["usage"]["cost"]}
-    return data | spent | {"setback": setback}
+    return view_for(token).run(info, result, service.scheduler.setback(run_id))
 
 
 def run_routes(service: Service) -> APIRouter:
@@ -56,7 +55,7 @@ def run_routes(service: Service) -> APIRouter:
     async def accepted(token: Token, run: Accepted) -> Response:
         return JsonResponse(await run_json(service, token, run.run_id), 202 if run.is_new else 200)
 
-    @router.post("", status_code=202, response_model=shapes.Run)
+    @router.post("", status_code=202, response_model=_RUN)
     async def submit(token: Submitter, body: shapes.NewRun, key: Key = None) -> Response:
         """Start a run. It is on disk before this answers. A repeated key gives 200.
 
@@ -81,19 +80,17 @@ def run_routes(service: Service) -> APIRouter:
         """Runs, newest first. A token that can only submit gets its own."""
         if after is not None:
             await service.find(token, after)
-        filters: dict[str, Any] = {
-            "status": status,
-            "origin": origin if token.reads_all_runs else token.name,
-            "search": search,
-            "caller": parse_caller(caller),
-        }
-        found = await service.runs(**filters, after=after, limit=limit + 1)
-        total = await service.count_runs(**filters) if after is None else None
+        fields = wanted_fields(parse_caller(caller))
+        query = RunQuery(
+            status=status, origin=origin, search=search, fields=fields, after=after, limit=limit + 1
+        )
+        found = await service.runs(token, query)
+        total = await service.count_runs(token, query) if after is None else None
         last = found[limit - 1].run_id if len(found) > limit else None
-        page = list(map(shapes.summary_json, found[:limit]))
+        page = list(map(view_for(token).summary, found[:limit]))
         return JsonResponse({"runs": page, "next": last, "total": total})
 
-    @router.post("/{run_id:path}/messages", status_code=202, response_model=shapes.Run)
+    @router.post("/{run_id:path}/messages", status_code=202, response_model=_RUN)
     async def follow_up(
         token: Submitter, run_id: str, body: shapes.FollowUp, key: Key = None
     ) -> Response:
@@ -107,13 +104,13 @@ def run_routes(service: Service) -> APIRouter:
         )
         return await accepted(token, run)
 
-    @router.post("/{run_id:path}/cancel", response_model=shapes.Run)
+    @router.post("/{run_id:path}/cancel", response_model=_RUN)
     async def cancel(token: SubmitterOrApprover, run_id: str) -> Response:
         """Stop a run for good. One that is running may take a moment more."""
         await service.cancel(token, run_id)
         return JsonResponse(await run_json(service, token, run_id))
 
-    @router.post("/{run_id:path}/resume", status_code=202, response_model=shapes.Run)
+    @router.post("/{run_id:path}/resume", status_code=202, response_model=_RUN)
     async def resume(
         token: Approver,
         run_id: str,
@@ -123,7 +120,7 @@ def run_routes(service: Service) -> APIRouter:
         await service.resume(token, run_id, Limits(**body.limits) if body else None)
         return await accepted(token, Accepted(run_id, True))
 
-    @router.get("/{run_id:path}", response_model=shapes.Run)
+    @router.get("/{run_id:path}", response_model=_RUN)
     async def read_run(token: AnyRole, run_id: str) -> Response:
         """How a run stands."""
         return JsonResponse(await run_json(service, token, run_id))
@@ -151,6 +148,9 @@ def stream_routes(service: Service) -> APIRouter:
 
         An event's `id` is its `seq`. A model's live text has `seq` 0 and no id, is not replayed,
         and comes only from runs in this process. Events give a file's `digest`, never its bytes.
+
+        A token that only submits gets the kinds `message`, `pending` and `ending`, and the live
+        text that is addressed to the user.
         """
         info = await service.find(token, run_id)
         if last_event_id is not None:
@@ -170,7 +170,9 @@ def stream_routes(service: Service) -> APIRouter:
         token: Token, request: Request, run_id: str, after: int, stay: bool
     ) -> AsyncIterator[bytes]:
         yield format_sse_event(retry=1000)
+        view = view_for(token)
         sent = checked = time.monotonic()
+        last_id = after
         # On an error the stream just closes. The client reconnects, and is told why then.
         with contextlib.suppress(QuarterdeckError):
             while True:
@@ -181,9 +183,11 @@ def stream_routes(service: Service) -> APIRouter:
                             checked = now
                         if event is not None:
                             after = event.seq or after
+                        if event is not None and (data := view.event(event)):
                             sent = now
+                            last_id = event.seq or last_id
                             name = str(event.seq) if event.seq else None
-                            yield format_sse_event(data_str=dumps(event.to_json()), id=name)
+                            yield format_sse_event(data_str=dumps(data), id=name)
                         elif now - sent > _KEEP_ALIVE:
                             sent = now
                             yield KEEPALIVE_COMMENT
@@ -192,7 +196,9 @@ def stream_routes(service: Service) -> APIRouter:
                 run = await run_json(service, token, run_id)
                 moved_on = await service.runtime.events(run_id, after=after, limit=1)
                 if not moved_on and run["status"] not in GOING:
-                    yield format_sse_event(event="end", data_str=dumps(run))
+                    # A client that was not shown the last events must not come back for them.
+                    name = str(after) if after > last_id else None
+                    yield format_sse_event(event="end", data_str=dumps(run), id=name)
                     return
                 await asyncio.sleep(0.05)
 
@@ -220,7 +226,7 @@ def attachment_routes(service: Service) -> APIRouter:
 def timeline_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["console"])
 
-    @router.get("/api/timelines/{run_id:path}", response_model=shapes.Timeline)
+    @router.get("/api/timelines/{run_id:path}", response_model=shapes.Timeline | shapes.OwnTimeline)
     async def read_timeline(
         token: AnyRole, run_id: str, after: Annotated[int, Query(ge=0)] = 0
     ) -> Response:
@@ -228,33 +234,8 @@ def timeline_routes(service: Service) -> APIRouter:
         await service.find(token, run_id)
         # The run is read last, so that it is at least as new as `seq`.
         events = await service.runtime.events(run_id)
-        record = Record.load(run_id, events)
-        timeline = Timeline(events)
-        rows = [row for row in timeline.rows if row.changed > after]
-        page = {
-            "run": await run_json(service, token, run_id),
-            "conversation": _conversation_json(record),
-            "limit": _limit_json(record),
-            "seq": len(events),
-            "rows": [shapes.fields_json(row) for row in rows],
-            "route": [stop._asdict() for stop in timeline.route],
-        }
-        return JsonResponse(page)
+        page = view_for(token).timeline(Record.load(run_id, events), events, after)
+        run = await run_json(service, token, run_id)
+        return JsonResponse({"run": run, "seq": len(events), **page})
 
     return router
-
-
-def _conversation_json(record: Record) -> Json:
-    return {
-        "messages": len(record.turns),
-        "usage": shown(views.total_usage(record)),
-        "known_cost": shown(views.total_spend(record).total.known_cost),
-        "writes": [shown(call.write) for call in record.writes],
-    }
-
-
-def _limit_json(record: Record) -> Json:
-    name = record.turn.ending and record.turn.ending.get("limit")
-    if not name:
-        return None
-    return {"name": name, "value": plain(record.limits.get(name, getattr(Limits(), name)))}

@@ -16,7 +16,7 @@ from quarterdeck.core.errors import Conflict, NotFound, RunBusy, UsageError
 from quarterdeck.core.events import Event
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Result, Status
-from quarterdeck.core.store import RunInfo
+from quarterdeck.core.store import OpenItem, RunInfo, RunQuery, no_item
 from quarterdeck.core.text import check_name
 from quarterdeck.guard.guarded import Guarded
 from quarterdeck.journal import attachments, kinds
@@ -27,7 +27,7 @@ from quarterdeck.runtime import Runtime
 from quarterdeck.serve.refusals import Forbidden, QueueFull
 from quarterdeck.serve.scheduler import Scheduler
 from quarterdeck.serve.tokens import Credentials, Token
-from quarterdeck.values.codec import dumps, encode, fingerprint
+from quarterdeck.values.codec import dumps, encode, fingerprint, loads
 
 GOING = (Status.QUEUED, Status.RUNNING)
 _FASTEST_POLL = 0.1  # seconds
@@ -78,7 +78,7 @@ class Accepted(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """Roles are for the routes to check. Whose run it is, is checked by `find`.
+    """Roles are for the routes to check. Which runs and items a token reaches is settled here.
 
     `guards` name the agents that run elsewhere. Their runs are read and decided on here, and only
     their own application goes on with them.
@@ -237,18 +237,37 @@ class Service:
     async def find(self, token: Token, run_id: str) -> RunInfo:
         """A run's row. One that the token may not read is `NotFound`, like one that is not."""
         info = await self._info(run_id)
-        is_ours = info is not None and info.team in self.names
-        if info is None or not is_ours or not (token.reads_all_runs or info.origin == token.name):
+        if info is None or not self._reaches(token, info):
             raise NotFound(f"There is no run {run_id!r:.220} that this token can read.")
         return info
 
-    async def runs(self, *, limit: int, **filters: Any) -> list[RunInfo]:
-        """`Runtime.runs`, over all of `names`."""
-        pages = [await self.runtime.runs(team=name, limit=limit, **filters) for name in self.names]
-        return list(heapq.merge(*pages, key=lambda run: -run.created_at))[:limit]
+    async def find_item(self, token: Token, item_id: str) -> tuple[Pending, RunInfo]:
+        """An item and its run's row. One that the token may not read is `NotFound` too."""
+        item = await self.runtime.store.item(item_id)
+        info = await self._info(item.run_id)
+        if info is None or not self._reaches(token, info):
+            raise no_item(item_id)
+        return item, info
 
-    async def count_runs(self, **filters: Any) -> int:
-        return sum([await self.runtime.count_runs(team=name, **filters) for name in self.names])
+    async def runs(self, token: Token | None, query: RunQuery) -> list[RunInfo]:
+        """The matching runs that a token reaches, or without one, all that this server shows."""
+        pages = [await self.runtime.store.runs(each) for each in self._queries(token, query)]
+        return list(heapq.merge(*pages, key=lambda run: -run.created_at))[: query.limit]
+
+    async def count_runs(self, token: Token, query: RunQuery) -> int:
+        store = self.runtime.store
+        return sum([await store.count_runs(each) for each in self._queries(token, query)])
+
+    async def open_items(self, token: Token) -> list[OpenItem]:
+        """The open items that a token of the staff reaches."""
+        rows = [row for name in self.names for row in await self.runtime.store.open_items(name)]
+        if (bound := token.caller_hash) is None:
+            return rows
+        return [row for row in rows if row.caller and fingerprint(loads(row.caller)) == bound]
+
+    def submitters(self, info: RunInfo) -> list[str]:
+        """The people behind the token name that submitted a run."""
+        return self.tokens.people(info.origin, info.created_at)
 
     async def record(self, run_id: str) -> Record:
         return Record.load(run_id, await self.runtime.events(run_id))
@@ -298,6 +317,17 @@ class Service:
                     yield None
                 wait = min(wait * 1.5, _SLOWEST_POLL) if after == seen else _FASTEST_POLL
                 await follower.wait(_SLOWEST_POLL if scheduler.runs_here(run_id) else wait)
+
+    def _reaches(self, token: Token, info: RunInfo) -> bool:
+        may_read = token.is_staff or info.origin == token.name
+        return info.team in self.names and may_read and token.caller_hash in (None, info.caller)
+
+    def _queries(self, token: Token | None, query: RunQuery) -> list[RunQuery]:
+        """`_reaches`, for the store to apply: the query for each team."""
+        if token is not None:
+            origin = query.origin if token.is_staff else token.name
+            query = replace(query, origin=origin, caller=token.caller_hash)
+        return [replace(query, team=name) for name in self.names if query.team in (None, name)]
 
     async def _stored(self, run_id: str, after: int) -> AsyncGenerator[Event, None]:
         """The journal in small pages, since a reader that stalls holds its page meanwhile."""

@@ -24,7 +24,9 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_item
 from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo
 from quarterdeck.journal.cases import Finding, Outcome, Said
+from quarterdeck.journal.record import Record
 from quarterdeck.journal.timeline import Row
+from quarterdeck.journal.views import total_spend, total_usage
 from quarterdeck.kernel.inputs import MAX_FILES
 from quarterdeck.serve.service import status_of
 from quarterdeck.tools.context import Write
@@ -117,29 +119,57 @@ class Refusal(BaseModel):
     detail: str
 
 
-class RunSummary(BaseModel):
+class OwnItem(BaseModel):
+    """An item, as a token that only submits gets it."""
+
+    id: str
+    kind: Literal["approval", "confirmation", "in_doubt", "question"]
+    run_id: str
+    tool: str | None
+    reason: str = Field(description="What to confirm, the question, or else the item's notice.")
+    created_at: float
+    expires_at: float | None
+
+
+class OwnRunSummary(BaseModel):
+    """A run in a list, as a token that only submits gets it."""
+
     run_id: str
     team: str
     status: Status
-    reason: str
     origin: str = Field(description="The name of the token that submitted it.")
     preview: str
     created_at: float
     updated_at: float
     caller: Any
+
+
+class RunSummary(OwnRunSummary):
+    reason: str
     tokens: int = Field(description="The latest message's.")
     cost: str | None = Field(description="Its dollars, or null if a model's price is unknown.")
     total_tokens: int = Field(description="The whole conversation's, when it last ended or paused.")
     total_cost: str | None = Field(description="The dollars of those of its calls with a price.")
 
 
-class Run(RunSummary):
-    output: Any = Field(
-        description="The answer, if `answers` has any. Otherwise it is what the team had so far."
-    )
+class _Answered(BaseModel):
     answers: list[Any] = Field(
         description="One for each message that the latest work finished. If there are several, "
         "`output` has them joined if they are text, and otherwise the last."
+    )
+    notice: str = Field(description="For a customer: what a paused run waits for.")
+
+
+class OwnRun(_Answered, OwnRunSummary):
+    """A run, as a token that only submits gets it."""
+
+    output: Any = Field(description="The answer, if `answers` has any. Otherwise it is null.")
+    pending: list[OwnItem]
+
+
+class Run(_Answered, RunSummary):
+    output: Any = Field(
+        description="The answer, if `answers` has any. Otherwise it is what the team had so far."
     )
     pending: list[Pending]
     usage: Usage
@@ -147,12 +177,11 @@ class Run(RunSummary):
     problems: list[Problem]
     owner: str
     writers: list[str]
-    notice: str = Field(description="For a customer: what a paused run waits for.")
     setback: str | None = Field(description="Why this server cannot advance a queued run.")
 
 
 class RunPage(BaseModel):
-    runs: list[RunSummary]
+    runs: list[RunSummary] | list[OwnRunSummary]
     next: str | None = Field(description="Pass it as `after` for the next page.")
     total: int | None = Field(description="How many match, on all pages. Only the first says.")
 
@@ -176,6 +205,7 @@ class Case(BaseModel):
     files: list[dict[str, Any]] = Field(description="Each `digest`, `media_type` and `size`.")
     caller: Any
     origin: str
+    submitters: list[str] = Field(description="The people who had the token `origin`.")
     description: str
     parameters: dict[str, Any] | None = Field(description="The JSON Schema of the arguments.")
     evidence: list[Finding]
@@ -220,13 +250,33 @@ class Timeline(BaseModel):
     route: list[dict[str, Any]]
 
 
+class OwnTimeline(BaseModel):
+    """For a token that only submits: its messages, what waited, and how each message ended."""
+
+    run: OwnRun
+    seq: int
+    rows: list[Row]
+
+
 class FreezeChange(_Body):
     tool: str | None = Field(None, description="A write tool. Without it, every write.")
     reason: str = Field("", max_length=2000)
 
 
+class NewFreeze(FreezeChange):
+    force: StrictBool = Field(False, description="Freeze it even if no such tool is known here.")
+
+
+class BareFreeze(BaseModel):
+    """A freeze, as a token gets it that only submits or is bound to a caller."""
+
+    tool: str | None
+    since: float
+    until: float | None
+
+
 class Freezes(BaseModel):
-    freezes: list[Freeze]
+    freezes: list[Freeze] | list[BareFreeze]
 
 
 class Frozen(Freezes):
@@ -239,10 +289,14 @@ class LedgerPage(BaseModel):
 
 
 class Need(TypedDict):
+    """Unless the webhook has `content`, `reason` and `notice` are null, and so is a `run_id` that
+    an application chose.
+    """
+
     kind: str
     team: str
-    run_id: str
-    reason: str
+    run_id: str | None
+    reason: str | None
     notice: str | None
     item_id: str | None
     tool: str | None
@@ -256,7 +310,7 @@ class NeedsPerson(TypedDict):
     """A run waits for a person. `timestamp` is when it began to, in ISO 8601."""
 
     type: Literal["run.needs_person"]
-    version: Literal[1]
+    version: Literal[2]
     timestamp: str
     data: Need
 
@@ -268,6 +322,22 @@ def summary_json(info: RunInfo) -> Json:
         "cost": shown(info.cost),
         "total_cost": shown(info.total_cost),
     }
+
+
+def conversation_json(record: Record) -> Json:
+    return {
+        "messages": len(record.turns),
+        "usage": shown(total_usage(record)),
+        "known_cost": shown(total_spend(record).total.known_cost),
+        "writes": [shown(call.write) for call in record.writes],
+    }
+
+
+def limit_json(record: Record) -> Json:
+    name = record.turn.ending and record.turn.ending.get("limit")
+    if not name:
+        return None
+    return {"name": name, "value": plain(record.limits.get(name, getattr(Limits(), name)))}
 
 
 def fields_json(view: Finding | Outcome | Said | Row) -> Json:

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
 from quarterdeck.core.text import check_name
 from quarterdeck.private_files import create_private
-from quarterdeck.values.codec import decode, dumps, encode, loads
+from quarterdeck.values.codec import decode, dumps, encode, fingerprint, loads
 
 ROLES = ("submit", "view", "approve")
 _GRANTABLE = (*ROLES, "freeze")  # no token may freeze writes unless it was made to
@@ -44,12 +44,13 @@ _MIGRATIONS = (
         "ALTER TABLE tokens ADD person TEXT NOT NULL DEFAULT ''",
         "UPDATE tokens SET person = name",
     ),
+    ("CREATE TABLE revoked (name TEXT NOT NULL, person TEXT NOT NULL, time REAL NOT NULL)",),
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """Who is calling the server. If `caller` is set, all this token's runs act for it.
+    """Who is calling the server. If `caller` is set, it reaches only that caller's runs.
 
     `roles` say which routes it may use, and `approver_roles` which of a policy's roles it holds.
     Its decisions are recorded as `person`'s, so all of one person's tokens are one approver.
@@ -63,8 +64,14 @@ class Token:
     person: str = ""
 
     @property
-    def reads_all_runs(self) -> bool:
+    def is_staff(self) -> bool:
+        """Whether it reads runs that others submitted, and the inner workings of any run."""
         return "view" in self.roles or "approve" in self.roles
+
+    @property
+    def caller_hash(self) -> str | None:
+        """That of its caller, as a run's row has it. None if it is bound to no caller."""
+        return None if self.caller is None else fingerprint(encode(self.caller, "caller"))
 
 
 class BrowserSession(NamedTuple):
@@ -93,7 +100,7 @@ class Tokens:
 
         Args:
             roles: Any of "submit", "view", "approve" and "freeze".
-            caller: Whom all its runs act for.
+            caller: Whom all its runs act for. Whatever its roles, it reaches no other caller's.
             approver_roles: The roles that it holds when a policy asks for one, such as "finance".
             person: Whose it is, if not `name`'s. One person's tokens count as one approver.
         """
@@ -126,6 +133,8 @@ class Tokens:
     def revoke(self, name: str) -> None:
         """End a token, with its links and sessions."""
         check_name(name, "A token's name")
+        remember = "INSERT INTO revoked SELECT name, person, ? FROM tokens WHERE name = ?"
+        self._file.execute(remember, time.time(), name)
         if not self._file.execute("DELETE FROM tokens WHERE name = ? RETURNING 1", name):
             raise _no_token(name)
 
@@ -159,6 +168,14 @@ class Credentials:
             time.time(),
             None if csrf is None else _hash(csrf),
         )
+
+    def people(self, name: str, since: float) -> list[str]:
+        """Those who have had a token of this name at any time since then."""
+        select = (
+            "SELECT person FROM tokens WHERE name = ?"
+            " UNION SELECT person FROM revoked WHERE name = ? AND time >= ?"
+        )
+        return [person for (person,) in self.file.execute(select, name, name, since)]
 
     def spend_link(self, code: str) -> Token | None:
         spend = "DELETE FROM passes WHERE kind = 'link' AND hash = ? AND expires_at > ?"

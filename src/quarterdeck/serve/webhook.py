@@ -11,6 +11,7 @@ import base64
 import contextlib
 import logging
 import random
+import re
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -22,8 +23,9 @@ import httpx2
 import standardwebhooks
 
 from quarterdeck.core.errors import CorruptJournal, NotFound, UsageError, describe
+from quarterdeck.core.options import Flag, check_option
 from quarterdeck.core.results import Pending, Status
-from quarterdeck.core.store import RunInfo
+from quarterdeck.core.store import RunInfo, RunQuery
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.integrations.outside import origin_of
 from quarterdeck.journal import kinds
@@ -45,6 +47,8 @@ _AT_ONCE = 8  # messages
 _MOST = 100_000  # items, and as many blocked runs
 _LONGEST_REASON = 1500  # characters, so that a body stays under 20 kB however they are escaped
 _OVERLOADED = (429, 502, 504)
+# The ids that a runtime and a server make. Any other may name a customer, or stem from a ticket.
+_OUR_RUN_ID = re.compile("r[0-9a-f]{16}|r[0-9a-f]{24}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +59,10 @@ class Webhook:
     the secret, give the one before as `old_secret`, and each message is signed with both.
 
     `quarterdeck serve` reads the two from QUARTERDECK_WEBHOOK_SECRET and
-    QUARTERDECK_WEBHOOK_OLD_SECRET. `reason` and `notice` are cut at 1,500 characters.
+    QUARTERDECK_WEBHOOK_OLD_SECRET.
+
+    With `content`, a message also has what may hold a customer's data: its `reason` and `notice`,
+    cut at 1,500 characters, and a run id that your application chose.
 
     A failed message is sent again, across restarts, at jittered intervals that double from 1 second
     to 10 minutes. After 410, nothing is sent until the server restarts. 429, 502, 504 or a
@@ -67,10 +74,12 @@ class Webhook:
     secret: str = field(repr=False)
     console_url: str | None = None
     old_secret: str | None = field(default=None, repr=False)
+    content: bool = False
 
     def __post_init__(self) -> None:
         if origin_of(self.url) is None:
             raise UsageError("The webhook's URL must be http:// or https://, then a host.")
+        check_option("The webhook's content", self.content, Flag, UsageError)
         _check_secret("secret", self.secret)
         if self.old_secret is not None:
             _check_secret("old_secret", self.old_secret)
@@ -156,9 +165,9 @@ class Notifier:
         return {key: self._message(needed[key]) for key in due}
 
     async def _needs(self) -> dict[str, Pending | _Blocked]:
-        items = await waiting(self.service, None, _MOST)
+        items = await waiting(self.service, None, None, _MOST)
         needs: dict[str, Pending | _Blocked] = {item.id: item for item in items}
-        runs = await self.service.runs(status=Status.BLOCKED, limit=_MOST)
+        runs = await self.service.runs(None, RunQuery(status=Status.BLOCKED, limit=_MOST))
         found = [await self._blocking_of(run) for run in runs]
         self._blocked = {each.run.run_id: each for each in found if each is not None}
         for run_id, blocked in self._blocked.items():
@@ -188,9 +197,9 @@ class Notifier:
             need = shapes.Need(
                 kind=about.kind,
                 team=about.path[0],
-                run_id=about.run_id,
-                reason=_shortened(about.reason),
-                notice=_shortened(notice_of(about)),
+                run_id=self._run_id(about.run_id),
+                reason=self._text(about.reason),
+                notice=self._text(notice_of(about)),
                 item_id=about.id,
                 tool=about.tool,
                 expires_at=about.expires_at,
@@ -200,23 +209,31 @@ class Notifier:
             )
         else:
             since = about.time
+            run_id = self._run_id(about.run.run_id)
+            page = f"runs/{quote(run_id, safe='')}" if run_id else "runs?status=blocked"
             need = shapes.Need(
                 kind="blocked",
                 team=about.run.team,
-                run_id=about.run.run_id,
-                reason=_shortened(about.run.reason),
+                run_id=run_id,
+                reason=self._text(about.run.reason),
                 notice=None,
                 item_id=None,
                 tool=None,
                 expires_at=None,
                 role=None,
                 approvals=None,
-                url=self._link(f"runs/{quote(about.run.run_id, safe='')}"),
+                url=self._link(page),
             )
         timestamp = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         return shapes.NeedsPerson(
-            type="run.needs_person", version=1, timestamp=timestamp, data=need
+            type="run.needs_person", version=2, timestamp=timestamp, data=need
         )
+
+    def _text(self, text: str) -> str | None:
+        return utf8_safe(text[:_LONGEST_REASON]) if self.webhook.content else None
+
+    def _run_id(self, run_id: str) -> str | None:
+        return run_id if self.webhook.content or _OUR_RUN_ID.fullmatch(run_id) else None
 
     def _link(self, page: str) -> str | None:
         console = self.webhook.console_url
@@ -273,10 +290,6 @@ class Notifier:
         self._retries[message_id] = _Retry(wait, time.monotonic() + delay)
         _log.warning("Webhook %s failed (%s). Trying again in %.0f s.", message_id, failure, delay)
         return delay
-
-
-def _shortened(text: str) -> str:
-    return utf8_safe(text[:_LONGEST_REASON])
 
 
 def _seconds_asked(retry_after: str) -> float:

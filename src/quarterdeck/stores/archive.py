@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from quarterdeck.core.callers import field_hashes, wanted_fields
-from quarterdeck.core.errors import NotFound, UsageError
+from quarterdeck.core.errors import Conflict, NotFound, UsageError
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import (
     Removal,
@@ -19,11 +19,13 @@ from quarterdeck.core.store import (
     WriteQuery,
     WriteRow,
 )
-from quarterdeck.values.codec import encode, fingerprint
+from quarterdeck.core.text import count, one_line
+from quarterdeck.values.codec import Json, encode, fingerprint, loads, plain, to_text
 
 FINAL = tuple(status for status in Status if status.final)
 _STOPPED = tuple(status for status in Status if status.stopped)
 _BATCH = 500
+_MOST_NAMED = 3  # near matches, in an error
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class Erased:
     """What `erase` removed. The runs `kept` are still stopping, or have a write in doubt.
 
     `writes` counts the ledger's entries that were cleared. `near` counts the runs, pruned or not,
-    that were left because their caller has these fields but is not equal to the one given.
+    that were left although their caller is nearly the one given.
     """
 
     removed: int
@@ -51,7 +53,11 @@ async def prune(
 
 
 async def erase(
-    store: Store, caller: object, partial: bool, cancel: Callable[[str], Awaitable[None]]
+    store: Store,
+    caller: object,
+    partial: bool,
+    leave_near: bool,
+    cancel: Callable[[str], Awaitable[None]],
 ) -> Erased:
     if caller is None:
         raise UsageError("Give the caller whose runs to erase, as it was given to them.")
@@ -67,17 +73,56 @@ async def erase(
         await asyncio.sleep(0.1)
     removed = await _remove_all(store, Removal(caller=query.caller, fields=query.fields))
     kept = tuple([run.run_id async for run in every_run(store, query)])
-    keys = []
-    near = set[str | None]()
-    async for row in every_write(store, WriteQuery(fields=alike.fields)):
-        if query.caller in (None, row.caller_hash):
-            keys.append(row.key)
-        else:
-            near.add(row.run_id)
-    if not partial:
-        near |= {run.run_id async for run in every_run(store, alike) if run.caller != query.caller}
+    written = every_write(store, WriteQuery(fields=alike.fields, caller=query.caller))
+    keys = [row.key async for row in written]
     batches = (keys[at : at + _BATCH] for at in range(0, len(keys), _BATCH))
-    return Erased(removed, kept, sum([await store.erase_writes(b) for b in batches]), len(near))
+    cleared = sum([await store.erase_writes(batch) for batch in batches])
+    near = await _near_matches(store, encoded, query)
+    erased = Erased(removed, kept, cleared, near=sum(near.values()))
+    if near and not leave_near:
+        raise _unfinished(erased, list(near))
+    return erased
+
+
+async def _near_matches(store: Store, caller: Json, erased: RunQuery) -> dict[str, int]:
+    """The callers that may be this one and that the query missed, each with its number of runs."""
+    wanted = _loose_fields(caller)
+    near = {}
+    for text, runs in await store.callers():
+        other = loads(text)
+        if not _may_be_the_same(wanted, _loose_fields(other)):
+            continue
+        has_fields = set(erased.fields) <= set(field_hashes(other))
+        was_matched = has_fields and erased.caller in (None, fingerprint(other))
+        if not was_matched:
+            near[text] = runs
+    return near
+
+
+def _loose_fields(caller: Json) -> dict[str | None, str]:
+    """Without case or outer spaces. A caller that has no fields is one field with no name."""
+    value = plain(caller)
+    fields = value.items() if type(value) is dict and value else [(None, value)]
+    return {name: to_text(part).strip().casefold() for name, part in fields}
+
+
+def _may_be_the_same(one: dict[str | None, str], other: dict[str | None, str]) -> bool:
+    if None in one or None in other:
+        return not set(one.values()).isdisjoint(other.values())
+    return one.items() <= other.items() or other.items() <= one.items()
+
+
+def _unfinished(erased: Erased, callers: list[str]) -> Conflict:
+    named = ", ".join(one_line(each, 200) for each in callers[:_MOST_NAMED])
+    kept = (
+        f" Kept {count(len(erased.kept), 'run')} in doubt or still stopping." if erased.kept else ""
+    )
+    return Conflict(
+        f"Erased {count(erased.removed, 'run')}, but left {count(erased.near, 'run')} whose caller "
+        f"is nearly the same, such as {named}.{kept} Erase those callers too: partial=True, or "
+        "--partial, takes all that have further fields. If they are other people, say so with "
+        "leave_near=True, or --leave-near."
+    )
 
 
 async def every_write(store: Store, query: WriteQuery) -> AsyncIterator[WriteRow]:

@@ -6,23 +6,40 @@ import asyncio
 import math
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
 from typing import get_args
 
-from quarterdeck.core.errors import UsageError
-from quarterdeck.core.store import Freeze, LedgerEntry, Store, WriteOutcome, WriteQuery
+from quarterdeck.core.errors import CorruptJournal, NotFound, UsageError
+from quarterdeck.core.store import Freeze, LedgerEntry, RunQuery, Store, WriteOutcome, WriteQuery
 from quarterdeck.core.text import check_name, one_line
+from quarterdeck.journal import kinds
 from quarterdeck.tools.tool import Tool
 
 Moment = datetime | date | float
 
 _PAGE = 500
+_RECENT_RUNS = 500  # whose teams are searched for a tool that has never written
+_WRITE_TOOL = re.compile(r" write tool '([^']+)'$")  # as a message's `shape` names one
 
 
-async def freeze(store: Store, tool: str | Tool | None, by: str, reason: str) -> list[LedgerEntry]:
+async def freeze(
+    store: Store,
+    tool: str | Tool | None,
+    by: str,
+    reason: str,
+    force: bool,
+    declared: Collection[str] = (),
+) -> list[LedgerEntry]:
+    """`declared` are the write tools that are known besides those in the store."""
     name = tool_name(tool)
-    await store.freeze(name, *_signature(by, reason))
+    signature = _signature(by, reason)
+    if isinstance(tool, Tool) and not tool.writes:
+        raise UsageError(f"Nothing was frozen: '{name}' only reads, and a freeze stops writes.")
+    if isinstance(tool, str) and not force and tool not in declared:
+        await _check_write_tool(store, tool, declared)
+    await store.freeze(name, *signature)
     # A write can go from running to in doubt between the reads, and not back while it is frozen.
     found = {
         entry.id: entry
@@ -30,6 +47,29 @@ async def freeze(store: Store, tool: str | Tool | None, by: str, reason: str) ->
         for entry in await writes(store, WriteQuery(tool=name, outcome=outcome), None)
     }
     return sorted(found.values(), key=lambda entry: entry.time)
+
+
+async def _check_write_tool(store: Store, name: str, declared: Collection[str]) -> None:
+    """Refuse a name that is not in the ledger, a recent run's team or an open item."""
+    if await store.writes(WriteQuery(tool=name, limit=1)):
+        return
+    known = set(declared)
+    for run in await store.runs(RunQuery(limit=_RECENT_RUNS)):
+        with suppress(NotFound, CorruptJournal):  # one run must not stand in the way of a freeze
+            if message := await store.last_event(run.run_id, kinds.MESSAGE.name, ""):
+                parts = map(_WRITE_TOOL.search, message.data.get("shape", ()))
+                known |= {part[1] for part in parts if part}
+        if name in known:
+            return
+    # A team's code may call a tool that the team does not declare.
+    known |= {item.tool for item in await store.pending(limit=_PAGE) if item.tool}
+    if name not in known:
+        listed = ", ".join(sorted(known)) or "none"
+        raise UsageError(
+            f"Nothing was frozen, and writes go on: no write tool named '{name}' is known here. "
+            f"Known write tools: {listed}. Give one of them, or no name to stop every write. If "
+            "the name is right and the tool is new, freeze it with force=True, or --force."
+        )
 
 
 async def unfreeze(store: Store, tool: str | Tool | None, by: str, reason: str) -> list[Freeze]:

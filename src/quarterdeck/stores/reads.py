@@ -170,7 +170,7 @@ class Reads(ABC):
     async def open_items(self, team: str) -> Sequence[OpenItem]:
         freezes = await self.freezes()
         rows = await self._select(
-            "SELECT expires_at, item_id, data, caller_json, preview FROM quarterdeck.items"
+            "SELECT expires_at, item_id, data, caller_json, preview, origin FROM quarterdeck.items"
             f" CROSS JOIN quarterdeck.runs WHERE {self._ITEMS_RUN} AND {_MAY_BE_LIVE}"
             " AND team = %(team)s ORDER BY items.id",
             {"team": team, "horizon": _horizon(freezes)},
@@ -185,6 +185,15 @@ class Reads(ABC):
             if is_early or not has_expired(read_item(item.item_id, item.data), freezes):
                 found.append(item)
         return found
+
+    async def callers(self) -> Sequence[tuple[str, int]]:
+        query = (
+            "SELECT caller_json, count(*) FROM"
+            " (SELECT caller_json, run_id FROM quarterdeck.runs WHERE caller_json != ''"
+            " UNION SELECT caller, run_id FROM quarterdeck.writes WHERE caller != 'null')"
+            " AS found GROUP BY 1"
+        )
+        return [(caller, runs) for caller, runs in await self._select(query, {})]
 
     async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
         values = {"team": team, "since": since, "step": step}
@@ -247,6 +256,7 @@ class Reads(ABC):
             "tool": "w.tool = %(tool)s",
             "outcome": "w.outcome = %(outcome)s",
             "run_id": "w.run_id = %(run_id)s",
+            "caller": "w.caller_hash = %(caller)s",
             "after": f"({at}, {number}) {beyond} ({last('time')}, {last('id')})",
         }
         if query.outcome != "ok":

@@ -9,7 +9,7 @@ from playwright.async_api import expect
 
 import quarterdeck as qd
 from tests.serve.console.bank import item_of
-from tests.serve.console.driving import PHONE, button, go, look_again, press
+from tests.serve.console.driving import PHONE, button, console, go, look_again, press
 from tests.serve.console.showroom import showroom, team
 from tests.serve.serving import until
 
@@ -149,3 +149,18 @@ async def test_axe_finds_no_serious_fault_and_nothing_overflows(browser, options
         await press(page, "Enter")
         await expect(page.locator(".problem")).to_be_visible()
         await check("an edit")
+
+
+async def test_a_token_that_only_submits_sends_a_ticket_and_follows_it_to_its_answer(browser):
+    async with console(browser, "shop") as (served, page):
+        await go(page, "New ticket")
+        await page.get_by_label("Ticket").fill("refund 500")
+        await button(page, "Send the ticket").click()
+        run = page.locator(".run")
+        await expect(run).to_contain_text("is waiting for approval")
+        await served["maria"].post(f"/api/pending/{(await served.runtime.pending())[0].id}/approve")
+        await expect(run).to_contain_text("All done.")
+        await expect(page.get_by_label("Continue the conversation")).to_be_visible()
+        await expect(run).not_to_contain_text("over 100")
+        await go(page, "Runs")
+        await expect(page.locator("a.row")).to_contain_text("refund 500")

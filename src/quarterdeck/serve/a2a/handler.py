@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import AsyncGenerator, Collection, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from importlib.metadata import version
@@ -27,8 +28,15 @@ from fastapi import APIRouter, Request, Response
 from google.protobuf.json_format import MessageToDict
 
 from quarterdeck.core.attachments import File
-from quarterdeck.core.errors import Conflict, CorruptJournal, NotFound, QuarterdeckError, UsageError
-from quarterdeck.core.store import RunInfo
+from quarterdeck.core.errors import (
+    Conflict,
+    CorruptJournal,
+    NotFound,
+    QuarterdeckError,
+    UsageError,
+    describe,
+)
+from quarterdeck.core.store import RunInfo, RunQuery
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.integrations.a2a.parts import JSON, TEXT, WHILE_WAITING, value_of
 from quarterdeck.journal import kinds
@@ -40,6 +48,8 @@ from quarterdeck.serve.refusals import Forbidden, JsonResponse, refusal
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.tokens import ROLES, Token
 from quarterdeck.values.codec import Json, fingerprint, loads, to_text
+
+_log = logging.getLogger("quarterdeck")
 
 _AT_REST = TERMINAL_TASK_STATES | INTERRUPTED_TASK_STATES
 _TURNING_POINTS = {
@@ -105,7 +115,7 @@ class A2AHandler(RequestHandler):
         with self._as(context, *ROLES) as token:
             validate_history_length(params)
             info, turn = await self._find(token, params.id)
-            return apply_history_length(await self._task(info.run_id, turn), params)
+            return apply_history_length(await self._task(token, info.run_id, turn), params)
 
     @validate_request_params
     async def on_cancel_task(
@@ -113,7 +123,7 @@ class A2AHandler(RequestHandler):
     ) -> types.Task:
         with self._as(context, "submit", "approve") as token:
             info, turn = await self._find(token, params.id)
-            if (await self._task(info.run_id, turn)).status.state in TERMINAL_TASK_STATES:
+            if (await self._task(token, info.run_id, turn)).status.state in TERMINAL_TASK_STATES:
                 raise errors.TaskNotCancelableError("This task has ended.")
             await self.service.cancel(token, info.run_id)
             states = self._watch(context, info.run_id, turn, TERMINAL_TASK_STATES)
@@ -137,7 +147,7 @@ class A2AHandler(RequestHandler):
             tasks = []
             for run_id, turn in found[start : start + size]:
                 with suppress(CorruptJournal, NotFound):  # one run must not hide the others
-                    tasks.append(await self._task(run_id, turn))
+                    tasks.append(await self._task(token, run_id, turn))
         for task in () if params.include_artifacts else tasks:
             task.ClearField("artifacts")
         return types.ListTasksResponse(
@@ -170,6 +180,11 @@ class A2AHandler(RequestHandler):
             response = context.state["request"].state.refusal = refusal(error)
             detail = loads(bytes(response.body).decode())["detail"]
             raise errors.InvalidRequestError(detail) from None
+        except errors.A2AError:
+            raise
+        except Exception as error:  # the SDK would send its text to the client
+            _log.error("An A2A request failed. %s", describe(error))
+            raise errors.InternalError("The server failed. Its log says why.") from None
 
     async def _accept(self, token: Token, params: types.SendMessageRequest) -> tuple[str, int]:
         """Start a run, follow one up, or answer its question. A resent message changes nothing."""
@@ -210,7 +225,7 @@ class A2AHandler(RequestHandler):
         if any(decision.get("key") == key for _, decision in kinds.DECISION.among(events)):
             return
         record = Record.load(info.run_id, events)
-        state = task_of(record, turn, events_by_turn(events)[turn]).status.state
+        state = task_of(record, turn, events_by_turn(events)[turn], token).status.state
         if state in TERMINAL_TASK_STATES:
             raise errors.UnsupportedOperationError(
                 "This task has ended. To go on, send its contextId and no taskId."
@@ -235,27 +250,28 @@ class A2AHandler(RequestHandler):
                 raise
             return info, int(turn)
 
-    async def _task(self, run_id: str, turn: int | None) -> types.Task:
-        return (await self._task_at(run_id, turn, None))[0]
+    async def _task(self, token: Token, run_id: str, turn: int | None) -> types.Task:
+        return (await self._task_at(token, run_id, turn, None))[0]
 
     async def _task_at(
-        self, run_id: str, turn: int | None, seq: int | None
+        self, token: Token, run_id: str, turn: int | None, seq: int | None
     ) -> tuple[types.Task, int]:
         """The task as of an event, or else as of the last, and that event's `seq`."""
         events = await self.runtime.events(run_id, limit=seq)
         record = Record.load(run_id, events)
         number = record.turns[-1].number if turn is None else turn
-        return task_of(record, number, events_by_turn(events)[number]), record.seq
+        return task_of(record, number, events_by_turn(events)[number], token), record.seq
 
     async def _watch(
         self, context: ServerCallContext, run_id: str, turn: int, until: Collection[int]
     ) -> AsyncGenerator[types.Task]:
         """The task now, and again whenever its status changes. It ends if the server stops."""
-        task, seen = await self._task_at(run_id, turn, None)
+        request = context.state["request"]
+        token = request.state.token
+        task, seen = await self._task_at(token, run_id, turn, None)
         yield task
         if task.status.state in until:
             return
-        request = context.state["request"]
         async with aclosing(self.service.follow(run_id, seen, stay=True)) as news:
             async for event in news:
                 if event is None and await request.is_disconnected():
@@ -265,7 +281,7 @@ class A2AHandler(RequestHandler):
                 authenticate(request, self.service.tokens)  # it may have been revoked since
                 if event is not None and event.kind in _TURNING_POINTS:
                     before = task.status
-                    task, _ = await self._task_at(run_id, turn, event.seq)
+                    task, _ = await self._task_at(token, run_id, turn, event.seq)
                     if (task.status.state, task.status.message) != (before.state, before.message):
                         yield task
                     if task.status.state in until:
@@ -276,10 +292,8 @@ class A2AHandler(RequestHandler):
     ) -> list[tuple[str, int | None]]:
         rows: list[tuple[float, int, str, int | None]] = []
         if not params.context_id:
-            origin = None if token.reads_all_runs else token.name
-            runs = await self.runtime.runs(
-                team=self.service.team.name, origin=origin, limit=_LISTED
-            )
+            query = RunQuery(team=self.service.team.name, limit=_LISTED)
+            runs = await self.service.runs(token, query)
             rows = [(run.updated_at, STATES[status_of(run)], run.run_id, None) for run in runs]
         else:
             try:
@@ -289,7 +303,7 @@ class A2AHandler(RequestHandler):
             events = await self.runtime.events(run_id)
             record = Record.load(run_id, events)
             for turn, own in reversed(list(enumerate(events_by_turn(events)))):
-                status = task_of(record, turn, own).status
+                status = task_of(record, turn, own, token).status
                 rows.append((status.timestamp.ToNanoseconds() / 1e9, status.state, run_id, turn))
         since = params.status_timestamp_after.ToNanoseconds() / 1e9
         rows.sort(key=lambda row: -row[0])

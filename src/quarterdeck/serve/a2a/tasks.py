@@ -14,7 +14,10 @@ from quarterdeck.journal.positions import turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.row import open_items_of
 from quarterdeck.journal.turns import Turn
+from quarterdeck.journal.views import notice, notice_of
 from quarterdeck.serve.service import GOING
+from quarterdeck.serve.tokens import Token
+from quarterdeck.serve.views import view_for
 from quarterdeck.values.codec import Json, plain
 
 STATES = {
@@ -26,6 +29,10 @@ STATES = {
     Status.FAILED: TaskState.TASK_STATE_FAILED,
     Status.BLOCKED: TaskState.TASK_STATE_FAILED,
     Status.BUDGET_EXHAUSTED: TaskState.TASK_STATE_FAILED,
+}
+_NOTICES = {
+    Status.PAUSED: notice(()),
+    **{status: "The request could not be finished." for status in Status if status.stopped},
 }
 
 
@@ -41,8 +48,9 @@ def awaited(record: Record, turn: Turn) -> Pending | None:
     return min(items, key=lambda item: order.get(item.kind, 2), default=None)
 
 
-def task_of(record: Record, number: int, own: Sequence[Event]) -> Task:
-    """The task of one message, given that message's events."""
+def task_of(record: Record, number: int, own: Sequence[Event], token: Token) -> Task:
+    """The task of one message, given that message's events, as this token is shown it."""
+    view = view_for(token)
     turn = record.turns[number]
     task = Task(id=task_id(record.run_id, number), context_id=record.run_id)
 
@@ -54,7 +62,8 @@ def task_of(record: Record, number: int, own: Sequence[Event]) -> Task:
     for event in own:
         if (asked := kinds.PENDING.of(event)) and asked["kind"] == "question":
             task.history.append(message(asked["id"], Role.ROLE_AGENT, asked["reason"]))
-        elif (decision := kinds.DECISION.of(event)) and decision["action"] == "answer":
+        decision = kinds.DECISION.of(event)
+        if decision and decision["action"] == "answer" and view.shows_answer(decision):
             task.history.append(message(event.seq, Role.ROLE_USER, plain(decision["text"])))
 
     status = turn.status
@@ -73,14 +82,14 @@ def task_of(record: Record, number: int, own: Sequence[Event]) -> Task:
     # The reason of a message that is over may be about another, which the run waits for.
     is_its_own = turn.ending is not None and turn.ending["status"] == status
     name = str(own[-1].seq)
-    said = turn.reason if is_its_own else ""
+    said = view.reason(turn.reason if is_its_own else "", instead=_NOTICES.get(status, ""))
     if status is Status.PAUSED and (item := awaited(record, turn)):
         task.metadata.update({WAITING_FOR: item.kind, ITEM: item.id})
         name = item.id
-        said = _request(item, turn.reason)
+        said = _request(item, view.reason(f"{turn.reason}.", instead=notice_of(item)))
     elif status is Status.PAUSED:
         task.metadata[WAITING_FOR] = "unfreeze"
-    elif turn.output.data is not None:
+    elif turn.output.data is not None and view.shows_output(status):
         title = "output" if status is Status.COMPLETED else "output so far"
         output = part_of(plain(turn.output.data))
         task.artifacts.append(Artifact(artifact_id="output", name=title, parts=[output]))
@@ -97,7 +106,7 @@ def _request(item: Pending, reason: str) -> str:
             f"{item.reason}\n\nA person confirms or declines this through the server's "
             f"/api/pending/{item.id}/approve or /reject; no message can."
         )
-    return f"{reason}. A person decides this on the server; no message can."
+    return f"{reason} A person decides this on the server; no message can."
 
 
 def events_by_turn(events: Iterable[Event]) -> list[list[Event]]:

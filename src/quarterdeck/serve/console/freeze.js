@@ -6,7 +6,7 @@ import { callText, count, when } from "./lib/format.js";
 import { deliberate } from "./lib/keys.js";
 
 const frozen = ({ tool }) => (tool === null ? "Every write is frozen" : ["Writes of ", h("code", tool), " are frozen"]);
-const about = (freeze) => [h("b", frozen(freeze)), ` by ${freeze.by}, `, when(freeze.since), freeze.reason ? `: ${freeze.reason}` : "."];
+const about = (freeze) => [h("b", frozen(freeze)), freeze.by ? ` by ${freeze.by}, ` : ", ", when(freeze.since), freeze.reason ? `: ${freeze.reason}` : "."];
 
 let changedAt = 0, latest = [];
 news.addEventListener("freezes", ({ detail }) => (latest = detail));

@@ -22,8 +22,8 @@ const PAGES = [
   { name: "inbox", title: "Inbox", roles: ["approve", "view"], make: inboxPage },
   { name: "runs", title: "Runs", roles: ["approve", "view", "submit"], make: runsPage, single: runPage },
   { name: "writes", title: "Writes", roles: ["approve", "view"], make: writesPage },
-  { name: "overview", title: "Overview", roles: ["view"], make: overviewPage },
-  { name: "reports", title: "Reports", roles: ["view"], make: reportsPage },
+  { name: "overview", title: "Overview", roles: ["view"], allCallers: true, make: overviewPage },
+  { name: "reports", title: "Reports", roles: ["view"], allCallers: true, make: reportsPage },
   { name: "new", title: "New ticket", roles: ["submit"], single: ticketPage },
 ];
 const THEMES = ["system", "light", "dark"];
@@ -33,7 +33,7 @@ const main = byId("page");
 
 /** Show the console to one person, until `signal` aborts. */
 function showConsole(me, signal) {
-  const pages = PAGES.filter((page) => page.roles.some(me.can) && (page.name !== "new" || me.sends));
+  const pages = PAGES.filter((page) => page.roles.some(me.can) && (page.name !== "new" || me.sends) && (!page.allCallers || me.caller == null));
   const kept = new Map(), waiting = h("span.count");
   let current, title, visit = new AbortController();
 

@@ -29,7 +29,9 @@ export function openSession(show) {
     session.adopt();
     if (me) return;
     shown = new AbortController();
-    me = { ...session.me, can: (role) => session.me.roles.includes(role), gone: shown.signal };
+    // A freeze is about every caller, so a token that is bound to one cannot make it.
+    const can = (role) => session.me.roles.includes(role) && (role !== "freeze" || session.me.caller == null);
+    me = { ...session.me, can, isStaff: can("view") || can("approve"), gone: shown.signal };
     me.sends = me.can("submit") && me.takes_runs;
     show(me, shown.signal);
   }

@@ -37,7 +37,7 @@ export function caseCard(item, me, { withRun, ondecide, found = null }) {
     redraw(status, [Boolean(found), problem?.message], () => !found && (problem ? notLoaded("The rest of this case", problem) : loading()));
 
     const isClosed = found?.open === false, isSent = mine?.state === "sending" || (mine?.state === "counted" && loadedAt < mine.endedAt);
-    const bar = isSent ? progress(mine).line : barTo(me, found?.item ?? item);
+    const bar = isSent ? progress(mine).line : barTo(me, found?.item ?? item, found);
     element.classList.toggle("barred", Boolean(bar)); // which leaves only rejecting
     const wasShown = controls.isConnected;
     if (isClosed || isSent || !me.can("approve")) {
@@ -73,9 +73,11 @@ const gistOf = (found) =>
   JSON.stringify(found && { ...found, item: { ...found.item, expires_at: null }, allowances: found.allowances?.map(isOver) });
 
 /** Why this person cannot approve, if so. */
-function barTo(me, { role, approved_by }) {
+function barTo(me, { kind, role, approvals, approved_by }, found) {
   if (!me.can("approve")) return "Deciding needs a token with the role approve.";
-  if (role && !me.approver_roles.includes(role)) return `Approving this needs the role ${role}, which you do not have.`;
+  if (role && !me.approver_roles.includes(role)) return `${kind === "in_doubt" ? "Settling" : "Approving"} this needs the role ${role}, which you do not have.`;
+  const isOwn = found && [found.origin, ...found.submitters].includes(me.person);
+  if (isOwn && kind === "approval" && (role || approvals > 1)) return "You submitted this run, so someone else must approve it.";
   return approved_by.includes(me.person) && "You have approved this. It waits for another approver.";
 }
 

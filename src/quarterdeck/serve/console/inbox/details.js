@@ -83,8 +83,8 @@ function some(names) {
 const placeName = ({ where, tool, field }) =>
   where === "user" ? "the customer's words" : [where === "caller" ? "the caller" : tool, field].filter(Boolean).join(" › ");
 
-const approvers = ({ role, approvals, approved_by }) =>
-  box("", "Who must approve",
+const approvers = ({ kind, role, approvals, approved_by }) =>
+  box("", kind === "in_doubt" ? "Who must settle it" : "Who must approve",
     h("p", approvals > 1 ? `${approvals} different people` : "One person", role && [" with the role ", h("b", role)], "."),
     approvals > 1 && h("p.muted", approved_by.length ? `${approved_by.length} of ${approvals} so far: ${approved_by.join(", ")}.` : "Nobody has yet."));
 

@@ -5,16 +5,16 @@ import { empty, fill, h, rowsIn, select } from "../lib/dom.js";
 import { STATUSES, badge, callerName, count, dollars, number, when } from "../lib/format.js";
 import { liveList, pagesOf, searchBox } from "../lib/list.js";
 
-const HEADS = ["Request", "Caller", "Status", "Tokens", "Cost", "Started"];
+const HEADS = ["Request", "Caller", "Status", "Tokens", "Cost", "Started"], SPEND = ["Tokens", "Cost"];
 
 export function runsPage({ me }) {
   const controls = {
     search: searchBox("Search requests, callers and run ids"),
     status: select("Status", { "": "Any status", ...STATUSES }),
-    ...((me.can("view") || me.can("approve")) && { origin: h("input", { type: "search", placeholder: "Submitted by", "aria-label": "Submitted by" }) }),
+    ...(me.isStaff && { origin: h("input", { type: "search", placeholder: "Submitted by", "aria-label": "Submitted by" }) }),
   };
   const rows = h("div"), none = h("div"), total = h("span.muted.total", { role: "status" }), showRows = rowsIn(rows, row);
-  const table = h(".card.table.runs", { hidden: true }, h(".row.heads", { "aria-hidden": "true" }, HEADS.map((name) => h("span", name))), rows);
+  const table = h(".card.table.runs", { hidden: true }, h(".row.heads", { "aria-hidden": "true" }, HEADS.map((name) => h("span", (me.isStaff || !SPEND.includes(name)) && name))), rows);
   const list = liveList({
     pageName: "runs", controls, step: 50, moreLabel: "Show older runs", fetchPage: pagesOf("runs", "runs"),
     draw(page) {
@@ -42,4 +42,4 @@ const row = (run) =>
   h("a.row", { href: `#/${runPath(run.run_id)}` },
     h(".about", h(".clip", run.preview || "(empty)"), h("small.clip", [run.run_id, run.origin, run.reason].filter(Boolean).join(" · "))),
     h("span.clip.caller", callerName(run.caller).slice(0, 200)), h("span", badge(run.status)),
-    h("span.tokens", number(run.total_tokens)), h("span.cost", dollars(run.total_cost)), when(run.created_at));
+    h("span.tokens", "total_tokens" in run && number(run.total_tokens)), h("span.cost", "total_cost" in run && dollars(run.total_cost)), when(run.created_at));

@@ -12,7 +12,7 @@ const STOPPED = ["failed", "blocked", "budget_exhausted"], FINAL = ["completed",
 const BETWEEN_LOOKS_MS = 150;
 
 export function runPage({ me, id }) {
-  const rows = timeline(id), cards = new Map();
+  const rows = timeline(id), cards = new Map(), messages = new Set();
   const [head, side, stop, waits, next] = [h(".run-head", loading()), h("aside"), h(".stop"), h(".waits"), h(".next")];
   const story = h(".story", { hidden: true }, stop, waits, h("section.card", h("h2.unseen", "Timeline"), rows.list), next);
   let seq = 0, status, looking, isBehind = false;
@@ -40,15 +40,16 @@ export function runPage({ me, id }) {
     const run = { ...latest.run, conversation, limit };
     [seq, status, story.hidden] = [latest.seq, run.status, false];
     rows.show(latest.rows);
-    redraw(head, [run.status, run.setback, run.reason], () => heading(run, me, look));
-    redraw(side, [run.conversation, run.problems, route], () => summary(run, route));
+    for (const row of latest.rows) if (row.kind === "message") messages.add(row.seq);
+    redraw(head, [run.status, run.setback, run.reason, run.notice], () => heading(run, me, look));
+    if (me.isStaff) redraw(side, [run.conversation, run.problems, route], () => summary(run, route));
     redraw(stop, STOPPED.includes(status) && [run.reason, run.updated_at, limit], () => STOPPED.includes(status) && stopped(run, me, look));
     const mayContinue = [...STOPPED, "completed"].includes(status) && run.origin === me.name && !me.ticket_box.samples_only;
-    redraw(next, mayContinue && run.conversation.messages, () => {
+    redraw(next, mayContinue && messages.size, () => {
       hushIfTypingIn(next);
       return mayContinue && followUp(run, look);
     });
-    if (me.can("view") || me.can("approve")) showWaits(run.pending);
+    if (me.isStaff) showWaits(run.pending);
   }
 
   // A card that this person decided stays, to say what came of it.
@@ -99,7 +100,7 @@ function heading(run, me, look) {
     h("div", h("h1.clip", run.preview || run.run_id),
       h("p.line.muted", badge(run.status), run.caller != null && h("span", callerText(run.caller).slice(0, 300)), h("code", run.run_id),
         h("span", "started ", when(run.created_at), run.origin && ` by ${run.origin}`)),
-      run.status === "paused" && !run.pending.length && h("p", run.reason),
+      run.status === "paused" && (me.isStaff ? !run.pending.length && h("p", run.reason) : h("p", run.notice)),
       run.setback && h("p.trouble", `This server cannot advance the run, and will keep trying. ${run.setback}`)),
     place,
   ];
