@@ -39,7 +39,7 @@ class RecordedModel(ScriptedModel):
     def from_events(cls, events: Iterable[Event]) -> RecordedModel:
         """Record a run from its journal, as given by `await runtime.events(run_id)`."""
         replies: dict[str, list[Json]] = {}
-        for call in sorted(_calls(events), key=lambda each: each.index):
+        for call in sorted(_calls(events), key=lambda each: each.number):
             replies.setdefault(call.agent, []).append(call.kept)
         return cls(replies)
 
@@ -64,7 +64,7 @@ class RecordedModel(ScriptedModel):
 
 class _Call(NamedTuple):
     agent: str
-    index: int
+    number: int
     kept: Json
 
 
