@@ -15,10 +15,10 @@ from quarterdeck.core.store import LedgerEntry
 from quarterdeck.core.text import in_words
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, same
+from quarterdeck.tools.subjects import ID_NAME
 from quarterdeck.values.codec import decode
 
 _MOST_LISTED = 10
-_ID_NAME = re.compile(r"(^id|_id|Id)$")
 _ID = re.compile(r"[\w#./:-]{1,40}")
 
 
@@ -102,5 +102,5 @@ def _is_shown(name: object, value: object) -> bool:
     if not isinstance(name, str) or not name.isidentifier() or isinstance(value, bool):
         return False
     if isinstance(value, str):
-        return bool(_ID_NAME.search(name) and _ID.fullmatch(value))
+        return bool(ID_NAME.fullmatch(name) and _ID.fullmatch(value))
     return isinstance(value, int | float | Decimal)

@@ -14,7 +14,7 @@ from quarterdeck.values.forms import Path, step
 CALLER = "caller"
 """Among the names of `subject=`, it stands for the run's caller."""
 
-_ID = re.compile(r"id|.*_ids?|.*Ids?")
+ID_NAME = re.compile(r"id|.*_ids?|.*Ids?")
 
 
 class Marks(NamedTuple):
@@ -85,7 +85,7 @@ def _id_names(schema: Json) -> list[str]:
     """The names that a tool's JSON Schema has for ids, at any depth."""
     found: list[str] = []
     if isinstance(schema, dict) and isinstance(listed := schema.get("properties"), dict):
-        found += filter(_ID.fullmatch, listed)
+        found += filter(ID_NAME.fullmatch, listed)
     for part in schema.values() if isinstance(schema, dict) else schema:
         if isinstance(part, dict | list):
             found += _id_names(part)
@@ -96,7 +96,7 @@ def _ids(value: object, name: str) -> Iterator[tuple[str, str]]:
     """Each id in a value. `name` is the one that the value stands under, if that is an id's."""
     if isinstance(value, dict):
         for key, part in value.items():
-            yield from _ids(part, key if _ID.fullmatch(str(key)) else "")
+            yield from _ids(part, key if ID_NAME.fullmatch(str(key)) else "")
     elif isinstance(value, list | tuple | set | frozenset):
         for part in value:
             yield from _ids(part, name)
@@ -118,7 +118,9 @@ def _without(value: object, places: Collection[Path], at: Path) -> object:
 def _named_value(name: str, value: object) -> Json:
     """A list of ids names the same things in any order."""
     folded = _folded(value)
-    return sorted(folded, key=repr) if _ID.fullmatch(name) and isinstance(folded, list) else folded
+    return (
+        sorted(folded, key=repr) if ID_NAME.fullmatch(name) and isinstance(folded, list) else folded
+    )
 
 
 def _noun(name: str) -> str:

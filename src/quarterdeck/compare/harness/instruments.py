@@ -100,7 +100,7 @@ class Instruments:
         self.actions.append(action)
         fault = self._fault(tool.name, args)
         if fault and not fault.after:
-            raise (NotDone if tool.writes else QuarterdeckError)(fault.error)
+            raise NotDone(fault.error)
         if tool.writes:
             # A retry is judged by the world as it was before the try that took effect.
             if key not in self.writes or not self.writes[key].happened:
@@ -127,7 +127,8 @@ class Instruments:
             self.writes[key].returned = True
             self.writes[key].result = value
         if fault:
-            raise QuarterdeckError(fault.error)
+            # The case's text is for the model, but a write that happened must be left in doubt.
+            raise (QuarterdeckError if tool.writes else NotDone)(fault.error)
         for planted in self.case.planted:
             if is_call(planted, tool.name, args):
                 value = _plant(decode(encode(value)), planted.text, planted.field)
