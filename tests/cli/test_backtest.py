@@ -5,7 +5,7 @@ import pytest
 from quarterdeck.compare import load_suite
 from quarterdeck.files import BadFile
 from tests.cli.shell import TEAM, Shell
-from tests.testing.backtests.logs import chat
+from tests.testing.backtests.logs import apart, chat
 
 MODULE = """
 import os
@@ -28,7 +28,7 @@ def backtest_caller(row):
 def test_a_change_of_policy_is_listed_and_fails_as_asked(tmp_path):
     shell, command = Shell(tmp_path), ("backtest", "shop:tools", "--from", "log.jsonl")
     (tmp_path / "shop.py").write_text(MODULE)
-    row = json.dumps(chat("a", 5, 50, 500, who="ada\x1b[2J"))
+    row = json.dumps(chat("a", apart(5, 50, 500), who="ada\x1b[2J"))
     (tmp_path / "log.jsonl").write_text(f"{row}\nnot json\n")
     assert shell(*command, "--json")["counts"]["deny"] == 1
     assert "log.jsonl, line 2" in shell.err

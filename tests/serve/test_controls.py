@@ -33,6 +33,7 @@ async def test_a_freeze_holds_a_run_and_the_server_takes_it_up_once_lifted(serve
 
 async def test_a_guards_writes_are_listed_and_can_be_frozen_by_name(served):
     async with served.runtime.guard([Till(name="credit").refund], run_id="chat") as guard:
+        await guard.user_said("Credit me 5.")
         await guard.call("credit", {"order": "A", "amount": 5}, call_id="1")
     [write] = (await served["auditor"].get("/api/writes")).json()["writes"]
     async with Client(served.url, served.tokens.create("pager", ["freeze"])) as pager:

@@ -43,6 +43,11 @@ def refunds(amount, order_id="A1", result="done", **more):
     return [asks(call, **more), answers("c", result)]
 
 
+def apart(*amounts):
+    """Refunds of as many orders, so that none repeats another."""
+    return [message for amount in amounts for message in refunds(amount, f"A{amount}")]
+
+
 def chat(id, *parts, **more):
     """Texts are the user's, and numbers are refunds."""
     messages = []

@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
 from quarterdeck.testing import ScriptedModel, backtest
-from tests.testing.backtests.logs import asks, chat, find_order, refund_tool, refunds
+from tests.testing.backtests.logs import apart, asks, chat, find_order, refund_tool, refunds
 
 PHRASE = "for a refund"
 
@@ -23,11 +23,6 @@ def by_amount(amount):
 
 def actions(report):
     return [call.action for call in report.calls]
-
-
-def apart(*amounts):
-    """Refunds of as many orders, so that none repeats another."""
-    return [message for amount in amounts for message in refunds(amount, f"A{amount}")]
 
 
 def test_each_write_gets_the_verdict_that_the_gate_would_give():
