@@ -1,4 +1,4 @@
-"""The manual's figures for the kill soak and the fleet soak."""
+"""The manual's figures for the soaks of kills, of a fleet and of orders."""
 
 from __future__ import annotations
 
@@ -18,7 +18,29 @@ def blocks() -> dict[str, str]:
         _row("kill", f"{kill['kills']:,} `kill -9` in {kill['runs']:,} runs", kill),
         _row("fleet", f"{fleet['runs']:,} runs on three Temporal workers, with {blows}", fleet),
     ]
-    return {"soaks": table(("Soak", "What it did", "Writes in doubt", "Faults"), rows)}
+    return {
+        "soaks": table(("Soak", "What it did", "Writes in doubt", "Faults"), rows),
+        "orders": _orders(),
+    }
+
+
+def _orders() -> str:
+    names = {"sqlite": "SQLite", "postgres": "Postgres"}
+    rows = [
+        (
+            names[kind],
+            f"{report['tickets']:,}",
+            report["kills"],
+            report["refunds"],
+            sum(report["doubts_resolved"].values()),
+            len(report["faults"]),
+            f"{report['overpaid']} of {report['orders']}",
+            f"{report['overpaid_without_turns']} of {report['orders']}",
+        )
+        for kind, report in stored.load("orders").items()
+    ]
+    header = ("Store", "Tickets", "Kills", "Refunds", "Writes in doubt", "Faults")
+    return table((*header, "Orders overpaid", "With turns off"), rows)
 
 
 def _row(name: str, what: str, report: Any) -> tuple[object, ...]:

@@ -1,8 +1,8 @@
 """Stores from before the ledger. The fixtures are dumps of runs of the till, by that version."""
 
 import os
-import shutil
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
