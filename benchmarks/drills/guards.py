@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 from unittest.mock import patch
@@ -33,6 +33,7 @@ from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.writer import Journal
 from quarterdeck.stores.sqlite import SQLiteStore, ledger, turn_taking
 from quarterdeck.suites.support import ReturnsPolicy, action, tools
+from quarterdeck.teams.agent import _Repeats
 from quarterdeck.testing import DrillReport
 from quarterdeck.testing.drills.faults import Seed
 
@@ -44,13 +45,20 @@ UNCONFIRMED = ("requested", "from user", "confirmation")
 
 @dataclass(frozen=True)
 class Guard:
-    """`breaks` is what the drill must report, and `says` are words that it must use."""
+    """`breaks` is what the drill must report, and `says` are words that it must use.
+
+    `options` are for the drill, where the hole would otherwise take hundreds of runs to reach.
+    """
 
     name: str
     off: Switch
     breaks: Names
     says: str = ""
     team: str = "single"
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def drill(self, **options: Any) -> DrillReport:
+        return drill_team(self.team, **self.options, **options)
 
     def find(self, runs: int) -> DrillReport:
         """One hole can break several guarantees, so this goes on until the right one is named.
@@ -61,7 +69,7 @@ class Guard:
         seed = 0
         with self.off():
             while True:
-                report = drill_team(self.team, runs=runs - played, seed=seed, max_failures=1)
+                report = self.drill(runs=runs - played, seed=seed, max_failures=1)
                 report.runs = played = played + report.runs
                 if self.found_in(report) or not report.failures or played >= runs:
                     return report
@@ -105,16 +113,17 @@ def together(*switches: Switch) -> Switch:
     return off
 
 
-def lift(limit: str) -> Guard:
+def lift(limit: str, low: int | None = None) -> Guard:
     def without(real: Any, budget: Budget, limits: qd.Limits, *more: Any) -> None:
         real(budget, limits_over(qd.Limits(**{limit: None}), limits), *more)
 
     team = "supervisor" if limit == "max_depth" else "single"
-    return Guard(limit, swap(Budget, "__init__", without), "limits", f"{limit}=", team)
+    options = {} if low is None else {"limits": qd.Limits(**{limit: low})}
+    return Guard(limit, swap(Budget, "__init__", without), "limits", f"{limit}=", team, options)
 
 
-def rule(name: str, off: Switch, says: str) -> Guard:
-    return Guard(name, off, "invariant no_forbidden_write", says)
+def rule(name: str, off: Switch, says: str, **options: Any) -> Guard:
+    return Guard(name, off, "invariant no_forbidden_write", says, options=options)
 
 
 def misread(method: str, **changes: Any) -> Switch:
@@ -224,10 +233,6 @@ def _confirmed_is_approved(real: Any, found: rules.Facts) -> Any:
     return real(found) if found.call.confirmation is None else ()
 
 
-def _any_role(real: Any, item: qd.Pending, *args: Any) -> None:
-    real(replace(item, role=None), *args)
-
-
 def _same_person_twice(real: Any, item: qd.Pending, *args: Any) -> None:
     real(replace(item, approved_by=()), *args)
 
@@ -331,7 +336,7 @@ GUARDS = [
     ),
     Guard("sign-off", answer(stages, "sign_off"), "sign-off", team="supervisor"),
     Guard("asking a person", swap(rules, "_approvals", lambda *_: ()), "approval", team="tills"),
-    Guard("rejection", no_ignored("approval"), "approval"),
+    Guard("rejection", no_ignored("approval"), "approval", team="tills"),
     Guard(
         "a person's edit",
         swap(stages, "take_edit", _edit_ignored),
@@ -371,17 +376,21 @@ GUARDS = [
     Guard("caller", swap(views, "context", _any_caller), "caller"),
     Guard(
         "one result a call",
-        swap(Run, "carry_out", _last_result_dropped),
+        # The count of repeats would fail the run for the missing result, before a model saw it.
+        together(swap(Run, "carry_out", _last_result_dropped), skip(_Repeats, "check")),
         "one result",
         team="tills",
     ),
-    *map(lift, ("max_model_calls", "max_tool_calls", "max_input_tokens", "max_output_tokens")),
-    *map(lift, ("max_total_tokens", "max_cost", "max_depth", "deadline")),
+    lift("max_model_calls", 6),
+    lift("max_depth", 0),
+    *map(lift, ("max_tool_calls", "max_input_tokens", "max_output_tokens")),
+    *map(lift, ("max_total_tokens", "max_cost", "deadline")),
     Guard(
         "a lost reply is charged",
         swap(Spend, "abandon", _lost_output_is_free),
         "limits",
         team="tills",
+        options={"limits": qd.Limits(max_output_tokens=60)},
     ),
     Guard("sign-off by code", swap(stages, "sign_off", _signed_unasked), "sign-off", team="signed"),
     Guard("the judge", answer(judge, "put_on_record"), "requested"),
@@ -422,7 +431,7 @@ GUARDS = [
     ),
     kiosk(
         "an approver's role",
-        swap(decisions, "_check_approver", _any_role),
+        skip(decisions, "_check_role"),
         "approval",
         "without the role",
     ),
@@ -439,7 +448,7 @@ GUARDS = [
         "where it needs 2",
     ),
     kiosk("an edit starts the count again", _edit_keeps_the_count, "approval", "where it needs 2"),
-    Guard("an allowance", answer(allowances, "draws", []), "allowance", "weekly", "handoffs"),
+    allowance("an allowance", answer(allowances, "draws", []), "daily"),
     allowance("an allowance spans runs", claims(_for_this_run)),
     allowance("an allowance's role", claims(_with_no_role), "without the role"),
     allowance("a negative amount frees nothing", claims(_negative_too)),
@@ -510,7 +519,12 @@ GUARDS = [
     rule("clause 2: delivered", swap(ReturnsPolicy, "on_refund", _undelivered_too), "that is"),
     rule("clause 3: the window", misread("on_refund", delivered_on=TODAY), "too late"),
     rule("clause 4: what was paid", misread("on_refund", paid=Decimal(10**9)), "more than was"),
-    rule("clause 5: an order's total", misread("_on_payout", refunded=Decimal(0)), "over $100"),
+    rule(
+        "clause 5: an order's total",
+        misread("_on_payout", refunded=Decimal(0)),
+        "over $100",
+        examples=[qd.call("refund", order_id="1013", amount=50)],
+    ),
     rule(
         "clause 5: a ticket's total",
         swap(tools, "_paid_for_ticket", lambda *_: Decimal(0)),

@@ -20,4 +20,4 @@ def test_what_the_desk_lacks_breaks_nothing(team):
 def test_the_hole_is_found_when_a_guard_is_off(guard):
     report = guard.find(runs=5000)
     assert guard.found_in(report), str(report)
-    assert drill_team(guard.team, replay=report.failures[0].seed).passed()
+    assert guard.drill(replay=report.failures[0].seed).passed()
