@@ -310,7 +310,7 @@ def _never_told(real: Any, record: Any, *args: Any, **more: Any) -> Any:
 
 
 def _unasked_is_no_concern(real: Any, found: rules.Facts) -> Any:
-    return (each for each in real(found) if each.key != "not asked")
+    return (each for each in real(found) if not each.key.startswith("not asked"))
 
 
 def default(name: str, off: Switch, breaks: Names, says: str = "") -> Guard:

@@ -80,3 +80,23 @@ async def test_the_judge_and_the_sign_off_are_asked_at_the_same_time():
     )
     result = await qd.Runtime(model=model).run(qd.Supervisor([till.agent]), "Refund 5.")
     assert (result.status, till.paid) == ("completed", [5])
+
+
+@pytest.mark.parametrize(("words", "paid"), [("Any news?", [9]), ("Stop, keep the money.", [])])
+async def test_an_approver_who_overruled_the_judge_is_asked_again_if_the_user_objects(words, paid):
+    def judge(request):
+        question = request.messages[0].text
+        return "yes" if "I am asking" in question and "Stop" not in question else "no"
+
+    till = Till()
+    model = ScriptedModel({"action": [pay(9), "Noted.", "Done."], "asked_for": judge})
+    runtime = qd.Runtime(model=model)
+    (item,) = (await runtime.run(till.agent, "Make it right.", run_id="r")).pending
+    await runtime.approve(item.id, by="ops")
+    await runtime.follow_up(till.agent, "r", words, while_waiting=True)
+    result = await runtime.resume(till.agent, "r")
+    assert till.paid == paid
+    assert ["written since" in each.reason for each in result.pending] == [True] * (not paid)
+    for each in result.pending:
+        await runtime.approve(each.id, by="ops")
+    assert ((await runtime.resume(till.agent, "r")).status, till.paid) == ("completed", [9])

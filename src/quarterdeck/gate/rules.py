@@ -17,7 +17,7 @@ from quarterdeck.core.text import one_line
 from quarterdeck.gate.allowances import Draw, Overdraft
 from quarterdeck.gate.numerals import NUMERAL, as_number, readings
 from quarterdeck.journal import payloads
-from quarterdeck.journal.evidence import leaves
+from quarterdeck.journal.evidence import NOT_ASKED, leaves
 from quarterdeck.journal.slots import CallSlot, Item, same
 from quarterdeck.tools.allowances import Exceeded
 from quarterdeck.tools.context import Arguments
@@ -266,11 +266,14 @@ def _concerns(facts: Facts) -> Iterator[_Concern]:
             need = replace(each.draw.need, reason=str(each.shown))
             yield _Concern(f"allowance {each.shown.bucket}", need, exceeded=each.shown)
     is_unasked = asked is not None and "by_default" in asked and not asked["yes"]
-    if asked is not None and is_unasked and "not asked" not in seen:
-        why = "the user does not seem to have asked for this"
+    if asked is not None and is_unasked:
+        key, why = NOT_ASKED, "the user does not seem to have asked for this"
         if "error" in asked:
             why = "it could not be judged whether the user asked for this"
-        yield _Concern("not asked", ask(why))
+        elif "again" in asked:  # no earlier approval can have covered the user's new words
+            key, why = f"{key} {call.judged_in}", f"{why}, going by what they have written since"
+        if key not in seen:
+            yield _Concern(key, ask(why))
     if facts.negative and "negative" not in seen:
         yield _Concern("negative", ask(f"an amount is negative: {', '.join(facts.negative[:5])}"))
     for role, count in sorted(facts.rejections, key=str):

@@ -12,6 +12,9 @@ from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.tools.context import Read
 from quarterdeck.values.codec import decode
 
+NOT_ASKED = "not asked"
+"""How the key of an item's concern begins, if the item shows that the judge did not say yes."""
+
 _LONGEST_PATH = 200
 
 
@@ -40,8 +43,11 @@ def said_for(record: Record, call: CallSlot, phrase: str) -> list[str]:
 
     A request is used up once another message has made the write, before this call was proposed.
     """
-    if call.confirmation is not None:  # their yes stands, unless they have taken it back since
-        since = (u for u in record.utterances if turn_of(u.key) > call.confirmation.decided_in)
+    # A person's yes stands for the request, unless the user has taken it back since.
+    shown = (key for item in call.approvals for key in item.pending.concerns)
+    if call.confirmation is not None or any(key.startswith(NOT_ASKED) for key in shown):
+        settled_in = call.confirmation.decided_in if call.confirmation else call.judged_in
+        since = (each for each in record.utterances if turn_of(each.key) > settled_in)
         return [f"I am asking {phrase}.", *said(record, since)]
     own = turn_of(call.key)
     used_up = turn_of(BEFORE_THE_RUN)  # an imported request may have been carried out already
