@@ -104,7 +104,7 @@ def create_app(shop: Shop) -> FastAPI:
             agent,
             [message.text, *files] if files else message.text,
             run_id=chat,
-            caller={"name": "Ada", "orders": ["1001", "1002", "1003"]},
+            caller={"name": "Ada"},
             follow_up=bool(await events_of(chat)),
             while_waiting=True,
         )

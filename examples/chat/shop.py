@@ -8,6 +8,7 @@ import quarterdeck as qd
 from quarterdeck.testing import ScriptedModel, call
 
 PRICES = {"1001": Decimal(240), "1002": Decimal(180), "1003": Decimal(20)}
+ORDERS_OF = {"Ada": ["1001", "1002", "1003"]}
 
 
 class Shop:
@@ -22,7 +23,7 @@ class Shop:
 
 
 def refund_policy(ctx: qd.Context, order: str) -> qd.Verdict:
-    if order not in ctx.caller["orders"]:
+    if order not in ORDERS_OF[ctx.caller["name"]]:
         return qd.deny("this customer has no such order")
     if any(write.tool == "refund" and write.args["order"] == order for write in ctx.writes):
         return qd.deny("it has been refunded already")
@@ -30,7 +31,7 @@ def refund_policy(ctx: qd.Context, order: str) -> qd.Verdict:
 
 
 def address_policy(ctx: qd.Context, order: str, address: str) -> qd.Verdict:
-    if order not in ctx.caller["orders"]:
+    if order not in ORDERS_OF[ctx.caller["name"]]:
         return qd.deny("this customer has no such order")
     return qd.confirm(f"Send order {order} to {address}?")
 
@@ -50,7 +51,7 @@ def change_address(ctx: qd.Context, order: str, address: str) -> str:
 
 
 def instructions(ctx: qd.Context) -> str:
-    orders = ", ".join(f"{order} (${PRICES[order]})" for order in ctx.caller["orders"])
+    orders = ", ".join(f"{order} (${PRICES[order]})" for order in ORDERS_OF[ctx.caller["name"]])
     return f"You help {ctx.caller['name']}, whose orders are {orders}. Be brief. We open 9 to 5."
 
 

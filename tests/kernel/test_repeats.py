@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
-from quarterdeck.testing import ScriptedModel, call
+from quarterdeck.testing import ScriptedModel, call, delegate
 from tests.till import Code, over_100, raising, told
 
 DAY = 24 * 3600
@@ -259,6 +259,24 @@ async def test_codes_own_calls_are_repeats_only_if_they_are_equal(amounts, optio
 
     result = await shop.runtime.run(Code(lead), "Pay both lines.")
     assert (result.status, shop.paid) == (status, paid)
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+async def test_a_model_cannot_pay_in_pieces_through_code(at_once):
+    shop = Shop()
+
+    async def pay_lines(run, task):
+        for amount in task.split():
+            await run.call(shop.refund, order_id="A", amount=amount)
+        return "Paid."
+
+    worker = Code(pay_lines, name="payer")
+    worker.description = "Pays."
+    team = qd.Supervisor([worker], sign_off=lambda proposal: qd.allow(), share=())
+    tasks = [delegate("payer", "99 1"), delegate("payer", "98")]
+    model = ScriptedModel({"supervisor": [tasks] if at_once else tasks})
+    result = await qd.Runtime(model=model).run(team, "Refund 198.")
+    assert (result.status, shop.paid) == ("paused", [99, 1])
 
 
 def two_managers(amount):

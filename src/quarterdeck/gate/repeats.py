@@ -4,26 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Literal
 
 from quarterdeck.core.errors import BadValue, describe_failure
 from quarterdeck.core.results import EarlierWrite
-from quarterdeck.core.store import Precedents, Store, WriteRow
+from quarterdeck.core.store import RECENT, Precedents, Store, WriteRow
 from quarterdeck.gate.rules import Precedent, Refusal
 from quarterdeck.journal import payloads
-from quarterdeck.journal.positions import turn_of
+from quarterdeck.journal.positions import ancestors, turn_of
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.slots import CallSlot, same
+from quarterdeck.journal.slots import CallSlot, DelegationSlot, ReplySlot, same
 from quarterdeck.tools import arguments
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.subjects import Marks, marks_of
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import decode, dumps, fingerprint, loads
 from quarterdeck.values.kept import Kept
-
-WINDOW = 24 * 3600.0
-"""Seconds for which a write, or a rejection, counts in other conversations."""
 
 NO_MARKS = Marks((), ())
 NO_PRECEDENTS = Precedents((), ())
@@ -130,7 +127,7 @@ async def in_other_runs(
 ) -> Precedents:
     if not tool.writes:
         return NO_PRECEDENTS
-    since = min(time.time() - WINDOW, call.time)
+    since = min(time.time() - RECENT, call.time)
     subjects = marks.subjects if asks_about_repeats(tool) else ()
     return await store.precedents(record.run_id, subjects, marks.turns, marks.subjects, since)
 
@@ -147,10 +144,30 @@ def in_this_run(
         return
     about = record.writes_about
     writes = {other for subject in marks.subjects if subject in about for other in about[subject]}
+    if writes and "by_code" in call.request:  # code means each of the calls of one task
+        routers = _routers(record)
+        task = _task_of(record, call, routers)
+        by_code = (other for other in writes if "by_code" in other.request)
+        writes -= {other for other in by_code if _task_of(record, other, routers) == task}
     for other in sorted(writes | {equal} if equal else writes, key=lambda each: -each.write_number):
-        is_codes_own = "by_code" in call.request and "by_code" in other.request
-        if other is equal or not (is_codes_own and turn_of(other.key) == turn_of(call.key)):
-            yield of_call(record, other, "ok")
+        yield of_call(record, other, "ok")
+
+
+def _routers(record: Record) -> set[str]:
+    """The positions in this message under which a model chose what came next."""
+    replies = (slot for slot in record.turn.slots.values() if isinstance(slot, ReplySlot))
+    return {next(ancestors(slot.key)) for slot in replies if "calls" in slot.reply}
+
+
+def _task_of(record: Record, call: CallSlot, routers: Container[str]) -> str:
+    """The innermost task that a model gave, of those around a call, or else the call's message."""
+    task = None
+    for position in ancestors(call.key):
+        if task is not None and position in routers:
+            return task
+        if isinstance(record.slot(position), DelegationSlot):
+            task = position
+    return str(turn_of(call.key))
 
 
 def waiting_beside(record: Record, call: CallSlot, tool: Tool, marks: Marks) -> Iterator[Precedent]:

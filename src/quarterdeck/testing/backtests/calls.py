@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 
 from quarterdeck.core.chat_logs import Rejected
 from quarterdeck.core.results import EarlierWrite
+from quarterdeck.core.store import RECENT
 from quarterdeck.gate import rules
 from quarterdeck.gate.allowances import Draw, overdrafts
-from quarterdeck.gate.repeats import WINDOW
 from quarterdeck.gate.rules import Approval, Confirmation, Facts, Precedent
 from quarterdeck.tools.allowances import EXACT, Allowance, check_terms
 from quarterdeck.tools.context import Arguments
@@ -138,7 +138,7 @@ class Drawings:
             earlier = {
                 f"{other.conversation} {other.number}": _as_earlier(other)
                 for other in filter(None, map(last_write.get, subjects if counts_writes else ()))
-                if other.conversation != call.conversation and now - (other.time or 0) < WINDOW
+                if other.conversation != call.conversation and now - (other.time or 0) < RECENT
             }
             rejections = self._rejections(call, subjects, now)
             if over or earlier or rejections:
@@ -158,7 +158,7 @@ class Drawings:
     ) -> set[tuple[str | None, int]]:
         own = self._rejected_in.get((call.conversation, call.tool), ())
         alike = (no for subject in subjects for no in self._rejected_for.get(subject, ()))
-        recent = (no for no in alike if now - no.time < WINDOW)
+        recent = (no for no in alike if now - no.time < RECENT)
         return {(no.role, no.approvals) for no in (*own, *recent) if no.time <= now}
 
 
