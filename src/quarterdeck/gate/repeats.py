@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from quarterdeck.core.errors import BadValue, describe_failure
@@ -12,9 +12,8 @@ from quarterdeck.core.results import EarlierWrite
 from quarterdeck.core.store import RECENT, Precedents, Store, WriteRow
 from quarterdeck.gate.rules import Precedent, Refusal
 from quarterdeck.journal import payloads
-from quarterdeck.journal.positions import ancestors, turn_of
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.slots import CallSlot, DelegationSlot, ReplySlot, same
+from quarterdeck.journal.slots import CallSlot, same
 from quarterdeck.tools import arguments
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.subjects import Marks, marks_of
@@ -142,32 +141,15 @@ def in_this_run(
     """The run's other writes to the call's subject, newest first. `equal` is the very same one."""
     if not asks_about_repeats(tool):
         return
-    about = record.writes_about
-    writes = {other for subject in marks.subjects if subject in about for other in about[subject]}
-    if writes and "by_code" in call.request:  # code means each of the calls of one task
-        routers = _routers(record)
-        task = _task_of(record, call, routers)
-        by_code = (other for other in writes if "by_code" in other.request)
-        writes -= {other for other in by_code if _task_of(record, other, routers) == task}
+    writes = {
+        other
+        for subject in marks.subjects
+        for task, others in record.writes_about.get(subject, {}).items()
+        if not task or task != call.task  # code means each of the calls of one task
+        for other in others
+    }
     for other in sorted(writes | {equal} if equal else writes, key=lambda each: -each.write_number):
         yield of_call(record, other, "ok")
-
-
-def _routers(record: Record) -> set[str]:
-    """The positions in this message under which a model chose what came next."""
-    replies = (slot for slot in record.turn.slots.values() if isinstance(slot, ReplySlot))
-    return {next(ancestors(slot.key)) for slot in replies if "calls" in slot.reply}
-
-
-def _task_of(record: Record, call: CallSlot, routers: Container[str]) -> str:
-    """The innermost task that a model gave, of those around a call, or else the call's message."""
-    task = None
-    for position in ancestors(call.key):
-        if task is not None and position in routers:
-            return task
-        if isinstance(record.slot(position), DelegationSlot):
-            task = position
-    return str(turn_of(call.key))
 
 
 def waiting_beside(record: Record, call: CallSlot, tool: Tool, marks: Marks) -> Iterator[Precedent]:

@@ -16,6 +16,10 @@ def child(position: str, number: int) -> str:
     return f"{position}.{number}"
 
 
+def parent(position: str) -> str:
+    return position.rpartition(".")[0]
+
+
 def judge_of(call: str) -> str:
     """Where a call's judge is asked: before its sign-off, whose effects count from 0."""
     return child(call, -1)

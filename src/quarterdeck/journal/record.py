@@ -17,7 +17,7 @@ from quarterdeck.core.errors import CorruptJournal
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Problem, Status, decode_item
 from quarterdeck.journal import kinds, payloads
-from quarterdeck.journal.positions import BEFORE_THE_RUN, judge_of, turn_of
+from quarterdeck.journal.positions import BEFORE_THE_RUN, ancestors, judge_of, parent, turn_of
 from quarterdeck.journal.slots import (
     CallSlot,
     ClaimSlot,
@@ -101,7 +101,8 @@ class Record:
         self.write_by_key: dict[str, CallSlot] = {}  # the latest with each write key
         self.unkeyed_writes: list[CallSlot] = []
         self.last_write_of: dict[str, CallSlot] = {}  # by tool
-        self.writes_about: defaultdict[str, list[CallSlot]] = defaultdict(list)  # by subject
+        self.writes_about: dict[str, dict[str, list[CallSlot]]] = {}  # by subject, and by `task`
+        self._routers: set[str] = set()  # the positions under which a model chose what came next
         # For each tool, the role and the count of each approval that someone has rejected.
         self.rejections: defaultdict[str, set[tuple[str | None, int]]] = defaultdict(set)
         self.unsettled: dict[str, CallSlot] = {}  # writes with an intent and no outcome
@@ -342,6 +343,7 @@ class Record:
         self.last_reply[path[-1]] = self.seq
         if "calls" in data:
             self.call_count += len(data["calls"])
+            self._routers.add(parent(key))
         if "shortened" in data:
             self.room[path[-1]] = data["shortened"]
         self.turn.slots[key] = ReplySlot(key, path[-1], path, data)
@@ -362,10 +364,21 @@ class Record:
             told={data["call_id"]: None},
             made_as=data["call_id"],
         )
+        if "by_code" in data:
+            call.task = self._task_around(key)
         self.turn.slots[key] = self.in_view[key] = call
         self.calls.append(call)
         if data["charged"]:
             self.turn.spend.tool_call(path[-1])
+
+    def _task_around(self, key: str) -> str:
+        task = None
+        for position in ancestors(key):
+            if task is not None and position in self._routers:
+                return task
+            if isinstance(self.slot(position), DelegationSlot):
+                task = position
+        return str(turn_of(key))
 
     def _on_verdict(self, key: str, path: Path, data: payloads.Verdict) -> None:
         call = self.at(key, CallSlot)
@@ -560,7 +573,7 @@ class Record:
         self.writes.append(call)
         self.last_write_of[call.name] = call
         for subject in intent["subjects"]:
-            self.writes_about[subject].append(call)
+            self.writes_about.setdefault(subject, {}).setdefault(call.task, []).append(call)
         if intent["write_key"] is None:
             self.unkeyed_writes.append(call)
         else:

@@ -103,6 +103,8 @@ class CallSlot(Slot):
     # For each id under which it was made, the message in which that id was given its outcome.
     told: dict[str, int | None]
     made_as: str  # the id under which it was last made
+    # If code made it: the position of the innermost task that a model gave, or else of its message.
+    task: str = ""
     verdict: payloads.Verdict | None = None  # the latest that stands
     asked: payloads.Asked | None = None
     judged_in: int = -1
