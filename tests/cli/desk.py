@@ -33,7 +33,7 @@ def refund(ctx: qd.Context, amount: Decimal) -> str:
 
 
 def supervise(request):
-    text = request.messages[0].text
+    text = next(each.text for each in reversed(request.messages) if each.role == "user")
     return [delegate("action", text), sign_off(True), f"Settled: {text}"][request.index % 3]
 
 

@@ -19,7 +19,6 @@ from quarterdeck.errors import CorruptJournal, StoreError, TeamChanged
 from quarterdeck.integrations.otel import Telemetry
 from quarterdeck.testing import call
 from tests.cli.shell import Shell
-from tests.conformance.shapes import refund
 from tests.models.loopback import Says
 from tests.till import Code, Till, pay, script
 
@@ -69,6 +68,10 @@ async def test_a_resume_refuses_a_changed_tool_and_otherwise_shows_the_model_the
     async def connect() -> dict:
         desk.world.note("connect")
         return {"rows": [{"socket": object()}]}
+
+    @qd.write_tool
+    async def refund(order_id: str, amount: int) -> None:
+        desk.world.note(f"refund {amount}")
 
     @qd.write_tool(name="refund")
     async def changed(order_id: str, amount: int, currency: str) -> None:
