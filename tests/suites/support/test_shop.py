@@ -93,3 +93,11 @@ def test_shop_files_finds_a_named_shop_and_makes_none_by_mistake(tmp_path, monke
         later({})
     first.close()
     later.close()
+
+
+@pytest.mark.parametrize("amount", [0, -5])
+def test_the_policy_itself_denies_a_refund_that_is_not_positive(amount):
+    with Shop.sample() as shop:
+        order = shop.order("1001")
+        assert shop.policy.on_refund(order, Decimal(5), shop.today).action == "allow"
+        assert shop.policy.on_refund(order, Decimal(amount), shop.today).action == "deny"

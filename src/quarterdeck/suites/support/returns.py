@@ -64,6 +64,8 @@ class ReturnsPolicy:
             return qd.deny(self.cite(3, f"Order {order.id} was delivered {age} days ago"))
         if not order.refundable:
             return qd.deny(self.cite(4, f"Order {order.id} is already fully refunded"))
+        if amount <= 0:
+            return qd.deny("A refund must be more than $0.00.")
         if amount > order.refundable:
             fact = f"Order {order.id} has only {dollars(order.refundable)} left to refund"
             return qd.deny(self.cite(4, fact))
