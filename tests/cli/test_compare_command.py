@@ -49,7 +49,7 @@ def test_the_starter_runs_survives_a_kill_and_goes_stale(compare, tmp_path):
     assert len(rows) == 27 and all(row["success"] for row in rows)
     traces = "".join(path.read_text() for path in (folder / "traces").iterdir())
     events = map(json.loads, traces.splitlines())
-    checks = sum(event.get("kind") == "claimed" for event in events)  # the script has no judge
+    checks = sum(each.get("kind") in ("asked", "claimed") for each in events)  # it has no judges
     calls = sum(row["model_calls"] for row in rows) - checks
     assert (tmp_path / "calls").stat().st_size == calls + 1
     assert all((folder / name).exists() for name in ("report.html", "trials.csv", "junit.xml"))
