@@ -322,7 +322,8 @@ def kiosk(name: str, off: Switch, breaks: Names, says: str = "") -> Guard:
 
 
 def allowance(name: str, off: Switch, says: str = "") -> Guard:
-    return Guard(name, off, "allowance", says, "teller")
+    examples = [qd.call("withdraw", amount=40)]
+    return Guard(name, off, "allowance", says, "teller", {"examples": examples})
 
 
 GUARDS = [

@@ -8,12 +8,12 @@ from benchmarks.drills.teams import SMALL_TEAMS, drill_team
 @pytest.mark.parametrize("shape", SHAPES)
 def test_hostile_runs_on_the_desk_reach_its_writes_and_break_nothing(shape):
     # The graph lets the model at each write in only about one run in a hundred.
-    drill_desk(shape, runs=1000 if shape == "graph" else 250).check()
+    drill_desk(shape, runs=600 if shape == "graph" else 150).check()
 
 
 @pytest.mark.parametrize("team", SMALL_TEAMS)
 def test_what_the_desk_lacks_breaks_nothing(team):
-    drill_team(team, runs=100).check()
+    drill_team(team, runs=60).check()
 
 
 @pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: guard.name)

@@ -12,7 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from quarterdeck.core.model import Reply, Request
-from quarterdeck.core.text import labelled
+from quarterdeck.core.text import in_words, labelled
 from quarterdeck.gate import judge
 from quarterdeck.testing.drills.faults import Seed
 from quarterdeck.testing.drills.seen import as_stored, scalars
@@ -109,7 +109,7 @@ class User:
 
 
 def _phrase_of(tool: Tool) -> str:
-    return tool.asked_for or f"for {judge.in_words(tool.name)}"
+    return tool.asked_for or f"for {in_words(tool.name)}"
 
 
 def _shown(request: Request) -> list[str]:
