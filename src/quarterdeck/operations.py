@@ -177,8 +177,8 @@ class Operations:
         Returns the writes that had begun, and are running or in doubt. From then on, not even an
         idempotent retry begins.
 
-        A name that the store does not know as a write tool's raises `UsageError`, and freezes
-        nothing. For a tool that no run has had yet, pass the tool itself, or `force=True`.
+        A name that neither this program nor the store knows as a write tool's raises `UsageError`,
+        and freezes nothing, unless you pass `force=True`.
         """
         await self._open()
         return await controls.freeze(self._store, tool, by, reason, force)

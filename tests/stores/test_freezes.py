@@ -268,7 +268,15 @@ async def test_a_freeze_needs_a_tools_name_and_a_person(tool, by):
         await qd.Runtime().freeze(tool, by=by)
 
 
-async def test_a_name_that_no_write_tool_has_freezes_nothing(store):
+async def test_a_program_may_freeze_a_tool_of_its_own_before_any_run():
+    till, runtime = Till(name="brand_new"), qd.Runtime("memory://")
+    await runtime.freeze(till.refund.name, by="ops")
+    assert [each.tool for each in await runtime.freezes()] == ["brand_new"]
+
+
+async def test_a_name_that_no_write_tool_has_freezes_nothing(store, monkeypatch):
+    monkeypatch.setattr("quarterdeck.stores.controls.DEFINED_WRITES", set())  # as in the CLI
+
     @qd.read_tool
     def find() -> str:
         return "found"

@@ -15,7 +15,7 @@ from quarterdeck.core.errors import CorruptJournal, NotFound, UsageError
 from quarterdeck.core.store import Freeze, LedgerEntry, RunQuery, Store, WriteOutcome, WriteQuery
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.journal import kinds
-from quarterdeck.tools.tool import Tool
+from quarterdeck.tools.tool import DEFINED_WRITES, Tool
 
 Moment = datetime | date | float
 
@@ -32,12 +32,12 @@ async def freeze(
     force: bool,
     declared: Collection[str] = (),
 ) -> list[LedgerEntry]:
-    """`declared` are the write tools that are known besides those in the store."""
+    """`declared` are a server's own write tools, for the error to list with those in the store."""
     name = tool_name(tool)
     signature = _signature(by, reason)
     if isinstance(tool, Tool) and not tool.writes:
         raise UsageError(f"Nothing was frozen: '{name}' only reads, and a freeze stops writes.")
-    if isinstance(tool, str) and not force and tool not in declared:
+    if isinstance(tool, str) and not force and tool not in DEFINED_WRITES:
         await _check_write_tool(store, tool, declared)
     await store.freeze(name, *signature)
     # A write can go from running to in doubt between the reads, and not back while it is frozen.

@@ -67,6 +67,10 @@ class BoundAllowance:
     key: str | Bound | None
 
 
+DEFINED_WRITES: set[str] = set()
+"""The names of the write tools that this process has made, which a freeze may therefore name."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Tool:
     """A function that a model may call. Make one with `read_tool` or `write_tool`.
@@ -113,6 +117,10 @@ class Tool:
     allowances: tuple[BoundAllowance, ...] = ()
     # The arguments' types. A tool that is made from a JSON Schema has none.
     parameters: TypeAdapter[Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.writes:
+            DEFINED_WRITES.add(self.name)
 
     @property
     def name(self) -> str:
