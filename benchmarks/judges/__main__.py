@@ -22,7 +22,7 @@ from quarterdeck.core.model import Request
 from quarterdeck.gate import judge
 from quarterdeck.kernel import claims
 from quarterdeck.models import open_model
-from quarterdeck.models.local.model import RECOMMENDED_MODEL
+from quarterdeck.models.local.model import DEFAULT_MODEL
 
 _OUTPUT_CAP = 2  # a reply is read by its first word
 
@@ -51,7 +51,7 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("set", choices=("development", "held_out"))
     parser.add_argument("rows", type=Path)
-    parser.add_argument("--model", default=f"local:{RECOMMENDED_MODEL}")
+    parser.add_argument("--model", default=f"local:{DEFAULT_MODEL}")
     options = parser.parse_args()
     model = open_model(options.model)
     options.rows.touch()

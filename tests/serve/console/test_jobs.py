@@ -131,14 +131,14 @@ async def test_the_keyboard_alone_decides_and_no_single_key_approves(browser):
         await page.keyboard.press("r")
         await page.keyboard.type("a repeat\n")
         await expect(page.get_by_text("Nothing to decide")).to_be_visible()
-        rejected, _ = [await served["shop"].settled(run["run_id"]) for run in runs]
+        rejected, _ = [await served["owner"].settled(run["run_id"]) for run in runs]
         assert rejected["problems"][0]["detail"].endswith("a repeat")
         assert served.shop.ledger == [("4417", Decimal(600), "maria")]
 
 
 async def test_a_doubt_a_question_and_anothers_decision_are_each_settled(browser):
     async with console(browser, "maria") as (served, page):
-        runs = [await served["shop"].run(t) for t in ("flaky refund 5", "ask", "refund 500")]
+        runs = [await served["owner"].run(t) for t in ("flaky refund 5", "ask", "refund 500")]
         await expect(page.locator(".queue .row")).to_have_count(3)
         await expect(page.locator(".case")).to_contain_text(
             runs[0]["pending"][0]["idempotency_key"]
@@ -150,7 +150,7 @@ async def test_a_doubt_a_question_and_anothers_decision_are_each_settled(browser
         await expect(button(page, "Approve")).to_be_visible()
         await served["owner"].post(f"/api/pending/{runs[2]['pending'][0]['id']}/reject")
         await expect(page.locator(".actions")).to_have_text("Rejected by owner.")
-        outputs = [(await served["shop"].settled(run["run_id"]))["output"] for run in runs]
+        outputs = [(await served["owner"].settled(run["run_id"]))["output"] for run in runs]
         assert outputs == ["All done.", "They said green.", "All done."]
         assert len(served.shop.ledger) == 1
 
