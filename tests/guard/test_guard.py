@@ -312,6 +312,15 @@ async def test_a_call_that_the_user_took_back_needs_confirming_in_a_later_messag
     assert (await pay(guard, 50, "c2")).pending.cause == "declined"
 
 
+async def test_an_old_refusal_does_not_hide_the_same_call_made_afresh():
+    runtime, guard = await opened(Till())
+    await runtime.withdraw((await pay(guard, 500)).pending.id, by="kim")
+    await guard.user_said("Do it after all.")
+    fresh = (await pay(guard, 500, "c2")).pending
+    await guard.user_said("Well?")
+    assert (await pay(guard, 500, "c1")).pending == fresh
+
+
 async def test_an_id_that_was_answered_names_a_new_call_in_the_next_message():
     till = Till(repeatable=True)
     _, guard = await opened(till)

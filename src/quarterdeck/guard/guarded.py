@@ -209,13 +209,19 @@ class GuardedRun:
         if not candidates:
             return None
         digest, valid = digest_of(raw), facts.validate(name, held, raw)
-        for call in candidates:
+
+        def is_equal(call: CallSlot) -> bool:
             if digest and call.request["given"] == digest:
-                return call
+                return True
             versions = (call.proposed, call.args)
-            if isinstance(valid, Valid) and any(facts.is_equal(valid, v, raw) for v in versions):
-                return call
-        return None
+            return isinstance(valid, Valid) and any(facts.is_equal(valid, v, raw) for v in versions)
+
+        equal = filter(is_equal, candidates)
+        first = next(equal, None)
+        if first is None or first.result is None or first.write is not None:
+            return first
+        # An old refusal must not hide the same call, made afresh, or no one would come back to it.
+        return next((call for call in equal if call.result is None), first)
 
 
 def next_place(turn: Turn) -> int:
