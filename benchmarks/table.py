@@ -39,7 +39,11 @@ def headlines() -> list[tuple[str, str, str]]:
     hop = f"{memory} in memory and {sqlite} on SQLite; the fastest peer, in memory: "
     tokens = f"{_cell(data, f'tokens/{OURS}/memory', 'tokens')}; the leanest peer: "
     return [
-        (f"[Framework time for one delegation]{link}", hop + _best(data, "hop", "ms"), "scripted"),
+        (
+            f"[Framework time for one delegation]{link}{stored.release('times')}",
+            hop + _best(data, "hop", "ms"),
+            "scripted",
+        ),
         (
             f"[Prompt tokens for 8 delegations]{link}",
             tokens + _best(data, "tokens", "tokens"),
@@ -79,8 +83,8 @@ def tokens(data: Figures) -> str:
     rows = [
         row("8 hops", "tokens"),
         row("One hop", "tokens of a hop"),
-        row("One write, with its sign-off", "tokens of gated_writes"),
-        row("The same, with `asked_for`", "tokens of judged_writes"),
+        row("One write, with its judge and sign-off", "tokens of gated_writes"),
+        row("The same, with an `asked_for` phrase", "tokens of judged_writes"),
     ]
     return table(("Prompt tokens", "Quarterdeck", "Leanest peer"), rows)
 
@@ -125,7 +129,7 @@ def against(data: Figures) -> str:
         )
     ]
     rows.append(("1,000 runs at once", "", change("crowd")))
-    return table(("Time beside release 1's", "In memory", "SQLite"), rows)
+    return table(("Time beside release 2's", "In memory", "SQLite"), rows)
 
 
 def _cell(data: Figures, name: str, figure: str) -> str:

@@ -72,14 +72,10 @@ def headlines() -> list[tuple[str, str, str]]:
     page = "docs/measurements.md#the-local-model-and-the-desk"
     return [
         (
-            f"[Unseen model-written tickets that the support desk settles rightly]({page})",
+            f"[Unseen model-written tickets that the support desk settles rightly]({page})"
+            ", in release 2",
             f"{_right(unseen)}, including {_right(hard)} hard ones; unrequested writes: {made}; "
             f"wrong writes of a requested kind: {wrong}",
-            model,
-        ),
-        (
-            f"[Unseen model-written refund requests that the team above carries out]({page})",
-            _right(_rows("readme")),
             model,
         ),
     ]

@@ -8,7 +8,7 @@ second_held_out  the same again
 held_out         the same, run once on today's desk; its misses have been read, but not mended
 first_readme     refund requests for the README's team, written unseen; its misses were read
 second_readme    the same again
-readme           the same, run once in each format and model on today's team
+readme           the same, run once in each format and model on release 2's team
 """
 
 from __future__ import annotations

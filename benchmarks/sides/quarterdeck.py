@@ -1,4 +1,4 @@
-"""Quarterdeck, with every guarantee on and its default settings."""
+"""Quarterdeck, with every guarantee on and its default settings, but for `share=`."""
 
 from __future__ import annotations
 

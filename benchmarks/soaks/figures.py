@@ -1,4 +1,4 @@
-"""The manual's figures for the soaks of kills, of a fleet and of orders."""
+"""The manual's figures for the soaks of kills, a fleet, orders and conversations."""
 
 from __future__ import annotations
 
@@ -21,7 +21,15 @@ def blocks() -> dict[str, str]:
     return {
         "soaks": table(("Soak", "What it did", "Writes in doubt", "Faults"), rows),
         "orders": _orders(),
+        "conversations": _conversations(),
     }
+
+
+def _conversations() -> str:
+    report = stored.load("conversations-sqlite")
+    steps = sum(report["operations"].values())
+    row = ("SQLite", f"{report['played']:,}", f"{steps:,}", len(report["faults"]))
+    return table(("Store", "Conversations", "Operations", "Faults"), [row])
 
 
 def _orders() -> str:

@@ -138,7 +138,7 @@ async def test_erasing_needs_a_caller():
     ids=["more fields", "fewer fields", "another case", "a number as text", "a bare value"],
 )
 async def test_erasing_fails_while_a_near_match_is_left_in_a_run_or_the_ledger(store, near):
-    till, runtime = Till(), qd.Runtime(store, model=script(pay(5), "Done."))
+    till, runtime = Till(repeatable=True), qd.Runtime(store, model=script(pay(5), "Done."))
     for run_id, caller in {"ada": ADA, "near": near, "ben": BEN | {"shop": 1}}.items():
         await runtime.run(till.agent, "5", caller=caller, run_id=run_id)
     with pytest.raises(qd.errors.Conflict, match="Erased 1 run, but left 1 run"):
