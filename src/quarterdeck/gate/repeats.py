@@ -81,7 +81,7 @@ def answering_write(
     """`earlier`, an equal write, if the call is to get its recorded result and go no further."""
     if earlier is None:
         return None
-    is_recent = earlier.write_number >= record.turn.before.writes
+    is_recent = _is_recent(record, earlier)
     if "by_code" in request:  # code that pays two equal lines means both, unless a key says not
         return earlier if is_recent and tool.key is not None else None
     if is_recent:
@@ -95,6 +95,11 @@ def answering_write(
     return earlier if is_new and not insists else None
 
 
+def _is_recent(record: Record, write: CallSlot) -> bool:
+    """Whether it was made since this message came, by this message or by any other."""
+    return write.write_number >= record.turn.before.writes
+
+
 def _is_unheard(record: Record, told: CallSlot) -> bool:
     """Whether its model has not replied since, as when both calls stand in one reply.
 
@@ -104,7 +109,7 @@ def _is_unheard(record: Record, told: CallSlot) -> bool:
 
 
 def duplicate_of(record: Record, call: CallSlot, earlier: CallSlot) -> payloads.ToolResult:
-    if earlier.write_number >= record.turn.before.writes:
+    if _is_recent(record, earlier):
         return call.finished("duplicate", earlier.returned, note=_AGAIN_HERE)
     return {
         **call.finished("duplicate", earlier.returned, note=_AGAIN_LATER),

@@ -50,7 +50,7 @@ def is_inside(position: str, outer: str) -> bool:
 
 def ancestors(position: str) -> Iterator[str]:
     """The positions that enclose this one, nearest first."""
-    while position := position.rpartition(".")[0]:
+    while position := parent(position):
         yield position
 
 
@@ -60,7 +60,7 @@ def precedes(position: str, here: str, branches: tuple[str, ...]) -> bool:
     What a neighbouring branch has done by then depends on timing, so it does not count.
     """
     for branch in branches:
-        if is_inside(position, next(ancestors(branch))) and not is_inside(position, branch):
+        if is_inside(position, parent(branch)) and not is_inside(position, branch):
             return False
     return numbers(position) < numbers(here)
 
