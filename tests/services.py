@@ -23,6 +23,8 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
+NODE_FOLDER = Path(__file__).with_name("node")
+
 
 def postgres_url():
     return _shared(Postgres).new_database()
@@ -39,6 +41,13 @@ def store_url(kind, folder):
     return {"memory": "memory://", "sqlite": f"sqlite:///{folder}/{secrets.token_hex(4)}.db"}[kind]
 
 
+def node(package):
+    """The Node program, if it is there and tests/node has this package."""
+    if not (NODE_FOLDER / "node_modules" / package).exists():
+        _missing(package, command="cd tests/node && npm install --no-package-lock")
+    return shutil.which("node") or _missing("Node", "nodejs")
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -52,8 +61,9 @@ def _shared(kind):
     return server
 
 
-def _missing(program, package):
-    message = f"{program} is not installed. Install it, such as with: micromamba install {package}"
+def _missing(program, package=None, command=None):
+    command = command or f"micromamba install {package}"
+    message = f"{program} is not installed. Install it, such as with: {command}"
     if os.environ.get("CI", "").lower() == "true" or "PYTEST_CURRENT_TEST" not in os.environ:
         raise RuntimeError(message)
     pytest.skip(message)
