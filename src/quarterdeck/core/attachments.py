@@ -1,7 +1,8 @@
-"""A photo or a PDF that a user sends with a message."""
+"""A photo or a PDF that a user sends with a message, and what a model is told of other bytes."""
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import re
 from dataclasses import dataclass, field
@@ -22,6 +23,16 @@ _SIGNATURES = {
 _PAGE = re.compile(rb"/Type\s{0,8}/Page\b")
 _BYTES_A_PAGE = 50_000  # for a PDF whose list of pages is compressed
 _TOKENS_A_PAGE = 2500  # providers scale an image down, so its bytes say nothing of its cost
+
+_LONGEST_BASE64 = 4000  # characters; a model may have to pass on a signed token that is shorter
+# One long run, or the lines of 76 characters that e-mail uses, which JSON text has escaped.
+_BASE64 = re.compile(
+    r"(?<![\w+/-])(?:(?:[\w+/-]{76}(?:\r?\n|(?:\\r)?\\n)){50,}+[\w+/-]*+"
+    rf"|[\w+/-]{{{_LONGEST_BASE64},}}+)={{0,2}}",
+    re.ASCII,
+)
+_MIXED = (re.compile("[A-Z]"), re.compile("[a-z]"), re.compile("[0-9]"))
+_NOT_IN_TEXT = re.compile("[\x00-\x08\x0e-\x1f\ufffd]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +89,7 @@ def _checked_type(given: object, data: bytes) -> str:
             f"Convert it to one of: {', '.join(_SIGNATURES)}."
         )
     # A browser names the type after the file's extension, and providers refuse a wrong one.
-    actual = next((name for name, start in _SIGNATURES.items() if start.match(data)), None)
+    actual = _type_of(data)
     if actual is None or (actual == PDF) != (media_type == PDF):
         found = f"is {actual}" if actual else "does not begin as one does"
         raise UsageError(
@@ -86,3 +97,31 @@ def _checked_type(given: object, data: bytes) -> str:
             "Pass the file's own bytes, not base64, with its real type."
         )
     return actual
+
+
+def _type_of(data: bytes) -> str | None:
+    return next((name for name, start in _SIGNATURES.items() if start.match(data)), None)
+
+
+def bytes_in_words(data: bytes) -> str:
+    """Bytes as a model reads them: text as text, a short id as base64, and else a note."""
+    text = data.decode("utf-8-sig", errors="replace")
+    media_type = _type_of(data)
+    if media_type is None and not _NOT_IN_TEXT.search(text):
+        return text
+    if media_type is None and len(data) <= 64:
+        return base64.b64encode(data).decode()
+    return f"[{media_type or 'binary data'} of {len(data):,} bytes left out]"
+
+
+def without_base64(text: str) -> str:
+    """The text with a note in place of each long stretch of base64, which no model can read."""
+    return text if len(text) < _LONGEST_BASE64 else _BASE64.sub(_base64_note, text)
+
+
+def _base64_note(found: re.Match[str]) -> str:
+    stretch = found[0]
+    if not all(kind.search(stretch) for kind in _MIXED):  # a long number, say
+        return stretch
+    media_type = _type_of(base64.urlsafe_b64decode(stretch[:64]))
+    return f"[{media_type or 'data'} in {len(stretch):,} characters of base64 left out]"

@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from quarterdeck.tools.context import Write
-from quarterdeck.values.codec import Json, loads
+from quarterdeck.values.codec import Json, dumps, loads
 from quarterdeck.values.kept import Kept
 
 Fields = Mapping[str, Any]
@@ -32,7 +32,13 @@ _ROLES = {
 # What a provider runs itself, such as a web search, never meets a gate.
 _HOSTED = re.compile(r"\w+_call(_output)?|mcp_\w+|compaction")
 _CALL_ITEMS = ("function_call", "custom_tool_call")
-_TEXT_PARTS = ("text", "input_text", "output_text")
+_TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
+_FILE_PART = re.compile(r"(?:input_|output_)?(image|audio|video|file|document)(?:_url)?")
+_FILE_DATA = ("source", "data", "base64", "file_data", "image_url")
+# Calls and results are read apart from the text, and a model's reasoning is its own.
+_WORDLESS_PART = re.compile(
+    r"(\w+_)?(tool_use|tool_result|call)|(redacted_)?thinking|reasoning(_content)?|compaction"
+)
 _TIMES = ("timestamp", "time", "created_at", "created", "started_at", "ts")
 _FAILURE = re.compile(r"\s*(error\s*:|error (executing|invoking)|an error occurred)", re.IGNORECASE)
 
@@ -44,6 +50,7 @@ class Said:
     text: str
     new_message: bool = True
     imported: bool = False  # from before a stored run, so its judge did not see it
+    beside: str = ""  # a note for each file that came with the text
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +80,7 @@ class Called:
     agent: str = ""
     outcome: Literal["ok", "failed", "unknown"] = "unknown"
     result: Any = None
+    beside: str = ""  # what came with the result's text, such as a note for each image
     kept: Kept | None = None
     write: Write | None = None
     circumstances: tuple[str, ...] = ()  # what, beside the call itself, made the gate ask the user
@@ -120,6 +128,8 @@ class MessageReader:
             fields = _unwrapped(message)
             self._take_time({**message, **fields})
             self._add(fields)
+            if unread := _unread(fields):
+                self._conversation.note(f"a part of message {number} was left out: {unread}.", line)
         except (ValueError, PydanticSerializationError) as error:
             self._conversation.note(f"message {number} was left out: {error}.", line)
 
@@ -131,7 +141,7 @@ class MessageReader:
 
     def _add(self, message: Fields) -> None:
         role = _role(message)
-        content = message.get("content")
+        content = _content(message)
         # Responses spreads one reply over several items. Any other message is a reply of its own.
         if role != "other" and message.get("type") not in _CALL_ITEMS:
             self._in_this_reply.clear()
@@ -141,8 +151,10 @@ class MessageReader:
             results = _parts(content, "tool_result")
             for result in results:
                 self._answer(result, result.get("content"))
-            if (text := _text(content)) or not results:
-                self._conversation.steps.append(Said(text))
+            files = list(filter(_file_kind, _listed(content)))
+            text = _text([part for part in _listed(content) if part not in files])
+            if text or files or not results:
+                self._conversation.steps.append(Said(text, beside=_text(files)))
         elif role == "assistant":
             if text := _text(content):
                 self._conversation.steps.append(Replied(text))
@@ -170,7 +182,8 @@ class MessageReader:
         if not waiting:
             raise ValueError(f"it answers no earlier call ({(names or ['no id'])[0]:.80})")
         called = waiting.popleft()
-        called.result = result = _decoded(content)
+        result, called.beside = _result(content)
+        called.result = result
         failed = (
             message.get("is_error") is True
             or message.get("status") == "error"
@@ -223,7 +236,7 @@ def _calls(message: Fields) -> Iterator[Fields]:
                 raise ValueError("a tool call in it is not an object")
             yield from calls
             return
-    yield from _parts(message.get("content"), "tool_use", "tool_call")
+    yield from _parts(_content(message), "tool_use", "tool_call")
 
 
 def _listed(value: Json) -> list[Json]:
@@ -234,14 +247,74 @@ def _parts(content: Json, *kinds: str) -> list[Fields]:
     return [p for p in _listed(content) if isinstance(p, Mapping) and p.get("type") in kinds]
 
 
+def _content(message: Fields) -> Json:
+    content = message.get("content")
+    return content or message.get("parts") or message.get("refusal") or content
+
+
 def _text(content: Json) -> str:
-    texts = (part.get("text") if _parts(part, *_TEXT_PARTS) else part for part in _listed(content))
-    return "\n".join(str(text) for text in texts if isinstance(text, str | int | float))
+    return "\n".join(filter(None, map(_words, _listed(content))))
+
+
+def _words(part: Json) -> str | None:
+    """A part's text, or a note in place of a file. None if the part cannot be read."""
+    if not isinstance(part, Mapping):
+        return str(part) if isinstance(part, str | int | float) else None
+    kind = str(part.get("type") or "text")
+    if kind in _TEXT_PARTS:
+        return _words(part.get("text", part.get("content", part.get("refusal"))))
+    if file := _file_kind(part):
+        return f"[{file} left out]"  # with no name or size, since policies trust a user's text
+    return "" if _WORDLESS_PART.fullmatch(kind) else None
+
+
+def _unread(message: Fields) -> str | None:
+    """Why some of what a message says cannot be read, if that is so."""
+    role = _role(message)
+    if role == "other":
+        return None
+    content = _content(message)
+    if role == "tool":
+        has_result = content is not None or not message.keys().isdisjoint(("content", "output"))
+        return None if has_result else "it has no content"
+    if content is None:
+        may_be_empty = role == "assistant" and ("content" in message or any(_calls(message)))
+        return None if may_be_empty else "it has no content"
+    for part in _listed(content):
+        if part is not None and _words(part) is None:
+            shape = f"the fields {list(part)}" if isinstance(part, Mapping) else "a list"
+            return f"it is no text, file or call, but has {shape:.80}"
+    return None
+
+
+def _result(content: Json) -> tuple[Json, str]:
+    """A tool's result as data, and what else came with its text."""
+    parts = _listed(content)
+    if not _parts(content, *_TEXT_PARTS) and not any(map(_holds_a_file, parts)):
+        return _decoded(content), ""
+    texts = []
+    others = []
+    for part in parts:
+        is_text = isinstance(part, str) or _parts(part, *_TEXT_PARTS)
+        if is_text and _words(part) is not None:
+            texts.append(part)
+        else:
+            others.append(_text(part) or dumps(part))
+    beside = "\n".join(others)
+    return (_decoded(_text(texts)), beside) if texts else (beside, "")
+
+
+def _file_kind(part: Json) -> str | None:
+    found = _FILE_PART.fullmatch(str(part.get("type"))) if isinstance(part, Mapping) else None
+    return found[1] if found else None
+
+
+def _holds_a_file(part: Json) -> bool:
+    """A tool's own data may have the type "image" too, but not with the image in it."""
+    return bool(_file_kind(part)) and not part.keys().isdisjoint((*_FILE_DATA, part["type"]))
 
 
 def _decoded(content: Json) -> Json:
-    if _parts(content, *_TEXT_PARTS):
-        content = _text(content)
     try:
         return loads(content) if isinstance(content, str) else content
     except (ValueError, RecursionError):

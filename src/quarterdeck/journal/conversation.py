@@ -19,7 +19,7 @@ from quarterdeck.journal.payloads import ModelReply, ToolResult
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, ReplySlot, Slot
 from quarterdeck.journal.turns import Turn
-from quarterdeck.values.codec import decode, to_text
+from quarterdeck.values.codec import decode, for_model
 
 ANYONE = "*"
 """The key in an imported exchange's `work`, whose calls belong to no agent of this team."""
@@ -151,7 +151,7 @@ def result_message(result: ToolResult) -> Message:
     if failed:
         text = f"{_REFUSALS.get(result['outcome'], 'Error')}: {without_private(result['error'])}"
     else:
-        text = to_text(result["result"])
+        text = for_model(result["result"])
     if "note" in result:
         text = f"{result['note']}\n{text}"
     return Message("tool", shortened(text), (), result["call_id"], result["tool"], failed)

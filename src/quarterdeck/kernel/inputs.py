@@ -11,7 +11,7 @@ from quarterdeck.core.attachments import File
 from quarterdeck.core.chat_logs import Called, MessageReader, Said, Step
 from quarterdeck.core.errors import UsageError
 from quarterdeck.journal import payloads
-from quarterdeck.values.codec import encode, loads, to_text
+from quarterdeck.values.codec import encode, for_model, loads, to_text
 from quarterdeck.values.declared import is_record
 
 MAX_FILES = 20
@@ -68,13 +68,18 @@ def imported(history: object) -> list[payloads.Imported]:
     for step in log.steps:
         if not isinstance(step, Called):
             role = "user" if isinstance(step, Said) else "assistant"
-            steps += [{"role": role, "text": step.text}] if step.text else []
+            text = _with_beside(step.text, step) if isinstance(step, Said) else step.text
+            steps += [{"role": role, "text": text}] if text else []
         elif step.outcome != "unknown":
             name = re.sub(r"[^\w-]", "_", step.tool, flags=re.ASCII)[:64]  # all that providers take
-            text = to_text(encode(step.result, "history"))
+            text = _with_beside(for_model(encode(step.result, "history")), step)
             steps.append({"role": "tool", "text": text, "tool": name, "arguments": _object(step)})
     kept: list[payloads.Imported] = encode(steps, "history")
     return kept
+
+
+def _with_beside(text: str, step: Said | Called) -> str:
+    return "\n".join(filter(None, (text, step.beside)))
 
 
 def _object(call: Called) -> str:

@@ -170,6 +170,7 @@ async def complete(
     if ex.budget.max_cost is not None:
         for each in models:
             check_price(each, ex.budget.max_cost)
+    messages = [shortening.readable(message) for message in messages]
     notes = None
     if purpose is not None and (window is not None or purpose.summarises):
         messages, notes = _fitted(ex, messages, purpose, window)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from quarterdeck.core.attachments import without_base64
 from quarterdeck.core.errors import ModelError
 from quarterdeck.core.model import Message, prompt_size
 from quarterdeck.core.text import shortened
@@ -25,6 +26,12 @@ def cut(message: Message, length: int) -> Message:
     if len(message.text) <= length:
         return message
     return replace(message, text=shortened(message.text, length), opaque=None)
+
+
+def readable(message: Message) -> Message:
+    """A message with no wall of base64 in its text, whoever put it there."""
+    text = without_base64(message.text)
+    return message if text == message.text else replace(message, text=text, opaque=None)
 
 
 def fitted(messages: Sequence[Message], earlier: range, room: int) -> Sequence[Message]:

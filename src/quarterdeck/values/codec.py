@@ -31,7 +31,7 @@ from pydantic_core import (
     to_jsonable_python,
 )
 
-from quarterdeck.core.attachments import File
+from quarterdeck.core.attachments import File, bytes_in_words, without_base64
 from quarterdeck.core.errors import BadValue, CorruptJournal, describe_failure
 
 Json: TypeAlias = Any
@@ -120,6 +120,22 @@ def to_text(data: Json) -> str:
         return text
     untagged = plain(data)
     return untagged if type(untagged) is str else dumps(untagged)
+
+
+def for_model(data: Json) -> str:
+    """A tool's encoded result as `to_text` gives it, but with words in place of binary data."""
+    return without_base64(to_text(_without_bytes(data)))
+
+
+def _without_bytes(data: Json) -> Json:
+    kind = type(data)
+    if kind is list:
+        return list(map(_without_bytes, data))
+    if kind is not dict:
+        return data
+    if data.get("$") == "bytes":
+        return bytes_in_words(decode(data))
+    return {key: _without_bytes(item) for key, item in data.items()}
 
 
 def dumps(data: Json) -> str:
