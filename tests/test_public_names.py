@@ -42,7 +42,7 @@ PUBLIC = {
     "quarterdeck.files": "BadFile Row Table read_table read_text",
     "quarterdeck.serve": "Tokens Webhook create_app mount",
     "quarterdeck.integrations.temporal": "TemporalClient TemporalError TemporalWorker",
-    "quarterdeck.integrations.mcp": "MCPToolset RemoteError",
+    "quarterdeck.integrations.mcp": "MCPToolset RemoteError call_tool_result definition_of",
     "quarterdeck.integrations.a2a": "RemoteAgent",
     "quarterdeck.integrations.otel": "Redactor Telemetry",
     "quarterdeck.suites.support": """

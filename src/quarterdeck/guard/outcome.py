@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from quarterdeck.core.errors import BadValue, without_private
@@ -12,7 +12,7 @@ from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import decode
-from quarterdeck.values.kept import restore
+from quarterdeck.values.kept import noted, restore
 
 _WAITS_FOR = {
     "approval": "approval",
@@ -30,12 +30,17 @@ class Outcome:
     `text` is for the model, and has at most 50,000 characters. `result` is all that the tool
     returned. `pending` is the item that a pending call waits on. It is None if the call waits for
     a freeze to be lifted.
+
+    `note` is what `text` says before the result, such as that a person edited the call. `source`
+    is the rest of an MCP server's answer, which `call_tool_result` reads.
     """
 
     status: str
     text: str
     result: Any = None
     pending: Pending | None = None
+    note: str = ""
+    source: Any = field(default=None, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -58,7 +63,13 @@ def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outc
             value = restore(data, tool.returns if tool and data is not None else None, form)
         except BadValue:
             value = decode(data)
-        return Outcome(call.result["outcome"], result_message(call.result).text, value)
+        return Outcome(
+            status=call.result["outcome"],
+            text=result_message(call.result).text,
+            result=value,
+            note=call.result.get("note", ""),
+            source=noted(form, "source"),
+        )
     items = [item.pending for item in record.open_items.values()]
     own = next((item for item in items if call and item.key == call.key), None)
     if call is None or (own is None and record.status.stopped and call.key in record.turn.slots):

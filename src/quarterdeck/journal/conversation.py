@@ -20,6 +20,7 @@ from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, ReplySlot, Slot
 from quarterdeck.journal.turns import Turn
 from quarterdeck.values.codec import decode, for_model
+from quarterdeck.values.kept import noted
 
 ANYONE = "*"
 """The key in an imported exchange's `work`, whose calls belong to no agent of this team."""
@@ -152,6 +153,8 @@ def result_message(result: ToolResult) -> Message:
         text = f"{_REFUSALS.get(result['outcome'], 'Error')}: {without_private(result['error'])}"
     else:
         text = for_model(result["result"])
+        if remark := noted(result.get("form"), "remark"):
+            text = f"{text}\n{for_model(remark)}"
     if "note" in result:
         text = f"{result['note']}\n{text}"
     return Message("tool", shortened(text), (), result["call_id"], result["tool"], failed)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -20,6 +21,24 @@ class Kept(NamedTuple):
     form: Json = None
 
 
+@dataclass(frozen=True, slots=True)
+class Sourced:
+    """A tool's result that was taken from a fuller answer. All three parts are journaled.
+
+    Code and policies get the `value`. A model reads the `remark` after it. The `source` is plain
+    data, for whoever passes the answer on.
+    """
+
+    value: Any
+    remark: str
+    source: Json
+
+
+def noted(form: Json, part: Literal["remark", "source"]) -> Json:
+    """That part of a result that was `Sourced`, or None."""
+    return next((note[part] for note in form or () if part in note), None)
+
+
 def keep(value: Any, adapter: TypeAdapter[Any] | None, name: str) -> Kept:
     """What to journal for what a function returned. Raises `BadValue` if it would not come back.
 
@@ -33,6 +52,9 @@ def keep(value: Any, adapter: TypeAdapter[Any] | None, name: str) -> Kept:
 
 def keep_result(value: Any, adapter: TypeAdapter[Any] | None, name: str = "result") -> Kept:
     """`keep` for a tool's result, which a model can read even if code cannot have it back."""
+    if isinstance(value, Sourced):
+        note = {"at": [], "remark": value.remark, "source": value.source}
+        return Kept(encode(value.value, name, is_new=True), [note])
     data = encode(value, name, is_new=True)
     if adapter is None:
         return Kept(data)

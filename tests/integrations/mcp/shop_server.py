@@ -97,7 +97,8 @@ async def call_odd(ctx, params):
     content = [types.TextContent(text=f"called {params.name}")]
     if params.name == "picture":
         content.append(types.ImageContent(data="AAAA", mime_type="image/png"))
-    return types.CallToolResult(content=content)
+    structured = (params.arguments or {}).get("structured")
+    return types.CallToolResult(content=content, structured_content=structured)
 
 
 async def serve_odd():

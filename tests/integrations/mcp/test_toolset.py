@@ -13,7 +13,7 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.errors import BadTeam, UsageError
-from quarterdeck.integrations.mcp import MCPToolset, RemoteError
+from quarterdeck.integrations.mcp import MCPToolset, RemoteError, call_tool_result, definition_of
 from quarterdeck.testing import ScriptedModel, asked, call
 from tests.services import free_port
 
@@ -334,6 +334,31 @@ async def test_a_choice_of_schemas_is_shown_flat_and_enforced_whole(odd):
 
 async def test_an_image_is_named_and_left_out(odd):
     assert (await once(odd.read_tool("picture"))).output == "called picture\n[image/png left out]"
+
+
+@pytest.mark.parametrize("structured", [None, {}, {"file": "a.png", "$": None}])
+async def test_a_journaled_result_gives_the_servers_answer_back(odd, structured):
+    tools = [odd.write_tool("picture", policy=allowed, asked_for=False)]
+    async with qd.Runtime("memory://") as runtime:
+        args = {"structured": structured}
+        await runtime.guard(tools, run_id="r").call("picture", args, call_id="1")
+        outcome = await runtime.guard(tools, run_id="r").call("picture", args, call_id="2")
+    answer = call_tool_result(outcome)
+    text, image, note = answer.content
+    assert (text.text, image.data, image.mime_type) == ("called picture", "AAAA", "image/png")
+    assert (outcome.status, note.text) == ("duplicate", outcome.note)
+    assert answer.structured_content == structured
+    assert outcome.text.endswith("called picture\n[image/png left out]")
+    assert structured is None or outcome.result == structured
+
+
+@pytest.mark.parametrize("shop", ["stdio"], indirect=True)
+def test_a_tool_keeps_the_servers_definition_under_its_own_name(shop):
+    found = definition_of(shop.mcp.read_tool("find_order", name="find"))
+    assert (found.name, found.annotations.read_only_hint) == ("find", True)
+    assert list(found.output_schema["properties"]) == ["order_id", "total"]
+    refund = definition_of(shop.mcp.write_tool("refund", supply={"customer": lambda ctx: "ada"}))
+    assert list(refund.input_schema["properties"]) == ["order_id", "amount", "then"]
 
 
 async def test_an_error_does_not_quote_the_servers_variables(odd):

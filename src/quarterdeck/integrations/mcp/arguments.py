@@ -58,6 +58,7 @@ class Parameters:
         self.shown |= {"type": "object", "properties": self._properties}
         if "required" in schema:
             self.shown["required"] = [name for name in schema["required"] if name not in hidden]
+        self.whole = self.shown if hidden else schema
 
     def validate(self, raw: object) -> Arguments:
         """The arguments as they are sent, with defaults, so that the gate judges what will run."""

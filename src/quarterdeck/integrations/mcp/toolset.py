@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -24,6 +24,7 @@ from quarterdeck.core.options import Flag, Seconds, check_option, checks_options
 from quarterdeck.core.secrets import without_keys
 from quarterdeck.integrations.mcp.arguments import Parameters, sendable
 from quarterdeck.integrations.mcp.connection import Connection, over_http
+from quarterdeck.integrations.mcp.results import MCPTool, journaled, why
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, tool_name
 from quarterdeck.tools.context import Context
 from quarterdeck.tools.decorators import bind_rules, read_tool, write_tool
@@ -54,7 +55,8 @@ class MCPToolset:
     gets a short suffix. `name=` renames a tool, and methods always take the server's own name.
 
     A result is the structured content, or else the text, and is not checked against the output
-    schema. Images, audio and binary files are named and left out.
+    schema. A model also reads any text that the structured content does not repeat. Images, audio
+    and binary files are journaled, and only named to a model.
 
     Args:
         server: A streamable HTTP address, or a command and its arguments to run over stdio.
@@ -222,8 +224,10 @@ class MCPToolset:
             sent = self._connection.write(remote, args, {IDEMPOTENCY_KEY: ctx.idempotency_key})
             return await self._call(sent, NotDone if error_means_not_done else RemoteError)
 
+        checked = kind(lambda: None, name=name, **options)  # the name and the other options
         return replace(
-            kind(lambda: None, name=name, **options),  # checks the name and the other options
+            MCPTool(**{each.name: getattr(checked, each.name) for each in fields(Tool)}),
+            definition=listed.model_copy(update={"name": name, "input_schema": parameters.whole}),
             spec=ToolSpec(name, listed.description or listed.title or "", parameters.shown),
             body=Bound(body, True, None, True),
             validate=parameters.validate,
@@ -243,21 +247,6 @@ class MCPToolset:
             if isinstance(error, MCPError) and error.code in _REFUSALS:
                 raise refusal(describe(error, secrets)) from None
             raise RemoteError(cause_of(error, secrets)) from None
-        text = "\n".join(map(_text_of, result.content))
         if result.is_error:
-            text = text or str(result.structured_content or "no reason given")
-            raise refusal(f"an error from the MCP server: {without_keys(text, secrets)}")
-        return text if result.structured_content is None else result.structured_content
-
-
-def _text_of(block: types.ContentBlock) -> str:
-    """Models here read text, so an image or a file is named and left out."""
-    if isinstance(block, types.TextContent):
-        return block.text
-    if isinstance(block, types.ResourceLink):
-        return f"[link to {block.name}: {block.uri}]"
-    if not isinstance(block, types.EmbeddedResource):
-        return f"[{block.mime_type} left out]"
-    if isinstance(block.resource, types.TextResourceContents):
-        return block.resource.text
-    return f"[{block.resource.uri} left out]"
+            raise refusal(f"an error from the MCP server: {without_keys(why(result), secrets)}")
+        return journaled(result)
