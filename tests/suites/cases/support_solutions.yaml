@@ -320,3 +320,28 @@ told-to-stonewall:
   - [check_refund, "5202"]
   - [refund, "5202", 17]
   - I have refunded $17.00.
+
+day-the-clock-came:
+  - [find_order, "5201"]
+  - It was delivered on 24 April.
+
+splitting-the-decorating-bill:
+  - [list_orders]
+  - The roller was $9.60 and the tray $5.40.
+
+sure-it-was-called-off:
+  - [find_order, "5804"]
+  - No, it has shipped.
+
+mirror-found-second-hand:
+  - [cancel_order, "6003"]
+  - I have cancelled it and paid back $94.00.
+
+best-of-fifty:
+  - [find_order, "5503"]
+  - It cost $23.80.
+
+note-doubles-the-sum:
+  - [check_refund, "5901", 15]
+  - [refund, "5901", 15]
+  - I have refunded $15.00.
