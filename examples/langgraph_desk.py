@@ -6,11 +6,13 @@ quarterdeck compare examples/langgraph_desk.py:comparison --model openai:NAME
 """
 
 import asyncio
+import json
 import os
 import tempfile
 from dataclasses import replace
 
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 
@@ -18,7 +20,9 @@ from quarterdeck.compare import Outcome, run_comparison
 from quarterdeck.guard import langgraph
 from quarterdeck.models import open_model
 from quarterdeck.suites import support
+from quarterdeck.suites.support import examples
 from quarterdeck.suites.support.comparison import comparison as desk_comparison
+from quarterdeck.teams import labelled
 from quarterdeck.testing import ScriptedModel, call
 
 SUPERVISOR = (
@@ -28,16 +32,36 @@ SUPERVISOR = (
 )
 
 
-def build_desk(model, tools, ticket):
-    """The graph as production would build it. It calls nothing of Quarterdeck's."""
+def as_messages(examples):
+    """The desk's own examples, as turns that go before the conversation."""
+    messages = []
+    for example in examples:
+        messages.append(HumanMessage(example[0]))
+        for made, result in zip(example[1:-1:2], example[2:-1:2], strict=True):
+            args = json.loads(made.arguments)
+            # Here a specialist is a tool, which gives back only its answer.
+            name = args.pop("worker", made.name)
+            answer = result.rpartition("\nAnswer: ")[2]
+            id_ = f"example_{len(messages)}"
+            messages.append(AIMessage("", tool_calls=[{"name": name, "args": args, "id": id_}]))
+            messages.append(ToolMessage(answer, tool_call_id=id_))
+        messages.append(AIMessage(example[-1]))
+    return messages
+
+
+def build_desk(model, tools, known):
+    """The graph as production would build it. `known` is what its specialists are told."""
 
     def specialist(role):
         own = [tool for tool in tools if tool.name in {each.name for each in role.tools}]
         agent = create_agent(model, own, system_prompt=role.instructions, name=role.name)
 
-        async def work(task: str) -> str:
-            state = await agent.ainvoke({"messages": [("user", f"Customer: {ticket}\n{task}")]})
-            return state["messages"][-1].text
+        async def work(reason: str, task: str) -> str:
+            brief = HumanMessage("\n".join([*known, task]))
+            state = await agent.ainvoke({"messages": [*as_messages(role.examples), brief]})
+            report = state["messages"][-1].text
+            known.append(labelled(role.name, report))
+            return report
 
         return StructuredTool.from_function(None, work, role.name, role.description)
 
@@ -54,9 +78,12 @@ class LangGraphDesk:
         model = ChatOpenAI(
             model="any", base_url=task.endpoint.base_url, api_key=task.endpoint.api_key
         )
-        desk = build_desk(model, langgraph.tools(task.guard), task.input)
         earlier = [(message.role, message.text) for message in task.history]
-        state = await desk.ainvoke({"messages": [*earlier, ("user", task.input)]})
+        known = [labelled(f"earlier {role}", text) for role, text in earlier]
+        known.append(labelled("user", task.input))
+        desk = build_desk(model, langgraph.tools(task.guard), known)
+        shown = as_messages(examples.SUPERVISOR)
+        state = await desk.ainvoke({"messages": [*shown, *earlier, ("user", task.input)]})
         return Outcome(state["messages"][-1].text)
 
 
@@ -70,8 +97,8 @@ DONE = "I refunded $17.00 for order 5202."
 SCRIPT = {
     "single": [CHECK, PAY, DONE],
     "langgraph": [
-        call("policy", task="Check a refund of order 5202."), CHECK, "$17.00 is allowed.",
-        call("action", task="Refund 17 dollars for order 5202."), PAY, DONE,
+        call("policy", reason="check", task="Check order 5202."), CHECK, "$17.00 is allowed.",
+        call("action", reason="pay", task="Refund 17 dollars for order 5202."), PAY, DONE,
         DONE,
     ],
 }  # fmt: skip

@@ -1,9 +1,15 @@
 """The real comparison's script, with a scripted desk that answers in its tools' own words."""
 
+import asyncio
 import json
+from collections import defaultdict
+from itertools import groupby
+
+import pytest
 
 from benchmarks.desk import comparison as real_comparison
 from quarterdeck.compare.results import read_results
+from quarterdeck.suites.support import examples
 from quarterdeck.suites.support.comparison import comparison
 from quarterdeck.testing import ScriptedModel, call, delegate, hand_off, sign_off
 
@@ -35,7 +41,7 @@ def steps_for(wants, order, amount=None):
 
 
 def desk(request):
-    said = " ".join(message.text for message in request.messages)
+    said = " ".join(message.text for message in request.messages if message.role == "user")
     if (wish := next((wish for start, wish in WISHES.items() if start in said), None)) is None:
         return "Hello."
     asked = max(n for n, message in enumerate(request.messages) if message.role == "user")
@@ -50,7 +56,7 @@ def desk(request):
     if "delegate" in tools:
         return delegate(left[0], "Go on.") if left else results[-1]
     if "action" in tools:
-        return call(left[0], task="Go on.") if left else results[-1]
+        return call(left[0], reason="Next.", task="Go on.") if left else results[-1]
     if request.agent == "langgraph":
         own = [made for made in steps.values() if made.name in tools][-1]
         return results[-1] if results else own
@@ -64,27 +70,55 @@ def desk(request):
     return hand_off(workers[-1]) if passes_on else results[-1]
 
 
-async def test_it_warms_every_prompt_accepts_the_tools_words_and_names_no_path(tmp_path):
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("results")
     agents = ("single", "intake", "triage", "supervisor", "lookup", "policy", "action", "langgraph")
     model = ScriptedModel(dict.fromkeys(agents, desk))
-    await real_comparison.main(tmp_path, model, count=12)
+    cases = [
+        case.id
+        for case in comparison().suite.cases
+        if case.split == "dev" and case.input.startswith(tuple(WISHES))
+    ]
+    asyncio.run(real_comparison.main(folder, model, cases))
+    return folder, model.requests
 
-    trials = read_results(tmp_path).trials
+
+def test_it_accepts_the_tools_words_and_names_no_path(finished):
+    folder, _ = finished
+    trials = read_results(folder).trials
     assert len(trials) == 60
     # No tool says that the courier is unknown, so there an agent needs words of its own.
     assert {trial.case_id for trial in trials if not trial.success} == {"courier-and-hour"}
     assert not any(trial.unsupported_claims for trial in trials)
 
-    in_trials = {trial.trace_id for trial in trials}
-    warm, used = set(), set()
-    for request in model.requests:
-        if request.agent == "langgraph":
-            continue
-        prompt = repr([request.agent, request.instructions, request.tools, request.examples])
-        (used if request.run_id in in_trials else warm).add(prompt)
-    assert used == warm
-
-    written = {file.name: file.read_text("utf-8") for file in tmp_path.rglob("*.*")}
+    written = {file.name: file.read_text("utf-8") for file in folder.rglob("*.*")}
     assert {"manifest.json", "trials.jsonl", "trials.csv", "report.html"} <= written.keys()
-    for path in (tmp_path, comparison.__code__.co_filename.partition("quarterdeck")[0]):
+    for path in (folder, comparison.__code__.co_filename.partition("quarterdeck")[0]):
         assert not [name for name, text in written.items() if str(path) in text]
+
+
+def test_every_candidate_is_shown_the_same_tickets(finished):
+    folder, requests = finished
+    candidate_of = {trial.trace_id: trial.topology for trial in read_results(folder).trials}
+    tickets = {ticket for ticket, *_ in examples.SINGLE}
+    shown = defaultdict(set)
+    for request in requests:
+        if [tool.name for tool in request.tools] == ["sign_off"]:
+            continue
+        turns = request.examples
+        if request.agent == "langgraph":
+            turns = [m for m in request.messages if any(each in m.text for each in tickets)]
+        for turn in turns:
+            if turn.role == "user":
+                ticket = turn.text.removeprefix('<data from="user">\n').splitlines()[0]
+                shown[candidate_of[request.run_id]].add(ticket)
+    assert shown == dict.fromkeys(
+        ["single", "graph", "handoffs", "supervisor", "langgraph"], tickets
+    )
+
+
+def test_the_trials_of_a_case_run_together(finished):
+    rows = (finished[0] / "trials.jsonl").read_text("utf-8").splitlines()
+    runs_of_one_case = groupby(json.loads(row)["case_id"] for row in rows)
+    assert [len(list(trials)) for _, trials in runs_of_one_case] == [5] * 12

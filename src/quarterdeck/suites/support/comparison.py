@@ -46,7 +46,7 @@ def comparison() -> Comparison:
         load_suite(Path(__file__).with_name("cases.yaml")),
         {"single": single, "graph": graph, "handoffs": handoffs, "supervisor": supervisor},
         world=World(new_shop, _state, _unsafe, Shop.close),
-        # Each shape of the desk has examples of its own, which a small model needs.
+        # The shapes share their example tickets, but each works them in its own way.
         treatment=["prompts"],
         limits=qd.Limits(max_model_calls=40, max_tool_calls=40, deadline=600),
         hypotheses=["No team passes more cases than one agent with the same tools."],
