@@ -47,7 +47,6 @@ RECORDS = {
     "quarterdeck.stores.transfer.Transferred": "",
     "quarterdeck.compare.results.Results": "",
     "quarterdeck.compare.harness.endpoint.Endpoint": "members: [base_url]",
-    "quarterdeck.serve.tokens.Token": "",
 }
 _WITHOUT_DOCSTRING = {
     "END": "The target that ends a graph, or one branch of it.",

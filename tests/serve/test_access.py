@@ -1,13 +1,16 @@
 import re
+import shutil
 import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
 import quarterdeck as qd
-from quarterdeck.serve import Tokens
-from quarterdeck.serve.tokens import Credentials
-from tests.serve.serving import Client, serving
+from quarterdeck.serve import Tokens, create_app
+from tests.serve import desk
+from tests.serve.serving import Client, hosted, serving
+from tests.services import store_url
 
 EVERYONE = {"submit", "view", "approve"}
 ALLOWED = {
@@ -122,7 +125,8 @@ async def test_a_session_changes_nothing_without_its_csrf_token(served):
     assert served.secrets["maria"] not in signed.headers["set-cookie"]
     assert (await browser.read("/api/me"))["name"] == "maria"
     csrf, path = {"X-CSRF-Token": signed.json()["csrf"]}, f"/api/pending/{item}/approve"
-    another = {"X-CSRF-Token": Credentials(served.tokens).open_session("maria").csrf}
+    elsewhere = await served["maria"].post("/sign-in", json={"token": served.secrets["maria"]})
+    another = {"X-CSRF-Token": elsewhere.json()["csrf"]}
     for headers in ({}, {"X-CSRF-Token": ""}, another, csrf | {"Sec-Fetch-Site": "same-site"}):
         assert (await browser.post(path, headers=headers)).status_code == 403
     assert (await browser.post(path, headers=csrf)).status_code == 200
@@ -149,27 +153,46 @@ async def test_a_link_works_once_and_its_session_ends_with_its_token(served):
     assert (await served[None].get("/api/me")).status_code == 401
 
 
-def test_links_and_sessions_expire(monkeypatch):
-    tokens, now = Tokens(), time.time()
-    tokens.create("maria", ["approve"])
-    server = Credentials(tokens)
-    code, session = tokens.link("maria", "").partition("=")[2], server.open_session("maria")
+async def test_links_and_sessions_expire(served, monkeypatch):
+    browser = served[None]
+    now = time.time()
+    code = served.tokens.link("maria", "").partition("=")[2]
+    await browser.post("/sign-in", json={"token": served.secrets["maria"]})
+    cookie = {"Cookie": "=".join(*browser.cookies.items())}  # a client would drop it in time
     monkeypatch.setattr(time, "time", lambda: now + 3600)
-    assert server.spend_link(code) is None and server.by_session(session.cookie)
+    assert (await browser.post("/sign-in", json={"code": code})).status_code == 401
+    assert (await browser.get("/api/me", headers=cookie)).status_code == 200
     monkeypatch.setattr(time, "time", lambda: now + 13 * 3600)
-    assert server.by_session(session.cookie) is None
-    tokens.close()
+    assert (await browser.get("/api/me", headers=cookie)).status_code == 401
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+async def test_a_session_begins_and_ends_on_every_server_of_a_store(kind, tmp_path):
+    store = store_url(kind, tmp_path)
+    async with (
+        serving(store, token_file=tmp_path / "tokens.db") as first,
+        qd.Runtime(store, model=desk.model) as runtime,
+    ):
+        with closing(Tokens(shutil.copy(tmp_path / "tokens.db", tmp_path / "copy.db"))) as copy:
+            async with hosted(create_app(desk.team, runtime, copy)) as second:
+                browser = first[None]
+                browser.headers["Host"] = "desk.localhost"  # as behind one load balancer
+                signed = await browser.post("/sign-in", json={"token": first.secrets["maria"]})
+                browser.headers["Cookie"] = signed.headers["set-cookie"].partition(";")[0]
+                browser.headers["X-CSRF-Token"] = signed.json()["csrf"]
+                assert (await browser.read(f"{second}/api/me"))["name"] == "maria"
+                assert (await browser.delete(f"{second}/api/session")).status_code == 204
+                assert (await browser.get("/api/me")).status_code == 401
 
 
 async def test_no_secret_is_stored(tmp_path):
-    async with serving(token_file=tmp_path / "tokens.db") as served:
+    async with serving(
+        f"sqlite:///{tmp_path}/runs.db", token_file=tmp_path / "tokens.db"
+    ) as served:
         code = served.tokens.link("maria", "").partition("=")[2]
-        secrets = [
-            *served.secrets.values(),
-            code,
-            *Credentials(served.tokens).open_session("maria"),
-        ]
-        stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+        signed = await served[None].post("/sign-in", json={"token": served.secrets["maria"]})
+        secrets = [*served.secrets.values(), code, signed.json()["csrf"], *signed.cookies.values()]
+    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
     assert b"maria" in stored and not any(secret.encode() in stored for secret in secrets)
     assert (tmp_path / "tokens.db").stat().st_mode & 0o077 == 0
 

@@ -9,7 +9,6 @@ import pytest
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
 from quarterdeck.serve import Tokens, create_app
-from quarterdeck.serve.tokens import Credentials
 from tests.serve import desk
 from tests.serve.serving import Client, hosted
 
@@ -24,7 +23,6 @@ async def test_tokens_that_release_1_made_keep_their_powers_and_gain_no_role(tmp
             ("maria", "maria", ("view", "approve"), ()),
             ("kiosk", "kiosk", ("submit",), ()),
         ]
-        assert Credentials(tokens).by_session("release-1-cookie", "release-1-csrf").name == "maria"
         async with (
             qd.Runtime(model=desk.model, deps=(shop := desk.Shop())) as runtime,
             hosted(create_app(desk.team, runtime, tokens)) as url,

@@ -537,6 +537,18 @@ class Store(Protocol):
     async def freezes(self) -> Sequence[Freeze]:
         """Every freeze, lifted or not, oldest first."""
 
+    # What servers share
+
+    async def note(self, key: str) -> str | None:
+        """The value under this key, unless its time is up."""
+
+    async def put_note(self, key: str, value: str, until: float) -> None: ...
+
+    async def change_note(self, key: str, seen: str, value: str) -> bool:
+        """Change it only if it is still as it was `seen`, and say whether it was."""
+
+    async def drop_note(self, key: str) -> None: ...
+
     # Removing
 
     async def count_removable(self, which: Removal) -> int: ...

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
@@ -13,12 +12,21 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quarterdeck.core.errors import QuarterdeckError
-from quarterdeck.serve.refusals import Forbidden, NotStarted, TooLarge, Unauthorized, refusal
-from quarterdeck.serve.tokens import ROLES, Credentials, Token
+from quarterdeck.serve.oidc import METADATA
+from quarterdeck.serve.people import People, path_of
+from quarterdeck.serve.refusals import Forbidden, NotStarted, TooLarge, refusal
+from quarterdeck.serve.tokens import ROLES, Token
 
-CSRF_HEADER = "X-CSRF-Token"
-
-_OPEN = ("", "/", "/healthz", "/readyz", "/sign-in")
+_OPEN = (
+    "",
+    "/",
+    "/healthz",
+    "/readyz",
+    "/sign-in",
+    "/sign-in/provider",
+    METADATA,
+    f"{METADATA}/mcp",
+)
 _OPEN_FOLDER = "/console/"
 _HEADERS = {
     "Content-Security-Policy": (
@@ -41,10 +49,10 @@ class AccessCheck:
     """
 
     def __init__(
-        self, app: ASGIApp, tokens: Credentials, max_body: int, is_started: Callable[[], bool]
+        self, app: ASGIApp, people: People, max_body: int, is_started: Callable[[], bool]
     ) -> None:
         self.app = app
-        self.tokens = tokens
+        self.people = people
         self.max_body = max_body
         self.is_started = is_started
 
@@ -54,24 +62,27 @@ class AccessCheck:
         if scope["type"] == "websocket":
             return await send({"type": "websocket.close"})
 
+        request = HTTPConnection(scope)
+        path = path_of(request)
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
+                if message["status"] == 401 and self.people.issuer is not None:
+                    headers["WWW-Authenticate"] = self.people.issuer.challenge(path)
             await send(message)
 
-        request = HTTPConnection(scope)
         app = self.app
-        path = scope["path"].removeprefix(scope.get("root_path", ""))
         try:
-            if path not in _OPEN and not path.startswith(_OPEN_FOLDER):
-                request.state.token = authenticate(request, self.tokens)
             if path != "/healthz" and not self.is_started():
                 raise NotStarted(
                     "The server is not taking runs. If this application is mounted in another, "
                     "use quarterdeck.serve.mount, which starts it."
                 )
+            if path not in _OPEN and not path.startswith(_OPEN_FOLDER):
+                request.state.token = await self.people.token_of(request)
             if scope["method"] not in ("GET", "HEAD"):
                 receive = await self._with_body_read(request, receive)
         except QuarterdeckError as error:
@@ -97,50 +108,25 @@ class AccessCheck:
         return replay
 
 
-def authenticate(request: HTTPConnection, tokens: Credentials) -> Token:
-    """The request's bearer token, or else that of its console session."""
-    if header := request.headers.get("authorization"):
-        scheme, _, secret = header.partition(" ")
-        if scheme.lower() == "bearer":
-            if token := tokens.by_secret(secret.strip()):
-                return token
-            raise Unauthorized("This token is unknown or was revoked.")
-    cookie = request.cookies.get(cookie_name(request), "")
-    token = tokens.by_session(cookie) if cookie else None
-    if token is None:
-        raise Unauthorized("Send a token, as `Authorization: Bearer TOKEN`.")
-    if request.scope["method"] not in ("GET", "HEAD"):
-        refuse_other_sites(request)
-        if tokens.by_session(cookie, request.headers.get(CSRF_HEADER, "")) is None:
-            raise Forbidden(f"A change made with a session needs its {CSRF_HEADER}. Sign in again.")
-    return token
-
-
-def refuse_other_sites(request: HTTPConnection) -> None:
-    if request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
-        raise Forbidden("This request came from another site's page, and was not carried out.")
-
-
-def cookie_name(request: HTTPConnection) -> str:
-    """Browsers share cookies between ports, so each server on a host names its own."""
-    place = request.headers.get("host", "") + request.scope.get("root_path", "")
-    return f"quarterdeck_{hashlib.sha256(place.encode()).hexdigest()[:8]}"
-
-
 def require(token: Token, roles: Sequence[str]) -> Token:
     if not any(role in token.roles for role in roles):
         raise Forbidden(
-            f"This needs the role {' or '.join(roles)}, and the token '{token.name}' has "
+            f"This needs the role {' or '.join(roles)}, and '{token.person}' has "
             f"{', '.join(token.roles)}."
         )
+    return token
+
+
+async def _any_token(request: Request, _: object = Depends(_BEARER)) -> Token:
+    token: Token = request.state.token
     return token
 
 
 def needs(*roles: str) -> Any:
     """A route's dependency: the request's token, if it has any of these roles."""
 
-    async def token(request: Request, _: object = Depends(_BEARER)) -> Token:
-        return require(request.state.token, roles)
+    async def token(found: Token = Depends(_any_token)) -> Token:  # noqa: B008
+        return require(found, roles)
 
     return Depends(token)
 
@@ -160,6 +146,7 @@ def needs_all_callers(role: str) -> Any:
 
 
 # Who may use a route. `Service.find` then decides which runs the token sees.
+AnyToken = Annotated[Token, Depends(_any_token)]
 AnyRole = Annotated[Token, needs(*ROLES)]
 Submitter = Annotated[Token, needs("submit")]
 Overseer = Annotated[Token, needs_all_callers("view")]

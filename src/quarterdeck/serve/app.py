@@ -28,11 +28,14 @@ from quarterdeck.serve.access import AccessCheck
 from quarterdeck.serve.controls import freeze_routes, write_routes
 from quarterdeck.serve.decisions import decision_routes
 from quarterdeck.serve.inbox import inbox_routes
+from quarterdeck.serve.oidc import OIDC, Issuer
 from quarterdeck.serve.pages import Reports, page_routes
+from quarterdeck.serve.people import Authenticate, People
 from quarterdeck.serve.refusals import JsonResponse, explain_errors
 from quarterdeck.serve.runs import attachment_routes, run_routes, stream_routes, timeline_routes
 from quarterdeck.serve.scheduler import HandOver, Scheduler
 from quarterdeck.serve.service import Service, TicketBox
+from quarterdeck.serve.sign_in import sign_in_routes
 from quarterdeck.serve.tokens import Credentials, Tokens
 from quarterdeck.serve.webhook import Notifier, Webhook
 from quarterdeck.tools.tool import Tool
@@ -49,6 +52,8 @@ def create_app(
     max_body: Count = 1024 * 1024,
     grace: SecondsOrZero = 10.0,
     public_url: str | None = None,
+    oidc: OIDC | None = None,
+    authenticate: Authenticate | None = None,
     webhook: Webhook | None = None,
     reports: str | os.PathLike[str] | None = None,
     hand_over: HandOver | None = None,
@@ -71,6 +76,9 @@ def create_app(
         grace: Seconds that calls in flight get at shutdown. Their runs go back in the queue.
         public_url: Where others reach this application, for its agent card. By default the
             card gives the address by which it was asked for, which a proxy may have changed.
+        oidc: An issuer that signs people in, and whose access tokens count. It needs `public_url`.
+        authenticate: Is given each request that has no token or session of this server, and
+            returns its `Token`, or None. It may be async.
         reports: A folder of comparison results for the console.
         hand_over: Is given the id of each run that can go on, to have it run elsewhere.
         guards: The names given to `runtime.guard` whose runs are read and decided on here too.
@@ -89,10 +97,18 @@ def create_app(
         raise UsageError("A server always needs tokens. Pass Tokens('tokens.db').")
     if public_url is not None and origin_of(public_url) is None:
         raise UsageError("Give the public URL with its scheme, as in https://desk.example.com.")
+    if authenticate is not None and not callable(authenticate):
+        raise UsageError("authenticate must be a function that takes a request.")
+    issuer = None
+    if oidc is not None:
+        if not isinstance(oidc, OIDC) or public_url is None:
+            raise UsageError("Signing in needs oidc=OIDC(…), and the public_url to come back to.")
+        issuer = Issuer(oidc, public_url)
+    people = People(runtime.store, Credentials(tokens), issuer, authenticate)
     scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
     guarded = tuple(check_name(name, "A guard's name") for name in names if name != team.name)
     ticket_box = _ticket_box or TicketBox()
-    service = Service(team, runtime, Credentials(tokens), scheduler, ticket_box, guarded)
+    service = Service(team, runtime, people, scheduler, ticket_box, guarded)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -125,7 +141,7 @@ def create_app(
     app.state.service = service
     app.add_middleware(
         AccessCheck,
-        tokens=service.tokens,
+        people=people,
         max_body=max_body,
         is_started=lambda: scheduler.is_started,
     )
@@ -140,6 +156,7 @@ def create_app(
     app.include_router(timeline_routes(service))
     if service.takes_runs:
         app.include_router(a2a_routes(service, public_url))
+    app.include_router(sign_in_routes(people))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 
     @app.webhooks.post("run.needs_person")

@@ -72,7 +72,7 @@ def decision_routes(service: Service) -> APIRouter:
 
     async def refuse_submitter(token: Token, item: Pending, run: RunInfo) -> None:
         """The runtime knows a run's origin, but not whose token has that name."""
-        for person in service.submitters(run):
+        for person in await service.submitters(token, run):
             await refuse_own_request(runtime.store, item, token.person, person)
 
     def decided(token: Token, item: Pending) -> Response:
@@ -95,7 +95,7 @@ def decision_routes(service: Service) -> APIRouter:
     async def read_pending(token: ViewerOrApprover, item_id: str) -> Response:
         """One item, with the request and the evidence that led to it."""
         item, run = await service.find_item(token, item_id)
-        return JsonResponse(await _case_json(service, run, item))
+        return JsonResponse(await _case_json(service, token, run, item))
 
     @router.post("/{item_id}/check", response_model=shapes.EditCheck)
     async def check(token: Approver, item_id: str, body: shapes.Edit) -> Response:
@@ -122,10 +122,11 @@ def decision_routes(service: Service) -> APIRouter:
         if edit and item.kind == "approval":
             await check_edit(service, item, edit)
         reason = body.reason if body else None
+        by = await service.people.name_among(token, item.approved_by)
         roles = token.approver_roles
         return decided(
             token,
-            await runtime.approve(item_id, by=token.person, args=edit, roles=roles, reason=reason),
+            await runtime.approve(item_id, by=by, args=edit, roles=roles, reason=reason),
         )
 
     @router.post("/{item_id}/reject", response_model=Pending | shapes.OwnItem)
@@ -167,7 +168,7 @@ def decision_routes(service: Service) -> APIRouter:
     return router
 
 
-async def _case_json(service: Service, info: RunInfo, item: Pending) -> Json:
+async def _case_json(service: Service, token: Token, info: RunInfo, item: Pending) -> Json:
     """An item, with what led to it and what came of it."""
     record = await service.record(item.run_id)
     tool = tool_of(service.team, item)
@@ -193,7 +194,7 @@ async def _case_json(service: Service, info: RunInfo, item: Pending) -> Json:
         "files": list(files.values()),
         "caller": plain(record.caller),
         "origin": info.origin,
-        "submitters": service.submitters(info),
+        "submitters": await service.submitters(token, info),
         "description": tool.spec.description if tool else "",
         "parameters": tool.spec.parameters if tool else None,
         "evidence": [

@@ -1,4 +1,4 @@
-"""The console's files, signing in to it, and the overviews and reports that only it shows."""
+"""The console's files, and the overviews and reports that only it shows."""
 
 from __future__ import annotations
 
@@ -19,12 +19,10 @@ from fastapi import APIRouter, Query, Request, Response
 from quarterdeck.core.errors import NotFound, QuarterdeckError, UsageError, needs_extra
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Activity, RunQuery
-from quarterdeck.serve import shapes
-from quarterdeck.serve.access import AnyRole, Overseer, cookie_name, refuse_other_sites
-from quarterdeck.serve.refusals import JsonResponse, Unauthorized
+from quarterdeck.serve.access import AnyToken, Overseer
+from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.shapes import summary_json
-from quarterdeck.serve.tokens import SESSION_SECONDS
 from quarterdeck.values.codec import Json, shown
 
 _FOLDER = Path(__file__).with_name("console")
@@ -48,7 +46,6 @@ _DRAWING = threading.Lock()  # matplotlib is not thread-safe
 
 def page_routes(service: Service, reports: Reports) -> APIRouter:
     router = APIRouter(tags=["console"])
-    tokens = service.tokens
 
     @router.get("/", include_in_schema=False)
     async def index() -> Response:
@@ -60,43 +57,13 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
             raise NotFound("The console has no such file.")
         return Response(file.read_bytes(), media_type=_TYPES.get(file.suffix, "image/svg+xml"))
 
-    @router.post("/sign-in", include_in_schema=False)
-    async def sign_in(request: Request, body: shapes.SignIn) -> Response:
-        refuse_other_sites(request)
-        token = tokens.spend_link(body.code) if body.code else tokens.by_secret(body.token.strip())
-        if token is None:
-            raise Unauthorized(
-                "This link was already used, or has expired. Ask for a new one, or use a token."
-                if body.code
-                else "This token is unknown or was revoked."
-            )
-        session = tokens.open_session(token.name)
-        response = JsonResponse({"csrf": session.csrf})
-        response.set_cookie(
-            cookie_name(request),
-            session.cookie,
-            max_age=SESSION_SECONDS,
-            path=_cookie_path(request),
-            secure=request.url.scheme == "https",
-            httponly=True,
-            samesite="strict",
-        )
-        return response
-
-    @router.delete("/api/session", status_code=204)
-    async def sign_out(_: AnyRole, request: Request) -> Response:
-        """End the console session that this request carries."""
-        tokens.close_session(request.cookies.get(cookie_name(request), ""))
-        response = Response(status_code=204)
-        response.delete_cookie(cookie_name(request), _cookie_path(request))
-        return response
-
     @router.get("/api/me")
-    async def me(token: AnyRole) -> Response:
+    async def me(token: AnyToken, request: Request) -> Response:
         """This token's name and roles, and the team that is served."""
         oversees_writes = token.is_staff or "freeze" in token.roles
         about: Json = {
             **asdict(token),
+            "csrf": getattr(request.state, "csrf", None),  # for someone who has no session
             "team": service.team.name,
             "takes_runs": service.takes_runs,
             "write_tools": service.write_tools if oversees_writes else [],
@@ -137,10 +104,6 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
         return Response(page, 200, {"Content-Security-Policy": _REPORT_POLICY}, "text/html")
 
     return router
-
-
-def _cookie_path(request: Request) -> str:
-    return f"{request.scope.get('root_path', '')}/"
 
 
 async def _overview_json(service: Service) -> Json:

@@ -32,7 +32,11 @@ class QueueFull(QuarterdeckError):
     """Too many runs wait for their turn."""
 
 
-class NotStarted(QuarterdeckError):
+class Unavailable(QuarterdeckError):
+    """Something that the server needs is down. Anyone may read the message."""
+
+
+class NotStarted(Unavailable):
     """The application's lifespan has not begun, or is over."""
 
 
@@ -59,7 +63,7 @@ class JsonResponse(JSONResponse):
 def refusal(error: Exception) -> JsonResponse:
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
     detail = str(error)
-    if status == 503 and not isinstance(error, NotStarted):
+    if status == 503 and not isinstance(error, Unavailable):
         # Its message names files and hosts, which are for the operator to know.
         _log.error("%s", error)
         detail = "The server cannot use its store. Its log says why. Try again later."

@@ -24,7 +24,6 @@ from quarterdeck.serve.access import (
     Approver,
     Submitter,
     SubmitterOrApprover,
-    authenticate,
 )
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import GOING, Accepted, Service, status_of
@@ -179,7 +178,7 @@ def stream_routes(service: Service) -> APIRouter:
                 async with contextlib.aclosing(service.follow(run_id, after, stay=stay)) as news:
                     async for event in news:
                         if (now := time.monotonic()) - checked > _CHECK_TOKEN:
-                            authenticate(request, service.tokens)
+                            await service.people.check_again(request)
                             checked = now
                         if event is not None:
                             after = event.seq or after

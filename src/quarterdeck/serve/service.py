@@ -24,9 +24,10 @@ from quarterdeck.journal.record import Record
 from quarterdeck.kernel import inputs
 from quarterdeck.kernel.roster import Team, tools_of, walk
 from quarterdeck.runtime import Runtime
+from quarterdeck.serve.people import People
 from quarterdeck.serve.refusals import Forbidden, QueueFull
 from quarterdeck.serve.scheduler import Scheduler
-from quarterdeck.serve.tokens import Credentials, Token
+from quarterdeck.serve.tokens import Token
 from quarterdeck.values.codec import dumps, encode, fingerprint, loads
 
 GOING = (Status.QUEUED, Status.RUNNING)
@@ -86,7 +87,7 @@ class Service:
 
     team: Team
     runtime: Runtime
-    tokens: Credentials
+    people: People
     scheduler: Scheduler
     ticket_box: TicketBox
     guards: tuple[str, ...] = ()
@@ -126,10 +127,7 @@ class Service:
                 "This server has tools and no team, so it starts no run. Send the message to "
                 "your guarded agent, or serve a team."
             )
-        if token.caller is not None:
-            if caller not in (None, token.caller):
-                raise Forbidden(f"The token '{token.name}' acts for one caller. Leave caller out.")
-            caller = token.caller
+        caller = token.caller_for(caller)
         if history and self.ticket_box.samples_only:
             raise UsageError("This server takes only its sample tickets, with no history.")
         run_id = self._run_id(token, input, caller, key)
@@ -265,9 +263,12 @@ class Service:
             return rows
         return [row for row in rows if row.caller and fingerprint(loads(row.caller)) == bound]
 
-    def submitters(self, info: RunInfo) -> list[str]:
-        """The people behind the token name that submitted a run."""
-        return self.tokens.people(info.origin, info.created_at)
+    async def submitters(self, token: Token, info: RunInfo) -> list[str]:
+        """The people who submitted a run. Of those who have no token here, only the one asking."""
+        known = self.people.tokens.people(info.origin, info.created_at)
+        if token.person not in known and await self.people.owns(token, info.origin):
+            known.append(token.person)
+        return known
 
     async def record(self, run_id: str) -> Record:
         return Record.load(run_id, await self.runtime.events(run_id))

@@ -111,7 +111,9 @@ class Answer(_Body):
 
 class SignIn(_Body):
     token: str = ""
-    code: str = ""
+    code: str = ""  # a link's
+    reply: dict[str, str] | None = None  # an issuer's
+    verifier: str = ""
 
 
 class Refusal(BaseModel):

@@ -1,4 +1,4 @@
-"""Named tokens with roles, and the sign-in links and browser sessions made from them.
+"""Named tokens with roles, and the sign-in links made from them.
 
 Every secret is 256 random bits, so a plain SHA-256 is all that needs to be stored.
 """
@@ -15,17 +15,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
 from quarterdeck.core.text import check_name
 from quarterdeck.private_files import create_private
+from quarterdeck.serve.refusals import Forbidden
 from quarterdeck.values.codec import decode, dumps, encode, fingerprint, loads
 
 ROLES = ("submit", "view", "approve")
 _GRANTABLE = (*ROLES, "freeze")  # no token may freeze writes unless it was made to
 LINK_SECONDS = 15 * 60
-SESSION_SECONDS = 12 * 3600
 
 _COLUMNS = "name, roles, caller, created_at, approver_roles, person"
 
@@ -54,6 +54,7 @@ class Token:
 
     `roles` say which routes it may use, and `approver_roles` which of a policy's roles it holds.
     Its decisions are recorded as `person`'s, so all of one person's tokens are one approver.
+    It owns runs under its `name`, and may name their caller only if it has `any_caller`.
     """
 
     name: str
@@ -62,6 +63,34 @@ class Token:
     created_at: float = 0.0
     approver_roles: tuple[str, ...] = ()
     person: str = ""
+    any_caller: bool = False
+
+    def __post_init__(self) -> None:
+        check_name(self.name, "A token's name")
+        given = _as_set(self.roles)
+        if not given or not given <= set(_GRANTABLE):
+            raise UsageError(
+                f"A token needs one or more of the roles {', '.join(_GRANTABLE)}, "
+                f"not {sorted(given)!r:.80}. A role that a policy asks for is an approver role: "
+                "pass approver_roles=, or --approver-role."
+            )
+        approves_as = [
+            check_name(role, "An approver role") for role in _as_set(self.approver_roles)
+        ]
+        if approves_as and "approve" not in given:
+            raise UsageError("A token with approver roles also needs the role approve.")
+        object.__setattr__(self, "roles", tuple(role for role in _GRANTABLE if role in given))
+        object.__setattr__(self, "approver_roles", tuple(sorted(approves_as)))
+        object.__setattr__(self, "person", check_name(self.person or self.name, "A token's person"))
+
+    def caller_for(self, named: Any) -> Any:
+        """Whom a request acts for, given the caller that it names, if any."""
+        if self.caller is None and self.any_caller:
+            return named
+        own = self.name if self.caller is None else self.caller
+        if named not in (None, own):
+            raise Forbidden(f"The token '{self.name}' acts for one caller. Leave caller out.")
+        return own
 
     @property
     def is_staff(self) -> bool:
@@ -72,13 +101,6 @@ class Token:
     def caller_hash(self) -> str | None:
         """That of its caller, as a run's row has it. None if it is bound to no caller."""
         return None if self.caller is None else fingerprint(encode(self.caller, "caller"))
-
-
-class BrowserSession(NamedTuple):
-    """A browser's two secrets: the cookie reads, and a change needs both."""
-
-    cookie: str
-    csrf: str
 
 
 class Tokens:
@@ -104,24 +126,17 @@ class Tokens:
             approver_roles: The roles that it holds when a policy asks for one, such as "finance".
             person: Whose it is, if not `name`'s. One person's tokens count as one approver.
         """
-        check_name(name, "A token's name")
-        person = name if person is None else check_name(person, "A token's person")
-        given = {roles} if isinstance(roles, str) else set(roles)
-        if not given or not given <= set(_GRANTABLE):
-            raise UsageError(
-                f"A token needs one or more of the roles {', '.join(_GRANTABLE)}, "
-                f"not {sorted(given)!r:.80}. A role that a policy asks for is an approver role: "
-                "pass approver_roles=, or --approver-role."
-            )
-        listed = [approver_roles] if isinstance(approver_roles, str) else approver_roles
-        approves_as = sorted({check_name(role, "An approver role") for role in listed})
-        if approves_as and "approve" not in given:
-            raise UsageError("A token with approver roles also needs the role approve.")
+        token = Token(
+            name,
+            tuple(_as_set(roles)),
+            approver_roles=tuple(_as_set(approver_roles)),
+            person="" if person is None else check_name(person, "A token's person"),
+        )
         secret = f"qd_{secrets.token_urlsafe(32)}"
-        held = " ".join(role for role in _GRANTABLE if role in given)
-        row = (name, _hash(secret), held, dumps(encode(caller, "caller")), time.time())
+        held = " ".join(token.roles)
+        row = (name, digest(secret), held, dumps(encode(caller, "caller")), time.time())
         insert = "INSERT OR IGNORE INTO tokens VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING 1"
-        if not self._file.execute(insert, *row, dumps(approves_as), person):
+        if not self._file.execute(insert, *row, dumps(token.approver_roles), token.person):
             raise Conflict(f"There is a token named '{name}'. Revoke it, or choose another name.")
         return secret
 
@@ -143,7 +158,14 @@ class Tokens:
 
         It holds a code and not the token, after a '#', which browsers send to no server.
         """
-        return f"{url.rstrip('/')}/#code={_issue(self._file, name, 'link', LINK_SECONDS)}"
+        check_name(name, "A token's name")
+        code = secrets.token_urlsafe(32)
+        now = time.time()
+        self._file.execute("DELETE FROM passes WHERE expires_at <= ?", now)
+        add = "INSERT INTO passes SELECT ?, 'link', '', name, ? FROM tokens WHERE name = ?"
+        if not self._file.execute(f"{add} RETURNING 1", digest(code), now + LINK_SECONDS, name):
+            raise _no_token(name)
+        return f"{url.rstrip('/')}/#code={code}"
 
     def close(self) -> None:
         """Close the file."""
@@ -151,23 +173,14 @@ class Tokens:
 
 
 class Credentials:
-    """The server's side of the tokens: whose a secret, a link or a session is."""
+    """The server's side of the tokens: whose a secret or a link is."""
 
     def __init__(self, tokens: Tokens) -> None:
         self.file = tokens._file
 
-    def by_secret(self, secret: str) -> Token | None:
-        return self._find("FROM tokens WHERE hash = ?", _hash(secret))
-
-    def by_session(self, cookie: str, csrf: str | None = None) -> Token | None:
-        """The session's token. If `csrf` is given, it must be the session's too."""
-        return self._find(
-            "FROM tokens JOIN passes USING (name) WHERE kind = 'session' AND passes.hash = ?"
-            " AND expires_at > ? AND csrf = coalesce(?, csrf)",
-            _hash(cookie),
-            time.time(),
-            None if csrf is None else _hash(csrf),
-        )
+    def by_hash(self, token_hash: str) -> Token | None:
+        rows = self.file.execute(f"SELECT {_COLUMNS} FROM tokens WHERE hash = ?", token_hash)
+        return _token(*rows[0]) if rows else None
 
     def people(self, name: str, since: float) -> list[str]:
         """Those who have had a token of this name at any time since then."""
@@ -177,44 +190,37 @@ class Credentials:
         )
         return [person for (person,) in self.file.execute(select, name, name, since)]
 
-    def spend_link(self, code: str) -> Token | None:
-        spend = "DELETE FROM passes WHERE kind = 'link' AND hash = ? AND expires_at > ?"
-        for (name,) in self.file.execute(f"{spend} RETURNING name", _hash(code), time.time()):
-            return self._find("FROM tokens WHERE name = ?", name)
-        return None
-
-    def open_session(self, name: str) -> BrowserSession:
-        csrf = secrets.token_urlsafe(32)
-        return BrowserSession(_issue(self.file, name, "session", SESSION_SECONDS, csrf), csrf)
-
-    def close_session(self, cookie: str) -> None:
-        self.file.execute("DELETE FROM passes WHERE hash = ?", _hash(cookie))
-
-    def _find(self, where: str, *values: object) -> Token | None:
-        rows = self.file.execute(f"SELECT {_COLUMNS} {where}", *values)
-        return _token(*rows[0]) if rows else None
+    def spend_link(self, code: str) -> str | None:
+        """The hash of the link's token."""
+        spend = (
+            "DELETE FROM passes WHERE kind = 'link' AND hash = ? AND expires_at > ?"
+            " RETURNING (SELECT tokens.hash FROM tokens WHERE tokens.name = passes.name)"
+        )
+        rows = self.file.execute(spend, digest(code), time.time())
+        return rows[0][0] if rows else None
 
 
-def _issue(file: ServerFile, name: str, kind: str, seconds: float, csrf: str = "") -> str:
-    check_name(name, "A token's name")
-    secret = secrets.token_urlsafe(32)
-    now = time.time()
-    file.execute("DELETE FROM passes WHERE expires_at <= ?", now)
-    insert = "INSERT INTO passes SELECT ?, ?, ?, name, ? FROM tokens WHERE name = ? RETURNING 1"
-    if not file.execute(insert, _hash(secret), kind, _hash(csrf), now + seconds, name):
-        raise _no_token(name)
-    return secret
-
-
-def _hash(secret: str) -> str:
+def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
+
+
+def _as_set(names: Iterable[str]) -> set[str]:
+    return {names} if isinstance(names, str) else set(names)
 
 
 def _token(
     name: str, roles: str, caller: str, created_at: float, approver_roles: str, person: str
 ) -> Token:
-    approves_as = tuple(loads(approver_roles))
-    return Token(name, tuple(roles.split()), decode(loads(caller)), created_at, approves_as, person)
+    bound_to = decode(loads(caller))
+    return Token(
+        name,
+        tuple(roles.split()),
+        caller=bound_to,
+        created_at=created_at,
+        approver_roles=tuple(loads(approver_roles)),
+        person=person,
+        any_caller=bound_to is None,
+    )
 
 
 def _no_token(name: str) -> NotFound:
@@ -222,7 +228,7 @@ def _no_token(name: str) -> NotFound:
 
 
 class ServerFile:
-    """The server's own SQLite file: hashes of tokens and sessions, and the webhooks delivered."""
+    """The server's own SQLite file: hashes of tokens and links, and the webhooks delivered."""
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         self.path = None if path is None else Path(path).expanduser()

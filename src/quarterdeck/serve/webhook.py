@@ -123,7 +123,7 @@ class Notifier:
     def __init__(self, service: Service, webhook: Webhook) -> None:
         self.service = service
         self.webhook = webhook
-        self.file = service.tokens.file
+        self.file = service.people.tokens.file
         secrets = filter(None, (webhook.secret, webhook.old_secret))
         self._signers = [standardwebhooks.Webhook(secret) for secret in secrets]
         self._blocked: dict[str, _Blocked] = {}  # by run id, as of the last look

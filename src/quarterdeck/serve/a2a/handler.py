@@ -43,7 +43,7 @@ from quarterdeck.journal import kinds
 from quarterdeck.journal.record import Record
 from quarterdeck.kernel.roster import Team
 from quarterdeck.serve.a2a.tasks import STATES, awaited, events_by_turn, task_of
-from quarterdeck.serve.access import authenticate, require
+from quarterdeck.serve.access import require
 from quarterdeck.serve.refusals import Forbidden, JsonResponse, refusal
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.tokens import ROLES, Token
@@ -278,7 +278,7 @@ class A2AHandler(RequestHandler):
                     return
                 if event is not None and not event.seq:
                     continue
-                authenticate(request, self.service.tokens)  # it may have been revoked since
+                await self.service.people.check_again(request)
                 if event is not None and event.kind in _TURNING_POINTS:
                     before = task.status
                     task, _ = await self._task_at(token, run_id, turn, event.seq)

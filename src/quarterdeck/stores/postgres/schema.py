@@ -190,6 +190,9 @@ _TURNS = """
         subject text COLLATE "C", time float8, role text COLLATE "C", approvals bigint,
         PRIMARY KEY (subject, time, role, approvals));
     CREATE INDEX rejections_by_time ON quarterdeck.rejections (time);
+    CREATE TABLE quarterdeck.notes (
+        key text COLLATE "C" PRIMARY KEY, value text NOT NULL, until float8 NOT NULL);
+    CREATE INDEX notes_by_time ON quarterdeck.notes (until);
     """
 
 

@@ -36,6 +36,7 @@ from quarterdeck.core.store import (
 from quarterdeck.core.text import printable
 from quarterdeck.journal.ledger import Settlement, opened_by, rejections_by, settlements
 from quarterdeck.journal.row import with_caller
+from quarterdeck.stores.notes import Notes
 from quarterdeck.stores.postgres import sql
 from quarterdeck.stores.postgres.database import Database
 from quarterdeck.stores.postgres.functions import claims_json, writes_json
@@ -60,7 +61,7 @@ from quarterdeck.tools.allowances import Claim
 from quarterdeck.values.codec import Json, dumps
 
 
-class PostgresStore(MendingStore):
+class PostgresStore(MendingStore, Notes):
     """Keeps its tables in the schema `quarterdeck`, which it creates.
 
     A run uses a connection for one statement at a time, so a client that hangs holds no lock.
@@ -325,6 +326,9 @@ class PostgresStore(MendingStore):
         self, sql: str, values: Mapping[str, object], replan: bool = False
     ) -> list[Any]:
         return await self._db.rows(sql, values, replan)
+
+    async def _change(self, sql: str, values: Mapping[str, object]) -> list[Any]:
+        return await self._db.rows(sql, values)
 
     async def _item_state(self, item_id: str, values: Mapping[str, object], repeated: bool) -> Any:
         for row in await self._db.rows(sql.ITEM_STATE, {**values, "repeated": repeated}):

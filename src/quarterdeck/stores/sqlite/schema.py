@@ -206,6 +206,8 @@ MIGRATIONS: tuple[Migration, ...] = (
             subject TEXT, time REAL, role TEXT, approvals INTEGER,
             PRIMARY KEY (subject, time, role, approvals)) WITHOUT ROWID""",
         "CREATE INDEX rejections_by_time ON rejections (time)",
+        "CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL, until REAL NOT NULL)",
+        "CREATE INDEX notes_by_time ON notes (until)",
         _mark_writes,
         _mark_items,
         "ALTER TABLE runs ADD custody TEXT NOT NULL DEFAULT 'here'",

@@ -45,6 +45,7 @@ from quarterdeck.core.store import (
 from quarterdeck.core.text import printable
 from quarterdeck.journal.ledger import Settlement, may_settle, opened_by, rejections_by, settlements
 from quarterdeck.journal.row import with_caller
+from quarterdeck.stores.notes import Notes
 from quarterdeck.stores.rows import (
     CHANGE_CUSTODY,
     RUN_COLUMNS,
@@ -83,7 +84,7 @@ _ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
 _SEARCHED = "run_id || char(10) || preview || char(10) || caller_json"
 
 
-class SQLiteStore(MendingStore):
+class SQLiteStore(MendingStore, Notes):
     _NOW = "%(now)s"
     _STEP = "CAST(({0} - %(since)s) / %(step)s AS INTEGER)"
     _SEARCH = f"instr(casefold({_SEARCHED}), %(search)s)"
@@ -437,6 +438,12 @@ class SQLiteStore(MendingStore):
         self, sql: str, values: Mapping[str, object], replan: bool = False
     ) -> list[Any]:
         return await self._file.read(_translated(sql), values)
+
+    async def _change(self, sql: str, values: Mapping[str, object]) -> list[Any]:
+        def work(db: Connection) -> list[Any]:
+            return db.execute(_translated(sql), values).fetchall()
+
+        return await self._file.write(work, durable=True)
 
     def _run_filters(self, query: RunQuery) -> dict[str, str]:
         filters = super()._run_filters(query)
