@@ -20,7 +20,7 @@ from quarterdeck.teams.supervisor import Supervisor
 from quarterdeck.tools.allowances import Allowance
 from quarterdeck.tools.context import Context, Read, Write
 from quarterdeck.tools.decorators import read_tool, write_tool
-from quarterdeck.tools.tool import Tool
+from quarterdeck.tools.tool import Accepted, Tool
 from quarterdeck.tools.verdicts import Proposal, Verdict, allow, ask, confirm, deny
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ offer_lazily(
 
 __all__ = [
     "END",
+    "Accepted",
     "Agent",
     "Allowance",
     "Context",

@@ -14,7 +14,7 @@ from quarterdeck.core.events import Event
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, RunQuery, WriteQuery
 from quarterdeck.core.text import check_name
-from quarterdeck.kernel import decisions
+from quarterdeck.kernel import decisions, settling
 from quarterdeck.kernel.leases import has_died
 from quarterdeck.kernel.lifecycle import Lifecycle
 from quarterdeck.kernel.roster import Team
@@ -79,8 +79,8 @@ class Operations:
         self,
         item_id: str,
         *,
-        happened: bool,
         by: str,
+        happened: bool | None = None,
         result: Any = None,
         retry: bool = True,
         roles: Collection[str] = (),
@@ -89,9 +89,30 @@ class Operations:
 
         One that did not happen goes through the gate again on resume, unless `retry` is False.
         Raises `NotAllowed` unless `roles` has the role that the write's approval took.
+
+        An item of kind `failed_write` or `overruled` is closed, and needs only `by`.
         """
         await self._open()
         return await decisions.resolve(self._store, item_id, by, happened, result, retry, roles)
+
+    async def settle(
+        self,
+        key: str,
+        *,
+        happened: bool,
+        by: str,
+        reason: str = "",
+        at: controls.Moment | None = None,
+    ) -> LedgerEntry:
+        """Give the true end of the write with this idempotency key, however late.
+
+        `at` is the provider's time, by default now. The latest word wins, and word from before the
+        write's latest try is only recorded. Saying the same twice changes nothing, and nothing is
+        ever tried again. Raises `NotFound` for an unknown key.
+        """
+        moment = controls.seconds(at, "at")
+        await self._open()
+        return await settling.settle(self._store, key, happened, by, reason, moment)
 
     async def answer(self, item_id: str, text: str, *, by: str, key: str = "") -> Pending:
         """Answer a question. `key` is journaled, so that a resent answer can be recognised."""
@@ -155,7 +176,7 @@ class Operations:
     ) -> Sequence[Pending]:
         """What waits for a person, oldest first. For the next page, pass the last id as `after`.
 
-        Items that have expired are left out.
+        Items that have expired are left out. Those that report how a write ended come first.
         """
         await self._open()
         return await self._store.pending(run_id, after, max(limit, 0))
@@ -206,6 +227,7 @@ class Operations:
         outcome: str | None = None,
         run_id: str | None = None,
         team: str | Collection[str] | None = None,
+        version: str | None = None,
         after: str | None = None,
         limit: int | None = None,
         newest_first: bool = False,
@@ -220,7 +242,7 @@ class Operations:
         query = WriteQuery(
             controls.seconds(since, "since"), controls.seconds(until, "until"),
             controls.tool_name(tool), wanted_fields(caller), approved_by, outcome, run_id,
-            controls.team_names(team), after, newest_first=newest_first,
+            controls.team_names(team), after, newest_first=newest_first, version=version,
         )  # fmt: skip
         await self._open()
         return await controls.writes(self._store, query, limit)
@@ -235,7 +257,8 @@ class Operations:
     ) -> int:
         """Remove the runs that completed or were cancelled this long ago, and say how many.
 
-        `stopped` adds failed, blocked and exhausted runs. One with anything pending always stays.
+        `stopped` adds failed, blocked and exhausted runs. One with anything pending, or with an
+        accepted write, always stays.
 
         It works in batches of 500. The id of a removed run can never run again, in a guard too.
         """

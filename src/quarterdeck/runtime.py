@@ -14,11 +14,12 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings, check_model
 from quarterdeck.core.options import Count, CountOrZero, Flag, Seconds, checks_options
 from quarterdeck.core.results import Result, Status
-from quarterdeck.core.store import RunQuery, Store
+from quarterdeck.core.store import LedgerEntry, RunQuery, Store
 from quarterdeck.core.text import check_name
 from quarterdeck.journal import kinds
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.kernel.lifecycle import RunRequest
+from quarterdeck.kernel.reconciling import Reconciler
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.session import Sessions
@@ -47,6 +48,7 @@ class Runtime(Operations):
         lease: Seconds for which a run stays with a process that has gone silent.
         observers: Functions that are given each event of this runtime's runs once it is stored.
         receipt: A function that words the receipt from a `Result`, or False to check no answer.
+        version: Your application's, such as a commit. The ledger keeps it with each write.
     """
 
     @checks_options()
@@ -64,6 +66,7 @@ class Runtime(Operations):
         lease: Seconds = 30.0,
         observers: Annotated[Sequence[Listener], "a list of functions"] = (),
         receipt: Annotated[Callable[[Result], Any] | Flag, "a function or False"] = True,
+        version: str = "",
     ) -> None:
         fallbacks = [fallbacks] if isinstance(fallbacks, str) else fallbacks
         for each in (model, *fallbacks):
@@ -78,6 +81,7 @@ class Runtime(Operations):
         services = Services(
             open_model, model, fallbacks, settings or ModelSettings(), retries,
             max_concurrent_requests, deps, receipt, has_named_store,
+            version and check_name(version, "version"),
         )  # fmt: skip
         limits = _checked_limits(limits) or Limits()
         super().__init__(Sessions(store, services, limits, lease, observers))
@@ -246,6 +250,23 @@ class Runtime(Operations):
         self._services.check_store_for(team)
         run = GuardedRun(self._sessions, self._open, team, run_id, caller, limits)
         return Guard(run, self._block)
+
+    async def reconcile(
+        self, team: Team | Sequence[Tool], *, name: str = "guard", forever: bool = False
+    ) -> list[LedgerEntry]:
+        """Ask each tool's `reconcile=` about its writes that have not ended.
+
+        It returns those whose outcome changed. For guards, give their tools and their `name`. With
+        `forever` it goes on asking, with back-off, until it is cancelled, as a server does.
+        """
+        from quarterdeck.guard.guarded import Guarded
+
+        await self._open()
+        owner = Guarded(name, team) if isinstance(team, Sequence) else team
+        reconciler = Reconciler(self._sessions, owner)
+        if forever:
+            await reconciler.sweep_forever()
+        return await reconciler.sweep(everything=True)
 
     async def check(self, team: Team) -> Mapping[str, str]:
         """The team's unfinished runs that this code could not take up, each with the reason.

@@ -115,7 +115,7 @@ def show(
 
     result, events = asyncio.run(read())
     record = Record.load(run_id, events)
-    writes = tuple(call.write for call in record.writes if call.write)
+    writes = tuple(call.write for call in record.standing_writes() if call.write)
     whole = replace(result, usage=views.total_usage(record), writes=writes)
     if as_json:
         totals = shown({"total_usage": whole.usage, "all_writes": writes})

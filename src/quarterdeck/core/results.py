@@ -96,7 +96,7 @@ class EarlierWrite:
     """
 
     tool: str
-    outcome: Literal["ok", "running", "in_doubt", "waiting"]
+    outcome: Literal["ok", "accepted", "running", "in_doubt", "waiting"]
     time: float
     run_id: str | None
     args: Arguments | None
@@ -111,6 +111,9 @@ class Pending:
     supervisor's reason for agreeing. `key` is the journal position of the call. Times are Unix
     seconds.
 
+    A `failed_write` reports a write that turned out not to have happened, and `overruled` one that
+    did happen though a person had it as not done. No run waits for either.
+
     An approval needs `approvals` different people with the `role`, and has those in `approved_by`.
     `covers` is the verdict's own reason, which is all that a yes answers. `note` says why a call is
     asked about again. `cause` is why a confirmation is needed: `not_asked`, `no_judge`,
@@ -121,7 +124,7 @@ class Pending:
     """
 
     id: str
-    kind: Literal["approval", "confirmation", "in_doubt", "question"]
+    kind: Literal["approval", "confirmation", "in_doubt", "question", "failed_write", "overruled"]
     run_id: str
     reason: str
     tool: str | None = None

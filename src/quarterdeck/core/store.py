@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from asyncio import Future
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -124,8 +124,8 @@ class RunQuery:
 class Removal:
     """Runs that ended with one of `statuses` at least `age` seconds ago, on the store's clock.
 
-    A run that has a holder, is due, or has an open item is never among them. But `with_copies`
-    adds the runs that are another store's to work on, however they stand.
+    A run that has a holder, is due, or has an open item or an accepted write is never among them.
+    But `with_copies` adds the runs that are another store's to work on, however they stand.
     """
 
     statuses: Sequence[Status] = (Status.COMPLETED, Status.CANCELLED)
@@ -175,7 +175,30 @@ class Activity(NamedTuple):
     approved: int = 0
 
 
-WriteOutcome = Literal["running", "in_doubt", "ok", "not_done"]
+WriteOutcome = Literal["running", "in_doubt", "accepted", "ok", "not_done"]
+
+HAPPENED: tuple[WriteOutcome, ...] = ("ok", "accepted")
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What `by` said of how a write ended. It was stored at `time`, and holds as of `at`.
+
+    `source` is the `tool` itself, a `person` who resolved a doubt, a call of `settle`, the tool's
+    `reconcile`, or someone who chose to `resolve` the item that reported another change. With
+    `may_have`, the provider did not list a write that was in doubt, and may do so yet.
+    """
+
+    outcome: WriteOutcome
+    source: Literal["tool", "person", "settle", "reconcile", "resolve"]
+    by: str
+    time: float
+    at: float
+    reason: str = ""
+    may_have: bool = False
+
+    def as_line(self) -> str:
+        return dumps(asdict(self)) + "\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,12 +225,16 @@ class Freeze:
 class LedgerEntry:
     """A write whose intent was stored at `time`. Times are Unix seconds.
 
-    `outcome` is `running`, `in_doubt`, `ok` or `not_done`, and last changed at `settled_at`.
-    Erasing its caller sets `run_id`, `caller`, `args` and `result` to None.
+    `outcome` is `running`, `in_doubt`, `accepted`, `ok` or `not_done`, and last changed at
+    `settled_at`. `changes` has all that was said of it, oldest first, unless its tool simply
+    returned or refused. Erasing its caller sets `run_id`, `caller`, `args`, `result` and
+    `confirmed_by` to None, and clears the reasons.
 
-    It is `ok` if the tool returned, perhaps late, or a person said that it happened. One whose
-    process died stays `running` until its run is resumed or cancelled. A write that is tried again
-    keeps its entry and its first `time`.
+    One whose process died stays `running` until its run is resumed or cancelled. A write that is
+    tried again keeps its entry and its first `time`.
+
+    `version` is that of the runtime that let it through. `model` and the digest `prompts` say what
+    led to the call. `confirmed_by` is whoever confirmed it for the customer.
     """
 
     idempotency_key: str
@@ -221,6 +248,11 @@ class LedgerEntry:
     caller: Any
     args: Arguments | None
     result: Any
+    changes: tuple[Change, ...] = ()
+    confirmed_by: str | None = None
+    version: str = ""
+    model: str = ""
+    prompts: str = ""
 
     @property
     def id(self) -> str:
@@ -243,6 +275,10 @@ class WriteRow(NamedTuple):
 
     So are `subjects` and `turns`, which are its intent's marks. They are hashes, and outlast
     erasure. `retried_at` is when it was last tried again, if it was.
+
+    `changes` has a line of JSON for each. A write that is `not_done` and `may_have` happened still
+    counts for repeats. `check_at` is when to look at it next. `attention` is the place of the
+    change that an open item reports.
     """
 
     key: str
@@ -261,6 +297,14 @@ class WriteRow(NamedTuple):
     subjects: str = "[]"
     turns: str = "[]"
     retried_at: float | None = None
+    confirmed_by: str | None = None
+    version: str = ""
+    model: str = ""
+    prompts: str = ""
+    changes: str = ""
+    may_have: bool = False
+    check_at: float | None = None
+    attention: int | None = None
 
     @property
     def is_open(self) -> bool:
@@ -271,9 +315,19 @@ class WriteRow(NamedTuple):
         """When its latest try began."""
         return self.retried_at or self.time
 
+    def read_changes(self) -> list[Change]:
+        return [Change(**loads(line)) for line in self.changes.split("\n") if line]
+
     def erased(self) -> WriteRow:
         return self._replace(
-            run_id=None, position=None, caller_hash=None, caller=None, args=None, result=None
+            run_id=None,
+            position=None,
+            caller_hash=None,
+            caller=None,
+            args=None,
+            result=None,
+            confirmed_by=None,
+            changes="".join(replace(each, reason="").as_line() for each in self.read_changes()),
         )
 
     def read(self) -> LedgerEntry:
@@ -289,7 +343,15 @@ class WriteRow(NamedTuple):
             caller=decode(loads(self.caller or "null")),
             args=decode(loads(self.args or "null")),
             result=decode(loads(self.result or "null")),
+            changes=tuple(self.read_changes()),
+            confirmed_by=self.confirmed_by,
+            version=self.version,
+            model=self.model,
+            prompts=self.prompts,
         )
+
+
+AMENDED = ("outcome", "settled_at", "result", "changes", "may_have", "check_at", "attention")
 
 
 class Reservation(NamedTuple):
@@ -307,7 +369,8 @@ class WriteQuery:
     """Writes from `since` up to but not including `until`, whose caller has all of `fields`.
 
     Without `teams` they may be of any team, and without `keys` they may have any idempotency key.
-    `caller` is the hash of the whole caller.
+    `caller` is the hash of the whole caller. A write `is_watched` if it has a `check_at`, which
+    may have to be `due_by` a time.
     """
 
     since: float | None = None
@@ -323,6 +386,9 @@ class WriteQuery:
     newest_first: bool = False
     keys: Sequence[str] = ()
     caller: str | None = None
+    version: str | None = None
+    is_watched: bool = False
+    due_by: float | None = None
 
 
 class Overdrawn(NamedTuple):
@@ -456,6 +522,16 @@ class Store(Protocol):
         An event that rejects an approval also stores a `Rejection` for each of its subjects.
         """
 
+    async def amend(
+        self, seen: WriteRow, now: WriteRow, entry: Entry | None, ends_doubt: str | None
+    ) -> bool:
+        """Durably give a write the `AMENDED` columns of `now`, and add this event to its run.
+
+        False if the write is no longer as `seen`, or its run is gone or is not this store's. Unless
+        `ends_doubt` is None, the item with that id is withdrawn, and a paused or running run
+        becomes due.
+        """
+
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         """Flag the run, make it due and add this event, durably, unless its status is final."""
 
@@ -498,7 +574,10 @@ class Store(Protocol):
     async def pending(
         self, run_id: str | None = None, after: str | None = None, limit: int = 100
     ) -> Sequence[Pending]:
-        """Open, unexpired items, oldest first. `after` is the last id of the page before."""
+        """Open, unexpired items, oldest first. `after` is the last id of the page before.
+
+        Those that report how a write ended are the ledger's, and come before all others.
+        """
 
     async def open_items(self, team: str) -> Sequence[OpenItem]:
         """All of the team's open, unexpired items, oldest first."""

@@ -5,17 +5,22 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
+import time
 from typing import Any
 
 from quarterdeck.core.errors import BadValue, NotDone, QuarterdeckError, describe_failure
 from quarterdeck.core.secrets import HIDDEN
+from quarterdeck.core.store import Change, WriteOutcome
 from quarterdeck.gate import stages, turns
 from quarterdeck.gate.call import UNUSED, Call
-from quarterdeck.journal import kinds, views
+from quarterdeck.journal import kinds, words
 from quarterdeck.journal.payloads import Outcome, ToolResult
+from quarterdeck.journal.slots import accepted, result_of
+from quarterdeck.kernel import reconciling, settling
+from quarterdeck.kernel.reconciling import Found
 from quarterdeck.kernel.signals import Aborted, Paused
 from quarterdeck.kernel.threads import Returned, timed
-from quarterdeck.tools.tool import outcome_of, own_copy
+from quarterdeck.tools.tool import Accepted, outcome_of, own_copy
 from quarterdeck.values.codec import dumps, loads
 from quarterdeck.values.kept import Kept, keep_result
 
@@ -39,7 +44,7 @@ async def settle_earlier_try(call: Call) -> ToolResult | None:
     ex, slot = call.ex, call.slot
     if slot.intent is None:
         return None
-    if found := slot.found_done():
+    if found := slot.found_out():
         return call.finish(found)
     if slot.idempotency_key in ex.services.writing:
         if slot.resolution is not None:  # they cannot know yet, so it is in doubt again
@@ -50,7 +55,7 @@ async def settle_earlier_try(call: Call) -> ToolResult | None:
         return None
     # A tool that has become idempotent since may not have passed its key on the first try.
     if not (slot.intent["idempotent"] and call.tool.idempotent):
-        raise Paused
+        return call.finish(await _find_out(call))
     # The policy is not asked again, since it could deny a write that has already happened.
     await ex.ready()
     async with ex.write_lock, turns.taken(call):
@@ -62,19 +67,49 @@ async def run_write(call: Call, untried: bool) -> ToolResult:
     ex = call.ex
     with ex.writing():
         result = await _try_write(call, untried)
-        if ex.is_over:  # the body ignored a cancel, and the run has ended without it
-            await _record_late(call, result)
-            raise Paused
-        result = call.finish(result)
-        try:
-            await ex.journal.commit()
-        except Aborted:
-            await _record_late(call, result)
-            raise
-    return result
+        if result is not None:
+            if ex.is_over:  # the body ignored a cancel, and the run has ended without it
+                await _record_late(call, result)
+                raise Paused
+            try:
+                finished = call.finish(result)
+                await ex.journal.commit()
+            except Aborted:
+                await _record_late(call, result)
+                raise
+            return finished
+    return call.finish(await _find_out(call))
 
 
-async def _try_write(call: Call, untried: bool) -> ToolResult:
+async def _find_out(call: Call) -> ToolResult:
+    """How a write in doubt ended, by the word of its provider. Without that, a person must say."""
+    ex, slot = call.ex, call.slot
+    if slot.idempotency_key in ex.services.writing or ex.is_over:
+        raise Paused
+    row = await stages.from_store(call, settling.row_of(ex.journal.store, slot.idempotency_key))
+    if (word := words.standing(row)) is not None:
+        result = Kept(loads(row.result or "null"))
+        return _as_result(call, Found(word.outcome, result, word.reason))
+    if call.tool.reconcile is None or slot.doubt is not None:  # after that, sweeps ask
+        raise Paused
+    await ex.ready()
+    context = reconciling.context_of(ex.record, ex.services, slot)
+    with ex.off_the_clock():
+        found = await reconciling.ask(ex.services, call.tool, context, call.args)
+    if found is None:
+        raise Paused
+    return {**_as_result(call, found), "reconciled": True}
+
+
+def _as_result(call: Call, found: Found) -> ToolResult:
+    if found.outcome == "not_done":
+        return call.slot.finished("not_done", error=found.reason or "the provider did not do it")
+    result = call.slot.finished("ok", found.result)
+    return accepted(result) if found.outcome == "accepted" else result
+
+
+async def _try_write(call: Call, untried: bool) -> ToolResult | None:
+    """None if its outcome is unknown."""
     ex, tool, slot = call.ex, call.tool, call.slot
     for attempt in range(_IDEMPOTENT_TRIES if tool.idempotent else 1):
         if attempt:
@@ -98,17 +133,14 @@ async def _try_write(call: Call, untried: bool) -> ToolResult:
         untried = False
         if slot.idempotency_key in ex.services.writing:
             break
-    raise Paused
+    return None
 
 
 async def write_body(call: Call, idempotency_key: str) -> Any:
     services, slot, body = call.ex.services, call.slot, call.tool.body
-    context = UNUSED
-    if body.takes_context:
-        approvers = tuple(slot.intent["approvers"]) if slot.intent else ()
-        context = views.context(
-            call.ex.record, services.deps, slot.agent, slot.name, idempotency_key, approvers
-        )
+    context = (
+        reconciling.context_of(call.ex.record, services, slot) if body.takes_context else UNUSED
+    )
     args = own_copy(call.args) if call.tool.idempotent else call.args  # each try gets the same
     if body.is_async:
         return await outcome_of(call.tool, body(context, args))
@@ -135,14 +167,33 @@ async def write_body(call: Call, idempotency_key: str) -> Any:
 
 
 async def _record_late(call: Call, result: ToolResult) -> None:
-    """Evidence for whoever resolves the write. It needs no lease, and does not advance the run."""
-    entry = call.frame.author.entry(kinds.LATE_RESULT, call.slot.key, result)
+    """What a tool said once nobody waited for it. A mere error is evidence for whoever resolves."""
+    store, slot = call.ex.journal.store, call.slot
     with contextlib.suppress(QuarterdeckError):
-        await call.ex.journal.store.annotate(call.ex.record.run_id, entry)
+        if result["outcome"] == "error":
+            entry = call.frame.author.entry(kinds.LATE_RESULT, slot.key, result)
+            await store.annotate(call.ex.record.run_id, entry)
+            return
+        has_failed = result["outcome"] == "not_done"
+        outcome: WriteOutcome = "accepted" if "accepted" in result else "ok"
+        now = time.time()
+        word = Change(
+            outcome="not_done" if has_failed else outcome,
+            source="tool",
+            by=slot.name,
+            reason=settling.reason_text(result.get("error")),
+            time=now,
+            at=now,
+        )
+        value = None if has_failed else result_of(result)
+        await settling.tell(store, slot.idempotency_key, word, value)
 
 
 def _returned(call: Call, value: object) -> ToolResult:
     tool = call.tool
+    if isinstance(value, Accepted) and tool.writes:
+        result = _returned(call, value.result)
+        return accepted(result) if "result" in result else {**result, "accepted": True}
     try:
         kept = keep_result(value, tool.returns)
     except BadValue as error:

@@ -15,6 +15,7 @@ from quarterdeck.journal import kinds
 from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.payloads import ToolRequest, ToolResult
 from quarterdeck.journal.slots import CallSlot, digest_of, same
+from quarterdeck.kernel import prompts
 from quarterdeck.kernel.execution import Execution, Frame
 from quarterdeck.kernel.signals import Halted
 from quarterdeck.tools import arguments
@@ -112,6 +113,8 @@ def admit(
         except Halted as stop:
             raise ex.halt(stop) from None
         request["charged"] = True
+        if tool.writes:
+            prompts.note(request, ex.prompts, frame.author.path[-1], record.prompts)
     slot = _enter(ex, key, frame, request)
     if (instruments := ex.services.instruments) is not None:
         tool = instruments.tool(tool, key, context(), args)

@@ -158,7 +158,7 @@ def gather(call: Proposed, verdict: Verdict, outside: Outside) -> Facts:
     if not tool.writes:
         return found
     found.precedents = [repeats.of_row(record, row) for row in others.writes]
-    if record.writes:
+    if record.writes or record.unlisted:
         own = repeats.in_this_run(record, slot, tool, call.marks, call.equal_write())
         found.precedents = [*own, *found.precedents]
     if outside.is_for_approvers:

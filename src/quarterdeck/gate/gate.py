@@ -56,6 +56,7 @@ async def write(call: Call) -> ToolResult:
         while True:  # again only if the check took so long that another write took the turn
             async with turns.taken(call):
                 found, outside = await stages.check_live(call)
+                await stages.wait_if_it_happened_after_all(call)
                 if await stages.store_intent(call, found, outside):
                     return await bodies.run_write(call, untried=True)
 

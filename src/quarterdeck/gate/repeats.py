@@ -26,9 +26,9 @@ NO_PRECEDENTS = Precedents((), ())
 
 _NO_CONTEXT = Context()
 _LARGEST_SHOWN = 2000  # characters of an earlier write's arguments
-_AGAIN_HERE = "This was already done for this request, so it was not run again. The result:"
+_AGAIN_HERE = "This was already {} for this request, so it was not run again. The result:"
 _AGAIN_LATER = (
-    "This very call was already done for an earlier message, so it was not run again. Make it once "
+    "This very call was already {} for an earlier message, so it was not run again. Make it once "
     "more only if the user wants a second one. The earlier result:"
 )
 
@@ -109,12 +109,13 @@ def _is_unheard(record: Record, told: CallSlot) -> bool:
 
 
 def duplicate_of(record: Record, call: CallSlot, earlier: CallSlot) -> payloads.ToolResult:
-    if _is_recent(record, earlier):
-        return call.finished("duplicate", earlier.returned, note=_AGAIN_HERE)
-    return {
-        **call.finished("duplicate", earlier.returned, note=_AGAIN_LATER),
-        "repeats": earlier.key,
-    }
+    is_recent = _is_recent(record, earlier)
+    is_final = earlier.write is None or earlier.write.is_final
+    note = (_AGAIN_HERE if is_recent else _AGAIN_LATER).format(
+        "done" if is_final else "accepted (it is not final yet)"
+    )
+    result = call.finished("duplicate", earlier.returned, note=note)
+    return result if is_recent else {**result, "repeats": earlier.key}
 
 
 def unreported_no(record: Record, call: CallSlot) -> CallSlot | None:
@@ -154,7 +155,10 @@ def in_this_run(
         for other in others
     }
     for other in sorted(writes | {equal} if equal else writes, key=lambda each: -each.write_number):
-        yield of_call(record, other, "ok")
+        yield of_call(record, other, "ok" if other.write and other.write.is_final else "accepted")
+    for other in record.unlisted.values():
+        if other is not call and not set(marks.subjects).isdisjoint(other.subjects):
+            yield of_call(record, other, "in_doubt")
 
 
 def waiting_beside(record: Record, call: CallSlot, tool: Tool, marks: Marks) -> Iterator[Precedent]:
@@ -170,14 +174,14 @@ def of_row(record: Record, row: WriteRow) -> Precedent:
     """Another caller's arguments must not be copied to this run, where erasure would miss them."""
     is_theirs = row.args is not None and same(loads(row.caller or "null"), record.caller)
     args = decode(loads(row.args)) if is_theirs and row.args and _fits(row.args) else None
-    assert row.outcome != "not_done"
+    outcome = "in_doubt" if row.outcome == "not_done" else row.outcome  # it may have happened
     return Precedent(
-        f"write {row.key}", EarlierWrite(row.tool, row.outcome, row.time, row.run_id, args)
+        f"write {row.key}", EarlierWrite(row.tool, outcome, row.time, row.run_id, args)
     )
 
 
 def of_call(
-    record: Record, other: CallSlot, outcome: Literal["ok", "in_doubt", "waiting"]
+    record: Record, other: CallSlot, outcome: Literal["ok", "accepted", "in_doubt", "waiting"]
 ) -> Precedent:
     stored = other.args.data
     args: Arguments | None = decode(stored) if _fits(dumps(stored)) else None

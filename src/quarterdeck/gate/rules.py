@@ -26,6 +26,7 @@ from quarterdeck.values.codec import decode, encode, to_text
 
 _HAS_GONE = {
     "ok": "has already been done",
+    "accepted": "has already been accepted",
     "running": "has begun, and may have happened",
     "in_doubt": "may have happened",
     "waiting": "is waiting too",

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe_failure
 from quarterdeck.core.results import Pending, Status
-from quarterdeck.core.store import Freeze, OutOfTurn, Precedents
+from quarterdeck.core.store import HAPPENED, Freeze, OutOfTurn, Precedents
 from quarterdeck.gate import allowances, facts, repeats, rules, sentences
 from quarterdeck.gate.allowances import Draw
 from quarterdeck.gate.call import Call, Closed
@@ -20,6 +20,7 @@ from quarterdeck.gate.facts import Outside, Ruling
 from quarterdeck.gate.rules import Approval, Confirmation, Facts, Refusal
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.slots import Item, result_of
+from quarterdeck.kernel import settling
 from quarterdeck.kernel.ending import new_item
 from quarterdeck.kernel.signals import Aborted, Halted, Paused
 from quarterdeck.tools.allowances import check_terms
@@ -112,6 +113,14 @@ def wait_while_another_write_is_in_doubt(call: Call) -> None:
         call.ex.leftovers.hold_back()
 
 
+async def wait_if_it_happened_after_all(call: Call) -> None:
+    """Word may have come since the run was taken. It has made the run due, so this soon goes on."""
+    if key := call.slot.idempotency_key:
+        row = await from_store(call, settling.row_of(call.ex.journal.store, key))
+        if row.outcome in HAPPENED:
+            raise Paused
+
+
 async def check_live(call: Call) -> tuple[Facts, Outside]:
     """The policy again, on today's world. A yes covers only what the person was shown."""
     verdict, failed = await _ask_policy(call)
@@ -202,7 +211,7 @@ async def _not_given(call: Call) -> Sequence[str]:
 async def _precedents(call: Call) -> Precedents:
     store = call.ex.journal.store
     finding = repeats.in_other_runs(store, call.record, call.slot, call.tool, call.marks)
-    return await _from_store(call, finding)
+    return await from_store(call, finding)
 
 
 async def _for_approvers(call: Call, outside: Outside, has_turn: bool) -> Outside:
@@ -216,12 +225,12 @@ async def _for_approvers(call: Call, outside: Outside, has_turn: bool) -> Outsid
         ]
         precedents = precedents._replace(writes=writes)
     if drawn and not over:
-        used = await _from_store(call, call.ex.journal.store.used([each.claim for each in drawn]))
+        used = await from_store(call, call.ex.journal.store.used([each.claim for each in drawn]))
         over = allowances.overdrafts(drawn, used)
     return Outside(outside.not_given, precedents, drawn, over, is_for_approvers=True)
 
 
-async def _from_store(call: Call, reading: Awaitable[T]) -> T:
+async def from_store(call: Call, reading: Awaitable[T]) -> T:
     try:
         return await reading
     except QuarterdeckError as error:
@@ -261,6 +270,13 @@ def _intent(call: Call, now: float) -> payloads.Intent:
     }
     if slot.args.form is not None:
         intent["form"] = slot.args.form
+    if slot.confirmation is not None and slot.confirmation.approvers:
+        intent["confirmed_by"] = slot.confirmation.approvers[-1]
+    if version := call.ex.services.version:
+        intent["version"] = version
+    if "prompts" in slot.request:
+        intent["model"] = slot.request["model"]
+        intent["prompts"] = slot.request["prompts"]
     return intent
 
 
@@ -292,7 +308,7 @@ async def _ask_approvers(
 
 def _approval_details(call: Call, need: Approval) -> dict[str, Any]:
     notes = [f"Asked again, because {need.again}."] if need.again else []
-    if any(each.outcome == "ok" for each in need.earlier):
+    if any(each.outcome in HAPPENED for each in need.earlier):
         notes.append(
             f"Two calls of '{call.tool.name}' are for the same thing if they have "
             f"{describe_subject(call.tool)}. Its developer can change that with subject=."

@@ -255,7 +255,7 @@ def _answers_any_id(record: Record, call: CallSlot, tool: Tool | None) -> bool:
         return False
     if call.result["outcome"] == "rejected":
         return True
-    if call.write is None or tool is None or tool.repeatable:
+    if not call.stands or tool is None or tool.repeatable:
         return False
     is_edited = not same(call.args.data, call.proposed.data)
     return is_edited or call.write_number < record.turns[-1].before.writes
@@ -297,7 +297,7 @@ def _close_unless_awaited(journal: Journal, call: CallSlot) -> None:
     """
     if call.key in journal.record.unsettled or call.idempotency_key in Services.writing:
         return
-    result: payloads.ToolResult | None = call.found_done()
+    result: payloads.ToolResult | None = call.found_out()
     if result is None and (refusal := rules.refusal(call, time.time())):
         result = refused(call, refusal)
     if result is None and not call.latest_items:  # it was frozen, or cut short by a crash

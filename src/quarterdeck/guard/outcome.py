@@ -25,7 +25,7 @@ _WAITS_FOR = {
 class Outcome:
     """What came of a guarded call.
 
-    `status` is `ok`, `pending`, `budget_exhausted`, or another of the journal's outcomes.
+    `status` is `ok`, `accepted`, `pending`, `budget_exhausted`, or another outcome of a call.
 
     `text` is for the model, and has at most 50,000 characters. `result` is all that the tool
     returned. `pending` is the item that a pending call waits on. It is None if the call waits for
@@ -45,7 +45,7 @@ class Outcome:
     @property
     def ok(self) -> bool:
         """Whether there is a `result`, of this call or of the earlier one that it repeats."""
-        return self.status in ("ok", "duplicate")
+        return self.status in ("ok", "accepted", "duplicate")
 
 
 def pause_details(outcome: Outcome) -> dict[str, str | None]:
@@ -57,17 +57,17 @@ def pause_details(outcome: Outcome) -> dict[str, str | None]:
 
 def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outcome:
     """`call` is None if the run stopped before it was let in."""
-    if call is not None and call.result is not None:
-        data, form = result_of(call.result)
+    if call is not None and (result := call.latest_result()) is not None:
+        data, form = result_of(result)
         try:
             value = restore(data, tool.returns if tool and data is not None else None, form)
         except BadValue:
             value = decode(data)
         return Outcome(
-            status=call.result["outcome"],
-            text=result_message(call.result).text,
+            status="accepted" if "accepted" in result else result["outcome"],
+            text=result_message(result).text,
             result=value,
-            note=call.result.get("note", ""),
+            note=result.get("note", ""),
             source=noted(form, "source"),
         )
     items = [item.pending for item in record.open_items.values()]

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from quarterdeck.core.errors import without_private
 from quarterdeck.core.results import Status
 from quarterdeck.core.text import labelled, one_line
+from quarterdeck.journal.positions import turn_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, QuestionSlot
 from quarterdeck.journal.turns import Turn
@@ -21,6 +23,7 @@ _EARLIER = (
     "Earlier messages that have no answer yet led to these outcomes. Do not make these calls "
     "again, unless the user asks for another."
 )
+_ENDED = "This is how these earlier writes stand now, whatever was said of them before."
 _LATER = (
     "This message had to wait, and the conversation went on. Do nothing that the user has since "
     "taken back, or that has since been done."
@@ -30,7 +33,7 @@ _LATER = (
 def briefing(record: Record) -> str:
     """Empty if there is nothing to tell, as there is not for most messages."""
     turn = record.turn
-    if turn.number == record.latest and not turn.before.unanswered:
+    if turn.number == record.latest and not turn.before.unanswered and not record.late:
         return ""
     earlier = [
         f"{call_text(call)} {outcome}"
@@ -39,9 +42,15 @@ def briefing(record: Record) -> str:
         if (outcome := _outcome(call))
     ]
     later = [line for each in record.turns[turn.number + 1 :] for line in _lines(each)]
+    ended = [
+        f"{call_text(call)} {_outcome(call)}"
+        for call in record.late.values()
+        if call.result is not None and (call.settled or turn_of(call.key) != turn.number)
+    ]
+    sections = ((_EARLIER, "earlier", earlier), (_LATER, "since", later), (_ENDED, "ledger", ended))
     parts = [
         f"{opening}\n{labelled(source, _shortened(lines))}"
-        for opening, source, lines in ((_EARLIER, "earlier", earlier), (_LATER, "since", later))
+        for opening, source, lines in sections
         if lines
     ]
     return "\n".join(parts)
@@ -66,8 +75,12 @@ def _lines(turn: Turn) -> Iterator[str]:
 
 def _outcome(call: CallSlot) -> str:
     """What a write did, or what people decided against. Empty for any other call."""
-    if call.returned is not None:
-        return f"was done, and returned: {_text(call.returned.data)}"
+    if call.write is not None and call.returned is not None and call.stands:
+        how = "was done" if call.write.is_final else "was accepted, is not final yet"
+        return f"{how}, and returned: {_text(call.returned.data)}"
+    if call.settled is not None:
+        why = without_private(call.settled.get("reason", ""))
+        return "turned out not to have happened" + (f": {_text(why)}" if why else ".")
     if call.is_taken_back:
         return "was taken back by the user, and was not done."
     if any(item.is_rejected for item in call.approvals):

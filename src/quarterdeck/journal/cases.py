@@ -111,8 +111,10 @@ def outcome(record: Record, item: Pending) -> Outcome | None:
             return Outcome(state, later.reason, later.id)
         if later.id in record.open_items:
             return Outcome("in_doubt", later.reason, later.id)
-    if call.write is not None:
-        return Outcome("ok", shown(call.write.result))
+    if call.write is not None and call.stands:
+        return Outcome("ok" if call.write.is_final else "accepted", shown(call.write.result))
+    if call.settled is not None:
+        return Outcome("not_done", call.settled.get("reason"))
     if call.result is not None and call.result["outcome"] != "in_doubt":
         return Outcome(call.result["outcome"], _said_by(call.result))
     turn = record.turns[turn_of(item.key)]

@@ -163,9 +163,9 @@ def result_message(result: ToolResult) -> Message:
 def work_by_agent(slots: Collection[Slot]) -> dict[str, tuple[Message, ...]]:
     """Each agent's tool calls that have a result, each followed by that result."""
     results = {
-        slot.result["call_id"]: _settled(slot, slot.result)
+        result["call_id"]: result
         for slot in slots
-        if isinstance(slot, CallSlot) and slot.result
+        if isinstance(slot, CallSlot) and (result := slot.latest_result())
     }
     work: defaultdict[str, list[Message]] = defaultdict(list)
     for slot in slots:
@@ -176,14 +176,3 @@ def work_by_agent(slots: Collection[Slot]) -> dict[str, tuple[Message, ...]]:
                     reply = replace(reply, calls=answered, opaque=None)
                 work[slot.name] += [reply, *(result_message(results[c.id]) for c in answered)]
     return {agent: tuple(messages) for agent, messages in work.items()}
-
-
-def _settled(slot: CallSlot, result: ToolResult) -> ToolResult:
-    """A call's result, or what was found out about it after its message had stopped."""
-    if result["outcome"] not in ("in_doubt", "cancelled"):
-        return result
-    if slot.returned is not None:
-        return slot.finished("ok", slot.returned)
-    if slot.resolution is not None:
-        return slot.finished("not_done", error="a person found that it did not happen")
-    return result

@@ -51,7 +51,7 @@ def said_for(record: Record, call: CallSlot, phrase: str) -> list[str]:
         return [f"I am asking {phrase}.", *said(record, since)]
     own = turn_of(call.key)
     used_up = turn_of(BEFORE_THE_RUN)  # an imported request may have been carried out already
-    for other in (*record.writes, *record.unsettled.values()):
+    for other in (*record.standing_writes(), *record.unsettled.values()):
         is_alike = other.asked["phrase"] == phrase if other.asked else other.name == call.name
         if not is_alike or other.intent_seq > call.seq:
             continue

@@ -12,9 +12,10 @@ from typing import NamedTuple, cast
 
 from quarterdeck.core.events import Entry, Event
 from quarterdeck.core.results import Pending
-from quarterdeck.core.store import Lease, Rejection, RunInfo, WriteOutcome, WriteRow
+from quarterdeck.core.store import Change, Lease, Rejection, RunInfo, WriteOutcome, WriteRow
 from quarterdeck.journal import kinds, payloads
 from quarterdeck.journal.upgrade import Upgrade
+from quarterdeck.journal.words import next_check
 from quarterdeck.values.codec import Json, dumps, loads
 
 _OPEN: tuple[WriteOutcome, ...] = ("running", "in_doubt")
@@ -43,7 +44,7 @@ _TRANSITIONS: dict[str, tuple[str, Sequence[_Transition]]] = {
     ),
     kinds.INTENT_WITHDRAWN.name: ("tool", [_Transition((), "not_done", replaces=_OPEN)]),
     kinds.PENDING.name: ("kind", [_Transition(("in_doubt",), "in_doubt", replaces=_UNCONFIRMED)]),
-    # A late failure speaks for one try only, so it is left for a person to weigh.
+    # Only in journal format 1 is a late result ever a success. Now that is `settled` instead.
     kinds.LATE_RESULT.name: (
         "outcome",
         [_Transition(("ok", "unreadable"), "ok", replaces=_UNCONFIRMED)],
@@ -60,13 +61,19 @@ _TRANSITIONS: dict[str, tuple[str, Sequence[_Transition]]] = {
 
 
 class Settlement(NamedTuple):
-    """A new outcome for the latest write at a position, if it `replaces` the present one."""
+    """A new outcome for the latest write at a position, if it `replaces` the present one.
+
+    `change` is a line for its changes, if there is more to say than that its tool returned.
+    """
 
     position: str | None  # None for all of the run's writes
     time: float | None
     outcome: WriteOutcome
     replaces: Sequence[WriteOutcome]
     result: str | None = None
+    change: str = ""
+    may_have: bool = False
+    check_at: float | None = None
 
     @classmethod
     def retried(cls, position: str) -> Settlement:
@@ -75,7 +82,8 @@ class Settlement(NamedTuple):
     @classmethod
     def on_release(cls, lease: Lease) -> list[Settlement]:
         """A retry that fails leaves no event if its write already has an item in doubt."""
-        return [cls(None, time.time(), "in_doubt", ("running",))] if lease.token > 1 else []
+        now = time.time()
+        return [cls(None, now, "in_doubt", ("running",), check_at=now)] if lease.token > 1 else []
 
 
 def may_settle(entries: Iterable[Entry]) -> bool:
@@ -98,9 +106,11 @@ def opened_by(run: RunInfo, intent: Entry) -> WriteRow:
     return _opened(run, intent.key, intent.time, loads(intent.data))
 
 
-def tried_again(row: WriteRow, first_time: float) -> WriteRow:
-    """The write of a new intent whose key the ledger has had since `first_time`."""
-    return row._replace(time=first_time, retried_at=row.time)
+def tried_again(row: WriteRow, before: WriteRow) -> WriteRow:
+    """The write of a new intent, whose key the ledger already has."""
+    return row._replace(
+        time=before.time, retried_at=row.time, changes=before.changes, attention=before.attention
+    )
 
 
 def rejections_by(item: Pending, entry: Entry) -> list[Rejection]:
@@ -123,7 +133,7 @@ def writes_of(run: RunInfo, events: Sequence[Event]) -> list[WriteRow]:
             resumed_at = event.time
         elif event.kind == kinds.INTENT.name:
             row = _opened(run, event.key, event.time, cast(payloads.Intent, data))
-            rows[row.key] = tried_again(row, rows[row.key].time) if row.key in rows else row
+            rows[row.key] = tried_again(row, rows[row.key]) if row.key in rows else row
             latest[event.key] = row.key
         elif event.kind in _TRANSITIONS and event.key in latest:
             row = rows[latest[event.key]]
@@ -132,15 +142,41 @@ def writes_of(run: RunInfo, events: Sequence[Event]) -> list[WriteRow]:
                 # The retry of an idempotent write leaves no event, other than its result.
                 if event.kind == kinds.TOOL_RESULT.name and resumed_at > row.tried_at:
                     row = row._replace(retried_at=event.time)
-                settled = row._replace(outcome=by.outcome, settled_at=by.time, result=by.result)
-                rows[row.key] = settled
+                rows[row.key] = row._replace(
+                    outcome=by.outcome,
+                    settled_at=by.time,
+                    result=by.result or row.result,
+                    changes=row.changes + by.change,
+                    may_have=by.may_have,
+                    check_at=by.check_at or row.check_at,
+                )
+        elif (settled := kinds.SETTLED.of(event)) is not None:
+            key = settled["idempotency_key"]
+            rows[key] = _amended(rows[key], settled, event.time)
     return list(rows.values())
+
+
+def _amended(row: WriteRow, settled: payloads.Settled, at: float) -> WriteRow:
+    """The journal lacks the time of the next check, so the row is due for one."""
+    row = row._replace(attention=settled["attention"], check_at=at)
+    if "change" in settled:
+        row = row._replace(changes=row.changes + Change(**settled["change"]).as_line())
+    if "result" in settled:
+        row = row._replace(result=dumps(settled["result"]))
+    if "outcome" in settled:
+        may_have = "may_have" in settled
+        row = row._replace(outcome=settled["outcome"], may_have=may_have, settled_at=at)
+    return row
 
 
 def merged(ours: WriteRow, theirs: WriteRow) -> WriteRow:
     """One write from two copies: the later word on it, and erased if either is."""
     is_later = theirs.outcome == "ok" or (theirs.settled_at or 0) > (ours.settled_at or 0)
     row = theirs if is_later and ours.outcome != "ok" else ours
+    if (lead := len(theirs.read_changes()) - len(ours.read_changes())) != 0:
+        row = theirs if lead > 0 else ours
+    elif ours.changes and (theirs.settled_at or 0) > (ours.settled_at or 0):
+        row = theirs  # the same words, and they have been weighed since
     marked = theirs if ours.subjects == ours.turns == "[]" else ours
     row = row._replace(subjects=marked.subjects, turns=marked.turns)
     return row.erased() if None in (ours.run_id, theirs.run_id) else row
@@ -163,6 +199,10 @@ def _opened(run: RunInfo, position: str, at: float, intent: payloads.Intent) -> 
         result=None,
         subjects=dumps(intent.get("subjects", [])),
         turns=dumps(intent.get("turns", [])),
+        confirmed_by=intent.get("confirmed_by"),
+        version=intent.get("version", ""),
+        model=intent.get("model", ""),
+        prompts=intent.get("prompts", ""),
     )
 
 
@@ -171,5 +211,36 @@ def _settlement(kind: str, position: str, at: float, data: Json) -> Settlement |
     for says, outcome, replaces in transitions:
         if not says or data.get(field) in says:
             result = dumps(data.get("result")) if outcome == "ok" else None
-            return Settlement(position, at, outcome, replaces, result)
+            outcome = "accepted" if "accepted" in data else outcome
+            change = _change(kind, at, data, outcome)
+            may_have = change is not None and change.may_have
+            is_watched = may_have or outcome in ("accepted", "in_doubt")
+            return Settlement(
+                position=position,
+                time=at,
+                outcome=outcome,
+                replaces=replaces,
+                result=result,
+                change=change.as_line() if change else "",
+                may_have=may_have,
+                check_at=next_check(at, at) if is_watched else None,
+            )
+    return None
+
+
+def _change(kind: str, at: float, data: Json, outcome: WriteOutcome) -> Change | None:
+    if kind == kinds.DECISION.name:
+        return Change(outcome=outcome, source="person", by=data["by"], time=at, at=at)
+    if "reconciled" in data:
+        return Change(
+            outcome=outcome,
+            source="reconcile",
+            by="reconcile",
+            time=at,
+            at=at,
+            reason=data.get("error", ""),
+            may_have=outcome == "not_done",
+        )
+    if outcome == "accepted" and "relayed" not in data:
+        return Change(outcome=outcome, source="tool", by=data["tool"], time=at, at=at)
     return None

@@ -7,6 +7,7 @@ is needed to bring it back as its declared type. These are the shapes of the cur
 
 from typing import Literal, NotRequired, TypedDict
 
+from quarterdeck.core.store import WriteOutcome
 from quarterdeck.values.codec import Json
 
 Outcome = Literal[
@@ -135,7 +136,11 @@ class Invalid(TypedDict):
 
 
 class ToolRequest(TypedDict):
-    """With `by_code`, no model proposed it. An `unjudged` one is older than the default judge."""
+    """With `by_code`, no model proposed it. An `unjudged` one is older than the default judge.
+
+    A write has the `model` and the digest of the `prompts` that led to it. The run's first with
+    that digest also has their `texts`, by agent.
+    """
 
     call_id: str
     tool: str
@@ -147,6 +152,9 @@ class ToolRequest(TypedDict):
     subjects: NotRequired[list[str]]
     by_code: NotRequired[bool]
     unjudged: NotRequired[bool]
+    model: NotRequired[str]
+    prompts: NotRequired[str]
+    texts: NotRequired[dict[str, str]]
 
 
 class Verdict(TypedDict):
@@ -248,6 +256,10 @@ class Intent(TypedDict):
     subjects: list[str]
     turns: list[str]
     form: NotRequired[Json]
+    confirmed_by: NotRequired[str]
+    version: NotRequired[str]
+    model: NotRequired[str]
+    prompts: NotRequired[str]
 
 
 class Frozen(TypedDict):
@@ -265,6 +277,9 @@ class ToolResult(TypedDict):
 
     `unseen` marks a guarded call that a new message closed, whose agent has yet to be told.
     `repeats` is the position of the earlier message's write that a `duplicate` tells of.
+
+    An `accepted` write is `ok`, and not final. A result is `reconciled` if the provider was asked
+    for it, and `relayed` if it only passes on what an earlier event said of the write.
     """
 
     call_id: str
@@ -277,6 +292,27 @@ class ToolResult(TypedDict):
     failed: NotRequired[bool]
     unseen: NotRequired[bool]
     repeats: NotRequired[str]
+    accepted: NotRequired[bool]
+    reconciled: NotRequired[bool]
+    relayed: NotRequired[bool]
+
+
+class Settled(TypedDict):
+    """Late word of a write: a `change` for the ledger, a new `outcome` and who says so, or both.
+
+    `attention` is the place, among the write's changes, of the one that an open item reports.
+    """
+
+    tool: str
+    idempotency_key: str
+    attention: int | None
+    change: NotRequired[Json]
+    result: NotRequired[Json]
+    form: NotRequired[Json]
+    outcome: NotRequired[WriteOutcome]
+    by: NotRequired[str]
+    reason: NotRequired[str]
+    may_have: NotRequired[bool]
 
 
 class Delegation(TypedDict):

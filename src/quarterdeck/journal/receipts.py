@@ -19,6 +19,7 @@ from quarterdeck.tools.subjects import ID_NAME
 from quarterdeck.values.codec import decode
 
 _MOST_LISTED = 10
+_STATES = {"ok": "done", "accepted": "accepted and not final yet"}
 _ID = re.compile(r"[\w#./:-]{1,40}")
 
 
@@ -28,17 +29,21 @@ def receipt(record: Record, refused: Collection[str], earlier: Sequence[LedgerEn
     `refused` has the positions of calls that will never run, though they may have no result yet.
     """
     calls = [call for call in record.calls if call.request["writes"]]
-    unwritten = [call for call in calls if call.write is None]
+    unwritten = [call for call in calls if not call.stands]
+    written = record.standing_writes()
+    done = [call for call in written if call.write and call.write.is_final]
+    accepted = [call for call in written if call.write and not call.write.is_final]
     in_doubt = list(record.unsettled.values())
     unended = [call for call in unwritten if call.is_waiting and record.slot(call.key) is call]
     waiting = [call for call in unended if call.key not in refused]
-    live = [*record.writes, *in_doubt, *waiting]
+    live = [*written, *in_doubt, *waiting]
     not_done = [call for call in unwritten if not _is_accounted_for(call, live)]
 
     where = _scope(record)
-    nothing = "Nothing else" if record.writes or in_doubt else "Nothing"
+    nothing = "Nothing else" if written or in_doubt else "Nothing"
     sentences = [
-        _listed(f"Done {where}", [_call(call) for call in record.writes]),
+        _listed(f"Done {where}", list(map(_call, done))),
+        _listed("Accepted, and not final yet", list(map(_call, accepted))),
         _listed("Being checked, to see whether it went through", list(map(_call, in_doubt))),
         f"{nothing} has been changed {where}.",
         _listed("Waiting, and not done yet", list(map(_call, waiting))),
@@ -86,7 +91,7 @@ def _call(call: CallSlot) -> str:
 
 
 def _entry(entry: LedgerEntry) -> str:
-    state = "done" if entry.outcome == "ok" else "not yet known to be done"
+    state = _STATES.get(entry.outcome, "not yet known to be done")
     day = datetime.fromtimestamp(entry.time, UTC).date()
     return f"{_described(entry.tool, entry.args)} of {day}, {state}"
 

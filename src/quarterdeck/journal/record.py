@@ -43,7 +43,7 @@ from quarterdeck.values.kept import Kept
 S = TypeVar("S", bound=Slot)
 
 # What others add to a run, which is no sign that its holder was still alive.
-_FROM_OUTSIDE = ("decision", "endorsement", "withdrawal", "cancel", "late_result")
+_FROM_OUTSIDE = ("decision", "endorsement", "withdrawal", "cancel", "late_result", "settled")
 _HAPPENED = ("ok", "unreadable")
 
 
@@ -106,6 +106,11 @@ class Record:
         # For each tool, the role and the count of each approval that someone has rejected.
         self.rejections: defaultdict[str, set[tuple[str | None, int]]] = defaultdict(set)
         self.unsettled: dict[str, CallSlot] = {}  # writes with an intent and no outcome
+        self.late: dict[str, CallSlot] = {}  # writes that were accepted, or had word of their end
+        self.unlisted: dict[str, CallSlot] = {}  # in doubt, and then not found by their provider
+        self.has_late_word = False
+        self.prompts: dict[str, dict[str, str]] = {}  # by digest, the text for each agent
+        self._late_results: dict[str, Kept] = {}  # by idempotency key
         self.items: dict[str, Item] = {}
         self.open_items: dict[str, Item] = {}
         self.withdrawn_items: list[str] = []  # since the run was last taken up after an ending
@@ -189,6 +194,14 @@ class Record:
         if not isinstance(slot := self.turn.slots.get(key) or self.slot(key), kind):
             raise KeyError(key)
         return slot
+
+    def call_with(self, idempotency_key: str) -> CallSlot | None:
+        made = (call for call in reversed(self.calls) if call.idempotency_key == idempotency_key)
+        return next(made, None)
+
+    def standing_writes(self) -> list[CallSlot]:
+        """The writes, without those that turned out not to have happened."""
+        return [call for call in self.writes if call.stands]
 
     def hear(self, key: str, value: Json) -> None:
         """The user has spoken, so what was concluded from their earlier words no longer stands."""
@@ -366,6 +379,8 @@ class Record:
         )
         if "by_code" in data:
             call.task = self._task_around(key)
+        if "texts" in data:
+            self.prompts[data["prompts"]] = data["texts"]
         self.turn.slots[key] = self.in_view[key] = call
         self.calls.append(call)
         if data["charged"]:
@@ -479,7 +494,7 @@ class Record:
         call.time = self.time
         call.begun_in = self.latest
         call.args = Kept(data["args"], data.get("form"))
-        call.doubt = None
+        call.doubt = call.settled = None
 
     def _on_intent_withdrawn(self, key: str, path: Path, data: payloads.IntentWithdrawn) -> None:
         self.unsettled.pop(key).intent = None
@@ -491,8 +506,48 @@ class Record:
 
     def _believe_late_result(self, call: CallSlot) -> None:
         """A write that returned has happened, even if a person has said that it did not."""
-        if call.late and call.late["outcome"] in _HAPPENED and call.key not in self.unsettled:
+        has_returned = call.late is not None and call.late["outcome"] in _HAPPENED
+        if call.late and has_returned and call.write is None and call.key not in self.unsettled:
             self._wrote(call, result_of(call.late))
+
+    def _on_settled(self, key: str, path: Path, data: payloads.Settled) -> None:
+        self.has_late_word = True
+        if (call := self.call_with(data["idempotency_key"])) is None:
+            raise KeyError(data["idempotency_key"])
+        if "result" in data:
+            self._late_results[call.idempotency_key] = result_of(data)
+        if "outcome" not in data:
+            return
+        turn = self.turns[turn_of(key)]
+        if key in self.unsettled:
+            self._settle(call)
+            turn.problems.pop(key, None)
+        if call.doubt is not None and call.doubt.is_open:
+            self._withdraw(call.doubt)
+        if call.result is None:
+            turn.news = self.seq
+        call.settled = data
+        self.late[key] = call
+        self.unlisted.pop(key, None)
+        if "may_have" in data:
+            self.unlisted[key] = call
+        if data["outcome"] == "not_done":
+            self._set_standing(call, False)
+        else:
+            result = self._late_results.get(call.idempotency_key) or call.returned or Kept(None)
+            self._wrote(call, result, is_final=data["outcome"] == "ok")
+
+    def _set_standing(self, call: CallSlot, stands: bool) -> None:
+        """A write that failed keeps its place in `writes`, and no longer bears on other calls."""
+        if call.write is None or call.stands == stands:
+            return
+        call.reversals += (self.latest + 1,)
+        self.write_by_key = {}
+        self.unkeyed_writes = []
+        self.last_write_of = {}
+        self.writes_about = {}
+        for each in self.standing_writes():
+            self._index(each)
 
     def _on_tool_result(self, key: str, path: Path, data: payloads.ToolResult) -> None:
         call, outcome = self.at(key, CallSlot), data["outcome"]
@@ -503,8 +558,8 @@ class Record:
             call.told[call.made_as] = self.latest
         if key in self.unsettled and outcome != "in_doubt":
             self._settle(call)
-        if call.intent is not None and outcome in _HAPPENED:
-            self._wrote(call, result_of(data))
+        if call.intent is not None and "relayed" not in data:
+            self._take_own_word(call, data)
         if outcome == "ok" and call.request["charged"] and not call.request["writes"]:
             self.reads.append(call)
         if key not in self.turn.slots:
@@ -513,6 +568,17 @@ class Record:
             self.turn.problems[key] = Problem(path[-1], call.name, outcome, data["error"])
         elif self.turn.problems:
             self._made_good(call)
+
+    def _take_own_word(self, call: CallSlot, data: payloads.ToolResult) -> None:
+        """How the write's latest try ended. Word that came before that try no longer stands."""
+        if data["outcome"] in _HAPPENED:
+            call.settled = None
+            self.unlisted.pop(call.key, None)
+            self._wrote(call, result_of(data), is_final="accepted" not in data)
+            if "accepted" in data:
+                self.late[call.key] = call
+        elif "reconciled" in data:
+            self.unlisted[call.key] = call
 
     def _end_if_idle(self, turn: Turn) -> None:
         """A message that was set aside is over once all that it waited for has been closed."""
@@ -557,9 +623,10 @@ class Record:
     def _on_escalation(self, key: str, path: Path, data: payloads.Escalation) -> None:
         self.turn.slots[key] = EscalationSlot(key, "", path)
 
-    def _wrote(self, call: CallSlot, result: Kept) -> None:
-        if (intent := call.intent) is None or call.write is not None:
+    def _wrote(self, call: CallSlot, result: Kept, is_final: bool = True) -> None:
+        if (intent := call.intent) is None:
             return
+        is_first_word = call.write is None
         call.write = Write(
             tool=call.name,
             args=decode(intent["args"]),
@@ -567,17 +634,25 @@ class Record:
             agent=call.agent,
             approved_by=intent["approved_by"],
             approvers=tuple(intent["approvers"]),
+            is_final=is_final,
         )
         call.returned = result
-        call.write_number = len(self.writes)
-        self.writes.append(call)
+        if is_first_word:
+            call.write_number = len(self.writes)
+            self.writes.append(call)
+            self._index(call)
+        else:
+            self._set_standing(call, True)
+
+    def _index(self, call: CallSlot) -> None:
+        assert call.intent is not None
         self.last_write_of[call.name] = call
-        for subject in intent["subjects"]:
+        for subject in call.intent["subjects"]:
             self.writes_about.setdefault(subject, {}).setdefault(call.task, []).append(call)
-        if intent["write_key"] is None:
+        if call.intent["write_key"] is None:
             self.unkeyed_writes.append(call)
         else:
-            self.write_by_key[intent["write_key"]] = call
+            self.write_by_key[call.intent["write_key"]] = call
 
     def _made_good(self, slot: CallSlot | DelegationSlot) -> None:
         """Forget the earlier failures of the very work that has now succeeded."""

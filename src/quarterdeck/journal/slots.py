@@ -16,6 +16,8 @@ from quarterdeck.values.kept import Kept
 
 Path = tuple[str, ...]
 
+NOT_FINAL = "It was accepted, and is not final yet. Say that it was accepted, not that it is done."
+
 
 @dataclass(slots=True, eq=False)
 class Item:
@@ -123,15 +125,27 @@ class CallSlot(Slot):
     write: Write | None = None  # set once it is known to have happened, with the next two
     write_number: int = -1
     returned: Kept | None = None
+    settled: payloads.Settled | None = None  # the latest late word that changed its outcome
+    # From which message on it no longer counts as a write, or does again, each in turn.
+    reversals: tuple[int, ...] = ()
     # The calls that were answered by being told of this write, in a later message than its own.
     repeats: tuple[CallSlot, ...] = ()
 
     @property
     def is_waiting(self) -> bool:
         """Whether it may yet run, and so far is known not to have."""
-        if self.result is not None or self.withdrawn or self.write is not None:
+        if self.result is not None or self.withdrawn or self.write is not None or self.settled:
             return False
         return self.intent is None or self.resolution is not None
+
+    @property
+    def stands(self) -> bool:
+        """Whether it is a write that happened or was accepted, as far as is known now."""
+        return self.write is not None and len(self.reversals) % 2 == 0
+
+    def stands_in(self, message: int) -> bool:
+        """`stands`, as that message found it. Its code must see the same on every replay."""
+        return self.write is not None and sum(n <= message for n in self.reversals) % 2 == 0
 
     @property
     def subjects(self) -> Sequence[str]:
@@ -169,14 +183,30 @@ class CallSlot(Slot):
         """Its confirmation and its last approval, as far as it has them."""
         return [item for item in (self.confirmation, *self.approvals[-1:]) if item is not None]
 
-    def found_done(self) -> payloads.ToolResult | None:
-        """The result of a write that was in doubt, if it is now known to have happened."""
-        if self.returned is None:
+    def found_out(self) -> payloads.ToolResult | None:
+        """The result of a write that was in doubt, if its end is now known."""
+        if self.settled is not None and not self.stands:
+            why = self.settled.get("reason") or "it turned out not to have happened"
+            return {**self.finished("not_done", error=why), "relayed": True}
+        if self.write is None:
             return None
-        was_confirmed = self.resolution is not None and self.resolution["action"] == "happened"
-        if was_confirmed:
-            return self.finished("ok", self.returned, note="A person confirmed that it happened.")
-        return self.finished("ok", self.returned, note="It turned out to have happened.")
+        note = "It turned out to have happened."
+        if self.resolution is not None and self.resolution["action"] == "happened":
+            note = "A person confirmed that it happened."
+        result = self.finished("ok", self.returned, note=note)
+        return {**(result if self.write.is_final else accepted(result)), "relayed": True}
+
+    def latest_result(self) -> payloads.ToolResult | None:
+        """Its result, or what was found out about it afterwards."""
+        result = self.result
+        is_open = result is not None and result["outcome"] in ("in_doubt", "cancelled")
+        if result is None or not (is_open or self.settled):
+            return result
+        if found := self.found_out():
+            return found
+        if self.resolution is not None:
+            return self.finished("not_done", error="a person found that it did not happen")
+        return result
 
     def finished(
         self,
@@ -244,6 +274,11 @@ class EscalationSlot(Slot):
 
     kind: ClassVar[str] = "escalation"
     lifted: bool = False
+
+
+def accepted(result: payloads.ToolResult) -> payloads.ToolResult:
+    """This result, for a write that is not final."""
+    return {**result, "accepted": True, "note": NOT_FINAL}
 
 
 def result_of(data: Mapping[str, Json]) -> Kept:

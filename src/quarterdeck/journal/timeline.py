@@ -17,8 +17,19 @@ from quarterdeck.journal.spend import Spend
 from quarterdeck.values.codec import Json, plain
 
 _BY_PEOPLE = {k.name for k in (kinds.DECISION, kinds.ENDORSEMENT, kinds.WITHDRAWAL, kinds.CANCEL)}
+_LATE = {kinds.LATE_RESULT.name, kinds.SETTLED.name}
 # What replay and providers need, and no reader.
-_INTERNAL = {"form", "given", "opaque", "shape", "schemas", "write_key", "calls", "sources"}
+_INTERNAL = {
+    "form",
+    "given",
+    "opaque",
+    "shape",
+    "schemas",
+    "write_key",
+    "calls",
+    "sources",
+    "texts",
+}
 
 
 @dataclass(slots=True)
@@ -94,7 +105,7 @@ class Timeline:
             self._on_resumed(event, resumed)
         elif (ending := kinds.ENDING.of(event)) is not None:
             self._on_ending(event, ending)
-        elif event.kind in _BY_PEOPLE or event.kind == kinds.LATE_RESULT.name:
+        elif event.kind in _BY_PEOPLE or event.kind in _LATE:
             self._begin(event)
         else:
             self._status = "running"

@@ -67,7 +67,7 @@ def _recent_writes(record: Record) -> list[CallSlot]:
         call.write_number
         for turn in record.worked_on
         for call in record.writes[turn.before.writes :]
-        if turn_of(call.key) <= turn.number
+        if call.stands and turn_of(call.key) <= turn.number
     }
     return [record.writes[number] for number in sorted(found)]
 
@@ -117,7 +117,7 @@ def context(
         decode(record.caller),
         deps,
         idempotency_key,
-        later(lambda: list(map(_write_of, record.writes[:writes]))),
+        later(lambda: [_write_of(call) for call in record.writes[:writes] if call.stands]),
         agent,
         approvers[-1] if approvers else None,
         later(lambda: evidence.said(record, record.utterances[:utterances])),
@@ -133,7 +133,8 @@ def context_at(record: Record, deps: Any, agent: str, is_before: Callable[[str],
     turn = record.turn
 
     def writes() -> list[Write]:
-        return list(map(_write_of, before(record.writes, turn.before.writes)))
+        made = before(record.writes, turn.before.writes)
+        return [_write_of(call) for call in made if call.stands_in(turn.number)]
 
     def said() -> list[str]:
         return evidence.said(record, before(record.utterances, turn.before.utterances))

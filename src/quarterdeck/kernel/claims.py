@@ -16,7 +16,7 @@ from quarterdeck.core.callers import field_hashes
 from quarterdeck.core.errors import StoreError, describe
 from quarterdeck.core.model import Message, Model, Request
 from quarterdeck.core.results import Result, Status
-from quarterdeck.core.store import LedgerEntry, WriteQuery
+from quarterdeck.core.store import HAPPENED, LedgerEntry, WriteQuery
 from quarterdeck.core.text import in_words, labelled
 from quarterdeck.gate import judge, rules
 from quarterdeck.journal import kinds, payloads, positions, receipts, views
@@ -90,7 +90,8 @@ async def _put_on_record(ex: Execution, key: str, answer: str) -> None:
     tools = {call.name: "" for call in calls}
     held = (tool for each in teams for tool in roster.tools_of(each))
     tools |= {tool.name: tool.spec.description for tool in held if tool.writes}
-    written = {call.name for call in calls if call.write is not None}
+    accepted = {call.name for call in calls if call.write and not call.write.is_final}
+    written = {call.name for call in calls if call.stands} - accepted
     unwritten = {name: text for name, text in tools.items() if name not in written}
     refused = {call.name for call in calls if _was_refused(record, call)}
     model = judge.model_among(ex, teams)
@@ -174,9 +175,9 @@ async def _earlier_writes(ex: Execution, tools: Sequence[str]) -> list[LedgerEnt
 def _may_mean_earlier(
     record: Record, tools: Mapping[str, str], earlier: Sequence[LedgerEntry]
 ) -> bool:
-    made = {call.name for call in record.writes}
+    made = {call.name for call in record.standing_writes()}
     made |= {step["tool"] for step in record.imported if "tool" in step}
-    made |= {entry.tool for entry in earlier if entry.outcome == "ok"}
+    made |= {entry.tool for entry in earlier if entry.outcome in HAPPENED}
     return not made.isdisjoint(tools)
 
 

@@ -10,8 +10,9 @@ from quarterdeck.core.errors import Conflict, CorruptJournal, NotAllowed, UsageE
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import Store
 from quarterdeck.core.text import check_name, count
-from quarterdeck.journal import kinds, payloads
+from quarterdeck.journal import kinds, payloads, words
 from quarterdeck.journal.slots import is_same_person
+from quarterdeck.kernel import settling
 from quarterdeck.kernel.writer import Author
 from quarterdeck.values.codec import decode, encode
 from quarterdeck.values.revision import spelled_alike
@@ -20,6 +21,8 @@ _SETTLED_BY = {
     "approval": "approve or reject",
     "confirmation": "approve or reject",
     "in_doubt": "resolve",
+    "failed_write": "resolve",
+    "overruled": "resolve",
     "question": "answer",
 }
 
@@ -71,14 +74,16 @@ async def resolve(
     store: Store,
     item_id: str,
     by: str,
-    happened: bool,
+    happened: bool | None,
     result: Any,
     retry: bool,
     roles: Collection[str],
 ) -> Pending:
+    item = await _item(store, item_id, by, "resolve")
+    if item.kind in words.ITEM_KINDS:
+        return await settling.resolve(store, item, by, happened)
     if not isinstance(happened, bool):
         raise UsageError(f"happened must be True or False, not {happened!r:.80}.")
-    item = await _item(store, item_id, by, "resolve")
     _check_role(item, by, roles)
     if not happened:  # this lets the write be made again
         await refuse_own_request(store, item, by, (await store.run(item.run_id)).origin)

@@ -153,7 +153,7 @@ def close_calls(journal: Journal, turn: Turn, why: str) -> None:
         if call.key in journal.record.unsettled:
             result = call.finished("in_doubt", error=f"{why}, and it may have happened")
         else:
-            result = call.found_done() or call.finished("cancelled", error=f"{why} first")
+            result = call.found_out() or call.finished("cancelled", error=f"{why} first")
         journal.add(kinds.TOOL_RESULT, call.key, journal.author(call.path), result)
 
 

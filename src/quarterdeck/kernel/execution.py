@@ -20,6 +20,7 @@ from quarterdeck.journal.record import Numbers
 from quarterdeck.journal.slots import Slot
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.ending import Leftovers
+from quarterdeck.kernel.prompts import Used
 from quarterdeck.kernel.roster import OneWriter, Team
 from quarterdeck.kernel.services import Services
 from quarterdeck.kernel.signals import Aborted, Halted, Paused
@@ -111,6 +112,7 @@ class Execution:
         self.replay = Replay(self.record.turn.slots)
         self.model_calls = CallsInFlight(self.record.model_calls)
         self.leftovers = Leftovers()
+        self.prompts: dict[str, Used] = {}  # by agent
         self.sources = SourceIndex()
         self.one_writer = OneWriter(team)
         self.write_lock, self.judge_lock = asyncio.Lock(), asyncio.Lock()

@@ -41,6 +41,7 @@ from quarterdeck.journal.slots import ReplySlot
 from quarterdeck.kernel import shortening
 from quarterdeck.kernel.budget import Pricing, Room
 from quarterdeck.kernel.execution import Execution
+from quarterdeck.kernel.prompts import Used
 from quarterdeck.kernel.signals import Aborted, Halted
 from quarterdeck.kernel.writer import Author, tell
 from quarterdeck.values.codec import MAX_SIZE
@@ -98,10 +99,12 @@ async def think(
     key, frame = ex.next_position()
     author, agent = frame.author, frame.author.path[-1]
     if (slot := ex.recorded(key, ReplySlot, agent)) is not None:
+        ex.prompts[agent] = Used(prompt, slot.reply["model"])
         try:
             return parse(slot.reply)
         except ValueError as error:
             ex.mismatch(key, "an accepted reply", f"a rejection of it: {explain(error)}")
+    as_written = prompt
     if not purpose.summarises and (news := briefing(ex.record)):
         prompt = replace(prompt, instructions=f"{prompt.instructions}\n{news}")
     window, is_repair = ex.record.room.get(agent), False
@@ -117,6 +120,7 @@ async def think(
         except UsageError as error:
             raise ex.halt(Aborted(error)) from None
         reserved, bound_by = room
+        ex.prompts[agent] = Used(as_written, data["model"])
         if "refusal" in data:
             ex.journal.add(kinds.INVALID, key, author, payloads.Invalid(error="the model refused"))
             raise StepFailed(f"The model of '{agent}' refused: {data['refusal']}")

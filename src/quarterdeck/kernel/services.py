@@ -46,6 +46,7 @@ class Services:
     deps: Any
     receipt: Callable[[Result], Any] | bool
     has_named_store: bool
+    version: str = ""
     instruments: Instruments | None = None
     threads: Threads = field(default_factory=Threads)
     # The idempotency keys whose thread still lives. A thread outlasts the runtime that began it.

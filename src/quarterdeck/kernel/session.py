@@ -35,7 +35,7 @@ from quarterdeck.journal import kinds, payloads, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.row import closing_of
 from quarterdeck.journal.turns import Turn
-from quarterdeck.kernel import claims
+from quarterdeck.kernel import claims, settling
 from quarterdeck.kernel.budget import Budget, Usual, UsualSpend
 from quarterdeck.kernel.ending import Ending, end
 from quarterdeck.kernel.execution import Execution
@@ -195,6 +195,7 @@ class Session:
             await end(
                 self.journal, Ending(Status.CANCELLED, _CANCELLED, so_far, turn.seconds), None
             )
+            await self._weigh_late_word()
 
     def limits_for(self, given: Limits | None) -> Limits:
         return self._sessions.limits_for(self.record.limits, given)
@@ -243,6 +244,7 @@ class Session:
         self.is_held = False
         last_word = None if ex.on_text is None else partial(_stream_last_word, ex)
         result = await end(journal, _ending(ex, outcome), returns_adapter(team), last_word)
+        await self._weigh_late_word()
         if to_raise is not None:
             raise to_raise
         if result.status is Status.BUDGET_EXHAUSTED:
@@ -258,7 +260,16 @@ class Session:
         self.is_held = False
         await self.journal.release(self._closing())
         self._sessions.recent.keep(self.journal)
+        await self._weigh_late_word()
         await self._cancel_if_asked()
+
+    async def _weigh_late_word(self) -> None:
+        """Word that came while one of the run's writes was running has waited for this."""
+        record = self.record
+        has_missed_events = self.journal.last_stored[0] != record.seq
+        if record.calls and (has_missed_events or record.has_late_word):
+            with contextlib.suppress(QuarterdeckError):  # then the next sweep does it
+                await settling.catch_up(self._sessions.store, self.run_id)
 
     async def _cancel_if_asked(self) -> bool:
         """A cancel that came while the lease was being given up has no one else to act on it."""

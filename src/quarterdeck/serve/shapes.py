@@ -125,7 +125,7 @@ class OwnItem(BaseModel):
     """An item, as a token that only submits gets it."""
 
     id: str
-    kind: Literal["approval", "confirmation", "in_doubt", "question"]
+    kind: Literal["approval", "confirmation", "in_doubt", "question", "failed_write", "overruled"]
     run_id: str
     tool: str | None
     reason: str = Field(description="What to confirm, the question, or else the item's notice.")
@@ -331,7 +331,7 @@ def conversation_json(record: Record) -> Json:
         "messages": len(record.turns),
         "usage": shown(total_usage(record)),
         "known_cost": shown(total_spend(record).total.known_cost),
-        "writes": [shown(call.write) for call in record.writes],
+        "writes": [shown(call.write) for call in record.standing_writes()],
     }
 
 

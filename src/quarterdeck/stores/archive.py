@@ -30,7 +30,8 @@ _MOST_NAMED = 3  # near matches, in an error
 
 @dataclass(frozen=True, slots=True)
 class Erased:
-    """What `erase` removed. The runs `kept` are still stopping, or have a write in doubt.
+    """What `erase` removed. The runs `kept` are still stopping, or have a write that is open:
+    in doubt, accepted, or reported by an item.
 
     `writes` counts the ledger's entries that were cleared. `near` counts the runs, pruned or not,
     that were left although their caller is nearly the one given.
@@ -115,9 +116,7 @@ def _may_be_the_same(one: dict[str | None, str], other: dict[str | None, str]) -
 
 def _unfinished(erased: Erased, callers: list[str]) -> Conflict:
     named = ", ".join(one_line(each, 200) for each in callers[:_MOST_NAMED])
-    kept = (
-        f" Kept {count(len(erased.kept), 'run')} in doubt or still stopping." if erased.kept else ""
-    )
+    kept = f" Kept {count(len(erased.kept), 'run')} open or still stopping." if erased.kept else ""
     return Conflict(
         f"Erased {count(erased.removed, 'run')}, but left {count(erased.near, 'run')} whose caller "
         f"is nearly the same, such as {named}.{kept} Erase those callers too: partial=True, or "

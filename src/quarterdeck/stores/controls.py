@@ -86,7 +86,7 @@ async def writes(store: Store, query: WriteQuery, limit: int | None) -> list[Led
     if query.outcome not in (None, *get_args(WriteOutcome)):
         known = ", ".join(get_args(WriteOutcome))
         raise UsageError(f"Unknown outcome {query.outcome!r:.40}. Use one of: {known}.")
-    for name in ("approved_by", "run_id", "after"):
+    for name in ("approved_by", "run_id", "after", "version"):
         if not isinstance(value := getattr(query, name), str | None):
             raise UsageError(f"{name} must be text, not {value!r:.80}.")
     if not isinstance(limit, int | None):

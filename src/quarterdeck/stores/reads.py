@@ -15,6 +15,7 @@ from quarterdeck.core.store import (
     RECENT,
     Activity,
     Freeze,
+    ItemRow,
     OpenItem,
     Rejection,
     Removal,
@@ -28,6 +29,7 @@ from quarterdeck.core.store import (
     no_run,
 )
 from quarterdeck.core.text import printable
+from quarterdeck.journal import words
 from quarterdeck.stores.rows import (
     FREEZE_COLUMNS,
     RUN_COLUMNS,
@@ -137,6 +139,11 @@ class Reads(ABC):
         return event_of(run_id, rows[0][0], Entry._make(rows[0][1:])) if rows else None
 
     async def item(self, item_id: str) -> Pending:
+        if reported := words.parse_item_id(item_id):
+            key, place = reported
+            for row in await self.writes(WriteQuery(keys=[key], limit=1)):
+                if place < len(row.read_changes()):
+                    return words.item_of(row, place)
         query = "SELECT data FROM quarterdeck.items WHERE item_id = %(item_id)s"
         for (text,) in await self._select(query, {"item_id": printable(item_id)}):
             item = read_item(item_id, text)
@@ -148,6 +155,15 @@ class Reads(ABC):
     ) -> Sequence[Pending]:
         freezes = await self.freezes()
         found: list[Pending] = []
+        if after is None or words.parse_item_id(after):
+            test = "true" if run_id is None else "w.run_id = %(run_id)s"
+            reports = await self._reports(test, {"run_id": run_id and printable(run_id)})
+            found = [item for item, _ in reports]
+            if after is not None:
+                last = _age(await self.item(after))
+                found = [item for item in found if _age(item) > last]
+            found = found[:limit]
+            after = None
         while (missing := min(limit, MAX_INT) - len(found)) > 0:
             has_not_left = f"(SELECT {_HAS_NOT_LEFT} FROM quarterdeck.runs WHERE {self._ITEMS_RUN})"
             tests = [_MAY_BE_LIVE, has_not_left]
@@ -183,7 +199,10 @@ class Reads(ABC):
             replan=True,
         )
         now = time.time()
-        found = []
+        found = [
+            OpenItem(item.id, ItemRow.of(item).data, *beside)
+            for item, beside in await self._reports("w.team = %(team)s", {"team": team})
+        ]
         for expires_at, *values in rows:
             item = OpenItem._make(values)
             # Decoding is slow, and only a freeze can have kept alive what is past its first expiry.
@@ -191,6 +210,21 @@ class Reads(ABC):
             if is_early or not has_expired(read_item(item.item_id, item.data), freezes):
                 found.append(item)
         return found
+
+    async def _reports(
+        self, test: str, values: Mapping[str, object]
+    ) -> list[tuple[Pending, Sequence[str]]]:
+        """The ledger's open items, oldest first, each with its caller, preview and origin."""
+        rows = await self._select(
+            f"SELECT coalesce(w.caller, ''), coalesce(preview, ''), coalesce(origin, ''),"
+            f" {WRITE_COLUMNS_OF_W} FROM quarterdeck.writes w"
+            " LEFT JOIN quarterdeck.runs ON runs.run_id = w.run_id WHERE attention IS NOT NULL"
+            f" AND coalesce({_HAS_NOT_LEFT}, true) AND {test}",
+            values,
+        )
+        writes = [(WriteRow._make(row[3:]), row[:3]) for row in rows]
+        items = [(words.item_of(write, write.attention or 0), beside) for write, beside in writes]
+        return sorted(items, key=lambda each: _age(each[0]))
 
     async def callers(self) -> Sequence[tuple[str, int]]:
         query = (
@@ -263,12 +297,17 @@ class Reads(ABC):
             "outcome": "w.outcome = %(outcome)s",
             "run_id": "w.run_id = %(run_id)s",
             "caller": "w.caller_hash = %(caller)s",
+            "version": "w.version = %(version)s",
+            "due_by": "w.check_at <= %(due_by)s",
             "after": f"({at}, {number}) {beyond} ({last('time')}, {last('id')})",
         }
         if query.outcome != "ok":
             filters["outcome"] += " AND w.outcome != 'ok'"  # the condition of its index
         values = _numbered("tag", tags)
         tests += _given(query, filters, values)
+        if query.is_watched:
+            tests.append("w.check_at IS NOT NULL")
+            at = f"({at} + 0)"  # they are few, so the whole ledger is not walked in its order
         if query.teams:
             tests.append(_one_of("w.team", "team", query.teams, values))
         if query.keys:
@@ -319,6 +358,8 @@ class Reads(ABC):
             f"{_one_of(self._UNINDEXED_STATUS, 'status', which.statuses, values)}"
             f" AND updated_at <= {self._NOW} - %(age)s AND wake_at IS NULL AND NOT EXISTS"
             f" (SELECT 1 FROM quarterdeck.items WHERE {self._ITEMS_RUN} AND state = 'open')"
+            " AND NOT EXISTS (SELECT 1 FROM quarterdeck.writes w WHERE w.run_id = runs.run_id"
+            " AND (outcome = 'accepted' OR attention IS NOT NULL))"
         )
         tests = [
             f"(custody != 'here' OR {has_ended})" if which.with_copies else has_ended,
@@ -342,6 +383,10 @@ class Reads(ABC):
             return list(tags)
         reach = {tag: await self._select(query, {"tag": tag}, replan=True) for tag in tags}
         return sorted(tags, key=reach.__getitem__)
+
+
+def _age(item: Pending) -> tuple[float, str]:
+    return item.created_at, item.id
 
 
 def _horizon(freezes: Sequence[Freeze]) -> float:

@@ -14,6 +14,7 @@ from quarterdeck.core.callers import field_hashes
 from quarterdeck.core.errors import Conflict, CorruptJournal
 from quarterdeck.core.results import Pending, Status, decode_item
 from quarterdeck.core.store import (
+    AMENDED,
     MOST_PRECEDENTS,
     Freeze,
     ItemRow,
@@ -38,6 +39,11 @@ CHANGE_CUSTODY = """
         wake_at = CASE WHEN holder IS NULL THEN wake_at ELSE lease_until END,
         holder = NULL, lease_until = NULL
     WHERE custody = %(was)s AND (holder IS NULL OR lease_until <= {now})"""
+AMEND_WRITE = f"""
+    UPDATE quarterdeck.writes SET {", ".join(f"{name} = %({name})s" for name in AMENDED)}
+    WHERE key = %(key)s AND outcome = %(seen_outcome)s AND changes = %(seen_changes)s
+        AND coalesce(retried_at, 0) = %(seen_retry)s AND coalesce(check_at, 0) = %(seen_check)s
+        AND coalesce(run_id, '') = %(run_id)s"""
 _ROW_OF = attrgetter(*RUN_FIELDS)
 
 
@@ -52,6 +58,18 @@ def run_values(run: RunInfo) -> dict[str, Any]:
     values["total_cost"] = cost_text(run.total_cost)
     values["frozen"] = " ".join(run.frozen)
     return values
+
+
+def amend_values(seen: WriteRow, now: WriteRow) -> dict[str, Any]:
+    return {name: getattr(now, name) for name in AMENDED} | {
+        "may_have": bool(now.may_have),
+        "key": seen.key,
+        "run_id": seen.run_id or "",
+        "seen_outcome": seen.outcome,
+        "seen_changes": seen.changes,
+        "seen_retry": seen.retried_at or 0.0,
+        "seen_check": seen.check_at or 0.0,
+    }
 
 
 def caller_fields(caller_json: str) -> tuple[str, ...]:
@@ -114,7 +132,11 @@ def mark_keys(subjects: Sequence[str], turns: Sequence[str]) -> list[str]:
 def foremost(rows: Iterable[WriteRow]) -> list[WriteRow]:
     """The precedents to give, out of those that each mark has."""
     distinct = {row.key: row for row in rows}.values()
-    return sorted(distinct, key=attrgetter("is_open", "tried_at"), reverse=True)[:MOST_PRECEDENTS]
+
+    def weight(row: WriteRow) -> tuple[bool, float]:
+        return row.is_open or row.outcome == "accepted", row.tried_at
+
+    return sorted(distinct, key=weight, reverse=True)[:MOST_PRECEDENTS]
 
 
 def read_rejection(row: Sequence[Any]) -> Rejection:

@@ -33,6 +33,7 @@ from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
 from quarterdeck.core.events import Entry, event_of, who_text
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import (
+    Change,
     Freeze,
     ItemRow,
     Rejection,
@@ -414,6 +415,7 @@ def _with_default_marks(row: WriteRow) -> WriteRow:
 
 _LINE = TypeAdapter(_ControlLine)
 _WRITE = TypeAdapter(WriteRow)
+_CHANGES = TypeAdapter(list[Change])
 _MARKS = TypeAdapter(list[str])
 _REJECTION = TypeAdapter(Rejection)
 
@@ -423,6 +425,10 @@ def _check_writes(rows: Iterable[WriteRow]) -> None:
     for row in rows:
         _WRITE.validate_python(row).read()
         _check_labels((row.key, row.tool, row.team, row.run_id, row.position, row.caller_hash))
+        _check_labels((row.confirmed_by, row.version, row.model, row.prompts))
+        changes = _CHANGES.validate_python(list(map(asdict, row.read_changes())))
+        if row.attention is not None and not 0 <= row.attention < len(changes):
+            raise ValueError("a write's changes were altered")
         _check_labels([*_MARKS.validate_json(row.subjects), *_MARKS.validate_json(row.turns)])
 
 

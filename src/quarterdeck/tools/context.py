@@ -15,7 +15,8 @@ Arguments = Mapping[str, Any]
 class Write:
     """A write that happened, as `ctx.writes` and `result.writes` list it.
 
-    `approvers` are all who approved it, and `approved_by` is the last of them.
+    `approvers` are all who approved it, and `approved_by` is the last of them. One that
+    `is_final` is no longer merely accepted.
     """
 
     tool: str
@@ -24,6 +25,7 @@ class Write:
     agent: str
     approved_by: str | None = None
     approvers: tuple[str, ...] = field(default=(), compare=False)
+    is_final: bool = field(default=True, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

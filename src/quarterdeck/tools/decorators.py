@@ -33,6 +33,7 @@ from quarterdeck.tools.subjects import CALLER
 from quarterdeck.tools.tool import (
     DEFAULT_APPROVAL_TTL,
     DEFAULT_TIMEOUT,
+    Accepted,
     Bound,
     BoundAllowance,
     Function,
@@ -82,6 +83,7 @@ def write_tool(fn: Function, /, **options: Any) -> Tool: ...
 def write_tool(
     *,
     policy: Function | None = ...,
+    reconcile: Function | None = ...,
     idempotent: bool = ...,
     key: Function | Sequence[str] | None = ...,
     repeatable: bool = ...,
@@ -100,6 +102,7 @@ def write_tool(
     /,
     *,
     policy: Function | None = None,
+    reconcile: Function | None = None,
     idempotent: Flag = False,
     key: Function | Sequence[str] | None = None,
     repeatable: Flag = False,
@@ -115,8 +118,7 @@ def write_tool(
     """Make a tool that changes something. It runs only through the write gate.
 
     A policy has 30 seconds, or `timeout` if that is shorter. An idempotent write is retried only if
-    the tool was also idempotent when it began. Release 1 did not record that, so a write that it
-    left unfinished goes to a person.
+    the tool was also idempotent when it began.
 
     The judge of `asked_for` is the runtime's model, or else the calling agent's. It is budgeted and
     journaled like any model call, and has 120 seconds. Its answer holds for the phrase until the
@@ -124,6 +126,8 @@ def write_tool(
 
     Args:
         policy: Takes the tool's arguments and returns a verdict. Without one, a person is asked.
+        reconcile: Asks the provider how a write ended, and takes what a policy takes. It returns
+            the result or `Accepted`, or raises `NotDone`. Anything else means that it cannot tell.
         idempotent: Running it twice with one `ctx.idempotency_key` has the effect of once.
         key: The argument names, or a function of the arguments, that make two calls the same
             write. By default, all of them.
@@ -147,6 +151,7 @@ def write_tool(
             name,
             {
                 "policy": policy,
+                "reconcile": reconcile,
                 "key": key,
                 "from_user": from_user,
                 "confirmation": confirmation,
@@ -185,7 +190,7 @@ def _build(fn: Function, name: str | None, rules: Mapping[str, Any], **options: 
         spec=ToolSpec(str(name), description, json_schema(parameters)),
         body=body,
         validate=partial(arguments.validate, parameters),
-        returns=return_adapter(fn),
+        returns=return_adapter(fn, Accepted),
         parameters=parameters,
         **bind_rules(str(name), body.names or (), **rules),
         **options,
@@ -265,11 +270,15 @@ def bind_rules(
     confirmation: str | Function | None = None,
     allowances: Sequence[Allowance] = (),
     subject: Sequence[str] | Literal[False] | None = None,
+    reconcile: Function | None = None,
 ) -> dict[str, Any]:
     """These fields of the `Tool` whose arguments have `names`."""
     if policy is not None and not callable(policy):
         raise BadTeam(f"The policy of '{tool}' must be a function that returns a verdict.")
+    if reconcile is not None and not callable(reconcile):
+        raise BadTeam(f"The reconcile of '{tool}' must be a function that asks the provider.")
     return {
+        "reconcile": reconcile and bind(reconcile, f"The reconcile of '{tool}'", names, True),
         "policy": None if policy is None else bind(policy, f"The policy of '{tool}'", names, True),
         "key": _key(key, f"The key of '{tool}'", names),
         "from_user": _chosen(from_user, f"from_user of '{tool}'", names),

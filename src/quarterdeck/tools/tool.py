@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -22,6 +22,8 @@ from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.signatures import innermost, is_context, open_parameters
 from quarterdeck.values.schema import is_async
 
+T = TypeVar("T")
+
 Function = Callable[..., Any]
 
 DEFAULT_TIMEOUT = 60.0
@@ -29,6 +31,17 @@ DEFAULT_APPROVAL_TTL = timedelta(days=14).total_seconds()
 
 _UNCHANGING = frozenset({str, int, float, bool, Decimal, type(None)})
 _LAZY = (Iterator, AsyncIterator, Future, ContextDecorator, AsyncContextDecorator)
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted(Generic[T]):
+    """What a write tool returns if the provider has taken the write, and will end it later.
+
+    The run goes on with `result`, and the model is told that the write is not final. Its true end
+    comes from `Runtime.settle`, or from the tool's `reconcile=`.
+    """
+
+    result: T = None  # type: ignore[assignment]
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +116,7 @@ class Tool:
     validate: Callable[[Any], Arguments]  # raw arguments to the function's, or ValueError
     returns: TypeAdapter[Any] | None = field(default=None, repr=False)
     policy: Bound | None = None
+    reconcile: Bound | None = None
     key: Bound | None = None
     idempotent: bool = False
     repeatable: bool = False

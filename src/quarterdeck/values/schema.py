@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from functools import partial
-from types import FunctionType
-from typing import Any
+from functools import partial, reduce
+from operator import or_
+from types import FunctionType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -51,15 +52,32 @@ def adapter_for(kind: Any, what: str) -> TypeAdapter[Any]:
     return adapter
 
 
-def return_adapter(fn: Callable[..., object]) -> TypeAdapter[Any] | None:
-    """A validator for what `fn` says it returns, if that is more than plain data."""
+def return_adapter(
+    fn: Callable[..., object], wrapper: type | None = None
+) -> TypeAdapter[Any] | None:
+    """A validator for what `fn` says it returns, if that is more than plain data.
+
+    A value that comes in a generic `wrapper` is validated without it.
+    """
     try:
         hint = resolved(getattr(innermost(fn), "__annotations__", {}).get("return", Any), fn)
+        hint = hint if wrapper is None else _unwrapped(hint, wrapper)
         if hint in (Any, object, str, int, float, bool, dict, list, type(None), dict[str, Any]):
             return None
         return TypeAdapter(hint)
     except (PydanticUserError, TypeError, NameError):
         return None
+
+
+def _unwrapped(hint: Any, wrapper: type) -> Any:
+    if hint is wrapper:
+        return Any
+    if get_origin(hint) is wrapper:
+        return get_args(hint)[0]
+    if get_origin(hint) in (Union, UnionType):
+        members = [_unwrapped(each, wrapper) for each in get_args(hint)]
+        return Any if Any in members else reduce(or_, members)
+    return hint
 
 
 def explain(error: ValueError) -> str:

@@ -319,13 +319,42 @@ FUNCTIONS_4 = f"""
     BEGIN
         FOR w IN SELECT jsonb_array_elements(given) LOOP
             INSERT INTO quarterdeck.writes (key, time, tool, outcome, settled_at, approvers, team,
-                run_id, position, caller_hash, caller, args, result, subjects, turns, retried_at)
+                run_id, position, caller_hash, caller, args, result, subjects, turns, retried_at,
+                confirmed_by, version, model, prompts, changes, may_have, check_at, attention)
             VALUES (w->>0, (w->>1)::float8, w->>2, w->>3, (w->>4)::float8, w->>5, w->>6,
                 w->>7, w->>8, w->>9, w->>10, w->>11, w->>12,
-                coalesce(w->>14, '[]'), coalesce(w->>15, '[]'), (w->>16)::float8)
+                coalesce(w->>14, '[]'), coalesce(w->>15, '[]'), (w->>16)::float8,
+                w->>17, coalesce(w->>18, ''), coalesce(w->>19, ''), coalesce(w->>20, ''),
+                coalesce(w->>21, ''), coalesce((w->>22)::boolean, false), (w->>23)::float8,
+                (w->>24)::integer)
             ON CONFLICT DO NOTHING RETURNING id INTO added;
             INSERT INTO quarterdeck.write_tags
             SELECT jsonb_array_elements_text(w->13), (w->>1)::float8, added WHERE added IS NOT NULL;
+        END LOOP;
+    END $$;
+
+    CREATE OR REPLACE FUNCTION quarterdeck.settle(of_run text, settlements jsonb) RETURNS void
+    LANGUAGE plpgsql AS $$
+    DECLARE
+        s jsonb; ids bigint[]; settled text;
+    BEGIN
+        FOR s IN SELECT jsonb_array_elements(settlements) LOOP
+            IF s->>0 IS NULL THEN
+                ids := ARRAY(SELECT id FROM quarterdeck.writes WHERE run_id = of_run);
+            ELSE
+                SELECT ARRAY[max(id + 0)] INTO ids FROM quarterdeck.writes
+                WHERE run_id = of_run AND position = s->>0;
+            END IF;
+            FOR settled IN UPDATE quarterdeck.writes
+                SET settled_at = (s->>1)::float8, outcome = s->>2, result = coalesce(s->>4, result),
+                    changes = changes || coalesce(s->>5, ''),
+                    may_have = coalesce((s->>6)::boolean, false),
+                    check_at = coalesce((s->>7)::float8, check_at)
+                WHERE id = ANY(ids) AND s->3 ? outcome RETURNING key
+            LOOP
+                UPDATE quarterdeck.reservations SET counted = NOT counted
+                WHERE key = settled AND counted = (s->>2 = 'not_done');
+            END LOOP;
         END LOOP;
     END $$;
 
@@ -340,9 +369,10 @@ FUNCTIONS_4 = f"""
     -- The rows that `write_marks` has for a write.
     CREATE FUNCTION quarterdeck.marks_of(w quarterdeck.writes)
     RETURNS TABLE (mark text, at float8) LANGUAGE sql IMMUTABLE AS $$
-        SELECT 's' || value, CASE WHEN w.outcome IN ('running', 'in_doubt') THEN 'Infinity'
-            ELSE coalesce(w.retried_at, w.time) END
-        FROM jsonb_array_elements_text(w.subjects::jsonb) WHERE w.outcome != 'not_done'
+        SELECT 's' || value, CASE WHEN w.outcome IN ('running', 'in_doubt', 'accepted')
+            THEN 'Infinity' ELSE coalesce(w.retried_at, w.time) END
+        FROM jsonb_array_elements_text(w.subjects::jsonb)
+        WHERE w.outcome != 'not_done' OR w.may_have
         UNION ALL SELECT 't' || value, 'Infinity' FROM jsonb_array_elements_text(w.turns::jsonb)
         WHERE w.outcome IN ('running', 'in_doubt')
     $$;
@@ -426,10 +456,10 @@ FUNCTIONS_4 = f"""
     ) RETURNS TABLE (last_seq integer, cancelling boolean, refusal jsonb) LANGUAGE plpgsql AS $$
     DECLARE
         marks text[] := ARRAY(SELECT DISTINCT jsonb_array_elements_text((write->0->>15)::jsonb));
-        mine bigint;
+        mine bigint; earlier record;
     BEGIN
         -- An intent that an earlier try stored has no tool, and stands whoever has the turn now.
-        IF of_tool IS NOT NULL AND marks != '{{}}' THEN
+        IF of_tool IS NOT NULL AND write IS NOT NULL THEN
             PERFORM quarterdeck.hold_freezes(false);
             SELECT seq, cancel_requested INTO last_seq, cancelling FROM quarterdeck.runs
             WHERE run_id = of_run AND token = fence AND holder IS NOT NULL AND written = sent
@@ -443,8 +473,11 @@ FUNCTIONS_4 = f"""
                 RETURN NEXT; RETURN;
             END IF;
         END IF;
-        IF EXISTS (SELECT FROM quarterdeck.writes WHERE key = write->0->>0) THEN
-            write := jsonb_set(write, '{{0,16}}', write->0->1);  -- it is tried again now
+        SELECT changes, attention INTO earlier FROM quarterdeck.writes WHERE key = write->0->>0;
+        IF FOUND THEN  -- it is tried again now, and keeps what was said of it
+            write := jsonb_set(write, '{{0,16}}', write->0->1);
+            write := jsonb_set(write, '{{0,21}}', to_jsonb(earlier.changes));
+            write := jsonb_set(write, '{{0,24}}', coalesce(to_jsonb(earlier.attention), 'null'));
         END IF;
         RETURN QUERY SELECT * FROM quarterdeck.admit(
             of_run, fence, sent, entries, settlements, of_tool, write, claims);

@@ -177,7 +177,12 @@ _CUSTODY = "ALTER TABLE quarterdeck.runs ADD custody text NOT NULL DEFAULT 'here
 
 _TURNS = """
     ALTER TABLE quarterdeck.writes ADD subjects text NOT NULL DEFAULT '[]',
-        ADD turns text NOT NULL DEFAULT '[]', ADD retried_at float8;
+        ADD turns text NOT NULL DEFAULT '[]', ADD retried_at float8, ADD confirmed_by text,
+        ADD version text NOT NULL DEFAULT '', ADD model text NOT NULL DEFAULT '',
+        ADD prompts text NOT NULL DEFAULT '', ADD changes text NOT NULL DEFAULT '',
+        ADD may_have boolean NOT NULL DEFAULT false, ADD check_at float8, ADD attention integer;
+    CREATE INDEX writes_watched ON quarterdeck.writes (check_at) WHERE check_at IS NOT NULL;
+    CREATE INDEX writes_reported ON quarterdeck.writes (team) WHERE attention IS NOT NULL;
     -- The subjects of writes that happened, by their latest try, and all the marks of open ones,
     -- at an infinite time. So a mark's precedents are the end of its range.
     CREATE TABLE quarterdeck.write_marks (

@@ -1,7 +1,13 @@
 """The Postgres store's statements that change anything."""
 
 from quarterdeck.core.store import RECENT
-from quarterdeck.stores.rows import CHANGE_CUSTODY, RUN_COLUMNS, RUN_FIELDS, WRITE_COLUMNS
+from quarterdeck.stores.rows import (
+    AMEND_WRITE,
+    CHANGE_CUSTODY,
+    RUN_COLUMNS,
+    RUN_FIELDS,
+    WRITE_COLUMNS,
+)
 
 NOW = "date_part('epoch', statement_timestamp())"
 
@@ -190,6 +196,27 @@ DECIDE = f"""
         ARRAY(SELECT {_ADD_REJECTIONS}::text FROM run WHERE %(rejections)s::jsonb != '[]'),
         {SYNCED}"""
 
+# Locks the run before the write, as an append does. Without an event, the run is not needed.
+AMEND = f"""
+    WITH locked AS MATERIALIZED (
+        SELECT id FROM quarterdeck.runs
+        WHERE run_id = %(run_id)s AND custody = 'here' AND %(count)s::int > 0 FOR UPDATE
+    ), amended AS (
+        {AMEND_WRITE} AND (SELECT count(*) FROM locked) = %(count)s::int RETURNING key, outcome
+    ), counted AS (
+        UPDATE quarterdeck.reservations r SET counted = NOT counted FROM amended
+        WHERE r.key = amended.key AND counted = (outcome = 'not_done')
+    ), run AS (
+        UPDATE quarterdeck.runs SET seq = seq + 1,
+            wake_at = CASE WHEN %(ends_doubt)s::text IS NOT NULL
+                AND status IN ('paused', 'running') THEN {NOW} ELSE wake_at END
+        FROM locked, amended WHERE runs.id = locked.id RETURNING runs.id, seq
+    ), withdrawn AS (
+        UPDATE quarterdeck.items SET state = 'withdrawn' FROM run
+        WHERE items.run = run.id AND item_id = %(ends_doubt)s AND state = 'open'
+    ), {_ADD_EVENTS}
+    SELECT {SYNCED} FROM amended"""
+
 ITEM_STATE = f"""
     SELECT state, data, {_STORED_BEFORE.replace("%(again)s", "%(repeated)s")}
     FROM quarterdeck.items JOIN quarterdeck.runs ON runs.id = run WHERE item_id = %(item_id)s"""
@@ -242,7 +269,8 @@ MEND = """
 ERASE_WRITES = f"""
     WITH erased AS (
         UPDATE quarterdeck.writes SET run_id = NULL, position = NULL, caller_hash = NULL,
-            caller = NULL, args = NULL, result = NULL
+            caller = NULL, args = NULL, result = NULL, confirmed_by = NULL,
+            changes = regexp_replace(changes, %(reason)s, '"reason":""', 'g')
         WHERE key = ANY(%(keys)s::text[]) AND NOT EXISTS (SELECT FROM quarterdeck.runs
             WHERE runs.run_id = writes.run_id AND runs.caller = writes.caller_hash)
         RETURNING id

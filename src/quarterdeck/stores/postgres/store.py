@@ -43,6 +43,7 @@ from quarterdeck.stores.postgres.functions import claims_json, writes_json
 from quarterdeck.stores.postgres.schema import MIGRATIONS
 from quarterdeck.stores.rows import (
     APPROVER,
+    amend_values,
     caller_fields,
     cost_text,
     endorsed,
@@ -59,6 +60,8 @@ from quarterdeck.stores.rows import (
 from quarterdeck.stores.upgrades import Mending, MendingStore
 from quarterdeck.tools.allowances import Claim
 from quarterdeck.values.codec import Json, dumps
+
+_REASON_IN_A_CHANGE = r'"reason":"([^"\\]|\\.)*"'
 
 
 class PostgresStore(MendingStore, Notes):
@@ -189,6 +192,12 @@ class PostgresStore(MendingStore, Notes):
             raise already_decided(item_id, state)
         return bool(ours)
 
+    async def amend(
+        self, seen: WriteRow, now: WriteRow, entry: Entry | None, ends_doubt: str | None
+    ) -> bool:
+        values = amend_values(seen, now) | entry_values([entry] if entry else [], settles=False)
+        return bool(await self._db.rows(sql.AMEND, {**values, "ends_doubt": ends_doubt}))
+
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         await self._annotate(run_id, entry, cancel=True)
 
@@ -310,7 +319,8 @@ class PostgresStore(MendingStore, Notes):
         await self._db.rows(sql.IMPORT_FREEZES, {"freezes": dumps(list(map(astuple, freezes)))})
 
     async def erase_writes(self, keys: Sequence[str]) -> int:
-        rows = await self._db.rows(sql.ERASE_WRITES, {"keys": list(keys), "approver": APPROVER})
+        values = {"keys": list(keys), "approver": APPROVER, "reason": _REASON_IN_A_CHANGE}
+        rows = await self._db.rows(sql.ERASE_WRITES, values)
         return int(rows[0][0])
 
     async def _store_mending(self, mending: Mending) -> None:

@@ -32,9 +32,9 @@ def used(db: Connection, claims: Sequence[Claim]) -> list[Decimal]:
 def enter(db: Connection, row: WriteRow, claims: Sequence[Claim]) -> None:
     """A write that is tried again keeps its time, and its reservations are made afresh."""
     if not _add_write(db, row):
-        [(first_time,)] = db.execute("SELECT time FROM writes WHERE key = ?", (row.key,))
-        _replace_write(db, tried_again(row, first_time))
-        _count(db, row.key, False)
+        [before] = db.execute(f"SELECT {WRITE_COLUMNS} FROM writes WHERE key = ?", (row.key,))
+        _replace_write(db, tried_again(row, WriteRow._make(before)))
+        count(db, row.key, False)
         db.execute("DELETE FROM reservations WHERE key = ?", (row.key,))
     now = time.time()
     for claim in claims:
@@ -45,7 +45,7 @@ def put_writes(db: Connection, rows: Iterable[WriteRow]) -> None:
     for row in rows:
         if not _add_write(db, row):
             _replace_write(db, row)
-        _count(db, row.key, row.outcome != "not_done")
+        count(db, row.key, row.outcome != "not_done")
 
 
 def add_reservations(db: Connection, reservations: Iterable[Reservation]) -> None:
@@ -61,7 +61,7 @@ def add_reservations(db: Connection, reservations: Iterable[Reservation]) -> Non
 
 
 def settle(db: Connection, run_id: str, settlements: Iterable[Settlement]) -> None:
-    for position, at, outcome, replaces, result in settlements:
+    for position, at, outcome, replaces, result, change, may_have, check_at in settlements:
         query = "SELECT key, outcome FROM writes WHERE run_id = ?"
         if position is None:
             rows = db.execute(f"{query} AND outcome = 'running'", (run_id,))
@@ -73,12 +73,13 @@ def settle(db: Connection, run_id: str, settlements: Iterable[Settlement]) -> No
             if was in replaces:
                 retried_at = time.time() if outcome == "running" else None
                 db.execute(
-                    "UPDATE writes SET outcome = ?, settled_at = ?, result = ?,"
-                    " retried_at = coalesce(?, retried_at) WHERE key = ?",
-                    (outcome, at, result, retried_at, key),
+                    "UPDATE writes SET outcome = ?, settled_at = ?, result = coalesce(?, result),"
+                    " retried_at = coalesce(?, retried_at), changes = changes || ?, may_have = ?,"
+                    " check_at = coalesce(?, check_at) WHERE key = ?",
+                    (outcome, at, result, retried_at, change, may_have, check_at, key),
                 )
                 if "not_done" in (was, outcome):
-                    _count(db, key, outcome != "not_done")
+                    count(db, key, outcome != "not_done")
 
 
 def erase_writes(db: Connection, keys: Sequence[str]) -> int:
@@ -192,7 +193,8 @@ def _used_since(db: Connection, bucket: str, start: float) -> Decimal:
     return total
 
 
-def _count(db: Connection, key: str, counts: bool) -> None:
+def count(db: Connection, key: str, counts: bool) -> None:
+    """Have a write's reservations count against their allowances, or no longer."""
     query = "SELECT bucket, time, amount FROM reservations WHERE key = ? AND counted != ?"
     for bucket, at, text in db.execute(query, (key, counts)).fetchall():
         _add_to_total(db, bucket, at, Decimal(text) if counts else Decimal(text).copy_negate())

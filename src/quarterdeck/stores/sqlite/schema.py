@@ -80,12 +80,13 @@ def _mark_items(db: Connection) -> None:
 def _marks_of(row: str) -> list[tuple[str, str, str]]:
     """For each kind of mark of a trigger's row: its key, its time, and where the keys come from."""
     is_open = f"{row}.outcome IN ('running', 'in_doubt')"
+    may_change = f"{row}.outcome IN ('running', 'in_doubt', 'accepted')"
     tried_at = f"coalesce({row}.retried_at, {row}.time)"
     return [
         (
             "'s' || value",
-            f"CASE WHEN {is_open} THEN 9e999 ELSE {tried_at} END",
-            f"FROM json_each({row}.subjects) WHERE {row}.outcome != 'not_done'",
+            f"CASE WHEN {may_change} THEN 9e999 ELSE {tried_at} END",
+            f"FROM json_each({row}.subjects) WHERE ({row}.outcome != 'not_done' OR {row}.may_have)",
         ),
         ("'t' || value", "9e999", f"FROM json_each({row}.turns) WHERE {is_open}"),
     ]
@@ -186,6 +187,16 @@ MIGRATIONS: tuple[Migration, ...] = (
         "ALTER TABLE writes ADD subjects TEXT NOT NULL DEFAULT '[]'",
         "ALTER TABLE writes ADD turns TEXT NOT NULL DEFAULT '[]'",
         "ALTER TABLE writes ADD retried_at REAL",
+        "ALTER TABLE writes ADD confirmed_by TEXT",
+        "ALTER TABLE writes ADD version TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE writes ADD model TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE writes ADD prompts TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE writes ADD changes TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE writes ADD may_have INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE writes ADD check_at REAL",
+        "ALTER TABLE writes ADD attention INTEGER",
+        "CREATE INDEX writes_watched ON writes (check_at) WHERE check_at IS NOT NULL",
+        "CREATE INDEX writes_reported ON writes (team) WHERE attention IS NOT NULL",
         # The subjects of writes that happened, by their latest try, and all the marks of open
         # ones, at an infinite time. So a mark's precedents are the end of its range.
         """CREATE TABLE write_marks (
@@ -198,7 +209,7 @@ MIGRATIONS: tuple[Migration, ...] = (
             since REAL NOT NULL, until REAL NOT NULL) WITHOUT ROWID""",
         # This saves a commit. A turn that began after the try is some other write's.
         """CREATE TRIGGER end_turn AFTER UPDATE OF outcome ON writes
-            WHEN OLD.outcome = 'running' AND NEW.outcome IN ('ok', 'not_done') BEGIN
+            WHEN OLD.outcome = 'running' AND NEW.outcome IN ('ok', 'accepted', 'not_done') BEGIN
                 DELETE FROM turns WHERE mark IN (SELECT value FROM json_each(OLD.turns))
                 AND run_id = OLD.run_id AND since <= coalesce(OLD.retried_at, OLD.time);
             END""",

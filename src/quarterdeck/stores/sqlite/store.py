@@ -47,9 +47,11 @@ from quarterdeck.journal.ledger import Settlement, may_settle, opened_by, reject
 from quarterdeck.journal.row import with_caller
 from quarterdeck.stores.notes import Notes
 from quarterdeck.stores.rows import (
+    AMEND_WRITE,
     CHANGE_CUSTODY,
     RUN_COLUMNS,
     RUN_FIELDS,
+    amend_values,
     caller_fields,
     cost_text,
     endorsed,
@@ -80,6 +82,8 @@ _INSERT_RUN = (
 _UPDATE_RUN = (
     f"UPDATE runs SET ({RUN_COLUMNS}) = (:{', :'.join(RUN_FIELDS)}) WHERE run_id = :run_id"
 )
+_WITHDRAW_ITEM = "UPDATE items SET state = 'withdrawn' WHERE item_id = ? AND state = 'open'"
+_WAKE = "UPDATE runs SET wake_at = ? WHERE run_id = ? AND status IN ('paused', 'running')"
 _ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
 _SEARCHED = "run_id || char(10) || preview || char(10) || caller_json"
 
@@ -184,8 +188,7 @@ class SQLiteStore(MendingStore, Notes):
             if closing.opened:
                 _add_items(db, lease.run_id, [ItemRow.of(item) for item in closing.opened])
             for item_id in closing.withdrawn:
-                query = "UPDATE items SET state = 'withdrawn' WHERE item_id = ? AND state = 'open'"
-                db.execute(query, (item_id,))
+                db.execute(_WITHDRAW_ITEM, (item_id,))
             now = time.time()
             wake_times = [closing.wake_at]
             frozen = ""
@@ -238,6 +241,25 @@ class SQLiteStore(MendingStore, Notes):
                 _close_item(db, stored, entry)
             else:
                 _add_unfenced(db, stored.run_id, entry)
+            return True
+
+        return await self._file.write(work, durable=True)
+
+    async def amend(
+        self, seen: WriteRow, now: WriteRow, entry: Entry | None, ends_doubt: str | None
+    ) -> bool:
+        def work(db: Connection) -> bool:
+            custody = db.execute("SELECT custody FROM runs WHERE run_id = ?", (seen.run_id,))
+            if entry is not None and custody.fetchone() != ("here",):
+                return False
+            if not db.execute(_translated(AMEND_WRITE), amend_values(seen, now)).rowcount:
+                return False
+            ledger.count(db, seen.key, now.outcome != "not_done")
+            if entry is not None and seen.run_id is not None:
+                _add_unfenced(db, seen.run_id, entry)
+                if ends_doubt is not None:
+                    db.execute(_WITHDRAW_ITEM, (ends_doubt,))
+                    db.execute(_WAKE, (time.time(), seen.run_id))
             return True
 
         return await self._file.write(work, durable=True)
@@ -497,10 +519,7 @@ def _open_item(db: Connection, item_id: str) -> Pending:
 
 def _close_item(db: Connection, item: Pending, entry: Entry) -> None:
     db.execute("UPDATE items SET state = 'decided' WHERE item_id = ?", (item.id,))
-    db.execute(
-        "UPDATE runs SET wake_at = ? WHERE run_id = ? AND status IN ('paused', 'running')",
-        (time.time(), item.run_id),
-    )
+    db.execute(_WAKE, (time.time(), item.run_id))
     _add_unfenced(db, item.run_id, entry)
     if rejections := rejections_by(item, entry):
         turn_taking.add_rejections(db, rejections)
