@@ -347,6 +347,7 @@ FUNCTIONS_4 = f"""
             END IF;
             FOR settled IN UPDATE quarterdeck.writes
                 SET settled_at = (s->>1)::float8, outcome = s->>2, result = coalesce(s->>4, result),
+                    retried_at = CASE s->>2 WHEN 'running' THEN {_NOW} ELSE retried_at END,
                     changes = changes || coalesce(s->>5, ''),
                     may_have = coalesce((s->>6)::boolean, false),
                     check_at = coalesce((s->>7)::float8, check_at)
@@ -357,14 +358,6 @@ FUNCTIONS_4 = f"""
             END LOOP;
         END LOOP;
     END $$;
-
-    CREATE FUNCTION quarterdeck.note_retry() RETURNS trigger LANGUAGE plpgsql AS $$
-    BEGIN
-        NEW.retried_at := {_NOW};
-        RETURN NEW;
-    END $$;
-    CREATE TRIGGER note_retry BEFORE UPDATE OF outcome ON quarterdeck.writes
-    FOR EACH ROW WHEN (NEW.outcome = 'running') EXECUTE FUNCTION quarterdeck.note_retry();
 
     -- The rows that `write_marks` has for a write.
     CREATE FUNCTION quarterdeck.marks_of(w quarterdeck.writes)
