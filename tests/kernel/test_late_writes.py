@@ -1,4 +1,4 @@
-"""Writes that are accepted now and end later: `qd.Accepted`, `settle`, `reconcile=` and versions."""
+"""Writes that end later: `qd.Accepted`, `settle`, `reconcile=` and versions."""
 
 import asyncio
 import threading
