@@ -83,6 +83,10 @@ def decide(
         )
         reasons += [_lead(pair, basis) for pair in among if pair.better]
         reasons += _widest_open_gap(recommended, among, basis)
+    if recommended and (ahead := most_successful_above(recommended, measures)):
+        own, best = (wording.percent(measures[name].success.mean) for name in (recommended, ahead))
+        is_dropped = ", which is dropped" if ahead in dropped else ""
+        headline += f" But it had {own} success, against {best} for {ahead}{is_dropped}."
     if recommended and (unknown := _of(checks, recommended, "not_judged")):
         details = "; ".join(check.detail for check in unknown)
         reasons.append(f"Not every constraint could be judged for {recommended}: {details}.")
@@ -94,6 +98,13 @@ def decide(
     return Recommendation(
         winner, recommended, statement, headline, tuple(reasons), scope, basis, dropped, frontier
     )
+
+
+def most_successful_above(name: str, measures: Mapping[str, Measures]) -> str | None:
+    """The candidate with the highest observed success, unless this one's is shown as the same."""
+    best = max(measures, key=lambda each: measures[each].success.mean)
+    shown = {wording.percent(measures[each].success.mean) for each in (name, best)}
+    return best if len(shown) > 1 else None
 
 
 def winner_of(names: Sequence[str], better: Mapping[tuple[str, str], str | None]) -> str | None:

@@ -69,3 +69,13 @@ async def test_ten_thousand_trials_are_paged_and_searchable(tmp_path, page):
     await page.fill("#search", "992")
     await page.get_by_label("992 · b · seed 4: pass").click()
     await expect(page.locator("dialog")).to_contain_text("No trace came", timeout=PATIENCE)
+
+
+async def test_a_recommendation_that_is_far_behind_says_so_in_its_headline(tmp_path, page):
+    analysis = analysed(trials("single", 3, 9), trials("supervisor", 8, 9), trials("swarm", 5, 9))
+    assert (analysis.decision.recommended, analysis.decision.winner) == ("single", None)
+    write_files(analysis, None, html=tmp_path / "report.html")
+    await page.goto((tmp_path / "report.html").as_uri())
+    gap = "it had 33.3% success, against 88.9% for supervisor"
+    await expect(page.locator("h1")).to_contain_text(gap, timeout=PATIENCE)
+    await expect(page.locator(".recommended")).to_contain_text("55.6 points behind supervisor")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from quarterdeck.compare import wording
 from quarterdeck.compare.analysis import Analysis
+from quarterdeck.compare.decision import most_successful_above
 from quarterdeck.compare.measures import Measures, Pair
 from quarterdeck.compare.statistics import Interval, Spread
 from quarterdeck.compare.wording import dollars, duration, number, percent
@@ -32,6 +33,16 @@ def standing(analysis: Analysis, name: str) -> str:
     if name == decision.recommended:
         return "winner" if decision.winner else "recommended"
     return "frontier" if name in decision.frontier else "dominated"
+
+
+def shortfall(analysis: Analysis, name: str) -> str:
+    """How far the recommended candidate is behind the most successful one, if it is."""
+    measures = analysis.topologies
+    ahead = most_successful_above(name, measures)
+    if name != analysis.decision.recommended or ahead is None:
+        return ""
+    gap = measures[ahead].success.mean - measures[name].success.mean
+    return f"{wording.points(gap).lstrip('+')} points behind {ahead}"
 
 
 def pair_cells(pair: Pair, *, weighted: bool) -> list[str]:
