@@ -16,13 +16,14 @@ from quarterdeck.files.writing import write_html
 from quarterdeck.testing.backtests import wording
 from quarterdeck.testing.backtests.calls import BacktestCall
 from quarterdeck.testing.backtests.logs import Conversation
-from quarterdeck.testing.backtests.report import BacktestReport, summary
+from quarterdeck.testing.backtests.report import BacktestReport, by_reason, summary
 from quarterdeck.values.codec import Json, encode, to_text
 
 with needs_extra("compare", "A backtest's page"):
     import jinja2  # noqa: F401  # missed now, and not after the whole log is judged
 
 _MOST_CONVERSATIONS = 1000
+_MOST_REASONS = 100
 _LONGEST_TEXT = 2000
 
 
@@ -56,10 +57,14 @@ class BacktestPage:
             writes[call.conversation][call.number] = call
         flipped = (flip.after for flip in report.flips or () if flip.after)
         stopped = (call for call in report.calls if call.action != "allow")
-        notable = list(dict.fromkeys(call.conversation for call in (*flipped, *stopped)))
+        reasons = [alike for _, alike in by_reason(report.calls)[:_MOST_REASONS]]
+        # However rare a reason is, the page has room for a conversation that it can link to.
+        examples = (alike[0] for alike in reasons)
+        notable = list(dict.fromkeys(call.conversation for call in (*examples, *flipped, *stopped)))
+        anchors = {name: f"c{n}" for n, name in enumerate(notable[:_MOST_CONVERSATIONS])}
 
         def shown() -> Iterator[tuple[str, Mapping[int, BacktestCall], Json]]:
-            for name in notable[:_MOST_CONVERSATIONS]:
+            for name in anchors:
                 self._spool.seek(self._places[name])
                 yield name, writes[name], json.loads(self._spool.readline())
 
@@ -69,6 +74,8 @@ class BacktestPage:
             report=report,
             summary=summary(report),
             shown=shown(),
+            reasons=reasons,
+            anchors=anchors,
             notable=len(notable),
             most=_MOST_CONVERSATIONS,
             wording=wording,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from os import PathLike
@@ -118,15 +118,23 @@ class BacktestReport:
         }
 
 
+def by_reason(
+    calls: Iterable[BacktestCall],
+) -> list[tuple[tuple[str, str, str], list[BacktestCall]]]:
+    """The stopped calls by their action, tool and pattern of reason, the commonest first."""
+    groups: defaultdict[tuple[str, str, str], list[BacktestCall]] = defaultdict(list)
+    for call in calls:
+        if call.action != "allow":
+            groups[call.action, call.tool, _PARTICULAR.sub("…", call.reason[:300])].append(call)
+    return sorted(groups.items(), key=lambda group: -len(group[1]))
+
+
 def summary(report: BacktestReport) -> dict[str, Json]:
     """The figures that the terminal, the page and the JSON share."""
     calls = report.calls
     by_tool: defaultdict[str, list[BacktestCall]] = defaultdict(list)
-    by_reason: defaultdict[tuple[str, str, str], list[BacktestCall]] = defaultdict(list)
     for call in calls:
         by_tool[call.tool].append(call)
-        if call.action != "allow":
-            by_reason[call.action, call.tool, _PARTICULAR.sub("…", call.reason[:300])].append(call)
     reasons = [
         {
             "action": action,
@@ -134,7 +142,7 @@ def summary(report: BacktestReport) -> dict[str, Json]:
             "reason": alike[0].reason if len({call.reason for call in alike}) == 1 else pattern,
             "count": len(alike),
         }
-        for (action, tool, pattern), alike in sorted(by_reason.items(), key=lambda e: -len(e[1]))
+        for (action, tool, pattern), alike in by_reason(calls)
     ]
     labels = {
         name: _counts([call for call in calls if call.wanted is wanted])
