@@ -153,7 +153,8 @@ class Operations:
     ) -> Sequence[RunInfo]:
         """Runs, newest first. For the next page, pass the last run's id as `after`.
 
-        `caller` matches the runs whose caller has these fields, whatever others it has.
+        `caller` matches the runs whose caller has these fields, whatever others it has, ignoring
+        case and outer spaces. Text matches the value of any field.
         """
         query = await self._run_query(team, status, origin, search, caller)
         return await self._store.runs(replace(query, after=after, limit=max(limit, 0)))

@@ -217,7 +217,7 @@ async def test_the_key_of_a_pruned_run_does_not_run_again(served):
 async def test_the_overview_counts_endings_and_finds_the_median(served):
     runs = [await served["owner"].run(t) for t in ("a", "refund 5", "b " * 900, "escalate", "ask")]
     overview = await served["auditor"].read("/api/overview")
-    assert overview["statuses"] == {"completed": 3, "blocked": 1, "paused": 1}
+    assert overview["standings"] == {"completed": 3, "blocked": 1, "paused": 1}
     assert overview["median_tokens"] == runs[1]["tokens"]
     assert Decimal(overview["cost"]) == sum(Decimal(run["cost"]) for run in runs)
     assert overview["dearest"][0]["run_id"] == runs[2]["run_id"]

@@ -9,7 +9,7 @@ import pytest
 
 from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Closing, RunInfo, RunQuery
+from quarterdeck.core.store import Closing, Details, RunInfo, RunQuery, Spent
 from quarterdeck.errors import AlreadyDecided, LeaseLost, NotFound, RunBusy
 from tests.stores.samples import decide, ended, entry, for_caller, held, item, numbers, paused
 
@@ -166,18 +166,19 @@ async def test_runs_are_found_and_counted_by_some_of_their_callers_fields(store)
 
 
 async def test_a_runs_totals_stay_until_a_closing_gives_new_ones(store):
-    totals = {"total_tokens": 30, "total_cost": Decimal("0.10")}
+    totals = {"total_tokens": 30, "total_cost": Decimal("0.10"), "unpriced_calls": 1}
+    totals["details"] = Details([Spent(2, 121.0, 30, 1, Decimal("0.10"))])
     await store.release(await held(store, created_at=105.0), [], Closing(Status.PAUSED, **totals))
     await store.release((await store.acquire("r", "b", 60))[0], [], Closing(Status.QUEUED))
     run = await store.run("r")
-    assert (run.total_tokens, str(run.total_cost)) == (30, "0.10")
+    assert (run.total_tokens, str(run.total_cost), run.unpriced_calls) == (30, "0.10", 1)
     await store.release(
         await held(store, "s", created_at=109.0), [], Closing(Status.FAILED, total_tokens=5)
     )
     await held(store, "t", created_at=125.0)
     assert await store.activity("team", 100.0, 10.0) == [
-        (100.0, 2, 35, Decimal("0.10"), 1, 0, 0),
-        (120.0, 1, 0, 0, 0, 0, 0),
+        (100.0, 2, 0, 0, 0, 0, 0),
+        (120.0, 1, 30, Decimal("0.10"), 1, 0, 0),
     ]
 
 

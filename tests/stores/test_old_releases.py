@@ -14,6 +14,7 @@ from quarterdeck.tools.subjects import marks_of
 from tests import services
 from tests.stores import old_desk
 from tests.stores.old_desk import CALLER, Desk
+from tests.stores.spending import check_totals
 
 FIRST, SECOND = "2135467", "27ac576"
 PAUSED = {
@@ -75,6 +76,7 @@ async def check_whole_and_finish(desk, runtime, release):
     runs = await runtime.runs(caller=CALLER)
     assert sorted(run.run_id for run in runs if run.status == "paused") == paused
     assert all(run.total_tokens > 0 for run in runs if run.run_id != "guard")
+    await check_totals(runtime)
     assert await outcomes(runtime) == {"done": "ok", "doubt": "in_doubt"}
     assert await runtime.due(desk.agent) == []
 

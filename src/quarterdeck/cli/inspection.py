@@ -45,14 +45,14 @@ from quarterdeck.teams import mermaid
 from quarterdeck.values.codec import shown
 
 _LISTED = ("run_id", "team", "status", "reason", "preview", "origin", "tokens", "cost")
-_TOTALS = ("total_tokens", "total_cost")
+_TOTALS = ("total_tokens", "total_cost", "unpriced_calls")
 _TIMES = ("created_at", "updated_at")
 
 
 def runs(
     status: Annotated[str | None, typer.Option(help="Only runs with this status.")] = None,
     team: Annotated[str | None, typer.Option(help="Only this team's, by name.")] = None,
-    search: Annotated[str | None, typer.Option(help="Part of the id, request or caller.")] = None,
+    search: Annotated[str | None, typer.Option(help="Part of the id, messages or caller.")] = None,
     caller: CallerOption = None,
     after: Annotated[str | None, typer.Option(help="Start after this run.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="The most to list.")] = 20,
@@ -90,7 +90,7 @@ def runs(
                     when(info.created_at),
                     info.team,
                     f"{info.total_tokens:,}",
-                    f"${info.total_cost:.4f}" if info.total_cost else "",
+                    _cost_of(info),
                     one_line(info.preview, 60),
                 )
                 for info in found
@@ -99,6 +99,12 @@ def runs(
         )
     if len(found) == limit:
         say(progress, f"There may be more: add --after {found[-1].run_id}")
+
+
+def _cost_of(run: RunInfo) -> str:
+    if not run.total_cost:
+        return ""
+    return f"{'≥ ' if run.unpriced_calls else ''}${run.total_cost:.4f}"
 
 
 def show(

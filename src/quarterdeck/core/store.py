@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from asyncio import Future
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -22,6 +22,7 @@ RECENT = 24 * 3600.0
 MOST_PRECEDENTS = 50
 
 Custody = Literal["here", "held", "leaving", "moved"]
+Standing = Status | Literal["frozen"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +31,9 @@ class RunInfo:
 
     `caller` and `identity` are hashes: of the caller, and of team, caller and first input.
     `origin` names whoever submitted the run. `preview` is the start of its input. `tokens` and
-    `cost` are the latest message's, and the totals are the whole conversation's. `wake_at` is when
-    it next can go on without anyone's help. `frozen` has the tools whose freezes it waits for.
+    `cost` are the latest message's, and the totals are the whole conversation's. `total_cost`
+    leaves out the `unpriced_calls`. `wake_at` is when it next can go on without anyone's help.
+    `frozen` has the tools whose freezes it waits for.
 
     `custody` is `here` if this store may work on the run. It is `held` for an imported copy, and
     `leaving` and then `moved` as an export takes the run to another store.
@@ -58,6 +60,7 @@ class RunInfo:
     total_cost: Decimal | None = None
     frozen: tuple[str, ...] = ()
     custody: Custody = "here"
+    unpriced_calls: int = 0
 
     @property
     def caller_value(self) -> Any:
@@ -77,6 +80,26 @@ class Appended(NamedTuple):
     cancel_requested: bool
 
 
+class Spent(NamedTuple):
+    """What a run's model calls used within one minute, from the event `seq` at `time` on."""
+
+    seq: int
+    time: float
+    tokens: int
+    unpriced_calls: int
+    cost: Decimal
+
+
+class Details(NamedTuple):
+    """What a store keeps beside a run's row, for charts and searches. Each is known by its `seq`.
+
+    `messages` has the `seq` and the folded text of each that the row's preview does not hold.
+    """
+
+    spent: Sequence[Spent] = ()
+    messages: Sequence[tuple[int, str]] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Closing:
     """How a holder leaves a run.
@@ -84,7 +107,8 @@ class Closing:
     `opened` become pending, and `withdrawn` (ids) stop being so. The run's `wake_at` becomes
     `wake_at`, or, for a paused run, the time of a decision made under this lease if that is
     earlier. A completed or cancelled run has its cancel request cleared. Without
-    `total_tokens`, both totals stay as they are.
+    `total_tokens`, the totals and `unpriced_calls` stay as they are. `details` are added to the
+    run's, or take the place of those with their `seq`.
     """
 
     status: Status
@@ -100,14 +124,20 @@ class Closing:
     frozen: Sequence[str] = ()
     # Given when the run is put back as it was found, so that it does not look changed.
     updated_at: float | None = None
+    unpriced_calls: int = 0
+    details: Details = field(default_factory=Details)
 
 
 @dataclass(frozen=True, slots=True)
 class RunQuery:
     """Runs, newest first. `after` is the id of the last run of the page before.
 
-    `search` matches part of the run id, the preview or the caller, ignoring case. `caller` is the
-    row's hash, and `fields` are hashes of fields that the caller must have.
+    `search` matches part of the run id, a message or the caller, ignoring case. If it is the whole
+    of some caller's field, it matches no part of a longer one. `caller` is the row's hash, and
+    `fields` are hashes of fields that the caller must have.
+
+    `standing` is the status as people are shown it. A paused run that is due is `queued`, and one
+    that waits for a freeze and has no open item is `frozen`.
     """
 
     team: str | None = None
@@ -118,6 +148,7 @@ class RunQuery:
     limit: int = 50
     caller: str | None = None
     fields: Sequence[str] = ()
+    standing: Standing | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,9 +191,9 @@ class OpenItem(NamedTuple):
 
 
 class Activity(NamedTuple):
-    """The runs that started, and the writes that were made, in one step of time.
+    """The runs that started, what was spent and the writes that were made, in one step of time.
 
-    `cost` is that of the priced runs, and `unpriced` counts the others that used tokens.
+    `cost` is that of the model calls with a price, and `unpriced_calls` counts the others.
     `approved` counts the writes that had an approver.
     """
 
@@ -170,7 +201,7 @@ class Activity(NamedTuple):
     runs: int = 0
     tokens: int = 0
     cost: Decimal = Decimal(0)
-    unpriced: int = 0
+    unpriced_calls: int = 0
     writes: int = 0
     approved: int = 0
 
@@ -649,6 +680,7 @@ class Store(Protocol):
         entries: Sequence[Entry],
         items: Sequence[ItemRow],
         writes: Sequence[WriteRow],
+        details: Details,
     ) -> bool:
         """Add a whole run, durably. False if its id is taken; `Conflict` if that was removed."""
 
@@ -658,6 +690,7 @@ class Store(Protocol):
         entries: Sequence[Entry],
         items: Sequence[ItemRow],
         writes: Sequence[WriteRow],
+        details: Details,
     ) -> bool:
         """`restore`, over a copy of the run. False if that is `here`, or has more events."""
 

@@ -33,7 +33,7 @@ from quarterdeck.journal.slots import (
     StepSlot,
     result_of,
 )
-from quarterdeck.journal.spend import Tally
+from quarterdeck.journal.spend import Spending, Tally
 from quarterdeck.journal.turns import Before, Turn
 from quarterdeck.journal.upgrade import Upgrade
 from quarterdeck.tools.context import Write
@@ -79,6 +79,7 @@ class Record:
         self.time = 0.0  # of the last of them
         self.last_stretch = 0  # the `seq` that began the last stretch of work to reach an ending
         self._stretch = 0
+        self.closed_at = 0  # the `seq` up to which an ending has brought the run's row up to date
 
         self.turns: list[Turn] = []
         self.set_aside: dict[int, Turn] = {}  # the other messages that have work left
@@ -118,6 +119,7 @@ class Record:
         self.declined: list[Declined] = []  # what the user declined, since they last spoke
 
         self.spent_elsewhere = Tally()  # by all messages but `turn`
+        self.spending = Spending()
         self.most_tokens = 0  # of one answered message, as is
         self.most_cost = Decimal(0)
         self.room: dict[str, int] = {}  # for each agent whose messages had to be shortened
@@ -264,6 +266,7 @@ class Record:
         self._stretch = self.seq
         if self.turn.ending is not None:  # it was stored together with the closing of its items
             self.withdrawn_items = []
+            self.closed_at = self.seq - 1
 
     def _leave_turn(self) -> None:
         turn, spent = self.turn, self.turn.spend.total
@@ -314,11 +317,16 @@ class Record:
         if turn.ending and turn.ending["retry"]:
             self.rewinds += 1
             turn.rewind(turn.ending["retry"])
-        turn.spend.abandon(self.seq)
+        self._charge_lost_calls()
         turn.ending = None
         if turn.news <= data["seen"]:
             turn.news = 0
         self.limits = data["limits"]
+
+    def _charge_lost_calls(self) -> None:
+        """They count at the time when they were made, however much later the loss is found."""
+        for call in self.turn.spend.abandon(self.seq):
+            self.spending.add(self.seq, self.spending.asked_at, call.charge)
 
     def _made_again(self, call: CallSlot, call_id: str) -> None:
         call.made_as = call_id
@@ -326,7 +334,7 @@ class Record:
         self.in_view[call.key] = call
 
     def _on_ending(self, key: str, path: Path, data: payloads.Ending) -> None:
-        self.turn.spend.abandon(self.seq)
+        self._charge_lost_calls()
         self.turn.ending = data
         self.turn.seconds = data["seconds"]
         self.last_stretch = self._stretch
@@ -342,9 +350,11 @@ class Record:
 
     def _on_model_request(self, key: str, path: Path, data: payloads.ModelRequest) -> None:
         self.turn.spend.reserve(key, path[-1], data)
+        self.spending.asked_at = self.time
 
     def _on_model_error(self, key: str, path: Path, data: payloads.ModelError) -> None:
         self.turn.spend.settle(key, data)
+        self.spending.add(self.seq, self.time, data)
         if "file_refused" in data:
             self.turn.file_refused = True
         if "index" in data:
@@ -352,6 +362,7 @@ class Record:
 
     def _on_model_reply(self, key: str, path: Path, data: payloads.ModelReply) -> None:
         self.turn.spend.settle(key, data)
+        self.spending.add(self.seq, self.time, data)
         self.model_calls[path[-1]].add(data["index"])
         self.last_reply[path[-1]] = self.seq
         if "calls" in data:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import time
+from bisect import bisect_right
 from dataclasses import replace
+from operator import attrgetter
 
 from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Closing, RunInfo
-from quarterdeck.core.text import one_line
+from quarterdeck.core.store import Closing, Details, RunInfo
+from quarterdeck.core.text import one_line, printable
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import Item
 from quarterdeck.journal.spend import Tally
 from quarterdeck.journal.turns import Turn
-from quarterdeck.values.codec import dumps, loads
+from quarterdeck.values.codec import Json, dumps, loads, to_text
+
+# In characters: how much of its first message a row shows, and how much of each is searched.
+_PREVIEW = 200
+_SEARCHED = 4000
 
 
 def closing_of(record: Record) -> Closing:
@@ -35,7 +41,23 @@ def closing_of(record: Record) -> Closing:
         total_tokens=whole.input + whole.output,
         total_cost=whole.known_cost,
         frozen=sorted(frozen),
+        unpriced_calls=record.spending.unpriced_calls,
+        details=details_of(record, after=record.closed_at),
     )
+
+
+def preview_of(input: Json) -> str:
+    return one_line(to_text(input), _PREVIEW)
+
+
+def details_of(record: Record, after: int = 0) -> Details:
+    """The run's details, or those that may have changed after an event."""
+    messages = []
+    for turn in record.turns[bisect_right(record.turns, after, key=attrgetter("seq")) :]:
+        text = to_text(turn.message["input"])[:_SEARCHED]
+        if turn.number or len(text) > _PREVIEW:
+            messages.append((turn.seq, printable(" ".join(text.split())).casefold()))
+    return Details(record.spending.since(after), messages)
 
 
 def with_caller(run: RunInfo, first: Entry) -> RunInfo:

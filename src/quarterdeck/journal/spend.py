@@ -1,13 +1,16 @@
-"""What one user message has spent, and what its calls in flight have reserved."""
+"""What a message has spent and reserved, and when its conversation spent what."""
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 from decimal import Decimal
+from operator import attrgetter
 from typing import NamedTuple
 
 from quarterdeck.core.results import Usage
+from quarterdeck.core.store import Spent
 from quarterdeck.journal.payloads import Charge, ModelRequest
 
 
@@ -93,16 +96,47 @@ class Spend:
             own.cost += Decimal(cost)
             total.cost += Decimal(cost)
 
-    def abandon(self, seq: int) -> None:
+    def abandon(self, seq: int) -> list[LostCall]:
         """Charge the calls that a crash cut short: all that they reserved may have been spent."""
+        earlier = len(self.lost)
         for key, (agent, request) in list(self.reserved.items()):
-            cost = request.get("max_cost", "0")
             read, written = request["input_estimate"], request["max_output_tokens"]
-            charge = Charge(input_tokens=read, output_tokens=written, cost=cost, estimated=True)
+            charge = Charge(input_tokens=read, output_tokens=written, estimated=True)
+            if "max_cost" in request:
+                charge["cost"] = request["max_cost"]
+                self.presumed_cost += Decimal(request["max_cost"])
             self.settle(key, charge)
             self.lost.append(LostCall(seq, key, agent, charge))
             self.presumed_tokens += read + written
-            self.presumed_cost += Decimal(cost)
+        return self.lost[earlier:]
 
     def usage(self, seconds: float) -> Usage:
         return self.total.usage(seconds, {name: t.usage() for name, t in self.by_agent.items()})
+
+
+class Spending:
+    """A conversation's charges, with those that follow each other in one minute added together."""
+
+    __slots__ = ("_minutes", "asked_at", "unpriced_calls")
+
+    def __init__(self) -> None:
+        self._minutes: list[Spent] = []
+        self.asked_at = 0.0  # the time of the latest model request
+        self.unpriced_calls = 0
+
+    def add(self, seq: int, time: float, charge: Charge) -> None:
+        tokens = charge["input_tokens"] + charge["output_tokens"]
+        cost = Decimal(charge.get("cost", 0))
+        unpriced = int("cost" not in charge)
+        self.unpriced_calls += unpriced
+        if self._minutes and self._minutes[-1].time // 60 == time // 60:
+            seq, time, earlier_tokens, earlier_unpriced, earlier_cost = self._minutes.pop()
+            tokens += earlier_tokens
+            unpriced += earlier_unpriced
+            cost += earlier_cost
+        self._minutes.append(Spent(seq, time, tokens, unpriced, cost))
+
+    def since(self, seq: int) -> list[Spent]:
+        """The minutes that may have changed after this event."""
+        begun = bisect_right(self._minutes, seq, key=attrgetter("seq"))
+        return self._minutes[max(begun - 1, 0) :]

@@ -75,9 +75,11 @@ class Budget:
             output, bound_by = self._output - outputs, "max_output_tokens"
         if inputs + outputs + output > self._tokens:
             output, bound_by = self._tokens - inputs - outputs, "max_total_tokens"
-        if self.max_cost is not None and price is not None and output > 0:
+        if price is not None and output > 0:
+            cost = price(Tokens(prompt, output))  # what it is charged, if a crash loses it
+        if self.max_cost is not None and price is not None and cost is not None:
             left = self.max_cost - total.cost - sum(Decimal(r["max_cost"]) for _, r in others)
-            floor, cost = price(Tokens(prompt, 0)), price(Tokens(prompt, output))
+            floor = price(Tokens(prompt, 0))
             if cost > left:
                 affordable = int(output * (left - floor) / (cost - floor)) if left > floor else 0
                 output, bound_by, cost = affordable, "max_cost", left

@@ -13,10 +13,9 @@ from quarterdeck.core.errors import Conflict, RunBusy, TeamChanged, UsageError, 
 from quarterdeck.core.limits import Limits, chosen
 from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import Lease, RunInfo
-from quarterdeck.core.text import one_line
 from quarterdeck.journal import attachments, kinds, payloads, views
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.row import can_advance, resumable
+from quarterdeck.journal.row import can_advance, preview_of, resumable
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.journal.turns import Turn
 from quarterdeck.kernel import inputs, roster, waiting
@@ -31,7 +30,7 @@ from quarterdeck.kernel.session import Session, Sessions
 from quarterdeck.kernel.shapes import Shape, check_shape
 from quarterdeck.kernel.signals import Aborted, Halted
 from quarterdeck.kernel.writer import Author, Journal, Listener
-from quarterdeck.values.codec import encode, fingerprint, to_text
+from quarterdeck.values.codec import encode, fingerprint
 
 _MOST_TEAMS = 256
 
@@ -118,7 +117,7 @@ def first_row(run_id: str, message: payloads.Message, origin: str = "") -> RunIn
         identity=fingerprint(identity),
         caller="" if message["caller"] is None else fingerprint(message["caller"]),
         origin=origin,
-        preview=one_line(to_text(message["input"]), 200),
+        preview=preview_of(message["input"]),
         created_at=now,
         updated_at=now,
     )

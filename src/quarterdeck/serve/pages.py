@@ -6,7 +6,7 @@ import asyncio
 import tempfile
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from decimal import Decimal
@@ -18,10 +18,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from quarterdeck.core.errors import NotFound, QuarterdeckError, UsageError, needs_extra
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Activity, RunQuery
+from quarterdeck.core.store import Activity, RunQuery, Standing
 from quarterdeck.serve.access import AnyToken, Overseer
 from quarterdeck.serve.refusals import JsonResponse
-from quarterdeck.serve.service import Service, status_of
+from quarterdeck.serve.service import Service
 from quarterdeck.serve.shapes import summary_json
 from quarterdeck.values.codec import Json, shown
 
@@ -34,6 +34,7 @@ _COUNTED = 1000
 _CHARTED = 60
 _LISTED = 8
 _MOST_STEPS = 1000
+_STANDINGS: tuple[Standing, ...] = (*Status, "frozen")
 
 # A report has its own inline script, so it is given an origin that can reach nothing of ours.
 _REPORT_POLICY = (
@@ -72,12 +73,15 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
         return JsonResponse(shown(about))
 
     @router.get("/api/overview")
-    async def overview(_: Overseer) -> Response:
-        """Endings and spend over the latest 1,000 runs.
+    async def overview(token: Overseer) -> Response:
+        """How all runs stand, and what the latest 1,000 have spent.
 
-        `unpriced` counts the runs that `cost` leaves out.
+        `cost` leaves out the `unpriced_calls`, and `median_cost` leaves out their runs.
         """
-        return JsonResponse(await _overview_json(service))
+        # The list of runs makes these very counts, so a figure is the length of its list.
+        counts = {n: await service.count_runs(token, RunQuery(standing=n)) for n in _STANDINGS}
+        standings = {str(name): count for name, count in counts.items() if count}
+        return JsonResponse({"standings": standings, **await _overview_json(service)})
 
     @router.get("/api/activity")
     async def activity(
@@ -87,7 +91,7 @@ def page_routes(service: Service, reports: Reports) -> APIRouter:
     ) -> Response:
         """Runs, spend and writes in each `step` seconds from `since` until now.
 
-        Spend counts at the time when its run began.
+        Spend counts in the minute of its model call, once its run has next ended or paused.
         """
         return JsonResponse(await _steps_json(service, since, step))
 
@@ -111,15 +115,14 @@ async def _overview_json(service: Service) -> Json:
     completed = [run for run in runs if run.status is Status.COMPLETED]
     spenders = [run for run in runs if run.total_tokens]
     known = [run.total_cost for run in spenders if run.total_cost is not None]
-    costs = [run.total_cost for run in completed if run.total_cost is not None]
+    costs = [run.total_cost or Decimal(0) for run in completed if not run.unpriced_calls]
     dearest = sorted(spenders, key=lambda run: (run.total_cost or 0, run.total_tokens))
     return {
         "runs": len(runs),
         "since": runs[-1].created_at if runs else None,
-        "statuses": dict(Counter(status_of(run).value for run in runs)),
         "tokens": sum(run.total_tokens for run in runs),
         "cost": str(sum(known)) if known else None,
-        "unpriced": len(spenders) - len(known),
+        "unpriced_calls": sum(run.unpriced_calls for run in runs),
         "median_tokens": median(run.total_tokens for run in completed) if completed else None,
         "median_cost": str(median(costs)) if known and costs else None,
         "latest": [summary_json(run) for run in spenders[:_CHARTED]],

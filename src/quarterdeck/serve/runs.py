@@ -15,7 +15,7 @@ from quarterdeck.core.callers import parse_caller, wanted_fields
 from quarterdeck.core.errors import NotFound, QuarterdeckError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import RunQuery
+from quarterdeck.core.store import RunInfo, RunQuery, Standing
 from quarterdeck.journal import attachments
 from quarterdeck.journal.record import Record
 from quarterdeck.serve import shapes
@@ -48,6 +48,15 @@ async def run_json(service: Service, token: Token, run_id: str) -> Json:
     return view_for(token).run(info, result, service.scheduler.setback(run_id))
 
 
+async def _standing(service: Service, run: RunInfo) -> Standing:
+    """As `RunQuery.standing` has it."""
+    status = status_of(run)
+    waits_for_freeze = status is Status.PAUSED and run.frozen
+    if waits_for_freeze and not await service.runtime.pending(run.run_id, limit=1):
+        return "frozen"
+    return status
+
+
 def run_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api/runs", tags=["runs"])
 
@@ -70,9 +79,10 @@ def run_routes(service: Service) -> APIRouter:
     async def list_runs(
         token: AnyRole,
         status: Status | None = None,
+        standing: Standing | None = None,
         origin: str | None = None,
         search: Annotated[str | None, Query(max_length=200)] = None,
-        caller: Annotated[list[str] | None, Query(description="NAME=VALUE, or JSON.")] = None,
+        caller: Annotated[list[str] | None, Query(description="VALUE, NAME=VALUE or JSON")] = None,
         after: str | None = None,
         limit: Annotated[int, Query(ge=1, le=200)] = 50,
     ) -> Response:
@@ -81,12 +91,21 @@ def run_routes(service: Service) -> APIRouter:
             await service.find(token, after)
         fields = wanted_fields(parse_caller(caller))
         query = RunQuery(
-            status=status, origin=origin, search=search, fields=fields, after=after, limit=limit + 1
+            status=status,
+            standing=standing,
+            origin=origin,
+            search=search,
+            fields=fields,
+            after=after,
+            limit=limit + 1,
         )
         found = await service.runs(token, query)
         total = await service.count_runs(token, query) if after is None else None
         last = found[limit - 1].run_id if len(found) > limit else None
-        page = list(map(view_for(token).summary, found[:limit]))
+        view = view_for(token)
+        page = [
+            view.summary(run) | {"standing": await _standing(service, run)} for run in found[:limit]
+        ]
         return JsonResponse({"runs": page, "next": last, "total": total})
 
     @router.post("/{run_id:path}/messages", status_code=202, response_model=_RUN)
@@ -235,6 +254,8 @@ def timeline_routes(service: Service) -> APIRouter:
         events = await service.runtime.events(run_id)
         page = view_for(token).timeline(Record.load(run_id, events), events, after)
         run = await run_json(service, token, run_id)
-        return JsonResponse({"run": run, "seq": len(events), **page})
+        is_frozen = await _standing(service, await service.find(token, run_id)) == "frozen"
+        standing = "frozen" if is_frozen else run["status"]
+        return JsonResponse({"run": run, "standing": standing, "seq": len(events), **page})
 
     return router

@@ -22,7 +22,7 @@ from typing_extensions import TypedDict
 from quarterdeck.core.attachments import File
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_item
-from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo
+from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, Standing
 from quarterdeck.journal.cases import Finding, Outcome, Said
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.timeline import Row
@@ -152,6 +152,7 @@ class RunSummary(OwnRunSummary):
     cost: str | None = Field(description="Its dollars, or null if a model's price is unknown.")
     total_tokens: int = Field(description="The whole conversation's, when it last ended or paused.")
     total_cost: str | None = Field(description="The dollars of those of its calls with a price.")
+    unpriced_calls: int = Field(description="How many model calls `total_cost` leaves out.")
 
 
 class _Answered(BaseModel):
@@ -182,8 +183,20 @@ class Run(_Answered, RunSummary):
     setback: str | None = Field(description="Why this server cannot advance a queued run.")
 
 
+class _Listed(BaseModel):
+    standing: Standing = Field(description="Its status, or `frozen` if only a freeze holds it.")
+
+
+class ListedRun(_Listed, RunSummary):
+    pass
+
+
+class OwnListedRun(_Listed, OwnRunSummary):
+    pass
+
+
 class RunPage(BaseModel):
-    runs: list[RunSummary] | list[OwnRunSummary]
+    runs: list[ListedRun] | list[OwnListedRun]
     next: str | None = Field(description="Pass it as `after` for the next page.")
     total: int | None = Field(description="How many match, on all pages. Only the first says.")
 
@@ -240,10 +253,12 @@ class Conversation(BaseModel):
     messages: int
     usage: Usage
     known_cost: str | None
+    unpriced_calls: int
     writes: list[Write]
+    problems: list[dict[str, Any]] = Field(description="Each with the number of its `message`.")
 
 
-class Timeline(BaseModel):
+class Timeline(_Listed):
     run: Run
     conversation: Conversation
     limit: dict[str, Any] | None = Field(description="The `name` and `value` that stopped it.")
@@ -252,7 +267,7 @@ class Timeline(BaseModel):
     route: list[dict[str, Any]]
 
 
-class OwnTimeline(BaseModel):
+class OwnTimeline(_Listed):
     """For a token that only submits: its messages, what waited, and how each message ended."""
 
     run: OwnRun
@@ -331,7 +346,13 @@ def conversation_json(record: Record) -> Json:
         "messages": len(record.turns),
         "usage": shown(total_usage(record)),
         "known_cost": shown(total_spend(record).total.known_cost),
+        "unpriced_calls": record.spending.unpriced_calls,
         "writes": [shown(call.write) for call in record.standing_writes()],
+        "problems": [
+            shown(problem) | {"message": turn.number + 1}
+            for turn in record.turns
+            for problem in turn.problems.values()
+        ],
     }
 
 

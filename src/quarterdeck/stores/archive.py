@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from quarterdeck.core.callers import field_hashes, wanted_fields
+from quarterdeck.core.callers import encoded_filter, field_hashes, fields_of, loosely
 from quarterdeck.core.errors import Conflict, NotFound, UsageError
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import (
@@ -20,7 +20,7 @@ from quarterdeck.core.store import (
     WriteRow,
 )
 from quarterdeck.core.text import count, one_line
-from quarterdeck.values.codec import Json, encode, fingerprint, loads, plain, to_text
+from quarterdeck.values.codec import Json, encode, fingerprint, loads
 
 FINAL = tuple(status for status in Status if status.final)
 _STOPPED = tuple(status for status in Status if status.stopped)
@@ -62,8 +62,8 @@ async def erase(
 ) -> Erased:
     if caller is None:
         raise UsageError("Give the caller whose runs to erase, as it was given to them.")
-    encoded = encode(caller, "caller")
-    alike = RunQuery(fields=wanted_fields(caller) if partial else field_hashes(encoded))
+    encoded = encoded_filter(caller) if partial else encode(caller, "caller")
+    alike = RunQuery(fields=field_hashes(encoded))
     query = alike if partial else RunQuery(caller=fingerprint(encoded))
     async for run in every_run(store, query):
         if run.custody == "here" and not run.status.final:
@@ -103,9 +103,7 @@ async def _near_matches(store: Store, caller: Json, erased: RunQuery) -> dict[st
 
 def _loose_fields(caller: Json) -> dict[str | None, str]:
     """Without case or outer spaces. A caller that has no fields is one field with no name."""
-    value = plain(caller)
-    fields = value.items() if type(value) is dict and value else [(None, value)]
-    return {name: to_text(part).strip().casefold() for name, part in fields}
+    return {name: loosely(part) for name, part in fields_of(caller)}
 
 
 def _may_be_the_same(one: dict[str | None, str], other: dict[str | None, str]) -> bool:

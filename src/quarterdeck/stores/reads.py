@@ -9,8 +9,9 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
+from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.events import Entry, Event, event_of
-from quarterdeck.core.results import Pending
+from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     RECENT,
     Activity,
@@ -22,6 +23,7 @@ from quarterdeck.core.store import (
     Reservation,
     RunInfo,
     RunQuery,
+    Standing,
     WriteQuery,
     WriteRow,
     extended,
@@ -51,7 +53,8 @@ class Reads(ABC):
 
     _NOW: str  # the store's clock, which may be `%(now)s`
     _STEP: str  # the number of the step that a time, {0}, falls in
-    _SEARCH: str  # a run's text has `%(search)s`
+    _FOLDED: str  # a run's id, preview and caller, without case
+    _FOLDED_REQUEST: str  # the same without its caller
     _EVENTS: str  # selects the seq and the entry of the events of `%(run_id)s` beyond `%(after)s`
     _EVENT_ORDER: str
     _ITEMS_RUN: str  # joins items to runs
@@ -237,12 +240,17 @@ class Reads(ABC):
 
     async def activity(self, team: str, since: float, step: float) -> Sequence[Activity]:
         values = {"team": team, "since": since, "step": step}
-        # Costs are added up here, since they are exact and SQLite's numbers are not.
         runs = await self._select(
-            f"SELECT {self._STEP.format('created_at')}, count(*), sum(total_tokens),"
-            " string_agg(total_cost, ' '),"
-            " count(*) FILTER (WHERE total_tokens > 0 AND total_cost IS NULL)"
-            " FROM quarterdeck.runs WHERE team = %(team)s AND created_at >= %(since)s GROUP BY 1",
+            f"SELECT {self._STEP.format('created_at')}, count(*) FROM quarterdeck.runs"
+            " WHERE team = %(team)s AND created_at >= %(since)s GROUP BY 1",
+            values,
+            replan=True,
+        )
+        # Costs are added up here, since they are exact and SQLite's numbers are not.
+        spend = await self._select(
+            f"SELECT {self._STEP.format('time')}, sum(spend.tokens), string_agg(spend.cost, ' '),"
+            " sum(spend.unpriced_calls) FROM quarterdeck.spend CROSS JOIN quarterdeck.runs"
+            " WHERE id = run AND team = %(team)s AND time >= %(since)s GROUP BY 1",
             values,
             replan=True,
         )
@@ -253,19 +261,16 @@ class Reads(ABC):
             values,
             replan=True,
         )
-        steps = {
-            number: Activity(
-                start=since + number * step,
-                runs=count,
-                tokens=int(tokens),
-                cost=sum(map(Decimal, (costs or "").split()), Decimal(0)),
-                unpriced=unpriced,
+        steps = {row[0]: Activity(since + row[0] * step) for row in (*runs, *spend, *writes)}
+        for number, count in runs:
+            steps[number] = steps[number]._replace(runs=count)
+        for number, tokens, costs, unpriced in spend:
+            cost = sum(map(Decimal, costs.split()), Decimal(0))
+            steps[number] = steps[number]._replace(
+                tokens=int(tokens), cost=cost, unpriced_calls=unpriced
             )
-            for number, count, tokens, costs, unpriced in runs
-        }
         for number, count, approved in writes:
-            of_runs = steps.get(number) or Activity(since + number * step)
-            steps[number] = of_runs._replace(writes=count, approved=approved)
+            steps[number] = steps[number]._replace(writes=count, approved=approved)
         return sorted(steps.values())
 
     async def freezes(self) -> Sequence[Freeze]:
@@ -341,15 +346,46 @@ class Reads(ABC):
             "status": "status = %(status)s",
             "origin": "origin = %(origin)s AND origin != ''" if query.origin else "origin = ''",
             "caller": "caller = %(caller)s AND caller != ''" if query.caller else "caller = ''",
-            "search": self._SEARCH,
             "after": "id < (SELECT id FROM quarterdeck.runs WHERE run_id = %(after)s)",
         }
 
     def _matching(self, query: RunQuery) -> tuple[str, dict[str, object]]:
-        query = replace(query, search=query.search and query.search.casefold())
         values: dict[str, object] = {}
         tests = _given(query, self._run_filters(query), values) + _has_fields(query.fields, values)
+        if query.search:
+            reach = RunQuery(team=query.team, origin=query.origin, caller=query.caller)
+            among = _given(reach, Reads._run_filters(self, reach), values)
+            tests.append(self._has_text(query.search, among, values))
+        if query.standing:
+            tests.append(self._stands(query.standing, values))
         return " AND ".join(tests) or "true", values
+
+    def _stands(self, standing: Standing, values: dict[str, object]) -> str:
+        values |= {"standing": str(standing), "now": time.time()}
+        is_due = "coalesce(wake_at <= %(now)s, false)"
+        # The subquery is not EXISTS, which Postgres may answer by reading every open item.
+        is_frozen = (
+            "frozen != '' AND (SELECT 1 FROM quarterdeck.items"
+            f" WHERE {self._ITEMS_RUN} AND state = 'open' LIMIT 1) IS NULL"
+        )
+        return {
+            Status.QUEUED: f"status IN ('queued', 'paused') AND (status = 'queued' OR {is_due})",
+            Status.PAUSED: f"status = 'paused' AND NOT {is_due} AND NOT ({is_frozen})",
+            "frozen": f"status = 'paused' AND NOT {is_due} AND {is_frozen}",
+        }.get(standing, "status = %(standing)s")
+
+    def _has_text(self, search: str, among: Sequence[str], values: dict[str, object]) -> str:
+        """Only the runs that pass the tests `among` bear on it, so it tells nothing of others."""
+        values["search"] = printable(" ".join(search.split())).casefold()
+        names_caller = " AND ".join(_has_fields(wanted_fields(search), values, "named"))
+        has = "strpos({}, %(search)s) > 0".format
+        of_that_caller = " AND ".join([names_caller, *among])
+        is_a_caller = f"EXISTS (SELECT 1 FROM quarterdeck.runs WHERE {of_that_caller})"
+        return (
+            f"({has(self._FOLDED)} AND (NOT {is_a_caller} OR {has(self._FOLDED_REQUEST)})"
+            f" OR {names_caller}"
+            f" OR id IN (SELECT run FROM quarterdeck.messages WHERE {has('messages.folded')}))"
+        )
 
     def _removable(self, which: Removal) -> tuple[str, dict[str, object]]:
         values: dict[str, object] = {"now": time.time(), "age": float(which.age)}
@@ -414,8 +450,8 @@ def _one_of(column: str, name: str, texts: Sequence[str], values: dict[str, obje
     return f"{column} IN ({', '.join(f'%({each})s' for each in numbered)})"
 
 
-def _has_fields(fields: Sequence[str], values: dict[str, object]) -> list[str]:
-    values |= (numbered := _numbered("field", fields))
+def _has_fields(fields: Sequence[str], values: dict[str, object], name: str = "field") -> list[str]:
+    values |= (numbered := _numbered(name, fields))
     return [
         f"id IN (SELECT run FROM quarterdeck.run_fields WHERE field = %({each})s)"
         for each in numbered

@@ -10,12 +10,13 @@ from decimal import Decimal
 from operator import attrgetter
 from typing import Any
 
-from quarterdeck.core.callers import field_hashes
+from quarterdeck.core.callers import caller_hashes
 from quarterdeck.core.errors import Conflict, CorruptJournal
 from quarterdeck.core.results import Pending, Status, decode_item
 from quarterdeck.core.store import (
     AMENDED,
     MOST_PRECEDENTS,
+    Details,
     Freeze,
     ItemRow,
     Rejection,
@@ -73,12 +74,16 @@ def amend_values(seen: WriteRow, now: WriteRow) -> dict[str, Any]:
 
 
 def caller_fields(caller_json: str) -> tuple[str, ...]:
-    return field_hashes(loads(caller_json)) if caller_json else ()
+    return caller_hashes(loads(caller_json)) if caller_json else ()
 
 
 def folded(run: RunInfo) -> str:
     """The text that a search looks in."""
     return f"{run.run_id}\n{run.preview}\n{run.caller_json}".casefold()
+
+
+def spent_values(details: Details) -> list[tuple[object, ...]]:
+    return [(*each[:-1], str(each.cost)) for each in details.spent]
 
 
 def read_run(row: Sequence[Any], names: Sequence[str] = RUN_FIELDS) -> RunInfo:
@@ -112,7 +117,7 @@ def endorsed(stored: Pending, seen: Pending, now: Pending) -> str | None:
 def tags_of(row: WriteRow) -> list[str]:
     """What a write is found by, besides its columns: its approvers and its caller's fields."""
     approvers = map(_approver_tag, dict.fromkeys(loads(row.approvers)))
-    return [*approvers, *field_hashes(loads(row.caller or "null"))]
+    return [*approvers, *caller_hashes(loads(row.caller or "null"))]
 
 
 def wanted_tags(query: WriteQuery) -> list[str]:

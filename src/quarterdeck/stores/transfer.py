@@ -34,6 +34,7 @@ from quarterdeck.core.events import Entry, event_of, who_text
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import (
     Change,
+    Details,
     Freeze,
     ItemRow,
     Rejection,
@@ -49,7 +50,7 @@ from quarterdeck.journal import kinds
 from quarterdeck.journal.items import items_of
 from quarterdeck.journal.ledger import rejections_by, writes_of
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.row import with_caller
+from quarterdeck.journal.row import details_of, with_caller
 from quarterdeck.private_files import private
 from quarterdeck.stores.archive import every_run, every_write
 from quarterdeck.stores.custody import Move, comes_to_stay
@@ -60,7 +61,6 @@ from quarterdeck.stores.upgrades import (
     known_writes,
     mended,
     new_or_changed,
-    with_totals,
 )
 from quarterdeck.tools.allowances import checked_amount
 from quarterdeck.values.codec import Json, dumps, loads
@@ -90,6 +90,7 @@ class _Run(NamedTuple):
     entries: Sequence[Entry]
     items: Sequence[ItemRow]
     writes: Sequence[WriteRow]
+    details: Details
     rejections: Sequence[Rejection]
     has_moved: bool
 
@@ -176,7 +177,7 @@ async def _run_line(store: Store, run_id: str, move: bool) -> Json:
     if run.holder is not None:  # its process died
         run = replace(run, status=Status.QUEUED, wake_at=run.lease_until)
     row = run_values(run)
-    del row["holder"], row["lease_until"], row["caller_json"], row["custody"]
+    del row["holder"], row["lease_until"], row["caller_json"], row["custody"], row["unpriced_calls"]
     names = ("seq", "kind", "key", "time", "path", "owner", "writers", "data")
     return {
         "run": row,
@@ -217,7 +218,7 @@ async def _restore(store: Store, run: _Run, take_over: bool) -> str | None:
         await store.add_rejections(run.rejections)
     writes = await new_or_changed(store, run.writes)
     try:
-        if await store.restore(info, run.entries, run.items, writes):
+        if await store.restore(info, run.entries, run.items, writes, run.details):
             return None
     except Conflict:
         return "it was pruned or erased from this store"
@@ -232,7 +233,7 @@ async def _restore(store: Store, run: _Run, take_over: bool) -> str | None:
     if is_handed_over and lead < 0:
         is_done = bool(await store.change_custody([run_id], ours.custody, "here"))
     elif is_handed_over or (ours.custody == "held" and lead > 0):
-        is_done = await store.replace_copy(info, run.entries, run.items, writes)
+        is_done = await store.replace_copy(info, run.entries, run.items, writes, run.details)
     elif ours.custody == "held":
         return f"{_ALREADY_HERE}, and is held until it is taken over"
     else:
@@ -330,8 +331,6 @@ def _run(line: Json) -> _Run:
         if item.pending.run_id != run_id:
             raise ValueError(f"a pending item here belongs to the run {item.pending.run_id!r:.220}")
     info = with_caller(info, entries[0])
-    if "total_tokens" not in line["run"]:  # version 1
-        info = with_totals(info, record)
     writes = writes_of(info, events)
     _check_writes(writes)
     rejections = [
@@ -346,6 +345,7 @@ def _run(line: Json) -> _Run:
         entries=entries,
         items=items_of(record),
         writes=writes,
+        details=details_of(record),
         rejections=rejections,
         has_moved=line.get("moved") is True,
     )

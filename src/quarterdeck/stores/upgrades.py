@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 from quarterdeck.core.errors import CorruptJournal, NotFound, StoreError
 from quarterdeck.core.events import Entry, event_of
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import ItemRow, RunInfo, Store, WriteQuery, WriteRow
+from quarterdeck.core.store import Details, ItemRow, RunInfo, Store, WriteQuery, WriteRow
 from quarterdeck.journal.items import items_of
 from quarterdeck.journal.ledger import merged, writes_of
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.row import closing_of, with_caller
+from quarterdeck.journal.row import closing_of, details_of, with_caller
 from quarterdeck.stores.reads import Reads
 from quarterdeck.stores.rows import read_run
 from quarterdeck.tools.subjects import marks_of
@@ -97,12 +97,17 @@ def with_default_subjects(item: str, caller: str) -> str:
 
 def with_totals(run: RunInfo, record: Record) -> RunInfo:
     closing = closing_of(record)
-    return replace(run, total_tokens=closing.total_tokens or 0, total_cost=closing.total_cost)
+    return replace(
+        run,
+        total_tokens=closing.total_tokens or 0,
+        total_cost=closing.total_cost,
+        unpriced_calls=closing.unpriced_calls,
+    )
 
 
 def mended(run: RunInfo, record: Record) -> RunInfo:
     """The row of a run that no one holds, with what earlier releases got wrong put right."""
-    if run.status is Status.QUEUED:  # its next holder will write the row
+    if run.status is Status.QUEUED and not record.spending.since(0):  # it has no totals yet
         return run
     run = with_totals(run, record)
     if run.status is not Status.PAUSED:
@@ -141,6 +146,7 @@ class Mending(NamedTuple):
     seq: int
     items: Sequence[ItemRow]
     writes: Sequence[WriteRow]
+    details: Details
 
 
 class MendingStore(Reads):
@@ -182,8 +188,8 @@ class MendingStore(Reads):
         except CorruptJournal:  # it is left as it is, and does not keep the store shut
             count = f"SELECT count(*) FROM ({self._EVENTS}) AS its_events"
             [(seq,)] = await self._select(count, {"run_id": run_id, "after": 0})
-            return Mending(run, seq, [], [])
+            return Mending(run, seq, [], [], Details())
         writes = await new_or_changed(self, writes_of(run, events))
         untouched = {id for id, item in record.open_items.items() if not item.pending.approved_by}
         items = [row for row in items_of(record) if row.item_id not in untouched]
-        return Mending(mended(run, record), len(events), items, writes)
+        return Mending(mended(run, record), len(events), items, writes, details_of(record))

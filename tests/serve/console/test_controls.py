@@ -110,13 +110,13 @@ async def test_a_freeze_shows_on_every_page_and_holds_an_approved_write(browser)
         await expect(page.locator("#frozen")).to_be_empty()
         await until(lambda: len(served.shop.ledger) == 3)
         await look_again(page)
-        await expect(page.locator(".writes a.row").first).to_contain_text("lenaDone")
+        await expect(page.locator(".writes .row:not(.heads)").first).to_contain_text("lenaDone")
 
 
 async def test_the_ledger_is_filtered_and_its_csv_holds_the_same_writes(browser):
     async with showroom(browser, "auditor") as (_, page):
         await go(page, "Writes")
-        rows = page.locator(".writes a.row")
+        rows = page.locator(".writes .row:not(.heads)")
         await expect(rows).to_contain_text(["In doubt", "Done"])
         await expect(button(page, "Freeze writes")).to_have_count(0)
         await page.get_by_label("Caller").fill("email=ben@example.com")
@@ -176,4 +176,4 @@ async def test_a_token_that_only_submits_sends_a_ticket_and_follows_it_to_its_an
         await expect(page.get_by_label("Continue the conversation")).to_be_visible()
         await expect(run).not_to_contain_text("over 100")
         await go(page, "Runs")
-        await expect(page.locator("a.row")).to_contain_text("refund 500")
+        await expect(page.locator(".cover")).to_contain_text("refund 500")

@@ -71,14 +71,14 @@ async def test_a_customers_runs_are_found_and_counted_and_the_list_stays_live(br
         await tickets(*(f"refund B{n} 5" for n in range(36)), caller={"email": "ben@x.org"})(served)
 
     async with bank(browser, before) as (served, page):
-        rows = page.locator(".runs a.row")
+        rows = page.locator(".runs .row:not(.heads)")
         await go(page, "Runs")
         await expect(page.locator(".total")).to_have_text("60 runs")
         await button(page, "Show older runs").click()
         await expect(rows).to_have_count(60)
         await tickets("refund C0 5")(served)
         await expect(rows).to_have_count(61)
-        await rows.last.click()
+        await rows.last.locator(".cover").click()
         await expect(page.locator("h1")).to_have_text("refund A0 5")
         await page.go_back()
         await expect(rows.last).to_be_in_viewport()

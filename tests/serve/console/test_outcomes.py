@@ -140,15 +140,19 @@ async def test_a_conversations_spend_and_writes_outlast_a_follow_up(browser):
         unpriced = (await served.runtime.run(free, "hello")).usage.total_tokens
 
         await go(page, "Runs")
-        await expect(page.locator("a.row", has_text="refund 5")).to_contain_text(
+        await expect(page.locator(".row", has_text="refund 5")).to_contain_text(
             f"{tokens:,}{dollars}"
         )
-        await page.locator("a.row", has_text="refund 5").click()
+        await page.locator(".row", has_text="refund 5").click()
         for shown in ("All 2 messages", f"{tokens:,}", dollars, 'refund(order_id="4417"'):
             await expect(page.locator("aside")).to_contain_text(shown)
         await go(page, "Overview")
         total = page.locator(".tile", has_text="Total spend")
-        for shown in (dollars, f"{tokens + unpriced:,} tokens", "no price is known for 1 run"):
+        for shown in (
+            dollars,
+            f"{tokens + unpriced:,} tokens",
+            "no price is known for 1 model call",
+        ):
             await expect(total).to_contain_text(shown)
         await expect(page.locator(".activity dd")).to_contain_text(["1", "0", dollars])
 

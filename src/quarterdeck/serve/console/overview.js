@@ -3,7 +3,7 @@
 import { activityChart } from "./activity.js";
 import { get, keepFresh, runPath } from "./lib/api.js";
 import { empty, h, loading, notLoaded, redraw } from "./lib/dom.js";
-import { STATUSES, badge, count, dateTime, dollars, number, tile } from "./lib/format.js";
+import { STATUSES, atLeast, badge, count, dateTime, dollars, noPrice, number, tile } from "./lib/format.js";
 
 const FAR_ABOVE = 3; // times the median
 
@@ -29,10 +29,12 @@ export function overviewPage() {
 }
 
 function overview(data) {
-  const n = (...statuses) => statuses.reduce((sum, status) => sum + (data.statuses[status] ?? 0), 0);
+  const n = (...statuses) => statuses.reduce((sum, status) => sum + (data.standings[status] ?? 0), 0);
+  const all = n(...Object.keys(STATUSES));
   const inDollars = Number(data.cost) > 0;
   const spend = (run) => Number(inDollars ? run.total_cost : run.total_tokens);
   const shown = (amount) => (inDollars ? dollars(amount) : count(amount, "token"));
+  const spendOf = (run) => (inDollars ? atLeast(run.total_cost, run.unpriced_calls) : shown(spend(run)));
   const median = Number(inDollars ? data.median_cost : data.median_tokens);
   const multiple = (run) => median > 0 && `${(spend(run) / median).toFixed(1)}× median`;
   const section = (title, ...body) => h("section.card", h("h2", title), body);
@@ -42,27 +44,30 @@ function overview(data) {
 
   const chart = h(".chart", { role: "group", "aria-label": "Spend of each recent run" },
     known(data.latest).toReversed().map((run) => {
-      const label = [shown(spend(run)), multiple(run), run.preview.slice(0, 80)].filter(Boolean).join(" · ");
+      const label = [spendOf(run), multiple(run), run.preview.slice(0, 80)].filter(Boolean).join(" · ");
       return h(median > 0 && spend(run) > FAR_ABOVE * median ? "a.high" : "a",
         { href: `#/${runPath(run.run_id)}`, title: label, "aria-label": label, tabindex: -1, "--share": spend(run) / top });
     }),
     median > 0 && h(".median", { "--share": median / top }, h("span", `median ${shown(median)}`)));
 
   return [
+    h("h2.since", `All ${count(all, "run")}`),
+    h(".columns",
+      h("dl.tiles.card",
+        tile("Completed", `${Math.floor((100 * n("completed")) / all)}%`, count(n("completed"), "run")),
+        tile("Need a person", number(n("paused", "blocked")), `${number(n("blocked"))} escalated`)),
+      section("Endings", h(".bars", Object.keys(STATUSES).filter((status) => n(status)).map((status) =>
+        h(`a.bar.${status}`, { href: `#/runs?status=${status}`, "--share": n(status) / all }, h("span", STATUSES[status]), h("i"), h("span", number(n(status)))))))),
     h("h2.since", `The latest ${count(data.runs, "run")}`, h("small", ` since ${dateTime(data.since)}`)),
-    h("dl.tiles.card",
-      tile("Completed", `${Math.floor((100 * n("completed")) / data.runs)}%`, count(n("completed"), "run")),
-      tile("Need a person", number(n("paused", "blocked")), `${number(n("blocked"))} escalated`),
-      tile("Median run", median > 0 ? (inDollars ? dollars(median) : number(median)) : "–", inDollars ? count(data.median_tokens ?? 0, "token") : "tokens"),
-      tile("Total spend", inDollars ? dollars(data.cost) : number(data.tokens),
-        inDollars ? [count(data.tokens, "token"), data.unpriced > 0 && `; no price is known for ${count(data.unpriced, "run")}`] : "tokens")),
+    h(".columns",
+      h("dl.tiles.card",
+        tile("Median run", median > 0 ? (inDollars ? dollars(median) : number(median)) : "–", inDollars ? count(data.median_tokens ?? 0, "token") : "tokens"),
+        tile("Total spend", inDollars ? atLeast(data.cost, data.unpriced_calls) : number(data.tokens),
+          inDollars ? [count(data.tokens, "token"), noPrice(data.unpriced_calls)].filter(Boolean).join("; ") : "tokens")),
+      section("Highest spend", known(data.dearest).slice(0, 5).map((run) =>
+        link(run, h("span.clip", run.preview), h("small", multiple(run)), h("span", spendOf(run)))))),
     data.latest.length > 0 && section("Spend against the median", chart,
       h("p.line.muted.legend", h("span", "One bar a run, oldest first. ", h("i"), ` over ${FAR_ABOVE}× the median of completed runs.`), h("span.end", `Highest: ${shown(top)}`))),
-    h(".columns",
-      section("Endings", h(".bars", Object.keys(STATUSES).filter((status) => n(status)).map((status) =>
-        h(`a.bar.${status}`, { href: `#/runs?status=${status}`, "--share": n(status) / data.runs }, h("span", STATUSES[status]), h("i"), h("span", number(n(status))))))),
-      section("Highest spend", known(data.dearest).slice(0, 5).map((run) =>
-        link(run, h("span.clip", run.preview), h("small", multiple(run)), h("span", shown(spend(run))))))),
     section("Escalated and stopped", data.escalations.length ? data.escalations.map((run) =>
       link(run, h(".about", h(".clip", run.preview), h("small.clip", run.reason)), badge(run.status))) : h("p.muted", "None.")),
   ];

@@ -3,20 +3,22 @@
 import { freezeControls } from "./freeze.js";
 import { get, keepFresh, runPath, url } from "./lib/api.js";
 import { empty, exactly, field, fill, h, rowsIn, select } from "./lib/dom.js";
-import { callerName, dateTime, text } from "./lib/format.js";
-import { liveList } from "./lib/list.js";
+import { dateTime, text } from "./lib/format.js";
+import { callerFilter, callerLinks, liveList } from "./lib/list.js";
 
 const OUTCOMES = { ok: "Done", not_done: "Not done", in_doubt: "In doubt", running: "Running" };
 const HEADS = ["Call", "Caller", "Approved by", "Outcome", "Time"];
 
 export function writesPage({ me }) {
   const freezes = me.can("freeze") ? freezeControls(me) : {};
+  const caller = callerFilter("runs");
+  caller.box.dataset.key = "/";
   const controls = {
     from: h("input", { type: "date" }), to: h("input", { type: "date" }),
     tool: select("Tool", { "": "Any", ...Object.fromEntries(me.write_tools.map((name) => [name, name])) }),
     outcome: select("Outcome", { "": "Any", ...OUTCOMES }),
     approved_by: h("input", { type: "search" }),
-    caller: h("input", { type: "search", placeholder: "email=ada@example.com", "data-key": "/" }),
+    caller: caller.box,
   };
   const labels = ["From", "To", "Tool", "Outcome", "Approved by", "Caller"];
   const rows = h("div"), none = h("div"), csv = h("a.button", { download: "writes.csv" }, "Download CSV");
@@ -37,11 +39,12 @@ export function writesPage({ me }) {
     onfilter() {
       table.hidden = true;
       fill(none);
+      caller.update();
       linkCsv();
     },
   });
   const element = h("div",
-    h(".page-head", h("h1", "Writes"), h(".buttons.end", csv, freezes.offer)), freezes.element,
+    h(".page-head", h("h1", "Writes"), caller.link, h(".buttons.end", csv, freezes.offer)), freezes.element,
     h(".filters.labelled", Object.values(controls).map((control, n) => field(labels[n], control))), list.status, table, none, list.more);
   return {
     element,
@@ -64,9 +67,10 @@ function inSeconds({ from, to, ...rest }) {
 
 function row({ tool, args, caller, approvers, outcome, time, run_id, idempotency_key, erased }) {
   const given = Object.entries(args ?? {}).slice(0, 6).map(([name, v]) => h("span.clip", h("span.muted", `${name} `), text(v).slice(0, 120)));
-  return h(run_id ? "a.row" : ".row", { href: run_id && `#/${runPath(run_id)}` },
-    h(".about", exactly(h(".line.code", h("b", tool), given)), h("small.clip", erased && "The customer's data was erased · ", idempotency_key)),
-    h("span.clip", callerName(caller).slice(0, 200)),
+  const name = run_id ? h("a.cover", { href: `#/${runPath(run_id)}` }, tool) : tool;
+  return h(".row",
+    h(".about", exactly(h(".line.code", h("b", name), given)), h("small.clip", erased && "The customer's data was erased · ", idempotency_key)),
+    h("span.clip.caller", callerLinks("writes", caller)),
     h(approvers.length ? "span.clip" : "span.clip.muted", approvers.join(", ") || "the policy"),
     h("span", h(`span.badge.${outcome}`, OUTCOMES[outcome] ?? outcome)), h("time", dateTime(time)));
 }

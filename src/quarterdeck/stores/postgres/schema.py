@@ -201,6 +201,37 @@ _TURNS = """
     """
 
 
+_DETAILS = """
+    ALTER TABLE quarterdeck.runs ADD unpriced_calls bigint NOT NULL DEFAULT 0;
+    CREATE TABLE quarterdeck.spend (
+        run bigint, seq integer, time float8 NOT NULL, tokens bigint NOT NULL,
+        unpriced_calls integer NOT NULL, cost text NOT NULL, PRIMARY KEY (run, seq));
+    CREATE INDEX spend_by_time ON quarterdeck.spend (time);
+    CREATE TABLE quarterdeck.messages (
+        run bigint, seq integer, folded text NOT NULL, PRIMARY KEY (run, seq));
+    -- Mending fills these.
+    INSERT INTO quarterdeck.runs_to_mend SELECT id FROM quarterdeck.runs ON CONFLICT DO NOTHING;
+    """
+
+
+async def _find_callers_loosely(connection: AsyncConnection) -> None:
+    for select, insert in (
+        ("id, caller_json FROM quarterdeck.runs", "run_fields SELECT field, (r->>0)::bigint"),
+        (
+            "id, time, caller FROM quarterdeck.writes",
+            "write_tags SELECT field, (r->>1)::float8, (r->>0)::bigint",
+        ),
+    ):
+        found = await connection.execute(f"SELECT {select}")
+        while rows := await found.fetchmany(_BATCH):
+            await connection.execute(
+                f"INSERT INTO quarterdeck.{insert}"
+                " FROM jsonb_array_elements(%s::jsonb) AS rows (r),"
+                " jsonb_array_elements_text(r->-1) AS fields (field) ON CONFLICT DO NOTHING",
+                [dumps([(*values, caller_fields(caller)) for *values, caller in rows])],
+            )
+
+
 async def _mark_writes(connection: AsyncConnection) -> None:
     query = WRITES_TO_MARK.format(writes="quarterdeck.writes", since="%s")
     found = await connection.execute(query, [time.time() - RECENT])
@@ -226,5 +257,5 @@ MIGRATIONS: tuple[Migration, ...] = (
     (_RUNS,),
     (_CONTROLS, FUNCTIONS_2, _fill_from_journals),
     (_OLD_PROCESSES, FUNCTIONS_3),
-    (_TURNS, FUNCTIONS_4, _mark_writes, _mark_items, _CUSTODY),
+    (_TURNS, FUNCTIONS_4, _mark_writes, _mark_items, _CUSTODY, _DETAILS, _find_callers_loosely),
 )

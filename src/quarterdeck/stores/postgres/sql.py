@@ -26,6 +26,16 @@ _ADD_ITEMS = """new_items AS (
     INSERT INTO quarterdeck.items (run, item_id, state, expires_at, data)
     SELECT id, i->>0, i->>1, (i->>2)::float8, i->>3
     FROM run, jsonb_array_elements(%(items)s::jsonb) AS items (i))"""
+_PUT_DETAILS = """new_spend AS (
+    INSERT INTO quarterdeck.spend
+    SELECT id, (s->>0)::int, (s->>1)::float8, (s->>2)::bigint, (s->>3)::int, s->>4
+    FROM run, jsonb_array_elements(%(details)s::jsonb->0) AS given (s)
+    ON CONFLICT (run, seq) DO UPDATE SET (time, tokens, unpriced_calls, cost) =
+        (excluded.time, excluded.tokens, excluded.unpriced_calls, excluded.cost)
+), new_messages AS (
+    INSERT INTO quarterdeck.messages SELECT id, (m->>0)::int, m->>1
+    FROM run, jsonb_array_elements(%(details)s::jsonb->1) AS given (m)
+    ON CONFLICT (run, seq) DO UPDATE SET folded = excluded.folded)"""
 
 # Selected from `run`, this brings the ledger up to date with the new events.
 _SETTLE = """CASE WHEN %(settlements)s::jsonb IS NOT NULL
@@ -44,7 +54,7 @@ CREATE = f"""
         RETURNING id, seq
     ), fields AS (
         INSERT INTO quarterdeck.run_fields SELECT unnest(%(fields)s::text[]), id FROM run
-    ), {_ADD_EVENTS}, {_ADD_ITEMS}
+    ), {_ADD_EVENTS}, {_ADD_ITEMS}, {_PUT_DETAILS}
     SELECT {SYNCED},
         CASE WHEN %(writes)s::jsonb != '[]' THEN quarterdeck.put_writes(%(writes)s::jsonb) END
     FROM run"""
@@ -60,6 +70,12 @@ REPLACE_COPY = f"""
             (excluded.kind, excluded.key, excluded.who, excluded.time, excluded.data)
     ), {_ADD_ITEMS.removesuffix(")")} ON CONFLICT (item_id) DO UPDATE
         SET (state, expires_at, data) = (excluded.state, excluded.expires_at, excluded.data)
+    ), {_PUT_DETAILS}, other_spend AS (
+        DELETE FROM quarterdeck.spend USING run WHERE spend.run = run.id AND spend.seq NOT IN
+            (SELECT (s->>0)::int FROM jsonb_array_elements(%(details)s::jsonb->0) AS given (s))
+    ), other_messages AS (
+        DELETE FROM quarterdeck.messages USING run WHERE messages.run = run.id AND messages.seq
+            NOT IN (SELECT (m->>0)::int FROM jsonb_array_elements(%(details)s::jsonb->1) AS g (m))
     ), other_items AS (
         DELETE FROM quarterdeck.items USING run WHERE items.run = run.id AND item_id NOT IN
             (SELECT i->>0 FROM jsonb_array_elements(%(items)s::jsonb) AS given (i)))
@@ -148,6 +164,8 @@ RELEASE = f"""
                 %(wake_at)s::float8, CASE %(status)s WHEN 'paused' THEN wake_at END, thawed_at),
             frozen = CASE WHEN thawed_at IS NULL THEN %(frozen)s ELSE '' END,
             total_tokens = coalesce(%(total_tokens)s::bigint, total_tokens),
+            unpriced_calls = CASE WHEN %(total_tokens)s::bigint IS NULL THEN unpriced_calls
+                ELSE %(unpriced_calls)s::bigint END,
             total_cost = CASE WHEN %(total_tokens)s::bigint IS NULL THEN total_cost
                 ELSE %(total_cost)s::text END
         FROM thaw WHERE {_FENCE} RETURNING id, run_id, seq, cancel_requested
@@ -155,7 +173,7 @@ RELEASE = f"""
         UPDATE quarterdeck.items SET state = 'withdrawn' FROM run
         WHERE items.run = run.id AND item_id = ANY(%(withdrawn)s::text[]) AND state = 'open'
     ), ended AS ({_END_TURNS("run_id = (SELECT run_id FROM run)")}
-    ), {_ADD_EVENTS}, {_ADD_ITEMS}
+    ), {_ADD_EVENTS}, {_ADD_ITEMS}, {_PUT_DETAILS}
     SELECT seq, cancel_requested, NULL, {_SETTLE}, {SYNCED} FROM run"""
 
 # Whether an earlier try of this very statement was committed.
@@ -234,6 +252,8 @@ REMOVE = f"""
         WHERE hash = left(encode(sha256(convert_to(run_id, 'UTF8')), 'hex'), 32)::uuid
     ), events AS (DELETE FROM quarterdeck.events WHERE run = ANY(ARRAY(SELECT id FROM gone))
     ), fields AS (DELETE FROM quarterdeck.run_fields WHERE run = ANY(ARRAY(SELECT id FROM gone))
+    ), spend AS (DELETE FROM quarterdeck.spend WHERE run = ANY(ARRAY(SELECT id FROM gone))
+    ), messages AS (DELETE FROM quarterdeck.messages WHERE run = ANY(ARRAY(SELECT id FROM gone))
     ), items AS (DELETE FROM quarterdeck.items WHERE run = ANY(ARRAY(SELECT id FROM gone)))
     SELECT count(*), {SYNCED} FROM gone"""
 
@@ -254,17 +274,20 @@ UNFREEZE = f"SELECT quarterdeck.unfreeze(%(tool)s, %(by)s, %(reason)s), {SYNCED}
 
 ADD_RESERVATIONS = f"SELECT quarterdeck.add_reservations(%(reservations)s::jsonb), {SYNCED}"
 
-MEND = """
+# If a crash loses this, the run is still listed, and is mended again.
+MEND = f"""
     WITH run AS (
         UPDATE quarterdeck.runs SET total_tokens = %(total_tokens)s, total_cost = %(total_cost)s,
+            unpriced_calls = %(unpriced_calls)s,
             frozen = %(frozen)s, wake_at = least(wake_at, %(wake_at)s::float8)
         WHERE run_id = %(run_id)s AND holder IS NULL AND seq = %(seq)s RETURNING id
     ), mended_items AS (
         UPDATE quarterdeck.items SET state = i->>1, data = i->>3
         FROM run, jsonb_array_elements(%(items)s::jsonb) AS given (i)
         WHERE item_id = i->>0 AND state = 'open'
-    ), unlisted AS (DELETE FROM quarterdeck.runs_to_mend WHERE run = (SELECT id FROM run))
-    SELECT quarterdeck.put_writes(%(writes)s::jsonb) FROM run"""
+    ), {_PUT_DETAILS},
+    unlisted AS (DELETE FROM quarterdeck.runs_to_mend WHERE run = (SELECT id FROM run))
+    SELECT quarterdeck.put_writes(%(writes)s::jsonb), {UNSYNCED} FROM run"""
 
 ERASE_WRITES = f"""
     WITH erased AS (

@@ -14,6 +14,7 @@ from quarterdeck.core.store import (
     Appended,
     Closing,
     Custody,
+    Details,
     Freeze,
     ItemRow,
     Lease,
@@ -55,6 +56,7 @@ from quarterdeck.stores.rows import (
     read_run,
     removed,
     run_values,
+    spent_values,
     tombstone,
 )
 from quarterdeck.stores.upgrades import Mending, MendingStore
@@ -81,7 +83,8 @@ class PostgresStore(MendingStore, Notes):
 
     _NOW = sql.NOW
     _STEP = "floor(({0} - %(since)s) / %(step)s)::bigint"
-    _SEARCH = "strpos(folded, %(search)s) > 0"
+    _FOLDED = "folded"
+    _FOLDED_REQUEST = "split_part(folded, chr(10), 1) || chr(10) || split_part(folded, chr(10), 2)"
     _ITEMS_RUN = "runs.id = items.run"
     _ITEMS_OF_RUN = "run = (SELECT id FROM quarterdeck.runs WHERE run_id = %(run_id)s)"
     _EVENTS = (
@@ -110,7 +113,7 @@ class PostgresStore(MendingStore, Notes):
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
         run = with_caller(run, first)
-        if not await self._insert(run, [first], [], [], seconds if run.holder else None):
+        if not await self._insert(run, [first], [], [], Details(), seconds if run.holder else None):
             return None
         lease = Lease(run.run_id, 1)
         if run.holder:
@@ -156,6 +159,8 @@ class PostgresStore(MendingStore, Notes):
             "cost": cost_text(closing.cost),
             "total_tokens": closing.total_tokens,
             "total_cost": cost_text(closing.total_cost),
+            "unpriced_calls": closing.unpriced_calls,
+            "details": _details_json(closing.details),
             "wake_at": closing.wake_at,
             "updated_at": closing.updated_at,
             "frozen": " ".join(closing.frozen) if closing.status is Status.PAUSED else "",
@@ -215,8 +220,9 @@ class PostgresStore(MendingStore, Notes):
         entries: Sequence[Entry],
         items: Sequence[ItemRow],
         writes: Sequence[WriteRow],
+        details: Details,
     ) -> bool:
-        return await self._insert(run, entries, items, writes, None)
+        return await self._insert(run, entries, items, writes, details, None)
 
     async def replace_copy(
         self,
@@ -224,8 +230,9 @@ class PostgresStore(MendingStore, Notes):
         entries: Sequence[Entry],
         items: Sequence[ItemRow],
         writes: Sequence[WriteRow],
+        details: Details,
     ) -> bool:
-        values = _whole_run(run, entries, items, writes, None)
+        values = _whole_run(run, entries, items, writes, details, None)
         return bool(await self._db.rows(sql.REPLACE_COPY, values))
 
     async def change_custody(
@@ -329,6 +336,7 @@ class PostgresStore(MendingStore, Notes):
             "seq": mending.seq,
             "items": dumps(mending.items),
             "writes": writes_json(mending.writes),
+            "details": _details_json(mending.details),
         }
         await self._db.rows(sql.MEND, values)
 
@@ -351,9 +359,10 @@ class PostgresStore(MendingStore, Notes):
         entries: Sequence[Entry],
         items: Sequence[ItemRow],
         writes: Sequence[WriteRow],
+        details: Details,
         seconds: float | None,
     ) -> bool:
-        values = _whole_run(run, entries, items, writes, seconds)
+        values = _whole_run(run, entries, items, writes, details, seconds)
         if await self._db.rows(sql.CREATE, values):
             return True
         if await self._db.rows("SELECT 1 FROM quarterdeck.runs WHERE run_id = %(run_id)s", values):
@@ -373,6 +382,7 @@ def _whole_run(
     entries: Sequence[Entry],
     items: Sequence[ItemRow],
     writes: Sequence[WriteRow],
+    details: Details,
     seconds: float | None,
 ) -> dict[str, object]:
     return {
@@ -380,11 +390,16 @@ def _whole_run(
         **entry_values(entries, settles=False),
         "items": dumps(items),
         "writes": writes_json(writes),
+        "details": _details_json(details),
         "seconds": seconds,
         "hash": tombstone(run.run_id),
         "folded": folded(run),
         "fields": list(caller_fields(run.caller_json)),
     }
+
+
+def _details_json(details: Details) -> str:
+    return dumps([spent_values(details), details.messages])
 
 
 @dataclass(slots=True)

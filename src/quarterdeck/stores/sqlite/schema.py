@@ -77,6 +77,15 @@ def _mark_items(db: Connection) -> None:
         )
 
 
+def _find_callers_loosely(db: Connection) -> None:
+    for number, caller in db.execute("SELECT id, caller_json FROM runs WHERE caller_json != ''"):
+        rows = [(field, number) for field in caller_fields(caller)]
+        db.executemany("INSERT OR IGNORE INTO run_fields VALUES (?, ?)", rows)
+    for number, at, caller in db.execute("SELECT id, time, caller FROM writes WHERE caller != ''"):
+        tags = [(field, at, number) for field in caller_fields(caller)]
+        db.executemany("INSERT OR IGNORE INTO write_tags VALUES (?, ?, ?)", tags)
+
+
 def _marks_of(row: str) -> list[tuple[str, str, str]]:
     """For each kind of mark of a trigger's row: its key, its time, and where the keys come from."""
     is_open = f"{row}.outcome IN ('running', 'in_doubt')"
@@ -222,5 +231,14 @@ MIGRATIONS: tuple[Migration, ...] = (
         _mark_writes,
         _mark_items,
         "ALTER TABLE runs ADD custody TEXT NOT NULL DEFAULT 'here'",
+        "ALTER TABLE runs ADD unpriced_calls INTEGER NOT NULL DEFAULT 0",
+        """CREATE TABLE spend (
+            run INTEGER, seq INTEGER, time REAL NOT NULL, tokens INTEGER NOT NULL,
+            unpriced_calls INTEGER NOT NULL, cost TEXT NOT NULL,
+            PRIMARY KEY (run, seq)) WITHOUT ROWID""",
+        "CREATE INDEX spend_by_time ON spend (time)",
+        "CREATE TABLE messages (run INTEGER, seq INTEGER, folded TEXT, PRIMARY KEY (run, seq))",
+        "INSERT OR IGNORE INTO runs_to_mend SELECT id FROM runs",  # which fills these
+        _find_callers_loosely,
     ),
 )

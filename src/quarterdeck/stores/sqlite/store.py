@@ -23,6 +23,7 @@ from quarterdeck.core.store import (
     Appended,
     Closing,
     Custody,
+    Details,
     Freeze,
     ItemRow,
     Lease,
@@ -60,6 +61,7 @@ from quarterdeck.stores.rows import (
     read_run,
     removed,
     run_values,
+    spent_values,
     tombstone,
 )
 from quarterdeck.stores.sqlite import ledger, turn_taking
@@ -85,13 +87,13 @@ _UPDATE_RUN = (
 _WITHDRAW_ITEM = "UPDATE items SET state = 'withdrawn' WHERE item_id = ? AND state = 'open'"
 _WAKE = "UPDATE runs SET wake_at = ? WHERE run_id = ? AND status IN ('paused', 'running')"
 _ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
-_SEARCHED = "run_id || char(10) || preview || char(10) || caller_json"
 
 
 class SQLiteStore(MendingStore, Notes):
     _NOW = "%(now)s"
     _STEP = "CAST(({0} - %(since)s) / %(step)s AS INTEGER)"
-    _SEARCH = f"instr(casefold({_SEARCHED}), %(search)s)"
+    _FOLDED = "casefold(run_id || char(10) || preview || char(10) || caller_json)"
+    _FOLDED_REQUEST = "casefold(run_id || char(10) || preview)"
     _EVENTS = (
         f"SELECT events.id & {SEQ_MASK}, kind, key, who, time, data FROM events"
         " WHERE id > (SELECT id << 32 FROM runs WHERE run_id = %(run_id)s) + %(after)s"
@@ -181,7 +183,8 @@ class SQLiteStore(MendingStore, Notes):
 
     async def release(self, lease: Lease, entries: Sequence[Entry], closing: Closing) -> Appended:
         def work(db: Connection) -> Appended:
-            appended, decided_at, _ = _add_fenced(db, lease, entries)
+            appended, decided_at, last_id = _add_fenced(db, lease, entries)
+            _put_details(db, last_id >> 32, closing.details)
             ledger.settle(db, lease.run_id, Settlement.on_release(lease))
             db.execute("DELETE FROM turns WHERE run_id = ?", (lease.run_id,))
             cancelling = appended.cancel_requested and not closing.status.final
@@ -203,6 +206,7 @@ class SQLiteStore(MendingStore, Notes):
                 " cost = :cost, updated_at = :updated_at, wake_at = :wake_at, frozen = :frozen,"
                 " cancel_requested = :cancelling, holder = NULL, lease_until = NULL,"
                 " total_tokens = coalesce(:total_tokens, total_tokens),"
+                " unpriced_calls = iif(:total_tokens IS NULL, unpriced_calls, :unpriced_calls),"
                 " total_cost = CASE WHEN :total_tokens IS NULL THEN total_cost ELSE :total_cost END"
                 " WHERE run_id = :run_id",
                 {
@@ -216,6 +220,7 @@ class SQLiteStore(MendingStore, Notes):
                     "cancelling": cancelling,
                     "total_tokens": closing.total_tokens,
                     "total_cost": cost_text(closing.total_cost),
+                    "unpriced_calls": closing.unpriced_calls,
                     "run_id": lease.run_id,
                 },
             )
@@ -301,10 +306,12 @@ class SQLiteStore(MendingStore, Notes):
         entries: Sequence[Entry],
         items: Sequence[ItemRow],
         writes: Sequence[WriteRow],
+        details: Details,
     ) -> bool:
         def work(db: Connection) -> bool:
-            if not _add_run(db, run, entries, 0):
+            if not (number := _add_run(db, run, entries, 0)):
                 return False
+            _put_details(db, number, details)
             ledger.put_writes(db, writes)
             _add_items(db, run.run_id, items)
             return True
@@ -317,6 +324,7 @@ class SQLiteStore(MendingStore, Notes):
         entries: Sequence[Entry],
         items: Sequence[ItemRow],
         writes: Sequence[WriteRow],
+        details: Details,
     ) -> bool:
         def work(db: Connection) -> bool:
             is_copy = _run(db, run.run_id).custody != "here"
@@ -326,6 +334,7 @@ class SQLiteStore(MendingStore, Notes):
             db.execute(_UPDATE_RUN, run_values(run))
             _clear_run(db, last_id >> 32, run.run_id)
             _insert_events(db, last_id & ~SEQ_MASK, entries)
+            _put_details(db, last_id >> 32, details)
             ledger.put_writes(db, writes)
             _add_items(db, run.run_id, items)
             return True
@@ -440,6 +449,7 @@ class SQLiteStore(MendingStore, Notes):
                 return
             db.execute(
                 "UPDATE runs SET total_tokens = :total_tokens, total_cost = :total_cost,"
+                " unpriced_calls = :unpriced_calls,"
                 " frozen = :frozen, wake_at = coalesce(min(wake_at, :wake_at), wake_at, :wake_at)"
                 " WHERE run_id = :run_id",
                 run_values(run),
@@ -450,6 +460,7 @@ class SQLiteStore(MendingStore, Notes):
                 [item._asdict() for item in mending.items],
             )
             ledger.put_writes(db, mending.writes)
+            _put_details(db, tail[-1] >> 32, mending.details)
             db.execute("DELETE FROM runs_to_mend WHERE run = ?", (tail[-1] >> 32,))
             if db.execute("SELECT 1 FROM runs_to_mend").fetchone() is None:
                 db.execute("DROP TRIGGER IF EXISTS no_old_intents")
@@ -473,7 +484,7 @@ class SQLiteStore(MendingStore, Notes):
         if query.fields or (query.status is Status.COMPLETED and query.team is None):
             filters["status"] = "+status = %(status)s"
         # An index by team would slow every new run. The one by status and team serves as well.
-        if query.status is None and not (query.origin or query.caller or query.fields):
+        if not (query.status or query.standing or query.origin or query.caller or query.fields):
             filters["team"] = f"{_ANY_STATUS} AND team = %(team)s"
         return filters
 
@@ -482,6 +493,7 @@ class SQLiteStore(MendingStore, Notes):
 def _translated(sql: str) -> str:
     """A shared statement, as SQLite reads it."""
     sql = sql.replace("quarterdeck.", "").replace("string_agg", "group_concat")
+    sql = sql.replace("strpos(", "instr(")
     return re.sub(r"%\((\w+)\)s", r":\1", sql)
 
 
@@ -504,6 +516,13 @@ def _add_items(db: Connection, run_id: str, items: Sequence[ItemRow]) -> None:
         "INSERT INTO items (run_id, item_id, state, expires_at, data) VALUES (?, ?, ?, ?, ?)",
         [(run_id, *item) for item in items],
     )
+
+
+def _put_details(db: Connection, number: int, details: Details) -> None:
+    for spent in spent_values(details):
+        db.execute("INSERT OR REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?)", (number, *spent))
+    for message in details.messages:
+        db.execute("INSERT OR REPLACE INTO messages VALUES (?, ?, ?)", (number, *message))
 
 
 def _open_item(db: Connection, item_id: str) -> Pending:
@@ -628,6 +647,8 @@ def _clear_run(db: Connection, number: int, run_id: str) -> None:
     span = (number << 32, number << 32 | SEQ_MASK)
     db.execute("DELETE FROM events WHERE id BETWEEN ? AND ?", span)
     db.execute("DELETE FROM items WHERE run_id = ?", (run_id,))
+    db.execute("DELETE FROM spend WHERE run = ?", (number,))
+    db.execute("DELETE FROM messages WHERE run = ?", (number,))
 
 
 def _remove_run(db: Connection, number: int, run_id: str, caller_json: str) -> None:

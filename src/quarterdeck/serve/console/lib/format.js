@@ -4,7 +4,7 @@ import { url } from "./api.js";
 import { h } from "./dom.js";
 
 export const STATUSES = {
-  queued: "Queued", running: "Running", paused: "Needs a person", completed: "Completed",
+  queued: "Queued", running: "Running", paused: "Needs a person", frozen: "Frozen", completed: "Completed",
   blocked: "Escalated", budget_exhausted: "Out of budget", failed: "Failed", cancelled: "Cancelled",
 };
 const WORTH_CUTTING = 40; // characters
@@ -20,6 +20,10 @@ export function dollars(cost) {
   const n = Number(cost);
   return n > 0 && n < 0.0001 ? "<$0.0001" : `$${n.toFixed(n > 0 && n < 1 ? 4 : 2)}`;
 }
+
+/** A cost that leaves out some model calls, whose price is unknown. */
+export const atLeast = (cost, unpriced) => (!unpriced ? dollars(cost) : Number(cost) > 0 ? `≥ ${dollars(cost)}` : "–");
+export const noPrice = (unpriced) => unpriced > 0 && `no price is known for ${count(unpriced, "model call")}`;
 
 /** An exact decimal, with its thousands set apart. */
 export const amount = (digits) => String(digits).replace(/^-?\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));

@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { button, fill, h, loading, notLoaded } from "./dom.js";
+import { isRecord, text } from "./format.js";
 
 const MOST_A_REQUEST = 200, TYPING_MS = 150;
 
@@ -80,8 +81,32 @@ export const pagesOf = (path, field) => async (query) => {
 export const searchBox = (placeholder) =>
   h("input.search", { type: "search", placeholder, "aria-label": "Search", maxlength: 200, "data-key": "/" });
 
+const ofCaller = (pageName, caller) => `#/${pageName}?${new URLSearchParams({ caller })}`;
+
+/** The filter by caller that Runs and Writes share, and a link that takes it to the `other` of them. */
+export function callerFilter(other) {
+  const box = h("input.who", { type: "search", placeholder: "Caller, such as ada@example.com", "aria-label": "Caller" });
+  const link = h("a.across", { hidden: true }, `This caller's ${other}`);
+  function update() {
+    link.hidden = !box.value.trim();
+    link.href = ofCaller(other, box.value.trim());
+  }
+  return { box, link, update };
+}
+
+/** A caller, with each field as a link to the list of all that have it. */
+export function callerLinks(pageName, caller, { withNames = false } = {}) {
+  if (caller == null) return [];
+  const link = (wanted, shown) => h("a", { href: ofCaller(pageName, wanted) }, shown.slice(0, 200));
+  if (!isRecord(caller)) return link(/^["{]|=/.test(text(caller)) ? JSON.stringify(text(caller)) : text(caller), text(caller));
+  return Object.entries(caller).slice(0, 12).map(([name, v], n) => {
+    const isPlain = /^[\w.-]+$/.test(name) && typeof v !== "object";
+    return [n > 0 && " · ", withNames && `${name}: `, link(isPlain ? `${name}=${v}` : JSON.stringify({ [name]: v }), text(v))];
+  });
+}
+
 /** Move the keyboard up or down the rows that are links. */
 export function stepThrough(element, by) {
-  const rows = [...element.querySelectorAll("a.row")];
+  const rows = [...element.querySelectorAll("a.row, a.cover")];
   rows[Math.max(rows.indexOf(document.activeElement) + by, 0)]?.focus();
 }

@@ -4,8 +4,9 @@ import { caseCard } from "../inbox/card.js";
 import { decisionsOf } from "../inbox/decisions.js";
 import { follow, get, keepFresh, newKey, news, pause, post, runPath } from "../lib/api.js";
 import { arrange, button, field, fill, form, h, loading, notLoaded, redraw } from "../lib/dom.js";
-import { STATUSES, badge, callText, callerText, count, dollars, duration, number, tile, value, when, words } from "../lib/format.js";
+import { STATUSES, atLeast, badge, callText, count, duration, noPrice, number, tile, value, when, words } from "../lib/format.js";
 import { deliberate, doze, hushIfTypingIn } from "../lib/keys.js";
+import { callerLinks } from "../lib/list.js";
 import { timeline } from "./timeline.js";
 
 const STOPPED = ["failed", "blocked", "budget_exhausted"], FINAL = ["completed", "cancelled"];
@@ -36,13 +37,13 @@ export function runPage({ me, id }) {
     })());
   }
 
-  function draw({ route, conversation, limit, ...latest }) {
-    const run = { ...latest.run, conversation, limit };
+  function draw({ route, conversation, limit, standing, ...latest }) {
+    const run = { ...latest.run, conversation, limit, standing };
     [seq, status, story.hidden] = [latest.seq, run.status, false];
     rows.show(latest.rows);
     for (const row of latest.rows) if (row.kind === "message") messages.add(row.seq);
-    redraw(head, [run.status, run.setback, run.reason, run.notice], () => heading(run, me, look));
-    if (me.isStaff) redraw(side, [run.conversation, run.problems, route], () => summary(run, route));
+    redraw(head, [standing, run.setback, run.reason, run.notice], () => heading(run, me, look));
+    if (me.isStaff) redraw(side, [run.conversation, route], () => summary(run, route));
     redraw(stop, STOPPED.includes(status) && [run.reason, run.updated_at, limit], () => STOPPED.includes(status) && stopped(run, me, look));
     const mayContinue = [...STOPPED, "completed"].includes(status) && run.origin === me.name && !me.ticket_box.samples_only;
     redraw(next, mayContinue && messages.size, () => {
@@ -98,7 +99,7 @@ function heading(run, me, look) {
   if (mayCancel) offer();
   return [
     h("div", h("h1.clip", run.preview || run.run_id),
-      h("p.line.muted", badge(run.status), run.caller != null && h("span", callerText(run.caller).slice(0, 300)), h("code", run.run_id),
+      h("p.line.muted", badge(run.standing), run.caller != null && h("span", callerLinks("runs", run.caller, { withNames: true })), h("code", run.run_id),
         h("span", "started ", when(run.created_at), run.origin && ` by ${run.origin}`)),
       run.status === "paused" && (me.isStaff ? !run.pending.length && h("p", run.reason) : h("p", run.notice)),
       run.setback && h("p.trouble", `This server cannot advance the run, and will keep trying. ${run.setback}`)),
@@ -106,22 +107,21 @@ function heading(run, me, look) {
   ];
 }
 
-function summary({ conversation: { messages, usage, known_cost, writes }, problems }, route) {
+function summary({ conversation: { messages, usage, known_cost, unpriced_calls, writes, problems } }, route) {
   const agents = Object.entries(usage.by_agent).filter(([, spent]) => spent.model_calls);
   const tokens = (spent) => spent.input_tokens + spent.output_tokens;
   const section = (title, ...body) => h("section.card", h("h3", title), body);
-  const isPartly = usage.cost == null && Number(known_cost) > 0;
   return [
     section(messages > 1 ? `All ${messages} messages` : "Spend", h("dl.tiles",
       tile("Tokens", number(tokens(usage)), usage.estimated && "partly estimated"),
-      tile("Cost", dollars(isPartly ? known_cost : usage.cost), usage.cost == null && (isPartly ? "and calls with no price" : "no price known")),
+      tile("Cost", atLeast(known_cost, unpriced_calls), noPrice(unpriced_calls)),
       tile("Working time", duration(usage.seconds)),
       tile("Model calls", number(usage.model_calls), count(usage.tool_calls, "tool call")))),
     section("Path through the team", h("ol.route", route.map(({ name, is_person }) => h(is_person ? "li.person" : "li", h("span", name))))),
     writes.length > 0 && section("Written", h("ul.facts", writes.map(({ tool, args, approvers }) =>
       h("li", h("code", callText(tool, args).slice(0, 400)), h("small", approvers.length ? `approved by ${approvers.join(", ")}` : "allowed by policy"))))),
     problems.length > 0 && section("Not done", h("ul.facts", problems.map((problem) =>
-      h("li", h("code", problem.subject), h("small", `${words(problem.outcome)}: ${problem.detail}`))))),
+      h("li", h("code", problem.subject), h("small", messages > 1 && `In message ${problem.message}, `, `${words(problem.outcome)}: ${problem.detail}`))))),
     agents.length > 0 && section("Tokens by agent", h(".bars", agents.map(([name, spent]) =>
       h(".bar", { "--share": tokens(spent) / (tokens(usage) || 1) }, h("span.clip", name), h("i"), h("span", number(tokens(spent))))))),
   ];
