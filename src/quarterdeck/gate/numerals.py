@@ -6,15 +6,16 @@ Each numeral is judged by the few characters around it, so the work is linear in
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import cache, partial
 from typing import NamedTuple
 
 # Where a word may end after any letter: Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul, whose
 # particles are joined to the word before them.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0970-\u0dff"
-LETTER = rf"(?:(?![{UNSPACED}])[^\W_]|[{_MARKS}])"
+LETTER = rf"(?-i:(?![{UNSPACED}])[^\W_]|[{_MARKS}])"
 CURRENCY_SIGN = "[$¢-¥฿\u20a0-\u20c0]"
 
 NUMERAL = re.compile(r"\d++(?:[.,'’]\d++)*+")
@@ -25,10 +26,20 @@ _THOUSANDS_OR_FRACTION = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _LIST = re.compile(r"\d{4,}+(?:,\d{4,}+)++|\d++(?:,(?:\d\d?|\d{4,}+)(?!\d)){2,}+")
 
 
+def _on_first_use(pattern: str, flags: int) -> Callable[[], re.Pattern[str]]:
+    """Compiling the long patterns at once would add a third to the time that an import takes."""
+    return cache(partial(re.compile, pattern, flags))
+
+
 def _any_of(words: str) -> str:
-    """A pattern for one of these whole words. A `*` stands for any ending."""
-    choices = "|".join(words.split()).replace("*", f"{LETTER}{{0,8}}")
-    return rf"(?:{choices})(?!{LETTER}|['’]{LETTER})"
+    """A pattern for one of these whole words. A `*` stands for any ending.
+
+    Each `LETTER` takes milliseconds to compile, so all the stems share one.
+    """
+    choices = [word for word in words.split() if not word.endswith("*")]
+    if stems := [word.removesuffix("*") for word in words.split() if word.endswith("*")]:
+        choices.append(f"(?:{'|'.join(stems)}){LETTER}{{0,8}}")
+    return rf"(?:{'|'.join(choices)})(?!['’]?{LETTER})"
 
 
 # Words that multiply a number, or that make it a count of a currency's minor unit.
@@ -69,7 +80,7 @@ _CURRENCY_WORDS = _any_of("d[oó]ll?ar* bucks euros? pounds? quid francs? franke
 _CURRENCY = rf"(?:{CURRENCY_SIGN}|\ {CURRENCY_SIGN}(?!\d)|\ ?{_CURRENCY_WORDS})"
 _AND = "(?:and|und|et|en|y|e|con|i|и)"
 
-_DOUBT_AFTER = re.compile(
+_DOUBT_AFTER = _on_first_use(
     rf"""
       [^\S\n]{{0,3}}-?(?:{_SCALE}|{_MINOR}|[%‰٪]|per\ ?cent\b)    # 12 lakh, 50 cents
     | [blt](?!{LETTER})                                           # 2B, 12L
@@ -85,16 +96,16 @@ _DOUBT_AFTER = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_SCALE_AFTER = re.compile(rf" ?{_SCALE} ?(?:{_AND} |[零و] ?)?", re.IGNORECASE)
-_CURRENCY_AFTER = re.compile(rf"(?:{_CURRENCY}|[元块塊]) ?(?=\d\d?(?![.,]?\d))", re.IGNORECASE)
-_CENTS_AFTER = re.compile(rf" (?:{_AND} )?\d\d? ?{_MINOR}", re.IGNORECASE)
+_SCALE_AFTER = _on_first_use(rf" ?{_SCALE} ?(?:{_AND} |[零و] ?)?", re.IGNORECASE)
+_CURRENCY_AFTER = _on_first_use(rf"(?:{_CURRENCY}|[元块塊]) ?(?=\d\d?(?![.,]?\d))", re.IGNORECASE)
+_CENTS_AFTER = _on_first_use(rf" (?:{_AND} )?\d\d? ?{_MINOR}", re.IGNORECASE)
 # With these a comma may well be the point, even before three digits.
-_POINT_IS_COMMA = re.compile(rf" ?{_any_of('€ kg km dt tnd kwd bhd omr jod dinars?')}", re.I)
+_POINT_IS_COMMA = _on_first_use(rf" ?{_any_of('€ kg km dt tnd kwd bhd omr jod dinars?')}", re.I)
 _THOUSANDS_AND_UNITS = re.compile(r"\d{1,3},\d{3}")
 _FRACTION = re.compile(r"(?<![\d/])\d/\d(?![\d/])")
 
 # These look at the text before a numeral, and so end at the end.
-_DOUBT_BEFORE = re.compile(
+_DOUBT_BEFORE = _on_first_use(
     rf"(?:(?<!{LETTER})(?:{_SCALE_WORDS}|minus|negative) |\d[_·`،]|[⁄%¢]|[万萬千亿億만천억] ?)\Z",
     re.IGNORECASE,
 )
@@ -120,7 +131,7 @@ def numbers_in(text: str) -> Iterator[Number]:
     for found in _SPACED_OR_NOT.finditer(text):
         start, end = found.span()
         is_rest = start == goes_on_at
-        if joint := _SCALE_AFTER.match(text, end) or _CURRENCY_AFTER.match(text, end):
+        if joint := _SCALE_AFTER().match(text, end) or _CURRENCY_AFTER().match(text, end):
             goes_on_at = joint.end()
         if is_rest or _is_changed_by_its_neighbours(text, start, end):
             continue
@@ -138,14 +149,14 @@ def numbers_in(text: str) -> Iterator[Number]:
 
 def _is_changed_by_its_neighbours(text: str, start: int, end: int) -> bool:
     near = max(start - _NEAR, 0)
-    if _CODE_BEFORE.match(text, start) or _DOUBT_BEFORE.search(text, near, start):
+    if _CODE_BEFORE.match(text, start) or _DOUBT_BEFORE().search(text, near, start):
         return True
-    if _DOUBT_AFTER.match(text, end) or _FRACTION.search(text, max(start - 2, 0), end + 3):
+    if _DOUBT_AFTER().match(text, end) or _FRACTION.search(text, max(start - 2, 0), end + 3):
         return True
-    if _SIGN_BEFORE.match(text, start) and _CENTS_AFTER.match(text, end):  # $5 and 50 cents
+    if _SIGN_BEFORE.match(text, start) and _CENTS_AFTER().match(text, end):  # $5 and 50 cents
         return True
     if _THOUSANDS_AND_UNITS.fullmatch(text, start, end):
-        return bool(_POINT_IS_COMMA.match(text, end))
+        return bool(_POINT_IS_COMMA().match(text, end))
     # "Order 7 250 euros" has two numbers, or one.
     return " " in text[start:end] and bool(_LABEL_BEFORE.search(text, near, start))
 
