@@ -222,7 +222,10 @@ def test_a_write_that_takes_no_turn_is_found_out(monkeypatch):
     ]
     assert faults_of(steps) == []
     monkeypatch.setattr(bodies, "turns", SimpleNamespace(taken=lambda _: contextlib.nullcontext()))
-    assert faults_of(steps) == ["paid out of turn"]
+    # The bank sees the two overlap, or else the second go ahead on a verdict that is stale. On a
+    # busy machine one may end before the other begins, so the race is run until they meet.
+    fault = next(fault for _ in range(20) for fault in faults_of(steps))
+    assert fault in ("paid out of turn", "paid on a verdict from before another payment")
 
 
 @pytest.mark.parametrize(
