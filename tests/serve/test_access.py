@@ -31,6 +31,7 @@ ALLOWED = {
     "POST /api/pending/{item_id}/answer": {"approve"},
     "GET /api/writes": {"view", "approve"},
     "GET /api/writes.csv": {"view", "approve"},
+    "POST /api/writes/{key}/settle": set(),  # it takes the role settle
     "GET /api/freezes": EVERYONE,
     "POST /api/freeze": set(),  # it takes the role freeze, which none of these has
     "POST /api/unfreeze": set(),
@@ -62,7 +63,7 @@ async def test_every_route_refuses_no_token_a_bad_token_and_each_wrong_role(serv
         run = await served["shop"].run("refund 500")
         method, path = route.split()
         path = path.format(
-            run_id=run["run_id"], item_id=run["pending"][0]["id"], name="x", digest="x"
+            run_id=run["run_id"], item_id=run["pending"][0]["id"], name="x", digest="x", key="x"
         )
         before = await served.runtime.events(run["run_id"])
         for header in ("", "Bearer", "Bearer qd_wrong", f"Bearer {revoked}", "Basic b3duZXI6"):

@@ -84,6 +84,10 @@ def notice_of(item: Pending) -> str:
         return f"{request} is waiting for approval, so it is not done yet."
     if item.kind == "in_doubt":
         return f"{request} is being checked, to see whether it went through."
+    if item.kind == "failed_write":
+        return f"{request} did not go through after all."
+    if item.kind == "overruled":
+        return f"{request} did go through after all."
     return item.reason
 
 

@@ -131,10 +131,20 @@ def item_of(row: WriteRow, place: int) -> Pending:
         reason=f"'{row.tool}' {ended}, says {word.by}{why}, but {before}",
         tool=row.tool,
         args=decode(loads(row.args or "{}")),
+        path=(row.team,),
         idempotency_key=row.key,
         key=row.position or "",
         created_at=word.time,
     )
+
+
+def closing_of(row: WriteRow, place: int) -> Change | None:
+    """Who resolved the item for the change at this place. None if it is open, or was overtaken."""
+    changes = row.read_changes()
+    for later in changes[place + 1 :]:
+        if later.source == "resolve":
+            return later if later.outcome == changes[place].outcome else None
+    return None
 
 
 def parse_item_id(item_id: str) -> tuple[str, int] | None:

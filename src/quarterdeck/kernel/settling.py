@@ -98,7 +98,11 @@ async def catch_up(store: Store, run_id: str) -> None:
 async def row_of(store: Store, key: str) -> WriteRow:
     for row in await store.writes(WriteQuery(keys=[key], limit=1)):
         return row
-    raise NotFound(
+    raise no_write(key)
+
+
+def no_write(key: str) -> NotFound:
+    return NotFound(
         f"The ledger has no write with the idempotency key {key!r:.220}, so nothing was changed. "
         "`quarterdeck writes` lists the writes with their keys."
     )

@@ -9,10 +9,12 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
 from quarterdeck.core.callers import field_hashes, parse_caller, wanted_fields
+from quarterdeck.core.errors import Conflict
 from quarterdeck.core.store import LedgerEntry, WriteOutcome, WriteQuery
 from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
+from quarterdeck.kernel import settling
 from quarterdeck.serve import shapes
-from quarterdeck.serve.access import Freezer, ViewerOrApprover, needs, require
+from quarterdeck.serve.access import Freezer, ViewerOrApprover, needs, needs_all_callers, require
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import ROLES, Token
@@ -21,8 +23,9 @@ from quarterdeck.stores import controls
 from quarterdeck.values.codec import encode
 
 AnyRoleOrFreezer = Annotated[Token, needs(*ROLES, "freeze")]
+Settler = Annotated[Token, needs_all_callers("settle")]
 
-_HIDDEN = dict.fromkeys(("run_id", "caller", "args", "result"))
+_HIDDEN = dict.fromkeys(("run_id", "caller", "args", "result", "confirmed_by")) | {"changes": []}
 _CSV_PAGE = 500
 _MOMENT = "Unix seconds, or an ISO date or time, which is UTC unless it has a zone."
 
@@ -73,6 +76,7 @@ class LedgerFilters(BaseModel, extra="forbid"):
     approved_by: str | None = None
     outcome: WriteOutcome | None = None
     run_id: str | None = None
+    version: str | None = Field(None, description="That of the application that allowed it.")
 
 
 class LedgerQuery(LedgerFilters):
@@ -99,6 +103,7 @@ def write_routes(service: Service) -> APIRouter:
             approved_by=filters.approved_by,
             outcome=filters.outcome,
             run_id=filters.run_id,
+            version=filters.version,
             teams=service.names,
             **paging,
         )
@@ -112,6 +117,24 @@ def write_routes(service: Service) -> APIRouter:
         found = await find(token, page, after=page.after, limit=page.limit + 1, newest_first=True)
         last = found[page.limit - 1].id if len(found) > page.limit else None
         return JsonResponse({"writes": [w.to_json() for w in found[: page.limit]], "next": last})
+
+    @router.post("/writes/{key}/settle", response_model=shapes.Settled)
+    async def settle(token: Settler, key: str, body: shapes.Settlement) -> Response:
+        """Give the true end of the write with this idempotency key, however late.
+
+        The latest word wins, and saying the same twice changes nothing. An unknown key is 404.
+        It is 409 if the write's run is another store's to work on.
+        """
+        if not await service.runtime.store.writes(WriteQuery(keys=[key], teams=service.names)):
+            raise settling.no_write(key)
+        try:
+            entry = await service.runtime.settle(key, by=token.person, **dict(body))
+        except Conflict:  # its message has the run's id, which may name a customer
+            raise Conflict(
+                "This write's run is held for another store, or has moved there. Nothing was "
+                "changed. Settle it there."
+            ) from None
+        return JsonResponse({name: getattr(entry, name) for name in shapes.Settled.model_fields})
 
     @router.get("/writes.csv", response_class=StreamingResponse)
     async def download_writes(

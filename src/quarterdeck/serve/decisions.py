@@ -12,8 +12,10 @@ from fastapi import APIRouter, Query, Response
 from quarterdeck.core.errors import NotFound
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import RunInfo
-from quarterdeck.journal import attachments, cases, payloads
+from quarterdeck.journal import attachments, cases, payloads, words
 from quarterdeck.journal.positions import turn_of
+from quarterdeck.journal.record import Record
+from quarterdeck.kernel import settling
 from quarterdeck.kernel.decisions import refuse_own_request
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import (
@@ -95,6 +97,8 @@ def decision_routes(service: Service) -> APIRouter:
     async def read_pending(token: ViewerOrApprover, item_id: str) -> Response:
         """One item, with the request and the evidence that led to it."""
         item, run = await service.find_item(token, item_id)
+        if item.kind in words.ITEM_KINDS:
+            return JsonResponse(await _report_json(service, token, run, item))
         return JsonResponse(await _case_json(service, token, run, item))
 
     @router.post("/{item_id}/check", response_model=shapes.EditCheck)
@@ -149,8 +153,14 @@ def decision_routes(service: Service) -> APIRouter:
         return decided(token, item)
 
     @router.post("/{item_id}/resolve", response_model=Pending)
-    async def resolve(token: Approver, item_id: str, body: shapes.Resolution) -> Response:
-        """Say whether a write in doubt happened. It takes the role that its approval took."""
+    async def resolve(
+        token: Approver, item_id: str, body: shapes.Resolution | None = None
+    ) -> Response:
+        """Say whether a write in doubt happened. It takes the role that its approval took.
+
+        An item of kind `failed_write` or `overruled` is closed, and needs no body.
+        """
+        body = body or shapes.Resolution.model_validate({})
         item, run = await service.find_item(token, item_id)
         if not body.happened:
             await refuse_submitter(token, item, run)
@@ -179,7 +189,6 @@ async def _case_json(service: Service, token: Token, info: RunInfo, item: Pendin
         guarded = service.is_guards(info) and "it runs when its application resumes the agent"
         detail = frozen or guarded or service.scheduler.setback(item.run_id)
         outcome = replace(outcome, detail=detail)
-    files = {each["digest"]: each for turn in record.turns for each in attachments.listed(turn)}
     is_open = any(each.id == item.id for each in record.pending(time.time()))
     return {
         "item": shapes.pending_json(item),
@@ -189,14 +198,50 @@ async def _case_json(service: Service, token: Token, info: RunInfo, item: Pendin
         "outcome": outcome and shapes.fields_json(outcome),
         "earlier": earlier
         and {"reason": earlier.pending.reason, "decision": _decision_json(earlier.decision)},
-        "input": plain(record.turns[turn_of(item.key)].message["input"]),
-        "said": [shapes.fields_json(said) for said in cases.said(record, item)[-_MOST_SAID:]],
-        "files": list(files.values()),
         "caller": plain(record.caller),
         "origin": info.origin,
         "submitters": await service.submitters(token, info),
         "description": tool.spec.description if tool else "",
         "parameters": tool.spec.parameters if tool else None,
+        "write": None,
+        **_background_json(record, item),
+    }
+
+
+async def _report_json(service: Service, token: Token, info: RunInfo, item: Pending) -> Json:
+    """The same for an item of the ledger's, which is in no record and may outlive its run."""
+    row = await settling.row_of(service.runtime.store, item.idempotency_key or "")
+    write = row.read().to_json()
+    _, place = words.parse_item_id(item.id) or ("", 0)
+    closing = words.closing_of(row, place)
+    tool = next((each for each in service.tools if each.name == item.tool), None)
+    background: Json = {"input": None, "said": [], "files": [], "evidence": []}
+    with suppress(NotFound):
+        background = _background_json(await service.record(item.run_id), item)
+    return {
+        "item": shapes.pending_json(item),
+        "open": row.attention == place,
+        "allowances": None,
+        "decision": closing
+        and {"item": item.id, "tool": item.tool, "by": closing.by, "action": "resolve"},
+        "outcome": None,
+        "earlier": None,
+        "caller": write["caller"],
+        "origin": info.origin,
+        "submitters": await service.submitters(token, info) if info.origin else [],
+        "description": tool.spec.description if tool else "",
+        "parameters": tool.spec.parameters if tool else None,
+        "write": write,
+        **background,
+    }
+
+
+def _background_json(record: Record, item: Pending) -> Json:
+    files = {each["digest"]: each for turn in record.turns for each in attachments.listed(turn)}
+    return {
+        "input": plain(record.turns[turn_of(item.key)].message["input"]),
+        "said": [shapes.fields_json(said) for said in cases.said(record, item)[-_MOST_SAID:]],
+        "files": list(files.values()),
         "evidence": [
             shapes.fields_json(each) for each in cases.findings(record, item)[-_MOST_FINDINGS:]
         ],

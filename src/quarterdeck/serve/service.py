@@ -19,15 +19,16 @@ from quarterdeck.core.results import Pending, Result, Status
 from quarterdeck.core.store import OpenItem, RunInfo, RunQuery, no_item
 from quarterdeck.core.text import check_name
 from quarterdeck.guard.guarded import Guarded
-from quarterdeck.journal import attachments, kinds
+from quarterdeck.journal import attachments, kinds, words
 from quarterdeck.journal.record import Record
-from quarterdeck.kernel import inputs
+from quarterdeck.kernel import inputs, settling
 from quarterdeck.kernel.roster import Team, tools_of, walk
 from quarterdeck.runtime import Runtime
 from quarterdeck.serve.people import People
 from quarterdeck.serve.refusals import Forbidden, QueueFull
 from quarterdeck.serve.scheduler import Scheduler
 from quarterdeck.serve.tokens import Token
+from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import dumps, encode, fingerprint, loads
 
 GOING = (Status.QUEUED, Status.RUNNING)
@@ -103,10 +104,14 @@ class Service:
         return not isinstance(self.team, Guarded)
 
     @property
+    def tools(self) -> list[Tool]:
+        """The tools that the team and its members declare."""
+        return [tool for member in walk(self.team) for tool in tools_of(member)]
+
+    @property
     def write_tools(self) -> list[str]:
         """The names of the team's tools that write."""
-        tools = (tool for member in walk(self.team) for tool in tools_of(member))
-        return sorted({tool.name for tool in tools if tool.writes})
+        return sorted({tool.name for tool in self.tools if tool.writes})
 
     def is_guards(self, info: RunInfo) -> bool:
         """Whether only a guard's own application can go on with this run."""
@@ -206,7 +211,7 @@ class Service:
 
     def go_on(self, item: Pending) -> None:
         """Wake the run of an item that was just settled, unless a guard keeps it."""
-        if item.path[0] == self.team.name:
+        if item.path[0] == self.team.name and item.kind not in words.ITEM_KINDS:
             self.scheduler.wake(item.run_id)
 
     async def cancel(self, token: Token, run_id: str) -> None:
@@ -240,8 +245,22 @@ class Service:
         return info
 
     async def find_item(self, token: Token, item_id: str) -> tuple[Pending, RunInfo]:
-        """An item and its run's row. One that the token may not read is `NotFound` too."""
+        """An item and its run's row. One that the token may not read is `NotFound` too.
+
+        An item of the ledger's is for the staff alone. If its run is gone, the row is a stand-in.
+        """
         item = await self.runtime.store.item(item_id)
+        if item.kind in words.ITEM_KINDS:
+            write = await settling.row_of(self.runtime.store, item.idempotency_key or "")
+            stand_in = RunInfo(
+                run_id=item.run_id,
+                team=write.team,
+                status=Status.COMPLETED,
+                caller=write.caller_hash or "",
+            )
+            if not self._reaches(token, stand_in):
+                raise no_item(item_id)
+            return item, await self._info(item.run_id) or stand_in
         info = await self._info(item.run_id)
         if info is None or not self._reaches(token, info):
             raise no_item(item_id)

@@ -9,11 +9,13 @@ from dataclasses import fields
 from typing import Any, Literal
 
 from pydantic import (
+    AwareDatetime,
     Base64Bytes,
     BaseModel,
     ConfigDict,
     Field,
     StrictBool,
+    StrictFloat,
     ValidationInfo,
     field_validator,
 )
@@ -22,7 +24,7 @@ from typing_extensions import TypedDict
 from quarterdeck.core.attachments import File
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_item
-from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, Standing
+from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, Standing, WriteOutcome
 from quarterdeck.journal.cases import Finding, Outcome, Said
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.timeline import Row
@@ -93,7 +95,7 @@ class Rejection(_Body):
 
 
 class Resolution(_Body):
-    happened: StrictBool
+    happened: StrictBool | None = Field(None, description="Needed for a write in doubt.")
     result: Any = Field(None, description="What the write would have returned.")
     retry: StrictBool = Field(True, description="If it did not happen: try it again.")
 
@@ -224,6 +226,11 @@ class Case(BaseModel):
     description: str
     parameters: dict[str, Any] | None = Field(description="The JSON Schema of the arguments.")
     evidence: list[Finding]
+    write: LedgerEntry | None = Field(
+        None,
+        description="The write that a `failed_write` or `overruled` reports. If its run has been "
+        "removed, `input` is null, and `said` and `evidence` are empty.",
+    )
 
 
 class EditCheck(BaseModel):
@@ -303,6 +310,24 @@ class Frozen(Freezes):
 class LedgerPage(BaseModel):
     writes: list[LedgerEntry]
     next: str | None
+
+
+class Settlement(_Body):
+    happened: StrictBool
+    reason: str = Field("", max_length=2000, description="Staff and the team are told this.")
+    at: StrictFloat | AwareDatetime | None = Field(
+        None,
+        union_mode="left_to_right",
+        description="The provider's time: Unix seconds, or ISO 8601 with a zone. By default, now.",
+    )
+
+
+class Settled(BaseModel):
+    """How a write stands, with nothing of its customer."""
+
+    idempotency_key: str
+    outcome: WriteOutcome = Field(description="It is `running` until the write's tool returns.")
+    settled_at: float | None
 
 
 class Need(TypedDict):
