@@ -220,6 +220,18 @@ async def test_a_token_reads_only_its_own_tasks_in_pages(served):
     assert [task.id for task in waiting.tasks] == [tasks[2].id]
 
 
+async def test_a_task_that_arrives_between_pages_shifts_nothing(served):
+    client = await connect(served)
+    tasks = [await send(client, said) for said in "abc"]
+    first = await client.list_tasks(types.ListTasksRequest(page_size=2))
+    await send(client, "d")
+    rest = await client.list_tasks(types.ListTasksRequest(page_token=first.next_page_token))
+    assert [task.id for task in [*first.tasks, *rest.tasks]] == [task.id for task in tasks[::-1]]
+    for junk in ("2", "é", "W10="):
+        with pytest.raises(errors.InvalidParamsError, match="page token"):
+            await client.list_tasks(types.ListTasksRequest(page_token=junk))
+
+
 async def test_every_method_refuses_no_token_and_each_wrong_role(served):
     task = await send(await connect(served), "ask")
     message = MessageToDict(request("red", task_id=task.id))

@@ -84,15 +84,30 @@ class Plain(AgentExecutor):
         raise NotImplementedError
 
 
+class Asker(Plain):
+    """Sends its task first, as the SDK advises, and asks one question until it gets a number."""
+
+    async def execute(self, context, queue):
+        task = context.current_task or helpers.new_task_from_user_message(context.message)
+        await queue.enqueue_event(task)
+        update = TaskUpdater(queue, task.id, task.context_id)
+        await asyncio.sleep(0.1)
+        if not (said := context.get_user_input()).isdecimal():
+            question = update.new_agent_message([types.Part(text="Which order?")])
+            return await update.requires_input(question)
+        await update.add_artifact([types.Part(text=f"Refunded {said}.")])
+        return await update.complete()
+
+
 @contextlib.asynccontextmanager
-async def plain_agent(points_to=None):
+async def plain_agent(points_to=None, executor=Plain):
     app = Starlette()
     async with hosted(app) as url:
         interface = types.AgentInterface(
             url=f"{points_to or url}/rpc", protocol_binding="JSONRPC", protocol_version="1.0"
         )
         card = types.AgentCard(name="plain", description="Plain.", supported_interfaces=[interface])
-        handler = DefaultRequestHandler(Plain(), InMemoryTaskStore(), card)
+        handler = DefaultRequestHandler(executor(), InMemoryTaskStore(), card)
         app.routes.extend(
             [*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/rpc")]
         )
@@ -141,6 +156,17 @@ async def test_its_question_pauses_the_run_and_the_answer_goes_back(served, runt
     await runtime.answer(paused.pending[0].id, "red", by="ada")
     assert (await runtime.resume(worker, paused.run_id)).output == "They said red."
     assert await statuses(served) == ["completed"]
+
+
+async def test_an_answered_question_is_asked_again_only_if_the_agent_asks_again(runtime):
+    async with plain_agent(executor=Asker) as url:
+        worker = RemoteAgent("payer", url, policy=allowed)
+        result = await runtime.run(worker, "Refund it.")
+        for answer in ("the blue one", "1001"):
+            assert result.pending[0].reason.endswith("asks: Which order?")
+            await runtime.answer(result.pending[0].id, answer, by="ada")
+            result = await runtime.resume(worker, result.run_id)
+    assert (result.status, result.output) == ("completed", "Refunded 1001.")
 
 
 async def test_it_waits_for_an_approval_on_the_other_server(served, runtime):

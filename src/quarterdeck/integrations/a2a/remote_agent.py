@@ -23,6 +23,7 @@ from a2a.types import (
     StreamResponse,
     Task,
     TaskState,
+    TaskStatus,
 )
 from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, TERMINAL_TASK_STATES
 from a2a.utils.errors import ContentTypeNotSupportedError, VersionNotSupportedError
@@ -160,6 +161,8 @@ async def _exchange(address: Address, message: Message) -> Json:
     timeout = httpx2.Timeout(30, read=None)  # the tool has a timeout of its own
     async with httpx2.AsyncClient(headers=address.headers, timeout=timeout, verify=_tls()) as http:
         remote = _RemoteTask(address, await _connect(address, http))
+        if message.task_id:
+            await remote.note_question(message)
         sending = asyncio.create_task(remote.send(message))
         try:
             first = await asyncio.shield(sending)
@@ -205,6 +208,27 @@ class _RemoteTask:
     address: Address
     client: Client
     is_over: bool = False
+    answered: TaskStatus | None = None  # the status that holds the question being answered
+
+    async def note_question(self, answer: Message) -> None:
+        """A task may still show its old question after the answer, so learn how to tell it."""
+        try:
+            async with asyncio.timeout(30):
+                task = await self.client.get_task(GetTaskRequest(id=answer.task_id))
+        except Exception as error:
+            raise NotDone(f"the answer was not sent: {_why(error, self.address)}") from None
+        # If this answer has arrived before, what the task asks now is a new question.
+        is_resent = any(each.message_id == answer.message_id for each in task.history)
+        # Quarterdeck's server renames messages, but never shows a question once it is answered.
+        if not is_resent and WAITING_FOR not in task.metadata:
+            self.answered = task.status
+
+    def _shows_old_question(self, status: TaskStatus) -> bool:
+        if self.answered is None or status.state != TaskState.TASK_STATE_INPUT_REQUIRED:
+            return False
+        # The official SDK moves the question into the history, and leaves the rest of the status.
+        is_same = not status.HasField("message") or status.message == self.answered.message
+        return is_same and status.timestamp == self.answered.timestamp
 
     async def send(self, message: Message) -> StreamResponse:
         try:
@@ -221,7 +245,9 @@ class _RemoteTask:
 
     async def follow(self, task: Task) -> Task:
         wait = _FASTEST_POLL
-        while _is_going(task):
+        while _is_going(task) or self._shows_old_question(task.status):
+            if task.status.state != TaskState.TASK_STATE_INPUT_REQUIRED:
+                self.answered = None  # it has moved on, so any further question is a new one
             await asyncio.sleep(wait)
             wait = min(wait * 1.3, _SLOWEST_POLL)
             try:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import logging
 from collections.abc import AsyncGenerator, Collection, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from importlib.metadata import version
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from a2a import types
 from a2a.server.context import ServerCallContext
@@ -47,7 +48,7 @@ from quarterdeck.serve.access import require
 from quarterdeck.serve.refusals import Forbidden, JsonResponse, refusal
 from quarterdeck.serve.service import Service, status_of
 from quarterdeck.serve.tokens import ROLES, Token
-from quarterdeck.values.codec import Json, fingerprint, loads, to_text
+from quarterdeck.values.codec import Json, dumps, fingerprint, loads, to_text
 
 _log = logging.getLogger("quarterdeck")
 
@@ -60,6 +61,28 @@ _LISTED = 1000  # runs
 
 _PATH = "/a2a"
 _FILE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp", "application/pdf")
+
+
+class _Place(NamedTuple):
+    """Where a task stands in a listing, which has the greatest first.
+
+    A page's token is the place of its last task, so tasks that arrive later shift nothing.
+    """
+
+    time: float
+    run_id: str
+    turn: int  # -1 for a run's latest
+
+    def token(self) -> str:
+        return base64.urlsafe_b64encode(dumps(list(self)).encode()).decode()
+
+    @classmethod
+    def of(cls, token: str) -> _Place:
+        with suppress(ValueError):
+            match loads(base64.urlsafe_b64decode(token).decode()):
+                case [int(time) | float(time), str(run_id), int(turn)]:
+                    return cls(time, run_id, turn)
+        raise errors.InvalidParamsError("This page token is not one of this server's.")
 
 
 class A2AHandler(RequestHandler):
@@ -138,21 +161,18 @@ class A2AHandler(RequestHandler):
             validate_history_length(params)
             size = params.page_size if params.HasField("page_size") else 50
             validate_page_size(size)
-            if params.page_token and not (
-                len(params.page_token) < 9 and params.page_token.isdecimal()
-            ):
-                raise errors.InvalidParamsError("This page token is not one of this server's.")
-            start = int(params.page_token or 0)
+            last = _Place.of(params.page_token) if params.page_token else None
             found = await self._matching(token, params)
+            rest = [place for place in found if last is None or place < last]
             tasks = []
-            for run_id, turn in found[start : start + size]:
+            for _, run_id, turn in rest[:size]:
                 with suppress(CorruptJournal, NotFound):  # one run must not hide the others
-                    tasks.append(await self._task(token, run_id, turn))
+                    tasks.append(await self._task(token, run_id, None if turn < 0 else turn))
         for task in () if params.include_artifacts else tasks:
             task.ClearField("artifacts")
         return types.ListTasksResponse(
             tasks=[apply_history_length(task, params) for task in tasks],
-            next_page_token=str(start + size) if start + size < len(found) else "",
+            next_page_token=rest[size - 1].token() if len(rest) > size else "",
             page_size=size,
             total_size=len(found),
         )
@@ -287,14 +307,13 @@ class A2AHandler(RequestHandler):
                     if task.status.state in until:
                         return
 
-    async def _matching(
-        self, token: Token, params: types.ListTasksRequest
-    ) -> list[tuple[str, int | None]]:
-        rows: list[tuple[float, int, str, int | None]] = []
+    async def _matching(self, token: Token, params: types.ListTasksRequest) -> list[_Place]:
+        states: dict[_Place, int] = {}
         if not params.context_id:
             query = RunQuery(team=self.service.team.name, limit=_LISTED)
             runs = await self.service.runs(token, query)
-            rows = [(run.updated_at, STATES[status_of(run)], run.run_id, None) for run in runs]
+            for run in runs:
+                states[_Place(run.updated_at, run.run_id, -1)] = STATES[status_of(run)]
         else:
             try:
                 run_id = (await self.service.find(token, params.context_id)).run_id
@@ -302,12 +321,12 @@ class A2AHandler(RequestHandler):
                 return []
             events = await self.runtime.events(run_id)
             record = Record.load(run_id, events)
-            for turn, own in reversed(list(enumerate(events_by_turn(events)))):
+            for turn, own in enumerate(events_by_turn(events)):
                 status = task_of(record, turn, own, token).status
-                rows.append((status.timestamp.ToNanoseconds() / 1e9, status.state, run_id, turn))
+                states[_Place(status.timestamp.ToNanoseconds() / 1e9, run_id, turn)] = status.state
         since = params.status_timestamp_after.ToNanoseconds() / 1e9
-        rows.sort(key=lambda row: -row[0])
-        return [row[2:] for row in rows if row[0] >= since and params.status in (0, row[1])]
+        wanted = (place for place, state in states.items() if params.status in (0, state))
+        return sorted((place for place in wanted if place.time >= since), reverse=True)
 
 
 def _input_of(message: types.Message) -> tuple[Json, list[File]]:
