@@ -118,7 +118,15 @@ async def test_a_write_that_was_not_asked_for_waits_for_the_user(store):
 
 @pytest.mark.parametrize(
     "answer",
-    [ModelError("down"), TimeoutError(), "perhaps", "", "yesterday", Reply("yes", refusal="no")],
+    [
+        ModelError("down"),
+        TimeoutError(),
+        "perhaps",
+        "",
+        "yesterday",
+        Reply("yes", refusal="no"),
+        Reply("yes", truncated=True),
+    ],
 )
 async def test_a_judge_that_fails_lets_nothing_run(answer):
     till = Till(asked_for=PHRASE)

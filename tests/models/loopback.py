@@ -121,6 +121,8 @@ class Loopback:
         self.seen = []
         self.refused = []
         self.demand = lambda seen: None  # a further check: gives a 400's reason, a Raw, or None
+        self.shown = Raw({})  # what Ollama's /api/show answers
+        self.shows = []
         self.most_at_once = 0
         self.connections = 0
         self._at_once = 0
@@ -197,10 +199,14 @@ class _Handler(BaseHTTPRequestHandler):
         loopback = self.server.loopback
         text = self.rfile.read(int(self.headers["content-length"])).decode()
         headers = {name.lower(): value for name, value in self.headers.items()}
-        dialect = DIALECTS[re.split("[/:]", self.path.partition("?")[0])[-1]]
-        port = self.client_address[1]
-        seen = Seen(dialect, headers, json.loads(text), text, port, time.monotonic(), self.path)
-        reply = loopback._reply_to(seen)
+        if self.path.startswith("/api/show"):
+            loopback.shows.append(json.loads(text))
+            reply = loopback.shown
+        else:
+            dialect = DIALECTS[re.split("[/:]", self.path.partition("?")[0])[-1]]
+            port = self.client_address[1]
+            seen = Seen(dialect, headers, json.loads(text), text, port, time.monotonic(), self.path)
+            reply = loopback._reply_to(seen)
         if isinstance(reply, Raw):
             body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
             plain = {"content-type": "application/json", "content-length": len(body)}

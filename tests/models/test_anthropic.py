@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 from pydantic import BaseModel, Field
 
+import quarterdeck as qd
 from quarterdeck.core.model import ModelSettings
 from quarterdeck.models import Message, ModelError, Tokens
 from tests.models.calls import FIND, FIND_7, QUESTION, answered, ask, returning
@@ -132,3 +133,24 @@ async def test_a_refused_temperature_comes_with_the_fix(server, model):
     server.script(fails(400, "`temperature` is deprecated for this model."))
     with pytest.raises(ModelError, match="Leave temperature out"):
         await model.complete(ask(settings=ModelSettings(temperature=0)))
+
+
+@pytest.mark.parametrize(
+    ("cap", "limit", "status", "reason", "caps_sent"),
+    [
+        (None, None, "completed", "", [18_192]),
+        (None, 12_000, "completed", "", [12_000]),
+        (16_000, 9000, "budget_exhausted", "thinking budget of 10000", []),
+        (4000, None, "failed", "Raise ModelSettings(max_output_tokens=)", [4000]),
+    ],
+)
+async def test_the_cap_has_room_for_thinking(server, cap, limit, status, reason, caps_sent):
+    refusal = "`max_tokens` must be greater than `thinking.budget_tokens`."
+    server.demand = lambda seen: seen.body["max_tokens"] <= 10_000 and refusal
+    options = {"thinking": {"type": "enabled", "budget_tokens": 10_000}}
+    settings = qd.ModelSettings(max_output_tokens=cap, options=options)
+    runtime = qd.Runtime(model=server.model("anthropic"), settings=settings)
+    limits = qd.Limits(max_output_tokens=limit)
+    result = await runtime.run(qd.Agent("clerk", "Help."), "Hi", limits=limits)
+    assert result.status == status and reason in result.reason
+    assert [seen.body["max_tokens"] for seen in server.seen] == caps_sent

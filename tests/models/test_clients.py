@@ -83,12 +83,13 @@ async def test_a_key_function_is_asked_before_each_request(server, provider, is_
         return next(keys)
 
     model = server.model(provider, api_key=later if is_async else lambda: next(keys))
-    server.script(Says("Hi"), fails(401, f"{TOKEN}-1 has expired"))
+    first = 1 if provider == "ollama" else 0  # it begins by asking for the model's settings
+    server.script(Says("Hi"), fails(401, f"{TOKEN}-{first + 1} has expired"))
     await model.complete(ask())
     with pytest.raises(ModelError, match=r"\[key\] has expired"):
         await model.complete(ask())
     sent = [seen.headers["authorization"] for seen in server.seen]
-    assert sent == [f"Bearer {TOKEN}-0", f"Bearer {TOKEN}-1"]
+    assert sent == [f"Bearer {TOKEN}-{first}", f"Bearer {TOKEN}-{first + 1}"]
 
 
 async def test_a_key_that_is_neither_text_nor_gives_any_is_named(server, provider):

@@ -44,7 +44,13 @@ async def test_retry_after_is_read_in_each_form(server, model):
 
 @pytest.mark.parametrize(
     "response",
-    [fails(429, code="insufficient_quota"), fails(500, headers={"x-should-retry": "false"})],
+    [
+        fails(429, code="insufficient_quota"),
+        fails(429, code="project_spend_limit_exceeded"),
+        fails(200, code="credit_balance_exhausted"),
+        fails(429, details={"error_code": "enforced_spend_limit_reached"}),
+        fails(500, headers={"x-should-retry": "false"}),
+    ],
 )
 async def test_what_waiting_cannot_cure_is_not_retried(server, model, response):
     server.script(response)

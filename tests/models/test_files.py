@@ -11,7 +11,7 @@ from quarterdeck.core.model import prompt_size
 from quarterdeck.errors import UsageError
 from quarterdeck.models import Message, ModelError
 from tests.models.calls import QUESTION, ask
-from tests.models.loopback import fails
+from tests.models.loopback import Raw, Says, fails
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 PHOTO = qd.File(PNG, "image/png")
@@ -103,3 +103,14 @@ def test_an_image_is_known_by_its_bytes_whatever_its_extension_said(named):
 def test_a_bad_file_is_refused_with_the_fix(data, media_type, told):
     with pytest.raises(UsageError, match=told):
         qd.File(data, media_type)
+
+
+@pytest.mark.parametrize("code", ["image_parse_error", "invalid_base64_image", "empty_image_file"])
+async def test_a_photo_that_is_refused_with_status_200_is_left_out_from_then_on(server, code):
+    refusal = Raw({"status": "failed", "error": {"code": code, "message": "Unreadable."}})
+    server.answer(lambda seen: refusal if "input_image" in seen.text else Says("On its way."))
+    runtime = qd.Runtime(model=server.model("openai-responses"))
+    clerk = qd.Agent("clerk", "Help.")
+    first = await runtime.run(clerk, ["Broken.", qd.File(b"GIF89a", "image/gif")])
+    second = await runtime.follow_up(clerk, first.run_id, "Where is my order?")
+    assert (first.status, second.status, len(server.seen)) == ("failed", "completed", 2)

@@ -88,7 +88,7 @@ async def test_streamed_calls_that_share_an_index_stay_apart(server, model, inde
         index | {"id": name, "function": {"name": "find_order", "arguments": {"order_id": name}}}
         for name in "ab"
     ]
-    server.script(Events([*(chunk(tool_calls=[call]) for call in calls), "[DONE]"]))
+    server.script(Events([*(chunk(tool_calls=[call]) for call in calls), chunk("stop")]))
     reply = await model.complete(ask(tools=[FIND], on_text=print))
     assert [json.loads(call.arguments)["order_id"] for call in reply.calls] == ["a", "b"]
 
@@ -164,3 +164,37 @@ async def test_ollama_says_how_to_get_a_missing_model(server):
     server.script(fails(404, "model 'qwen3' not found"))
     with pytest.raises(ModelError, match="ollama pull qwen3"):
         await server.model("ollama", "qwen3").complete(ask())
+
+
+@pytest.mark.parametrize(
+    "reason",
+    [
+        "This is not a chat model and thus not supported in the v1/chat/completions endpoint.",
+        "The chatCompletion operation does not work with the specified model, gpt-5-pro.",
+        "model gpt-5.3-codex is not accessible via the /chat/completions endpoint",
+    ],
+)
+async def test_a_model_that_chat_does_not_serve_goes_to_the_responses_api(server, reason):
+    server.demand = lambda seen: seen.dialect == "chat" and fails(404, reason)
+    assert (await server.model("openai").complete(ask())).text == "ok"
+
+
+async def test_ollama_is_sent_its_models_own_sampling_unless_it_is_set(server):
+    server.shown = Raw({"parameters": 'stop  "top_p 3"\ntemperature    0.6\ntop_p    0.95'})
+    model = server.model("ollama")
+    for settings, sent in (
+        (ModelSettings(), (0.6, 0.95)),
+        (ModelSettings(temperature=0), (0, 0.95)),
+        (ModelSettings(options={"temperature": 1, "top_p": 0.5}), (1, 0.5)),
+    ):
+        await model.complete(ask(settings=settings))
+        assert (server.seen[-1].body["temperature"], server.seen[-1].body["top_p"]) == sent
+    assert server.shows == [{"model": "test-model"}]
+
+
+async def test_ollama_is_called_though_it_does_not_show_its_model_and_is_asked_again(server):
+    model = server.model("ollama")
+    for shown in (fails(404), Raw({"parameters": "temperature 0"})):
+        server.shown = shown
+        await model.complete(ask())
+    assert [seen.body.get("temperature") for seen in server.seen] == [None, 0]

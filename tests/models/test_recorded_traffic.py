@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anthropic
+import httpx2
 import openai
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from quarterdeck.core.replies import visible
-from quarterdeck.models import ModelError, Tokens
+from quarterdeck.models import ModelError, OpenAIChat, Tokens
 from tests.models.calls import FIND, QUESTION, answered, ask
 from tests.models.loopback import Events, Raw, Says
 
@@ -140,6 +141,8 @@ def corrected(exchange, theirs):
         written = error["failed_generation"]
         calls = [tuple(json.loads(written).values())] if written.startswith("{") else []
         return "a reply that Groq rejected is one to repair", Read("", calls, None, "end")
+    if exchange["id"].startswith("test_snowflake"):
+        return "only at Snowflake's own address may a reply have no stop reason", "error"
     if isinstance(theirs.text, list):
         text = "".join(part["text"] for part in theirs.text if part["type"] == "text")
         return "Mistral's thinking is not part of the text", theirs._replace(text=text)
@@ -156,7 +159,7 @@ def corrected(exchange, theirs):
 
 
 @pytest.mark.parametrize(
-    ("api", "corrections"), [("chat", [1, 2, 2, 4, 9]), ("responses", []), ("anthropic", [])]
+    ("api", "corrections"), [("chat", [1, 2, 2, 4, 5, 9]), ("responses", []), ("anthropic", [])]
 )
 async def test_text_calls_usage_and_stop_reason_agree_with_the_sdk(
     server, exchanges, api, corrections
@@ -177,6 +180,25 @@ async def test_text_calls_usage_and_stop_reason_agree_with_the_sdk(
             assert mine == expected, name
     assert sorted(reasons.values()) == corrections, reasons
     assert not server.refused
+
+
+@pytest.mark.parametrize("name", ["tool_calling", "model_streaming"])
+async def test_snowflake_gives_no_stop_reason_so_its_count_decides(exchanges, name):
+    exchange = exchanges[f"test_snowflake/test_snowflake_{name}.yaml#0"]
+    headers = {"content-type": exchange["content_type"]}
+    replay = httpx2.MockTransport(
+        lambda _: httpx2.Response(200, content=exchange["body"].encode(), headers=headers)
+    )
+    async with openai.AsyncOpenAI(
+        base_url="https://shop.snowflakecomputing.com/api/v2/cortex/v1",
+        api_key="none",
+        http_client=httpx2.AsyncClient(transport=replay),
+    ) as client:
+        model = OpenAIChat("m", client=client)
+        request = ask(on_text=print if "stream" in name else None)
+        whole = await model.complete(request)
+        cut = await model.complete(replace(request, max_output_tokens=whole.tokens.output))
+    assert (whole.truncated, cut.truncated) == (False, True)
 
 
 async def test_openrouters_streamed_reasoning_goes_back_as_one_signed_block(server, exchanges):

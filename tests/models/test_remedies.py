@@ -97,7 +97,8 @@ async def test_several_refusals_of_one_request_are_all_met(server, model):
     call = qd.call("find_order", order_id="1")
     agent = qd.Agent("a", "Help.", tools=[find_order], examples=[("1?", call, "lost", "Lost.")])
     thought = {"reasoning_content": "Look.", "tool_calls": [{"function": {"name": "find_order"}}]}
-    server.script(Events([{"choices": [{"delta": thought}]}, "[DONE]"]), Says("Shipped."))
+    choice = {"delta": thought, "finish_reason": "tool_calls"}
+    server.script(Events([{"choices": [choice]}, "[DONE]"]), Says("Shipped."))
     events = [
         event async for event in qd.Runtime("memory://", model=model, retries=0).stream(agent, "7?")
     ]

@@ -76,8 +76,9 @@ class ModelSettings:
     Responses API, `reasoning_effort`, `verbosity` and `max_completion_tokens` are renamed for you.
 
     `seed` reaches Chat Completions and Ollama. Where it is not taken, `Reply.dropped` and a
-    comparison's manifest name it. `max_output_tokens` is 8,192 unless it is set or the budget has
-    less room. Claude's newer models refuse `temperature`, as do many reasoning models.
+    comparison's manifest name it. `max_output_tokens` is 8,192 more than any thinking budget in
+    `options`, unless it is set or the budget has less room. Claude's newer models refuse
+    `temperature`, as do many reasoning models.
     """
 
     temperature: Annotated[int | float, "a number"] | None = None
@@ -96,6 +97,15 @@ def settings_over(settings: ModelSettings | None, base: ModelSettings) -> ModelS
         settings.max_output_tokens or base.max_output_tokens,
         {**base.options, **settings.options},
     )
+
+
+def thinking_budget(settings: ModelSettings) -> int:
+    """The tokens that `options` set aside for thinking. The output cap must be above them."""
+    extra = settings.options.get("extra_body")
+    options = {**settings.options, **extra} if isinstance(extra, Mapping) else settings.options
+    thinking = options.get("thinking")
+    budget = thinking.get("budget_tokens") if isinstance(thinking, Mapping) else None
+    return max(budget, 0) if isinstance(budget, int) else 0
 
 
 @dataclass(slots=True)

@@ -138,6 +138,8 @@ async def ask(
         reply, _ = await model_calls.complete(ex, key, author, prompt, (asking,))
     if "refusal" in reply:
         raise ValueError("the judge refused")
+    if "truncated" in reply:
+        raise ValueError("the judge's reply was cut off")
     return is_yes(reply["text"])
 
 

@@ -91,6 +91,7 @@ class Charge(TypedDict):
     input_tokens: int
     output_tokens: int
     cached_tokens: NotRequired[int]
+    cache_written_tokens: NotRequired[int]
     cost: NotRequired[str]
     estimated: NotRequired[bool]
 

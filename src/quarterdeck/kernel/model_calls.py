@@ -30,6 +30,7 @@ from quarterdeck.core.model import (
     prompt_size,
     reply_size,
     settings_over,
+    thinking_budget,
 )
 from quarterdeck.core.replies import CALL_IN_TEXT, AnswerStream, answer_in
 from quarterdeck.core.results import Status
@@ -183,7 +184,8 @@ async def complete(
         settings = settings_over(prompt.settings, settings)
     size = prompt_size(prompt.instructions, messages, prompt.examples, prompt.tools, prompt.output)
     estimate = size // _CHARACTERS_A_TOKEN + 1
-    wanted = settings.max_output_tokens or DEFAULT_OUTPUT_CAP
+    thinking = thinking_budget(settings)
+    wanted = settings.max_output_tokens or DEFAULT_OUTPUT_CAP + thinking
     model, retries, turns = models[0], None, services.request_turns
     while True:
         price: Pricing | None = getattr(model, "price", None)
@@ -195,7 +197,10 @@ async def complete(
             while (room := ex.budget.room_for_call(model.name, estimate, wanted, price)) is None:
                 await ex.model_calls.one_ends(journal.commit())
                 await ex.ready(commit=False)
-            reserved, _ = room
+            reserved, bound_by = room
+            if bound_by and reserved["max_output_tokens"] <= thinking:
+                why = f"the next call has no room for its thinking budget of {thinking} tokens"
+                raise ex.budget.exhausted(bound_by, why)
             journal.add(kinds.MODEL_REQUEST, key, author, reserved)
             index, stream = ex.model_calls.begin(agent), None
             if ex.on_text is not None and purpose is not None:
@@ -303,6 +308,8 @@ def _charge(tokens: Tokens, price: Pricing | None) -> payloads.Charge:
     charge: payloads.Charge = {"input_tokens": tokens.input, "output_tokens": tokens.output}
     if tokens.cached:
         charge["cached_tokens"] = tokens.cached
+    if tokens.cache_written:
+        charge["cache_written_tokens"] = tokens.cache_written
     if price is not None:
         charge["cost"] = str(price(tokens))
     return charge
@@ -332,7 +339,7 @@ def _reply_data(
         "text": "",
         "index": index,
     }
-    if tokens.cached or price is not None:
+    if tokens.cached or tokens.cache_written or price is not None:
         data = {**data, **_charge(tokens, price)}
     if not reported:
         data["estimated"] = True

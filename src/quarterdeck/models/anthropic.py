@@ -16,7 +16,7 @@ from quarterdeck.models import remedies
 from quarterdeck.models.endpoint import Key, ModelEndpoint, client_endpoint, find_endpoint, setting
 from quarterdeck.models.hosted import Hosted
 from quarterdeck.models.prices import Pricing
-from quarterdeck.models.receiving import Assembly, Unusable, WindowFull
+from quarterdeck.models.receiving import Assembly, Stop, read_stop
 from quarterdeck.models.remedies import Remedy
 from quarterdeck.models.schemas import (
     AnswerFormat,
@@ -167,17 +167,11 @@ class Anthropic(Hosted):
         return _MessageEvents()
 
     def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply:
-        stop = data.get("stop_reason")
+        stop = read_stop(data.get("stop_reason"))
         content = data.get("content") or []
-        if stop == "schema_enforcement_failed":
-            raise Unusable("the reply did not match its schema")
-        if stop == "model_context_window_exceeded":
-            raise WindowFull("the model's window filled before the reply ended")
-        if not content and not stop:
-            raise Unusable(f"the response has no content: {dumps(data)}")
         text = "".join(block["text"] for block in content if block["type"] == "text")
         refusal = None
-        if stop == "refusal":
+        if stop is Stop.FILTERED:
             explanation = (data.get("stop_details") or {}).get("explanation")
             refusal = str(explanation or text or "The model declined to answer.")
         opaque = None
@@ -194,7 +188,7 @@ class Anthropic(Hosted):
             tokens=read_tokens(data.get("usage")),
             model=str(data.get("model") or self._model),
             refusal=refusal,
-            truncated=stop in ("max_tokens", "pause_turn"),
+            truncated=stop is Stop.CUT,
             opaque=opaque,
             provider=self._provider,
         )

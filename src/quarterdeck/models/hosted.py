@@ -9,7 +9,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import httpx2
 
@@ -39,6 +39,8 @@ NO_FORMAT = AnswerFormat()
 # Options that the SDKs take for the request itself, and their names in `client.post`.
 _TRANSPORT_OPTIONS = {"extra_headers": "headers", "extra_query": "params", "timeout": "timeout"}
 _KEY_ATTRIBUTES = ("api_key", "auth_token", "access_token")  # of the SDKs' clients
+_CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_MAKE_ROOM = "Raise ModelSettings(max_output_tokens=) above the thinking budget, or lower that."
 _SHORTEN = "Lower ModelSettings(max_output_tokens=), or shorten the input."
 _NO_FILES = "The conversation holds a file. Use a model that takes its type and size."
 
@@ -49,6 +51,18 @@ class Failed(ModelError):
     """A ModelError with the server's own account of it."""
 
     failure: ServerFailure
+
+
+class _Encoded(NamedTuple):
+    """A request's body, the SDK's options for sending it, and the output caps that it states."""
+
+    content: bytes
+    options: dict[str, Json]
+    caps: list[int]
+
+    def is_capped_at(self, written: int) -> bool:
+        """Options may state a second cap under another name, and servers differ on which holds."""
+        return bool(self.caps) and (written in self.caps or written > max(self.caps))
 
 
 class Hosted(ABC):
@@ -164,8 +178,9 @@ class Hosted(ABC):
     async def _reply(
         self, request: Request, answer: AnswerFormat, on_piece: Callable[[str], None]
     ) -> Reply:
+        encoded = self._encode(request, answer)
         try:
-            data = await self._exchange(request, answer, on_piece)
+            data = await self._exchange(request, encoded, on_piece)
         except Failed as error:
             if (rejected := self._rejected_reply(request, error.failure)) is None:
                 raise
@@ -180,6 +195,9 @@ class Hosted(ABC):
         except MISSHAPEN as error:
             failure = ServerFailure(describe(error), True)
             raise self._error(failure, "sent a malformed response", data) from None
+        # vLLM says "tool_calls" of a call that the cap cut short, so only the count shows it.
+        if reply.tokens and encoded.is_capped_at(reply.tokens.output):
+            reply = replace(reply, truncated=True)
         if reply.calls and (reply.truncated or reply.refusal is not None):
             # What is left of a call that was cut short may still parse.
             reply = replace(reply, calls=(), opaque=None)
@@ -220,6 +238,8 @@ class Hosted(ABC):
         """What the user can do about a failure. Its status is None when nothing answered."""
         status = failure.status
         reason = failure.reason
+        if status == 400 and "max_tokens" in reason and "budget_tokens" in reason:
+            return _MAKE_ROOM
         if failure.too_long or (status == 400 and "max_tokens" in reason):
             return _SHORTEN
         if status is None:
@@ -267,17 +287,15 @@ class Hosted(ABC):
         return error
 
     async def _exchange(
-        self, request: Request, answer: AnswerFormat, on_piece: Callable[[str], None]
+        self, request: Request, encoded: _Encoded, on_piece: Callable[[str], None]
     ) -> Json:
         """Send the request, and return the body of a response that reports no error."""
-        content, options = self._encode(request, answer)
+        content, options, _ = encoded
         assembly = self._assembly() if request.on_text else None
         data = assembly.data if assembly else None
         # No SDK error is chained: its text and its request may hold the key.
         try:
-            client = self._endpoint.client or await self._client()
-            if self._endpoint.key_function:
-                client = self._with_key(client, await self._endpoint.fresh_key())
+            client = await self._signed_client()
             # The clouds' clients read the body, to move the model's name into the path.
             body = (
                 {"body": loads(content.decode())} if self._endpoint.client else {"content": content}
@@ -312,26 +330,38 @@ class Hosted(ABC):
             raise self._reported(request, response, data, client)
         return data
 
-    def _encode(self, request: Request, answer: AnswerFormat) -> tuple[bytes, dict[str, Json]]:
+    def _transport_options(self, request: Request) -> dict[str, Json]:
+        given = request.settings.options
+        named = {ours: given[name] for name, ours in _TRANSPORT_OPTIONS.items() if name in given}
+        return {**self._post_options, **named}
+
+    def _encode(self, request: Request, answer: AnswerFormat) -> _Encoded:
         body = self._body(request, answer)
         if request.on_text:
             body["stream"] = True
         if request.settings.temperature is not None:
             body["temperature"] = request.settings.temperature
-        options = dict(self._post_options)
+        options = self._transport_options(request)
         try:
-            if request.settings.options:
-                given: dict[str, Json] = dict(request.settings.options)
-                for option in given.keys() & _TRANSPORT_OPTIONS:
-                    options[_TRANSPORT_OPTIONS[option]] = given.pop(option)
+            if chosen := request.settings.options:
+                given: dict[str, Json] = {
+                    name: chosen[name] for name in chosen if name not in _TRANSPORT_OPTIONS
+                }
                 extra = given.pop("extra_body", None) or {}
                 add_options(body, {**given, **extra})
                 self._translate_options(body)
-            return serialised(body), options
+            caps = [body[name] for name in _CAP_FIELDS if isinstance(body.get(name), int)]
+            return _Encoded(serialised(body), options, [cap for cap in caps if cap > 0])
         except (ValueError, TypeError) as error:
             failure = ServerFailure(describe(error), False)
             advice = "ModelSettings(options=) takes JSON values."
             raise self._error(failure, "could not be called", None, advice) from None
+
+    async def _signed_client(self) -> Any:
+        client = self._endpoint.client or await self._client()
+        if self._endpoint.key_function:
+            return self._with_key(client, await self._endpoint.fresh_key())
+        return client
 
     async def _client(self) -> Any:
         """This event loop's client: a connection cannot be used from another loop."""

@@ -6,6 +6,7 @@ import re
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+import httpx2
 import openai
 
 from quarterdeck.core.attachments import PDF
@@ -14,7 +15,7 @@ from quarterdeck.core.model import Reply, Request, ToolSpec
 from quarterdeck.models.endpoint import Key, ModelEndpoint, find_endpoint, setting
 from quarterdeck.models.openai.base import openai_endpoint
 from quarterdeck.models.openai.chat import OpenAIChat
-from quarterdeck.models.receiving import ServerFailure, WindowFull
+from quarterdeck.models.receiving import ServerFailure, WindowFull, parsed
 from quarterdeck.models.schemas import AnswerFormat, in_basic_keywords
 from quarterdeck.models.wire import CALL_A_TOOL, instructions_of
 from quarterdeck.values.codec import Json
@@ -22,6 +23,9 @@ from quarterdeck.values.codec import Json
 # A word, or up to three digits. Tokenizers split at least here, so these undercount tokens.
 _WORD = re.compile(r"[^\s!-@\[-`{-~]{1,20}|\d{1,3}")
 _ALWAYS_FITS = 1000  # words: Ollama's smallest default window is 2,048 tokens
+# The compatible endpoint sets these two to 1 when a request leaves them out.
+_SAMPLING = re.compile(r"^(temperature|top_p) +(\d+(?:\.\d+)?(?:e-\d+)?)$", re.MULTILINE)
+_SECONDS_TO_SHOW = 10
 
 
 class Ollama(OpenAIChat):
@@ -30,11 +34,43 @@ class Ollama(OpenAIChat):
     `base_url` defaults to OLLAMA_HOST, and then to this machine. `api_key` defaults to
     OLLAMA_API_KEY, which only Ollama's cloud needs.
 
-    A reply is refused as `too_long` when Ollama read fewer tokens than the prompt has words. It
-    takes `null_content`, as `OpenAIChat` does.
+    The model's own `temperature` and `top_p` are read once from the server, and sent unless you
+    set them. A reply is refused as `too_long` when Ollama read fewer tokens than the prompt has
+    words. It takes `null_content`, as `OpenAIChat` does.
     """
 
     _prefix = "ollama"
+    _sampling: dict[str, float] | None = None
+
+    async def complete(self, request: Request) -> Reply:
+        """Make one attempt. Raises ModelError."""
+        sampling = self._sampling
+        if sampling is None:
+            sampling = await self._own_sampling(request)
+        settings = request.settings
+        if settings.temperature is not None:
+            sampling = {name: value for name, value in sampling.items() if name != "temperature"}
+        settings = replace(settings, options={**sampling, **settings.options})
+        return await super().complete(replace(request, settings=settings))
+
+    async def _own_sampling(self, request: Request) -> dict[str, float]:
+        """The settings in the model's file. They are remembered once the server has given them."""
+        try:
+            client = await self._signed_client()
+            root = str(client.base_url).rstrip("/").removesuffix("/v1")
+            response = await client.post(
+                f"{root}/api/show",
+                cast_to=httpx2.Response,
+                body={"model": self._model},
+                options={"timeout": _SECONDS_TO_SHOW, **self._transport_options(request)},
+            )
+        except Exception:
+            # A proxy may pass on only /v1. Any other cause, the call itself is about to report.
+            return {}
+        shown = parsed(response)
+        parameters = str(shown.get("parameters")) if isinstance(shown, dict) else ""
+        self._sampling = {name: float(value) for name, value in _SAMPLING.findall(parameters)}
+        return self._sampling
 
     @staticmethod
     def _find_endpoint(base_url: str | None, api_key: Key | None, client: object) -> ModelEndpoint:

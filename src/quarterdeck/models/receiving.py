@@ -12,6 +12,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from enum import Enum, auto
 from typing import cast
 
 import httpx2
@@ -21,15 +22,17 @@ from quarterdeck.values.codec import Json, dumps, loads
 
 MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError)
 """What reading JSON of an unexpected shape raises."""
-# Waiting cures none of these. OpenAI sends the first with status 429.
+# A spent quota often comes with the status of a rate limit, but waiting does not cure it.
+_NO_QUOTA = re.compile(
+    r"insufficient_quota|exceeded_current_quota|credit_balance|^billing_|budget_exceeded"
+    r"|(spend|usage)_limit_(reached|exceeded)"
+)
+# Nor does it cure these, which are read when an error comes with status 200.
 _PERMANENT = frozenset(
     {
-        "insufficient_quota",
-        "billing_error",
         "authentication_error",
         "permission_error",
         "invalid_api_key",
-        "invalid_request_error",
         "invalid_prompt",
         "not_found_error",
         "model_not_found",
@@ -40,6 +43,7 @@ _PERMANENT = frozenset(
         "misalignment_policy_violation",
     }
 )
+_BAD_FILE = re.compile(r"(^|_)image(_|$)")  # as in the Responses API's fourteen codes
 _ABOUT_FILES = re.compile(
     r"image|(\b|_)(file|pdf|document)|\bvision|multi-?modal"
     r"|content.{0,20}(type|string)|message format",
@@ -53,6 +57,37 @@ class Unusable(Exception):
 
 class WindowFull(Exception):
     """A response of status 200 which shows that the request outgrew the model's window."""
+
+
+class Stop(Enum):
+    """Why a model stopped writing."""
+
+    WHOLE = auto()
+    CUT = auto()
+    FILTERED = auto()
+    WINDOW_FULL = auto()
+
+
+# One table serves every wire format, since gateways pass on the words of the server behind them.
+_STOPS = {
+    **dict.fromkeys(("stop", "end_turn", "stop_sequence"), Stop.WHOLE),
+    **dict.fromkeys(("completed", "complete", "eos", "eos_token"), Stop.WHOLE),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use", "function_call"), Stop.WHOLE),
+    **dict.fromkeys(("length", "max_tokens", "incomplete", "pause_turn"), Stop.CUT),
+    **dict.fromkeys(("content_filter", "refusal", "sensitive", "safety"), Stop.FILTERED),
+    **dict.fromkeys(("model_length", "model_context_window_exceeded"), Stop.WINDOW_FULL),
+}
+FILTER_NOTE = "The provider's content filter stopped the reply."
+
+
+def read_stop(reason: Json) -> Stop:
+    """What a stop reason means. One that is missing or not known may hide a broken reply."""
+    stop = _STOPS.get(str(reason).lower())
+    if stop is None:
+        raise Unusable(f"its stop reason is {dumps(reason)}, which does not say that it finished")
+    if stop is Stop.WINDOW_FULL:
+        raise WindowFull("the model's window filled before the reply ended")
+    return stop
 
 
 class Assembly(ABC):
@@ -141,7 +176,9 @@ class ServerFailure:
     def is_about_a_file(self) -> bool:
         # llama.cpp and Ollama answer 500 when their model cannot see.
         refused = self.is_refusal or (self.status == 500 and "image input" in self.reason)
-        return refused and _ABOUT_FILES.search(self.reason) is not None
+        return (
+            refused and _ABOUT_FILES.search(f"{self.reason} {self.error.get('code')}") is not None
+        )
 
 
 def read_failure(status: int, headers: Mapping[str, str], body: Json) -> ServerFailure:
@@ -153,19 +190,31 @@ def read_failure(status: int, headers: Mapping[str, str], body: Json) -> ServerF
         error = {"message": error or "no reason given"}
     reason = _reason(error)
     labels = {str(error.get(key)) for key in ("code", "type", "status_code")}
+    if isinstance(details := error.get("details"), dict):
+        labels.add(str(details.get("error_code")))
 
     if status == 200:
-        # vLLM and gateways put the status that they would have sent in `code`.
-        status = next((int(code) for code in labels if code.isdecimal() and len(code) == 3), 500)
+        status = _meant_status(labels)
         retryable = _transient(status) and not labels & _PERMANENT
     else:
-        retryable = _transient(status) and "insufficient_quota" not in labels
+        retryable = _transient(status)
     if headers.get("x-should-retry") in ("true", "false"):
         retryable = headers["x-should-retry"] == "true"
+    if any(map(_NO_QUOTA.search, labels)):
+        retryable = False
     too_long = status == 413 or (status != 429 and any(map(says_too_long, (reason, *labels))))
     return ServerFailure(
         reason, retryable and not too_long, _wait(headers), too_long, status, error
     )
+
+
+def _meant_status(labels: set[str]) -> int:
+    """The status of an error that came with 200. vLLM and gateways give it as the error's code."""
+    for label in labels:
+        if label.isdecimal() and len(label) == 3:
+            return int(label)
+    is_refusal = "invalid_request_error" in labels or any(map(_BAD_FILE.search, labels))
+    return 400 if is_refusal else 500
 
 
 def _reason(error: Mapping[str, Json]) -> str:

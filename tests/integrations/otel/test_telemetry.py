@@ -13,6 +13,7 @@ from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 import quarterdeck as qd
 from quarterdeck.errors import ModelError, UsageError
 from quarterdeck.integrations.otel import Redactor, Telemetry
+from quarterdeck.models import Reply, Tokens
 from quarterdeck.testing import ScriptedModel, delegate
 from tests import parcels
 from tests.integrations.otel import desk
@@ -90,6 +91,17 @@ async def test_metrics_add_up_to_the_runs_usage(receiver):
     calls = receiver.metrics["gen_ai.client.inference.duration"].data_points
     assert sum(point.count for point in calls) == usage.model_calls
     assert (receiver.total("quarterdeck.endings"), receiver.total("quarterdeck.pending")) == (2, 1)
+
+
+async def test_tokens_read_from_and_written_to_the_cache_are_counted(receiver):
+    reply = Reply("Hi", tokens=Tokens(input=100, output=2, cached=30, cache_written=60))
+    with Telemetry.otlp(receiver.url) as telemetry:
+        runtime = qd.Runtime(model=ScriptedModel({"a": [reply]}), observers=[telemetry])
+        await runtime.run(qd.Agent("a", "Help."), "Hello")
+    (chat,) = (span for span in receiver.spans if span.name.startswith("chat"))
+    for name, tokens in (("cache_read.input_tokens", 30), ("cache_write.input_tokens", 60)):
+        assert attributes(chat)[f"gen_ai.usage.{name}"] == tokens
+        assert receiver.total(f"gen_ai.client.inference.usage.{name}") == tokens
 
 
 async def test_no_content_leaves_unless_it_is_asked_for(receiver):

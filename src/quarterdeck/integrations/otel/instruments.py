@@ -10,7 +10,7 @@ import copy
 import hashlib
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -30,7 +30,13 @@ ROOT = "run"
 _SECONDS = [0.01 * 2**step for step in range(17)]
 _TOKENS = [4**step for step in range(14)]
 _INFERENCE = "gen_ai.client.inference"
-_CACHED = "cache_read.input_tokens"
+# The conventions' name for each count of a charge.
+_COUNTS = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cached_tokens": "cache_read.input_tokens",
+    "cache_written_tokens": "cache_write.input_tokens",
+}
 
 
 class _NextIds(IdGenerator):
@@ -111,7 +117,7 @@ class Meters:
         }
         self._totals = {
             name: meter.create_counter(f"{_INFERENCE}.usage.{name}", "{token}")
-            for name in ("input_tokens", "output_tokens", _CACHED)
+            for name in _COUNTS.values()
         }
         self._spreads = {
             field: meter.create_histogram(
@@ -146,5 +152,4 @@ def reported_tokens(charge: Charge) -> dict[str, int]:
     """The counts that the provider gave, by their names in the conventions."""
     if "estimated" in charge:
         return {}
-    counts = {"input_tokens": charge["input_tokens"], "output_tokens": charge["output_tokens"]}
-    return counts | ({_CACHED: charge["cached_tokens"]} if "cached_tokens" in charge else {})
+    return {_COUNTS[field]: cast(int, count) for field, count in charge.items() if field in _COUNTS}

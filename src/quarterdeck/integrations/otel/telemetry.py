@@ -48,8 +48,8 @@ class Telemetry:
 
     Durations are `gen_ai.invoke_workflow.duration`, the same for `invoke_agent`, `execute_tool`
     (with its gate) and `client.inference`. Reported tokens are counted under
-    `gen_ai.client.inference.usage`, as `input_tokens`, `output_tokens` and
-    `cache_read.input_tokens`, and the first two are histograms under
+    `gen_ai.client.inference.usage`, as `input_tokens`, `output_tokens`, `cache_read.input_tokens`
+    and `cache_write.input_tokens`, and the first two are histograms under
     `gen_ai.client.inference.operation`.
 
     Each piece of content is cut at about 8,000 characters. Instructions, callers and approvers'

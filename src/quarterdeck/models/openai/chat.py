@@ -18,7 +18,7 @@ from quarterdeck.models.hosted import Failed
 from quarterdeck.models.openai.base import OpenAIHosted, openai_endpoint
 from quarterdeck.models.openai.responses import OpenAIResponses
 from quarterdeck.models.prices import Pricing
-from quarterdeck.models.receiving import Assembly, Unusable, WindowFull
+from quarterdeck.models.receiving import FILTER_NOTE, Assembly, Stop, Unusable, read_stop
 from quarterdeck.models.remedies import Remedy
 from quarterdeck.models.schemas import AnswerFormat, with_items
 from quarterdeck.models.wire import (
@@ -35,6 +35,12 @@ from quarterdeck.models.wire import (
 from quarterdeck.values.codec import Json, dumps
 
 _OPENAI_REASONER = re.compile(r"(openai/)?(ft:)?(gpt-([5-9]|daybreak|rosalind)|o\d|codex)")
+# How OpenAI, Azure and gateways turn away a model that only the Responses API serves.
+_NOT_FOR_CHAT = re.compile(
+    r"v1/responses|not a chat model|chatCompletion operation does not work"
+    r"|not accessible via the /chat/completions"
+)
+_SNOWFLAKE = re.compile(r"https://[^/]+\.snowflakecomputing\.com(/|$)")
 _MISTRAL = re.compile(r"[sx]tral", re.IGNORECASE)
 # Where compatible servers put the reasoning that they want back with a turn's tool calls.
 _REASONING = (
@@ -89,7 +95,7 @@ class OpenAIChat(OpenAIHosted):
         try:
             return await super().complete(request)
         except Failed as error:
-            if not (error.failure.is_refusal and "v1/responses" in error.failure.reason):
+            if not (error.failure.is_refusal and _NOT_FOR_CHAT.search(error.failure.reason)):
                 raise
         responses = _Redirected(self)
         reply = await responses.complete(request)
@@ -180,20 +186,22 @@ class OpenAIChat(OpenAIHosted):
         if not data.get("choices"):
             raise Unusable(f"the response has no choices: {dumps(data)}")
         choice = data["choices"][0]
+        if choice.get("error"):
+            raise Unusable(f"generation failed: {dumps(choice['error'])}")
         finish = choice.get("finish_reason")
-        if choice.get("error") or finish in ("error", "abort"):
-            raise Unusable(f"generation failed: {dumps(choice.get('error') or finish)}")
-        if finish == "model_length":
-            raise WindowFull("the model's window filled before the reply ended")
+        # Snowflake never gives a reason. Its count of tokens comes last, and shows a cut.
+        if not finish and data.get("usage") and _SNOWFLAKE.match(self._endpoint.shown):
+            finish = "stop"
+        stop = read_stop(finish)
         message = choice.get("message")
-        if message is None and finish not in ("content_filter", "length"):
+        if message is None and stop is Stop.WHOLE:
             raise Unusable("the response has no message")
         message = message or {}
         text = _text_of(message.get("content"))
         calls = tuple(_read_call(request, call) for call in message.get("tool_calls") or ())
         refusal = _text_of(message.get("refusal")) or None
-        if finish == "content_filter":
-            refusal = refusal or "The provider's content filter stopped the reply."
+        if stop is Stop.FILTERED:
+            refusal = refusal or FILTER_NOTE
         reasoning = {key: message[key] for key in _REASONING if message.get(key) is not None}
         return Reply(
             text=text,
@@ -201,7 +209,7 @@ class OpenAIChat(OpenAIHosted):
             tokens=read_tokens(data.get("usage")),
             model=str(data.get("model") or self._model),
             refusal=refusal,
-            truncated=finish == "length",
+            truncated=stop is Stop.CUT,
             opaque=reasoning if calls and reasoning else None,
             provider=self._provider,
         )

@@ -14,7 +14,7 @@ from quarterdeck.models import remedies
 from quarterdeck.models.endpoint import Key
 from quarterdeck.models.openai.base import OpenAIHosted, openai_endpoint
 from quarterdeck.models.prices import Pricing
-from quarterdeck.models.receiving import Assembly, Unusable
+from quarterdeck.models.receiving import FILTER_NOTE, Assembly, Stop, Unusable, read_stop
 from quarterdeck.models.remedies import Remedy
 from quarterdeck.models.schemas import AnswerFormat, with_items
 from quarterdeck.models.wire import (
@@ -30,7 +30,6 @@ from quarterdeck.models.wire import (
 from quarterdeck.values.codec import Json, dumps
 
 _LEAST_OUTPUT = 16  # the API refuses a lower cap
-_UNFINISHED = ("failed", "cancelled", "queued", "in_progress")
 _NO_REASONING = re.compile(r"(ft:)?(chat)?gpt-[34]|.*-chat")
 _CHAT_OPTIONS = {"reasoning_effort": ("reasoning", "effort"), "verbosity": ("text", "verbosity")}
 
@@ -119,17 +118,18 @@ class OpenAIResponses(OpenAIHosted):
         return _ResponseEvents()
 
     def _read(self, data: Json, request: Request, answer: AnswerFormat) -> Reply:
-        status = data.get("status")
+        stop = read_stop(data.get("status"))
         output = data.get("output") or []
-        if status != "incomplete" and (status in _UNFINISHED or not output):
+        if stop is Stop.WHOLE and not output:
             raise Unusable(f"the response has no output: {dumps(data)}")
+        is_cut = stop is Stop.CUT or any(item.get("status") == "incomplete" for item in output)
         messages = [item for item in output if item["type"] == "message"]
         # Commentary ahead of a final answer is not part of it.
         final = [item for item in messages if item.get("phase") == "final_answer"] or messages
         content = [part for item in final for part in item.get("content") or ()]
         refusal = "".join(part.get("refusal") or "" for part in content) or None
         if (data.get("incomplete_details") or {}).get("reason") == "content_filter":
-            refusal = refusal or "The provider's content filter stopped the reply."
+            refusal = refusal or FILTER_NOTE
         return Reply(
             text="".join(part["text"] for part in content if part["type"] == "output_text"),
             calls=tuple(
@@ -140,7 +140,7 @@ class OpenAIResponses(OpenAIHosted):
             tokens=read_tokens(data.get("usage")),
             model=str(data.get("model") or self._model),
             refusal=refusal,
-            truncated=status == "incomplete" and refusal is None,
+            truncated=is_cut and refusal is None,
             opaque=_outline(output, final),
             provider=self._provider,
         )
