@@ -15,6 +15,7 @@ from quarterdeck.cli.options import JsonOption, TeamOrToolsArgument
 from quarterdeck.cli.output import print_table, progress, results, say
 from quarterdeck.core.callers import pairs
 from quarterdeck.core.errors import UsageError
+from quarterdeck.core.outages import outages_allowed
 from quarterdeck.core.text import count, one_line
 
 if TYPE_CHECKING:
@@ -74,7 +75,8 @@ def backtest(
         raise UsageError("--fail-on needs a --baseline to differ from.")
     if store:
         open_runtime(store)
-    loaded = load_team_or_tools(target)
+    with outages_allowed() as outages:
+        loaded = load_team_or_tools(target)
     names = vars(loaded.module)
     shared = None if "backtest_deps" in names else loaded.deps()
     report = testing.backtest(
@@ -94,8 +96,11 @@ def backtest(
     for problem in report.problems[:_MOST_LISTED]:
         say(progress, (one_line(str(problem), 400), "yellow"))
     _more(report.problem_count)
+    for outage in outages:
+        say(progress, (outage, "yellow"))
     if as_json:
-        json.dump(report.to_json() | {"passed": passed}, sys.stdout, indent=2)  # a piece at a time
+        verdict = {"passed": passed} | ({"unchecked": outages} if outages else {})
+        json.dump(report.to_json() | verdict, sys.stdout, indent=2)  # a piece at a time
         print()
     else:
         _print(report)

@@ -24,6 +24,7 @@ from quarterdeck.cli.output import print_json, print_outcome, progress, results,
 from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.errors import QuarterdeckError, RunBusy, UsageError
 from quarterdeck.core.limits import Limits
+from quarterdeck.core.outages import outages_allowed
 from quarterdeck.core.results import Status
 from quarterdeck.core.text import count
 from quarterdeck.kernel.roster import Team, tools_of, walk
@@ -198,7 +199,8 @@ def check(
 ) -> None:
     """List each write's subject, and the runs that this code could not take up. Runs no tool."""
     open_runtime(store)
-    loaded = load_team(target)
+    with outages_allowed() as outages:
+        loaded = load_team(target)
     name = loaded.team.name
 
     async def find() -> tuple[Mapping[str, str], bool]:
@@ -210,14 +212,18 @@ def check(
     subjects = {tool.name: describe_subject(tool) for tool in tools}
     for tool, subject in () if as_json else subjects.items():
         say(results, f"The subject of '{tool}': {subject}.")
+    for outage in outages:
+        say(progress, (outage, "yellow"))
     if as_json:
-        print_json({"team": name, "stranded": dict(stranded), "subjects": subjects})
+        found = {"team": name, "stranded": dict(stranded), "subjects": subjects}
+        print_json(found | ({"unchecked": outages} if outages else {}))
     elif stranded:
         for reason in stranded.values():
             say(results, reason)
         say(results, f"This code would strand {count(len(stranded), 'run')} of '{name}'.")
     elif has_runs:
-        say(results, f"This code can take up every unfinished run of '{name}'.")
+        proviso = ", if the tools of each server that is down have not changed" if outages else ""
+        say(results, f"This code can take up every unfinished run of '{name}'{proviso}.")
     else:
         say(results, f"The store has no run of '{name}'. A renamed team takes up no earlier run.")
     raise typer.Exit(1 if stranded else 0)

@@ -10,6 +10,9 @@ from urllib.parse import parse_qsl, urlsplit
 
 from quarterdeck.core.errors import QuarterdeckError, UsageError, describe_failure
 
+TURNED_AWAY = (401, 403, 404, 413, 429)
+"""The HTTP statuses which say that a request was not acted on."""
+
 
 class RemoteError(QuarterdeckError):
     """An MCP server or a remote agent could not be reached, or reported a failure."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from quarterdeck.tools.keys import item_at, referred_to
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, decode
 
@@ -58,7 +59,7 @@ class _Search:
         if not isinstance(schema, dict) or depth > 8:
             return
         yield schema
-        named = self._root.get("$defs", {}).get(str(schema.get("$ref")).rpartition("/")[2])
+        named = referred_to(self._root, schema.get("$ref"))
         for each in (
             named,
             *(o for key in ("anyOf", "oneOf", "allOf") for o in schema.get(key, ())),
@@ -69,8 +70,7 @@ class _Search:
 def _part(schema: Json, step: str | int) -> Json:
     if isinstance(step, str):
         return schema.get("properties", {}).get(step, schema.get("additionalProperties"))
-    fixed = schema.get("prefixItems", ())
-    return fixed[step] if step < len(fixed) else schema.get("items")
+    return item_at(schema, step)
 
 
 def _allows_negatives(schema: Json) -> bool:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, Secret, TypeAdapter, ValidationError
 from quarterdeck.core.errors import BadValue
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.keys import with_numbers_read
 from quarterdeck.tools.tool import Tool, own_copy
 from quarterdeck.values.codec import Json, decode, dumps, encode
 from quarterdeck.values.declared import (
@@ -179,6 +180,8 @@ def edit(tool: Tool, args: Arguments, changes: Arguments) -> Edited:
 def identity(tool: Tool, args: Arguments, context: Context | None = None) -> Json:
     """What makes two calls to a tool the same call. `context` is for a key function."""
     key = tool.key
+    if tool.parameters is None:  # no type has made one value of 20, "20" and "20.00"
+        args = with_numbers_read(tool.spec.parameters, args)
     if key is not None and key.fn is not dict:
         return encode(key(context or Context(), own_copy(args)), "key")
     if tool.parameters is None:

@@ -1,19 +1,25 @@
 """Which keys in an argument are data that a model chose, and which are declared field names.
 
 Once stored, `{account: amount}` and a dataclass are both dicts. Only the tool's schema tells them
-apart. A key that it does not declare is data.
+apart. A key that it does not declare is data. Likewise only the schema says whether "20" is a
+number.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from typing import Any
+from urllib.parse import unquote
 
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json
 from quarterdeck.values.declared import RECORDS, Declared, Schema, declared
 
 _LONGEST_PATH = 200
+# With a zero in front, as in "007", text is more likely a code than a number.
+_NUMERIC = re.compile(r"\s*[+-]?(?=\.?\d)(0|[1-9]\d{0,99})?(\.\d{0,99})?([eE][+-]?\d\d?)?\s*", re.A)
 
 
 def chosen_keys(tool: Tool, name: str, value: object) -> Iterator[tuple[str, Any]]:
@@ -31,6 +37,52 @@ def chosen_keys(tool: Tool, name: str, value: object) -> Iterator[tuple[str, Any
 def all_keys(value: object) -> Iterator[tuple[str, Any]]:
     """The same for data that has no schema."""
     return _keys(_JsonSchema({}), [], value, "")
+
+
+def with_numbers_read(schema: Json, args: Json) -> Json:
+    """Arguments with a number for each numeric text, where their JSON Schema allows a number."""
+    shapes = _JsonSchema(schema)
+
+    def read(value: Json, schemas: list[Json]) -> Json:
+        if isinstance(value, dict):
+            return {
+                key: read(part, shapes.field(schemas, key) or shapes.entries(schemas))
+                for key, part in value.items()
+            }
+        if isinstance(value, list):
+            return [read(part, shapes.item(schemas, place)) for place, part in enumerate(value)]
+        if isinstance(value, str) and _NUMERIC.fullmatch(value) and shapes.allow_numbers(schemas):
+            return _number(Decimal(value))
+        return value
+
+    return read(args, [schema])
+
+
+def referred_to(root: Json, ref: object) -> Json:
+    """The part of a JSON Schema that a `$ref` such as "#/$defs/Order" points at, or None."""
+    if not isinstance(ref, str) or ref.partition("/")[0] != "#":
+        return None
+    for step in unquote(ref).split("/")[1:]:
+        if isinstance(root, list):
+            root = {str(place): part for place, part in enumerate(root)}
+        if not isinstance(root, dict):
+            return None
+        root = root.get(step.replace("~1", "/").replace("~0", "~"))
+    return root
+
+
+def item_at(schema: Json, place: int) -> Json:
+    """The schema of an array's item. Before 2020, a list of `items` stood for `prefixItems`."""
+    rest = schema.get("items")
+    fixed = rest if isinstance(rest, list) else schema.get("prefixItems", ())
+    return fixed[place] if place < len(fixed) else rest
+
+
+def _number(exact: Decimal) -> int | float | Decimal:
+    """What JSON's parser gives for these digits, unless that would round them."""
+    if exact == exact.to_integral_value():
+        return int(exact)
+    return float(exact) if Decimal(repr(float(exact))) == exact else exact
 
 
 def _keys(
@@ -96,6 +148,12 @@ class _JsonSchema:
     def items(self, schemas: list[Json]) -> list[Json]:
         return _under(self._options(schemas), "items", "prefixItems")
 
+    def item(self, schemas: list[Json], place: int) -> list[Json]:
+        return [item_at(option, place) for option in self._options(schemas)]
+
+    def allow_numbers(self, schemas: list[Json]) -> bool:
+        return any(kind in ("number", "integer") for kind in _under(self._options(schemas), "type"))
+
     def _options(self, schemas: list[Json]) -> list[Json]:
         found: dict[int, Json] = {}
         waiting = list(schemas)
@@ -105,9 +163,7 @@ class _JsonSchema:
                 continue
             found[id(schema)] = schema
             waiting += _under([schema], "allOf", "anyOf", "oneOf", "then", "else")
-            match schema.get("$ref", "").split("/"):
-                case ["#", ("$defs" | "definitions") as section, name]:
-                    waiting.append(self.root.get(section, {}).get(name))
+            waiting.append(referred_to(self.root, schema.get("$ref")))
         return list(found.values())
 
 

@@ -15,6 +15,7 @@ import quarterdeck as qd
 from quarterdeck.errors import BadTeam, UsageError
 from quarterdeck.integrations.mcp import MCPToolset, RemoteError, call_tool_result, definition_of
 from quarterdeck.testing import ScriptedModel, asked, call
+from tests.integrations.mcp.calling import allowed, once
 from tests.services import free_port
 
 SERVER = [sys.executable, str(Path(__file__).with_name("shop_server.py"))]
@@ -72,27 +73,6 @@ def shop(shops, request):
 def odd():
     with MCPToolset([*SERVER, "odd", "-"], env={"SHOP_PASS": "open-sesame-123"}) as toolset:
         yield toolset
-
-
-class Calling:
-    """A team that makes one call, with its input as the arguments."""
-
-    name, agents = "calling", ()
-
-    def __init__(self, tool):
-        self.tools = [tool]
-
-    async def lead(self, run, input):
-        return await run.call(self.tools[0], **input)
-
-
-async def once(tool, caller=None, **args):
-    async with qd.Runtime("memory://") as runtime:
-        return await runtime.run(Calling(tool), args, caller=caller)
-
-
-def allowed():
-    return qd.allow()
 
 
 async def test_a_write_waits_for_approval_and_runs_once_as_edited(shop):
@@ -166,8 +146,8 @@ def test_every_tool_is_a_write_whatever_the_server_hints(shop):
 @pytest.mark.parametrize(
     ("args", "problem"),
     [
-        ({"amount": "lots"}, "amount: 'lots' is not of type 'number'"),
-        ({}, "'amount' is a required property"),
+        ({"amount": "lots"}, 'amount: "lots" is not of type "number"'),
+        ({}, '"amount" is a required property'),
         ({"amount": 5, "again": 1}, "again: no such argument"),
         ({"amount": float("nan")}, "not a finite number"),
         ({"amount": 5, "customer": "half an emoji \ud83d"}, "not valid Unicode"),
@@ -308,7 +288,7 @@ class TestOverHttp:
 async def test_every_page_is_listed_under_names_that_providers_accept(odd):
     tools = odd.tools(reads=["orders.find", "orders_find", "billing/charge", "x" * 100])
     names = [tool.name for tool in tools]
-    assert len(set(names)) == 8 and max(map(len, names)) == 64
+    assert len(set(names)) == 7 and max(map(len, names)) == 64
     assert names[1:3] == ["orders_find", "billing_charge"]
     said = [(await once(tool)).output for tool in tools[:2]]
     assert said == ["called orders.find", "called orders_find"]
@@ -316,12 +296,12 @@ async def test_every_page_is_listed_under_names_that_providers_accept(odd):
 
 def test_a_list_that_ends_with_an_empty_cursor_is_read_once():
     with MCPToolset([*SERVER, "odd", "-"], env={"SHOP_PAGES": "endless"}) as toolset:
-        assert len(toolset.tools()) == 8
+        assert len(toolset.tools()) == 7
 
 
-async def test_a_schema_that_refers_to_nothing_stops_the_call(odd):
-    result = await once(odd.read_tool("dangling"), order={})
-    assert result.problems[0].outcome == "invalid" and "$defs/Order" in result.reason
+def test_a_schema_that_refers_to_nothing_is_refused(odd):
+    with pytest.raises(BadTeam, match="defs/Order"):
+        odd.read_tool("dangling")
 
 
 async def test_a_choice_of_schemas_is_shown_flat_and_enforced_whole(odd):

@@ -35,7 +35,14 @@ from quarterdeck.core.replies import find_json
 from quarterdeck.core.secrets import without_keys
 from quarterdeck.core.text import check_name
 from quarterdeck.integrations.a2a.parts import WAITING_FOR, output_of, part_of, value_of
-from quarterdeck.integrations.outside import Address, RemoteError, cause_of, origin_of, tool_name
+from quarterdeck.integrations.outside import (
+    TURNED_AWAY,
+    Address,
+    RemoteError,
+    cause_of,
+    origin_of,
+    tool_name,
+)
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.roster import Team, returns_adapter
 from quarterdeck.kernel.run import Run, execution_of, pass_on
@@ -46,7 +53,6 @@ from quarterdeck.values.codec import Json, decode, encode, plain, to_text
 _FASTEST_POLL = 0.05  # seconds, as are the next two
 _SLOWEST_POLL = 2.0
 _TO_CANCEL = 2.0
-_TURNED_AWAY = (401, 403, 404, 413, 429)
 
 
 @dataclass(frozen=True, slots=True)
@@ -236,7 +242,7 @@ class _RemoteTask:
             (reply,) = [each async for each in self.client.send_message(request)]
         except Exception as error:
             unread = (
-                _status(error) in _TURNED_AWAY
+                _status(error) in TURNED_AWAY
                 or isinstance(error, ContentTypeNotSupportedError | VersionNotSupportedError)
                 or isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
             )

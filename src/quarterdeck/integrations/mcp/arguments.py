@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
+import copy
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
 
-from jsonschema import Draft202012Validator, SchemaError
-from jsonschema.exceptions import best_match
-from jsonschema.validators import validator_for
+import jsonschema_rs
+from jsonschema_rs import ValidationError, ValidationErrorKind
 from pydantic_core import PydanticSerializationError, to_json
-from referencing import Registry
 
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.tools.arguments import require_finite
 from quarterdeck.tools.context import Arguments
+from quarterdeck.tools.keys import referred_to
 from quarterdeck.values.codec import Json, encode, plain
 
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 # OpenAI or Anthropic refuses each of these at the top of a tool's schema.
 _NOT_SHOWN = (*_COMBINERS, "not", "enum", "const", "$ref", "$schema", "title")
+_LONGEST_PROBLEM = 400
+
+_log = logging.getLogger("quarterdeck")
+
+
+class BadSchema(BadTeam):
+    """The server is at fault, and not the application."""
 
 
 class Parameters:
     """`hidden` are the arguments that the application supplies, and a model cannot."""
 
     def __init__(self, tool: str, schema: Json, hidden: Collection[str]) -> None:
-        kind = validator_for(schema, default=Draft202012Validator)
-        try:
-            kind.check_schema(schema)
-        except SchemaError as error:
-            raise BadTeam(
-                f"The server's schema for '{tool}' is not valid JSON Schema "
-                f"({error.message:.200}). Fix the server, or leave this tool out."
-            ) from None
+        self._validator = _compiled(tool, schema)
         parts = list(_parts(schema, schema))
         every = {name: each for part in parts for name, each in part.get("properties", {}).items()}
         if strangers := [name for name in hidden if name not in every]:
@@ -40,8 +41,6 @@ class Parameters:
                 f"'{tool}' has no argument {', '.join(strangers)} to supply. "
                 f"It has: {', '.join(every) or 'none'}."
             )
-        # An empty registry, so that a `$ref` never makes this process fetch an address.
-        self._validator = kind(schema, registry=Registry())
         self._hidden = hidden
         self._properties = {name: each for name, each in every.items() if name not in hidden}
         self._is_open = not any("properties" in part for part in parts) or any(
@@ -58,6 +57,7 @@ class Parameters:
         self.shown |= {"type": "object", "properties": self._properties}
         if "required" in schema:
             self.shown["required"] = [name for name in schema["required"] if name not in hidden]
+        self.shown = _with_references_kept(self.shown, schema, bool(hidden))
         self.whole = self.shown if hidden else schema
 
     def validate(self, raw: object) -> Arguments:
@@ -69,7 +69,7 @@ class Parameters:
             if name in self._hidden or not (self._is_open or name in self._properties):
                 raise ValueError(f"{name}: no such argument. It takes: {', '.join(self.names)}")
             require_finite(raw[name], name)
-        args = plain(encode(_with_numbers(raw), "arguments"))
+        args = sendable(plain(encode(_with_numbers(raw), "arguments")))
         if problem := self._problem(args):
             args = plain(encode(raw, "arguments"))  # a schema may want its amounts as strings
             if self._problem(args):
@@ -77,16 +77,28 @@ class Parameters:
         for name, default in self._defaults.items():
             if name not in args and not self._problem({**args, name: default}):
                 args[name] = default
-        return sendable(args)
+        return dict(args)
 
     def _problem(self, args: Json) -> str | None:
         stand_ins = dict.fromkeys(self._hidden)
         errors = self._validator.iter_errors({**args, **stand_ins})
-        error = best_match(e for e in errors if not (e.path and e.path[0] in stand_ins))
+        error = next((e for e in errors if not stand_ins.keys() & e.instance_path[:1]), None)
         if error is None:
             return None
-        where = ".".join(map(str, error.absolute_path))
-        return f"{where}: {error.message}" if where else error.message
+        error = _most_exact(error)
+        where = ".".join(map(str, error.instance_path))
+        message = error.message
+        if len(message) > _LONGEST_PROBLEM:  # it begins with the value, and ends with the rule
+            message = f"{message[: _LONGEST_PROBLEM // 2]} … {message[-_LONGEST_PROBLEM // 2 :]}"
+        return f"{where}: {message}" if where else message
+
+
+def refuses(tool: str, schema: Json, args: Json) -> bool:
+    """Whether a schema that can be read does not allow these arguments."""
+    try:
+        return not _compiled(tool, schema).is_valid(args)
+    except BadSchema:
+        return False
 
 
 def sendable(args: Json) -> Arguments:
@@ -98,16 +110,88 @@ def sendable(args: Json) -> Arguments:
     return dict(args)
 
 
+def _compiled(tool: str, schema: Json) -> jsonschema_rs.Validator:
+    """A dialect or a pattern that only the server knows is no reason to lose the tool."""
+    schema = copy.deepcopy(schema)
+    try:
+        jsonschema_rs.validator_cls_for(schema)
+    except jsonschema_rs.ReferencingError:
+        del schema["$schema"]
+    while True:
+        try:
+            # Offline, so that a `$ref` never makes this process fetch an address or read a file.
+            return jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
+        except ValueError as error:
+            if (pattern := _take_out_pattern(schema, error)) is None:
+                why = str(error).partition("\n")[0]
+                raise BadSchema(
+                    f"The server's schema for '{tool}' is not valid JSON Schema ({why:.200}). "
+                    "Fix the server, or leave this tool out."
+                ) from None
+        _log.warning("Only its server checks the pattern %.200r of '%s'.", pattern, tool)
+
+
+def _take_out_pattern(schema: Json, error: ValueError) -> Json:
+    """Remove and return the pattern that did not compile, if that is the error."""
+    if not isinstance(error, ValidationError) or error.instance_path[-1:] != ["pattern"]:
+        return None
+    for part in _objects(schema):
+        if isinstance(error.instance, str) and part.get("pattern") == error.instance:
+            return part.pop("pattern")
+    return None
+
+
+def _most_exact(error: ValidationError) -> ValidationError:
+    """Of a choice that nothing met, the error of the one option whose type was right."""
+    if not isinstance(error.kind, ValidationErrorKind.AnyOf | ValidationErrorKind.OneOfNotValid):
+        return error
+    near = [
+        first
+        for first, *_ in error.kind.context
+        if not isinstance(first.kind, ValidationErrorKind.Type)
+        or first.instance_path != error.instance_path
+    ]
+    return _most_exact(near[0]) if len(near) == 1 else error
+
+
+def _with_references_kept(shown: Json, schema: Json, hides: bool) -> Json:
+    """`shown`, with each part that it has lost but still refers to under `$defs`."""
+    shown = copy.deepcopy(shown)
+    moved: dict[str, str] = {}
+    waiting = list(_objects(shown))
+    while waiting:
+        part = waiting.pop()
+        ref = part.get("$ref")
+        target = referred_to(schema, ref)
+        is_lost = hides if ref == "#" else referred_to(shown, ref) is None
+        if target is None or not is_lost:
+            continue
+        if ref not in moved:
+            definitions = shown.setdefault("$defs", {})
+            moved[ref] = f"shared{len(moved) + 1}"
+            while moved[ref] in definitions:
+                moved[ref] += "_"
+            definitions[moved[ref]] = copy.deepcopy(target)
+            waiting += _objects(definitions[moved[ref]])
+        part["$ref"] = f"#/$defs/{moved[ref]}"
+    return shown
+
+
+def _objects(data: Json) -> Iterator[Json]:
+    if isinstance(data, dict):
+        yield data
+        data = list(data.values())
+    for part in data if isinstance(data, list) else ():
+        yield from _objects(part)
+
+
 def _parts(schema: Json, root: Json, depth: int = 0) -> Iterator[Json]:
     """The schema, and those that it combines or refers to, which may name further arguments."""
     if not isinstance(schema, dict) or depth > 4:
         return
     yield schema
     inner = [part for key in _COMBINERS for part in schema.get(key, ())]
-    inner += [schema.get("then"), schema.get("else")]
-    match schema.get("$ref", "").split("/"):
-        case ["#", ("$defs" | "definitions") as section, name]:
-            inner.append(root.get(section, {}).get(name))
+    inner += [schema.get("then"), schema.get("else"), referred_to(root, schema.get("$ref"))]
     for part in inner:
         yield from _parts(part, root, depth + 1)
 

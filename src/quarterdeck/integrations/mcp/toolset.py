@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import inspect
+import logging
 import os
 import sys
 import threading
@@ -14,16 +16,19 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import httpx2
 from mcp import StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 from mcp.shared.exceptions import MCPError
 
-from quarterdeck.core.errors import BadTeam, NotDone, UsageError, describe
+from quarterdeck.core.errors import BadTeam, NotDone, UsageError
 from quarterdeck.core.model import ToolSpec
 from quarterdeck.core.options import Flag, Seconds, check_option, checks_options
+from quarterdeck.core.outages import OUTAGES
 from quarterdeck.core.secrets import without_keys
-from quarterdeck.integrations.mcp.arguments import Parameters, sendable
+from quarterdeck.integrations.mcp.arguments import BadSchema, Parameters, refuses, sendable
 from quarterdeck.integrations.mcp.connection import Connection, over_http
+from quarterdeck.integrations.mcp.listing import Listing, in_cache
 from quarterdeck.integrations.mcp.results import MCPTool, journaled, why
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, tool_name
 from quarterdeck.tools.context import Context
@@ -33,9 +38,11 @@ from quarterdeck.values.codec import Json, encode, plain
 
 T = TypeVar("T")
 Supply = Mapping[str, Callable[[Context], Any]]
+Interpret = Callable[[types.CallToolResult], Any]
 
 IDEMPOTENCY_KEY = "quarterdeck/idempotency_key"
-_REFUSALS = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
+
+_log = logging.getLogger("quarterdeck")
 
 
 class MCPToolset:
@@ -44,8 +51,8 @@ class MCPToolset:
     The connection has a thread of its own, serves any event loop, and is closed at exit.
 
     Connecting blocks until the server answers, and raises `RemoteError` if its tools cannot be
-    listed. Each write is preceded by a `tools/list`, to learn whether it can be reached. A timeout
-    cancels the request.
+    listed. A write is preceded by a ping, to learn whether the server is there, unless an HTTP
+    server has answered in the last second. A timeout cancels the request.
 
     The schema's defaults are filled in, and an argument that it does not name is refused unless it
     allows further properties. A top-level `oneOf`, `anyOf` or `allOf` is shown to the model as one
@@ -61,9 +68,13 @@ class MCPToolset:
     Args:
         server: A streamable HTTP address, or a command and its arguments to run over stdio.
         headers: Sent with each HTTP request.
+        auth: An `httpx2.Auth`, such as one from `mcp.client.oauth`. It runs on the connection's
+            thread, so give each toolset its own.
         env: The command's variables. It inherits only a few, such as PATH and HOME.
         prefix: Put before each tool's name, to tell two servers' tools apart.
         connect_timeout: Seconds for the server to start and answer.
+        listing: The file that keeps the server's last list of tools, for `check` and `backtest`
+            while it is down. By default it is in the user's cache folder.
     """
 
     @checks_options()
@@ -72,30 +83,46 @@ class MCPToolset:
         server: str | Sequence[str | os.PathLike[str]],
         *,
         headers: Mapping[str, str] | None = None,
+        auth: httpx2.Auth | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         prefix: str = "",
         connect_timeout: Seconds = 30.0,
+        listing: str | os.PathLike[str] | None = None,
     ) -> None:
+        if not isinstance(auth, httpx2.Auth | None):  # it may be a token, so it is not quoted
+            raise UsageError("auth= must be an httpx2.Auth, such as the SDK's BearerAuth(token).")
         if isinstance(server, str) and "://" in server and env is None and cwd is None:
             address = Address.of(server, headers)
             self._connection = Connection(
-                partial(over_http, address), address.origin, address.secrets, connect_timeout
+                partial(over_http, address, auth),
+                shown=address.origin,
+                secrets=address.secrets,
+                timeout=connect_timeout,
+                trusted_for=1.0,
             )
-        elif isinstance(server, list | tuple) and server and headers is None:
+            cached = in_cache(server)
+        elif isinstance(server, list | tuple) and server and headers is None and auth is None:
             command, *args = map(os.fspath, server)
             process = StdioServerParameters(
                 command=command, args=args, env=dict(env or {}), cwd=Path(cwd) if cwd else None
             )
-            start = partial(stdio_client, process, sys.__stderr__ or sys.stderr)
-            secrets = [value for value in (env or {}).values() if len(value) >= 12]
-            self._connection = Connection(start, f"'{command}'", secrets, connect_timeout)
+            self._connection = Connection(
+                partial(stdio_client, process, sys.__stderr__ or sys.stderr),
+                shown=f"'{command}'",
+                secrets=[value for value in (env or {}).values() if len(value) >= 12],
+                timeout=connect_timeout,
+                trusted_for=0.0,  # unlike HTTP, a pipe does not tell whether a call was sent
+            )
+            cached = in_cache([command, *args, os.path.abspath(cwd or ".")])
         else:
             raise UsageError(
-                "An MCP server is an address such as 'http://localhost:8000/mcp' (with headers=), "
-                "or a command as a list such as ['python', 'shop.py'] (with env= and cwd=)."
+                "An MCP server is an address such as 'http://localhost:8000/mcp' (with headers= "
+                "and auth=), or a command as a list such as ['python', 'shop.py'] (with env= and "
+                "cwd=)."
             )
         self._prefix = prefix
+        self._listing_file = Path(listing).absolute() if listing else cached
         self._running: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
         self._lock = threading.Lock()
 
@@ -104,7 +131,7 @@ class MCPToolset:
 
         `supply` maps arguments to functions of the context. They are kept from the model.
         """
-        return self._build(read_tool, tool, supply or {}, False, options)
+        return self._build(read_tool, tool, supply or {}, options)
 
     def write_tool(
         self,
@@ -112,6 +139,7 @@ class MCPToolset:
         /,
         *,
         supply: Supply | None = None,
+        interpret: Interpret | None = None,
         error_means_not_done: bool = False,
         **options: Any,
     ) -> Tool:
@@ -119,21 +147,37 @@ class MCPToolset:
 
         An error result leaves the write in doubt, unless `error_means_not_done`. A lost
         connection always does.
+
+        `interpret` gets each `CallToolResult` first. It raises `qd.NotDone` if that says nothing
+        happened, returns `qd.Accepted(result)` if the write is not final, and otherwise returns the
+        result. If it fails, the write is in doubt.
         """
         check_option("error_means_not_done", error_means_not_done, Flag, BadTeam)
-        return self._build(write_tool, tool, supply or {}, error_means_not_done, options)
+        if interpret is not None and not callable(interpret):
+            raise BadTeam(f"interpret= of '{tool}' must be a function of the server's result.")
+        return self._build(write_tool, tool, supply or {}, options, interpret, error_means_not_done)
 
     @checks_options(BadTeam)
     def tools(self, *, reads: Collection[str] = (), trust_hints: Flag = False) -> list[Tool]:
         """All the server's tools. Each is a write that needs approval, unless it is in `reads`.
 
-        With `trust_hints`, one that the server marks as read-only is a read too.
+        With `trust_hints`, one that the server marks as read-only is a read too. One whose
+        definition cannot be used is left out, with a warning in the unless it is in `reads`.
         """
-        reading = {self._find(name).name for name in ([reads] if isinstance(reads, str) else reads)}
-        for name, listed in self._listed.items():
-            if trust_hints and listed.annotations and listed.annotations.read_only_hint:
-                reading.add(name)
-        return [(self.read_tool if n in reading else self.write_tool)(n) for n in self._listed]
+        named = {self._find(name).name for name in ([reads] if isinstance(reads, str) else reads)}
+        for name in self._listing.odd:
+            _log.warning("%s", self._why_odd(name))
+        tools = []
+        for name, listed in self._listing.tools.items():
+            is_hinted = listed.annotations and listed.annotations.read_only_hint
+            is_read = name in named or (trust_hints and is_hinted)
+            try:
+                tools.append(self.read_tool(name) if is_read else self.write_tool(name))
+            except BadSchema as error:
+                if name in named:
+                    raise
+                _log.warning("%s", error)
+        return tools
 
     def close(self) -> None:
         """Disconnect, and stop a server that was started. A later call connects again."""
@@ -169,24 +213,52 @@ class MCPToolset:
             return asyncio.run_coroutine_threadsafe(work, self._running[0])
 
     @cached_property
-    def _listed(self) -> dict[str, types.Tool]:
+    def _listing(self) -> Listing:
         try:
-            listed = self._submit(self._connection.list_tools()).result()
-        except BaseException:
+            listing = self._submit(self._connection.list_tools()).result()
+        except BaseException as error:
             self.close()
+            if isinstance(error, RemoteError) and (outages := OUTAGES.get()) is not None:
+                return self._last_listing(error, outages)
             raise
-        return {tool.name: tool for tool in listed}
+        try:
+            listing.save(self._listing_file)
+        except OSError as error:  # as on a read-only disk, where no run needs the file
+            _log.info("The tools of %s were not kept: %s", self._connection.shown, error)
+        return listing
+
+    def _last_listing(self, failure: RemoteError, outages: list[str]) -> Listing:
+        path = self._listing_file
+        if not path.exists():
+            raise RemoteError(
+                f"{failure} No earlier list of its tools is kept here. To work without the server, "
+                "give the toolset listing='FILE', load it once while it is up, and commit the file."
+            )
+        listing = Listing.load(path)
+        outages.append(
+            f"The MCP server {self._connection.shown} could not be used. Its tools were read from "
+            f"{path}, and any change to them since was not checked."
+        )
+        return listing
 
     def _find(self, name: str) -> types.Tool:
-        if name not in self._listed:
-            raise BadTeam(
-                f"The MCP server {self._connection.shown} has no tool {name!r:.140}. "
-                f"Its tools: {', '.join(self._listed) or 'none':.1000}."
-            )
-        return self._listed[name]
+        if name in self._listing.tools:
+            return self._listing.tools[name]
+        if name in self._listing.odd:
+            raise BadTeam(self._why_odd(name))
+        raise BadTeam(
+            f"The MCP server {self._connection.shown} has no tool {name!r:.140}. "
+            f"Its tools: {', '.join(self._listing.tools) or 'none':.1000}."
+        )
+
+    def _why_odd(self, name: str) -> str:
+        return (
+            f"The server's definition of {name!r:.140} is not valid MCP "
+            f"({self._listing.odd[name]:.200}). Fix the server, or leave this tool out."
+        )
 
     def _local_name(self, name: str) -> str:
-        alike = [tool_name(self._prefix + other) for other in self._listed]
+        alike = [tool_name(self._prefix + other) for other in self._listing.tools]
         wanted = self._prefix + name
         return tool_name(wanted, unique=alike.count(tool_name(wanted)) > 1)
 
@@ -195,8 +267,9 @@ class MCPToolset:
         kind: Callable[..., Tool],
         remote: str,
         supply: Supply,
-        error_means_not_done: bool,
         options: dict[str, Any],
+        interpret: Interpret | None = None,
+        error_means_not_done: bool = False,
     ) -> Tool:
         listed = self._find(remote)
         if not all(map(callable, supply.values())):
@@ -220,9 +293,8 @@ class MCPToolset:
             except Exception as error:
                 raise NotDone(f"Its supply= failed: {cause_of(error, [])}") from None
             if kind is read_tool:
-                return await self._call(self._connection.read(remote, args), RemoteError)
-            sent = self._connection.write(remote, args, {IDEMPOTENCY_KEY: ctx.idempotency_key})
-            return await self._call(sent, NotDone if error_means_not_done else RemoteError)
+                return await self._read(remote, args)
+            return await self._write(listed, args, ctx, interpret, error_means_not_done)
 
         checked = kind(lambda: None, name=name, **options)  # the name and the other options
         return replace(
@@ -235,18 +307,76 @@ class MCPToolset:
             **rules,
         )
 
-    async def _call(
-        self, call: Coroutine[Any, Any, types.CallToolResult], refusal: type[Exception]
-    ) -> Json:
+    async def _read(self, name: str, args: Json) -> Any:
+        try:
+            result = await asyncio.wrap_future(self._submit(self._connection.read(name, args)))
+        except NotDone:
+            raise
+        except Exception as error:
+            raise RemoteError(cause_of(error, self._connection.secrets)) from None
+        if result.is_error:
+            raise RemoteError(self._error_in(result))
+        return journaled(result)
+
+    async def _write(
+        self,
+        listed: types.Tool,
+        args: Json,
+        ctx: Context,
+        interpret: Interpret | None,
+        error_means_not_done: bool,
+    ) -> Any:
         secrets = self._connection.secrets
+        call = self._connection.write(listed.name, args, {IDEMPOTENCY_KEY: ctx.idempotency_key})
         try:
             result = await asyncio.wrap_future(self._submit(call))
         except NotDone:
             raise
         except Exception as error:
-            if isinstance(error, MCPError) and error.code in _REFUSALS:
-                raise refusal(describe(error, secrets)) from None
-            raise RemoteError(cause_of(error, secrets)) from None
-        if result.is_error:
-            raise refusal(f"an error from the MCP server: {without_keys(why(result), secrets)}")
-        return journaled(result)
+            failure = cause_of(error, secrets)
+            if not (isinstance(error, MCPError) and error.code == types.INVALID_PARAMS):
+                raise RemoteError(failure) from None
+        else:
+            if interpret is not None:
+                result = await _interpreted(interpret, result, secrets)
+            if not result.is_error:
+                return journaled(result)
+            failure = self._error_in(result)
+        if error_means_not_done or await self._is_outdated(listed, args):
+            raise NotDone(failure)
+        raise RemoteError(failure)
+
+    async def _is_outdated(self, listed: types.Tool, args: Json) -> bool:
+        """Whether the tool is gone, or no longer takes these arguments.
+
+        A server refuses such a call with the same errors as a tool that failed halfway.
+        """
+        try:
+            now = await asyncio.wrap_future(self._submit(self._connection.list_tools()))
+        except RemoteError:
+            return False
+        if listed.name not in now.tools:
+            return listed.name not in now.odd
+        schema = now.tools[listed.name].input_schema
+        return schema != listed.input_schema and refuses(listed.name, schema, args)
+
+    def _error_in(self, result: types.CallToolResult) -> str:
+        said = without_keys(why(result), self._connection.secrets)
+        return f"an error from the MCP server: {said}"
+
+
+async def _interpreted(
+    interpret: Interpret, result: types.CallToolResult, secrets: list[str]
+) -> Any:
+    try:
+        meaning = interpret(result)
+        if inspect.isawaitable(meaning):
+            meaning = await meaning
+    except NotDone as error:  # which may quote the server
+        raise NotDone(without_keys(str(error), secrets)) from None
+    if not isinstance(meaning, types.CallToolResult):
+        raise UsageError(
+            f"Its interpret= returned {type(meaning).__name__}. Have it return the result or "
+            "qd.Accepted(result), or raise qd.NotDone."
+        )
+    return meaning
