@@ -25,7 +25,7 @@ class Behind(Protocol):
 
     async def in_turn(self, work: Callable[[], Awaitable[T]]) -> T: ...
 
-    async def hear(self, said: Any, key: str) -> None: ...
+    async def hear(self, said: Any, key: str, while_waiting: bool = True) -> None: ...
 
     async def call(self, name: str, raw: Raw, call_id: str) -> Outcome: ...
 
@@ -52,12 +52,17 @@ class Guard:
     async def __aexit__(self, *_: object) -> None:
         """A guard holds nothing between its calls."""
 
-    async def user_said(self, text: str, id: str | None = None) -> None:
-        """Record a message of the user's, which renews the budget. A known `id` is ignored."""
+    async def user_said(
+        self, text: str, id: str | None = None, *, while_waiting: bool = True
+    ) -> None:
+        """Record a message of the user's, which renews the budget. A known `id` is ignored.
+
+        With `while_waiting=False`, raise `Conflict` if the agent still lacks a call's outcome.
+        """
         if not isinstance(text, str):
             raise UsageError(f"What the user said must be text, not {text!r:.80}.")
         key = "" if id is None else _storable(id, "id")
-        await self._run.in_turn(lambda: self._run.hear(text, key))
+        await self._run.in_turn(lambda: self._run.hear(text, key, while_waiting))
 
     async def call(
         self, tool: str, args: str | Mapping[str, Any], *, call_id: str | None = None

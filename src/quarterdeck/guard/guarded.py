@@ -109,7 +109,7 @@ class GuardedRun:
 
         return await asyncio.shield(self._sessions.services.spawn(queued(self._queue[1])))
 
-    async def hear(self, said: Any, key: str) -> None:
+    async def hear(self, said: Any, key: str, while_waiting: bool = True) -> None:
         if await self._start(said, key):
             return
         async with self._hold() as session:
@@ -121,6 +121,8 @@ class GuardedRun:
                     await self._drive(session, limits, _settle)
                 return
             session.refuse_if_cancelled()
+            if not while_waiting:
+                _refuse_if_paused(record)
             message = Profile.of(self.team).message(said, limits, key, record)
             for turn in record.open_turns():
                 for call in turn.unfinished():
@@ -259,6 +261,19 @@ def _answers_any_id(record: Record, call: CallSlot, tool: Tool | None) -> bool:
         return False
     is_edited = not same(call.args.data, call.proposed.data)
     return is_edited or call.write_number < record.turns[-1].before.writes
+
+
+def _refuse_if_paused(record: Record) -> None:
+    """A call from before the latest message was left behind on purpose, and does not count."""
+    for call in record.turns[-1].slots.values():
+        if not (isinstance(call, CallSlot) and call.is_untold):
+            continue
+        if call.result is not None or outcome_of(record, call, None).status == "pending":
+            raise Conflict(
+                f"The agent of '{record.run_id}' is paused in a call of '{call.name}', so it "
+                "cannot take a message. Settle what waits and resume it, then send this again. To "
+                "chat while calls wait, first make its tools with pause=False."
+            )
 
 
 def _lapsed(call: CallSlot) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from typing import Any
+from weakref import WeakSet
 
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import BaseTool, ToolException
@@ -15,12 +16,16 @@ from quarterdeck.guard.outcome import Outcome, pause_details
 
 __all__ = ["tools", "user_said"]
 
+_never_pausing: WeakSet[Guard] = WeakSet()
+
 
 def tools(guard: Guard, *, pause: bool = True) -> list[BaseTool]:
     """Tools for `create_agent` or a `ToolNode`. After a pause, invoke the graph with `None`.
 
     Without `pause`, the model is told that a call waits, and the graph goes on.
     """
+    if not pause:
+        _never_pausing.add(guard)
     return [
         _Guarded(
             name=tool.name,
@@ -35,8 +40,12 @@ def tools(guard: Guard, *, pause: bool = True) -> list[BaseTool]:
 
 
 async def user_said(guard: Guard, text: str, id: str | None = None) -> dict[str, Any]:
-    """Record the user's message, and return it as the graph's input."""
-    await guard.user_said(text, id)
+    """Record the user's message, and return it as the graph's input.
+
+    Raises `Conflict` while the graph is paused. New input would drop the interrupt and leave its
+    call with no result, and providers refuse such a thread from then on.
+    """
+    await guard.user_said(text, id, while_waiting=guard in _never_pausing)
     return {"messages": [HumanMessage(text, id=id)]}
 
 

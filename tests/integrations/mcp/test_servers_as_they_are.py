@@ -12,7 +12,7 @@ from mcp.client.oauth import AuthorizationRequiredError
 import quarterdeck as qd
 from quarterdeck.core.outages import outages_allowed
 from quarterdeck.errors import BadTeam, UsageError
-from quarterdeck.integrations.mcp import MCPToolset, RemoteError
+from quarterdeck.integrations.mcp import MCPToolset, RemoteError, call_tool_result
 from quarterdeck.testing import ScriptedModel, call
 from tests.cli.shell import Shell
 from tests.integrations.mcp.calling import allowed, once
@@ -246,6 +246,21 @@ async def test_a_function_says_which_results_mean_not_done(till):
         (said("paid"), "ok"),
     ]:
         assert await end_of(tool, amount=5) == end, till.answer
+
+
+async def test_a_write_that_the_server_only_accepted_is_ended_by_reconcile(till):
+    def look_up(amount):
+        raise qd.NotDone(f"the bank sent {amount} back")
+
+    till.answer = said("It takes two days.", structuredContent={"status": "pending"})
+    tool = till.pay(interpret=qd.Accepted, reconcile=look_up, asked_for=False)
+    async with qd.Runtime("memory://") as runtime:
+        outcome = await runtime.guard([tool], run_id="r").call("pay", {"amount": 5})
+        assert (outcome.status, outcome.result) == ("accepted", {"status": "pending"})
+        assert call_tool_result(outcome).content[0].text == "It takes two days."
+        await runtime.reconcile([tool])
+        (item,) = await runtime.pending("r")
+    assert item.kind == "failed_write" and "sent 5 back" in item.reason
 
 
 async def test_a_model_reads_text_only_if_the_structured_content_does_not_repeat_it(till):

@@ -100,7 +100,7 @@ class Bridge:
     async def in_turn(self, work: Callable[[], Awaitable[T]]) -> T:
         return await self._guarded.in_turn(work)
 
-    async def hear(self, said: Any, key: str) -> None:
+    async def hear(self, said: Any, key: str, while_waiting: bool = True) -> None:
         """The customer's words are on record already, and a candidate cannot add to them."""
 
     async def call(self, name: str, raw: Raw, call_id: str) -> guarded.Outcome:

@@ -33,7 +33,7 @@ from quarterdeck.integrations.mcp.results import MCPTool, journaled, why
 from quarterdeck.integrations.outside import Address, RemoteError, cause_of, tool_name
 from quarterdeck.tools.context import Context
 from quarterdeck.tools.decorators import bind_rules, read_tool, write_tool
-from quarterdeck.tools.tool import Bound, Tool
+from quarterdeck.tools.tool import Accepted, Bound, Tool
 from quarterdeck.values.codec import Json, encode, plain
 
 T = TypeVar("T")
@@ -41,6 +41,8 @@ Supply = Mapping[str, Callable[[Context], Any]]
 Interpret = Callable[[types.CallToolResult], Any]
 
 IDEMPOTENCY_KEY = "quarterdeck/idempotency_key"
+# The options that are checked against the names of a tool's arguments.
+_RULES_OF_WRITES = tuple(inspect.signature(bind_rules).parameters)[2:]
 
 _log = logging.getLogger("quarterdeck")
 
@@ -279,11 +281,7 @@ class MCPToolset:
             )
         parameters = Parameters(remote, listed.input_schema, supply)
         name = options.pop("name", None) or self._local_name(remote)
-        named = (
-            ("policy", "key", "from_user", "confirmation", "allowances", "subject")
-            if kind is write_tool
-            else ("policy",)
-        )
+        named = _RULES_OF_WRITES if kind is write_tool else ("policy",)
         given = {rule: options.pop(rule) for rule in named if rule in options}
         rules = bind_rules(name, parameters.names, **given)
 
@@ -328,6 +326,7 @@ class MCPToolset:
     ) -> Any:
         secrets = self._connection.secrets
         call = self._connection.write(listed.name, args, {IDEMPOTENCY_KEY: ctx.idempotency_key})
+        result: types.CallToolResult | Accepted[Any]
         try:
             result = await asyncio.wrap_future(self._submit(call))
         except NotDone:
@@ -339,6 +338,9 @@ class MCPToolset:
         else:
             if interpret is not None:
                 result = await _interpreted(interpret, result, secrets)
+            if isinstance(result, Accepted):
+                is_servers = isinstance(result.result, types.CallToolResult)
+                return Accepted(journaled(result.result)) if is_servers else result
             if not result.is_error:
                 return journaled(result)
             failure = self._error_in(result)
@@ -374,7 +376,7 @@ async def _interpreted(
             meaning = await meaning
     except NotDone as error:  # which may quote the server
         raise NotDone(without_keys(str(error), secrets)) from None
-    if not isinstance(meaning, types.CallToolResult):
+    if not isinstance(meaning, types.CallToolResult | Accepted):
         raise UsageError(
             f"Its interpret= returned {type(meaning).__name__}. Have it return the result or "
             "qd.Accepted(result), or raise qd.NotDone."
