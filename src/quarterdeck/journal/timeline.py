@@ -238,7 +238,7 @@ class Timeline:
         return row
 
     def _visit(self, event: Event) -> None:
-        if event.kind in (kinds.RESUMED.name, kinds.ENDING.name, kinds.CANCEL.name):
+        if event.kind in (kinds.RESUMED.name, kinds.ENDING.name, kinds.CANCEL.name, *_LATE):
             return
         if is_claims_judge(event.key) or not self._judges.isdisjoint(
             (event.key, *ancestors(event.key))

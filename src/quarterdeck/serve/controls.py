@@ -72,7 +72,7 @@ class LedgerFilters(BaseModel, extra="forbid"):
     since: datetime | None = Field(None, description=_MOMENT)
     until: datetime | None = Field(None, description="The same. It is not included.")
     tool: str | None = None
-    caller: list[str] = Field([], description="A field of the caller, as NAME=VALUE. Or JSON.")
+    caller: list[str] = Field([], description="A caller's field: VALUE, NAME=VALUE or JSON.")
     approved_by: str | None = None
     outcome: WriteOutcome | None = None
     run_id: str | None = None

@@ -253,6 +253,8 @@ def timeline_routes(service: Service) -> APIRouter:
         # The run is read last, so that it is at least as new as `seq`.
         events = await service.runtime.events(run_id)
         page = view_for(token).timeline(Record.load(run_id, events), events, after)
+        if token.is_staff:
+            page["ledger"] = [w.to_json() for w in await service.runtime.writes(run_id=run_id)]
         run = await run_json(service, token, run_id)
         is_frozen = await _standing(service, await service.find(token, run_id)) == "frozen"
         standing = "frozen" if is_frozen else run["status"]

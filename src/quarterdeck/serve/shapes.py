@@ -27,6 +27,7 @@ from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_ite
 from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, Standing, WriteOutcome
 from quarterdeck.journal.cases import Finding, Outcome, Said
 from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import ClaimSlot
 from quarterdeck.journal.timeline import Row
 from quarterdeck.journal.views import total_spend, total_usage
 from quarterdeck.kernel.inputs import MAX_FILES
@@ -263,11 +264,13 @@ class Conversation(BaseModel):
     unpriced_calls: int
     writes: list[Write]
     problems: list[dict[str, Any]] = Field(description="Each with the number of its `message`.")
+    receipts: list[dict[str, Any]] = Field(description="Each `text` and its `message`.")
 
 
 class Timeline(_Listed):
     run: Run
     conversation: Conversation
+    ledger: list[LedgerEntry]
     limit: dict[str, Any] | None = Field(description="The `name` and `value` that stopped it.")
     seq: int = Field(description="Pass it as `after` for what changes from now on.")
     rows: list[Row]
@@ -377,6 +380,12 @@ def conversation_json(record: Record) -> Json:
             shown(problem) | {"message": turn.number + 1}
             for turn in record.turns
             for problem in turn.problems.values()
+        ],
+        "receipts": [
+            {"message": turn.number + 1, "text": slot.receipt}
+            for turn in record.turns
+            for slot in turn.slots.values()
+            if isinstance(slot, ClaimSlot) and slot.receipt
         ],
     }
 

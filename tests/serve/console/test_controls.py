@@ -129,7 +129,8 @@ async def test_the_ledger_is_filtered_and_its_csv_holds_the_same_writes(browser)
             await page.get_by_role("link", name="Download CSV").click()
         text = (await (await download.value).path()).read_text("utf-8-sig")
         (write,) = csv.DictReader(text.splitlines())
-        await expect(rows).to_contain_text(write["idempotency_key"])
+        await rows.get_by_text("Details").click()
+        await expect(rows.get_by_text(write["idempotency_key"])).to_be_visible()
 
 
 @pytest.mark.parametrize("options", [{}, PHONE], ids=["desktop, light", "phone, dark"])

@@ -10,8 +10,10 @@ import pytest
 from playwright.async_api import expect
 
 import quarterdeck as qd
+from quarterdeck.testing import ScriptedModel, call
+from tests.serve import desk
 from tests.serve.console.bank import bank, tickets
-from tests.serve.console.driving import console, go
+from tests.serve.console.driving import console, go, look_again
 from tests.services import store_url
 from tests.stores import spending
 
@@ -128,3 +130,51 @@ async def test_what_was_not_done_is_still_shown_after_a_follow_up(browser):
         await expect(page.locator("aside section", has_text="Not done")).to_contain_text(
             re.compile("In message 1, denied: .*at most 2000")
         )
+
+
+@qd.write_tool(policy=lambda: qd.allow(), asked_for=False)
+async def pay(order_id: str) -> str:
+    """Pay an order back."""
+    return qd.Accepted(f"re_{order_id}")
+
+
+def clerk(request):
+    last = request.messages[-1]
+    is_request = last.role == "user" and last.text.startswith("Pay")
+    return call("pay", order_id=last.text.split()[1]) if is_request else "It is paid."
+
+
+async def test_a_write_that_ends_later_shows_who_said_what_and_its_version(browser, tmp_path):
+    team = qd.Agent("clerk", "Pay.", tools=[pay])
+    store = store_url("sqlite", tmp_path)
+    model = ScriptedModel({"clerk": clerk, "claims": lambda _: "yes"})
+    for run_id, version in (("A0", "1.0"), ("A1", "1.1")):
+        async with qd.Runtime(store, model=model, version=version) as runtime:
+            await runtime.run(team, f"Pay {run_id}", run_id=run_id)
+
+    async with console(browser, store=store, team=team, model=model) as (served, page):
+        first, second = await served.runtime.writes()
+        await go(page, "Writes")
+        badges = page.locator(".writes .badge")
+        await expect(badges).to_have_text(["Accepted", "Accepted"])
+        await page.get_by_text("version 1.0").click()
+        await served.runtime.settle(first.id, happened=False, by="the bank", reason=desk.MARKUP)
+        await served.runtime.settle(second.id, happened=True, by="the bank", at=second.time + 200)
+        await look_again(page)
+        await expect(badges).to_have_text(["Done", "Failed"])
+        history = [
+            re.compile(r"\d:\d\d.* said that it is accepted, and not final$"),
+            re.compile(f"the bank said that it did not happen: {re.escape(desk.MARKUP)}$"),
+        ]
+        await expect(page.locator(".history[open] li")).to_have_text(history)
+        await page.get_by_label("Version").fill("1.1")
+        await expect(badges).to_have_text(["Done"])
+        await expect(page.locator(".history")).to_contain_text(re.compile("as of .*re_A1"))
+
+        await served.runtime.follow_up(team, "A0", "Did it arrive?")
+        await page.goto(f"{served.url}/#/runs/A0")
+        await expect(page.locator("aside .badge")).to_have_text("Failed")
+        await expect(page.locator("aside .history li")).to_have_text(history)
+        await expect(page.locator("aside section", has_text="Receipts")).to_contain_text("A0")
+        for shown in ("accepted and not final · version 1.0", "pay is now not done"):
+            await expect(page.locator(".timeline")).to_contain_text(shown)

@@ -6,6 +6,7 @@ import { atLeast, noPrice, number } from "./lib/format.js";
 
 const HOUR = 3600, DAY = 24 * HOUR;
 const SPANS = { day: [24, HOUR], week: [28, 6 * HOUR], month: [30, DAY] }; // bars, and seconds in each
+const LEAST_SEEN = 0.03; // of a bar's height
 const SUMMED = ["writes", "approved", "tokens", "cost", "unpriced_calls"];
 
 export function activityChart() {
@@ -56,7 +57,7 @@ function chart(buckets, total, step) {
       return h(`.series.${tone}`,
         h("dl.tile", h("dt", title), h("dd", shown(total), note && h("small", note))),
         h(".plot", { role: "img", "aria-label": `${title}. ${told || "None."}` },
-          buckets.map((each) => h("i", { title: `${label(each)}: ${shown(each)}`, "--share": each[field] / (top || 1) })),
+          buckets.map((each) => h("i", { title: `${label(each)}: ${shown(each)}`, "--share": each[field] && Math.max(each[field] / top, LEAST_SEEN) })),
           top > 0 && h("small", shown({ [field]: top }))));
     }),
     h(".series", { "aria-hidden": "true" }, h("div"),

@@ -4,9 +4,9 @@ import { freezeControls } from "./freeze.js";
 import { get, keepFresh, runPath, url } from "./lib/api.js";
 import { empty, exactly, field, fill, h, rowsIn, select } from "./lib/dom.js";
 import { dateTime, text } from "./lib/format.js";
+import { OUTCOMES, outcomeBadge, writeHistory } from "./lib/ledger.js";
 import { callerFilter, callerLinks, liveList } from "./lib/list.js";
 
-const OUTCOMES = { ok: "Done", not_done: "Not done", in_doubt: "In doubt", running: "Running" };
 const HEADS = ["Call", "Caller", "Approved by", "Outcome", "Time"];
 
 export function writesPage({ me }) {
@@ -16,14 +16,16 @@ export function writesPage({ me }) {
   const controls = {
     from: h("input", { type: "date" }), to: h("input", { type: "date" }),
     tool: select("Tool", { "": "Any", ...Object.fromEntries(me.write_tools.map((name) => [name, name])) }),
-    outcome: select("Outcome", { "": "Any", ...OUTCOMES }),
+    outcome: select("Outcome", { "": "Any", ...OUTCOMES, not_done: "Not done or failed" }),
     approved_by: h("input", { type: "search" }),
+    version: h("input", { type: "search" }),
     caller: caller.box,
   };
-  const labels = ["From", "To", "Tool", "Outcome", "Approved by", "Caller"];
+  const labels = ["From", "To", "Tool", "Outcome", "Approved by", "Version", "Caller"];
+  const opened = new Set();
   const rows = h("div"), none = h("div"), csv = h("a.button", { download: "writes.csv" }, "Download CSV");
   const table = h(".card.table.writes", { hidden: true }, h(".row.heads", { "aria-hidden": "true" }, HEADS.map((name) => h("span", name))), rows);
-  const showRows = rowsIn(rows, row), linkCsv = () => (csv.href = url("writes.csv", inSeconds(list.filters())));
+  const showRows = rowsIn(rows, (write) => row(write, opened)), linkCsv = () => (csv.href = url("writes.csv", inSeconds(list.filters())));
   const list = liveList({
     pageName: "writes", controls, step: 50, moreLabel: "Show older writes",
     async fetchPage(query) {
@@ -33,7 +35,7 @@ export function writesPage({ me }) {
     draw({ rows: found, isFiltered }) {
       showRows(found);
       table.hidden = !found.length;
-      fill(none, !found.length && (isFiltered ? empty("No write matches", "A caller's field and an approver's name must match whole.")
+      fill(none, !found.length && (isFiltered ? empty("No write matches", "A caller's field, an approver's name and a version must match whole.")
         : empty("No writes yet", "Each write appears here as it begins. Refused and waiting calls do not.")));
     },
     onfilter() {
@@ -65,12 +67,13 @@ function inSeconds({ from, to, ...rest }) {
   return { ...rest, since: from && start(from, 0), until: to && start(to, 1) };
 }
 
-function row({ tool, args, caller, approvers, outcome, time, run_id, idempotency_key, erased }) {
+function row(write, opened) {
+  const { tool, args, caller, approvers, time, run_id, erased } = write;
   const given = Object.entries(args ?? {}).slice(0, 6).map(([name, v]) => h("span.clip", h("span.muted", `${name} `), text(v).slice(0, 120)));
   const name = run_id ? h("a.cover", { href: `#/${runPath(run_id)}` }, tool) : tool;
   return h(".row",
-    h(".about", exactly(h(".line.code", h("b", name), given)), h("small.clip", erased && "The customer's data was erased · ", idempotency_key)),
+    h(".about", exactly(h(".line.code", h("b", name), given)), erased && h("small", "The customer's data was erased")),
     h("span.clip.caller", callerLinks("writes", caller)),
     h(approvers.length ? "span.clip" : "span.clip.muted", approvers.join(", ") || "the policy"),
-    h("span", h(`span.badge.${outcome}`, OUTCOMES[outcome] ?? outcome)), h("time", dateTime(time)));
+    h("span", outcomeBadge(write)), h("time", dateTime(time)), writeHistory(write, opened));
 }

@@ -6,6 +6,7 @@ import { follow, get, keepFresh, newKey, news, pause, post, runPath } from "../l
 import { arrange, button, field, fill, form, h, loading, notLoaded, redraw } from "../lib/dom.js";
 import { STATUSES, atLeast, badge, callText, count, duration, noPrice, number, tile, value, when, words } from "../lib/format.js";
 import { deliberate, doze, hushIfTypingIn } from "../lib/keys.js";
+import { outcomeBadge, writeHistory } from "../lib/ledger.js";
 import { callerLinks } from "../lib/list.js";
 import { timeline } from "./timeline.js";
 
@@ -13,7 +14,7 @@ const STOPPED = ["failed", "blocked", "budget_exhausted"], FINAL = ["completed",
 const BETWEEN_LOOKS_MS = 150;
 
 export function runPage({ me, id }) {
-  const rows = timeline(id), cards = new Map(), messages = new Set();
+  const rows = timeline(id), cards = new Map(), messages = new Set(), opened = new Set();
   const [head, side, stop, waits, next] = [h(".run-head", loading()), h("aside"), h(".stop"), h(".waits"), h(".next")];
   const story = h(".story", { hidden: true }, stop, waits, h("section.card", h("h2.unseen", "Timeline"), rows.list), next);
   let seq = 0, status, looking, isBehind = false;
@@ -37,13 +38,13 @@ export function runPage({ me, id }) {
     })());
   }
 
-  function draw({ route, conversation, limit, standing, ...latest }) {
-    const run = { ...latest.run, conversation, limit, standing };
+  function draw({ route, conversation, ledger, limit, standing, ...latest }) {
+    const run = { ...latest.run, limit, standing };
     [seq, status, story.hidden] = [latest.seq, run.status, false];
     rows.show(latest.rows);
     for (const row of latest.rows) if (row.kind === "message") messages.add(row.seq);
     redraw(head, [standing, run.setback, run.reason, run.notice], () => heading(run, me, look));
-    if (me.isStaff) redraw(side, [run.conversation, route], () => summary(run, route));
+    if (me.isStaff) redraw(side, [conversation, ledger, route], () => summary(conversation, ledger, route, opened));
     redraw(stop, STOPPED.includes(status) && [run.reason, run.updated_at, limit], () => STOPPED.includes(status) && stopped(run, me, look));
     const mayContinue = [...STOPPED, "completed"].includes(status) && run.origin === me.name && !me.ticket_box.samples_only;
     redraw(next, mayContinue && messages.size, () => {
@@ -107,7 +108,7 @@ function heading(run, me, look) {
   ];
 }
 
-function summary({ conversation: { messages, usage, known_cost, unpriced_calls, writes, problems } }, route) {
+function summary({ messages, usage, known_cost, unpriced_calls, problems, receipts }, ledger, route, opened) {
   const agents = Object.entries(usage.by_agent).filter(([, spent]) => spent.model_calls);
   const tokens = (spent) => spent.input_tokens + spent.output_tokens;
   const section = (title, ...body) => h("section.card", h("h3", title), body);
@@ -118,10 +119,14 @@ function summary({ conversation: { messages, usage, known_cost, unpriced_calls, 
       tile("Working time", duration(usage.seconds)),
       tile("Model calls", number(usage.model_calls), count(usage.tool_calls, "tool call")))),
     section("Path through the team", h("ol.route", route.map(({ name, is_person }) => h(is_person ? "li.person" : "li", h("span", name))))),
-    writes.length > 0 && section("Written", h("ul.facts", writes.map(({ tool, args, approvers }) =>
-      h("li", h("code", callText(tool, args).slice(0, 400)), h("small", approvers.length ? `approved by ${approvers.join(", ")}` : "allowed by policy"))))),
+    ledger.length > 0 && section("Writes", h("ul.facts", ledger.map((write) =>
+      h("li", h("code", callText(write.tool, write.args).slice(0, 400)),
+        h("p.line", outcomeBadge(write), h("small", write.approvers.length ? `approved by ${write.approvers.join(", ")}` : "allowed by policy")),
+        writeHistory(write, opened))))),
     problems.length > 0 && section("Not done", h("ul.facts", problems.map((problem) =>
       h("li", h("code", problem.subject), h("small", messages > 1 && `In message ${problem.message}, `, `${words(problem.outcome)}: ${problem.detail}`))))),
+    receipts.length > 0 && section("Receipts to the customer", h("ul.facts", receipts.map(({ message, text }) =>
+      h("li", messages > 1 && h("small", `After the answer to message ${message}`), value(text))))),
     agents.length > 0 && section("Tokens by agent", h(".bars", agents.map(([name, spent]) =>
       h(".bar", { "--share": tokens(spent) / (tokens(usage) || 1) }, h("span.clip", name), h("i"), h("span", number(tokens(spent))))))),
   ];

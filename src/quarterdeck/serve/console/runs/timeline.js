@@ -2,6 +2,7 @@
 
 import { fill, h, visible } from "../lib/dom.js";
 import { STATUSES, attachments, callText, callerText, count, dollars, duration, value, words } from "../lib/format.js";
+import { OUTCOMES, said } from "../lib/ledger.js";
 
 const VERDICTS = {
   allow: ["good", "allowed"], confirm: ["warn", "wants the customer to confirm"], ask: ["warn", "asks a person about"], deny: ["bad", "denied"],
@@ -44,7 +45,12 @@ const ROWS = {
   endorsement: (d) => ["good", ["approved ", code(d.tool), ", which needs another approver"]],
   decision: (d) => [DECISIONS[d.action][0], [`${DECISIONS[d.action][1]} `, code(d.tool), d.args && `, with ${callerText(d.args)}`],
     value(d.reason ?? d.text ?? d.result)],
-  intent: (d) => ["good", ["writes ", code(callText(d.tool, d.args))], returned(d)],
+  intent: (d) => [d.returned?.accepted ? "warn" : "good",
+    ["writes ", code(callText(d.tool, d.args)), d.returned?.accepted && ", which is accepted and not final", d.version && h("span.muted", ` · version ${d.version}`)],
+    returned(d)],
+  settled: (d) => [{ ok: "good", not_done: "bad" }[d.outcome] ?? "",
+    [d.change ? [`${said(d.change)}: `, code(d.tool)] : ["has the last word on ", code(d.tool)], d.outcome && ` is now ${OUTCOMES[d.outcome].toLowerCase()}`],
+    [why(d.change?.reason ?? d.reason), value(d.result)]],
   frozen: (d) => ["warn", [code(d.tool), ` waits for a freeze by ${d.by} to be lifted`], value(d.reason), ""],
   withdrawal: (d) => ["warn", ["withdrew ", code(d.tool)]],
   intent_withdrawn: (d) => ["warn", ["stopped before writing ", code(d.tool)]],
