@@ -2,8 +2,10 @@
 
     python -m benchmarks.scale.console --runs 50000 --pending 5000 --store sqlite
 
-The runs are real ones of a scripted model, and their tool is frozen. A time is the median of 7
-tries, after one that is shown apart. CPU is this process's, which is both server and client.
+The runs that wait, and 500 others, are real ones of a scripted model, and their tool is frozen. The
+rest are copies of those 500 over 30 days, without the events, which no list reads. A time is the
+median of 7 tries, after one that is shown apart. CPU is this process's, which is both server and
+client.
 """
 
 import argparse
@@ -23,11 +25,14 @@ from tests.serve.console.bank import refund
 from tests.serve.console.driving import opened
 from tests.serve.serving import serving
 from tests.services import store_url
+from tests.stores.test_upgrades import connected
 
-_TRIES, _AT_ONCE = 7, 200
+_TRIES, _AT_ONCE, _ORIGINALS = 7, 200, 500
 
 
 def _reply(request):
+    if request.messages[-1].role == "tool":
+        return "It is paid."
     verb, order_id, amount = request.messages[-1].text.split()
     return call("refund", order_id=order_id, amount=amount) if verb == "refund" else "It was sent."
 
@@ -36,14 +41,45 @@ team = qd.Agent("clerk", "Settle the ticket.", tools=[refund])
 model = ScriptedModel({"clerk": _reply}, price=Price(Decimal(3), Decimal(15)), keep_requests=False)
 
 
-async def fill(runtime, runs, pending):
-    def ticket(n):
-        verb = "refund" if n % (runs // pending) == 0 else "find"
+async def fill(runtime, url, runs, pending):
+    async def ticket(n, verb, amount):
         caller = {"email": f"c{n % 2000}@example.com"}
-        return runtime.run(team, f"{verb} A{n} {101 + n % 293}.50", caller=caller)
+        result = await runtime.run(team, f"{verb} A{n} {amount}.50", caller=caller)
+        if verb == "find" and n % 5 == 0:
+            await runtime.follow_up(team, result.run_id, f"find later{n} 1")
 
-    for start in range(0, runs, _AT_ONCE):
-        await asyncio.gather(*map(ticket, range(start, min(start + _AT_ONCE, runs))))
+    async def send(tickets):
+        for start in range(0, len(tickets), _AT_ONCE):
+            await asyncio.gather(*(ticket(*each) for each in tickets[start : start + _AT_ONCE]))
+
+    originals = min(_ORIGINALS, runs - pending)
+    await send([(n, ("refund", "find")[n % 2], 5) for n in range(originals)])
+    await asyncio.to_thread(multiply, url, (runs - pending) // originals)
+    await send([(originals + n, "refund", 101 + n % 293) for n in range(pending)])
+
+
+def multiply(url, times):
+    """Copy every row that lists read, each time with new ids and further back in time."""
+    is_postgres = url.startswith("postgres")
+    numbered = dict.fromkeys(("id", "run", "write"), "{0} + n * 100000")
+    named = dict.fromkeys(("run_id", "key"), "{0} || '-' || n")
+    earlier = dict.fromkeys(("time", "created_at", "updated_at"), f"{{0}} - n * {2.5e6 / times}")
+    changed = numbered | named | earlier
+    with connected(url) as db:
+        for table in ("runs", "spend", "messages", "run_fields", "writes", "write_tags"):
+            names = [
+                column[0] for column in db.execute(f"SELECT * FROM {table} LIMIT 0").description
+            ]
+            values = ", ".join(changed.get(name, "{0}").format(name) for name in names)
+            db.execute(
+                f"INSERT INTO {table} {'OVERRIDING SYSTEM VALUE' * is_postgres} WITH RECURSIVE"
+                f" copies (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < {times})"
+                f" SELECT {values} FROM copies, {table} WHERE n < {times}"
+            )
+        if is_postgres:
+            for table in ("runs", "writes"):
+                db.execute(f"ALTER TABLE {table} ALTER id RESTART WITH {(times + 1) * 100000}")
+            db.execute("ANALYZE")  # as autovacuum would have, while so many runs came in
 
 
 async def timed(name, work):
@@ -77,10 +113,11 @@ async def in_a_browser(served):
 
 
 async def main(options):
-    month = f"since={time.time() - 29.5 * 86400}&step=86400"
+    month = f"since={time.time() - 29.5 * 86400}&step=3600"
     with tempfile.TemporaryDirectory() as folder:
-        async with serving(store_url(options.store, folder), team=team, model=model) as served:
-            await fill(served.runtime, options.runs, options.pending)
+        url = store_url(options.store, folder)
+        async with serving(url, team=team, model=model) as served:
+            await fill(served.runtime, url, options.runs, options.pending)
             await served.runtime.freeze("refund", by="ops")  # which keeps every expiry moving
             runs = await served["owner"].read("/api/runs")
             waiting = len(await served.runtime.pending(limit=options.runs))
@@ -92,6 +129,13 @@ async def main(options):
                 "Inbox search": "inbox?limit=100&search=c70@example",
                 "Runs, 50 rows and the count": "runs",
                 "Runs search by caller": "runs?search=c77@example",
+                "Runs search of later messages": "runs?search=later75",
+                "Runs search that finds nothing": "runs?search=nothing",
+                "Runs of one caller": "runs?caller=C77@example.com",
+                "Runs that need a person": "runs?standing=paused",
+                "Runs that failed": "runs?standing=failed",
+                "Writes, 50 rows": "writes",
+                "Writes of one caller": "writes?caller=C78@example.com",
                 "Overview": "overview",
                 "Chart of 30 days": f"activity?{month}",
             }.items():
