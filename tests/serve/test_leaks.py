@@ -99,7 +99,9 @@ async def walk(served, client, runs):
     bodies = {"messages": {"input": "pay"}, "resolve": {"happened": True}, "answer": {"text": "a"}}
     for method, path in routes:
         urls = {
-            path.format(run_id=run["run_id"], item_id=item["id"], digest="d", name="n"): run
+            path.format(
+                run_id=run["run_id"], item_id=item["id"], digest="d", name="n", key="k"
+            ): run
             for run in runs
             for item in run["pending"] or [{"id": "none"}]
         }
