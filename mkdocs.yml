@@ -80,6 +80,7 @@ nav:
       - comparison/index.md
   - Operate:
       - guides/serving.md
+      - guides/sign-in.md
       - guides/console.md
       - guides/deploying.md
       - guides/stores.md

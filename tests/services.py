@@ -34,6 +34,10 @@ def temporal_address():
     return _shared(Temporal).address
 
 
+def issuer_url():
+    return _shared(Issuer).url
+
+
 def store_url(kind, folder):
     """An empty store: `kind` is "memory", "sqlite" or "postgres"."""
     if kind == "postgres":
@@ -102,6 +106,10 @@ class _Server:
         nobody = pwd.getpwnam("nobody")
         os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
         return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def _is_ready(self):
+        with socket.socket() as probe:
+            return not probe.connect_ex(("127.0.0.1", self.port))
 
     def _launch(self, command, **options):
         log = self.folder / "log"
@@ -189,9 +197,17 @@ class PgBouncer(_Server):
         )
         self._launch([self.program, "pgbouncer.ini"], **self._account())
 
-    def _is_ready(self):
-        with socket.socket() as probe:
-            return not probe.connect_ex(("127.0.0.1", self.port))
+
+class Issuer(_Server):
+    """An OpenID Connect provider. It answers once a test has posted settings to its /control."""
+
+    def __init__(self):
+        self.program = node("oidc-provider")
+        super().__init__()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def start(self):
+        self._launch([self.program, NODE_FOLDER / "issuer.js", str(self.port)])
 
 
 class Temporal(_Server):

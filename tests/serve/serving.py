@@ -94,11 +94,11 @@ class Served:
 
 
 @contextlib.asynccontextmanager
-async def hosted(app):
+async def hosted(app, listener=None):
     config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=0.2)
     server = uvicorn.Server(config)
     server.capture_signals = contextlib.nullcontext
-    with listen("127.0.0.1", 0) as listener:
+    with listener or listen("127.0.0.1", 0) as listener:
         task = asyncio.create_task(server.serve([listener]))
         await until(lambda: server.started or task.done())
         try:
@@ -146,6 +146,12 @@ class Process:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+
+    async def owner(self):
+        """A token for a server that started with none, and so has said how to make them."""
+        await self.printed("--approver-role ROLE")
+        with contextlib.closing(Tokens(self.log.with_name("quarterdeck-tokens.db"))) as tokens:
+            return tokens.create("owner", ROLES["owner"])
 
     async def printed(self, pattern):
         def search():

@@ -1,4 +1,6 @@
 import json
+import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -20,11 +22,11 @@ def serve(folder, *flags):
     return Process(folder, "serve", TEAM, "--port", "0", *flags, DESK_LEDGER="ledger")
 
 
-async def test_the_first_start_makes_a_token_and_a_restart_keeps_it_and_the_runs(tmp_path):
+async def test_the_first_start_logs_no_token_and_a_restart_keeps_the_tokens_and_runs(tmp_path):
     with serve(tmp_path) as first:
-        link, secret = await first.printed(rf"{URL}/#code=\S+\n"), await first.printed(SECRET)
-        assert secret not in link
-        async with Client(link.partition("/#")[0], secret) as owner:
+        advice = shlex.split(await first.printed(r"quarterdeck tokens create owner .*\n"))
+        secret = quarterdeck(ROOT, *advice[1:]).stdout.strip()
+        async with Client(await first.printed(URL), secret) as owner:
             paused, slow = await owner.run("refund 500"), await owner.submit("slow")
             frames = owner.events(paused["run_id"], stay=True)
             await anext(frames)
@@ -32,7 +34,8 @@ async def test_the_first_start_makes_a_token_and_a_restart_keeps_it_and_the_runs
             first.process.send_signal(signal.SIGTERM)
             assert [frame async for frame in frames]  # it closes, and is not cut off
         await until(lambda: first.process.poll() is not None)
-        assert first.process.returncode == 0 and first.log.read_text().count(secret) == 1
+        assert first.process.returncode == 0
+        assert "qd_" not in first.log.read_text() and "#code" not in first.log.read_text()
 
     quarterdeck(tmp_path, "approve", paused["pending"][0]["id"], "--by", "ops")
     with serve(tmp_path) as second:
@@ -53,7 +56,7 @@ def test_a_killed_server_loses_no_run_event_or_write():
 async def test_with_temporal_a_worker_runs_what_the_server_takes(tmp_path):
     flags = ("--temporal", temporal_address())
     with serve(tmp_path, *flags, "--max-queued", "1") as server:
-        async with Client(await server.printed(URL), await server.printed(SECRET)) as owner:
+        async with Client(await server.printed(URL), await server.owner()) as owner:
             run_id = await owner.submit("refund 500")
             assert (await owner.post("/api/runs", json={"input": "more"})).status_code == 429
             with Process(tmp_path, "worker", TEAM, *flags, DESK_LEDGER="workers-ledger"):
@@ -77,6 +80,54 @@ def command(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     return run
+
+
+@pytest.fixture
+def apps(monkeypatch):
+    """`serve` returns once it is ready, and leaves its application here."""
+    made = []
+
+    async def host(app, listener, on_ready):
+        made.append(app)
+        on_ready()
+
+    monkeypatch.setattr("quarterdeck.serve.app.host", host)
+    return made
+
+
+def test_at_a_terminal_the_first_start_prints_a_token_and_a_link_once(command, apps, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    first, second = [command("serve", TEAM, "--port", "0")[1] for _ in range(2)]
+    assert len(re.findall(SECRET, first)) == 1 and "#code=" in first
+    assert "qd_" not in second and "#code=" not in second
+
+
+def test_the_settings_for_signing_in_are_read_from_a_file(command, apps, tmp_path, monkeypatch):
+    guide = (ROOT / "docs/guides/sign-in.md").read_text()
+    good = re.search(r"```toml\n(.*?)```", guide, re.DOTALL)[1]
+    words = ("serve", TEAM, "--port", "0", "--remind-after", "4h", "--oidc", "http://127.0.0.1/id")
+    assert "--oidc-settings" in command(*words)[2]
+    words += ("--oidc-settings", "people.toml")
+    assert command(*words)[0] == 2
+    for text, says in [
+        ("", "client_id"),
+        ("client_id = ", "people.toml"),
+        (good.replace("[[grants]]", "[[grant]]"), "grant"),
+        (good.replace("approver_roles", "approver_role"), "approver_role"),
+        (good.replace('"view"', '"read"'), "submit, view"),
+        (f'client_secret = "s3cret"\n{good}', "QUARTERDECK_OIDC_SECRET"),
+        ('client_id = "a"\ngrants = "all"', "[[grants]]"),
+    ]:
+        (tmp_path / "people.toml").write_text(text)
+        code, _, errors = command(*words)
+        assert code == 2 and says in errors and "s3cret" not in errors
+
+    monkeypatch.setenv("QUARTERDECK_OIDC_SECRET", "s3cret")
+    (tmp_path / "people.toml").write_text(good, encoding="utf-8-sig", newline="\r\n")
+    assert "redirect URI" in command(*words)[2]
+    service = apps[0].state.service
+    assert service.people.issuer.settings.client_secret == "s3cret"
+    assert service.remind_after == 4 * 3600
 
 
 def test_tokens_are_made_listed_linked_and_revoked(command):

@@ -9,7 +9,7 @@ import quarterdeck as qd
 from quarterdeck.serve import Tokens, create_app
 from tests.serve import desk
 from tests.serve.serving import Client, Process, serving
-from tests.serve.test_command import SECRET, URL
+from tests.serve.test_command import URL
 from tests.serve.test_confirmations import decide
 
 ARGS = {"order_id": "4417", "amount": 500}
@@ -76,6 +76,5 @@ def test_what_is_not_a_list_of_tools_or_needs_a_team_is_refused():
 
 async def test_the_command_takes_a_list_of_tools(tmp_path):
     with Process(tmp_path, "serve", f"{__name__}:tools", "--port", "0") as server:
-        async with Client(await server.printed(URL), await server.printed(SECRET)) as owner:
+        async with Client(await server.printed(URL), await server.owner()) as owner:
             assert (await owner.read("/api/me"))["write_tools"] == ["refund"]
-        await server.printed("--approver-role ROLE")

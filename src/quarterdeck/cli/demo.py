@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -24,7 +25,14 @@ from quarterdeck.cli.output import (
     results,
     say,
 )
-from quarterdeck.cli.serve import DEFAULT_PORT, PortOption, run_server
+from quarterdeck.cli.serve import (
+    DEFAULT_PORT,
+    FIRST_TOKEN,
+    PortOption,
+    advise_on_tokens,
+    print_link,
+    run_server,
+)
 from quarterdeck.cli.timeline import Narrator
 from quarterdeck.core.errors import MissingExtra, UsageError
 from quarterdeck.core.results import Pending, Result, Status
@@ -219,9 +227,10 @@ def _serve(team: Team, runtime: Runtime, model: str, recorded: bool, port: int) 
     from quarterdeck.serve import Tokens
     from quarterdeck.serve.app import listen, url_of
     from quarterdeck.serve.service import SampleTicket, Sender, TicketBox
+    from quarterdeck.serve.tokens import ROLES
     from quarterdeck.suites.support import deps, replay
 
-    with listen("127.0.0.1", port) as listener, closing(deps), closing(Tokens()) as tokens:
+    with listen("127.0.0.1", port) as listener, closing(deps):
         name = deps.new_sample("demo")
         shop = deps({"shop": name})
         replay.plant(shop)
@@ -239,4 +248,13 @@ def _serve(team: Team, runtime: Runtime, model: str, recorded: bool, port: int) 
         box = TicketBox(samples, list(senders.values()), note, samples_only=recorded)
         say(progress, f"The shop and its refund ledger: {shop.path}")
         url = url_of(listener)
-        run_server(team, runtime, tokens, listener, url, max_running=4, _ticket_box=box)
+        token_file = Path(shop.path).with_suffix(".tokens")  # so that they open no real server
+
+        def announce() -> None:
+            say(results, "Serving the demo at ", (url, "cyan"), "  (Ctrl-C stops it)")
+            print_link(tokens, url)
+            advise_on_tokens(token_file, url)
+
+        with closing(Tokens(token_file)) as tokens:
+            tokens.create(FIRST_TOKEN, [*ROLES, "freeze"])
+            run_server(team, runtime, tokens, listener, announce, max_running=4, _ticket_box=box)

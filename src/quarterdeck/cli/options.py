@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import re
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -14,6 +15,7 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.values.codec import Json, loads
 
 DEFAULT_STORE = "sqlite:///quarterdeck.db"
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 TeamArgument = Annotated[
     str, typer.Argument(metavar="MODULE:TEAM", help="A team, as app:team or path/app.py:team.")
@@ -68,6 +70,16 @@ def limits_from(given: Sequence[str] | None) -> Limits | None:
     chosen = {name.replace("-", "_"): value for name, value in pairs(given, "--limit").items()}
     lifted = {name: None for name, value in chosen.items() if str(value).lower() == "none"}
     return Limits(**(chosen | lifted)) if chosen else None
+
+
+def duration(text: str, flag: str) -> float:
+    """In seconds."""
+    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip())
+    if found is None:
+        raise UsageError(
+            f"{flag} takes a number and s, m, h, d or w, such as 4h or 30d, not {text!r:.40}."
+        )
+    return float(found[1]) * _UNITS[found[2]]
 
 
 def listed(given: list[str] | None) -> list[str]:

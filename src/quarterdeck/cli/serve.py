@@ -6,8 +6,11 @@ import asyncio
 import contextlib
 import logging
 import os
+import shlex
 import signal
 import socket
+import sys
+from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -24,6 +27,7 @@ from quarterdeck.cli.options import (
     StoreOption,
     TeamArgument,
     TeamOrToolsArgument,
+    duration,
     limits_from,
     listed,
 )
@@ -53,6 +57,7 @@ DEFAULT_PORT = 8000
 FIRST_TOKEN = "owner"
 LOAD = "Limits"
 LINKS = "Other systems"
+PEOPLE = "People"
 
 TokensOption = Annotated[
     Path,
@@ -84,6 +89,29 @@ def serve(
     max_body: Annotated[
         int, typer.Option(min=1, help="Bytes in a request; then 413.", rich_help_panel=LOAD)
     ] = 1024 * 1024,
+    oidc: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ISSUER",
+            help="Sign people in with this OpenID Connect issuer, and take its access tokens.",
+            rich_help_panel=PEOPLE,
+        ),
+    ] = None,
+    oidc_settings: Annotated[
+        Path | None,
+        typer.Option(
+            help="A TOML file with the client's id, and the grants that turn claims into roles.",
+            rich_help_panel=PEOPLE,
+        ),
+    ] = None,
+    remind_after: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Mark an item overdue once it has waited so long, such as 4h.",
+            rich_help_panel=PEOPLE,
+        ),
+    ] = None,
     webhook: Annotated[
         str | None,
         typer.Option(
@@ -133,7 +161,15 @@ def serve(
     """
     from quarterdeck.serve import Tokens, Webhook
     from quarterdeck.serve.app import listen, url_of
+    from quarterdeck.serve.oidc import read_settings
 
+    if (oidc is None) != (oidc_settings is None):
+        raise UsageError(
+            "Give --oidc and --oidc-settings together. The file has the client_id, and the "
+            "grants that say who gets which role."
+        )
+    client_secret = os.environ.get("QUARTERDECK_OIDC_SECRET") or None
+    sign_in = read_settings(oidc_settings, oidc, client_secret) if oidc and oidc_settings else None
     loaded = load_team_or_tools(target)
     options = {}
     if temporal and isinstance(loaded.team, list):
@@ -152,13 +188,15 @@ def serve(
             runtime,
             tokens,
             listener,
-            url,
+            lambda: _announce(loaded.team, tokens, token_file, url, oidc),
             max_running=max_running,
             max_queued=max_queued,
             max_body=max_body,
             reports=reports,
             webhook=Webhook(webhook, secret, url, old_secret, webhook_content) if webhook else None,
-            public_url=public_url,
+            public_url=url if sign_in else public_url,
+            oidc=sign_in,
+            remind_after=duration(remind_after, "--remind-after") if remind_after else None,
             temporal=temporal,
             namespace=namespace,
             guards=guard or ["guard"],
@@ -170,7 +208,7 @@ def run_server(
     runtime: Runtime,
     tokens: Tokens,
     listener: socket.socket,
-    url: str,
+    on_ready: Callable[[], object],
     *,
     temporal: str | None = None,
     namespace: str | None = None,
@@ -190,30 +228,59 @@ def run_server(
                 await stack.enter_async_context(client)
                 options["hand_over"] = partial(client.wake, team.name)
             app = create_app(team, runtime, tokens, **options)
-            await host(app, listener, lambda: _announce(team, tokens, url))
+            await host(app, listener, on_ready)
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     asyncio.run(main())
 
 
-def _announce(team: Team | list[Tool], tokens: Tokens, url: str) -> None:
+def _announce(
+    team: Team | list[Tool], tokens: Tokens, token_file: Path, url: str, issuer: str | None
+) -> None:
     from quarterdeck.serve.tokens import ROLES
 
     served = "the console for guarded runs" if isinstance(team, list) else f"'{team.name}'"
     say(results, f"Serving {served} at ", (url, "cyan"), "  (Ctrl-C stops it)")
-    if tokens.all():
-        say(progress, "Sign in with a token, or get a link: quarterdeck tokens link NAME")
-        return
-    secret = tokens.create(FIRST_TOKEN, ROLES)
-    say(
-        results,
-        f"Made the token '{FIRST_TOKEN}', to submit, view and approve. It is not shown again:",
-    )
-    say(results, "  ", (secret, "bold"))
+    if issuer:
+        say(progress, f"People sign in at {issuer}. Its redirect URI must be {url.rstrip('/')}/")
+    elif tokens.all():
+        say(progress, "Sign in with a token, or get a link:")
+        say(progress, "  ", _link_command("NAME", token_file, url))
+    elif sys.stdout.isatty():
+        secret = tokens.create(FIRST_TOKEN, ROLES)
+        made = f"Made the token '{FIRST_TOKEN}', to submit, view and approve."
+        say(results, made, " It is not shown again:")
+        say(results, "  ", (secret, "bold"))
+        print_link(tokens, url)
+        advise_on_tokens(token_file, url)
+    else:
+        say(progress, "There is no token yet. None was made, since this output may go to a log:")
+        create = ("create", FIRST_TOKEN, "--role", ",".join(ROLES))
+        say(progress, "  ", _tokens_command(token_file, *create))
+        say(progress, "  ", _link_command(FIRST_TOKEN, token_file, url))
+        advise_on_tokens(token_file, url)
+
+
+def print_link(tokens: Tokens, url: str) -> None:
     say(results, "Open the console with this link, which works once, within 15 minutes:")
     say(results, "  ", (tokens.link(FIRST_TOKEN, url), "bold cyan"))
-    say(progress, "If a policy asks for a role, its approvers need tokens that have it:")
-    say(progress, "  quarterdeck tokens create NAME --role approve --approver-role ROLE")
+
+
+def advise_on_tokens(token_file: Path, url: str) -> None:
+    create = ("create", "NAME", "--role", "approve", "--approver-role", "ROLE")
+    say(progress, "To add an approver, with a role that a policy asks for, and sign them in:")
+    say(progress, "  ", _tokens_command(token_file, *create))
+    say(progress, "  ", _link_command("NAME", token_file, url))
+
+
+def _link_command(name: str, token_file: Path, url: str) -> str:
+    return _tokens_command(token_file, "link", name, "--url", url)
+
+
+def _tokens_command(token_file: Path, *words: str) -> str:
+    """It names the file in full, since it is typed in another terminal."""
+    path = str(token_file.expanduser().absolute())
+    return shlex.join(["quarterdeck", "tokens", *words, "--tokens", path])
 
 
 @tokens_app.command("create")

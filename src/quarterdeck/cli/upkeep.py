@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -18,6 +17,7 @@ from quarterdeck.cli.options import (
     JsonOption,
     StoreOption,
     TeamArgument,
+    duration,
     person,
 )
 from quarterdeck.cli.output import print_json, print_outcome, progress, results, say
@@ -35,7 +35,7 @@ from quarterdeck.values.codec import Json
 if TYPE_CHECKING:
     from quarterdeck.stores.transfer import Transferred
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
 _RESUMED_AT_ONCE = 8
 
 
@@ -52,12 +52,7 @@ def prune(
     as_json: JsonOption = False,
 ) -> None:
     """Remove old completed and cancelled runs. Their ids can never run again."""
-    age = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", older_than.strip())
-    if age is None:
-        raise UsageError(
-            f"--older-than takes a number and s, m, h, d or w, such as 30d, not {older_than!r:.40}."
-        )
-    seconds = float(age[1]) * _UNITS[age[2]]
+    seconds = duration(older_than, "--older-than")
     removed = with_runtime(
         open_runtime(store), lambda r: r.prune(seconds, team=team, stopped=stopped, dry_run=dry_run)
     )

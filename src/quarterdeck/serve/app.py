@@ -16,7 +16,7 @@ import uvicorn
 from fastapi import FastAPI, Response
 
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.options import Count, SecondsOrZero, checks_options
+from quarterdeck.core.options import Count, Duration, SecondsOrZero, checks_options, in_seconds
 from quarterdeck.core.text import check_name
 from quarterdeck.guard.guarded import Guarded
 from quarterdeck.integrations.outside import origin_of
@@ -55,6 +55,7 @@ def create_app(
     oidc: OIDC | None = None,
     authenticate: Authenticate | None = None,
     webhook: Webhook | None = None,
+    remind_after: Duration | None = None,
     reports: str | os.PathLike[str] | None = None,
     hand_over: HandOver | None = None,
     guards: Sequence[str] = ("guard",),
@@ -79,6 +80,7 @@ def create_app(
         oidc: An issuer that signs people in, and whose access tokens count. It needs `public_url`.
         authenticate: Is given each request that has no token or session of this server, and
             returns its `Token`, or None. It may be async.
+        remind_after: How long an item waits before the inbox and the webhook call it overdue.
         reports: A folder of comparison results for the console.
         hand_over: Is given the id of each run that can go on, to have it run elsewhere.
         guards: The names given to `runtime.guard` whose runs are read and decided on here too.
@@ -108,7 +110,8 @@ def create_app(
     scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
     guarded = tuple(check_name(name, "A guard's name") for name in names if name != team.name)
     ticket_box = _ticket_box or TicketBox()
-    service = Service(team, runtime, people, scheduler, ticket_box, guarded)
+    patience = None if remind_after is None else in_seconds(remind_after)
+    service = Service(team, runtime, people, scheduler, ticket_box, guarded, remind_after=patience)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -159,6 +162,8 @@ def create_app(
     app.include_router(sign_in_routes(people))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 
+    @app.webhooks.post("item.expiring", name="expiring")
+    @app.webhooks.post("item.overdue", name="overdue")
     @app.webhooks.post("run.needs_person")
     def needs_person(body: shapes.NeedsPerson) -> None:
         """Sent to the server's webhook, and signed as Standard Webhooks describes."""

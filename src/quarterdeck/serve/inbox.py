@@ -16,6 +16,7 @@ from quarterdeck.serve.access import (
     ViewerOrApprover,
 )
 from quarterdeck.serve.refusals import JsonResponse
+from quarterdeck.serve.reminders import is_overdue
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
 from quarterdeck.tools.allowances import EXACT
@@ -47,10 +48,11 @@ class _Listing:
         words = "\n".join([item.id, item.run_id, item.tool or "", item.reason, preview, *values])
         return cls(item, caller, amount_of(item), origin, words.casefold())
 
-    def to_json(self, freezes: Sequence[Freeze]) -> Json:
+    def to_json(self, freezes: Sequence[Freeze], remind_after: float | None) -> Json:
         item = shapes.pending_json(extended(self.item, freezes))
         amount = self.amount and {"name": self.amount.name, "value": str(self.amount.value)}
-        return {"item": item, "caller": self.caller, "amount": amount}
+        overdue = is_overdue(self.item, remind_after)
+        return {"item": item, "caller": self.caller, "amount": amount, "overdue": overdue}
 
 
 _ORDERS: dict[Sort, Callable[[_Listing], Any]] = {
@@ -119,12 +121,13 @@ def inbox_routes(service: Service) -> APIRouter:
             rest = [entry for entry in rest if place(entry) > last]
         freezes = await runtime.freezes(lifted=True)
         page = {
-            "items": [entry.to_json(freezes) for entry in rest[:limit]],
+            "items": [entry.to_json(freezes, service.remind_after) for entry in rest[:limit]],
             "next": rest[limit - 1].item.id if len(rest) > limit else None,
             "total": len(everything),
             "matching": len(found),
             "sums": _sums(found),
             "tools": sorted({entry.item.tool for entry in everything if entry.item.tool}),
+            "overdue": sum(is_overdue(entry.item, service.remind_after) for entry in everything),
             "escalated": await service.count_runs(token, RunQuery(status=Status.BLOCKED)),
         }
         return JsonResponse(page)

@@ -136,7 +136,10 @@ def read_settings(path: os.PathLike[str], issuer: str, client_secret: str | None
         settings = tomllib.loads(read_text(path))
         if "client_secret" in settings:
             raise UsageError("Put the client's secret in QUARTERDECK_OIDC_SECRET instead.")
-        grants = [Grant(**table) for table in settings.pop("grants", ())]
+        tables = settings.pop("grants", [])
+        if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
+            raise UsageError("Begin each grant with the line [[grants]].")
+        grants = [Grant(**table) for table in tables]
         return OIDC(issuer, client_secret=client_secret, grants=grants, **settings)
     except (tomllib.TOMLDecodeError, TypeError, UsageError) as error:
         raise UsageError(f"Cannot use {path} for signing in: {error}") from None

@@ -92,6 +92,7 @@ class Service:
     scheduler: Scheduler
     ticket_box: TicketBox
     guards: tuple[str, ...] = ()
+    remind_after: float | None = None  # seconds
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -245,6 +245,7 @@ class InboxRow(BaseModel):
     item: Pending
     caller: Any
     amount: dict[str, str] | None = Field(description="The `name` and `value` of its sum of money.")
+    overdue: bool = Field(description="It has waited longer than the server's `remind_after`.")
 
 
 class Inbox(BaseModel):
@@ -254,6 +255,7 @@ class Inbox(BaseModel):
     matching: int
     sums: list[dict[str, str]] = Field(description="Each `tool`'s `amount`, over all that match.")
     tools: list[str]
+    overdue: int
     escalated: int
 
 
@@ -352,9 +354,9 @@ class Need(TypedDict):
 
 
 class NeedsPerson(TypedDict):
-    """A run waits for a person. `timestamp` is when it began to, in ISO 8601."""
+    """A run waits for a person. `timestamp` is when it began to, or when a reminder fell due."""
 
-    type: Literal["run.needs_person"]
+    type: Literal["run.needs_person", "item.overdue", "item.expiring"]
     version: Literal[2]
     timestamp: str
     data: Need

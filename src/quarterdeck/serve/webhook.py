@@ -32,6 +32,7 @@ from quarterdeck.journal import kinds
 from quarterdeck.journal.views import notice_of
 from quarterdeck.serve import shapes
 from quarterdeck.serve.decisions import waiting
+from quarterdeck.serve.reminders import Reminder, reminders
 from quarterdeck.serve.service import Service
 from quarterdeck.values.codec import dumps, fingerprint
 
@@ -164,9 +165,10 @@ class Notifier:
         due = sorted((key for key in turns if turns[key] <= now), key=turns.__getitem__)
         return {key: self._message(needed[key]) for key in due}
 
-    async def _needs(self) -> dict[str, Pending | _Blocked]:
+    async def _needs(self) -> dict[str, Pending | Reminder | _Blocked]:
         items = await waiting(self.service, None, None, _MOST)
-        needs: dict[str, Pending | _Blocked] = {item.id: item for item in items}
+        needs: dict[str, Pending | Reminder | _Blocked] = {item.id: item for item in items}
+        needs |= reminders(items, self.service.remind_after)
         runs = await self.service.runs(None, RunQuery(status=Status.BLOCKED, limit=_MOST))
         found = [await self._blocking_of(run) for run in runs]
         self._blocked = {each.run.run_id: each for each in found if each is not None}
@@ -191,7 +193,9 @@ class Notifier:
         event, ending = last
         return _Blocked(run, event.seq, event.time) if ending["status"] == Status.BLOCKED else None
 
-    def _message(self, about: Pending | _Blocked) -> shapes.NeedsPerson:
+    def _message(self, about: Pending | Reminder | _Blocked) -> shapes.NeedsPerson:
+        if isinstance(about, Reminder):
+            return self._message(about.item) | {"type": about.type, "timestamp": _iso(about.due_at)}
         if isinstance(about, Pending):
             since = about.created_at
             need = shapes.Need(
@@ -224,9 +228,8 @@ class Notifier:
                 approvals=None,
                 url=self._link(page),
             )
-        timestamp = datetime.fromtimestamp(since, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         return shapes.NeedsPerson(
-            type="run.needs_person", version=2, timestamp=timestamp, data=need
+            type="run.needs_person", version=2, timestamp=_iso(since), data=need
         )
 
     def _text(self, text: str) -> str | None:
@@ -290,6 +293,10 @@ class Notifier:
         self._retries[message_id] = _Retry(wait, time.monotonic() + delay)
         _log.warning("Webhook %s failed (%s). Trying again in %.0f s.", message_id, failure, delay)
         return delay
+
+
+def _iso(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def _seconds_asked(retry_after: str) -> float:

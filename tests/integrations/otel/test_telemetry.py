@@ -148,7 +148,7 @@ def test_the_standard_variables_link_a_pause_between_processes(receiver, tmp_pat
 async def test_a_server_sends_what_it_holds_when_it_is_stopped(receiver, tmp_path):
     words = ("serve", "tests.serve.desk:team", "--port", "0")
     with Process(tmp_path, *words, OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url) as server:
-        url, secret = await server.printed(r"http://[\d.:]+"), await server.printed(r"qd_[\w-]{43}")
+        url, secret = await server.printed(r"http://[\d.:]+"), await server.owner()
         async with Client(url, secret) as client:
             await client.run("ask")
         server.process.terminate()

@@ -23,7 +23,8 @@ PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark", "has
 
 
 @contextlib.asynccontextmanager
-async def opened(browser, link, **options):
+async def opened(browser, link, also=(), **options):
+    """`also` has the other addresses that the browser must visit."""
     async with await browser.new_context(ignore_https_errors=True, **options) as context:
         problems, requests = [], []
         context.on("weberror", lambda error: problems.append(error.error))
@@ -33,7 +34,7 @@ async def opened(browser, link, **options):
         await page.goto(link)
         yield page
     assert not problems
-    assert {url.split("/")[2] for url in requests} == {link.split("/")[2]}
+    assert {url.split("/")[2] for url in requests} == {url.split("/")[2] for url in (link, *also)}
 
 
 @contextlib.asynccontextmanager

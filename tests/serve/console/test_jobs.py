@@ -2,14 +2,17 @@
 
 import contextlib
 import re
+import shlex
 from decimal import Decimal
 from typing import Literal
 
 import pytest
 from fastapi import FastAPI
 from playwright.async_api import expect
+from typer.testing import CliRunner
 
 import quarterdeck as qd
+from quarterdeck.cli.app import app as cli
 from quarterdeck.serve import Tokens, create_app, mount
 from quarterdeck.serve.service import Sender, TicketBox
 from quarterdeck.suites.support import Shop
@@ -212,6 +215,18 @@ async def test_the_recorded_demo_pays_an_approved_refund_once(browser, tmp_path)
             await go(page, "New ticket")
             await page.get_by_role("button", name="espresso").click()
             await expect(page.locator(".run-head .badge")).to_have_text("Completed")
+
+            await go(page, "Writes")
+            await button(page, "Freeze writes").click()
+            await button(page, "Freeze now").click()
+            await expect(page.locator("#frozen")).to_contain_text("Every write is frozen by owner")
+
+            for verb in ("create", "link"):
+                advice = await demo.printed(rf"quarterdeck tokens {verb} NAME .*\n")
+                words = shlex.split(advice.replace(" NAME ", " ana "))[1:]
+                printed = CliRunner().invoke(cli, words).stdout
+            await page.goto(printed.strip())
+            await expect(page.locator("#who")).to_have_text("ana")
     with contextlib.closing(Shop(*tmp_path.glob(".quarterdeck/shops/*.db"))) as shop:
         paid = [(e.amount, e.approved_by) for e in shop.ledger() if e.order_id == "1005"]
     assert paid == [(Decimal(480), "owner")]

@@ -1,6 +1,6 @@
 // The bar, and choosing a page by the URL's fragment.
 
-import { watchFreezes } from "./freeze.js";
+import { freezeControls, watchFreezes } from "./freeze.js";
 import { inboxPage } from "./inbox/page.js";
 import { get, keepFresh, news } from "./lib/api.js";
 import { empty, fill, h } from "./lib/dom.js";
@@ -22,6 +22,7 @@ const PAGES = [
   { name: "inbox", title: "Inbox", roles: ["approve", "view"], make: inboxPage },
   { name: "runs", title: "Runs", roles: ["approve", "view", "submit"], make: runsPage, single: runPage },
   { name: "writes", title: "Writes", roles: ["approve", "view"], make: writesPage },
+  { name: "writes", title: "Freezes", roles: ["freeze"], make: freezesPage },
   { name: "overview", title: "Overview", roles: ["view"], allCallers: true, make: overviewPage },
   { name: "reports", title: "Reports", roles: ["view"], allCallers: true, make: reportsPage },
   { name: "new", title: "New ticket", roles: ["submit"], single: ticketPage },
@@ -31,9 +32,23 @@ const THEMES = ["system", "light", "dark"];
 const byId = (id) => document.getElementById(id);
 const main = byId("page");
 
+/** For someone who may freeze writes, but not read them. */
+function freezesPage({ me }) {
+  const { offer, element } = freezeControls(me);
+  return { element: h("div", h(".page-head", h("h1", "Freezes"), h(".buttons.end", offer)), element) };
+}
+
+/** Of two pages with one name, a person gets the first that they may see. */
+function pagesFor(me) {
+  const allowed = PAGES.filter((page) => page.roles.some(me.can) && (page.name !== "new" || me.sends) && (!page.allCallers || me.caller == null));
+  const pages = allowed.filter((page) => page === allowed.find(({ name }) => name === page.name));
+  const make = () => ({ element: empty("Nothing to show", "No page is for your roles. To read runs and the inbox, ask for the role view.") });
+  return pages.length ? pages : [{ name: "home", title: "Home", make }];
+}
+
 /** Show the console to one person, until `signal` aborts. */
 function showConsole(me, signal) {
-  const pages = PAGES.filter((page) => page.roles.some(me.can) && (page.name !== "new" || me.sends) && (!page.allCallers || me.caller == null));
+  const pages = pagesFor(me);
   const kept = new Map(), waiting = h("span.count");
   let current, title, visit = new AbortController();
 
@@ -87,6 +102,7 @@ function showConsole(me, signal) {
   fill(byId("note"), me.ticket_box.note);
   fill(byId("nav"), pages.map((page, n) =>
     h("a", { href: `#/${page.name}`, "data-key": n + 1 }, page.title, page.name === "inbox" && waiting)));
+  byId("sign-out").hidden = me.csrf !== null; // they did not sign in here
   byId("top").hidden = false;
   addEventListener("keydown", (event) => onKey(event, commands), { signal });
   addEventListener("hashchange", () => location.hash.startsWith("#code=") || route(), { signal });
@@ -95,7 +111,7 @@ function showConsole(me, signal) {
     byId("top").hidden = true;
   });
   route();
-  watchFreezes(me, signal);
+  if (me.isStaff || me.can("submit") || me.roles.includes("freeze")) watchFreezes(me, signal);
   if (pages[0].name !== "inbox") return;
   keepFresh(signal, 3, async () => current === kept.get("inbox") || showWaiting((await get("inbox", { limit: 0 })).total));
 }

@@ -29,7 +29,7 @@ export const decisionsOf = (me) => everyones.get(me) ?? everyones.set(me, new Ma
 export async function decide(me, item, verb, body, action = verb) {
   const mine = { item: { ...item, args: { ...item.args, ...body.args } }, action, state: "sending" }, all = decisionsOf(me);
   all.delete(item.id);
-  all.set(item.id, mine);
+  all.set(item.id, Object.assign(mine, { said: body.reason || body.text }));
   const change = (more) => {
     Object.assign(mine, more);
     if (me.gone.aborted) return;

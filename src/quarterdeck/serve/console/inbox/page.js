@@ -169,9 +169,10 @@ export function inboxPage({ me, showWaiting }) {
   };
 }
 
-const summary = ({ total, matching, sums, escalated }, hidden) => [
+const summary = ({ total, matching, sums, overdue, escalated }, hidden) => [
   h("span", matching < total ? `${number(matching - hidden)} of ${number(total - hidden)} waiting` : `${number(total - hidden)} waiting`),
   sums.slice(0, 2).map(({ tool, amount: sum }) => h("span", h("b", amount(sum)), ` in ${tool}`)),
+  overdue > 0 && h("span.bad", `${number(overdue)} overdue`),
   escalated > 0 && h("a", { href: "#/runs?status=blocked" }, count(escalated, "escalated run")),
 ];
 

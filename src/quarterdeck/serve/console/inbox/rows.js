@@ -6,7 +6,7 @@ import { decisionsOf, progress, subject } from "./decisions.js";
 
 const LATEST = 12;
 
-export function queueRow({ item, caller, amount: money, isGone, isUnsent }, href, pick) {
+export function queueRow({ item, caller, amount: money, overdue, isGone, isUnsent }, href, pick) {
   const onclick = (event) => {
     if (event.ctrlKey || event.metaKey) return;
     event.preventDefault();
@@ -20,7 +20,7 @@ export function queueRow({ item, caller, amount: money, isGone, isUnsent }, href
     others.length > 0 ? exactly(h(".line.code", others.map(([name, v]) =>
       h(text(v).length > 10 ? "span.clip" : "span.clip.short", h("span.muted", `${name.slice(0, 20)} `), text(v).slice(0, 60)))))
       : !item.tool && h(".clip", item.reason.slice(0, 200)),
-    h(".line.muted", h("span.clip", callerName(caller).slice(0, 200) || (item.tool && item.reason.slice(0, 200))), when(item.created_at)));
+    h(".line.muted", overdue && h("span.badge.bad", "Overdue"), h("span.clip", callerName(caller).slice(0, 200) || (item.tool && item.reason.slice(0, 200))), when(item.created_at)));
 }
 
 /** `draw` says how many did not end as they were meant to. Those stay on top until they are dismissed. */

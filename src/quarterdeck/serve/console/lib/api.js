@@ -1,6 +1,7 @@
 // Talking to the server. URLs are relative, so the console works wherever it is mounted.
 
 const CSRF = `quarterdeck-csrf:${location.pathname}`;
+const BEGUN = `quarterdeck-sign-in:${location.pathname}`;
 const GIVES_UP_AFTER_MS = 30_000;
 
 // All tabs share the cookie. Each keeps the secret of the session that it shows, so the server
@@ -54,7 +55,7 @@ async function request(method, path, body, headers = {}) {
   const data = text && response.headers.get("Content-Type")?.includes("json") ? parse(text) : null;
   if (response.ok) return data;
   if (status === 401 && path !== "sign-in") tell("signed-out");
-  if (status === 403 && localStorage.getItem(CSRF) !== csrf) tell("session-changed");
+  if (status === 403 && !["sign-in", "api/me"].includes(path)) tell("session-changed"); // or its roles did
   throw Object.assign(new Error(data?.detail ?? `The server answered ${status}.`), { status, mayPass: status >= 500 });
 }
 
@@ -74,11 +75,30 @@ export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 /** Who this browser is signed in as, if anyone. This tab acts for them once it calls `adopt`. */
 export async function browserSession() {
   const secret = localStorage.getItem(CSRF); // read first: a newer cookie makes it useless, never another's
-  return secret === null ? null : { me: await get("me"), adopt: () => (csrf = secret) };
+  const me = await get("me"), proof = me.csrf ?? secret;
+  return proof === null ? null : { me, adopt: () => (csrf = proof) };
 }
 
 export async function signIn(proof) {
   localStorage.setItem(CSRF, (await request("POST", "sign-in", proof)).csrf);
+}
+
+/** The host of the server's sign-in provider, if it has one. */
+export const provider = async () => (await request("GET", "sign-in")).provider;
+
+export async function leaveForProvider() {
+  const { url: there, verifier } = await request("POST", "sign-in/provider");
+  sessionStorage.setItem(BEGUN, JSON.stringify({ verifier, page: location.hash }));
+  location.assign(there);
+}
+
+/** Sign in with what the provider put in the URL, and go back to the page that was left. */
+export function returnFromProvider() {
+  const reply = Object.fromEntries(new URLSearchParams(location.search));
+  const { verifier = "", page = "" } = JSON.parse(sessionStorage.getItem(BEGUN)) ?? {};
+  sessionStorage.removeItem(BEGUN);
+  history.replaceState(null, "", location.pathname + page);
+  return signIn({ reply, verifier });
 }
 
 export async function signOut() {
