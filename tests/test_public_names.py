@@ -10,10 +10,10 @@ from scripts import api_index
 
 PUBLIC = {
     "quarterdeck": """
-        Agent Allowance Context Delegation END Event File Finish Graph Handoffs Limits Message
-        Model ModelSettings NotDone Pending Progress Prompt Proposal QuarterdeckError Read Report
-        Result Run Runtime Status StepFailed Supervisor Team Tool ToolFailed Usage Verdict Write
-        allow ask build_custom_multi_agent build_team call confirm deny errors read_tool
+        Accepted Agent Allowance Context Delegation END Event File Finish Graph Handoffs Limits
+        Message Model ModelSettings NotDone Pending Progress Prompt Proposal QuarterdeckError Read
+        Report Result Run Runtime Status StepFailed Supervisor Team Tool ToolFailed Usage Verdict
+        Write allow ask build_custom_multi_agent build_team call confirm deny errors read_tool
         write_tool
     """,
     "quarterdeck.errors": """
@@ -88,8 +88,9 @@ METHODS = {
     "Runner": "name run",
     "Runtime": """
         aclose answer approve cancel check count_runs deps due erase events export_runs follow_up
-        freeze freezes guard hand_back import_runs lease pending prepare prune reject requeue
-        resolve result resume run run_sync runs store stream submit unfreeze withdraw writes
+        freeze freezes guard hand_back import_runs lease pending prepare prune reconcile reject
+        requeue resolve result resume run run_sync runs settle store stream submit unfreeze withdraw
+        writes
     """,
     "ScriptedModel": "complete",
     "Status": "final stopped",

@@ -66,7 +66,9 @@ async def test_a_deadline_leaves_a_blocked_thread_behind_and_its_result_moves_no
     assert stopped.status == "budget_exhausted" and "deadline" in stopped.reason
     assert [item.kind for item in stopped.pending] == ["in_doubt"] * writes
     await asyncio.to_thread(ended.wait, 30)
-    while writes and not await desk.events("late_result"):
+    while writes and not await desk.events("settled"):
         await asyncio.sleep(0.01)
-    assert await desk.runtime.result(desk.run_id) == stopped
+    after = await desk.runtime.result(desk.run_id)
+    assert (after.status, after.reason, after.pending) == (stopped.status, stopped.reason, ())
+    assert len(after.writes) == writes
     assert "late" not in str(await desk.events("tool_result"))

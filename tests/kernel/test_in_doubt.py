@@ -10,7 +10,7 @@ from tests.till import Code, Till, pay, raising, script, told
 
 async def late_result(runtime, run_id):
     async with asyncio.timeout(20):
-        while not (late := [e for e in await runtime.events(run_id) if e.kind == "late_result"]):
+        while not (late := [e for e in await runtime.events(run_id) if e.kind == "settled"]):
             await asyncio.sleep(0.01)
     return late[0]
 
@@ -75,7 +75,8 @@ async def test_a_write_is_not_retried_while_its_thread_lives(store, idempotent):
     gate.set()
     assert (await late_result(runtime, result.run_id)).data["result"] == "paid 5"
     assert (await runtime.result(result.run_id)).status == "paused"
-    await runtime.resolve(result.pending[0].id, happened=False, by="mistaken")
+    with pytest.raises(qd.errors.AlreadyDecided):
+        await runtime.resolve(result.pending[0].id, happened=False, by="mistaken")
     result = await runtime.resume(till.agent, result.run_id)
     assert (result.status, till.paid, len(result.writes)) == ("completed", [5], 1)
 

@@ -145,9 +145,8 @@ async def test_a_frozen_process_that_wakes_has_lost_its_run(kind, frozen_in, tmp
             if frozen_in == "policy":
                 assert (result.status, out, paid) == ("completed", "", [5, 6])
                 return
-            [doubt] = result.pending
-            assert (out, paid, (await kinds(runtime))[-1]) == ("5\n", [], "late_result")
-            await runtime.resolve(doubt.id, happened=True, result="paid", by="ops")
+            assert [item.kind for item in result.pending] == ["in_doubt"]
+            assert (out, paid, (await kinds(runtime))[-1]) == ("5\n", [], "settled")
             assert ((await runtime.resume(patient.team, "r")).status, paid) == ("completed", [6])
     finally:
         sleeper.kill()

@@ -72,15 +72,13 @@ async def test_an_open_card_shows_the_late_result_of_a_write_in_doubt(browser):
     @qd.write_tool(policy=lambda: qd.allow(), timeout=0.05)
     def wire(order_id: str) -> str:
         answers.wait(120)
-        return "Receipt 77"
+        raise OSError("Gateway 77")
 
     async with console(browser, team=Bank(wire), before=tickets("wire W0")) as (_, page):
         await button(page, "It happened").click()
         await page.keyboard.type("kept")
         answers.set()
-        await expect(page.locator(".case")).to_contain_text(
-            "came back late, and succeededReceipt 77"
-        )
+        await expect(page.locator(".case")).to_contain_text("Gateway 77")
         await expect(page.get_by_label("What it returned")).to_have_value("kept")
 
 
