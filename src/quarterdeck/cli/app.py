@@ -18,6 +18,7 @@ from quarterdeck.cli import (
     decisions,
     demo,
     drill,
+    gateway,
     inspection,
     running,
     serve,
@@ -50,6 +51,7 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Evaluate": [compare.compare, compare.report, drill.drill, backtest.backtest, inspection.case],
     "Operate": [
         serve.serve,
+        gateway.mcp,
         serve.worker,
         upkeep.check,
         upkeep.prune,

@@ -287,7 +287,8 @@ def _tokens_command(token_file: Path, *words: str) -> str:
 def create_token(
     name: NameArgument,
     role: Annotated[
-        list[str], typer.Option(metavar="NAME", help="submit, view, approve or freeze. Repeatable.")
+        list[str],
+        typer.Option(metavar="NAME", help="submit, view, approve, freeze, settle or call. Repeatable."),
     ],
     caller: Annotated[
         list[str] | None,

@@ -454,6 +454,13 @@ class Precedents(NamedTuple):
     rejections: Sequence[Rejection]
 
 
+class CallRef(NamedTuple):
+    """A call that came through a gateway: its run, and the id under which it is made there."""
+
+    run_id: str
+    call_id: str
+
+
 class Store(Protocol):
     """Runs and their journals, with the items, ledger, allowances and freezes beside them.
 
@@ -565,6 +572,15 @@ class Store(Protocol):
 
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         """Flag the run, make it due and add this event, durably, unless its status is final."""
+
+    async def join(self, mark: str, call: CallRef, now: float) -> CallRef:
+        """The call that writes with this mark join at `now`. If there is none, it is this one.
+
+        It is not durable, and its run need not exist yet. It is forgotten when that run is removed.
+        """
+
+    async def end_joining(self, call: CallRef, at: float) -> None:
+        """From `at` on, no write joins this call. Only the first such time counts."""
 
     async def freeze(self, tool: str | None, by: str, reason: str) -> None:
         """Durably. Once it returns, no `intend` or `retry` of such a write succeeds."""

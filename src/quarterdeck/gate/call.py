@@ -37,7 +37,7 @@ class Closed(Exception):
 class Call(Proposed):
     ex: Execution
     frame: Frame
-    raw: Raw
+    raw: Raw | None  # None if a gateway goes on with the call by itself
 
     def context_for(self, fn: Bound | None) -> Context:
         """The context, which is made only for a function that takes it."""
@@ -122,7 +122,7 @@ def admit(
 
 
 def take_up(
-    ex: Execution, slot: CallSlot, frame: Frame, held: Mapping[str, Tool], raw: Raw
+    ex: Execution, slot: CallSlot, frame: Frame, held: Mapping[str, Tool], raw: Raw | None
 ) -> Call | ToolResult:
     """A recorded call's result, or else the call with the arguments that the journal holds."""
     if slot.result is not None:

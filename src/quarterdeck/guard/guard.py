@@ -27,7 +27,7 @@ class Behind(Protocol):
 
     async def hear(self, said: Any, key: str, while_waiting: bool = True) -> None: ...
 
-    async def call(self, name: str, raw: Raw, call_id: str) -> Outcome: ...
+    async def call_in_turn(self, name: str, raw: Raw, call_id: str) -> Outcome: ...
 
 
 class Guard:
@@ -61,7 +61,7 @@ class Guard:
         """
         if not isinstance(text, str):
             raise UsageError(f"What the user said must be text, not {text!r:.80}.")
-        key = "" if id is None else _storable(id, "id")
+        key = "" if id is None else storable(id, "id")
         await self._run.in_turn(lambda: self._run.hear(text, key, while_waiting))
 
     async def call(
@@ -74,9 +74,9 @@ class Guard:
         """
         if not isinstance(tool, str) or not isinstance(args, str | Mapping):
             raise UsageError("Give the tool's name, and its arguments as a dict or as JSON text.")
-        id = _storable(call_id, "call_id") if call_id else ""
+        id = storable(call_id, "call_id") if call_id else ""
         raw = args if isinstance(args, str) else dict(args)
-        return await self._run.in_turn(lambda: self._run.call(tool, raw, id))
+        return await self._run.call_in_turn(tool, raw, id)
 
     def user_said_sync(self, text: str, id: str | None = None) -> None:
         """`user_said`, for code that is not async."""
@@ -90,6 +90,6 @@ class Guard:
         return outcome
 
 
-def _storable(id: str, what: str) -> str:
+def storable(id: str, what: str) -> str:
     """Some providers put a signature of several kilobytes in each call's id."""
     return fingerprint(id) if isinstance(id, str) and len(id) > 200 else check_name(id, what)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import secrets
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, TypeVar
 
@@ -19,8 +19,9 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
 from quarterdeck.core.text import check_name
 from quarterdeck.gate import facts, gate, rules
-from quarterdeck.gate.call import admit, refused, take_up, with_edit_noted
+from quarterdeck.gate.call import Call, admit, refused, take_up, with_edit_noted
 from quarterdeck.gate.facts import Raw, Valid
+from quarterdeck.guard.line import NewCall, Reads, line_for
 from quarterdeck.guard.outcome import Outcome, outcome_of
 from quarterdeck.journal import kinds, payloads, positions
 from quarterdeck.journal.record import Record
@@ -52,12 +53,18 @@ class Guarded:
         self.name, self.tools = check_name(name, "A guard's name"), tuple(tools)
         self.held = by_name(self.tools, name)
 
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile.of(self)
+
     async def lead(self, run: Any, input: Any) -> None:
         """A first message needs no work."""
 
 
 class GuardedRun:
     """`clock`, if given, says how long the current message has been worked on."""
+
+    origin = ""  # whose run it is, if a gateway keeps it
 
     def __init__(
         self,
@@ -79,7 +86,6 @@ class GuardedRun:
         self._caller = caller
         self._clock = clock
         self._exists = False
-        self._queue: tuple[asyncio.AbstractEventLoop, asyncio.Lock] | None = None
 
     async def open(self) -> None:
         """See whether the run exists, and that it is this guard's."""
@@ -88,107 +94,168 @@ class GuardedRun:
             return
         with contextlib.suppress(NotFound):
             row = await self._sessions.store.run(self.run_id)
-            if (row.team, row.caller) != (self.team.name, caller_hash(self._caller)):
+            ours = (self.team.name, caller_hash(self._caller), self.origin)
+            if (row.team, row.caller, row.origin) != ours:
+                others = "token, team" if self.origin else "team"
                 raise Conflict(
-                    f"The run id '{self.run_id}' was already used with another team or caller. "
+                    f"The run id '{self.run_id}' was already used with another {others} or caller. "
                     "Give each conversation an id of its own, and always the same caller."
                 )
             self._exists = True
 
     async def in_turn(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Work is done in the order of its arrival, and to its end.
+        """Work is done in the order of its arrival, and to its end."""
 
-        Frameworks cancel their tasks freely, and that must not cut a write short.
-        """
-        if self._queue is None or self._queue[0] is not asyncio.get_running_loop():
-            self._queue = asyncio.get_running_loop(), asyncio.Lock()
-
-        async def queued(lock: asyncio.Lock) -> T:
-            async with lock:
+        async def queued() -> T:
+            line = line_for(self._sessions, self.run_id)
+            async with line.lock:
+                await line.let_reads_end()
                 return await work()
 
-        return await asyncio.shield(self._sessions.services.spawn(queued(self._queue[1])))
+        return await self._to_its_end(queued())
+
+    async def call_in_turn(self, name: str, raw: Raw, call_id: str) -> Outcome:
+        """`call`, after all that came before it. But a read runs beside other reads."""
+        tool = self.team.held.get(name)
+        if tool is None or tool.writes:
+            return await self.in_turn(lambda: self.call(name, raw, call_id))
+        return await self._to_its_end(self._read(tool, raw, call_id))
 
     async def hear(self, said: Any, key: str, while_waiting: bool = True) -> None:
-        if await self._start(said, key):
-            return
-        async with self._hold() as session:
+        async with self._hold_or_begin(said, key) as (session, is_new):
             record = session.record
-            limits = session.limits_for(self.limits)
+            limits = self._limits(session)
+            if is_new:
+                await self._drive(session, limits, settle)
+                return
             if key in record.message_keys:
                 if _was_cut_short(record):
                     session.resume(record.turn, limits)
-                    await self._drive(session, limits, _settle)
+                    await self._drive(session, limits, settle)
                 return
             session.refuse_if_cancelled()
             if not while_waiting:
                 _refuse_if_paused(record)
-            message = Profile.of(self.team).message(said, limits, key, record)
+            message = self.team.profile.message(said, limits, key, record)
             for turn in record.open_turns():
                 for call in turn.unfinished():
                     _close_unless_awaited(session.journal, call)
             session.add_message(message)
-            await self._drive(session, limits, _settle)
+            await self._drive(session, limits, settle)
 
-    async def call(self, name: str, raw: Raw, call_id: str) -> Outcome:
-        await self._start(None, "")
-        async with self._hold() as session:
+    async def call(self, name: str, raw: Raw, call_id: str, reads: Reads | None = None) -> Outcome:
+        """Hold the run for one call. If that is new, other `reads` may join it."""
+        async with self._hold_or_begin(None, "") as (session, is_new):
             record = self.record = session.record
-            tool = self.team.held.get(name)
             known = self._find(record, name, raw, call_id)
             is_idle = known and _is_old_news(known, call_id) and not _was_cut_short(record)
             if is_idle or record.status is Status.CANCELLED:
-                return outcome_of(record, known, tool)
-            limits = session.limits_for(self.limits)
-            if known is None:
-                key = positions.child(str(record.latest), next_place(record.turns[-1]))
+                return self._outcome(record, known, name)
+            if known is not None:
+                await self._go_on_with(session, known, raw, call_id or known.request["call_id"])
+                return self._outcome(record, known, name)
+            limits = self._limits(session)
+            if not is_new:
                 session.resume(record.turns[-1], limits)
-            else:
-                key = known.key
-                turn = record.turns[-1 if known.result else positions.turn_of(key)]
-                session.resume(turn, limits, key, alias=call_id or known.request["call_id"])
+            new = NewCall.of(name, raw, call_id)
 
             async def work(ex: Execution) -> Kept:
-                frame = Frame(self.team, ex.journal.author((record.team,)))
-                if known is None:
-                    id = call_id or f"g{secrets.token_hex(8)}"
-                    await gate.see_through(admit(ex, key, frame, name, self.team.held, raw, id))
+                if reads is None:
+                    await self._make(new, ex)
                 else:
-                    await gate.see_through(take_up(ex, known, frame, self.team.held, raw))
-                return await _settle(ex)
+                    await reads.run(ex, new, self._make(new, ex))
+                return await settle(ex)
 
             await self._drive(session, limits, work)
-            made = record.slot(key)
-            return outcome_of(record, made if isinstance(made, CallSlot) else None, tool)
+            return self._outcome(record, new.slot, name)
 
     async def do(self, work: Work) -> None:
         """Any other work on the current message."""
         async with self._hold() as session:
             session.refuse_if_cancelled()
-            limits = session.limits_for(self.limits)
+            limits = self._limits(session)
             session.resume(session.record.turn, limits)
             await self._drive(session, limits, work)
 
-    async def _start(self, said: Any, key: str) -> bool:
-        """Begin the run, unless it has been begun."""
+    def _to_its_end(self, work: Coroutine[Any, Any, T]) -> Awaitable[T]:
+        """Frameworks cancel their tasks freely, and that must not cut a write short."""
+        return asyncio.shield(self._sessions.services.spawn(work))
+
+    async def _read(self, tool: Tool, raw: Raw, call_id: str) -> Outcome:
+        line = line_for(self._sessions, self.run_id)
+        async with line.lock:
+            reads = line.reads
+            if reads is not None:
+                await self.open()
+            if reads and reads.is_open and not self._find(reads.ex.record, tool.name, raw, call_id):
+                new = NewCall.of(tool.name, raw, call_id)
+                reads.add(new, self._make(new, reads.ex))
+            else:
+                await line.let_reads_end()
+                reads = line.reads = Reads()
+                holding = self._sessions.services.spawn(self.call(tool.name, raw, call_id, reads))
+                if (first := await reads.held_by(holding)) is None:
+                    return holding.result()
+                new = first
+        record = await reads.wait_for(new)
+        return self._outcome(record, new.slot, tool.name)
+
+    async def _make(self, new: NewCall, ex: Execution) -> None:
+        key = positions.child(str(ex.record.latest), next_place(ex.record.turns[-1]))
+        call = self._admit(ex, key, new)
+        new.slot = ex.record.at(key, CallSlot)
+        await gate.see_through(call)
+
+    def _admit(self, ex: Execution, key: str, new: NewCall) -> Call | payloads.ToolResult:
+        return admit(ex, key, self._frame(ex), new.name, self.team.held, new.raw, new.call_id)
+
+    async def _go_on_with(
+        self, session: Session, call: CallSlot, raw: Raw | None, call_id: str
+    ) -> None:
+        """Take a recorded call up again. With no `call_id`, no one is told its outcome."""
+        limits = self._limits(session)
+        turn = session.record.turns[-1 if call.result else positions.turn_of(call.key)]
+        session.resume(turn, limits, call.key, alias=call_id)
+
+        async def work(ex: Execution) -> Kept:
+            await gate.see_through(take_up(ex, call, self._frame(ex), self.team.held, raw))
+            return await settle(ex)
+
+        await self._drive(session, limits, work)
+
+    def _frame(self, ex: Execution) -> Frame:
+        return Frame(self.team, ex.journal.author((ex.record.team,)))
+
+    def _limits(self, session: Session) -> Limits:
+        return session.limits_for(self.limits)
+
+    def _outcome(self, record: Record, call: CallSlot | None, name: str) -> Outcome:
+        return outcome_of(record, call, self.team.held.get(name))
+
+    @contextlib.asynccontextmanager
+    async def _hold_or_begin(self, said: Any, key: str) -> AsyncIterator[tuple[Session, bool]]:
+        """Hold the run, and say whether it is new. If so, this is its first message."""
         await self.open()
         while not self._exists:
             limits = self._sessions.limits_for({}, self.limits)
-            message = Profile.of(self.team).message(said, limits, key)
+            message = self.team.profile.message(said, limits, key)
             message["caller"] = encode(self._caller, "caller")
-            row = first_row(self.run_id, message)
+            if self.origin:
+                message["served"] = True
+            row = first_row(self.run_id, message, self.origin)
             try:
                 async with self._sessions.create(row, message, None, queue=False) as session:
                     if session is not None:
                         self._exists = True
-                        await self._drive(session, limits, _settle)
-                        return True
+                        yield session, True
+                        return
             except RunBusy:  # another task of this runtime is beginning it
                 if self._exists:
                     raise
             await asyncio.sleep(0.01)
             await self.open()
-        return False
+        async with self._hold() as session:
+            yield session, False
 
     def _hold(self) -> contextlib.AbstractAsyncContextManager[Session]:
         """Calls take turns, so this waits for one elsewhere, or for a dead process's lease."""
@@ -295,7 +362,7 @@ def _is_old_news(call: CallSlot, call_id: str) -> bool:
     return call_id in call.told and rules.is_with_people(call, time.time())
 
 
-async def _settle(ex: Execution) -> Kept:
+async def settle(ex: Execution) -> Kept:
     for turn in list(ex.record.set_aside.values()):
         for call in turn.unfinished():
             if call.withdrawn:

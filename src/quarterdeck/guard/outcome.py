@@ -81,5 +81,13 @@ def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outc
     else:  # it is held back by another write that is in doubt, or else frozen
         own = next((item for item in items if item.kind == "in_doubt"), None)
         why = "such writes are on hold"
+        if record.is_served and own is None and not call.frozen:
+            why = "it is being worked on"
     text = f"No result yet: {why}. Tell the user. To go on later, make the very same call again."
+    if record.is_served:
+        state = "No result yet" if call.key in record.unsettled else "Not done yet"
+        text = (
+            f"{state}: {why}. Tell the user. It goes on by itself, with no further call. To learn "
+            "its outcome later, make the very same call again."
+        )
     return Outcome("pending", text, pending=own)

@@ -61,6 +61,7 @@ class Message(TypedDict):
     key: NotRequired[str]
     files: NotRequired[list[Attachment]]
     history: NotRequired[list[Imported]]
+    served: NotRequired[bool]
 
 
 class Resumed(TypedDict):

@@ -73,6 +73,7 @@ class Record:
         self.team = ""
         self.caller: Json = None
         self.is_guarded = False  # whether its agent is another framework's
+        self.is_served = False  # whether it is a gateway's, which runs its approved calls itself
         self.writers: tuple[str, ...] = ()
         self.limits: Json = {}
         self.seq = 0  # how many events have been applied
@@ -231,6 +232,7 @@ class Record:
             self.team = data["team"]
             self.caller = data["caller"]
             self.is_guarded = kinds.is_guards(data)
+            self.is_served = "served" in data
             self._stretch = self.seq
         before = self._as_it_stands()
         self.turn = Turn(len(self.turns), self.seq, data, schemas, before.owner, before)
@@ -311,7 +313,8 @@ class Record:
             self._made_again(self.at(key, CallSlot), data["alias"])
         for slot in turn.slots.values():
             if isinstance(slot, CallSlot):
-                slot.frozen = False
+                # A gateway works on one call at a time, and the others still wait for the thaw.
+                slot.frozen = slot.frozen and self.is_served and slot.key != key
             elif isinstance(slot, EscalationSlot) and turn.status is Status.BLOCKED:
                 slot.lifted = True
         if turn.ending and turn.ending["retry"]:
@@ -330,7 +333,8 @@ class Record:
 
     def _made_again(self, call: CallSlot, call_id: str) -> None:
         call.made_as = call_id
-        call.told[call_id] = None if call.result is None else self.latest
+        if call_id:  # or else a gateway goes on with it by itself, and tells no one
+            call.told[call_id] = None if call.result is None else self.latest
         self.in_view[call.key] = call
 
     def _on_ending(self, key: str, path: Path, data: payloads.Ending) -> None:
@@ -384,6 +388,7 @@ class Record:
             args=Kept(data["args"], data.get("form")),
             seq=self.seq,
             time=self.time,
+            proposed_at=self.time,
             proposed_in=self.latest,
             told={data["call_id"]: None},
             made_as=data["call_id"],
@@ -565,7 +570,7 @@ class Record:
         call.result = data
         if "repeats" in data:
             self.at(data["repeats"], CallSlot).repeats += (call,)
-        if "unseen" not in data:
+        if "unseen" not in data and call.made_as in call.told:
             call.told[call.made_as] = self.latest
         if key in self.unsettled and outcome != "in_doubt":
             self._settle(call)

@@ -12,7 +12,7 @@ from quarterdeck.core.results import Status
 from quarterdeck.core.store import Closing, Details, RunInfo
 from quarterdeck.core.text import one_line, printable
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.slots import Item
+from quarterdeck.journal.slots import CallSlot, Item
 from quarterdeck.journal.spend import Tally
 from quarterdeck.journal.turns import Turn
 from quarterdeck.values.codec import Json, dumps, loads, to_text
@@ -20,6 +20,8 @@ from quarterdeck.values.codec import Json, dumps, loads, to_text
 # In characters: how much of its first message a row shows, and how much of each is searched.
 _PREVIEW = 200
 _SEARCHED = 4000
+
+_TRY_AGAIN = 30.0  # seconds, after which a gateway looks again at a run that had stopped
 
 
 def closing_of(record: Record) -> Closing:
@@ -30,6 +32,10 @@ def closing_of(record: Record) -> Closing:
     whole.add(record.spent_elsewhere)
     whole.add(latest)
     next_up = resumable(record) if status is Status.PAUSED else []
+    wake_at = _wake_at(record, next_up)
+    if record.is_served and not status.final:
+        next_up = list(record.open_turns())
+        wake_at = _served_wake_at(record)
     frozen = {call.name for turn in next_up for call in turn.unfinished() if call.frozen}
     return Closing(
         status=status,
@@ -37,7 +43,7 @@ def closing_of(record: Record) -> Closing:
         tokens=latest.input + latest.output,
         cost=None if latest.unpriced else latest.cost,
         withdrawn=tuple(record.withdrawn_items),
-        wake_at=time.time() if status is Status.QUEUED else _wake_at(record, next_up),
+        wake_at=time.time() if status is Status.QUEUED else wake_at,
         total_tokens=whole.input + whole.output,
         total_cost=whole.known_cost,
         frozen=sorted(frozen),
@@ -95,6 +101,26 @@ def can_advance(record: Record, turn: Turn) -> bool:
 
 def open_items_of(record: Record, turn: Turn) -> list[Item]:
     return [item for item in record.open_items.values() if item.pending.key in turn.slots]
+
+
+def _served_wake_at(record: Record) -> float | None:
+    """A gateway takes up each call by itself, whichever message made it."""
+    now = time.time()
+    calls = [call for turn in record.open_turns() for call in turn.unfinished()]
+    if calls and record.status.stopped:  # a decision would not make such a run due
+        return now + _TRY_AGAIN
+    if not all(_is_held_up(record, call) for call in calls):
+        return now
+    expiries = (item.pending.expires_at for item in record.open_items.values())
+    return min(filter(None, expiries), default=None)
+
+
+def _is_held_up(record: Record, call: CallSlot) -> bool:
+    """Whether it waits for people, a freeze, or a write in doubt, which may be its own."""
+    if call.withdrawn or any(item.is_rejected for item in call.latest_items):
+        return False
+    is_behind_doubt = bool(record.unsettled) and call.request["writes"] and call.write is None
+    return call.frozen or is_behind_doubt or any(item.is_open for item in call.latest_items)
 
 
 def _wake_at(record: Record, turns: list[Turn]) -> float | None:

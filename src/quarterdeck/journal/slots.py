@@ -101,6 +101,7 @@ class CallSlot(Slot):
     args: Kept  # as they stand, after any edit
     seq: int  # of its request
     time: float  # of its request, and then of its intent
+    proposed_at: float
     proposed_in: int
     # For each id under which it was made, the message in which that id was given its outcome.
     told: dict[str, int | None]

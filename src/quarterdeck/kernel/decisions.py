@@ -102,14 +102,19 @@ async def answer(store: Store, item_id: str, by: str, text: str, key: str) -> Pe
 
 
 async def refuse_own_request(store: Store, item: Pending, by: str, submitter: str) -> None:
-    """Where a role or several approvers are asked for, a run's submitter is not one of them."""
+    """Where a role or several approvers are asked for, a run's submitter is not one of them.
+
+    Nor does anyone approve a call that they made through a gateway.
+    """
     if not is_same_person(by, submitter):
         return
     approvals = item.approvals
     if item.kind == "in_doubt":
         intent = await store.last_event(item.run_id, kinds.INTENT.name, item.key)
         approvals = len(intent.data.get("approvers", ())) if intent else 0
-    if item.role is not None or approvals > 1:
+    [first] = await store.events(item.run_id, 0, 1)
+    is_own_call = "served" in first.data and item.kind != "confirmation"
+    if item.role is not None or approvals > 1 or is_own_call:
         raise NotAllowed(
             f"'{by}' submitted the run of '{item.id}', so someone else must decide on it. "
             "It still waits for them."

@@ -37,7 +37,7 @@ class RecentRecords:
     async def load(self, journal: Journal) -> None:
         """The journal's holder has the record to itself, until it is kept again."""
         run_id = journal.lease.run_id
-        if kept := self._take(run_id):
+        if kept := self.take(run_id):
             events = await self._store.events(run_id, kept.record.seq - 1)
             if events and events[0].time == kept.last_time:  # or else the store was restored
                 size = kept.characters + _characters(events[1:])
@@ -50,7 +50,7 @@ class RecentRecords:
         seq, last_time = journal.last_stored
         if journal.record.seq != seq:
             return
-        self._take(journal.record.run_id)
+        self.take(journal.record.run_id)
         kept = self._kept[journal.record.run_id] = _Recent(journal.record, last_time, journal.size)
         self._size += kept.size
         if self._size > _MOST_BYTES:
@@ -60,7 +60,8 @@ class RecentRecords:
         self._kept.clear()
         self._size = 0
 
-    def _take(self, run_id: str) -> _Recent | None:
+    def take(self, run_id: str) -> _Recent | None:
+        """Keep a run's record no longer."""
         if kept := self._kept.pop(run_id, None):
             self._size -= kept.size
         return kept
@@ -70,7 +71,7 @@ class RecentRecords:
         run_ids = list(self._kept)
         random.Random(self._size).shuffle(run_ids)
         while self._size > 0.9 * _MOST_BYTES and len(run_ids) > 1:
-            self._take(run_ids.pop())
+            self.take(run_ids.pop())
 
 
 def _characters(events: Sequence[Event]) -> int:

@@ -27,6 +27,8 @@ from quarterdeck.serve.a2a.handler import a2a_routes
 from quarterdeck.serve.access import AccessCheck
 from quarterdeck.serve.controls import freeze_routes, write_routes
 from quarterdeck.serve.decisions import decision_routes
+from quarterdeck.serve.gateway.calls import Gateway
+from quarterdeck.serve.gateway.routes import gateway_routes
 from quarterdeck.serve.inbox import inbox_routes
 from quarterdeck.serve.oidc import OIDC, Issuer
 from quarterdeck.serve.pages import Reports, page_routes
@@ -68,9 +70,9 @@ def create_app(
     decision until its call is made again.
 
     Args:
-        team: A team, or the list of tools that your guards hold. With tools, the server needs no
-            model, starts no run, and checks an edit of a guard's call at once. With a team, such
-            an edit is checked when the call is made again.
+        team: A team, or the list of tools that your guards hold. With tools, the server is their
+            gateway, needs no model, and checks an edit of a guard's call at once. With a team,
+            such an edit is checked when the call is made again.
         max_running: The most runs that execute at once.
         max_queued: The most that wait for their turn. One more is refused with 429.
         max_body: The most bytes in a request. More is refused with 413.
@@ -86,12 +88,14 @@ def create_app(
         guards: The names given to `runtime.guard` whose runs are read and decided on here too.
     """
     names = dict.fromkeys([guards] if isinstance(guards, str) else guards)
+    gateway = None
     if isinstance(team, list | tuple):
         if not names or hand_over is not None:
             raise UsageError(
                 "A server of tools only takes decisions on guards' runs. It needs a guard's name, "
                 "and has no runs for workers."
             )
+        gateway = Gateway(team, runtime, max_running, max_queued)
         team = Guarded(next(iter(names)), team)
     team = cast(Team, team)
     check_team(team)
@@ -107,7 +111,10 @@ def create_app(
             raise UsageError("Signing in needs oidc=OIDC(…), and the public_url to come back to.")
         issuer = Issuer(oidc, public_url)
     people = People(runtime.store, Credentials(tokens), issuer, authenticate)
-    scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
+    if gateway is None:
+        scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
+    else:
+        scheduler = gateway.scheduler
     guarded = tuple(check_name(name, "A guard's name") for name in names if name != team.name)
     ticket_box = _ticket_box or TicketBox()
     patience = None if remind_after is None else in_seconds(remind_after)
@@ -160,6 +167,8 @@ def create_app(
     if service.takes_runs:
         app.include_router(a2a_routes(service, public_url))
     app.include_router(sign_in_routes(people))
+    if gateway is not None:
+        app.include_router(gateway_routes(gateway, max_body))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 
     @app.webhooks.post("item.expiring", name="expiring")

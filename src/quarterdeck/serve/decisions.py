@@ -20,8 +20,8 @@ from quarterdeck.kernel.decisions import refuse_own_request
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import (
     Approver,
-    Submitter,
-    SubmitterOrApprover,
+    Requester,
+    RequesterOrApprover,
     ViewerOrApprover,
 )
 from quarterdeck.serve.edits import check_edit, judge_edit, tool_of, use_json
@@ -112,7 +112,7 @@ def decision_routes(service: Service) -> APIRouter:
 
     @router.post("/{item_id}/approve", response_model=Pending | shapes.OwnItem)
     async def approve(
-        token: SubmitterOrApprover, item_id: str, body: shapes.Approval | None = None
+        token: RequesterOrApprover, item_id: str, body: shapes.Approval | None = None
     ) -> Response:
         """Approve one call, as it is or edited, or confirm one. An edit meets the policy again.
 
@@ -135,7 +135,7 @@ def decision_routes(service: Service) -> APIRouter:
 
     @router.post("/{item_id}/reject", response_model=Pending | shapes.OwnItem)
     async def reject(
-        token: SubmitterOrApprover, item_id: str, body: shapes.Rejection | None = None
+        token: RequesterOrApprover, item_id: str, body: shapes.Rejection | None = None
     ) -> Response:
         """Refuse one call, or decline a confirmation."""
         await find_to_settle(token, item_id)
@@ -143,7 +143,7 @@ def decision_routes(service: Service) -> APIRouter:
         return decided(token, await runtime.reject(item_id, by=token.person, reason=reason))
 
     @router.post("/{item_id}/withdraw", response_model=Pending | shapes.OwnItem)
-    async def withdraw(token: Submitter, item_id: str) -> Response:
+    async def withdraw(token: Requester, item_id: str) -> Response:
         """Take back a waiting call of one's own run, even an approved one, until it begins.
 
         After that it is 409.

@@ -60,13 +60,19 @@ class JsonResponse(JSONResponse):
         return dumps(content).encode()
 
 
-def refusal(error: Exception) -> JsonResponse:
+def explained(error: Exception) -> tuple[int, str]:
+    """An error's HTTP status, and what a client may be told of it."""
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 503)
     detail = str(error)
     if status == 503 and not isinstance(error, Unavailable):
         # Its message names files and hosts, which are for the operator to know.
         _log.error("%s", error)
         detail = "The server cannot use its store. Its log says why. Try again later."
+    return status, detail
+
+
+def refusal(error: Exception) -> JsonResponse:
+    status, detail = explained(error)
     body = {"error": type(error).__name__, "detail": detail}
     return JsonResponse(body, status, _HEADERS.get(status))
 

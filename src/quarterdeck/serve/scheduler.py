@@ -26,7 +26,6 @@ from quarterdeck.core.errors import (
 )
 from quarterdeck.core.events import Event
 from quarterdeck.core.text import printable
-from quarterdeck.guard.guarded import Guarded
 from quarterdeck.kernel.homes import OwnRuns
 from quarterdeck.kernel.roster import Team
 from quarterdeck.runtime import Runtime
@@ -130,7 +129,7 @@ class Scheduler:
     """Runs up to `max_running` runs here, or gives their ids to `hand_over` to run elsewhere.
 
     A stuck run holds no place in the queue, and is tried again only behind all the others. A
-    guard's runs are never taken up, since only its application can go on with them.
+    gateway has no code to resume, so it gives its own way to `go_on` with a run.
     """
 
     def __init__(
@@ -140,7 +139,9 @@ class Scheduler:
         max_running: int,
         max_queued: int,
         hand_over: HandOver | None,
+        go_on: Callable[[str], Awaitable[object]] | None = None,
     ) -> None:
+        self._go_on = go_on or self._resume
         self.team = team
         self.runtime = runtime
         self.feed = Feed()
@@ -202,8 +203,7 @@ class Scheduler:
 
     def wake(self, run_id: str) -> None:
         """Look at a run now, and not at the next sweep. This is never wrong, only wasteful."""
-        if not isinstance(self.team, Guarded):
-            self._waiting[run_id] = None
+        self._waiting[run_id] = None
         self.feed.nudge(run_id)
         self._fill()
 
@@ -236,12 +236,13 @@ class Scheduler:
             self._retries.pop(run_id, None)
             self._active[run_id] = asyncio.create_task(self._advance(run_id))
 
+    async def _resume(self, run_id: str) -> None:
+        await self.runtime.resume(self.team, run_id, on_event=self.feed.publish, retry=False)
+
     async def _advance(self, run_id: str) -> None:
         try:
             if self.hand_over is None:
-                await self.runtime.resume(
-                    self.team, run_id, on_event=self.feed.publish, retry=False
-                )
+                await self._go_on(run_id)
             elif self._is_stuck(run_id):
                 await self.hand_over(run_id)
                 return self._set_back(run_id, _PUT_BACK, is_stuck=True)
@@ -275,7 +276,7 @@ class Scheduler:
         self._handed.pop(run_id, None)
 
     async def _sweep_forever(self) -> None:
-        while not isinstance(self.team, Guarded):
+        while True:
             try:
                 await self._sweep()
             except Exception as error:

@@ -97,7 +97,7 @@ class Service:
     @property
     def names(self) -> tuple[str, ...]:
         """The teams whose runs this server shows. The store may hold other teams' too."""
-        return self.team.name, *self.guards
+        return tuple(dict.fromkeys((self.team.name, *self.guards, self.scheduler.team.name)))
 
     @property
     def takes_runs(self) -> bool:
@@ -116,7 +116,7 @@ class Service:
 
     def is_guards(self, info: RunInfo) -> bool:
         """Whether only a guard's own application can go on with this run."""
-        return info.team in self.guards or not self.takes_runs
+        return info.team != self.scheduler.team.name
 
     async def submit(
         self,
@@ -212,7 +212,7 @@ class Service:
 
     def go_on(self, item: Pending) -> None:
         """Wake the run of an item that was just settled, unless a guard keeps it."""
-        if item.path[0] == self.team.name and item.kind not in words.ITEM_KINDS:
+        if item.path[0] == self.scheduler.team.name and item.kind not in words.ITEM_KINDS:
             self.scheduler.wake(item.run_id)
 
     async def cancel(self, token: Token, run_id: str) -> None:
@@ -235,7 +235,7 @@ class Service:
                 f"Run '{run_id}' is {status_of(info)}. Only a failed, blocked or exhausted run "
                 "needs resuming: a decision resumes a paused one."
             )
-        await self.runtime.requeue(self.team, run_id, limits=limits)
+        await self.runtime.requeue(self.scheduler.team, run_id, limits=limits)
         self.scheduler.wake(run_id)
 
     async def find(self, token: Token, run_id: str) -> RunInfo:

@@ -24,7 +24,7 @@ from quarterdeck.serve.refusals import Forbidden
 from quarterdeck.values.codec import decode, dumps, encode, fingerprint, loads
 
 ROLES = ("submit", "view", "approve")
-_GRANTABLE = (*ROLES, "freeze", "settle")  # a token has these only if it was made to
+_GRANTABLE = (*ROLES, "freeze", "settle", "call")  # a token has these only if it was made to
 LINK_SECONDS = 15 * 60
 
 _COLUMNS = "name, roles, caller, created_at, approver_roles, person"
@@ -121,7 +121,7 @@ class Tokens:
         """Make a token and return its secret, which cannot be read again.
 
         Args:
-            roles: Any of "submit", "view", "approve", "freeze" and "settle".
+            roles: Any of "submit", "view", "approve", "freeze", "settle" and "call".
             caller: Whom all its runs act for. Whatever its roles, it reaches no other caller's.
             approver_roles: The roles that it holds when a policy asks for one, such as "finance".
             person: Whose it is, if not `name`'s. One person's tokens count as one approver.

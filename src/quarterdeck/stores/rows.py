@@ -45,6 +45,17 @@ AMEND_WRITE = f"""
     WHERE key = %(key)s AND outcome = %(seen_outcome)s AND changes = %(seen_changes)s
         AND coalesce(retried_at, 0) = %(seen_retry)s AND coalesce(check_at, 0) = %(seen_check)s
         AND coalesce(run_id, '') = %(run_id)s"""
+# A row that stands is updated to itself, so that the one statement always returns the row.
+JOIN = """
+    INSERT INTO quarterdeck.joins AS j VALUES (%(mark)s, %(run_id)s, %(call_id)s, NULL)
+    ON CONFLICT (mark) DO UPDATE SET
+        run_id = CASE WHEN j.until <= %(now)s THEN excluded.run_id ELSE j.run_id END,
+        call_id = CASE WHEN j.until <= %(now)s THEN excluded.call_id ELSE j.call_id END,
+        until = CASE WHEN j.until > %(now)s THEN j.until END
+    RETURNING run_id, call_id"""
+END_JOINING = """
+    UPDATE quarterdeck.joins SET until = %(at)s
+    WHERE run_id = %(run_id)s AND call_id = %(call_id)s AND until IS NULL RETURNING until"""
 _ROW_OF = attrgetter(*RUN_FIELDS)
 
 

@@ -103,14 +103,14 @@ class Bridge:
     async def hear(self, said: Any, key: str, while_waiting: bool = True) -> None:
         """The customer's words are on record already, and a candidate cannot add to them."""
 
-    async def call(self, name: str, raw: Raw, call_id: str) -> guarded.Outcome:
+    async def call_in_turn(self, name: str, raw: Raw, call_id: str) -> guarded.Outcome:
         async def see_through() -> guarded.Outcome:
             while True:
                 made = await self._guarded.call(name, raw, call_id)
                 if made.status != "pending" or not await self._ask_people():
                     return made
 
-        return await self._unless_over(see_through)
+        return await self.in_turn(lambda: self._unless_over(see_through))
 
     async def _run(self, message: Any, limits: Limits) -> Outcome:
         over, record = self._over, self._guarded.record

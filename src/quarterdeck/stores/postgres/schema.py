@@ -198,6 +198,10 @@ _TURNS = """
     CREATE TABLE quarterdeck.notes (
         key text COLLATE "C" PRIMARY KEY, value text NOT NULL, until float8 NOT NULL);
     CREATE INDEX notes_by_time ON quarterdeck.notes (until);
+    CREATE TABLE quarterdeck.joins (
+        mark text COLLATE "C" PRIMARY KEY, run_id text COLLATE "C" NOT NULL, call_id text NOT NULL,
+        until float8);
+    CREATE INDEX joins_by_run ON quarterdeck.joins (run_id);
     """
 
 

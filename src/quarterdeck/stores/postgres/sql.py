@@ -254,6 +254,7 @@ REMOVE = f"""
     ), fields AS (DELETE FROM quarterdeck.run_fields WHERE run = ANY(ARRAY(SELECT id FROM gone))
     ), spend AS (DELETE FROM quarterdeck.spend WHERE run = ANY(ARRAY(SELECT id FROM gone))
     ), messages AS (DELETE FROM quarterdeck.messages WHERE run = ANY(ARRAY(SELECT id FROM gone))
+    ), joins AS (DELETE FROM quarterdeck.joins WHERE run_id = ANY(ARRAY(SELECT run_id FROM gone))
     ), items AS (DELETE FROM quarterdeck.items WHERE run = ANY(ARRAY(SELECT id FROM gone)))
     SELECT count(*), {SYNCED} FROM gone"""
 

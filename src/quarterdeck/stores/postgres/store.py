@@ -12,6 +12,7 @@ from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     Appended,
+    CallRef,
     Closing,
     Custody,
     Details,
@@ -44,6 +45,8 @@ from quarterdeck.stores.postgres.functions import claims_json, writes_json
 from quarterdeck.stores.postgres.schema import MIGRATIONS
 from quarterdeck.stores.rows import (
     APPROVER,
+    END_JOINING,
+    JOIN,
     amend_values,
     caller_fields,
     cost_text,
@@ -205,6 +208,14 @@ class PostgresStore(MendingStore, Notes):
 
     async def request_cancel(self, run_id: str, entry: Entry) -> None:
         await self._annotate(run_id, entry, cancel=True)
+
+    async def join(self, mark: str, call: CallRef, now: float) -> CallRef:
+        values = {**call._asdict(), "mark": mark, "now": now}
+        [row] = await self._db.rows(f"{JOIN}, {sql.UNSYNCED}", values)
+        return CallRef(*row[:2])
+
+    async def end_joining(self, call: CallRef, at: float) -> None:
+        await self._db.rows(f"{END_JOINING}, {sql.UNSYNCED}", {**call._asdict(), "at": at})
 
     async def remove(self, which: Removal, limit: int) -> int:
         await self._mend()

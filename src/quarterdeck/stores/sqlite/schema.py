@@ -230,6 +230,10 @@ MIGRATIONS: tuple[Migration, ...] = (
         "CREATE INDEX notes_by_time ON notes (until)",
         _mark_writes,
         _mark_items,
+        """CREATE TABLE joins (
+            mark TEXT PRIMARY KEY, run_id TEXT NOT NULL, call_id TEXT NOT NULL, until REAL
+        ) WITHOUT ROWID""",
+        "CREATE INDEX joins_by_run ON joins (run_id)",
         "ALTER TABLE runs ADD custody TEXT NOT NULL DEFAULT 'here'",
         "ALTER TABLE runs ADD unpriced_calls INTEGER NOT NULL DEFAULT 0",
         """CREATE TABLE spend (

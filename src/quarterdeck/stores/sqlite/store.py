@@ -21,6 +21,7 @@ from quarterdeck.core.events import Entry
 from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     Appended,
+    CallRef,
     Closing,
     Custody,
     Details,
@@ -50,6 +51,8 @@ from quarterdeck.stores.notes import Notes
 from quarterdeck.stores.rows import (
     AMEND_WRITE,
     CHANGE_CUSTODY,
+    END_JOINING,
+    JOIN,
     RUN_COLUMNS,
     RUN_FIELDS,
     amend_values,
@@ -281,6 +284,14 @@ class SQLiteStore(MendingStore, Notes):
                 _add_unfenced(db, run_id, entry)
 
         await self._file.write(work, durable=True)
+
+    async def join(self, mark: str, call: CallRef, now: float) -> CallRef:
+        values = {**call._asdict(), "mark": mark, "now": now}
+        [row] = await self._file.write(_rows, _translated(JOIN), values)
+        return CallRef(*row)
+
+    async def end_joining(self, call: CallRef, at: float) -> None:
+        await self._file.write(_rows, _translated(END_JOINING), {**call._asdict(), "at": at})
 
     async def remove(self, which: Removal, limit: int) -> int:
         await self._mend()
@@ -651,7 +662,12 @@ def _clear_run(db: Connection, number: int, run_id: str) -> None:
     db.execute("DELETE FROM messages WHERE run = ?", (number,))
 
 
+def _rows(db: Connection, sql: str, values: Mapping[str, object]) -> list[Any]:
+    return db.execute(sql, values).fetchall()
+
+
 def _remove_run(db: Connection, number: int, run_id: str, caller_json: str) -> None:
+    db.execute("DELETE FROM joins WHERE run_id = ?", (run_id,))
     db.execute("DELETE FROM runs WHERE id = ?", (number,))
     _clear_run(db, number, run_id)
     for field in caller_fields(caller_json):

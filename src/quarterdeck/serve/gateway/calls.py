@@ -1,0 +1,255 @@
+"""What a token can do with a gateway's tools, whichever protocol it comes by."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from quarterdeck.core.errors import AlreadyDecided, Conflict, NotFound, RunBusy, UsageError
+from quarterdeck.core.results import Pending
+from quarterdeck.core.store import CallRef, RunInfo
+from quarterdeck.gate import facts
+from quarterdeck.guard.guard import Guard
+from quarterdeck.guard.guarded import Guarded
+from quarterdeck.guard.line import new_call_id
+from quarterdeck.guard.outcome import Outcome, outcome_of
+from quarterdeck.guard.served import ServedRun
+from quarterdeck.journal import kinds
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import CallSlot
+from quarterdeck.kernel.lifecycle import caller_hash
+from quarterdeck.runtime import Runtime
+from quarterdeck.serve.scheduler import Scheduler
+from quarterdeck.serve.tokens import Token
+from quarterdeck.tools import arguments
+from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.tool import Tool
+from quarterdeck.values.codec import fingerprint
+
+NAME = "gateway"
+"""What stands for a gateway's clients in the inbox and the ledger."""
+
+JOINS_FOR = 30 * 60.0
+"""For how many seconds after its end an identical write is taken for a retry."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A call that has no id of its own. `caller` and `conversation` are as the client named them.
+
+    `key` is the idempotency key of the write that the client makes it for, if there is one.
+    """
+
+    token: Token
+    tool: Tool
+    args: Arguments
+    caller: Any = None
+    conversation: str | None = None
+    key: str | None = None
+    can_confirm: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """How a call stands. It has no `slot` if its run stopped before it was let in.
+
+    It `is_joined` if the request that asks was not the one that made it.
+    """
+
+    ref: CallRef
+    slot: CallSlot | None
+    outcome: Outcome
+    is_joined: bool = False
+
+    @property
+    def confirmation(self) -> Pending | None:
+        """The question that it waits to have its user answer."""
+        item = self.outcome.pending
+        return item if item is not None and item.kind == "confirmation" else None
+
+
+class Gateway:
+    """Tools behind a guard. Its `scheduler` runs each call that people have since allowed.
+
+    All that it knows is in the store, so any number of gateways on one store act as one.
+    """
+
+    def __init__(
+        self, tools: Sequence[Tool], runtime: Runtime, max_running: int, max_queued: int
+    ) -> None:
+        self.team = Guarded(NAME, tools)
+        self.runtime = runtime
+        self.scheduler = Scheduler(self.team, runtime, max_running, max_queued, None, self._go_on)
+        self._store = runtime.store
+
+    def guard(self, token: Token, run_id: str, caller: Any) -> Guard:
+        """The guard of one of the token's conversations."""
+        run = self._run(run_id, caller_for(token, caller), token.name)
+        return Guard(run, self.runtime._block)
+
+    async def call(self, request: Request) -> Standing:
+        """Make a call, or join the identical write that it may be a retry of."""
+        tool = request.tool
+        caller = caller_for(request.token, request.caller)
+        is_alone = request.conversation is None
+        run_id = f"c{secrets.token_hex(10)}" if is_alone else request.conversation
+        run = self._run_for(request, run_id, caller)
+        ours = CallRef(run.run_id, new_call_id())
+        if not is_alone:
+            await run.open()
+        if (mark := self._mark(request, caller)) is None:
+            make = run.call_alone if is_alone else run.call_in_turn
+            outcome = await make(tool.name, request.args, ours.call_id)
+            return Standing(ours, run.made, outcome)
+        ref = await self._store.join(mark, ours, time.time())
+        return await self._make(request, ref, caller, is_joined=ref != ours)
+
+    async def answer(self, request: Request, item_id: str, is_yes: bool | None) -> Standing:
+        """Give the user's answer to this call's confirmation, and go on. None leaves it open."""
+        caller = caller_for(request.token, request.caller)
+        try:
+            item = await self._store.item(item_id)
+            record = await self._record(request.token, item.run_id, caller)
+        except NotFound:
+            raise NotFound("There is no such confirmation that this token can answer.") from None
+        slot = record.slot(item.key)
+        is_about_it = isinstance(slot, CallSlot) and self._is_same(request, slot)
+        if item.kind != "confirmation" or not isinstance(slot, CallSlot) or not is_about_it:
+            raise UsageError("That answer is not to this call's confirmation. Nothing was done.")
+        if is_yes is not None:
+            await self.decide(request.token, item, is_yes)
+        ref = CallRef(item.run_id, slot.request["call_id"])
+        return await self._make(request, ref, caller, is_joined=False)
+
+    async def decide(self, token: Token, confirmation: Pending, is_yes: bool) -> None:
+        """An item is decided once, so an answer that is sent again is refused."""
+        decide = self.runtime.approve if is_yes else self.runtime.reject
+        try:
+            await decide(confirmation.id, by=token.person)
+        except AlreadyDecided:
+            raise AlreadyDecided(
+                "This confirmation was answered already, or is no longer open. Nothing more was "
+                "done. To learn the outcome, make the call again without the answer."
+            ) from None
+
+    async def look_up(self, token: Token, ref: CallRef, caller: Any) -> tuple[Standing, Record]:
+        """How one of the token's calls stands. One that it may not see is `NotFound`."""
+        may_be_anyones = token.caller_for(caller) is None
+        whose = None if may_be_anyones else caller_for(token, caller)
+        with contextlib.suppress(NotFound):
+            record = await self._record(token, ref.run_id, whose)
+            for slot in reversed(record.calls):
+                if ref.call_id in slot.told:
+                    outcome = outcome_of(record, slot, self.team.held.get(slot.name))
+                    return Standing(ref, slot, outcome), record
+        raise NotFound("There is no such task that this token can read.")
+
+    async def withdraw(self, token: Token, standing: Standing) -> None:
+        """Take a call back, unless it has begun."""
+        run = self._run(standing.ref.run_id, None, token.name)
+        if (slot := standing.slot) is not None and slot.is_waiting:
+            await run.in_turn(lambda: run.withdraw(slot.key, token.person))
+
+    async def note_fetched(self, standing: Standing) -> None:
+        """The client has a write's outcome, so an identical call is less likely to be a retry."""
+        slot = standing.slot
+        if standing.outcome.status == "pending" or (slot and not slot.request["writes"]):
+            return
+        until = 0.0
+        if slot is not None and self._answers_a_repeat(slot):
+            ended = await self._store.last_event(
+                standing.ref.run_id, kinds.TOOL_RESULT.name, slot.key
+            )
+            until = (ended.time if ended else time.time()) + JOINS_FOR
+        await self._store.end_joining(standing.ref, until)
+
+    def _answers_a_repeat(self, slot: CallSlot) -> bool:
+        """A call that came to nothing, and that no approver refused, is worth another try."""
+        tool = self.team.held.get(slot.name)
+        if tool is None or tool.repeatable or slot.result is None:
+            return False
+        may_have_happened = slot.stands or slot.result["outcome"] == "in_doubt"
+        return may_have_happened or any(item.is_rejected for item in slot.approvals)
+
+    async def _make(self, request: Request, ref: CallRef, caller: Any, is_joined: bool) -> Standing:
+        run = self._run_for(request, ref.run_id, caller)
+        try:
+            outcome = await run.call_in_turn(request.tool.name, request.args, ref.call_id)
+        except RunBusy:
+            raise
+        except Conflict:  # its run can never take it, so nothing must be sent there again
+            await self._store.end_joining(ref, 0.0)
+            raise
+        return Standing(ref, run.made, outcome, is_joined)
+
+    def _mark(self, request: Request, caller: Any) -> str | None:
+        """What identical writes are known by. None for a read, or a call that is not valid."""
+        tool = request.tool
+        if not tool.writes:
+            return None
+        valid = facts.validate(tool.name, self.team.held, request.args)
+        if not isinstance(valid, facts.Valid):
+            return None
+        context = Context(
+            run_id=request.conversation or "",
+            caller=caller,
+            deps=self.runtime.deps,
+            agent=NAME,
+            tool=tool.name,
+        )
+        try:
+            identity = arguments.identity(tool, valid.args, context)
+        except Exception:  # the gate reports a key function that fails
+            identity = valid.kept.data
+        whose = [request.token.name, caller_hash(caller)]
+        return fingerprint([*whose, tool.name, identity, request.key])
+
+    def _is_same(self, request: Request, slot: CallSlot) -> bool:
+        valid = facts.validate(request.tool.name, self.team.held, request.args)
+        if not isinstance(valid, facts.Valid) or slot.name != request.tool.name:
+            return False
+        has_key = request.tool.key is not None  # then a call with other arguments may have joined
+        return has_key or facts.is_equal(valid, slot.proposed, request.args)
+
+    async def _record(self, token: Token, run_id: str, caller: Any) -> Record:
+        """A run of the token's owner, for this caller, or with None for any."""
+        row = await self._store.run(run_id)
+        is_theirs = _is_served(row) and row.origin == token.name
+        if not is_theirs or (caller is not None and row.caller != caller_hash(caller)):
+            raise NotFound(run_id)
+        return await self.runtime._sessions.read(run_id)
+
+    async def _go_on(self, run_id: str) -> None:
+        row = await self._store.run(run_id)
+        if not _is_served(row):
+            raise Conflict(
+                f"Run '{run_id}' did not come through a gateway, so only its application goes on "
+                f"with it. Give that guard a name other than '{NAME}'."
+            )
+        run = self._run(run_id, row.caller_value, row.origin)
+        await run.in_turn(run.go_on)
+
+    def _run_for(self, request: Request, run_id: Any, caller: Any) -> ServedRun:
+        run = self._run(run_id, caller, request.token.name)
+        run.has_own_ids = True
+        run.can_confirm = request.can_confirm
+        return run
+
+    def _run(self, run_id: str, caller: Any, owner: str) -> ServedRun:
+        runtime = self.runtime
+        return ServedRun(runtime._sessions, runtime._open, self.team, run_id, caller, owner)
+
+
+def caller_for(token: Token, named: Any) -> Any:
+    """The token's own caller, or else the one that it names, or else its owner."""
+    caller = token.caller_for(named)
+    return token.name if caller is None else caller
+
+
+def _is_served(row: RunInfo) -> bool:
+    """A guard in an application has no origin, whatever its name."""
+    return row.team == NAME and bool(row.origin)
