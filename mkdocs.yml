@@ -72,6 +72,7 @@ nav:
       - guides/custom-topologies.md
       - guides/diagrams.md
       - guides/guard.md
+      - guides/gateway.md
   - Evaluate:
       - guides/testing.md
       - guides/backtest.md

@@ -157,7 +157,8 @@ def serve(
     """Serve a team's HTTP API and its approval console.
 
     For agents that another framework runs, name the list of tools that their guards hold. The
-    server then needs no model: it takes people's decisions, and starts no run.
+    server then needs no model. It takes people's decisions, and is those tools' gateway: MCP at
+    /mcp, and plain HTTP at /api/guards.
     """
     from quarterdeck.serve import Tokens, Webhook
     from quarterdeck.serve.app import listen, url_of
@@ -239,8 +240,10 @@ def _announce(
 ) -> None:
     from quarterdeck.serve.tokens import ROLES
 
-    served = "the console for guarded runs" if isinstance(team, list) else f"'{team.name}'"
+    served = "the gateway and its console" if isinstance(team, list) else f"'{team.name}'"
     say(results, f"Serving {served} at ", (url, "cyan"), "  (Ctrl-C stops it)")
+    if isinstance(team, list):
+        say(progress, f"MCP clients use {url.rstrip('/')}/mcp, with a token of the role call.")
     if issuer:
         say(progress, f"People sign in at {issuer}. Its redirect URI must be {url.rstrip('/')}/")
     elif tokens.all():
@@ -288,7 +291,9 @@ def create_token(
     name: NameArgument,
     role: Annotated[
         list[str],
-        typer.Option(metavar="NAME", help="submit, view, approve, freeze, settle or call. Repeatable."),
+        typer.Option(
+            metavar="NAME", help="submit, view, approve, freeze, settle or call. Repeatable."
+        ),
     ],
     caller: Annotated[
         list[str] | None,

@@ -580,7 +580,7 @@ class Store(Protocol):
         """
 
     async def end_joining(self, call: CallRef, at: float) -> None:
-        """From `at` on, no write joins this call. Only the first such time counts."""
+        """From `at` on, no write joins this call. The earliest such time counts."""
 
     async def freeze(self, tool: str | None, by: str, reason: str) -> None:
         """Durably. Once it returns, no `intend` or `retry` of such a write succeeds."""

@@ -38,6 +38,13 @@ class Call(Proposed):
     ex: Execution
     frame: Frame
     raw: Raw | None  # None if a gateway goes on with the call by itself
+    turns: tuple[str, ...] = ()  # the marks that it has taken, or waits to take
+
+    @property
+    def within(self) -> str | None:
+        """The key of the write that it carries out. Once edited, it is a write of its own."""
+        key = self.slot.request.get("within")
+        return key if key and same(self.slot.args.data, self.slot.proposed.data) else None
 
     def context_for(self, fn: Bound | None) -> Context:
         """The context, which is made only for a function that takes it."""
@@ -83,8 +90,12 @@ def admit(
     raw: Raw,
     id: str,
     by_code: bool = False,
+    within: str | None = None,
 ) -> Call | ToolResult:
-    """Validate a new call, and charge it to the budget unless it is a duplicate."""
+    """Validate a new call, and charge it to the budget unless it is a duplicate.
+
+    `within` is the idempotency key of a running write, which this call is known to carry out.
+    """
     if ex.stop is not None:
         raise ex.stop
 
@@ -95,6 +106,8 @@ def admit(
     request = request_for(name, held, raw, valid, id)
     if by_code:
         request["by_code"] = True
+    if within is not None:
+        request["within"] = within
     if isinstance(valid, Refusal):
         return _refuse(ex, frame, _enter(ex, key, frame, request), valid)
     record, (tool, args, kept) = ex.record, valid

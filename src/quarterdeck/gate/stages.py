@@ -210,8 +210,12 @@ async def _not_given(call: Call) -> Sequence[str]:
 
 async def _precedents(call: Call) -> Precedents:
     store = call.ex.journal.store
-    finding = repeats.in_other_runs(store, call.record, call.slot, call.tool, call.marks)
-    return await from_store(call, finding)
+    marks = call.marks._replace(turns=tuple(dict.fromkeys(call.marks.turns + call.turns)))
+    finding = repeats.in_other_runs(store, call.record, call.slot, call.tool, marks)
+    found = await from_store(call, finding)
+    # The write that a call carries out is that very call, and not an earlier one.
+    others = [row for row in found.writes if not (row.is_open and row.key == call.within)]
+    return found._replace(writes=others)
 
 
 async def _for_approvers(call: Call, outside: Outside, has_turn: bool) -> Outside:
@@ -266,7 +270,7 @@ def _intent(call: Call, now: float) -> payloads.Intent:
         "approvers": approvers,
         "idempotent": call.tool.idempotent,
         "subjects": list(call.marks.subjects),
-        "turns": list(call.marks.turns),
+        "turns": list(call.turns),
     }
     if slot.args.form is not None:
         intent["form"] = slot.args.form

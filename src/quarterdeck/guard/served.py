@@ -34,6 +34,7 @@ class ServedRun(GuardedRun):
     # Whether the gateway chose the call's id, which therefore names that call and no other.
     has_own_ids = False
     can_confirm = False  # whether the client can put a question to its user
+    within: str | None = None  # the key of the running write that the call carries out
 
     def __init__(
         self,
@@ -107,7 +108,8 @@ class ServedRun(GuardedRun):
         if tool and is_judged_by_default and self.can_confirm and not _has_words(ex.record):
             # With a phrase, the want of a yes goes to the user, and not to an approver.
             held = {tool.name: replace(tool, asked_for=f"for {in_words(tool.name)}")}
-        return admit(ex, key, self._frame(ex), new.name, held, new.raw, new.call_id)
+        frame = self._frame(ex)
+        return admit(ex, key, frame, new.name, held, new.raw, new.call_id, within=self.within)
 
     def _limits(self, session: Session) -> Limits:
         """With no user's message to renew them, limits hold for each call."""

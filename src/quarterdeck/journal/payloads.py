@@ -154,6 +154,7 @@ class ToolRequest(TypedDict):
     subjects: NotRequired[list[str]]
     by_code: NotRequired[bool]
     unjudged: NotRequired[bool]
+    within: NotRequired[str]
     model: NotRequired[str]
     prompts: NotRequired[str]
     texts: NotRequired[dict[str, str]]

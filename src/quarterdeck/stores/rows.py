@@ -55,7 +55,8 @@ JOIN = """
     RETURNING run_id, call_id"""
 END_JOINING = """
     UPDATE quarterdeck.joins SET until = %(at)s
-    WHERE run_id = %(run_id)s AND call_id = %(call_id)s AND until IS NULL RETURNING until"""
+    WHERE run_id = %(run_id)s AND call_id = %(call_id)s AND (until IS NULL OR until > %(at)s)
+    RETURNING until"""
 _ROW_OF = attrgetter(*RUN_FIELDS)
 
 

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, field
 from decimal import Decimal
+from typing import Literal
 
 import httpx2
 from mcp import Client, types
-from mcp.client.extension import advertise
+from mcp.client.extension import ClientExtension, ResultClaim
 from mcp.client.streamable_http import streamable_http_client
 
 import quarterdeck as qd
@@ -16,7 +17,6 @@ from tests.serve import serving
 
 MODERN = "2026-07-28"
 LEGACY = "legacy"  # the SDK's name for the handshake, which ends on 2025-11-25
-TASKS = advertise("io.modelcontextprotocol/tasks")
 ADA = {"email": "ada@example.com"}
 
 
@@ -152,3 +152,23 @@ async def send(client, method, **params):
     """A request that the SDK has no method for, and its result as it was on the wire."""
     request = types.Request[Params, str](method=method, params=Params(**params))
     return (await client.session.send_request(request, Reply)).model_dump(by_alias=True)
+
+
+class Task(Reply):
+    result_type: Literal["task"]
+
+
+class Tasks(ClientExtension):
+    """A client's side of the extension. It hands a task back as it is, as structured content."""
+
+    identifier = "io.modelcontextprotocol/tasks"
+
+    def claims(self):
+        async def resolve(task, _):
+            whole = task.model_dump(by_alias=True)
+            return types.CallToolResult(content=[], structured_content=whole)
+
+        return [ResultClaim(result_type="task", model=Task, resolve=resolve)]
+
+
+TASKS = Tasks()

@@ -11,7 +11,7 @@ from typing import Any
 
 from quarterdeck.core.errors import AlreadyDecided, Conflict, NotFound, RunBusy, UsageError
 from quarterdeck.core.results import Pending
-from quarterdeck.core.store import CallRef, RunInfo
+from quarterdeck.core.store import CallRef, RunInfo, WriteQuery
 from quarterdeck.gate import facts
 from quarterdeck.guard.guard import Guard
 from quarterdeck.guard.guarded import Guarded
@@ -28,7 +28,8 @@ from quarterdeck.serve.tokens import Token
 from quarterdeck.tools import arguments
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Tool
-from quarterdeck.values.codec import fingerprint
+from quarterdeck.values.codec import fingerprint, loads, plain
+from quarterdeck.values.kept import Kept
 
 NAME = "gateway"
 """What stands for a gateway's clients in the inbox and the ledger."""
@@ -117,8 +118,8 @@ class Gateway:
         except NotFound:
             raise NotFound("There is no such confirmation that this token can answer.") from None
         slot = record.slot(item.key)
-        is_about_it = isinstance(slot, CallSlot) and self._is_same(request, slot)
-        if item.kind != "confirmation" or not isinstance(slot, CallSlot) or not is_about_it:
+        is_confirmation = item.kind == "confirmation"
+        if not (is_confirmation and isinstance(slot, CallSlot) and self._is_about(request, slot)):
             raise UsageError("That answer is not to this call's confirmation. Nothing was done.")
         if is_yes is not None:
             await self.decide(request.token, item, is_yes)
@@ -177,6 +178,8 @@ class Gateway:
 
     async def _make(self, request: Request, ref: CallRef, caller: Any, is_joined: bool) -> Standing:
         run = self._run_for(request, ref.run_id, caller)
+        if await self._carries_out_its_key(request):
+            run.within = request.key
         try:
             outcome = await run.call_in_turn(request.tool.name, request.args, ref.call_id)
         except RunBusy:
@@ -185,6 +188,26 @@ class Gateway:
             await self._store.end_joining(ref, 0.0)
             raise
         return Standing(ref, run.made, outcome, is_joined)
+
+    async def _carries_out_its_key(self, request: Request) -> bool:
+        """Whether it is the very call that someone else is running under its key, on this store.
+
+        Any other key is worth nothing at the gate.
+        """
+        if request.key is None:
+            return False
+        tool = request.tool
+        for row in await self._store.writes(WriteQuery(keys=[request.key], outcome="running")):
+            outer = plain(loads(row.args or "null"))
+            run = await self._store.run(row.run_id or "")
+            is_their_own = _is_served(run) and run.origin == request.token.name
+            if is_their_own or not isinstance(outer, dict):
+                continue
+            # A toolset may put a prefix before the name, and supply some of the arguments.
+            as_run = {**request.args, **outer} if row.tool.endswith(tool.name) else outer
+            valid = facts.validate(tool.name, self.team.held, as_run)
+            return isinstance(valid, facts.Valid) and self._has_arguments(request, valid.kept)
+        return False
 
     def _mark(self, request: Request, caller: Any) -> str | None:
         """What identical writes are known by. None for a read, or a call that is not valid."""
@@ -208,12 +231,14 @@ class Gateway:
         whose = [request.token.name, caller_hash(caller)]
         return fingerprint([*whose, tool.name, identity, request.key])
 
-    def _is_same(self, request: Request, slot: CallSlot) -> bool:
-        valid = facts.validate(request.tool.name, self.team.held, request.args)
-        if not isinstance(valid, facts.Valid) or slot.name != request.tool.name:
-            return False
+    def _is_about(self, request: Request, slot: CallSlot) -> bool:
         has_key = request.tool.key is not None  # then a call with other arguments may have joined
-        return has_key or facts.is_equal(valid, slot.proposed, request.args)
+        is_alike = has_key or self._has_arguments(request, slot.proposed)
+        return slot.name == request.tool.name and is_alike
+
+    def _has_arguments(self, request: Request, kept: Kept) -> bool:
+        valid = facts.validate(request.tool.name, self.team.held, request.args)
+        return isinstance(valid, facts.Valid) and facts.is_equal(valid, kept, request.args)
 
     async def _record(self, token: Token, run_id: str, caller: Any) -> Record:
         """A run of the token's owner, for this caller, or with None for any."""
