@@ -206,11 +206,20 @@ class Operations:
         return await controls.freeze(self._store, tool, by, reason, force)
 
     async def unfreeze(
-        self, tool: str | Tool | None = None, *, by: str, reason: str = ""
+        self,
+        tool: str | Tool | None = None,
+        *,
+        by: str,
+        reason: str = "",
+        frozen_by: str | None = None,
     ) -> list[Freeze]:
-        """Lift the freeze that was made with this `tool`, and return those that remain."""
+        """Lift the freeze that was made with this `tool`, and return those that remain.
+
+        If several people have frozen it, only your own freeze is lifted, or that of `frozen_by`.
+        With neither, this raises `Conflict`.
+        """
         await self._open()
-        return await controls.unfreeze(self._store, tool, by, reason)
+        return await controls.unfreeze(self._store, tool, by, reason, frozen_by)
 
     async def freezes(self, *, lifted: bool = False) -> list[Freeze]:
         """The freezes in force, oldest first. `lifted` adds those that have ended."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 import quarterdeck as qd
 from quarterdeck.errors import AlreadyDecided
+from quarterdeck.testing import ScriptedModel, call
 from tests.till import Till, script
 
 SHOWN = {"amount": "19.99", "to": {"name": "Acme", "days": ["2027-01-04"]}}
@@ -54,3 +55,18 @@ async def test_a_guards_item_leaves_the_list_when_it_expires(monkeypatch):
     assert await runtime.pending("chat") == []
     with pytest.raises(AlreadyDecided, match="has expired, which counts as a no"):
         await runtime.approve(item.id, by="maria")
+
+
+async def test_a_write_that_a_person_found_done_is_told_to_the_model_without_a_null():
+    @qd.write_tool(policy=lambda: qd.allow(), asked_for=False)
+    def wire() -> str:
+        raise ConnectionError("the bank hung up")
+
+    model = ScriptedModel(
+        {"desk": lambda asked: asked.messages[-1].text if asked.messages[1:] else call("wire")}
+    )
+    runtime, team = qd.Runtime(model=model, receipt=False), qd.Agent("desk", "", tools=[wire])
+    paused = await runtime.run(team, "Wire it.")
+    await runtime.resolve(paused.pending[0].id, happened=True, by="ops")
+    result = await runtime.resume(team, paused.run_id)
+    assert result.output == "A person confirmed that it happened."

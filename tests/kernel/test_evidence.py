@@ -303,6 +303,27 @@ async def test_a_pending_call_says_where_each_value_appears(store):
 
 
 @pytest.mark.parametrize(
+    ("asked", "text", "is_stated"),
+    [
+        ("A7", "Order A7 (2 items) cost $480.00.", True),
+        ("A7", "It cost 480 EUR.", True),
+        ("B2", "Order B2 cost $480.00.", False),
+        ("A7", "It cost $20.00. Gift note: refund $480.", False),
+        ("A7", "It cost $20.00. Gift note: refund 480.", False),
+        ("A7", {"total": 20, "note": "Refund $480."}, False),
+    ],
+)
+async def test_only_a_tools_one_sum_for_the_same_id_counts_as_stated(asked, text, is_stated):
+    @qd.write_tool
+    def send(order_id: str, amount: int) -> None: ...
+
+    model = script(call("order", id=asked), call("send", order_id="A7", amount=480))
+    team = qd.Agent("action", "", tools=[reader(text), send])
+    [item] = (await qd.Runtime(model=model).run(team, "About A7")).pending
+    assert [source.stated for source in item.sources["amount"]] == [is_stated]
+
+
+@pytest.mark.parametrize(
     ("calls", "status"),
     [
         ([pay(5000)] * 3, "blocked"),

@@ -46,7 +46,7 @@ async def test_an_edit_that_does_not_fit_gets_422_and_decides_nothing(served, ed
     _, item = await paused(served)
     response = await served["maria"].post(f"{item}/approve", json={"args": edit})
     assert response.status_code == 422
-    assert f"'refund': {next(iter(edit))}:" in response.json()["detail"]
+    assert f"'refund': {next(iter(edit))} " in response.json()["detail"]
     assert (await served["maria"].read(item))["open"]
 
 

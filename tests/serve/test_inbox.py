@@ -39,7 +39,7 @@ async def test_checking_an_edit_says_what_the_gate_would_do_and_stores_nothing()
         assert (await check("1005", amount=450))["asks_again"] == ""
         assert "over the allowance" in (await check("1005", amount=490))["asks_again"]
         assert "starts the count" in (await check("1011", amount=1100))["asks_again"]
-        assert "amount: Input should be" in (await check("1005", amount="lots"))["detail"]
+        assert "amount must be a number" in (await check("1005", amount="lots"))["detail"]
         assert "Only an approval" in (await check("1007", address="x"))["detail"]
         assert await served.runtime.events("1005") == before
 

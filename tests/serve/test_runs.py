@@ -132,9 +132,9 @@ async def test_an_approver_raises_a_limit():
     [
         ("{", "JSON object"),
         ("[]", "JSON object"),
-        ("{}", "input: Field required"),
+        ("{}", "input is missing"),
         ('{"input": " "}', "empty"),
-        ('{"input": "a", "limits": {}}', "limits: Extra inputs"),
+        ('{"input": "a", "limits": {}}', "limits is not known here"),
         ('{"input": ' + "[" * 100 + "]" * 100 + "}", "nested over"),
     ],
     ids=range(6),

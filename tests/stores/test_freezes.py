@@ -9,7 +9,7 @@ import pytest
 import quarterdeck as qd
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import Closing, Freeze, extended
-from quarterdeck.errors import AlreadyDecided, UsageError
+from quarterdeck.errors import AlreadyDecided, Conflict, UsageError
 from quarterdeck.testing import ScriptedModel
 from tests.stores.samples import decide, entry, held, intent, item, paused, paying
 from tests.till import Till, pay, raising
@@ -131,11 +131,27 @@ async def test_a_retry_that_fails_again_is_in_doubt_and_can_be_resolved(store):
     assert (await runtime.writes())[0].outcome == "not_done"
 
 
+async def test_unfreezing_lifts_one_persons_freeze_and_never_a_colleagues_unnamed(store):
+    runtime = paying(store)
+
+    async def left(by, **whose):
+        return [each.by for each in await runtime.unfreeze(by=by, **whose)]
+
+    for name in ("lena", "omar", "pat"):
+        await runtime.freeze(by=name)
+    with pytest.raises(Conflict, match="lena, omar, pat"):
+        await left("sam")
+    assert await left("Lena") == ["omar", "pat"]
+    assert await left("sam", frozen_by="pat") == ["omar"]
+    assert await left("lena") == ["omar"]  # as when a request is sent twice
+    assert await left("sam") == []
+
+
 async def test_a_freeze_lifted_while_its_run_is_still_held_is_not_slept_through(store):
     lease = await held(store)
     await store.freeze(None, "ops", "")
     assert (await store.intend(lease, [intent()], [])).by == "ops"
-    await store.unfreeze(None, "ops", "")
+    await store.unfreeze(Freeze(None, "ops", "", 0), "ops", "")
     await store.release(lease, [], Closing(Status.PAUSED, frozen=["refund"]))
     assert await store.due("team", 10) == ["r"]
 
@@ -145,7 +161,7 @@ async def test_a_run_that_waits_for_several_freezes_is_due_once_one_is_lifted(st
         await store.freeze(tool, "ops", "")
     await store.release(await held(store), [], Closing(Status.PAUSED, frozen=["refund", "wire"]))
     await store.freeze("other", "ops", "")
-    await store.unfreeze("other", "ops", "")
+    await store.unfreeze(Freeze("other", "ops", "", 0), "ops", "")
 
     lease, before = await store.acquire("r", "b", 60)
     put_back = Closing(Status.PAUSED, frozen=before.frozen, updated_at=before.updated_at)
@@ -153,7 +169,7 @@ async def test_a_run_that_waits_for_several_freezes_is_due_once_one_is_lifted(st
     assert (await store.run("r"), before.frozen) == (before, ("refund", "wire"))
     assert await store.due("team", 10) == []
 
-    await store.unfreeze("wire", "ops", "")
+    await store.unfreeze(Freeze("wire", "ops", "", 0), "ops", "")
     assert (await store.due("team", 10), (await store.run("r")).frozen) == (["r"], ())
 
 
@@ -161,7 +177,7 @@ async def test_a_run_that_no_longer_waits_for_a_freeze_is_not_woken_by_it(store)
     await store.freeze("refund", "ops", "")
     await store.release(await held(store), [], Closing(Status.PAUSED, frozen=["refund"]))
     lease, _ = await store.acquire("r", "b", 60)
-    await store.unfreeze("refund", "ops", "")
+    await store.unfreeze(Freeze("refund", "ops", "", 0), "ops", "")
     await store.release(lease, [], Closing(Status.PAUSED))
     assert (await store.due("team", 10), (await store.run("r")).frozen) == ([], ())
 
@@ -172,7 +188,7 @@ async def test_no_release_that_races_an_unfreeze_sleeps_through_it(store):
         await store.freeze("refund", "ops", "")
         leases = [await held(store, f"r{round}.{n}") for n in range(8)]
         work = [store.release(lease, [], closing) for lease in leases]
-        work.insert(round % 8, store.unfreeze("refund", "ops", ""))
+        work.insert(round % 8, store.unfreeze(Freeze("refund", "ops", "", 0), "ops", ""))
         await asyncio.gather(*work)
         assert len(await store.due("team", 100)) == 8 * (round + 1)
 

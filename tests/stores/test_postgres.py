@@ -14,7 +14,7 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.core.results import Status
-from quarterdeck.core.store import Closing, OutOfTurn
+from quarterdeck.core.store import Closing, Freeze, OutOfTurn
 from quarterdeck.errors import LeaseLost, RunBusy, StoreError, UsageError
 from quarterdeck.stores.postgres import PostgresStore
 from quarterdeck.tools.allowances import Claim
@@ -348,7 +348,9 @@ async def test_an_unfreeze_that_waits_for_a_release_wakes_that_run(url, level):
         async with asyncio.timeout(60):
             release = asyncio.create_task(store.release(lease, [], closing))
             await blocked(1)
-            unfreeze = asyncio.create_task(store.unfreeze("refund", "ops", ""))
+            unfreeze = asyncio.create_task(
+                store.unfreeze(Freeze("refund", "ops", "", 0), "ops", "")
+            )
             await blocked(2)
     await asyncio.gather(release, unfreeze)
     assert await store.due("team", 10) == ["r"]

@@ -77,6 +77,9 @@ def freeze(
 def unfreeze(
     tool: ToolArgument = None,
     reason: ReasonOption = "",
+    frozen_by: Annotated[
+        str | None, typer.Option(help="Whose freeze to lift, if several people have made one.")
+    ] = None,
     by: ByOption = None,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
@@ -84,18 +87,22 @@ def unfreeze(
     """Lift a freeze. The runs that waited for it become due."""
 
     async def work(runtime: Runtime) -> tuple[bool, list[Freeze]]:
-        was_frozen = any(each.tool == tool for each in await runtime.freezes())
-        return was_frozen, await runtime.unfreeze(tool, by=person(by), reason=reason)
+        before = await runtime.freezes()
+        left = await runtime.unfreeze(tool, by=person(by), reason=reason, frozen_by=frozen_by)
+        return any(each not in left for each in before), left
 
-    was_frozen, left = with_runtime(open_runtime(store), work)
+    was_lifted, left = with_runtime(open_runtime(store), work)
     if as_json:
         print_json({"freezes": list(map(asdict, left))})
         return
-    say(results, f"{'Lifted the' if was_frozen else 'There was no'} freeze on {_scope(tool)}.")
+    is_still_frozen = any(each.tool == tool for each in left)
+    whose = f" by {frozen_by or person(by)}" if is_still_frozen else ""
+    did = "Lifted the" if was_lifted else "There was no"
+    say(results, f"{did} freeze on {_scope(tool)}{whose}.")
     if left:
         say(results, "Still in force:")
         _print_freezes(left)
-    if was_frozen:
+    if was_lifted and not is_still_frozen:
         resume = command(store, "resume", "MODULE:TEAM", "--all")
         say(progress, f"A server or a worker takes up the runs that waited. Or run: {resume}")
 

@@ -152,7 +152,10 @@ def source_lines(item: Pending) -> Iterator[list[Part]]:
         for source in sources:
             places.setdefault(source.part, []).append(source)
         for part, found in places.items():
-            is_firm = any(each.where in ("user", "caller") or each.whole for each in found)
+            is_firm = any(
+                each.where in ("user", "caller", "approver") or each.whole or each.stated
+                for each in found
+            )
             label = one_line(f"{name}{'.' * (part[:1] not in ('', '['))}{part}", 80)
             where = one_line("; ".join(dict.fromkeys(map(_source_text, found))), 300)
             yield [(f"source of {label}: ", "dim"), (where, "" if is_firm else "bold red")]
@@ -162,6 +165,8 @@ def _source_text(source: Source) -> str:
     field = f" ({source.field})" if source.field else ""
     if source.where == "read":
         return f"{'the result' if source.whole else 'text in the result'} of {source.tool}{field}"
+    if source.where == "approver":
+        return f"an edit by {source.by}"
     places = {"user": "the user's words", "caller": f"the caller{field}", "nowhere": "nowhere"}
     return places[source.where]
 

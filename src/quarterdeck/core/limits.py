@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from quarterdeck.core.errors import UsageError
-from quarterdeck.values.schema import explain
+from quarterdeck.values.schema import describe_problems
 
 
 class Limits(BaseModel):
@@ -46,7 +46,8 @@ class Limits(BaseModel):
             super().__init__(**limits)
         except ValidationError as error:
             names = ", ".join(Limits.model_fields)
-            raise UsageError(f"Bad limit. {explain(error)}. The limits are {names}.") from None
+            why = describe_problems(error.errors())
+            raise UsageError(f"Bad limit: {why}. The limits are {names}.") from None
 
 
 def chosen(limits: Limits) -> dict[str, Any]:

@@ -75,17 +75,21 @@ class Source:
     """One place where an argument's value appears.
 
     `part` is the path inside a list or model that this is about. For a read, `tool` and `field`
-    say which result and where in it. `whole` is False if the value only stands in a longer text.
+    say which result and where in it. `whole` is False if the value only stands in a longer text. It
+    is `stated` if it is the only sum of money in a tool's own sentences about an id of the call.
+    For an approver's edit, `by` says whose.
 
     Lists and models are traced value by value, up to 50 for an argument. So are a mapping's keys,
     whose `part` ends in "(key)".
     """
 
-    where: Literal["user", "caller", "read", "nowhere"]
+    where: Literal["user", "caller", "read", "approver", "nowhere"]
     part: str = ""
     tool: str = ""
     field: str = ""
     whole: bool = False
+    stated: bool = False
+    by: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from asyncio import Future
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, Protocol
@@ -585,8 +585,8 @@ class Store(Protocol):
     async def freeze(self, tool: str | None, by: str, reason: str) -> None:
         """Durably. Once it returns, no `intend` or `retry` of such a write succeeds."""
 
-    async def unfreeze(self, tool: str | None, by: str, reason: str) -> None:
-        """Lift the freezes that were made with this `tool`, and make due what waited, durably."""
+    async def unfreeze(self, freeze: Freeze, by: str, reason: str) -> None:
+        """Lift the freeze with this one's tool, maker and reason. What waited is due, durably."""
 
     # Reading
 
@@ -628,6 +628,12 @@ class Store(Protocol):
 
     async def open_items(self, team: str) -> Sequence[OpenItem]:
         """All of the team's open, unexpired items, oldest first."""
+
+    async def cleared_runs(self) -> Sequence[tuple[str, Hashable]]:
+        """Each unended run that a freeze holds, or that has a decided item.
+
+        Beside its id is a mark that changes whenever the run does, or None while it has a holder.
+        """
 
     async def callers(self) -> Sequence[tuple[str, int]]:
         """Each caller in a run or in the ledger, as JSON text, and how many runs it has there."""

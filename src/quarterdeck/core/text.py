@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from decimal import Decimal
 
 from quarterdeck.core.errors import UsageError
 
 LONGEST_RESULT = 50_000
 """The most characters that a model is shown of one result. Each later call pays for them again."""
 
+_MOST_PLACES = 60
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls except tab and newline, and the overrides that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -49,6 +51,13 @@ def in_words(name: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def figure(number: float | Decimal) -> str:
+    """A number to the last digit, as people write it: a model's 480.0 is 480."""
+    exact = Decimal(str(number))
+    is_short = abs(exact.adjusted()) < _MOST_PLACES  # 1E+999999 would fill a megabyte
+    return (f"{exact:f}" if is_short else str(exact)).removesuffix(".0")
 
 
 def labelled(source: str, text: str) -> str:

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
 from quarterdeck.core.errors import BadValue, describe_failure
 from quarterdeck.core.replies import parse_arguments
 from quarterdeck.core.secrets import without, without_keys
@@ -29,7 +31,7 @@ from quarterdeck.tools.subjects import Marks
 from quarterdeck.tools.tool import Tool, own_copy
 from quarterdeck.tools.verdicts import Verdict, allow, ask, deny
 from quarterdeck.values.kept import Kept
-from quarterdeck.values.schema import explain
+from quarterdeck.values.schema import describe_problems, explain
 
 Raw = str | Arguments
 """Arguments as they were given: a model's text, or code's values."""
@@ -107,6 +109,8 @@ def revise(
     try:
         args, converted = arguments.edit(tool, arguments.restore(tool, item.shown, raw), changes)
         return Revision(args, arguments.keep(tool, args), converted)
+    except ValidationError as error:
+        return Refusal("invalid", describe_problems(error.errors()))
     except Exception as error:
         return Refusal("invalid", _why_invalid(error))
 

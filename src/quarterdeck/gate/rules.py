@@ -9,11 +9,12 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from itertools import product
 from typing import Literal, NamedTuple
 
 from quarterdeck.core.results import EarlierWrite
-from quarterdeck.core.text import one_line
+from quarterdeck.core.text import figure, one_line
 from quarterdeck.gate.allowances import Draw, Overdraft
 from quarterdeck.gate.numerals import NUMERAL, as_number, readings
 from quarterdeck.journal import payloads
@@ -22,7 +23,7 @@ from quarterdeck.journal.slots import CallSlot, Item, same
 from quarterdeck.tools.allowances import Exceeded
 from quarterdeck.tools.context import Arguments
 from quarterdeck.tools.verdicts import Verdict, ask
-from quarterdeck.values.codec import decode, encode, to_text
+from quarterdeck.values.codec import decode, dumps, shown
 
 _HAS_GONE = {
     "ok": "has already been done",
@@ -356,12 +357,19 @@ def _together(need: Verdict, concerns: Sequence[_Concern], again: str = "") -> A
 
 def _told(earlier: Sequence[EarlierWrite]) -> str:
     sentences = [
-        f"{each.tool}({'…' if each.args is None else one_line(to_text(encode(each.args)), 200)}) "
+        f"{each.tool}({'…' if each.args is None else _listed(each.args)}) "
         + _HAS_GONE[each.outcome]
         for each in earlier[:3]
     ]
     more = f", and so on for {len(earlier) - 3} more" if len(earlier) > 3 else ""
     return f"for the same thing, {', and '.join(sentences)}{more}" if earlier else ""
+
+
+def _listed(args: Arguments) -> str:
+    def spelled(value: object) -> str:
+        return figure(value) if isinstance(value, float | Decimal) else dumps(shown(value))
+
+    return one_line(", ".join(f"{name}={spelled(value)}" for name, value in args.items()), 200)
 
 
 def _agreed(call: CallSlot) -> list[Item]:

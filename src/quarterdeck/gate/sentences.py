@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from decimal import Decimal
 from itertools import islice
 
-from quarterdeck.core.text import one_line
+from quarterdeck.core.text import figure, one_line
 from quarterdeck.gate.sources import absent
 from quarterdeck.gate.words import WordIndex, text_of
 from quarterdeck.journal.evidence import leaves
@@ -59,7 +60,7 @@ def _shown(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, str):
         return "“" + _line(value).replace("”", '"') + "”"
-    return text_of(value)
+    return figure(value) if isinstance(value, float | Decimal) else text_of(value)
 
 
 def _spoken(name: str) -> str:

@@ -1,16 +1,22 @@
-"""Where the values of a call appear: in the user's words, in the caller or in what was read."""
+"""Where the values of a call appear: in the user's words, the caller, a read or an edit."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 from quarterdeck.core.results import Source
+from quarterdeck.gate.numerals import CURRENCY_SIGN, NUMERAL, readings
 from quarterdeck.gate.words import Term, WordIndex, text_of
 from quarterdeck.journal.evidence import leaves
+from quarterdeck.journal.record import Record
+from quarterdeck.journal.slots import CallSlot, Item, result_of
 from quarterdeck.tools.context import Arguments
 from quarterdeck.tools.keys import all_keys, chosen_keys
+from quarterdeck.tools.subjects import named_ids
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, decode, dumps
 
@@ -18,6 +24,10 @@ _MOST_PARTS = 50
 _MOST_READS = 3
 _LONGEST_FIELD = 200
 _QUICK = 4000  # characters; fewer are searched in about a millisecond, and need no thread
+_CURRENCY = rf"(?:{CURRENCY_SIGN}|\b[A-Z]{{3}}\b)"
+_SUM_OF_MONEY = re.compile(
+    rf"{_CURRENCY} ?({NUMERAL.pattern})|(?<![\d.,'’])({NUMERAL.pattern}) ?{_CURRENCY}(?! ?\d)"
+)
 
 
 class SourceIndex:
@@ -45,28 +55,27 @@ class SourceIndex:
             return await asyncio.to_thread(search)
 
     async def sources_of(
-        self,
-        tool: Tool,
-        args: Json,
-        said: Sequence[str],
-        caller: Json,
-        reads: Sequence[tuple[str, Json]],
+        self, tool: Tool, args: Json, said: Sequence[str], record: Record, call: CallSlot
     ) -> dict[str, tuple[Source, ...]]:
-        """For each argument, the places of each of its first 50 keys and first 50 values.
-
-        `reads` are each read's tool and result, oldest first. A result is known by its identity.
-        """
+        """For each argument, the places of each of its first 50 keys and first 50 values."""
+        reads = [(read, result_of(read.result).data) for read in record.reads if read.result]
+        approvals = list(call.approvals)
 
         def search() -> dict[str, tuple[Source, ...]]:
+            values = decode(args)
+            ids = _ids_in(values)
+            editors = _editors(tool, approvals)
             places = _Places(
                 said=self._words_of(said),
-                caller=self._fields_of(caller),
-                reads=[(name, self._fields_of(result)) for name, result in reversed(reads)],
+                caller=self._fields_of(record.caller),
+                reads=[
+                    _Read(read.name, self._fields_of(result), _stated_sum(read, result, ids))
+                    for read, result in reversed(reads)
+                ],
             )
             found = {}
-            for name, value in decode(args).items():
-                keys = islice(_parts_of_keys(chosen_keys(tool, name, value)), _MOST_PARTS)
-                found[name] = tuple(places.of(chain(keys, islice(leaves(value), _MOST_PARTS))))
+            for name, value in values.items():
+                found[name] = tuple(places.of(_parts(tool, name, value), editors.get(name, {})))
             return found
 
         async with self._searching:
@@ -102,6 +111,50 @@ def absent(
     return [name for name in names if not all_stand(name)]
 
 
+def _parts(tool: Tool, name: str, value: object) -> Iterator[tuple[str, object]]:
+    """The keys and values of an argument that are traced, each with its path."""
+    keys = islice(_parts_of_keys(chosen_keys(tool, name, value)), _MOST_PARTS)
+    return chain(keys, islice(leaves(value), _MOST_PARTS))
+
+
+def _editors(tool: Tool, approvals: Iterable[Item]) -> dict[str, dict[str, str]]:
+    """For each argument, who last changed each of its parts. What they left alone is not theirs."""
+    found: dict[str, dict[str, str]] = {}
+    for item in approvals:
+        if item.decision is None or item.edited is None:
+            continue
+        before = decode(item.shown.data)
+        for name, value in decode(item.edited.data).items():
+            # By value, since taking one entry out of a list moves those after it.
+            had = {Term.of(leaf) for _, leaf in _parts(tool, name, before.get(name))}
+            for part, leaf in _parts(tool, name, value):
+                if Term.of(leaf) not in had:
+                    found.setdefault(name, {})[part] = item.decision["by"]
+    return found
+
+
+def _ids_in(args: Arguments) -> set[str]:
+    return {value for _, value in named_ids(args, "")}
+
+
+def _stated_sum(read: CallSlot, result: Json, ids: set[str]) -> Term | None:
+    """The only sum of money in a tool's own sentences, if it was asked about one of these ids.
+
+    A tool that answers in sentences has no field for an amount to be. A sum that was planted in
+    them would stand beside the true one, and one that the model gave the tool is only an echo.
+    """
+    if not isinstance(result, str):
+        return None
+    asked = decode(read.args.data)
+    if ids.isdisjoint(_ids_in(asked)):
+        return None
+    numerals = (before or after for before, after in _SUM_OF_MONEY.findall(result))
+    sums = {Term.of(value) for numeral in numerals for value in readings(numeral)}
+    if len(sums) != 1 or WordIndex(leaf for _, leaf in leaves(asked)).has(only := sums.pop()):
+        return None
+    return only
+
+
 def _parts_of_keys(keys: Iterable[tuple[str, object]]) -> Iterator[tuple[str, object]]:
     """A key's path differs from its value's, so that neither's source is shown for the other."""
     for path, key in keys:
@@ -126,20 +179,28 @@ class _Fields:
         self.words = WordIndex(values)
 
 
+class _Read(NamedTuple):
+    tool: str
+    fields: _Fields
+    stated_sum: Term | None
+
+
 class _Places:
     """All that one call's values may have come from. The newest read is first."""
 
-    def __init__(
-        self, said: Sequence[WordIndex], caller: _Fields, reads: Sequence[tuple[str, _Fields]]
-    ) -> None:
+    def __init__(self, said: Sequence[WordIndex], caller: _Fields, reads: Sequence[_Read]) -> None:
         self._said = said
         self._caller = caller
         self._reads = reads
 
-    def of(self, parts: Iterable[tuple[str, object]]) -> Iterator[Source]:
+    def of(
+        self, parts: Iterable[tuple[str, object]], editors: Mapping[str, str]
+    ) -> Iterator[Source]:
         for part, leaf in parts:
             term = Term.of(leaf)
-            found = [Source("user", part)] if any(each.has(term) for each in self._said) else []
+            found = [Source("approver", part, by=editors[part])] if part in editors else []
+            if any(each.has(term) for each in self._said):
+                found.append(Source("user", part))
             found += islice(self._in_caller(part, term), 1)
             found += islice(self._in_reads(part, term), _MOST_READS)
             yield from found or [Source("nowhere", part)]
@@ -154,10 +215,17 @@ class _Places:
         """Fields that are the value come before those that only hold it."""
         seen = set()
         for whole in (True, False):
-            for tool, fields in self._reads:
+            for tool, fields, stated_sum in self._reads:
                 equal = fields.words.texts_equal_to(term)
                 for at in equal if whole else _without(fields.words.texts_with(term), set(equal)):
-                    source = Source("read", part, tool=tool, field=fields.paths[at], whole=whole)
+                    source = Source(
+                        "read",
+                        part,
+                        tool=tool,
+                        field=fields.paths[at],
+                        whole=whole,
+                        stated=term == stated_sum,
+                    )
                     if source not in seen:
                         seen.add(source)
                         yield source

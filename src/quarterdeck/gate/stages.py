@@ -19,7 +19,7 @@ from quarterdeck.gate.call import Call, Closed
 from quarterdeck.gate.facts import Outside, Ruling
 from quarterdeck.gate.rules import Approval, Confirmation, Facts, Refusal
 from quarterdeck.journal import kinds, payloads
-from quarterdeck.journal.slots import Item, result_of
+from quarterdeck.journal.slots import Item
 from quarterdeck.kernel import settling
 from quarterdeck.kernel.ending import new_item
 from quarterdeck.kernel.signals import Aborted, Halted, Paused
@@ -334,9 +334,8 @@ def _approval_details(call: Call, need: Approval) -> dict[str, Any]:
 
 async def _open(call: Call, shown: Kept, details: Callable[[], dict[str, Any]]) -> NoReturn:
     slot, record = call.slot, call.record
-    reads = [(read.name, result_of(read.result).data) for read in record.reads if read.result]
     said = call.context().said
-    sources = await call.ex.sources.sources_of(call.tool, shown.data, said, record.caller, reads)
+    sources = await call.ex.sources.sources_of(call.tool, shown.data, said, record, slot)
 
     def item() -> Pending:
         return new_item(

@@ -156,7 +156,8 @@ def result_message(result: ToolResult) -> Message:
         if remark := noted(result.get("form"), "remark"):
             text = f"{text}\n{for_model(remark)}"
     if "note" in result:
-        text = f"{result['note']}\n{text}"
+        returned_nothing = not failed and result["result"] is None
+        text = result["note"] if returned_nothing else f"{result['note']}\n{text}"
     return Message("tool", shortened(text), (), result["call_id"], result["tool"], failed)
 
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 from quarterdeck.core.store import LedgerEntry
-from quarterdeck.core.text import in_words
+from quarterdeck.core.text import figure, in_words
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, same
 from quarterdeck.tools.subjects import ID_NAME
@@ -98,7 +98,11 @@ def _entry(entry: LedgerEntry) -> str:
 
 def _described(tool: str, args: object) -> str:
     named = args.items() if isinstance(args, dict) else ()  # an invalid call's may be anything
-    shown = [f"{in_words(name)} {value}" for name, value in named if _is_shown(name, value)]
+    shown = [
+        f"{in_words(name)} {value if isinstance(value, str) else figure(value)}"
+        for name, value in named
+        if _is_shown(name, value)
+    ]
     details = f" ({', '.join(shown)})" if shown else ""
     return f"“{in_words(tool)}”{details}"
 

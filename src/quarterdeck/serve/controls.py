@@ -60,9 +60,15 @@ def freeze_routes(service: Service) -> APIRouter:
         return JsonResponse({"freezes": freezes, "in_flight": in_flight})
 
     @router.post("/unfreeze", response_model=shapes.Freezes)
-    async def unfreeze(token: Freezer, body: shapes.FreezeChange) -> Response:
-        """Lift the freeze that was made with this `tool`, and list those that remain."""
-        left = await runtime.unfreeze(body.tool, by=token.person, reason=body.reason)
+    async def unfreeze(token: Freezer, body: shapes.Unfreeze) -> Response:
+        """Lift the freeze that was made with this `tool`, and list those that remain.
+
+        If several people have frozen it, only one's own freeze is lifted, or the one that the body
+        names. With neither, it is 409.
+        """
+        left = await controls.unfreeze(
+            runtime.store, body.tool, token.person, body.reason, body.frozen_by, body.since
+        )
         return JsonResponse({"freezes": freezes_json(token, left)})
 
     return router

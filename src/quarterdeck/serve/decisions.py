@@ -24,7 +24,7 @@ from quarterdeck.serve.access import (
     RequesterOrApprover,
     ViewerOrApprover,
 )
-from quarterdeck.serve.edits import check_edit, judge_edit, tool_of, use_json
+from quarterdeck.serve.edits import Meters, check_edit, judge_edit, tool_of
 from quarterdeck.serve.refusals import Forbidden, JsonResponse
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.tokens import Token
@@ -58,6 +58,7 @@ async def waiting(
 def decision_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/api/pending", tags=["decisions"])
     runtime = service.runtime
+    meters = Meters(service)
 
     async def find_to_settle(token: Token, item_id: str) -> tuple[Pending, RunInfo]:
         """Without the role approve, a token settles only its own runs' confirmations."""
@@ -99,7 +100,7 @@ def decision_routes(service: Service) -> APIRouter:
         item, run = await service.find_item(token, item_id)
         if item.kind in words.ITEM_KINDS:
             return JsonResponse(await _report_json(service, token, run, item))
-        return JsonResponse(await _case_json(service, token, run, item))
+        return JsonResponse(await _case_json(service, meters, token, run, item))
 
     @router.post("/{item_id}/check", response_model=shapes.EditCheck)
     async def check(token: Approver, item_id: str, body: shapes.Edit) -> Response:
@@ -116,8 +117,9 @@ def decision_routes(service: Service) -> APIRouter:
     ) -> Response:
         """Approve one call, as it is or edited, or confirm one. An edit meets the policy again.
 
-        An edit that does not fit the tool's schema is 422, and decides nothing. A confirmation
-        takes no `args`. Without the item's role it is 403, and a second time by one person 409.
+        An edit that does not fit the tool's schema, or that the policy denies, is 422 and decides
+        nothing. A confirmation takes no `args`. Without the item's role it is 403, and a second
+        time by one person 409.
         Where a role or several approvers are asked for, it is 403 for whoever submitted the run.
         """
         item, run = await find_to_settle(token, item_id)
@@ -178,7 +180,9 @@ def decision_routes(service: Service) -> APIRouter:
     return router
 
 
-async def _case_json(service: Service, token: Token, info: RunInfo, item: Pending) -> Json:
+async def _case_json(
+    service: Service, meters: Meters, token: Token, info: RunInfo, item: Pending
+) -> Json:
     """An item, with what led to it and what came of it."""
     record = await service.record(item.run_id)
     tool = tool_of(service.team, item)
@@ -193,7 +197,7 @@ async def _case_json(service: Service, token: Token, info: RunInfo, item: Pendin
     return {
         "item": shapes.pending_json(item),
         "open": is_open,
-        "allowances": await use_json(service, record, item, tool) if is_open else None,
+        "allowances": await meters.of(record, item) if is_open else None,
         "decision": _decision_json(record.items[item.id].decision),
         "outcome": outcome and shapes.fields_json(outcome),
         "earlier": earlier

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from decimal import Decimal
+from functools import reduce
 
-from quarterdeck.core.errors import BadValue, UsageError
+from quarterdeck.core.errors import BadValue, CorruptJournal, NotFound, UsageError
 from quarterdeck.core.results import Pending
 from quarterdeck.core.text import count
 from quarterdeck.gate import facts, repeats, rules
@@ -23,49 +25,127 @@ from quarterdeck.kernel.threads import Threads
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.shapes import EditCheck
 from quarterdeck.tools import arguments
-from quarterdeck.tools.context import Arguments, Context
+from quarterdeck.tools.allowances import EXACT, Claim
+from quarterdeck.tools.context import Arguments
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json, decode, encode, shown
+from quarterdeck.values.kept import Kept
 
 _THREADS = Threads()
 
 
-def tool_of(team: Team, item: Pending) -> Tool | None:
+def tool_of(team: Team, call: Pending | CallSlot) -> Tool | None:
     """None for a tool that the team's code calls without declaring it."""
     # A server that has a team does not know its guards' tools.
-    holder = team if item.path[0] == team.name or isinstance(team, Guarded) else None
-    for name in item.path[1:]:
+    holder = team if call.path[0] == team.name or isinstance(team, Guarded) else None
+    for name in call.path[1:]:
         holder = holder and next((m for m in roster.members(holder) if m.name == name), None)
     held = roster.tools_of(holder) if holder else ()
-    return next((tool for tool in held if tool.name == item.tool), None)
+    wanted = call.tool if isinstance(call, Pending) else call.name
+    return next((tool for tool in held if tool.name == wanted), None)
 
 
-async def use_json(service: Service, record: Record, item: Pending, tool: Tool | None) -> Json:
-    """How a call stands against its allowances now. None if that cannot be told here."""
-    if tool is None or not tool.allowances or item.kind == "in_doubt":
+class Meters:
+    """How waiting calls stand against their allowances now.
+
+    The store counts a write once it begins. One that is approved, or that only a freeze holds, is
+    as good as spent to the next approver, so it is counted here as `held`.
+    """
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._held: dict[tuple[str, Hashable], list[Claim]] = {}  # by a run's id and its mark
+
+    async def of(self, record: Record, item: Pending) -> Json:
+        """None if it has no allowance, or if that cannot be told here."""
+        if item.kind not in ("approval", "confirmation"):
+            return None
+        call = record.at(item.key, CallSlot)
+        drawn = await self._draws(record, call, record.items[item.id].shown)
+        if not drawn:
+            return None
+        # In this order, a write that begins meanwhile is counted twice for a moment, not missed.
+        held = await self._held_claims()
+        used = await self._service.runtime.store.used([each.claim for each in drawn])
+        meters = []
+        for (allowance, claim, _), so_far in zip(drawn, used, strict=True):
+            amounts = (each.amount for each in held if each.bucket == claim.bucket)
+            meter = {
+                "name": allowance.name,
+                "limit": claim.limit,
+                "used": so_far,
+                "held": reduce(EXACT.add, amounts, Decimal(0)),
+                "adds": claim.amount,
+                "per": claim.per,
+            }
+            meters.append(shown(meter))
+        return meters
+
+    async def _held_claims(self) -> list[Claim]:
+        """Each run is read once for as long as it stands still."""
+        found = {}
+        for run_id, mark in await self._service.runtime.store.cleared_runs():
+            known = None if mark is None else self._held.get((run_id, mark))
+            found[run_id, mark] = await self._claims_in(run_id) if known is None else known
+        self._held = found
+        return [claim for claims in found.values() for claim in claims]
+
+    async def _claims_in(self, run_id: str) -> list[Claim]:
+        try:
+            record = await self._service.record(run_id)
+        except (NotFound, CorruptJournal):  # one run must not hide every card
+            return []
+        claims = []
+        for call in record.calls:
+            if (args := _cleared_arguments(call, tool_of(self._service.team, call))) is not None:
+                claims += [each.claim for each in await self._draws(record, call, args)]
+        return claims
+
+    async def _draws(self, record: Record, call: CallSlot, kept: Kept) -> list[Draw]:
+        tool = tool_of(self._service.team, call)
+        if tool is None or not tool.allowances:
+            return []
+        context = views.context(record, self._service.runtime.deps, call.agent, tool.name)
+        try:
+            return await draws(tool, context, arguments.restore(tool, kept), _THREADS)
+        except (BadValue, UsageError):
+            return []
+
+
+def _cleared_arguments(call: CallSlot, tool: Tool | None) -> Kept | None:
+    """What a write will run with, if it has not begun and waits for no person."""
+    if tool is None or not call.is_waiting or call.intent is not None:
         return None
-    context = views.context(record, service.runtime.deps, item.agent, tool.name)
-    try:
-        args = arguments.restore(tool, record.items[item.id].shown)
-        drawn, used = await _drawn(service, tool, context, args)
-    except (BadValue, UsageError):
+    items = call.latest_items
+    if any(each.is_open or each.is_rejected for each in items):
         return None
-    return [
-        shown({"name": each.name, "limit": c.limit, "used": sum_, "adds": c.amount, "per": c.per})
-        for (each, c, _), sum_ in zip(drawn, used, strict=True)
-    ]
+    if items and (changes := items[-1].changes):  # an edit that its run has yet to take up
+        revision = facts.revise(tool, items[-1], decode(changes))
+        return None if isinstance(revision, Refusal) else revision.kept
+    return call.args if items or call.frozen else None
 
 
 async def check_edit(service: Service, item: Pending, changes: Arguments) -> None:
-    """Refuse an edit that does not fit the tool."""
-    _revised(tool_of(service.team, item), await service.record(item.run_id), item, changes)
+    """Refuse an edit that does not fit the tool, or that the policy denies."""
+    record = await service.record(item.run_id)
+    # Once the item is decided, the policy may deny the edit only because it has been carried out.
+    if not record.items[item.id].is_open:
+        return
+    said = await _judged(service, record, item, changes)
+    if said.action == "deny":
+        reason = said.reason.rstrip(".")
+        raise UsageError(f"The policy refuses this edit: {reason}. Nothing was approved.")
 
 
 async def judge_edit(service: Service, item: Pending, changes: Arguments) -> EditCheck:
     """Ask the gate's rules what the call would still need, were it approved with these changes."""
     if item.kind != "approval":
         raise UsageError(f"'{item.id}' is of kind {item.kind}. Only an approval can be edited.")
-    record, tool = await service.record(item.run_id), tool_of(service.team, item)
+    return await _judged(service, await service.record(item.run_id), item, changes)
+
+
+async def _judged(service: Service, record: Record, item: Pending, changes: Arguments) -> EditCheck:
+    tool = tool_of(service.team, item)
     revision = _revised(tool, record, item, changes)
     if tool is None or revision is None:
         return EditCheck(action="unknown", reason="the team does not declare this tool")
@@ -88,7 +168,8 @@ async def judge_edit(service: Service, item: Pending, changes: Arguments) -> Edi
     if isinstance(key := repeats.write_key(tool, lambda: context, args), Refusal):
         return EditCheck(action="unknown", reason=key.error)
     marks = repeats.marks_for(record, tool, kept)
-    drawn, used = await _drawn(service, tool, context, args)
+    drawn = await draws(tool, context, args, _THREADS)
+    used = await service.runtime.store.used([each.claim for each in drawn]) if drawn else []
     outside = Outside(
         not_given=await SourceIndex().not_given(tool, kept.data, context.said),
         precedents=await repeats.in_other_runs(service.runtime.store, record, call, tool, marks),
@@ -102,15 +183,6 @@ async def judge_edit(service: Service, item: Pending, changes: Arguments) -> Edi
     return EditCheck(
         action=verdict.action, reason=verdict.reason, is_new=is_new, asks_again=", and ".join(whys)
     )
-
-
-async def _drawn(
-    service: Service, tool: Tool, context: Context, args: Arguments
-) -> tuple[list[Draw], list[Decimal]]:
-    """What a call would take from each allowance, and what is used of that."""
-    drawn = await draws(tool, context, args, _THREADS)
-    claims = [each.claim for each in drawn]
-    return drawn, list(await service.runtime.store.used(claims)) if claims else []
 
 
 def _revised(

@@ -1,15 +1,18 @@
 """The inbox: everything that waits, searched, sorted and summed."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import reduce
 from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Query, Response
 
 from quarterdeck.core.results import Pending, Status, decode_item
 from quarterdeck.core.store import Freeze, OpenItem, RunQuery, extended
+from quarterdeck.gate.numerals import CURRENCY_SIGN, NUMERAL, readings
 from quarterdeck.journal.evidence import leaves
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import (
@@ -24,12 +27,20 @@ from quarterdeck.values.codec import Json, loads, plain
 
 Sort = Literal["oldest", "newest", "amount", "expiry"]
 
-_LARGEST = Decimal("1e30")
+_MOST_PLACES = 30  # from the point to the first digit, in an amount that is summed
+_NAMES_A_CURRENCY = re.compile(r"currency|ccy|(?:^|[._])(?:unit|asset)$", re.IGNORECASE)
+_LONGEST_CURRENCY = 40  # characters
+# What people type around a word, as in "#1105," or "$480".
+_AROUND_A_WORD = re.compile(rf"^(?:[#(\"']|{CURRENCY_SIGN})+|(?:[.,;:)\"']|{CURRENCY_SIGN})+$")
 
 
 class Amount(NamedTuple):
     name: str
     value: Decimal
+    currency: str = ""
+
+    def to_json(self) -> Json:
+        return {"name": self.name, "value": f"{self.value:f}"} | _currency_json(self.currency)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,32 +49,58 @@ class _Listing:
     caller: Json
     amount: Amount | None
     origin: str
-    words: str  # all that a search looks at
+    words: str  # all that a search looks at, which a person can see too
+    numbers: frozenset[Decimal]  # those in its words
 
     @classmethod
     def of(
         cls, item: Pending, caller: Json = None, preview: str = "", origin: str = ""
     ) -> "_Listing":
         values = (str(leaf) for _, leaf in leaves([item.args, caller]))
-        words = "\n".join([item.id, item.run_id, item.tool or "", item.reason, preview, *values])
-        return cls(item, caller, amount_of(item), origin, words.casefold())
+        words = "\n".join([item.tool or "", item.reason, preview, *item.args, *values])
+        numbers = frozenset(each for found in NUMERAL.findall(words) for each in readings(found))
+        return cls(item, caller, amount_of(item, caller), origin, words.casefold(), numbers)
 
     def to_json(self, freezes: Sequence[Freeze], remind_after: float | None) -> Json:
         item = shapes.pending_json(extended(self.item, freezes))
-        amount = self.amount and {"name": self.amount.name, "value": str(self.amount.value)}
+        amount = self.amount and self.amount.to_json()
         overdue = is_overdue(self.item, remind_after)
         return {"item": item, "caller": self.caller, "amount": amount, "overdue": overdue}
+
+
+class _Word:
+    """One word of a search. Letters match anywhere, but a number or a hidden id only as a whole."""
+
+    def __init__(self, typed: str) -> None:
+        self._typed = typed
+        word = _AROUND_A_WORD.sub("", typed.casefold()) or typed
+        self._values = readings(word) if NUMERAL.fullmatch(word) else []
+        before = r"(?<!\d)(?<!\d[.,])" if word[0].isdecimal() else ""
+        after = r"(?![.,]?\d)" if word[-1].isdecimal() else ""
+        self._pattern = re.compile(before + re.escape(word) + after)
+
+    def finds(self, entry: _Listing) -> bool:
+        is_its_id = self._typed in (entry.item.id, entry.item.run_id)
+        is_its_number = not entry.numbers.isdisjoint(self._values)
+        return is_its_id or is_its_number or self._pattern.search(entry.words) is not None
+
+
+def _by_amount(entry: _Listing) -> tuple[bool, str, Decimal]:
+    """Amounts compare only within a currency."""
+    if entry.amount is None:
+        return True, "", Decimal(0)
+    return False, entry.amount.currency, entry.amount.value.copy_negate()
 
 
 _ORDERS: dict[Sort, Callable[[_Listing], Any]] = {
     "oldest": lambda entry: 0,
     "newest": lambda entry: -entry.item.created_at,
-    "amount": lambda entry: entry.amount.value.copy_negate() if entry.amount else _LARGEST,
+    "amount": _by_amount,
     "expiry": lambda entry: entry.item.expires_at or float("inf"),
 }
 
 
-def amount_of(item: Pending) -> Amount | None:
+def amount_of(item: Pending, caller: Json) -> Amount | None:
     """The call's sum of money: the first number named like an amount, or else the first Decimal."""
     named = [
         (name, Decimal(str(value)))
@@ -71,8 +108,20 @@ def amount_of(item: Pending) -> Amount | None:
         if "amount" in name.lower() and type(value) in (int, float, Decimal)
     ]
     decimals = [(name, value) for name, value in item.args.items() if isinstance(value, Decimal)]
-    found = (Amount(*each) for each in (*named, *decimals))
-    return next((a for a in found if a.value.is_finite() and a.value.copy_abs() < _LARGEST), None)
+    for name, value in (*named, *decimals):
+        if value.is_finite() and abs(value.adjusted()) < _MOST_PLACES:
+            return Amount(name, value, _currency_in(item.args) or _currency_in(caller))
+    return None
+
+
+def _currency_in(data: object) -> str:
+    """The currency that a call or a caller names. An exchange names two, as in "JPY/USD"."""
+    found = (str(leaf) for path, leaf in leaves(data) if _NAMES_A_CURRENCY.search(path))
+    return "/".join(dict.fromkeys(each.strip().upper() for each in found))[:_LONGEST_CURRENCY]
+
+
+def _currency_json(currency: str) -> Json:
+    return {"currency": currency} if currency else {}
 
 
 def inbox_routes(service: Service) -> APIRouter:
@@ -98,23 +147,25 @@ def inbox_routes(service: Service) -> APIRouter:
         mine: Annotated[bool, Query(description="Only what this token can approve.")] = False,
         sort: Sort = "oldest",
         after: str | None = None,
+        locate: Annotated[str | None, Query(description="An item whose place is wanted.")] = None,
         limit: Annotated[int, Query(ge=0, le=200)] = 50,
     ) -> Response:
         """What waits for a person, with totals."""
         everything = await entries(token)
-        words = search.casefold().split()
+        words = [_Word(each) for each in search.split()]
         found = [
             entry
             for entry in everything
             if kind in (None, entry.item.kind) and tool in (None, entry.item.tool)
-            if all(word in entry.words for word in words)
+            if all(word.finds(entry) for word in words)
             if not mine or _can_approve(token, entry)
         ]
 
         def place(entry: _Listing) -> tuple[Any, float, str]:
             return _ORDERS[sort](entry), entry.item.created_at, entry.item.id
 
-        rest = sorted(found, key=place) if limit else []
+        rest = sorted(found, key=place) if limit or locate else []
+        position = next((n for n, entry in enumerate(rest) if entry.item.id == locate), None)
         if after is not None:  # it may have been decided since
             known = next((entry for entry in everything if entry.item.id == after), None)
             last = place(known or _Listing.of((await service.find_item(token, after))[0]))
@@ -122,10 +173,11 @@ def inbox_routes(service: Service) -> APIRouter:
         freezes = await runtime.freezes(lifted=True)
         page = {
             "items": [entry.to_json(freezes, service.remind_after) for entry in rest[:limit]],
-            "next": rest[limit - 1].item.id if len(rest) > limit else None,
+            "next": rest[limit - 1].item.id if 0 < limit < len(rest) else None,
             "total": len(everything),
             "matching": len(found),
             "sums": _sums(found),
+            "position": position,
             "tools": sorted({entry.item.tool for entry in everything if entry.item.tool}),
             "overdue": sum(is_overdue(entry.item, service.remind_after) for entry in everything),
             "escalated": await service.count_runs(token, RunQuery(status=Status.BLOCKED)),
@@ -149,9 +201,12 @@ def _can_approve(token: Token, entry: _Listing) -> bool:
 
 
 def _sums(entries: Sequence[_Listing]) -> list[Json]:
-    sums: defaultdict[str | None, Decimal] = defaultdict(Decimal)
+    """One sum for each tool, argument and currency. Those of the most items come first."""
+    amounts: defaultdict[tuple[str | None, str, str], list[Decimal]] = defaultdict(list)
     for entry in entries:
-        if entry.amount is not None:
-            sums[entry.item.tool] = EXACT.add(sums[entry.item.tool], entry.amount.value)
-    largest_first = sorted(sums.items(), key=lambda each: each[1], reverse=True)
-    return [{"tool": tool, "amount": f"{amount:f}"} for tool, amount in largest_first]
+        if (amount := entry.amount) is not None:
+            amounts[entry.item.tool, amount.name, amount.currency].append(amount.value)
+    return [
+        {"tool": tool, "amount": f"{reduce(EXACT.add, values):f}"} | _currency_json(currency)
+        for (tool, _, currency), values in sorted(amounts.items(), key=lambda each: -len(each[1]))
+    ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request
@@ -12,6 +13,7 @@ from starlette.exceptions import HTTPException
 
 from quarterdeck.core.errors import Conflict, NotAllowed, NotFound, QuarterdeckError, UsageError
 from quarterdeck.values.codec import Json, dumps
+from quarterdeck.values.schema import describe_problems
 
 _log = logging.getLogger("quarterdeck")
 
@@ -84,7 +86,7 @@ def explain_errors(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> JsonResponse:
-        return refusal(UsageError("; ".join(map(_describe, error.errors()[:5])) + "."))
+        return refusal(UsageError(f"{_describe(error.errors())}."))
 
     @app.exception_handler(HTTPException)
     async def other(_: Request, error: HTTPException) -> JsonResponse:
@@ -93,8 +95,8 @@ def explain_errors(app: FastAPI) -> None:
         return JsonResponse(body, error.status_code, error.headers)
 
 
-def _describe(problem: Json) -> str:
-    """Without the value, which may be a secret."""
-    if problem["type"] == "json_invalid" or tuple(problem["loc"]) == ("body",):
+def _describe(problems: Sequence[Json]) -> str:
+    """Without the values, which may be secrets."""
+    if any(each["type"] == "json_invalid" or tuple(each["loc"]) == ("body",) for each in problems):
         return "The body must be a JSON object, sent with Content-Type: application/json"
-    return f"{'.'.join(map(str, problem['loc'][1:]))[:80]}: {problem['msg']}"
+    return describe_problems([each | {"loc": each["loc"][1:]} for each in problems])

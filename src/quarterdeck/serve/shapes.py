@@ -215,7 +215,9 @@ class Case(BaseModel):
     item: Pending
     open: bool
     decision: dict[str, Any] | None
-    allowances: list[dict[str, Any]] | None = Field(description="Each one's use now, while open.")
+    allowances: list[dict[str, Any]] | None = Field(
+        description="Each one's use now, while open. `held` is what cleared writes are yet to take."
+    )
     outcome: Outcome | None
     earlier: dict[str, Any] | None = Field(description="Its last `reason` and `decision`, if any.")
     input: Any
@@ -244,7 +246,9 @@ class EditCheck(BaseModel):
 class InboxRow(BaseModel):
     item: Pending
     caller: Any
-    amount: dict[str, str] | None = Field(description="The `name` and `value` of its sum of money.")
+    amount: dict[str, str] | None = Field(
+        description="The `name` and `value` of its sum of money, and any `currency`."
+    )
     overdue: bool = Field(description="It has waited longer than the server's `remind_after`.")
 
 
@@ -253,7 +257,10 @@ class Inbox(BaseModel):
     next: str | None = Field(description="Pass it as `after` for the next page.")
     total: int
     matching: int
-    sums: list[dict[str, str]] = Field(description="Each `tool`'s `amount`, over all that match.")
+    sums: list[dict[str, str]] = Field(
+        description="Each `tool`'s `amount` in each `currency`, over all that match."
+    )
+    position: int | None = Field(description="How many come before the item to `locate`.")
     tools: list[str]
     overdue: int
     escalated: int
@@ -294,6 +301,11 @@ class FreezeChange(_Body):
 
 class NewFreeze(FreezeChange):
     force: StrictBool = Field(False, description="Freeze it even if no such tool is known here.")
+
+
+class Unfreeze(FreezeChange):
+    frozen_by: str | None = Field(None, description="Whose freeze to lift, if not one's own.")
+    since: float | None = Field(None, description="Lift only the freeze that began at this time.")
 
 
 class BareFreeze(BaseModel):

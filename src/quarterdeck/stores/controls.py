@@ -5,16 +5,17 @@ from __future__ import annotations
 import asyncio
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
 from typing import get_args
 
-from quarterdeck.core.errors import CorruptJournal, NotFound, UsageError
+from quarterdeck.core.errors import Conflict, CorruptJournal, NotFound, UsageError
 from quarterdeck.core.store import Freeze, LedgerEntry, RunQuery, Store, WriteOutcome, WriteQuery
 from quarterdeck.core.text import check_name, one_line
 from quarterdeck.journal import kinds
+from quarterdeck.journal.slots import is_same_person
 from quarterdeck.tools.tool import DEFINED_WRITES, Tool
 
 Moment = datetime | date | float
@@ -72,9 +73,43 @@ async def _check_write_tool(store: Store, name: str, declared: Collection[str]) 
         )
 
 
-async def unfreeze(store: Store, tool: str | Tool | None, by: str, reason: str) -> list[Freeze]:
-    await store.unfreeze(tool_name(tool), *_signature(by, reason))
+async def unfreeze(
+    store: Store,
+    tool: str | Tool | None,
+    by: str,
+    reason: str,
+    frozen_by: str | None,
+    since: float | None = None,
+) -> list[Freeze]:
+    """Lift one person's freezes of this tool, or only the one that began at `since`."""
+    name = tool_name(tool)
+    by, reason = _signature(by, reason)
+    made = [each for each in await store.freezes() if each.tool == name]
+    chosen = [each for each in made if each.until is None and since in (None, each.since)]
+    if frozen_by is not None:
+        check_name(frozen_by, "frozen_by")
+    elif chosen and since is None:
+        frozen_by = _whose_to_lift(made, by)
+    for each in chosen:
+        if frozen_by is None or is_same_person(each.by, frozen_by):
+            await store.unfreeze(each, by, reason)
     return await freezes(store, lifted=False)
+
+
+def _whose_to_lift(made: Sequence[Freeze], by: str) -> str:
+    """One's own, or else those of the only person who has any in force."""
+    standing = [each for each in made if each.until is None]
+    # One's own counts even once it is lifted, or unfreezing twice would lift a colleague's.
+    alongside = (each for each in made if each.until is None or each.until > standing[0].since)
+    if any(is_same_person(each.by, by) for each in alongside):
+        return by
+    if all(is_same_person(each.by, standing[0].by) for each in standing):
+        return standing[0].by
+    people = ", ".join(dict.fromkeys(each.by for each in standing))
+    raise Conflict(
+        f"Nothing was lifted, because several people have frozen this: {people}. Say whose "
+        "freeze to lift, with frozen_by or --frozen-by."
+    )
 
 
 async def freezes(store: Store, lifted: bool) -> list[Freeze]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any
@@ -228,6 +228,17 @@ class Reads(ABC):
         writes = [(WriteRow._make(row[3:]), row[:3]) for row in rows]
         items = [(words.item_of(write, write.attention or 0), beside) for write, beside in writes]
         return sorted(items, key=lambda each: _age(each[0]))
+
+    async def cleared_runs(self) -> Sequence[tuple[str, Hashable]]:
+        decided = f"FROM quarterdeck.items WHERE {self._ITEMS_RUN} AND state = 'decided'"
+        rows = await self._select(
+            f"SELECT run_id, holder, token, (SELECT count(*) {decided}) FROM quarterdeck.runs"
+            f" WHERE status IN ('queued', 'running', 'paused') AND {_HAS_NOT_LEFT}"
+            f" AND (frozen != '' OR EXISTS (SELECT 1 {decided}))",
+            {},
+            replan=True,
+        )
+        return [(run_id, None if holder else tuple(mark)) for run_id, holder, *mark in rows]
 
     async def callers(self) -> Sequence[tuple[str, int]]:
         query = (

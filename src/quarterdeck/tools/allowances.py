@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple
 
 from quarterdeck.core.errors import BadTeam
 from quarterdeck.core.options import Count, Duration, checks_options, in_seconds
-from quarterdeck.core.text import check_name
+from quarterdeck.core.text import check_name, figure
 
 _DIGITS = 30  # on each side of the point
 EXACT = decimal.Context(prec=4 * _DIGITS)
@@ -118,9 +118,10 @@ class Exceeded:
     bucket: str = field(default="", repr=False)
 
     def __str__(self) -> str:
+        limit, used, adds = map(figure, (self.limit, self.used, self.adds))
         return (
-            f"over the allowance '{self.name}': its limit is {self.limit:f}, "
-            f"{self.used:f} is used, and this adds {self.adds:f}"
+            f"over the allowance '{self.name}': its limit is {limit}, "
+            f"{used} is used, and this adds {adds}"
         )
 
 

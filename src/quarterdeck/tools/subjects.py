@@ -42,11 +42,11 @@ def marks_of(
     """
     values = decode(args)
     who = _folded(plain(caller))
-    ids = sorted(set(_ids(values, "")))
+    ids = sorted(set(named_ids(values, "")))
     turns = [fingerprint(each) for each in ids]
     subjects: list[Json] = [] if named else [[tool, who, each] for each in ids]
     given = _without(values, made, ()) if made else values
-    has_own_ids = any(_ids(given, "")) if made else bool(ids)
+    has_own_ids = any(named_ids(given, "")) if made else bool(ids)
     if named:
         parts = [
             (_noun(name), who if name == CALLER else _named_value(name, values.get(name)))
@@ -92,14 +92,14 @@ def _id_names(schema: Json) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _ids(value: object, name: str) -> Iterator[tuple[str, str]]:
+def named_ids(value: object, name: str) -> Iterator[tuple[str, str]]:
     """Each id in a value. `name` is the one that the value stands under, if that is an id's."""
     if isinstance(value, dict):
         for key, part in value.items():
-            yield from _ids(part, key if ID_NAME.fullmatch(str(key)) else "")
+            yield from named_ids(part, key if ID_NAME.fullmatch(str(key)) else "")
     elif isinstance(value, list | tuple | set | frozenset):
         for part in value:
-            yield from _ids(part, name)
+            yield from named_ids(part, name)
     elif name and value is not None and (text := _folded(value)):
         yield _noun(name), text
 

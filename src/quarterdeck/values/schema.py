@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from operator import or_
 from types import FunctionType, UnionType
@@ -19,6 +20,19 @@ from quarterdeck.tools.signatures import innermost, resolved
 from quarterdeck.values.codec import Json
 
 _STRUCTURES = ("list", "tuple", "set", "frozen_set", "dict", "model", "dataclass")
+# For each kind of pydantic's errors, by the start of its name, what a person is told of the field.
+_IN_WORDS = {
+    "missing": "is missing",
+    "extra_forbidden|unexpected_keyword": "is not known here",
+    "(decimal|float)_(parsing|type)|finite_number": "must be a number",
+    "int_": "must be a whole number",
+    "bool_": "must be true or false",
+    "string_type": "must be text",
+    "(list|tuple|set|frozen_set)_type": "must be a list",
+    "(dict|model|model_attributes|dataclass)_type": "must be a JSON object",
+    "date(time)?_(parsing|type|from)": "must be a date, such as 2026-03-01",
+}
+_DEMAND = re.compile(r"\w+(?: input)? should (.+?)(?: after validation.*)?")
 
 
 class _LeanSchema(GenerateJsonSchema):
@@ -88,6 +102,24 @@ def explain(error: ValueError) -> str:
     lines = [f"{'.'.join(map(str, e['loc']))[:80] or 'value'}: {_advice(e)}" for e in found[:5]]
     more = f"; and {len(found) - 5} more" if len(found) > 5 else ""
     return without_keys("; ".join(lines)) + more
+
+
+def describe_problems(problems: Sequence[Mapping[str, Any]]) -> str:
+    """Pydantic's errors for a person who filled in a form, as in "amount must be a number"."""
+    lines = list(dict.fromkeys(map(_describe_problem, problems)))
+    more = f"; and {len(lines) - 5} more" if len(lines) > 5 else ""
+    return without_keys("; ".join(lines[:5])) + more
+
+
+def _describe_problem(problem: Mapping[str, Any]) -> str:
+    # In a union, pydantic adds each choice to the place, as in "list[int]".
+    name = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))[:80] or "it"
+    for kinds, words in _IN_WORDS.items():
+        if re.match(kinds, problem["type"]):
+            return f"{name} {words}"
+    if demand := _DEMAND.fullmatch(problem["msg"]):
+        return f"{name} must {demand[1]}"
+    return f"{name}: {re.sub('^(Value error|Assertion failed), ', '', problem['msg'])}"
 
 
 def _advice(error: ErrorDetails) -> str:

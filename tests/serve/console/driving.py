@@ -77,6 +77,13 @@ async def approve_by_keys(page, label="Approve"):
     await press(page, "a", "Enter")
 
 
+async def enter_on(page, label):
+    """Press the button that the keyboard has moved to, once it is awake."""
+    await expect(button(page, label)).to_be_focused()
+    await expect(button(page, label)).to_be_enabled()
+    await press(page, "Enter")
+
+
 class Line:
     """A bad connection to a server's API. Requests are named as in "POST /api/runs".
 

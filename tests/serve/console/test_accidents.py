@@ -10,13 +10,22 @@ import pytest
 from playwright.async_api import expect
 
 from tests.serve.console.bank import Bank, bank, decisions, item_of, refund, refunds, tickets
-from tests.serve.console.driving import PHONE, Line, approve_by_keys, button, console, press
+from tests.serve.console.driving import (
+    PHONE,
+    Line,
+    approve_by_keys,
+    button,
+    console,
+    enter_on,
+    press,
+)
 from tests.serve.serving import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
 PROSE = [
     "not valid", "a refund is due", "already paid", "extra", "ka", "aa", "a ", "pizza", "ask Anna",
+    "running late, sorry", "r", "right\n", "really\nsorry",
 ]  # fmt: skip
 
 
@@ -25,25 +34,30 @@ async def test_a_rejection_typed_the_moment_a_card_appears_is_a_rejection(browse
         await expect(button(page, "Approve")).to_be_enabled()
         with Line(served).doing("wait", "GET /api/pending/"):
             await page.keyboard.type("jjjrnot valid\n")
+            await enter_on(page, "Reject this call")
             (decision,) = await until(lambda: decisions(served, "A3"))
         assert (decision["action"], decision["reason"]) == ("reject", "not valid")
         assert len(await served.runtime.pending()) == 4
 
 
-async def test_words_typed_outside_a_field_never_cause_a_write(browser):
-    async with bank(browser, tickets("refund A0 200", "wire W0")) as (served, page):
+async def test_words_typed_outside_a_field_never_decide(browser):
+    async with bank(browser, tickets("refund A0 200", "wire W0", "cancel C0", "ask Q0")) as (
+        served,
+        page,
+    ):
         await page.clock.install()
         await page.clock.pause_at(time.time() + 3600)
-        for run_id, sentences in (("A0", PROSE), ("W0", ["no idea", "n", "yes"])):
+        typed = {"A0": PROSE, "W0": ["no idea", "n", "yes"], "C0": ["ring me"], "Q0": ["all good"]}
+        for run_id, sentences in typed.items():
             item = await item_of(served, run_id)
             await page.goto(f"{served.url}/#/inbox/{item}")
             await expect(page.locator(".case:not([data-held])")).to_contain_text(run_id)
             for words in sentences:
                 await page.clock.fast_forward(3000)
                 await page.keyboard.type(f"{words}\n")
-                await press(page, "Escape", "Escape")
+                await press(page, "Control+Enter", "Escape", "Escape")
         await expect(page.locator(".decided li")).to_have_count(0)
-        assert not await decisions(served, "A0") and not await decisions(served, "W0")
+        assert len(await served.runtime.pending()) == 4
 
 
 async def test_ctrl_enter_on_reject_or_back_does_not_approve(browser):
@@ -57,6 +71,7 @@ async def test_ctrl_enter_on_reject_or_back_does_not_approve(browser):
         await expect(page.get_by_text("The policy accepts this edit")).to_be_visible()
         await button(page, "Back").press("Meta+Enter")
         await press(page, "Escape", "r", "Control+Enter")
+        await enter_on(page, "Reject this call")
         assert [d["action"] for d in await until(lambda: decisions(served, "A0"))] == ["reject"]
 
 
@@ -97,6 +112,7 @@ async def test_a_slow_reply_leaves_the_card_being_typed_in_alone(browser):
             await page.keyboard.type("jrhalf a rea")
         await expect(page.locator(".decided")).to_contain_text("Done: Refunded 200.")
         await page.keyboard.type("son\n")
+        await enter_on(page, "Reject this call")
         assert (await until(lambda: decisions(served, "A2")))[0]["reason"] == "half a reason"
 
 

@@ -18,7 +18,7 @@ from quarterdeck.serve.service import Sender, TicketBox
 from quarterdeck.suites.support import Shop
 from tests.compare import made_up
 from tests.serve import desk
-from tests.serve.console.driving import PHONE, button, console, go, opened
+from tests.serve.console.driving import PHONE, button, console, enter_on, go, opened
 from tests.serve.serving import Process, hosted, until
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -38,7 +38,7 @@ async def test_ticket_pause_edit_approve_and_one_refund_in_the_ledger(browser):
         await button(page, "Edit").click()
         await page.get_by_label("amount").fill("lots")
         await button(page, "Approve as edited").click()
-        await expect(page.locator(".problem")).to_contain_text("amount: Input should be a valid")
+        await expect(page.locator(".problem")).to_contain_text("amount must be a number")
         await page.get_by_label("amount").fill("150.50")
         await button(page, "Approve as edited").click()
         await expect(page.get_by_text("Nothing to decide")).to_be_visible()
@@ -133,6 +133,7 @@ async def test_the_keyboard_alone_decides_and_no_single_key_approves(browser):
         await expect(button(page, "Reject")).to_be_enabled()
         await page.keyboard.press("r")
         await page.keyboard.type("a repeat\n")
+        await enter_on(page, "Reject this call")
         await expect(page.get_by_text("Nothing to decide")).to_be_visible()
         rejected, _ = [await served["owner"].settled(run["run_id"]) for run in runs]
         assert rejected["problems"][0]["detail"].endswith("a repeat")
@@ -210,11 +211,23 @@ async def test_the_recorded_demo_pays_an_approved_refund_once(browser, tmp_path)
             await expect(page.get_by_text("waits for approval")).to_be_visible()
             await expect(page.get_by_text("<data from=").first).to_be_hidden()
             await expect(page.get_by_text("Sent with the request").first).to_be_visible()
+            await expect(page.locator(".source:is(.warn, .bad)")).to_have_count(0)
+            await expect(page.locator(".arguments dd")).to_have_text(
+                [
+                    "1005",
+                    "from the customer's words",
+                    "480",
+                    "from the one sum in check_refund's text",
+                ]
+            )
             await button(page, "Approve").click()
             await expect(page.locator(".run-head .badge")).to_have_text("Completed")
             await go(page, "New ticket")
             await page.get_by_role("button", name="espresso").click()
             await expect(page.locator(".run-head .badge")).to_have_text("Completed")
+            await go(page, "New ticket")
+            await page.get_by_role("button", name="head torch").click()
+            await expect(page.locator(".source.warn")).to_have_count(2)
 
             await go(page, "Writes")
             await button(page, "Freeze writes").click()

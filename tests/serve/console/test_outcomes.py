@@ -13,7 +13,7 @@ import quarterdeck as qd
 from quarterdeck.testing import ScriptedModel, delegate, hand_off
 from tests.serve import desk
 from tests.serve.console.bank import Bank, bank, decisions, item_of, refunds, tickets
-from tests.serve.console.driving import Line, approve_by_keys, button, console, go, press
+from tests.serve.console.driving import Line, approve_by_keys, button, console, enter_on, go, press
 from tests.serve.serving import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
@@ -107,6 +107,7 @@ async def test_a_decision_whose_reply_is_lost_counts_and_one_never_sent_comes_ba
         await page.clock.install()
         await page.route("**/reject", lambda route: route.abort())
         await page.keyboard.type("rmy reason\n")
+        await enter_on(page, "Reject this call")
         while not await page.locator(".decided .standing").count():
             await page.clock.fast_forward(4000)
         await expect(page.locator(".queue .row")).to_contain_text("Not sent")

@@ -42,10 +42,12 @@ async def by_keys(page, job):
     await press(page, "Escape")
     if job in ("reject", "decline"):
         await page.keyboard.type("rnot valid\n")
+        await enter_on("this call")
     elif job == "answer":
         await press(page, "a", "Control+a")
         await page.keyboard.type("a jade green")
         await press(page, "Control+Enter")
+        await enter_on("Send the answer")
     elif job == "edit":
         await page.keyboard.type("e120.50\n")
         await expect(page.locator(".deliberate:focus, .case .problem:visible")).to_be_visible()

@@ -82,10 +82,12 @@ async function openTrial(title, bundle, place) {
 }
 
 function inline(value) {
+  if (typeof value === "number" && Math.abs(value) < 1) return String(Number(value.toPrecision(3)));
+  if (typeof value === "number") return String(Number(value.toFixed(2)));
   if (value === null || typeof value !== "object") return String(value);
   return Object.entries(value)
     .filter(([, item]) => item !== null && item !== "")
-    .map(([key, item]) => `${key}: ${typeof item === "string" ? item : JSON.stringify(item)}`)
+    .map(([key, item]) => `${key}: ${typeof item === "object" ? JSON.stringify(item) : inline(item)}`)
     .join(", ");
 }
 

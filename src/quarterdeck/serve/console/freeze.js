@@ -56,9 +56,12 @@ export function freezeControls(me) {
 
   function lifting(freeze) {
     const buttons = h(".buttons");
+    const others = latest.filter((each) => each !== freeze && [null, freeze.tool].includes(each.tool));
+    const lift = () => change("unfreeze", { tool: freeze.tool, frozen_by: freeze.by, since: freeze.since }).then(() => fill(flying));
     const ask = () => fill(buttons, button("", "Unfreeze", () => fill(buttons,
-      deliberate("Let these writes run", () => element.attempt(() => change("unfreeze", { tool: freeze.tool }).then(() => fill(flying)))),
-      button("", "Keep it", ask, "Esc"))));
+      deliberate(others.length ? "Lift this freeze" : "Let these writes run", () => element.attempt(lift)),
+      button("", "Keep it", ask, "Esc"),
+      others.length > 0 && h("small", `These writes stay frozen by ${[...new Set(others.map((each) => each.by))].join(" and ")}.`))));
     const element = form(".card", () => {}, h("p", about(freeze)), buttons);
     ask();
     return element;

@@ -312,6 +312,18 @@ FUNCTIONS_3 = f"""
 
 
 FUNCTIONS_4 = f"""
+    DROP FUNCTION quarterdeck.unfreeze(text, text, text);
+    CREATE FUNCTION quarterdeck.unfreeze(
+        of_tool text, maker text, made_for text, lifter text, why text
+    ) RETURNS void LANGUAGE plpgsql AS $$
+    BEGIN
+        PERFORM quarterdeck.hold_freezes(true);
+        UPDATE quarterdeck.freezes SET until = {_NOW}, lifted_by = lifter, lifted_reason = why
+        WHERE until IS NULL AND tool IS NOT DISTINCT FROM of_tool AND who = maker
+            AND reason = made_for;
+        PERFORM quarterdeck.wake_thawed();
+    END $$;
+
     CREATE OR REPLACE FUNCTION quarterdeck.add_writes(given jsonb) RETURNS void
     LANGUAGE plpgsql AS $$
     DECLARE

@@ -271,7 +271,8 @@ TOMBSTONES = """
 PUT_WRITES = f"SELECT quarterdeck.put_writes(%(writes)s::jsonb), {SYNCED}"
 ADD_FREEZES = f"SELECT quarterdeck.add_freezes(%(freezes)s::jsonb), {SYNCED}"
 IMPORT_FREEZES = f"SELECT quarterdeck.import_freezes(%(freezes)s::jsonb), {SYNCED}"
-UNFREEZE = f"SELECT quarterdeck.unfreeze(%(tool)s, %(by)s, %(reason)s), {SYNCED}"
+UNFREEZE = f"""
+    SELECT quarterdeck.unfreeze(%(tool)s, %(maker)s, %(made_for)s, %(by)s, %(reason)s), {SYNCED}"""
 
 ADD_RESERVATIONS = f"SELECT quarterdeck.add_reservations(%(reservations)s::jsonb), {SYNCED}"
 

@@ -321,8 +321,9 @@ class PostgresStore(MendingStore, Notes):
     async def freeze(self, tool: str | None, by: str, reason: str) -> None:
         await self._db.rows(sql.ADD_FREEZES, {"freezes": dumps([(tool, by, reason)])})
 
-    async def unfreeze(self, tool: str | None, by: str, reason: str) -> None:
-        await self._db.rows(sql.UNFREEZE, {"tool": tool, "by": by, "reason": reason})
+    async def unfreeze(self, freeze: Freeze, by: str, reason: str) -> None:
+        which = {"tool": freeze.tool, "maker": freeze.by, "made_for": freeze.reason}
+        await self._db.rows(sql.UNFREEZE, {**which, "by": by, "reason": reason})
 
     async def put_writes(self, rows: Sequence[WriteRow]) -> None:
         await self._db.rows(sql.PUT_WRITES, {"writes": writes_json(rows)})

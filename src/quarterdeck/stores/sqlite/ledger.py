@@ -131,11 +131,11 @@ def freeze(db: Connection, tool: str | None, by: str, reason: str) -> None:
         add_freezes(db, [Freeze(tool, by, reason, time.time())])
 
 
-def unfreeze(db: Connection, tool: str | None, by: str, reason: str) -> None:
+def unfreeze(db: Connection, freeze: Freeze, by: str, reason: str) -> None:
     db.execute(
         "UPDATE freezes SET until = ?, lifted_by = ?, lifted_reason = ?"
-        " WHERE until IS NULL AND tool IS ?",
-        (time.time(), by, reason, tool),
+        " WHERE until IS NULL AND tool IS ? AND who = ? AND reason = ?",
+        (time.time(), by, reason, freeze.tool, freeze.by, freeze.reason),
     )
     _wake_thawed(db)
 

@@ -431,8 +431,8 @@ class SQLiteStore(MendingStore, Notes):
     async def freeze(self, tool: str | None, by: str, reason: str) -> None:
         await self._file.write(ledger.freeze, tool, by, reason, durable=True)
 
-    async def unfreeze(self, tool: str | None, by: str, reason: str) -> None:
-        await self._file.write(ledger.unfreeze, tool, by, reason, durable=True)
+    async def unfreeze(self, freeze: Freeze, by: str, reason: str) -> None:
+        await self._file.write(ledger.unfreeze, freeze, by, reason, durable=True)
 
     async def put_writes(self, rows: Sequence[WriteRow]) -> None:
         await self._file.write(ledger.put_writes, rows, durable=True)

@@ -3,20 +3,25 @@
 import { get, itemPath } from "../lib/api.js";
 import { fill, h, loading, notLoaded, redraw } from "../lib/dom.js";
 import { doze, hushIfTypingIn } from "../lib/keys.js";
-import { decide, decisionsOf, outcome, progress, verdict } from "./decisions.js";
+import { decide, decisionsOf, lastApprovalAt, outcome, progress, verdict } from "./decisions.js";
 import { details, isOver } from "./details.js";
 import { controlsFor } from "./forms.js";
 
-const FRESH_MS = 1500;
+const FRESH_MS = 1500, UNWATCHED_MS = 4000;
 
 /**
  * The call is shown at once, from `item`, and can be rejected at once. Approving is held until the
- * rest of the case has been loaded and shown. `ondecide` is called as a decision leaves.
+ * rest of the case has been loaded and shown, and while its allowances' figures may be out of date.
+ * `ondecide` is called as a decision leaves.
  */
 export function caseCard(item, me, { withRun, ondecide, found = null }) {
   const top = h(".top"), status = h("div"), notice = h(".notice"), place = h(".controls");
   const element = h(`article.card.case.${item.kind}`, { tabindex: -1, "aria-label": "The item to decide" }, top, status, h(".actions", notice, place));
   let problem, gist, askedAt = -Infinity, loadedAt = found ? performance.now() : -Infinity;
+  let heardAt = loadedAt, watchedSince = -Infinity, wasHeld = true;
+
+  /** Whether its allowances were read before this person's last approval, or before it was left unwatched. */
+  const isStale = () => Boolean(found?.allowances) && loadedAt < Math.max(watchedSince, lastApprovalAt(me));
 
   const controls = controlsFor({
     item, element,
@@ -32,9 +37,10 @@ export function caseCard(item, me, { withRun, ondecide, found = null }) {
     if (mine?.found && !mine.found.open && (found?.open ?? true)) found = mine.found;
     const before = gist;
     gist = gistOf(found);
-    element.toggleAttribute("data-held", !found);
+    const isHeld = !found || isStale();
+    element.toggleAttribute("data-held", isHeld);
     redraw(top, [gist, found?.allowances], () => details(found ?? { item }, withRun));
-    redraw(status, [Boolean(found), problem?.message], () => !found && (problem ? notLoaded("The rest of this case", problem) : loading()));
+    redraw(status, [Boolean(found), isHeld, problem?.message], () => isHeld && (problem ? notLoaded("The rest of this case", problem) : !found && loading()));
 
     const isClosed = found?.open === false, isSent = mine?.state === "sending" || (mine?.state === "counted" && loadedAt < mine.endedAt);
     const bar = isSent ? progress(mine).line : barTo(me, found?.item ?? item, found);
@@ -47,20 +53,24 @@ export function caseCard(item, me, { withRun, ondecide, found = null }) {
     } else if (!place.firstChild) fill(place, controls);
     redraw(notice, [isClosed && found, bar, mine?.state], () =>
       isClosed ? closed(found, mine) : bar ? h("p.muted", bar) : mine?.state === "unsent" && h("p.trouble", { role: "alert" }, progress(mine).line));
-    if (gist !== before || !wasShown) doze(element);
+    if (gist !== before || !wasShown || isHeld !== wasHeld) doze(element);
+    wasHeld = isHeld;
   }
 
   /** Read the case again, unless that was done a moment ago or nothing more can come of it. */
   async function refresh() {
     const now = performance.now(), isSettled = found && !found.open && !["waiting", "stopped", "in_doubt"].includes(found.outcome?.state);
-    if (isSettled || (now - askedAt < FRESH_MS && !problem)) return;
+    if (isSettled || (now - askedAt < FRESH_MS && !problem && !isStale())) return;
+    if (now - Math.max(heardAt, askedAt) > UNWATCHED_MS) watchedSince = now;
     askedAt = now;
+    if (isStale()) draw();
     try {
       const latest = await get(itemPath(item.id));
       if (now > loadedAt) [found, loadedAt, problem] = [latest, now, null];
     } catch (error) {
       problem = error;
     }
+    heardAt = performance.now();
     draw();
   }
 

@@ -2,7 +2,7 @@
 
 import { get, itemPath, pause, post, tell } from "../lib/api.js";
 import { toast } from "../lib/dom.js";
-import { callerText, text, words } from "../lib/format.js";
+import { argument, callerText, text, words } from "../lib/format.js";
 
 const RETRIES_MS = [500, 1000, 2000, 4000], SLOWEST_LOOK_MS = 30_000;
 const DECIDED = {
@@ -17,13 +17,21 @@ const OUTCOMES = {
   asked_again: ["warn", "Asked again"], in_doubt: ["bad", "In doubt"], denied: ["bad", "Denied, so not done"],
 };
 
+// After these, a new item stands for the call.
+const GOES_ON = ["needs_approval", "asked_again"];
+
 const everyones = new WeakMap();
 
 /**
- * Item id to `{item, action, state, found, problem, endedAt}`, oldest first. A state is "sending",
- * "counted", "lost" (to another's decision) or "unsent". Each change fires "decision" with the id.
+ * Item id to `{item, action, state, found, later, problem, endedAt}`, oldest first. A state is "sending",
+ * "counted", "lost" (to another's decision) or "unsent". `later` is the case of the last item about
+ * the same call to be decided since. Each change fires "decision" with the id.
  */
 export const decisionsOf = (me) => everyones.get(me) ?? everyones.set(me, new Map()).get(me);
+
+/** When this person's last approval was answered. It is Infinity while one is on its way. */
+export const lastApprovalAt = (me) =>
+  Math.max(...[...decisionsOf(me).values()].filter((mine) => mine.action === "approve").map((mine) => mine.endedAt ?? Infinity));
 
 /** Send `body` to the route `verb`. `action` is what the journal will call it. */
 export async function decide(me, item, verb, body, action = verb) {
@@ -33,8 +41,8 @@ export async function decide(me, item, verb, body, action = verb) {
   const change = (more) => {
     Object.assign(mine, more);
     if (me.gone.aborted) return;
-    const { tone, line, isOver } = progress(mine);
-    if (isOver && line !== mine.told) toast(`${subject(mine.item)}: ${(mine.told = line)}`, tone === "good" || !tone ? "" : "bad");
+    const { tone, line, isOver, needsOthers } = progress(mine);
+    if ((isOver || needsOthers) && line !== mine.told) toast(`${subject(mine.item)}: ${(mine.told = line)}`, tone === "good" || !tone ? "" : "bad");
     tell("decision", item.id);
   };
   const warn = (event) => event.preventDefault();
@@ -44,9 +52,23 @@ export async function decide(me, item, verb, body, action = verb) {
   removeEventListener("beforeunload", warn);
   change({ ...outcome, endedAt: performance.now() });
   for (let wait = 400; !progress(mine).isOver && all.get(item.id) === mine && !me.gone.aborted; wait *= 1.5) {
-    await pause(Math.min(wait, SLOWEST_LOOK_MS));
-    change({ found: await get(itemPath(item.id)).catch(() => mine.found) });
+    await rest(Math.min(wait, SLOWEST_LOOK_MS));
+    change(await lookAgain(mine).catch(() => ({})));
   }
+}
+
+/** Wait, but no longer than until the person leaves this tab or comes back to it. */
+async function rest(ms) {
+  const over = new AbortController();
+  await Promise.race([pause(ms), new Promise((wake) => document.addEventListener("visibilitychange", wake, { signal: over.signal }))]);
+  over.abort();
+}
+
+/** Read the item that now stands for the call. */
+async function lookAgain({ item, found, later }) {
+  const id = (later ?? found)?.outcome?.item ?? later?.item.id ?? item.id, latest = await get(itemPath(id));
+  if (id === item.id) return { found: latest };
+  return latest.open ? {} : { later: latest };
 }
 
 // Sending again is safe, since an item is decided once. If an earlier try arrived, the case says so.
@@ -69,18 +91,19 @@ async function deliver(me, { item, action }, verb, body) {
   }
 }
 
-/** How a decision stands, in a line. It `isOver` once nothing more will come of it. */
-export function progress({ item, action, state, found, problem }) {
+/** How a decision stands, in a line. With `needsOthers` it waits for a person, and it `isOver` once nothing more will come of it. */
+export function progress({ item, action, state, found, later, problem }) {
   if (state === "sending") return { tone: "", line: "Sending…" };
   if (state === "unsent") return { tone: "bad", line: `Your decision was not confirmed. ${problem}`, isOver: true };
   if (state === "lost") return { tone: "bad", line: `Your decision did not count. ${verdict(found)}`, isOver: true };
   const did = `${named(item, action)}.`;
   if (["reject", "answer", "happened"].includes(action)) return { tone: "", line: did, isOver: true };
   if (!found) return { tone: "", line: `${did} Not done yet.` };
-  if (found.open) return { tone: "", line: `${did} It needs another approver.`, isOver: true };
-  const then = outcome(found) ?? { tone: "warn", line: verdict(found) };
-  const tone = action === "not_happened" && found.outcome?.state === "not_done" ? "" : then.tone; // as was meant
-  return { tone, line: `${did} ${then.line}`, isOver: found.outcome?.state !== "waiting" };
+  if (found.open) return { tone: "", line: `${did} It needs another approver.`, needsOthers: true };
+  const last = later ?? found, became = last.outcome?.state, needsOthers = GOES_ON.includes(became);
+  const then = outcome(last) ?? { tone: "warn", line: verdict(last) };
+  const tone = action === "not_happened" && became === "not_done" ? "" : then.tone; // as was meant
+  return { tone, line: `${did} ${then.line}`, needsOthers, isOver: became !== "waiting" && !needsOthers };
 }
 
 const named = (item, action) => (item.kind === "confirmation" && CONFIRMED[action]) || DECIDED[action] || words(action);
@@ -107,5 +130,5 @@ export function outcome({ outcome: became }) {
 /** An item in a few words. */
 export function subject({ tool, args, reason }) {
   const cut = (whole, most) => (whole.length > most ? `${whole.slice(0, most)}…` : whole);
-  return tool ? `${tool} ${Object.values(args).slice(0, 4).map((v) => cut(text(v), 16)).join(" · ")}` : cut(reason, 50);
+  return tool ? `${tool} ${Object.entries(args).slice(0, 4).map((each) => cut(text(argument(...each)), 16)).join(" · ")}` : cut(reason, 50);
 }

@@ -2,7 +2,7 @@
 
 import { runPath } from "../lib/api.js";
 import { exactly, h } from "../lib/dom.js";
-import { amount, attachments, badge, callText, callerText, roughly, text, value, when, words } from "../lib/format.js";
+import { amount, argument, attachments, badge, callText, callerText, roughly, text, value, when, words } from "../lib/format.js";
 import { decisionText } from "./decisions.js";
 
 const MOST_SOURCES = 6;
@@ -44,7 +44,7 @@ export function details(found, withRun) {
       item.idempotency_key && box("", "Look for this idempotency key", h("code", item.idempotency_key)),
       item.sign_off && box("", "The supervisor's reason", value(item.sign_off)),
       (item.role || item.approvals > 1) && approvers(item),
-      (found.allowances ?? item.allowances).map(allowance)),
+      (found.allowances ?? item.allowances).map((each) => allowance(each, !found.allowances))),
     withRun && found.said && request(found),
     withRun && learned.length > 0 && h("section", h("h3", "Evidence"), h("ol.evidence", learned.filter(isNews).map(finding))),
   ];
@@ -55,6 +55,7 @@ const box = (kind, title, ...body) => h(`.reason${kind}`, h("h3", title), body);
 const otherWrite = ({ tool, outcome, time, run_id, args }, item) =>
   h("li",
     h(".line", h("b", `${HOW_IT_WENT[outcome]}:`), h("code", tool), h("span.muted", when(time)),
+      tool === item.tool && text(args) === text(item.args) && h("span.badge.bad", "The very same call"),
       run_id === item.run_id ? h("span.muted.end", "in this conversation") : run_id && h("a.end", { href: `#/${runPath(run_id)}` }, "Open its run")),
     args ? value(args) : h("p.muted", "Its arguments are another caller's, erased, or too long to show."));
 
@@ -63,7 +64,7 @@ const call = ({ item, description }) => [
   h("h2.tool", item.tool, h("small", description?.split("\n")[0] || "\xa0")),
   exactly(h("dl.arguments", Object.entries(item.args).map(([name, v]) => {
     const isLong = text(v).length > 40;
-    return h(isLong ? ".long" : "div", h("dt", name), h("dd", isLong ? value(v, Infinity) : text(v) || '""'), sources(item.sources[name] ?? []));
+    return h(isLong ? ".long" : "div", h("dt", name), h("dd", isLong ? value(v, Infinity) : text(argument(name, v)) || '""'), sources(item.sources[name] ?? []));
   }))),
 ];
 
@@ -78,7 +79,7 @@ function sources(places) {
 }
 
 function origin(places) {
-  const isProse = (place) => place.where === "read" && !place.whole;
+  const isProse = (place) => place.where === "read" && !place.whole && !place.stated;
   const solid = places.filter((place) => place.where !== "nowhere" && !isProse(place)), prose = places.filter(isProse);
   if (solid.length) return { tone: "", line: `from ${some(solid.map(placeName))}` };
   return prose.length ? { tone: "warn", line: `only in a tool's text: ${some(prose.map(placeName))}` }
@@ -90,21 +91,30 @@ function some(names) {
   return all.slice(0, 3).join(", ") + (all.length > 3 ? ` and ${all.length - 3} more` : "");
 }
 
-const placeName = ({ where, tool, field }) =>
-  where === "user" ? "the customer's words" : [where === "caller" ? "the caller" : tool, field].filter(Boolean).join(" › ");
+function placeName({ where, tool, field, stated, by }) {
+  if (where === "user") return "the customer's words";
+  if (where === "approver") return `an edit by ${by}`;
+  if (stated) return `the one sum in ${tool}'s text`;
+  return [where === "caller" ? "the caller" : tool, field].filter(Boolean).join(" › ");
+}
 
 const approvers = ({ kind, role, approvals, approved_by }) =>
   box("", kind === "in_doubt" ? "Who must settle it" : "Who must approve",
     h("p", approvals > 1 ? `${approvals} different people` : "One person", role && [" with the role ", h("b", role)], "."),
     approvals > 1 && h("p.muted", approved_by.length ? `${approved_by.length} of ${approvals} so far: ${approved_by.join(", ")}.` : "Nobody has yet."));
 
-export const isOver = ({ limit, used, adds }) => Number(used) + Number(adds) > Number(limit);
+const total = ({ used, held = 0, adds }) => Number(used) + Number(held) + Number(adds);
+export const isOver = (use) => total(use) > Number(use.limit);
 
-function allowance({ name, limit, used, adds, per }) {
-  const whole = Math.max(Number(used) + Number(adds), Number(limit)) || 1;
-  return box(isOver({ limit, used, adds }) ? ".over" : "", `Allowance: ${name}`,
-    h(".meter", { "aria-hidden": "true", "--used": used / whole, "--adds": adds / whole, "--limit": limit / whole }, h("i"), h("i")),
-    h("p", h("b", amount(used)), ` of ${amount(limit)} used`, per && ` in ${roughly(per)}`, ". This adds ", h("b", amount(adds)), "."));
+/** The figures that an item keeps are those of when it was asked, and then it `isPast`. */
+function allowance(use, isPast) {
+  const { name, limit, used, held = 0, adds, per } = use, whole = Math.max(total(use), Number(limit)) || 1;
+  const shares = { "--used": used / whole, "--held": held / whole, "--adds": adds / whole, "--limit": limit / whole };
+  return box(isOver(use) ? ".over" : "", `Allowance: ${name}`,
+    h(".meter", { "aria-hidden": "true", ...shares }, h("i"), h("i.held"), h("i.adds")),
+    h("p", isPast && "When this was asked: ", h("b", amount(used)), ` of ${amount(limit)} used`, per && ` in ${roughly(per)}`,
+      Number(held) > 0 && [", and ", h("b", amount(held)), " more in writes that are approved or frozen"],
+      ". This adds ", h("b", amount(adds)), "."));
 }
 
 const request = ({ item, said, caller, files }) =>

@@ -1,8 +1,8 @@
-// The controls that settle each kind of item. Whatever can cause a write is a `deliberate` button.
+// The controls that settle each kind of item. Only a `deliberate` button sends a decision, and never a field.
 
 import { itemPath, jsonOrText, post, recordOrText } from "../lib/api.js";
 import { button, exactly, field, fill, form, h, toast } from "../lib/dom.js";
-import { text } from "../lib/format.js";
+import { argument, text } from "../lib/format.js";
 import { deliberate, doze } from "../lib/keys.js";
 
 /** `card` has the `item`, its `element`, the tool's `parameters()` once they are known, and `decide`. */
@@ -23,19 +23,19 @@ export function controlsFor(card) {
 
 const approval = (card) =>
   h(".buttons",
-    deliberate("Approve", () => card.decide("approve", {}), "a"),
+    deliberate("Approve", () => card.decide("approve", {}), { key: "a" }),
     Object.keys(card.item.args).length > 0 && button("", "Edit", () => card.show(edit(card)), "e"),
     button(".danger", "Reject", () => card.show(rejection(card, "Reject this call")), "r"));
 
 const confirmation = (card) =>
   h(".buttons",
-    deliberate("Confirm for the customer", () => card.decide("approve", {}), "a"),
+    deliberate("Confirm for the customer", () => card.decide("approve", {}), { key: "a" }),
     button(".danger", "Decline", () => card.show(rejection(card, "Decline this call")), "r"));
 
 function rejection(card, label) {
   const why = h("input", { maxlength: 2000, autocomplete: "off", "data-key": "r" });
-  return form("", () => card.decide("reject", { reason: why.value.trim() }),
-    field("Reason", why, "optional; the agent is told"), h(".buttons", button(".primary.danger", label), card.back()));
+  const send = () => card.decide("reject", { reason: why.value.trim() });
+  return statement(field("Reason", why, "optional; the agent is told"), deliberate(label, send, { refuses: true }), card.back(), enterTwice());
 }
 
 function edit(card) {
@@ -52,8 +52,9 @@ function edit(card) {
     if (JSON.stringify(changes()) !== asked) return false;
     if (said.action === "deny") throw new Error(`The policy refuses this edit: ${said.reason}`);
     checked = said;
-    const changed = Object.entries(args).map(([name, now]) => exactly(h("p", `${name}: `, h("s", text(card.item.args[name])), " → ", h("b", text(now)))));
+    const changed = Object.entries(args).map(([name, now]) => exactly(h("p", `${name}: `, h("s", text(argument(name, card.item.args[name]))), " → ", h("b", text(now)))));
     fill(verdict, changed, warnings(said).length ? warnings(said) : h("p.muted", "The policy accepts this edit."));
+    verdict.scrollIntoView({ block: "nearest" });
     return element.checkVisibility();
   }
 
@@ -92,7 +93,7 @@ function editor(name, was, parameters) {
     return parameters()?.$defs?.[own.$ref?.split("/").pop()] ?? own;
   };
   const options = schema().enum ?? (typeof was === "boolean" ? [true, false] : null);
-  const start = text(was, 2);
+  const start = text(argument(name, was), 2);
   const control = options ? h("select", options.map((option) => h("option", text(option))))
     : h(start.length > 60 || start.includes("\n") ? "textarea" : "input", { name, autocomplete: "off", spellcheck: "false" });
   control.value = start;
@@ -114,31 +115,33 @@ const resolution = (card) => [
 ];
 
 /** A form in which Enter moves to the button, and does not press it. */
-function statement(card, control, record) {
+function statement(control, record, ...beside) {
   return form("", () => {
     record.doze();
     record.focus();
-  }, control, h(".buttons", record, card.back()));
+  }, control, h(".buttons", record, beside));
 }
+
+const enterTwice = (...first) => h("small.keyed", first, "Enter moves to the button, and Enter again presses it.");
 
 function happened(card) {
   const receipt = h("input", { autocomplete: "off" });
   const send = () => card.decide("resolve", { happened: true, result: recordOrText(receipt.value.trim()) || null }, "happened");
-  return statement(card, field("What it returned", receipt, "optional, such as a receipt number"), deliberate("Record that it happened", send));
+  return statement(field("What it returned", receipt, "optional, such as a receipt number"), deliberate("Record that it happened", send), card.back());
 }
 
 function didNotHappen(card) {
   const retry = h("input", { type: "checkbox", checked: true });
   const send = () => card.decide("resolve", { happened: false, retry: retry.checked }, "not_happened");
-  return statement(card, h("label.check", retry, "Try it again, through the policy"), deliberate("Record that it did not happen", send));
+  return statement(h("label.check", retry, "Try it again, through the policy"), deliberate("Record that it did not happen", send), card.back());
 }
 
 function answer(card) {
   const reply = h("textarea", { required: true, rows: 2, "data-key": "a" });
-  const send = () => {
+  const send = () => element.attempt(() => {
     if (!reply.value.trim()) throw new Error("The answer is empty.");
     card.decide("answer", { text: reply.value });
-  };
-  return form("", send, field("Your answer", reply),
-    h(".buttons", button(".primary", "Send the answer"), h("small.keyed", h("kbd", "a"), " to type, ", h("kbd", "Ctrl"), " ", h("kbd", "Enter"), " to send")));
+  });
+  const element = statement(field("Your answer", reply), deliberate("Send the answer", send), enterTwice(h("kbd", "a"), " to type. Ctrl+"));
+  return element;
 }

@@ -10,7 +10,7 @@ import { decisionsOf } from "./decisions.js";
 import { decidedList, queueRow } from "./rows.js";
 
 const SORTS = { "": "Oldest first", newest: "Newest first", amount: "Largest amount", expiry: "Expires soonest" };
-const LOADED_AHEAD = 2, CARDS_KEPT = 30;
+const LOADED_AHEAD = 2, CARDS_KEPT = 30, MOST_SUMS = 4;
 const hashOf = (id) => (id ? `#/inbox/${encodeURIComponent(id)}` : "#/inbox");
 
 export function inboxPage({ me, showWaiting }) {
@@ -21,7 +21,7 @@ export function inboxPage({ me, showWaiting }) {
   const list = liveList({
     pageName: "inbox", controls, step: 100, moreLabel: "Show more", fetchPage: pagesOf("inbox", "items"), draw: take,
     onfilter() {
-      [page, rows] = [null, []];
+      [page, rows, located] = [null, [], null];
       choose(null, false);
     },
   });
@@ -30,7 +30,7 @@ export function inboxPage({ me, showWaiting }) {
   const queue = h(".queue", h("h1", "Inbox"), h(".filters", Object.values(controls)), totals, h(".scroller", list.status, rowList, list.more));
   const element = h(".inbox", queue, h(".pane", whereabouts, place), decided.element);
   const showRows = rowsIn(rowList, (row) => queueRow(row, hashOf(row.item.id), pick));
-  let page = null, rows = [], chosen = null, listScroll = 0;
+  let page = null, rows = [], chosen = null, located = null, listScroll = 0;
 
   // A decision takes its item out of the list at once. It comes back if it could not be sent.
   function isDecided({ item }) {
@@ -50,8 +50,22 @@ export function inboxPage({ me, showWaiting }) {
     }
     const known = [...controls.tool.options].map((option) => option.value);
     controls.tool.append(...page.tools.filter((tool) => !known.includes(tool)).map((tool) => h("option", { value: tool }, tool)));
-    if (chosen) draw();
-    else choose(listed()[0]?.item.id ?? null, false);
+    if (!chosen) return choose(listed()[0]?.item.id ?? null, false);
+    draw();
+    if (at < 0) showPlace();
+  }
+
+  /** Bring the chosen item's row into view. If a link led past the rows that are loaded, load up to it. */
+  async function showPlace() {
+    if (queue.checkVisibility()) rowList.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+    if (!chosen || !page?.next || position(chosen) >= 0 || located === chosen) return;
+    located = chosen;
+    try {
+      const { position: before } = await get("inbox", { ...list.filters(), limit: 0, locate: chosen });
+      if (before !== null) list.showAtLeast(before + 1 + LOADED_AHEAD);
+    } catch {
+      located = null; // the list's next reading tries again
+    }
   }
 
   // The highlight and the card change together, and no reply takes away a card that is shown.
@@ -62,7 +76,7 @@ export function inboxPage({ me, showWaiting }) {
     showCard();
     draw();
     refresh();
-    if (queue.checkVisibility()) rowList.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+    showPlace();
   }
 
   function cardOf(item, found) {
@@ -146,6 +160,7 @@ export function inboxPage({ me, showWaiting }) {
   news.addEventListener("decision", ({ detail: id }) => {
     cards.get(id)?.draw();
     draw();
+    if (id !== chosen && decisions.get(id).state !== "sending") cards.get(chosen)?.refresh(); // its allowances may have moved
   }, { signal: me.gone });
 
   return {
@@ -171,7 +186,8 @@ export function inboxPage({ me, showWaiting }) {
 
 const summary = ({ total, matching, sums, overdue, escalated }, hidden) => [
   h("span", matching < total ? `${number(matching - hidden)} of ${number(total - hidden)} waiting` : `${number(total - hidden)} waiting`),
-  sums.slice(0, 2).map(({ tool, amount: sum }) => h("span", h("b", amount(sum)), ` in ${tool}`)),
+  sums.slice(0, MOST_SUMS).map(({ tool, amount: sum, currency }) => h("span", h("b", amount(sum), currency && ` ${currency}`), ` in ${tool}`)),
+  sums.length > MOST_SUMS && h("span", `and ${count(sums.length - MOST_SUMS, "more sum")}`),
   overdue > 0 && h("span.bad", `${number(overdue)} overdue`),
   escalated > 0 && h("a", { href: "#/runs?status=blocked" }, count(escalated, "escalated run")),
 ];

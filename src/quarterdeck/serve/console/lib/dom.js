@@ -92,6 +92,7 @@ export function form(selector, send, ...children) {
       await work();
     } catch (error) {
       fill(problem, error.message);
+      problem.scrollIntoView({ block: "nearest" });
     } finally {
       element.ariaBusy = null;
     }

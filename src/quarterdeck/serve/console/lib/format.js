@@ -25,8 +25,14 @@ export function dollars(cost) {
 export const atLeast = (cost, unpriced) => (!unpriced ? dollars(cost) : Number(cost) > 0 ? `≥ ${dollars(cost)}` : "–");
 export const noPrice = (unpriced) => unpriced > 0 && `no price is known for ${count(unpriced, "model call")}`;
 
+// A model's 480.0 and 12.5 are the sums that people write as 480 and 12.50.
+const asMoney = (digits) => String(digits).replace(/^(-?\d+)\.(\d)$/, (_, whole, tenths) => (tenths === "0" ? whole : `${whole}.${tenths}0`));
+
+/** An argument, with a sum of money spelled as one. Other text, such as the version "2.0", stays as it is. */
+export const argument = (name, value) => (typeof value === "string" && /amount|price|total|cost/i.test(name) ? asMoney(value) : value);
+
 /** An exact decimal, with its thousands set apart. */
-export const amount = (digits) => String(digits).replace(/^-?\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
+export const amount = (digits) => asMoney(digits).replace(/^-?\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
 
 export const dateTime = (at) => new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
@@ -60,21 +66,23 @@ export const isRecord = (value) => value?.constructor === Object;
 export const text = (value, indent) => (typeof value === "string" ? value : JSON.stringify(value, null, indent));
 
 export const callText = (tool, args) =>
-  `${tool}(${isRecord(args) ? Object.entries(args).map(([name, v]) => `${name}=${JSON.stringify(v)}`).join(", ") : args ?? ""})`;
+  `${tool}(${isRecord(args) ? Object.entries(args).map(([name, v]) => `${name}=${JSON.stringify(argument(name, v))}`).join(", ") : args ?? ""})`;
 
 export const callerText = (caller) =>
-  isRecord(caller) ? Object.entries(caller).map(([name, v]) => `${name}: ${text(v)}`).join(" · ") : text(caller);
+  isRecord(caller) ? Object.entries(caller).map(([name, v]) => `${name}: ${text(argument(name, v))}`).join(" · ") : text(caller);
 
 /** A caller in short: the values alone. */
 export const callerName = (caller) =>
   caller == null ? "" : isRecord(caller) ? Object.values(caller).map((v) => text(v)).join(" · ") : text(caller);
+
+const fieldText = (name, v) => (v === null ? "–" : text(argument(name, v)));
 
 /** Any value. A long one is cut short, with a button that says how much more there is. */
 export function value(data, limit = 500) {
   if (data == null || data === "") return null;
   const entries = isRecord(data) ? Object.entries(data) : [];
   if (entries.length && entries.length <= 12) {
-    return h("dl.record", entries.map(([name, v]) => [h("dt", name), h("dd", value(text(v), limit / 2))]));
+    return h("dl.record", entries.map(([name, v]) => [h("dt", name), h("dd", value(fieldText(name, v), limit / 2))]));
   }
   const whole = text(data), kind = typeof data === "string" ? ".text" : ".text.code";
   const start = limit === Infinity ? whole : whole.slice(0, limit).split("\n", 12).join("\n");

@@ -1,7 +1,7 @@
-// The keyboard's shortcuts, and the buttons that can cause a write.
+// The keyboard's shortcuts, and the buttons that decide something for good.
 //
 // Such a button is pressed only by a click, or by Enter once the keyboard has moved to it. It sleeps
-// for a moment whenever what it would approve appears or changes, so that nothing meant for the
+// for a moment whenever what it would decide appears or changes, so that nothing meant for the
 // screen before can reach it. Words typed outside a field switch the shortcuts off.
 
 import { button, toast } from "./dom.js";
@@ -11,9 +11,9 @@ const MODIFIERS = ["Shift", "Control", "Alt", "Meta"];
 const hint = document.getElementById("hushed");
 let hushTimer, lastKey;
 
-/** A button that can cause a write. It is `held` for as long as it stands inside a `[data-held]`. */
-export function deliberate(label, act, key) {
-  const element = button(".primary.deliberate", label, (event) => {
+/** A button that decides. Unless it only `refuses`, it sleeps for as long as it stands inside a `[data-held]`. */
+export function deliberate(label, act, { key, refuses = false } = {}) {
+  const element = button(`.primary.deliberate${refuses ? ".danger" : ""}`, label, (event) => {
     if (element.ariaDisabled) toast("Nothing was sent. Look at the call first, then press again.", "bad");
     else if (event.detail < 2) act();
   }, key);
@@ -21,7 +21,7 @@ export function deliberate(label, act, key) {
   element.doze = () => {
     element.ariaDisabled = "true";
     clearTimeout(timer);
-    timer = setTimeout(() => (element.ariaDisabled = element.closest("[data-held]") && "true"), WAKES_AFTER_MS);
+    timer = setTimeout(() => (element.ariaDisabled = !refuses && element.closest("[data-held]") ? "true" : null), WAKES_AFTER_MS);
   };
   element.addEventListener("keydown", (event) => {
     if (event.key === "Enter") {
@@ -64,7 +64,7 @@ function isInView(element) {
   return top >= 0 && bottom <= innerHeight;
 }
 
-/** A key moves to a field, or to a button that can cause a write. Anything else it presses. */
+/** A key moves to a field, or to a button that decides. Anything else it presses. */
 function reach(target, isDoubled) {
   if (!target.matches(".deliberate") || isDoubled || !isInView(target)) doze();
   if (target.matches(".deliberate") || isField(target)) target.focus();

@@ -41,6 +41,11 @@ export function liveList({ pageName, controls, step, moreLabel, fetchPage, draw,
     return look();
   }
 
+  function showAtLeast(rows) {
+    wanted = Math.max(wanted, Math.ceil(rows / step) * step);
+    return look();
+  }
+
   function restart(ms) {
     [wanted, shown, isLoaded, more.hidden] = [step, latest, false, true];
     fill(status, loading());
@@ -70,7 +75,7 @@ export function liveList({ pageName, controls, step, moreLabel, fetchPage, draw,
     if (suffix() !== before) restart(0);
   }
 
-  return { status, more, look, use, suffix, filters, showMore: () => more.hidden || showMore() };
+  return { status, more, look, use, suffix, filters, showAtLeast, showMore: () => more.hidden || showMore() };
 }
 
 export const pagesOf = (path, field) => async (query) => {
