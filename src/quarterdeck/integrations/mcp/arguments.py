@@ -69,7 +69,7 @@ class Parameters:
             if name in self._hidden or not (self._is_open or name in self._properties):
                 raise ValueError(f"{name}: no such argument. It takes: {', '.join(self.names)}")
             require_finite(raw[name], name)
-        args = sendable(plain(encode(_with_numbers(raw), "arguments")))
+        args: Json = sendable(plain(encode(_with_numbers(raw), "arguments")))
         if problem := self._problem(args):
             args = plain(encode(raw, "arguments"))  # a schema may want its amounts as strings
             if self._problem(args):
