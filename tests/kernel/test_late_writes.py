@@ -367,8 +367,12 @@ async def test_an_accepted_write_is_asked_about_until_it_ends(bank):
     [entry] = await shop.runtime.reconcile(shop.agent)
     assert (entry.outcome, entry.changes[-1].may_have) == ("not_done", False)
     assert [item.kind for item in await shop.runtime.pending()] == ["failed_write"]
+
+    shop.look_up = lambda: "re_1"  # it was only slow to list it
+    assert [entry.outcome for entry in await shop.runtime.reconcile(shop.agent)] == ["ok"]
+    assert await shop.runtime.pending() == []
     await shop.runtime.reconcile(shop.agent)
-    assert len(shop.asked) == 2
+    assert len(shop.asked) == 3
 
 
 async def hang():

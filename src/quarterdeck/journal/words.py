@@ -16,6 +16,7 @@ ITEM_KINDS = ("failed_write", "overruled")
 
 # A provider's clock may be behind ours, and many give whole seconds.
 _CLOCK_SLACK = 5.0
+_SECONDS_TO_LIST = 600.0  # even a write that it has accepted may be missing from its look-ups
 _FIRST_WAIT = 1.0
 _LONGEST_WAIT = 3600.0
 _ITEM_ID = re.compile(r"w(\d{1,6})-(.+)")
@@ -91,19 +92,29 @@ def _last_guess(changes: Sequence[Change], outcome: str) -> Change | None:
     return next(guesses, None)
 
 
+def may_change(row: WriteRow, now: float) -> bool:
+    """Whether the write is open, or its "not done" rests on a look-up that may have been early."""
+    if row.outcome != "not_done":
+        return row.outcome != "ok"
+    if row.may_have:
+        return now < row.tried_at + RECENT
+    word = standing(row)
+    is_only_looked_up = word is not None and word.source == "reconcile"
+    return is_only_looked_up and now < row.tried_at + _SECONDS_TO_LIST
+
+
 def is_worth_asking(row: WriteRow, now: float) -> bool:
     """Whether the provider could tell anything that the ledger does not know."""
-    if row.outcome == "not_done" and row.may_have:
-        return now < row.tried_at + RECENT
-    if row.outcome not in ("ok", "not_done"):
+    if may_change(row, now):
         return True
     # Two clocks cannot be trusted to order words that contradict each other.
-    last = row.read_changes()[-1:]
+    said = [each for each in row.read_changes() if _counts(each, row)]
+    if not said or said[-1].source != "settle":
+        return False
+    *others, last = said
     return any(
-        _rank(word) == _rank(other) == 2 and word.outcome != other.outcome and word.at <= other.at
-        for word in last
-        for other in row.read_changes()[:-1]
-        if word.source == "settle" and _counts(word, row) and _counts(other, row)
+        _rank(other) == 2 and last.outcome != other.outcome and last.at <= other.at
+        for other in others
     )
 
 

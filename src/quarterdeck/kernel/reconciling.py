@@ -188,7 +188,7 @@ class Reconciler:
         # A provider may not list a write yet, so after doubt its no is not the last word.
         may_have = found.outcome == "not_done" and (row.is_open or bool(row.may_have))
         if (found.outcome, may_have) == (row.outcome, row.may_have):
-            if not words.is_worth_asking(row._replace(changes=""), began):
+            if not words.may_change(row, began):  # it has confirmed one of two words
                 await self._store.amend(row, row._replace(check_at=None), None, None)
             return row
         word = Change(
