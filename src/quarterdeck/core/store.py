@@ -615,6 +615,9 @@ class Store(Protocol):
     async def last_event(self, run_id: str, kind: str, key: str) -> Event | None:
         """The run's latest event of this kind at this position."""
 
+    async def joined(self, mark: str, now: float) -> CallRef | None:
+        """The call that `join` would give, if it would give an earlier one."""
+
     async def item(self, item_id: str) -> Pending:
         """A pending item, open or not, or raise `NotFound`."""
 

@@ -118,6 +118,8 @@ async def answer_for(
             answer["error"] = describe(error)
         else:
             answer["yes"] = yes
+    elif record.is_served and not record.has_words:
+        answer["error"] = "the call came with no words of the user's"
     return answer
 
 

@@ -187,7 +187,11 @@ class GuardedRun:
             reads = line.reads
             if reads is not None:
                 await self.open()
-            if reads and reads.is_open and not self._find(reads.ex.record, tool.name, raw, call_id):
+            if (
+                reads
+                and reads.has_room()
+                and not self._find(reads.ex.record, tool.name, raw, call_id)
+            ):
                 new = NewCall.of(tool.name, raw, call_id)
                 reads.add(new, self._make(new, reads.ex))
             else:
@@ -200,11 +204,12 @@ class GuardedRun:
         record = await reads.wait_for(new)
         return self._outcome(record, new.slot, tool.name)
 
-    async def _make(self, new: NewCall, ex: Execution) -> None:
+    def _make(self, new: NewCall, ex: Execution) -> Coroutine[Any, Any, object]:
+        """Let a call in at once, so that the next one finds it, and give the rest of its work."""
         key = positions.child(str(ex.record.latest), next_place(ex.record.turns[-1]))
         call = self._admit(ex, key, new)
         new.slot = ex.record.at(key, CallSlot)
-        await gate.see_through(call)
+        return gate.see_through(call)
 
     def _admit(self, ex: Execution, key: str, new: NewCall) -> Call | payloads.ToolResult:
         return admit(ex, key, self._frame(ex), new.name, self.team.held, new.raw, new.call_id)

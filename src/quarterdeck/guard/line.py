@@ -17,6 +17,7 @@ from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.kernel.execution import Execution
 from quarterdeck.kernel.session import Sessions
+from quarterdeck.kernel.signals import Halted
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +39,7 @@ def new_call_id() -> str:
 
 
 class Reads:
-    """The reads that share one hold of a run. More may be added while it `is_open`."""
+    """The reads that share one hold of a run. More may be added while it `has_room`."""
 
     ex: Execution
     holding: asyncio.Task[Any]
@@ -55,7 +56,7 @@ class Reads:
         await asyncio.wait([holding, self._first], return_when=asyncio.FIRST_COMPLETED)
         return self._first.result() if self._first.done() else None
 
-    async def run(self, ex: Execution, first: NewCall, work: Coroutine[Any, Any, None]) -> None:
+    async def run(self, ex: Execution, first: NewCall, work: Coroutine[Any, Any, object]) -> None:
         """Do the first read, and all that are added before the last one ends."""
         self.ex = ex
         self.is_open = True
@@ -71,7 +72,17 @@ class Reads:
         if self._stop is not None:
             raise self._stop
 
-    def add(self, call: NewCall, work: Coroutine[Any, Any, None]) -> None:
+    def has_room(self) -> bool:
+        """A read that passed the budget here would stop those that were let in before it."""
+        if not self.is_open or self.ex.stop is not None:
+            return False
+        try:
+            self.ex.budget.check_tool_call()
+        except Halted:
+            return False
+        return True
+
+    def add(self, call: NewCall, work: Coroutine[Any, Any, object]) -> None:
         self._running[call] = asyncio.create_task(self._see_through(call, work))
 
     async def wait_for(self, call: NewCall) -> Record:
@@ -84,7 +95,7 @@ class Reads:
             await asyncio.shield(self.holding)
         return self.ex.record
 
-    async def _see_through(self, call: NewCall, work: Coroutine[Any, Any, None]) -> None:
+    async def _see_through(self, call: NewCall, work: Coroutine[Any, Any, object]) -> None:
         try:
             await work
             if len(self._running) > 1:

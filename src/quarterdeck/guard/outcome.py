@@ -72,7 +72,10 @@ def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outc
         )
     items = [item.pending for item in record.open_items.values()]
     own = next((item for item in items if call and item.key == call.key), None)
-    if call is None or (own is None and record.status.stopped and call.key in record.turn.slots):
+    # A gateway tries again a call that failed, so it must not tell anyone that it is over.
+    is_retried = record.is_served and record.status is Status.FAILED
+    has_stopped = record.status.stopped and not is_retried
+    if call is None or (own is None and has_stopped and call.key in record.turn.slots):
         is_named = record.status in (Status.BUDGET_EXHAUSTED, Status.CANCELLED)
         text = f"Not done: {without_private(record.turn.reason)}"
         return Outcome(record.status.value if is_named else "error", text)

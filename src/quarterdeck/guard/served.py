@@ -33,6 +33,7 @@ class ServedRun(GuardedRun):
     made: CallSlot | None = None
     # Whether the gateway chose the call's id, which therefore names that call and no other.
     has_own_ids = False
+    is_alone = False  # whether the call is its own conversation
     can_confirm = False  # whether the client can put a question to its user
     within: str | None = None  # the key of the running write that the call carries out
 
@@ -49,11 +50,8 @@ class ServedRun(GuardedRun):
         self.origin = owner
 
     async def call_alone(self, name: str, raw: Raw, call_id: str) -> Outcome:
-        """A call that is its own conversation. No other work can be in line before it."""
-        try:
-            return await self._to_its_end(self.call(name, raw, call_id))
-        finally:
-            self._sessions.recent.take(self.run_id)
+        """A call in a run whose id is new. No other work can be in line before it."""
+        return await self._to_its_end(self.call(name, raw, call_id))
 
     async def go_on(self) -> None:
         """Take up each call that no longer waits for people, and tell no one of its outcome."""
@@ -67,7 +65,6 @@ class ServedRun(GuardedRun):
             call = session.record.at(key, CallSlot)
             if session.is_held and call.is_waiting:
                 waiting.withdraw(session.journal, call, session.journal.author((by,)))
-        await self.go_on()
 
     async def _go_on_with_next(self, tried: set[str]) -> bool:
         async with self._sessions.hold(self.run_id) as session:
@@ -90,7 +87,10 @@ class ServedRun(GuardedRun):
                     f"Run '{self.run_id}' has a call of '{calls[0].name}', which this gateway does "
                     "not have. It waits for a gateway that has that tool, or to be cancelled."
                 )
-            if not tried and record.status is not Status.PAUSED and not record.status.final:
+            is_due = record.status is not Status.PAUSED or session.before.wake_at is not None
+            if (
+                is_due and not tried and not record.status.final
+            ):  # only a new ending says when it is due next
                 limits = self._limits(session)
                 session.resume(record.turn, limits)
                 await self._drive(session, limits, settle)
@@ -105,7 +105,7 @@ class ServedRun(GuardedRun):
         held = self.team.held
         tool = held.get(new.name)
         is_judged_by_default = tool is not None and tool.judged and tool.asked_for is None
-        if tool and is_judged_by_default and self.can_confirm and not _has_words(ex.record):
+        if tool and is_judged_by_default and self.can_confirm and not ex.record.has_words:
             # With a phrase, the want of a yes goes to the user, and not to an approver.
             held = {tool.name: replace(tool, asked_for=f"for {in_words(tool.name)}")}
         frame = self._frame(ex)
@@ -114,20 +114,17 @@ class ServedRun(GuardedRun):
     def _limits(self, session: Session) -> Limits:
         """With no user's message to renew them, limits hold for each call."""
         limits = self._sessions.limits
-        is_first = not session.record.calls
-        if is_first or not limits.max_tool_calls or _has_words(session.record):
+        if self.is_alone or not limits.max_tool_calls or session.record.has_words:
             return limits
         return limits_over(_UNCOUNTED, limits)
 
     async def _drive(self, session: Session, limits: Limits, work: Work) -> None:
-        if not _has_words(session.record):
+        if not session.record.has_words:
             session.record.turn.seconds = 0
         await super()._drive(session, limits, work)
+        if self.is_alone:  # no next call will need its record
+            self._sessions.recent.take(self.run_id)
 
     def _outcome(self, record: Record, call: CallSlot | None, name: str) -> Outcome:
         self.made = call
         return super()._outcome(record, call, name)
-
-
-def _has_words(record: Record) -> bool:
-    return any(each.value is not None for each in record.utterances)

@@ -179,6 +179,11 @@ class Record:
         """The number of the user's latest message."""
         return len(self.turns) - 1
 
+    @property
+    def has_words(self) -> bool:
+        """Whether the user has said anything. A guard's run may begin with a call."""
+        return any(each.value is not None for each in self.utterances)
+
     def open_turns(self) -> Iterator[Turn]:
         """The message that was last worked on, and those that were set aside."""
         yield self.turn

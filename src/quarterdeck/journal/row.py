@@ -21,7 +21,8 @@ from quarterdeck.values.codec import Json, dumps, loads, to_text
 _PREVIEW = 200
 _SEARCHED = 4000
 
-_TRY_AGAIN = 30.0  # seconds, after which a gateway looks again at a run that had stopped
+_SHORTEST_SETBACK = 1.0  # seconds, after which a gateway tries again a call that failed
+_LONGEST_SETBACK = 600.0
 
 
 def closing_of(record: Record) -> Closing:
@@ -107,9 +108,12 @@ def _served_wake_at(record: Record) -> float | None:
     """A gateway takes up each call by itself, whichever message made it."""
     now = time.time()
     calls = [call for turn in record.open_turns() for call in turn.unfinished()]
-    if calls and record.status.stopped:  # a decision would not make such a run due
-        return now + _TRY_AGAIN
-    if not all(_is_held_up(record, call) for call in calls):
+    free = [call for call in calls if not _is_held_up(record, call)]
+    if free and record.status.stopped:  # the longer it has failed, the less often it is tried
+        age = now - max(call.proposed_at for call in free)
+        return now + min(max(age / 10, _SHORTEST_SETBACK), _LONGEST_SETBACK)
+    # A stopped run must be paused again, or a decision would not make it due.
+    if free or (calls and record.status.stopped):
         return now
     expiries = (item.pending.expires_at for item in record.open_items.values())
     return min(filter(None, expiries), default=None)

@@ -15,6 +15,7 @@ from quarterdeck.core.results import Pending, Status
 from quarterdeck.core.store import (
     RECENT,
     Activity,
+    CallRef,
     Freeze,
     ItemRow,
     OpenItem,
@@ -140,6 +141,14 @@ class Reads(ABC):
             {"run_id": printable(run_id), "after": 0, "kind": kind, "key": key},
         )
         return event_of(run_id, rows[0][0], Entry._make(rows[0][1:])) if rows else None
+
+    async def joined(self, mark: str, now: float) -> CallRef | None:
+        query = (
+            "SELECT run_id, call_id FROM quarterdeck.joins"
+            " WHERE mark = %(mark)s AND (until IS NULL OR until > %(now)s)"
+        )
+        rows = await self._select(query, {"mark": mark, "now": now})
+        return CallRef(*rows[0]) if rows else None
 
     async def item(self, item_id: str) -> Pending:
         if reported := words.parse_item_id(item_id):

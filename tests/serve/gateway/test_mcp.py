@@ -239,3 +239,48 @@ async def test_a_frozen_call_runs_once_thawed_whatever_its_conversation_did_mean
     await site.runtime.unfreeze("refund", by="maria")
     await site.settled()
     assert site.bank.paid == [("7", 20)]
+
+
+async def test_a_read_that_needs_approval_is_joined_until_its_result_has_been_fetched():
+    order = qd.read_tool(shop.order.fn, policy=lambda: qd.ask("it is private"))
+    async with shop.site(tools=[order]) as site, site.client() as client:
+        for _ in range(2):
+            assert status(await client.call_tool("order", {"order_id": "7"})) == "pending"
+        await site.runtime.approve((await site.waiting()).id, by="maria")
+        await site.settled()
+        for outcome in ("ok", "pending"):
+            assert status(await client.call_tool("order", {"order_id": "7"})) == outcome
+    assert site.bank.entered == 1
+
+
+async def test_an_approved_call_whose_policy_fails_still_waits_and_is_tried_again():
+    def policy(ctx: qd.Context):
+        if ctx.deps.is_down:
+            raise ConnectionError
+        return qd.ask("always")
+
+    refund = qd.write_tool(shop.pay, name="refund", policy=policy, asked_for=False)
+    async with shop.site(tools=[refund]) as site, site.client() as client:
+        await client.call_tool("refund", args(20))
+        site.bank.is_down = True
+        await site.runtime.approve((await site.waiting()).id, by="maria")
+        assert status(await client.call_tool("refund", args(20))) == "pending"
+        site.bank.is_down = False
+        await site.settled()
+    assert site.bank.paid == [("7", 20)]
+
+
+async def test_a_write_in_doubt_is_never_called_undone_or_made_again_by_a_retry():
+    @qd.write_tool(policy=shop.refund_policy, asked_for=False)
+    async def refund(ctx: qd.Context, order_id: str, amount: int):
+        await ctx.deps.enter(ctx)
+        raise TimeoutError
+
+    async with shop.site(tools=[refund]) as site, site.client() as client:
+        for _ in range(2):
+            answer = text(await client.call_tool("refund", args(20)))
+            assert answer.startswith("No result yet: it waits for a person to check")
+        await site.runtime.resolve((await site.waiting()).id, by="maria", happened=True)
+        await site.settled()
+        assert status(await client.call_tool("refund", args(20))) == "ok"
+    assert site.bank.entered == 1

@@ -67,6 +67,12 @@ class Standing:
     is_joined: bool = False
 
     @property
+    def can_be_joined(self) -> bool:
+        """Whether it is a write, or a read that had to wait."""
+        slot = self.slot
+        return slot is None or slot.request["writes"] or bool(slot.latest_items)
+
+    @property
     def confirmation(self) -> Pending | None:
         """The question that it waits to have its user answer."""
         item = self.outcome.pending
@@ -94,20 +100,24 @@ class Gateway:
 
     async def call(self, request: Request) -> Standing:
         """Make a call, or join the identical write that it may be a retry of."""
-        tool = request.tool
         caller = caller_for(request.token, request.caller)
-        is_alone = request.conversation is None
-        run_id = f"c{secrets.token_hex(10)}" if is_alone else request.conversation
+        run_id = request.conversation or f"c{secrets.token_hex(10)}"
         run = self._run_for(request, run_id, caller)
-        ours = CallRef(run.run_id, new_call_id())
-        if not is_alone:
+        ours = CallRef(run_id, new_call_id())
+        if request.conversation is not None:
             await run.open()
-        if (mark := self._mark(request, caller)) is None:
-            make = run.call_alone if is_alone else run.call_in_turn
-            outcome = await make(tool.name, request.args, ours.call_id)
-            return Standing(ours, run.made, outcome)
-        ref = await self._store.join(mark, ours, time.time())
-        return await self._make(request, ref, caller, is_joined=ref != ours)
+        mark = self._mark(request, caller)
+        if mark is not None and request.tool.writes:
+            ref = await self._store.join(mark, ours, time.time())
+            return await self._make(request, ref, caller, is_joined=ref != ours)
+        # A read is joined only if it had to wait, so that no other pays for a commit.
+        if mark is not None and (waited := await self._store.joined(mark, time.time())):
+            return await self._make(request, waited, caller, is_joined=True)
+        make = run.call_in_turn if request.conversation else run.call_alone
+        outcome = await make(request.tool.name, request.args, ours.call_id)
+        if mark is not None and outcome.status == "pending":
+            await self._store.join(mark, ours, time.time())
+        return Standing(ours, run.made, outcome)
 
     async def answer(self, request: Request, item_id: str, is_yes: bool | None) -> Standing:
         """Give the user's answer to this call's confirmation, and go on. None leaves it open."""
@@ -154,11 +164,12 @@ class Gateway:
         run = self._run(standing.ref.run_id, None, token.name)
         if (slot := standing.slot) is not None and slot.is_waiting:
             await run.in_turn(lambda: run.withdraw(slot.key, token.person))
+            self.scheduler.wake(run.run_id)
 
     async def note_fetched(self, standing: Standing) -> None:
-        """The client has a write's outcome, so an identical call is less likely to be a retry."""
+        """The client has the outcome, so an identical call is less likely to be a retry."""
         slot = standing.slot
-        if standing.outcome.status == "pending" or (slot and not slot.request["writes"]):
+        if slot is not None and slot.result is None:
             return
         until = 0.0
         if slot is not None and self._answers_a_repeat(slot):
@@ -178,7 +189,7 @@ class Gateway:
 
     async def _make(self, request: Request, ref: CallRef, caller: Any, is_joined: bool) -> Standing:
         run = self._run_for(request, ref.run_id, caller)
-        if await self._carries_out_its_key(request):
+        if request.tool.writes and await self._carries_out_its_key(request):
             run.within = request.key
         try:
             outcome = await run.call_in_turn(request.tool.name, request.args, ref.call_id)
@@ -210,9 +221,9 @@ class Gateway:
         return False
 
     def _mark(self, request: Request, caller: Any) -> str | None:
-        """What identical writes are known by. None for a read, or a call that is not valid."""
+        """What identical calls are known by. None for one that is not valid, or never waits."""
         tool = request.tool
-        if not tool.writes:
+        if not tool.writes and tool.policy is None:
             return None
         valid = facts.validate(tool.name, self.team.held, request.args)
         if not isinstance(valid, facts.Valid):
@@ -258,9 +269,10 @@ class Gateway:
         run = self._run(run_id, row.caller_value, row.origin)
         await run.in_turn(run.go_on)
 
-    def _run_for(self, request: Request, run_id: Any, caller: Any) -> ServedRun:
+    def _run_for(self, request: Request, run_id: str, caller: Any) -> ServedRun:
         run = self._run(run_id, caller, request.token.name)
         run.has_own_ids = True
+        run.is_alone = request.conversation is None
         run.can_confirm = request.can_confirm
         return run
 

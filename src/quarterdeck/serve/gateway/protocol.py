@@ -93,7 +93,7 @@ class _Handlers:
             is_dismissed = is_yes is None
         while (item := standing.confirmation) and request.can_confirm and not is_dismissed:
             if _is_modern(ctx):
-                asking = {item.id: _question(item)}
+                asking: types.InputRequests = {item.id: _question(item)}
                 return types.InputRequiredResult(input_requests=asking, request_state=item.id)
             is_yes = await _ask_now(ctx, item)
             is_dismissed = is_yes is None
@@ -168,8 +168,7 @@ class _Handlers:
             result.content.append(types.TextContent(text=_WAS_JOINED))
         if (item := outcome.pending) is not None:
             result.meta[PENDING] = {"id": item.id, "kind": item.kind}
-        is_write = standing.slot is None or standing.slot.request["writes"]
-        if is_write and (ctx.request is None or not await ctx.request.is_disconnected()):
+        if standing.can_be_joined and await _is_connected(ctx):
             await self._gateway.note_fetched(standing)
         return result
 
@@ -235,6 +234,10 @@ def _answer_in(params: types.CallToolRequestParams) -> tuple[str, bool | None]:
             "Send the requestState that you were given, with the user's answer to its question."
         )
     return item_id, _ANSWERS[answer.action]
+
+
+async def _is_connected(ctx: Context) -> bool:
+    return ctx.request is None or not await ctx.request.is_disconnected()
 
 
 def _meta(ctx: Context) -> Mapping[str, Any]:

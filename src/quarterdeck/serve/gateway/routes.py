@@ -12,13 +12,15 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import ToolCaller, require
 from quarterdeck.serve.gateway.calls import Gateway
-from quarterdeck.serve.gateway.protocol import mcp_server
+from quarterdeck.serve.gateway.protocol import Context, mcp_server
 from quarterdeck.serve.refusals import JsonResponse
+from quarterdeck.serve.tokens import Token
 from quarterdeck.serve.views import SubmitterView
 from quarterdeck.values.codec import loads, shown
 
@@ -53,8 +55,9 @@ class GuardOutcome(BaseModel):
 
 def gateway_routes(gateway: Gateway, max_body: int) -> APIRouter:
     endpoint = _McpEndpoint(gateway, max_body)
+    mcp = Route("/mcp", endpoint, methods=["GET", "POST", "DELETE"], include_in_schema=False)
     router = APIRouter(tags=["gateway"], lifespan=endpoint.lifespan)
-    router.add_route("/mcp", endpoint, ["GET", "POST", "DELETE"], include_in_schema=False)
+    router.routes.append(mcp)
 
     @router.post("/api/guards/{run_id:path}/messages", status_code=204)
     async def record_message(token: ToolCaller, run_id: str, body: GuardMessage) -> None:
@@ -97,7 +100,7 @@ class _McpEndpoint:
     _with_sessions: StreamableHTTPSessionManager
 
     def __init__(self, gateway: Gateway, max_body: int) -> None:
-        self._server = mcp_server(gateway, lambda ctx: ctx.request.state.token)
+        self._server = mcp_server(gateway, _token_of)
         self._max_body = max_body
 
     @asynccontextmanager
@@ -127,6 +130,12 @@ class _McpEndpoint:
             owner = AccessToken(token="", client_id=token.name, scopes=[])
             scope = {**scope, "user": AuthenticatedUser(owner)}
         await manager.handle_request(scope, receive_again, send)
+
+
+def _token_of(ctx: Context) -> Token:
+    assert ctx.request is not None
+    token: Token = ctx.request.state.token
+    return token
 
 
 def _needs_session(body: bytes) -> bool:
