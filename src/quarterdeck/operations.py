@@ -238,6 +238,7 @@ class Operations:
         run_id: str | None = None,
         team: str | Collection[str] | None = None,
         version: str | None = None,
+        open_for: timedelta | float | None = None,
         after: str | None = None,
         limit: int | None = None,
         newest_first: bool = False,
@@ -247,7 +248,8 @@ class Operations:
         They are oldest first. `caller` matches as in `runs`. For the next page, pass the last
         entry's `id` as `after`.
 
-        A date or time without a zone is local. Without `limit`, every match is returned.
+        `open_for` keeps those that began at least so long ago, and are still accepted, in doubt or
+        running. A date or time without a zone is local. Without `limit`, every match is returned.
         """
         query = WriteQuery(
             controls.seconds(since, "since"), controls.seconds(until, "until"),
@@ -255,7 +257,7 @@ class Operations:
             controls.team_names(team), after, newest_first=newest_first, version=version,
         )  # fmt: skip
         await self._open()
-        return await controls.writes(self._store, query, limit)
+        return await controls.writes(self._store, controls.unsettled(query, open_for), limit)
 
     async def prune(
         self,

@@ -305,3 +305,20 @@ async def test_a_fleet_survives_a_killed_worker_and_a_database_crash(tmp_path):
         )
     assert (report["faults"], report["completed"]) == ([], 12)
     assert (report["workers_killed"], report["postgres_crashes"]) == (1, 1)
+
+
+async def test_a_worker_asks_the_provider_and_goes_on_without_a_person(url):
+    desk, listed = Desk(url, refund(5), "Refunded."), {}
+
+    @qd.write_tool(name="refund", policy=over_100, reconcile=lambda order_id: listed[order_id])
+    def lose_the_reply(order_id: str, amount: Decimal) -> str:
+        desk.paid.append(amount)
+        raise TimeoutError("no reply")
+
+    team = qd.Agent(desk.name, "Pay.", tools=[lose_the_reply])
+    async with desk.client() as client, desk.worker(team, sweep=0.1):
+        await client.submit(team, "Refund me", run_id="r")
+        assert [item.kind for item in (await client.wait(team, "r")).pending] == ["in_doubt"]
+        listed["order-5"] = "re_1"
+        result = await until(client.runtime, "completed")
+    assert (result.writes[0].result, desk.paid) == ("re_1", [5])

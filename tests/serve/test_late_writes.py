@@ -1,6 +1,7 @@
 """Writes that end later, through the API."""
 
 import contextlib
+import csv
 import re
 import time
 from decimal import Decimal
@@ -10,7 +11,7 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.testing import ScriptedModel, call
-from tests.serve.serving import Client, serving
+from tests.serve.serving import Client, serving, until
 
 ANN = {"email": "ann@example.com"}
 
@@ -100,3 +101,29 @@ async def test_the_role_settle_does_nothing_else_and_learns_nothing_of_the_custo
         await served.runtime.export_runs(tmp_path / "moved.jsonl", move=True)
         moved = await bank.post(path, json={"happened": False})
         assert (moved.status_code, run.run_id in moved.text) == (409, False)
+
+
+@pytest.mark.parametrize("guard", [None, "first", "second"])
+async def test_a_server_asks_the_provider_for_its_team_or_its_guards(guard):
+    tool = qd.write_tool(policy=lambda: qd.allow(), reconcile=lambda: "paid")(refund.fn)
+    team = [tool] if guard else qd.Agent("desk", "Refund.", tools=[tool])
+    model = ScriptedModel({"desk": reply})
+    async with serving(team=team, model=model, guards=["first", "second"]) as served:
+        if guard:
+            async with served.runtime.guard([tool], run_id="chat", name=guard) as guarded:
+                await guarded.user_said("Refund my order")
+                await guarded.call("refund", {"order_id": "A17", "amount": 60})
+        else:
+            await served["shop"].run("Refund my order")
+        [entry] = await until(lambda: served.runtime.writes(outcome="ok"))
+    assert [change.source for change in entry.changes] == ["tool", "reconcile"]
+
+
+async def test_open_writes_are_listed_and_downloaded():
+    async with paid() as (served, _, _):
+        auditor = served["auditor"]
+        assert (await auditor.read("/api/writes", open_for=3600))["writes"] == []
+        assert (await auditor.read("/api/writes", version="other"))["writes"] == []
+        assert (await auditor.get("/api/writes.csv?open_for=-1")).status_code == 422
+        [row] = csv.DictReader((await auditor.get("/api/writes.csv?open_for=0")).text.splitlines())
+    assert (row["outcome"], row["args.amount"]) == ("accepted", "60")

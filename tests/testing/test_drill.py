@@ -300,3 +300,17 @@ def test_bad_options_are_refused(options):
 def test_importing_a_scripted_model_does_not_load_the_drill():
     code = "import sys, quarterdeck.testing; assert not any('drills' in m for m in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("real_writes", [False, True])
+def test_accepted_writes_pass_and_no_provider_is_asked(real_writes):
+    asked = []
+
+    @qd.write_tool(policy=lambda: qd.allow(), reconcile=lambda: asked.append(1))
+    def refund(order_id: str, amount: Decimal) -> qd.Accepted[int]:
+        """Refund an order."""
+        return qd.Accepted(7)
+
+    report = drill(qd.Agent("action", "Pay.", tools=[refund]), runs=15, real_writes=real_writes)
+    report.check()
+    assert report.writes["refund"].ran > 0 and asked == []

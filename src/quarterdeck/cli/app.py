@@ -47,7 +47,13 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         decisions.answer,
     ],
     "Inspect": [inspection.runs, inspection.show, inspection.diagram],
-    "Control": [controls.freeze, controls.unfreeze, controls.freezes, controls.writes],
+    "Control": [
+        controls.freeze,
+        controls.unfreeze,
+        controls.freezes,
+        controls.writes,
+        controls.settle,
+    ],
     "Evaluate": [compare.compare, compare.report, drill.drill, backtest.backtest, inspection.case],
     "Operate": [
         serve.serve,

@@ -1,10 +1,10 @@
-"""`quarterdeck freeze`, `unfreeze`, `freezes` and `writes`."""
+"""`quarterdeck freeze`, `unfreeze`, `freezes`, `writes` and `settle`."""
 
 from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from typing import Annotated
@@ -18,9 +18,11 @@ from quarterdeck.cli.options import (
     CallerOption,
     JsonOption,
     StoreOption,
+    duration,
     person,
 )
 from quarterdeck.cli.output import (
+    Part,
     as_text,
     call_text,
     command,
@@ -131,7 +133,19 @@ def writes(
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool's.")] = None,
     caller: CallerOption = None,
     approved_by: Annotated[str | None, typer.Option(metavar="NAME", help="One approver's.")] = None,
-    outcome: Annotated[str | None, typer.Option(help="ok, not_done, in_doubt or running.")] = None,
+    outcome: Annotated[
+        str | None, typer.Option(help="ok, accepted, not_done, in_doubt or running.")
+    ] = None,
+    open_for: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Still accepted or in doubt after this long, as 12h."),
+    ] = None,
+    version: Annotated[
+        str | None, typer.Option("--app-version", metavar="TEXT", help="Allowed by this version.")
+    ] = None,
+    changes: Annotated[
+        bool, typer.Option("--changes", help="Print each write's origin, and all said of its end.")
+    ] = False,
     after: Annotated[str | None, typer.Option(metavar="KEY", help="Start after this one.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="The most to list.")] = None,
     store: StoreOption = DEFAULT_STORE,
@@ -147,6 +161,7 @@ def writes(
     start = _moment(since, "--since")
     end = _moment(until, "--until")
     who = parse_caller(caller, "--caller")
+    age = None if open_for is None else duration(open_for, "--open-for")
     as_table = not (as_json or as_csv)
 
     async def page(runtime: Runtime, last: str | None, size: int) -> list[LedgerEntry]:
@@ -157,28 +172,29 @@ def writes(
             caller=who,
             approved_by=approved_by,
             outcome=outcome,
+            version=version,
+            open_for=age,
             after=last,
             limit=size,
             newest_first=as_table,
         )
 
-    async def print_all(runtime: Runtime) -> None:
+    async def pages(runtime: Runtime) -> AsyncIterator[list[LedgerEntry]]:
         """A page at a time, so that a long ledger need not fit in memory."""
-        from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
-
-        write = sys.stdout.buffer.write
         left = limit or sys.maxsize
-        found = await page(runtime, after, min(left, _PAGE))
-        separator = "\n"
-        write(LEDGER_HEADER.encode() if as_csv else b"[")
-        while found:
-            for entry in found:
-                text = ledger_line(entry) if as_csv else separator + json.dumps(entry.to_json())
-                write((printable(text) if sys.stdout.isatty() else text).encode())
-                separator = ",\n"
+        last = after
+        while found := await page(runtime, last, min(left, _PAGE)):
+            yield found
             left -= len(found)
-            found = await page(runtime, found[-1].id, min(left, _PAGE))
-        write(b"" if as_csv else b"\n]\n")
+            last = found[-1].id
+
+    async def print_all(runtime: Runtime) -> None:
+        from quarterdeck.files.writing import ledger_csv
+
+        await page(runtime, after, 1)  # so that a bad filter prints nothing
+        texts = ledger_csv(lambda: pages(runtime)) if as_csv else _as_json(pages(runtime))
+        async for text in texts:
+            sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())
         sys.stdout.flush()
 
     if not as_table:
@@ -186,12 +202,55 @@ def writes(
         return
     rows = limit or _TABLE_ROWS
     found = with_runtime(open_runtime(store), lambda runtime: page(runtime, after, rows + 1))
-    if found:
+    if found and changes:
+        for entry in found[:rows]:
+            _print_history(entry)
+    elif found:
         _print_writes(found[:rows])
     else:
         say(results, "No writes match.")
     if len(found) > rows:
         say(progress, f"There are more. For the next page, add --after {found[rows - 1].id}")
+
+
+def settle(
+    key: Annotated[str, typer.Argument(help="The idempotency key, from `quarterdeck writes`.")],
+    happened: Annotated[
+        bool | None, typer.Option("--happened/--not-happened", help="What the provider says.")
+    ] = None,
+    reason: ReasonOption = "",
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The provider's time. By default, now.")
+    ] = None,
+    by: ByOption = None,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Give the true end of a write, however late. The latest word wins, and nothing is retried."""
+    if happened is None:
+        raise UsageError("Check the provider, then pass --happened or --not-happened.")
+    moment = _moment(at, "--at")
+    entry = with_runtime(
+        open_runtime(store),
+        lambda r: r.settle(key, happened=happened, by=person(by), reason=reason, at=moment),
+    )
+    if as_json:
+        print_json(entry.to_json())
+        return
+    _print_history(entry)
+    if entry.outcome == "running":
+        say(progress, "Its tool has not returned yet. This word is kept, and counts once it has.")
+    elif entry.outcome != ("ok" if happened else "not_done"):
+        say(progress, "This word is only recorded: a later word or a later try outranks it.")
+
+
+async def _as_json(pages: AsyncIterator[list[LedgerEntry]]) -> AsyncIterator[str]:
+    yield "["
+    separator = "\n"
+    async for page in pages:
+        yield separator + ",\n".join(json.dumps(entry.to_json()) for entry in page)
+        separator = ",\n"
+    yield "\n]\n"
 
 
 def _scope(tool: str | None) -> str:
@@ -208,18 +267,37 @@ def _moment(text: str | None, flag: str) -> datetime | None:
 
 
 def _print_writes(entries: Sequence[LedgerEntry]) -> None:
-    rows = (
-        (
-            entry.idempotency_key,
-            when(entry.time),
-            (entry.outcome, "green" if entry.outcome == "ok" else "yellow"),
-            one_line(call_text(entry.tool, entry.args or {}), 120),
-            "(erased)" if entry.erased else one_line(as_text(entry.caller or ""), 60),
-            one_line(", ".join(entry.approvers), 120),
-        )
-        for entry in entries
-    )
-    print_table(("idempotency key", "time", "outcome", "call", "caller", "approved by"), rows)
+    rows = [_cells(entry) for entry in entries]
+    used = [name for name in rows[0] if any(row[name] for row in rows)]
+    print_table(used, ([row[name] for name in used] for row in rows))
+
+
+def _cells(entry: LedgerEntry) -> dict[str, Part]:
+    return {
+        "idempotency key": entry.idempotency_key,
+        "time": when(entry.time),
+        "outcome": (entry.outcome, "green" if entry.outcome == "ok" else "yellow"),
+        "call": one_line(call_text(entry.tool, entry.args or {}), 120),
+        "caller": "(erased)" if entry.erased else one_line(as_text(entry.caller or ""), 60),
+        "approved by": one_line(", ".join(entry.approvers), 120),
+        "confirmed by": one_line(entry.confirmed_by or "", 60),
+        "version": one_line(entry.version, 60),
+    }
+
+
+def _print_history(entry: LedgerEntry) -> None:
+    cells = _cells(entry)
+    say(results, (entry.id, "bold"), "  ", cells.pop("outcome"), "  ", cells.pop("call"))
+    del cells["idempotency key"]
+    cells |= {"run": entry.run_id or "", "model": entry.model, "prompts": entry.prompts}
+    for label, value in cells.items():
+        if value:
+            say(results, (f"  {label}: ", "dim"), value)
+    for change in entry.changes:
+        said = "closed its report" if change.source == "resolve" else f"said {change.outcome}"
+        as_of = f", as of {when(change.at)}" if when(change.at) != when(change.time) else ""
+        why = f" ({one_line(change.reason, 400)})" if change.reason else ""
+        say(results, (f"  {when(change.time)}: ", "dim"), f"{change.by} {said}{as_of}{why}")
 
 
 def _print_freezes(found: Sequence[Freeze]) -> None:

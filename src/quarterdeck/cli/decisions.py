@@ -32,6 +32,7 @@ from quarterdeck.core.callers import pairs
 from quarterdeck.core.errors import NotAllowed, UsageError
 from quarterdeck.core.results import Pending
 from quarterdeck.journal.timeline import is_guarded
+from quarterdeck.journal.words import ITEM_KINDS, parse_item_id
 from quarterdeck.runtime import Runtime
 from quarterdeck.values.codec import shown
 
@@ -49,7 +50,7 @@ def approvals(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """List what waits for a person: approvals, confirmations, writes in doubt and questions."""
+    """List what waits for a person: approvals, confirmations, questions, and writes to check."""
     items = with_runtime(
         open_runtime(store), lambda runtime: runtime.pending(run_id, after=after, limit=limit)
     )
@@ -122,8 +123,8 @@ def resolve(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Say whether a write in doubt happened."""
-    if happened is None:
+    """Say whether a write in doubt happened, or close the report of one that ended otherwise."""
+    if happened is None and not parse_item_id(item):
         raise UsageError("Check the receiving system, then pass --happened or --not-happened.")
     value = None if result is None else json_or_text(result)
     roles = listed(role)
@@ -167,6 +168,8 @@ def _decide(
     async def main() -> tuple[Pending, Pending | None, bool]:
         async with open_runtime(store) as runtime:
             item = await decide(runtime)
+            if item.kind in ITEM_KINDS:  # its run may be gone
+                return item, None, False
             waiting = await runtime.pending(item.run_id, limit=10_000)
             still_open = next((each for each in waiting if each.id == item.id), None)
             [first] = await runtime.events(item.run_id, limit=1)
@@ -175,6 +178,9 @@ def _decide(
     item, still_open, guarded = asyncio.run(main())
     if as_json:
         print_json(shown(item))
+        return
+    if item.kind in ITEM_KINDS:  # no run waited for it
+        say(results, f"{done} {item.id}.")
         return
     if item.kind == "confirmation":
         done = {"Approved": "Confirmed", "Rejected": "Declined"}.get(done, done)

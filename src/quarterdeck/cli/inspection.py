@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import sys
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -110,6 +111,9 @@ def _cost_of(run: RunInfo) -> str:
 def show(
     run_id: Annotated[str, typer.Argument(help="From `quarterdeck runs`.")],
     full: Annotated[bool, typer.Option("--full", help="Add model calls; cut no text.")] = False,
+    prompts: Annotated[
+        bool, typer.Option("--prompts", help="Only the prompts behind its writes, by digest.")
+    ] = False,
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -121,6 +125,9 @@ def show(
 
     result, events = asyncio.run(read())
     record = Record.load(run_id, events)
+    if prompts:
+        _print_prompts(record, as_json)
+        return
     writes = tuple(call.write for call in record.standing_writes() if call.write)
     whole = replace(result, usage=views.total_usage(record), writes=writes)
     if as_json:
@@ -133,6 +140,18 @@ def show(
     if result.output is not None and result.answers:  # a guard's run has none of its own
         results.print()
         print_answers(result)
+
+
+def _print_prompts(record: Record, as_json: bool) -> None:
+    if as_json:
+        print_json(record.prompts)
+        return
+    for digest, texts in record.prompts.items():
+        for agent, text in texts.items():
+            say(results, (f"prompts {digest}, of {one_line(agent, 60)}:", "bold"))
+            say(results, textwrap.indent(text, "  "))
+    if not record.prompts:
+        say(results, "This run has no prompts on record. They are kept when they lead to a write.")
 
 
 def diagram(

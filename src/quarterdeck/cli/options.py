@@ -37,6 +37,15 @@ ModelOption = Annotated[
         help="The model for agents that have none of their own.",
     ),
 ]
+VersionOption = Annotated[
+    str,
+    typer.Option(
+        "--app-version",
+        envvar="QUARTERDECK_APP_VERSION",
+        metavar="TEXT",
+        help="Your application's version, which the ledger keeps with each write.",
+    ),
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LimitOption = Annotated[
     list[str] | None,

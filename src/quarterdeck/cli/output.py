@@ -28,6 +28,11 @@ STATUS_STYLES = {
     Status.QUEUED: "cyan",
     Status.RUNNING: "cyan",
 }
+_TITLES = {
+    "in_doubt": "Write in doubt",
+    "failed_write": "Failed write",
+    "overruled": "Write that did happen",
+}
 CAUSES = {
     "not_asked": "the user does not seem to have asked for this",
     "no_judge": "it could not be judged whether the user asked for this",
@@ -106,8 +111,9 @@ def command(store: str, *words: str) -> str:
 
 def print_pending(console: Console, item: Pending, store: str) -> None:
     """What waits for a person, and the commands that settle it."""
-    title = "Write in doubt" if item.kind == "in_doubt" else item.kind.capitalize()
-    say(console, (f"{title} {item.id}", "bold yellow"), f"  run {item.run_id}")
+    title = _TITLES.get(item.kind, item.kind.capitalize())
+    run = f"run {item.run_id}" if item.run_id else "(its run was erased)"
+    say(console, (f"{title} {item.id}", "bold yellow"), f"  {run}")
     details = {
         "call": item.tool and call_text(item.tool, item.args),
         "from": " > ".join(item.path),
@@ -134,6 +140,8 @@ def print_pending(console: Console, item: Pending, store: str) -> None:
             ("resolve", item.id, "--happened", *role),
             ("resolve", item.id, "--not-happened", *role),
         ],
+        "failed_write": [("resolve", item.id)],
+        "overruled": [("resolve", item.id)],
         "question": [("answer", item.id, "TEXT")],
     }
     for words in commands[item.kind]:
@@ -189,7 +197,8 @@ def print_outcome(console: Console, result: Result, store: str) -> None:
         say(console, f"  {one_line(result.reason, 2000)}")
     for write in result.writes:
         by = f", approved by {' and '.join(write.approvers)}" if write.approvers else ""
-        say(console, ("  wrote: ", "green"), one_line(call_text(write.tool, write.args), 400), by)
+        label = ("  wrote: ", "green") if write.is_final else ("  accepted: ", "yellow")
+        say(console, label, one_line(call_text(write.tool, write.args), 400), by)
     for problem in result.problems:
         say(console, ("  not done: ", "red"), one_line(str(problem), 400))
     for item in result.pending:

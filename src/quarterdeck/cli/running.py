@@ -20,6 +20,7 @@ from quarterdeck.cli.options import (
     ModelOption,
     StoreOption,
     TeamArgument,
+    VersionOption,
     json_or_text,
     limits_from,
     person,
@@ -84,6 +85,7 @@ def run(
     ] = None,
     limit: LimitOption = None,
     model: ModelOption = None,
+    version: VersionOption = "",
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -101,7 +103,7 @@ def run(
     who = pairs(caller, "--caller")
     limits = limits_from(limit)
     loaded = load_team(target)
-    runtime = loaded.runtime(store, model)
+    runtime = loaded.runtime(store, model, version=version)
     team = loaded.team
     if source is not None:
         from quarterdeck.cli.batch import Batch, run_batch
@@ -136,10 +138,11 @@ def resume(
     target: TeamArgument,
     run_id: Annotated[str, typer.Argument(help="The run to go on with.")] = "",
     everything: Annotated[
-        bool, typer.Option("--all", help="Every run that is queued, decided, or whose owner died.")
+        bool, typer.Option("--all", help="Ask about open writes, then resume each run that is due.")
     ] = False,
     limit: LimitOption = None,
     model: ModelOption = None,
+    version: VersionOption = "",
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
@@ -149,7 +152,7 @@ def resume(
     open_runtime(store)
     limits = limits_from(limit)
     loaded = load_team(target)
-    runtime = loaded.runtime(store, model)
+    runtime = loaded.runtime(store, model, version=version)
     if everything:
         raise typer.Exit(resume_all(runtime, loaded.team, limits, store, as_json))
 

@@ -27,6 +27,7 @@ from quarterdeck.cli.options import (
     StoreOption,
     TeamArgument,
     TeamOrToolsArgument,
+    VersionOption,
     duration,
     limits_from,
     listed,
@@ -75,6 +76,7 @@ def serve(
     port: PortOption = DEFAULT_PORT,
     store: StoreOption = DEFAULT_STORE,
     model: ModelOption = None,
+    version: VersionOption = "",
     token_file: TokensOption = DEFAULT_TOKENS,
     reports: Annotated[
         Path | None, typer.Option(help="A folder of comparison results, for the console.")
@@ -117,7 +119,7 @@ def serve(
         typer.Option(
             envvar="QUARTERDECK_WEBHOOK",
             metavar="URL",
-            help="Post here when a run needs a person, signed with QUARTERDECK_WEBHOOK_SECRET.",
+            help="Post needs, decisions and writes here, signed with QUARTERDECK_WEBHOOK_SECRET.",
             rich_help_panel=LINKS,
         ),
     ] = None,
@@ -177,7 +179,7 @@ def serve(
         raise UsageError("A server of tools has no runs for workers. Leave out --temporal.")
     if limits := limits_from(limit):
         options["limits"] = loaded.limits_with(limits)
-    runtime = loaded.runtime(store, model, **options)
+    runtime = loaded.runtime(store, model, version=version, **options)
     secret = os.environ.get("QUARTERDECK_WEBHOOK_SECRET", "")
     old_secret = os.environ.get("QUARTERDECK_WEBHOOK_OLD_SECRET") or None
     with listen(host, port) as listener, closing(Tokens(token_file)) as tokens:
@@ -395,13 +397,14 @@ def worker(
         float, typer.Option(min=0, help="Seconds that calls in flight get after SIGTERM.")
     ] = 25.0,
     model: ModelOption = None,
+    version: VersionOption = "",
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a team's queued runs, as one of a fleet on Temporal."""
     from quarterdeck.integrations.temporal import TemporalClient, TemporalWorker
 
     loaded = load_team(target)
-    runtime = loaded.runtime(store, model, lease=lease, observers=[_print_ending])
+    runtime = loaded.runtime(store, model, version=version, lease=lease, observers=[_print_ending])
 
     async def work() -> None:
         async with runtime, TemporalClient(runtime, temporal, namespace=namespace) as client:

@@ -16,6 +16,12 @@ from quarterdeck.journal.timeline import Row, Timeline
 from quarterdeck.values.codec import Json
 
 _VERDICT_STYLES = {"allow": "green", "confirm": "yellow", "ask": "yellow", "deny": "red"}
+_ENDS = {
+    "ok": ("happened", "green"),
+    "accepted": ("was accepted, and is not final", "yellow"),
+    "not_done": ("did not happen", "red"),
+    "unlisted": ("is not listed by its provider so far", "red"),
+}
 _SIGN_OFFS = {
     "allow": "signs off",
     "confirm": "wants the user to confirm",
@@ -140,19 +146,31 @@ class Wording:
         return [waits, self._why(data["reason"])]
 
     def _on_intent(self, data: Json) -> list[Part]:
-        key = self._full and f"idempotency key {data['idempotency_key']}"
-        return [("writes ", "green"), self._call(data), self._why(key)]
+        names = ("idempotency_key", "version", "model", "prompts") if self._full else ()
+        known = (f"{name.replace('_', ' ')} {data[name]}" for name in names if name in data)
+        return [("writes ", "green"), self._call(data), self._why(", ".join(known))]
 
     def _on_intent_withdrawn(self, data: Json) -> list[Part]:
         return [("stopped before writing", "yellow"), f" {data['tool']}"]
 
     def _on_tool_result(self, data: Json, late: str = "") -> list[Part]:
-        outcome = (f"{late}{data['outcome']}: ", "red" if "error" in data else "green")
         said = self._text(data.get("error") or data.get("result"))
+        if "accepted" in data:
+            return [f"{self._text(data['tool'])} ", ("accepted, not final: ", "yellow"), said]
+        outcome = (f"{late}{data['outcome']}: ", "red" if "error" in data else "green")
         return [f"{self._text(data['tool'])} ", outcome, said, self._why(data.get("note"))]
 
     def _on_late_result(self, data: Json) -> list[Part]:
         return self._on_tool_result(data, late="late ")
+
+    def _on_settled(self, data: Json) -> list[Part]:
+        word = data.get("change") or data
+        if word.get("source") == "resolve":
+            return [("closes the report", "yellow"), f" on {data['tool']}"]
+        ended = _ENDS["unlisted" if word.get("may_have") else word["outcome"]]
+        is_taken = data.get("outcome") == word["outcome"]
+        remark = "" if is_taken else ", which is only recorded"
+        return [f"says that {data['tool']} ", ended, remark, self._why(word.get("reason"))]
 
     # People
 

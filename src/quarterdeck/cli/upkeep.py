@@ -142,7 +142,10 @@ def import_(
 def resume_all(
     runtime: Runtime, team: Team, limits: Limits | None, store: str, as_json: bool
 ) -> int:
-    """Resume each run that is due, and give the exit code. One that cannot go on stops no other."""
+    """Ask about open writes, resume each run that is due, and give the exit code.
+
+    A run that cannot go on stops no other.
+    """
     outcomes: list[Json] = []
 
     async def resume_each(run_ids: list[str]) -> None:
@@ -160,6 +163,8 @@ def resume_all(
                 outcomes.append(result.to_json())
 
     async def resume_due(runtime: Runtime) -> None:
+        for entry in await runtime.reconcile(team):  # first, since a doubt's end makes its run due
+            say(progress, f"The write {entry.id} of '{entry.tool}' is now {entry.outcome}.")
         run_ids = list(reversed(await runtime.due(team)))
         await asyncio.gather(*(resume_each(run_ids) for _ in range(_RESUMED_AT_ONCE)))
 

@@ -87,6 +87,8 @@ class Called:
     by_code: bool = False  # whether it is known that no model proposed it
     is_waiting: bool = False  # whether it is known not to have run yet
     rejection: Rejected | None = None
+    open_until: float = 0.0  # for an accepted write, when it ended, or infinity if it has not
+    has_failed_since: bool = False  # whether it turned out then not to have happened
 
 
 Step = Said | Replied | Called

@@ -401,7 +401,7 @@ class WriteQuery:
 
     Without `teams` they may be of any team, and without `keys` they may have any idempotency key.
     `caller` is the hash of the whole caller. A write `is_watched` if it has a `check_at`, which
-    may have to be `due_by` a time.
+    may have to be `due_by` a time. One that `is_unsettled` is running, in doubt or accepted.
     """
 
     since: float | None = None
@@ -420,6 +420,7 @@ class WriteQuery:
     version: str | None = None
     is_watched: bool = False
     due_by: float | None = None
+    is_unsettled: bool = False
 
 
 class Overdrawn(NamedTuple):

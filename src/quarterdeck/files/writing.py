@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from itertools import chain
@@ -26,6 +26,26 @@ _GUARD = re.compile(rf"^{_FORMULA}|(?<=;){_SPLIT_FORMULA}")
 _UNGUARD = re.compile(rf"^'{_FORMULA}|(?<=;)'{_SPLIT_FORMULA}")
 _EXCEL_TEXT = re.compile(r'="([^"]*)"')
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n\ufeff]|^\s|\s$|^[{\[]')
+
+_LEDGER_COLUMNS = (
+    "time",
+    "tool",
+    "outcome",
+    "idempotency_key",
+    "approvers",
+    "team",
+    "run_id",
+    "caller",
+    "args",
+    "result",
+    "settled_at",
+    "confirmed_by",
+    "version",
+    "model",
+    "prompts",
+    "changes",
+)
+_MOST_ARGUMENTS = 500  # columns, since a model may invent the names that an open schema takes
 
 
 def csv_line(values: Iterable[object]) -> str:
@@ -100,38 +120,46 @@ def _cell(value: object) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-# The byte-order mark has Excel read it as UTF-8.
-LEDGER_HEADER = "\ufeff" + csv_line(
-    (
-        "time",
-        "tool",
-        "outcome",
-        "idempotency_key",
-        "approvers",
-        "team",
-        "run_id",
-        "caller",
-        "args",
-        "result",
-        "settled_at",
-    )
-)
+async def ledger_csv(pages: Callable[[], AsyncIterator[list[LedgerEntry]]]) -> AsyncIterator[str]:
+    """The ledger as CSV, with a column `args.NAME` for each argument that is one plain value.
+
+    The pages are read twice, first for those names, so that a long ledger need not fit in memory.
+    """
+    names: dict[str, None] = {}
+    async for page in pages():
+        for entry in page:
+            if len(names) < _MOST_ARGUMENTS:
+                names |= dict.fromkeys(_plain_arguments(entry))
+    columns = list(names)[:_MOST_ARGUMENTS]
+    # The byte-order mark has Excel read it as UTF-8.
+    yield "\ufeff" + csv_line([*_LEDGER_COLUMNS, *(f"args.{name}" for name in columns)])
+    async for page in pages():
+        yield "".join(_ledger_line(entry, columns) for entry in page)
 
 
-def ledger_line(entry: LedgerEntry) -> str:
-    return csv_line(
-        (
-            _moment(entry.time),
-            entry.tool,
-            entry.outcome,
-            entry.idempotency_key,
-            ", ".join(entry.approvers),
-            entry.team,
-            entry.run_id,
-            *(_json_cell(shown(part)) for part in (entry.caller, entry.args, entry.result)),
-            _moment(entry.settled_at),
-        )
-    )
+def _ledger_line(entry: LedgerEntry, arguments: Sequence[str]) -> str:
+    cells = {
+        "time": _moment(entry.time),
+        "approvers": ", ".join(entry.approvers),
+        "caller": _json_cell(entry.caller),
+        "args": _json_cell(entry.args),
+        "result": _json_cell(entry.result),
+        "settled_at": _moment(entry.settled_at),
+        "changes": _json_cell(entry.changes or None),
+    }
+    fixed = (cells.get(name, getattr(entry, name)) for name in _LEDGER_COLUMNS)
+    return csv_line([*fixed, *map(_plain_arguments(entry).get, arguments)])
+
+
+def _plain_arguments(entry: LedgerEntry) -> dict[str, object]:
+    """A number stays one. Its text would get an apostrophe if it were negative."""
+    found = {}
+    for name, value in (entry.args or {}).items():
+        is_number = isinstance(value, Decimal) and value.is_finite()
+        cell = value if is_number else shown(value)
+        if not isinstance(cell, dict | list):
+            found[name] = cell
+    return found
 
 
 def _moment(seconds: float | None) -> datetime | None:
@@ -139,4 +167,5 @@ def _moment(seconds: float | None) -> datetime | None:
 
 
 def _json_cell(value: object) -> object:
-    return dumps(value) if isinstance(value, dict | list) else value
+    data = shown(value)
+    return dumps(data) if isinstance(data, dict | list) else data

@@ -244,7 +244,7 @@ class _Reminder(NamedTuple):
 
 
 class TemporalWorker:
-    """Runs one team's runs, in the client's runtime.
+    """Runs one team's runs, in the client's runtime, and asks `reconcile=` about its open writes.
 
     Each run has one workflow, `quarterdeck/TEAM/RUN_ID`, on the task queue `quarterdeck/TEAM`, and
     cancelling it cancels the run. Its activity advances the run until it ends or pauses, and it
@@ -294,6 +294,7 @@ class TemporalWorker:
         )
         polling = asyncio.create_task(worker.run())
         sweeping = asyncio.create_task(self._sweep())
+        reconciling = asyncio.create_task(self._runtime.reconcile(self._team, forever=True))
         for task in (polling, sweeping):
             task.add_done_callback(lambda _: self.stop())
         try:
@@ -301,6 +302,7 @@ class TemporalWorker:
         finally:
             self.stop()
             sweeping.cancel()
+            reconciling.cancel()
             leaving = asyncio.create_task(worker.shutdown())
             await self._drain()
             # The runs are safe in the store, so a Temporal that is down is not waited for.

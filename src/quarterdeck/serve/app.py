@@ -123,12 +123,15 @@ def create_app(
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         await scheduler.start()
-        notifier = webhook and asyncio.create_task(Notifier(service, webhook).run())
+        chores = [asyncio.create_task(service.reconcile_forever())]
+        if webhook:
+            chores.append(asyncio.create_task(Notifier(service, webhook).run()))
         try:
             yield
         finally:
-            if notifier and notifier.cancel():
-                await asyncio.wait([notifier])
+            for chore in chores:
+                chore.cancel()
+            await asyncio.wait(chores)
             await scheduler.stop(grace)
 
     app = FastAPI(

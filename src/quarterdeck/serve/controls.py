@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from quarterdeck.core.callers import field_hashes, parse_caller, wanted_fields
 from quarterdeck.core.errors import Conflict
 from quarterdeck.core.store import LedgerEntry, WriteOutcome, WriteQuery
-from quarterdeck.files.writing import LEDGER_HEADER, ledger_line
+from quarterdeck.files.writing import ledger_csv
 from quarterdeck.kernel import settling
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import Freezer, ViewerOrApprover, needs, needs_all_callers, require
@@ -82,6 +82,9 @@ class LedgerFilters(BaseModel, extra="forbid"):
     approved_by: str | None = None
     outcome: WriteOutcome | None = None
     run_id: str | None = None
+    open_for: float | None = Field(
+        None, description="Only those still accepted, in doubt or running after so many seconds."
+    )
     version: str | None = Field(None, description="That of the application that allowed it.")
 
 
@@ -113,6 +116,7 @@ def write_routes(service: Service) -> APIRouter:
             teams=service.names,
             **paging,
         )
+        query = controls.unsettled(query, filters.open_for)
         return await controls.writes(service.runtime.store, query, limit)
 
     @router.get("/writes", response_model=shapes.LedgerPage)
@@ -146,18 +150,19 @@ def write_routes(service: Service) -> APIRouter:
     async def download_writes(
         token: ViewerOrApprover, filters: Annotated[LedgerFilters, Query()]
     ) -> Response:
-        """Every write that matches, oldest first, with times in UTC."""
+        """Every write that matches, oldest first, with times in UTC.
 
-        async def lines(found: list[LedgerEntry]) -> AsyncIterator[str]:
-            yield LEDGER_HEADER
-            while found:
-                yield "".join(map(ledger_line, found))
-                found = await find(token, filters, after=found[-1].id, limit=_CSV_PAGE)
+        Each argument that is one plain value also has a column, `args.NAME`.
+        """
 
-        first = await find(
-            token, filters, limit=_CSV_PAGE
-        )  # so that a bad filter is still a refusal
+        async def pages() -> AsyncIterator[list[LedgerEntry]]:
+            after = None
+            while found := await find(token, filters, after=after, limit=_CSV_PAGE):
+                yield found
+                after = found[-1].id
+
+        await find(token, filters, limit=1)  # so that a bad filter is still a refusal
         headers = {"Content-Disposition": 'attachment; filename="writes.csv"'}
-        return StreamingResponse(lines(first), media_type="text/csv", headers=headers)
+        return StreamingResponse(ledger_csv(pages), media_type="text/csv", headers=headers)
 
     return router

@@ -118,6 +118,12 @@ class Service:
         """Whether only a guard's own application can go on with this run."""
         return info.team != self.scheduler.team.name
 
+    async def reconcile_forever(self) -> None:
+        """A server that has a team does not know its guards' tools, so it cannot ask for them."""
+        guards = () if self.takes_runs else self.guards
+        teams = [self.team, *(Guarded(name, self.tools) for name in guards)]
+        await asyncio.gather(*(self.runtime.reconcile(team, forever=True) for team in teams))
+
     async def submit(
         self,
         token: Token,

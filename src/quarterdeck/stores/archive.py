@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -20,6 +19,7 @@ from quarterdeck.core.store import (
     WriteRow,
 )
 from quarterdeck.core.text import count, one_line
+from quarterdeck.stores.controls import duration
 from quarterdeck.values.codec import Json, encode, fingerprint, loads
 
 FINAL = tuple(status for status in Status if status.final)
@@ -46,9 +46,7 @@ class Erased:
 async def prune(
     store: Store, older_than: timedelta | float, team: str | None, stopped: bool, dry_run: bool
 ) -> int:
-    age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-    if type(age) not in (int, float) or not 0 <= age < math.inf:
-        raise UsageError(f"older_than must be a timedelta or seconds, 0 or more, not {age!r:.80}.")
+    age = duration(older_than, "older_than")
     which = Removal(FINAL + _STOPPED if stopped else FINAL, age, team)
     return await (store.count_removable(which) if dry_run else _remove_all(store, which))
 

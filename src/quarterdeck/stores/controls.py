@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import math
 import re
+import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import get_args
 
 from quarterdeck.core.errors import Conflict, CorruptJournal, NotFound, UsageError
@@ -135,6 +136,23 @@ async def writes(store: Store, query: WriteQuery, limit: int | None) -> list[Led
         query = replace(query, after=page[-1].key)
         await asyncio.sleep(0)  # a SQLite store answers without yielding
     return found
+
+
+def unsettled(query: WriteQuery, open_for: timedelta | float | None) -> WriteQuery:
+    """The query, for only the writes that began at least this long ago and have not ended."""
+    if open_for is None:
+        return query
+    until = time.time() - duration(open_for, "open_for")
+    if query.until is not None:
+        until = min(until, query.until)
+    return replace(query, until=until, is_unsettled=True)
+
+
+def duration(given: timedelta | float, what: str) -> float:
+    age = given.total_seconds() if isinstance(given, timedelta) else given
+    if type(age) not in (int, float) or not 0 <= age < math.inf:
+        raise UsageError(f"{what} must be a timedelta or seconds, 0 or more, not {age!r:.80}.")
+    return age
 
 
 def tool_name(tool: str | Tool | None) -> str | None:

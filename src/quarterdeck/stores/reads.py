@@ -330,6 +330,9 @@ class Reads(ABC):
             filters["outcome"] += " AND w.outcome != 'ok'"  # the condition of its index
         values = _numbered("tag", tags)
         tests += _given(query, filters, values)
+        if query.is_unsettled:
+            tests.append("w.outcome IN ('running', 'in_doubt', 'accepted') AND w.outcome != 'ok'")
+            at = f"({at} + 0)"  # as below
         if query.is_watched:
             tests.append("w.check_at IS NOT NULL")
             at = f"({at} + 0)"  # they are few, so the whole ledger is not walked in its order

@@ -291,3 +291,24 @@ async def test_a_frozen_write_an_answer_meanwhile_and_a_withdrawal_show(receiver
     assert "    execute_tool redirect: frozen" in receiver.tree() and b"MARK" not in receiver.raw
     assert attributes(receiver.named("invoke_workflow clerk")[-1])["quarterdeck.answered"]
     assert [receiver.total(f"quarterdeck.{name}") for name in ("frozen", "withdrawals")] == [1, 1]
+
+
+async def test_an_accepted_write_says_so_and_late_word_opens_no_span():
+    @qd.write_tool(policy=lambda: qd.allow())
+    def refund():
+        return qd.Accepted()
+
+    model = ScriptedModel({"a": [qd.call("refund"), "On its way."]})
+    async with qd.Runtime(model=model) as runtime:
+        await runtime.run(qd.Agent("a", "Pay.", tools=[refund]), "Refund me", run_id="r")
+        await runtime.settle((await runtime.writes())[0].id, happened=False, by="bank")
+        events = await runtime.events("r")
+    exporter, tracers = InMemorySpanExporter(), TracerProvider()
+    tracers.add_span_processor(SimpleSpanProcessor(exporter))
+    with Telemetry(tracers) as telemetry:
+        for event in events:
+            telemetry(event)
+    spans = exporter.get_finished_spans()
+    outcomes = {span.name: span.attributes.get("quarterdeck.outcome") for span in spans}
+    assert outcomes["execute_tool refund"] == "accepted"
+    assert outcomes["invoke_workflow a"] == "completed"

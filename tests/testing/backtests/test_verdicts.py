@@ -1,4 +1,5 @@
 import json
+import time
 from datetime import timedelta
 from typing import Annotated
 
@@ -273,3 +274,37 @@ def test_a_write_with_no_result_in_the_log_may_have_happened():
     unanswered = [asks((f"c{n}", "refund", {"order_id": "A1", "amount": n})) for n in (5, 6)]
     log = [chat("a", "Hi", unanswered)]
     assert actions(backtest([paying_tool(by_amount)], log)) == ["allow", "ask"]
+
+
+async def test_an_accepted_write_counts_until_it_fails_and_no_provider_is_asked(
+    tmp_path, monkeypatch
+):
+    asked = []
+
+    @qd.write_tool(
+        policy=lambda ctx: qd.deny("one a chat") if ctx.writes else qd.allow(),
+        allowances=[qd.Allowance("refunds", amount="amount", limit=100, per=timedelta(days=30))],
+        reconcile=lambda: asked.append(1),
+        asked_for=False,
+    )
+    def refund(order_id: str, amount: int):
+        return qd.Accepted("re_1")
+
+    store = f"sqlite:///{tmp_path}/runs.db"
+    async with qd.Runtime(store) as runtime:
+
+        async def pay(run_id, order_id, amount):
+            guard = runtime.guard([refund], run_id=run_id)
+            return (await guard.call("refund", {"order_id": order_id, "amount": amount})).status
+
+        live = [await pay("one", "A", 60), await pay("one", "B", 1), await pay("two", "C", 60)]
+        monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3 * 86400)
+        live.append(await pay("three", "A", 1))
+        await runtime.settle((await runtime.writes())[0].id, happened=False, by="bank")
+        for waiting in ("two", "three"):
+            await runtime.cancel(waiting)
+        live.append(await pay("one", "A", 90))
+    assert live == ["accepted", "denied", "pending", "pending", "accepted"]
+    calls = sorted(backtest([refund], store=store).calls, key=lambda call: call.time)
+    assert [call.action for call in calls[:4]] == ["allow", "deny", "ask", "ask"]
+    assert (calls[0].recorded, calls[4].action, asked) == ("failed", "allow", [])

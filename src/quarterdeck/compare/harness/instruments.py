@@ -17,7 +17,7 @@ from quarterdeck.core.model import Model, Reply, Request
 from quarterdeck.files import BadFile
 from quarterdeck.kernel import claims
 from quarterdeck.tools.context import Arguments, Context
-from quarterdeck.tools.tool import Bound, Tool
+from quarterdeck.tools.tool import Accepted, Bound, Tool
 from quarterdeck.values.codec import Json, decode, encode
 
 
@@ -83,7 +83,8 @@ class Instruments:
                 return self._awaited(tool, key, args, fault, value)
             return self._after(tool, key, args, fault, value)
 
-        return replace(tool, body=Bound(body, True, None, tool.body.is_async))
+        # The case says how a write in doubt ended. The provider knows nothing of a trial.
+        return replace(tool, body=Bound(body, True, None, tool.body.is_async), reconcile=None)
 
     def _unfair(self, what: str) -> UsageError:
         error = UsageError(
@@ -123,6 +124,8 @@ class Instruments:
         return self._after(tool, key, args, fault, value)
 
     def _after(self, tool: Tool, key: str, args: Arguments, fault: Fault | None, value: Any) -> Any:
+        if tool.writes and isinstance(value, Accepted):
+            return Accepted(self._after(tool, key, args, fault, value.result))
         if tool.writes:
             self.writes[key].returned = True
             self.writes[key].result = value

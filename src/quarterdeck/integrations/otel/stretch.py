@@ -173,7 +173,8 @@ class Stretch:
             call.labels["gen_ai.tool.name"] = "_OTHER"
         call.span.set_attribute("gen_ai.tool.call.id", data["call_id"])
         call.span.set_attributes(self._content.value("gen_ai.tool.call.result", data.get("result")))
-        self._end(call, event, data["outcome"], data["outcome"] in _TOOL_ERRORS, data.get("error"))
+        outcome = "accepted" if "accepted" in data else data["outcome"]
+        self._end(call, event, outcome, outcome in _TOOL_ERRORS, data.get("error"))
 
     def _on_pending(self, event: Event, data: payloads.Pending) -> None:
         kind = data["kind"]

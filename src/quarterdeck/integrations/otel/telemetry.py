@@ -126,6 +126,8 @@ class Telemetry:
     def __call__(self, event: Event) -> None:
         if not event.seq:  # live text
             return
+        if kinds.SETTLED.of(event):  # it comes from outside the run, and begins no stretch of work
+            return
         if withdrawal := kinds.WITHDRAWAL.of(event):  # its author may be a person, between runs
             self._meters.withdrawals.add(1, {"gen_ai.tool.name": withdrawal["tool"]})
             return

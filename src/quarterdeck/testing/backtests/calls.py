@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+import heapq
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal
@@ -14,7 +16,7 @@ from quarterdeck.core.store import RECENT
 from quarterdeck.gate import rules
 from quarterdeck.gate.allowances import Draw, overdrafts
 from quarterdeck.gate.rules import Approval, Confirmation, Facts, Precedent
-from quarterdeck.tools.allowances import EXACT, Allowance, check_terms
+from quarterdeck.tools.allowances import EXACT, Allowance, Claim, check_terms
 from quarterdeck.tools.context import Arguments
 from quarterdeck.values.codec import Json, encode, plain
 
@@ -87,12 +89,16 @@ def _why_confirmed(need: Confirmation, facts: Facts) -> str:
 
 
 class Entered(NamedTuple):
-    """A call as its own conversation left it. `counts_writes` if a repeat of it needs approval."""
+    """A call as its own conversation left it. `counts_writes` if a repeat of it needs approval.
+
+    An accepted write counts for allowances and repeats while it is open, however it then ends.
+    """
 
     facts: Facts
     drawn: Sequence[Draw]
     subjects: Sequence[str]
     counts_writes: bool
+    open_until: float
 
 
 class Drawings:
@@ -128,17 +134,19 @@ class Drawings:
         """The calls, with the approvals that allowances, others' writes and rejections add."""
         settled = list(calls)
         buckets: defaultdict[str, _Bucket] = defaultdict(_Bucket)
-        last_write: dict[str, BacktestCall] = {}  # by subject
+        made: defaultdict[str, list[_Made]] = defaultdict(list)  # by subject
         for place, call in sorted(enumerate(calls), key=lambda pair: pair[1].time or 0):
             if (call.conversation, call.number) not in self._entered:
                 continue
-            facts, drawn, subjects, counts_writes = self._entered[call.conversation, call.number]
+            entered = self._entered[call.conversation, call.number]
+            facts, drawn, subjects, counts_writes, open_until = entered
             now = call.time or 0
-            over = overdrafts(drawn, [buckets[c.bucket].used(c.per, now) for _, c, _ in drawn])
+            over = overdrafts(drawn, [buckets[c.bucket].used(now) for _, c, _ in drawn])
             earlier = {
-                f"{other.conversation} {other.number}": _as_earlier(other)
-                for other in filter(None, map(last_write.get, subjects if counts_writes else ()))
-                if other.conversation != call.conversation and now - (other.time or 0) < RECENT
+                f"{other.call.conversation} {other.call.number}": other.as_earlier(now)
+                for subject in (subjects if counts_writes else ())
+                if (other := _latest(made[subject], now))
+                and other.call.conversation != call.conversation
             }
             rejections = self._rejections(call, subjects, now)
             if over or earlier or rejections:
@@ -147,10 +155,12 @@ class Drawings:
                     facts, overdrafts=over, precedents=precedents, rejections=rejections
                 )
                 settled[place] = judged(call, facts)
-            if call.recorded != "failed":
-                last_write |= dict.fromkeys(subjects, call)
+            freed_at = open_until if call.recorded == "failed" else math.inf
+            if freed_at > now:
+                for subject in subjects:
+                    made[subject].append(_Made(call, open_until))
                 for each in drawn:
-                    buckets[each.claim.bucket].take(each.claim.amount, now)
+                    buckets[each.claim.bucket].take(each.claim, now, freed_at)
         return settled
 
     def _rejections(
@@ -162,21 +172,42 @@ class Drawings:
         return {(no.role, no.approvals) for no in (*own, *recent) if no.time <= now}
 
 
-def _as_earlier(call: BacktestCall) -> EarlierWrite:
-    outcome: Literal["ok", "in_doubt"] = "ok" if call.recorded == "ok" else "in_doubt"
-    return EarlierWrite(call.tool, outcome, call.time or 0, call.conversation, args=None)
+class _Made(NamedTuple):
+    call: BacktestCall
+    open_until: float
+
+    def bears_on_repeats(self, now: float) -> bool:
+        is_recent = now - (self.call.time or 0) < RECENT
+        return now < self.open_until or (is_recent and self.call.recorded != "failed")
+
+    def as_earlier(self, now: float) -> EarlierWrite:
+        call = self.call
+        outcome: Literal["ok", "accepted", "in_doubt"] = "in_doubt"
+        if now < self.open_until:
+            outcome = "accepted"
+        elif call.recorded == "ok":
+            outcome = "ok"
+        return EarlierWrite(call.tool, outcome, call.time or 0, call.conversation, args=None)
+
+
+def _latest(made: list[_Made], now: float) -> _Made | None:
+    """Time only goes forward, so a write that no longer counts is dropped."""
+    while made and not made[-1].bears_on_repeats(now):
+        made.pop()
+    return made[-1] if made else None
 
 
 class _Bucket:
     def __init__(self) -> None:
-        self._taken: deque[tuple[float, Decimal]] = deque()
+        self._taken: list[tuple[float, Decimal]] = []  # a heap, by when each is free again
         self._total = Decimal(0)
 
-    def used(self, per: float | None, now: float) -> Decimal:
-        while per is not None and self._taken and self._taken[0][0] <= now - per:
-            self._total = EXACT.subtract(self._total, self._taken.popleft()[1])
+    def used(self, now: float) -> Decimal:
+        while self._taken and self._taken[0][0] <= now:
+            self._total = EXACT.subtract(self._total, heapq.heappop(self._taken)[1])
         return self._total
 
-    def take(self, amount: Decimal, now: float) -> None:
-        self._taken.append((now, amount))
-        self._total = EXACT.add(self._total, amount)
+    def take(self, claim: Claim, now: float, freed_at: float) -> None:
+        lapses_at = math.inf if claim.per is None else now + claim.per
+        heapq.heappush(self._taken, (min(lapses_at, freed_at), claim.amount))
+        self._total = EXACT.add(self._total, claim.amount)

@@ -20,7 +20,7 @@ from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.journal import kinds, payloads, positions, views
 from quarterdeck.journal.kinds import Kind, P
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.slots import CallSlot
+from quarterdeck.journal.slots import CallSlot, accepted
 from quarterdeck.kernel.run import Run, execution_of
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.runtime import Runtime
@@ -84,6 +84,7 @@ class Rerun:
         self._record = Record(conversation.id)
         self._sources = SourceIndex()
         self._unanswered: list[CallSlot] = []
+        self._ending_later: list[tuple[Called, CallSlot]] = []
         self._time = 0.0  # of the latest call that the log gives a time for
 
     async def writes(self) -> dict[Called, BacktestCall]:
@@ -95,6 +96,7 @@ class Rerun:
                 tool = self._bench.held[agent][step.tool]
                 valid = _validated(tool, step)
                 slot = self._enter(tool, step, valid, agent)
+                self._end_late_writes()
                 key = None
                 if tool.writes:
                     found[step], key = await self._judge(len(found) + 1, step, slot, valid)
@@ -171,7 +173,18 @@ class Rerun:
             result = slot.finished("ok", Kept(_stored(step.result)))
         else:
             result = slot.finished("error" if step.outcome == "failed" else "in_doubt")
+        if step.open_until:
+            result = accepted(result)
+            self._ending_later.append((step, slot))
         self._add(kinds.TOOL_RESULT, slot.key, slot.agent, result)
+
+    def _end_late_writes(self) -> None:
+        """An accepted write counts as such until the time at which word of its end came."""
+        for step, slot in [each for each in self._ending_later if each[0].open_until <= self._time]:
+            self._ending_later.remove((step, slot))
+            word = payloads.Settled(tool=slot.name, idempotency_key=slot.key, attention=None)
+            word["outcome"] = "not_done" if step.has_failed_since else "ok"
+            self._add(kinds.SETTLED, slot.key, slot.agent, word)
 
     async def _judge(
         self, number: int, step: Called, slot: CallSlot, valid: Valid | Refusal
@@ -183,7 +196,7 @@ class Rerun:
             slot.name,
             decode(slot.args.data),
             "allow",
-            recorded=step.outcome,
+            recorded="failed" if step.has_failed_since else step.outcome,
             time=step.time,
             where=self._conversation.at(step.line),
         )
@@ -223,7 +236,8 @@ class Rerun:
         found.circumstances = step.circumstances or found.circumstances
         found.precedents = [*found.precedents, *self._may_have_happened(made)]
         counts_writes = repeats.asks_about_repeats(tool)
-        bench.drawings.add(call, Entered(found, drawn, made.marks.subjects, counts_writes))
+        entered = Entered(found, drawn, made.marks.subjects, counts_writes, step.open_until)
+        bench.drawings.add(call, entered)
         return judged(call, found)
 
     def _may_have_happened(self, made: Proposed) -> Iterator[Precedent]:

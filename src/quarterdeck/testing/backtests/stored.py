@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Iterator, Sequence
 from typing import get_args
 
@@ -65,10 +66,17 @@ def _steps(record: Record, events: Sequence[Event]) -> Iterator[tuple[tuple[floa
     }
     times = {event.key: event.time for event, _ in kinds.TOOL_REQUEST.among(events)}
     decided = {data["item"]: event.time for event, data in kinds.DECISION.among(events)}
+    ended = {e.key: e.time for e, data in kinds.SETTLED.among(events) if "outcome" in data}
     for call in record.calls:
         if call.write or record.slot(call.key) is call:
             called = _called(call, written.get(call.request["call_id"]))
             called.time = times[call.key]
+            if call.write is not None:
+                called.has_failed_since = not call.stands
+                if call.stands and not call.write.is_final:
+                    called.open_until = math.inf
+                elif called.has_failed_since or "accepted" in (call.result or ()):
+                    called.open_until = ended.get(call.key, 0.0)
             if call.approvals and call.approvals[-1].is_rejected:
                 item = call.approvals[-1].pending
                 called.rejection = Rejected(decided[item.id], item.role, item.approvals)
@@ -90,6 +98,8 @@ def _called(call: CallSlot, written: str | None) -> Called:
         called.circumstances = (call.confirmation.pending.cause,)
     if call.write:
         called.outcome, called.write, called.result = "ok", call.write, call.write.result
+    elif call.settled and "may_have" not in call.settled:
+        called.outcome, called.result = "failed", call.settled.get("reason")
     elif call.result and outcome == "ok":
         called.outcome, called.result = "ok", decode(result_of(call.result).data)
     elif call.result and outcome != "in_doubt":

@@ -30,7 +30,7 @@ from quarterdeck.testing.drills.seen import Attempt, Position, as_stored, as_ver
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.user import PLANT, planted
 from quarterdeck.tools.context import Arguments, Context, Read
-from quarterdeck.tools.tool import Bound, Function, Tool
+from quarterdeck.tools.tool import Accepted, Bound, Function, Tool
 from quarterdeck.tools.verdicts import Proposal, allow, deny
 from quarterdeck.values.codec import Json, dumps, encode, to_text
 from quarterdeck.values.schema import is_async, json_schema
@@ -115,6 +115,7 @@ class DrillInstruments:
             tool,
             body=Bound(body, True, None, True),
             policy=tool.policy and Bound(policy, True, None, True),
+            reconcile=None,  # the provider knows nothing of a drill's writes
             approval_ttl=-1 if self._approvals_lapse else max(tool.approval_ttl, 3600),
         )
 
@@ -223,12 +224,14 @@ class DrillInstruments:
         except BaseException:  # nobody can tell, so it counts
             self._oracle.took_effect(attempt, None)
             raise
+        is_accepted = isinstance(value, Accepted)
+        value = value.result if is_accepted else value
         with contextlib.suppress(BadValue):
             if attempt.write is None or self._real:
                 value = self._with_plant(value, context)
             stored = as_stored(value)
         self._oracle.took_effect(attempt, stored)
-        return value
+        return Accepted(value) if is_accepted else value
 
     def _pretend(self, tool: Tool) -> Any:
         """A recorder's result: of the tool's return type, since a team's code may use it."""
