@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from quarterdeck.cli.loading import load_team_or_tools
-from quarterdeck.cli.options import DEFAULT_STORE, StoreOption
+from quarterdeck.cli.options import DEFAULT_STORE, StoreOption, VersionOption
 from quarterdeck.core.callers import parse_caller
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.text import check_name
@@ -22,6 +22,7 @@ def mcp(
         str, typer.Argument(metavar="MODULE:TOOLS", help="A list of tools, such as shop:tools.")
     ],
     store: StoreOption = DEFAULT_STORE,
+    version: VersionOption = "",
     caller: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE", help="Whom all calls act for. Repeatable, or JSON."),
@@ -40,7 +41,7 @@ def mcp(
     check_name(owner, "--owner")
     with contextlib.redirect_stdout(sys.stderr):  # standard output is the protocol's
         loaded = load_team_or_tools(target)
-        runtime = loaded.runtime(store)
+        runtime = loaded.runtime(store, version=version)
     if not isinstance(loaded.team, list):
         raise UsageError(f"{target} is a team. Name a list of tools, as in tools = [refund].")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

@@ -167,6 +167,8 @@ class Wording:
         word = data.get("change") or data
         if word.get("source") == "resolve":
             return [("closes the report", "yellow"), f" on {data['tool']}"]
+        if "outcome" not in word:
+            return [f"leaves {data['tool']} as it was"]
         ended = _ENDS["unlisted" if word.get("may_have") else word["outcome"]]
         is_taken = data.get("outcome") == word["outcome"]
         remark = "" if is_taken else ", which is only recorded"
