@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from quarterdeck.core.results import Pending
+from quarterdeck.core.results import Pending, Status
 from quarterdeck.journal import payloads
 from quarterdeck.journal.positions import numbers, turn_of
 from quarterdeck.journal.record import Record
@@ -87,6 +87,13 @@ def said(record: Record, item: Pending) -> list[Said]:
     ]
 
 
+def told(record: Record, item: Pending) -> list[Json]:
+    """The answers that the user got to the item's message and to those after it, oldest first."""
+    turns = record.turns[turn_of(item.key) :]
+    answers = (plain(turn.output.data) for turn in turns if turn.status is Status.COMPLETED)
+    return [answer for answer in answers if answer not in (None, "")]
+
+
 def earlier(record: Record, item: Pending) -> Item | None:
     """The approval that this one asks for again."""
     asked = _items_at(record, item)
@@ -96,12 +103,15 @@ def earlier(record: Record, item: Pending) -> Item | None:
 
 
 def outcome(record: Record, item: Pending) -> Outcome | None:
-    """None unless a decision has let the call go on, or it was taken back."""
+    """None unless a decision let the call go on, it was taken back, or word ended its doubt."""
     own, call = record.items[item.id], record.slot(item.key)
     if isinstance(call, CallSlot) and call.withdrawn:
         return Outcome("withdrawn")
     goes_on = own.decision is not None and own.decision["action"] in ("approve", "not_happened")
-    if not goes_on or not isinstance(call, CallSlot):
+    if not isinstance(call, CallSlot):
+        return None
+    is_answered_by_word = own is call.doubt and own.decision is None and call.settled is not None
+    if not goes_on and not is_answered_by_word:
         return None
     asked = _items_at(record, item)
     for later in (each.pending for each in asked[asked.index(own) + 1 :]):

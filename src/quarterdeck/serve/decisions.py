@@ -220,8 +220,11 @@ async def _report_json(service: Service, token: Token, info: RunInfo, item: Pend
     closing = words.closing_of(row, place)
     tool = next((each for each in service.tools if each.name == item.tool), None)
     background: Json = {"input": None, "said": [], "files": [], "evidence": []}
+    told: list[Json] | None = None
     with suppress(NotFound):
-        background = _background_json(await service.record(item.run_id), item)
+        record = await service.record(item.run_id)
+        background = _background_json(record, item)
+        told = cases.told(record, item)[:_MOST_SAID]
     return {
         "item": shapes.pending_json(item),
         "open": row.attention == place,
@@ -236,6 +239,8 @@ async def _report_json(service: Service, token: Token, info: RunInfo, item: Pend
         "description": tool.spec.description if tool else "",
         "parameters": tool.spec.parameters if tool else None,
         "write": write,
+        "reported": write["changes"][place],
+        "told": told,
         **background,
     }
 

@@ -14,6 +14,7 @@ from quarterdeck.core.results import Pending, Status, decode_item
 from quarterdeck.core.store import Freeze, OpenItem, RunQuery, extended
 from quarterdeck.gate.numerals import CURRENCY_SIGN, NUMERAL, readings
 from quarterdeck.journal.evidence import leaves
+from quarterdeck.journal.words import ITEM_KINDS
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import (
     ViewerOrApprover,
@@ -204,7 +205,8 @@ def _sums(entries: Sequence[_Listing]) -> list[Json]:
     """One sum for each tool, argument and currency. Those of the most items come first."""
     amounts: defaultdict[tuple[str | None, str, str], list[Decimal]] = defaultdict(list)
     for entry in entries:
-        if (amount := entry.amount) is not None:
+        # An item that only reports a write's end has no money waiting on it.
+        if (amount := entry.amount) is not None and entry.item.kind not in ITEM_KINDS:
             amounts[entry.item.tool, amount.name, amount.currency].append(amount.value)
     return [
         {"tool": tool, "amount": f"{reduce(EXACT.add, values):f}"} | _currency_json(currency)

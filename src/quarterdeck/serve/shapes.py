@@ -24,7 +24,7 @@ from typing_extensions import TypedDict
 from quarterdeck.core.attachments import File
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Pending, Problem, Status, Usage, encode_item
-from quarterdeck.core.store import Freeze, LedgerEntry, RunInfo, Standing, WriteOutcome
+from quarterdeck.core.store import Change, Freeze, LedgerEntry, RunInfo, Standing, WriteOutcome
 from quarterdeck.journal.cases import Finding, Outcome, Said
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import ClaimSlot
@@ -233,6 +233,10 @@ class Case(BaseModel):
         None,
         description="The write that a `failed_write` or `overruled` reports. If its run has been "
         "removed, `input` is null, and `said` and `evidence` are empty.",
+    )
+    reported: Change | None = Field(None, description="The change of `write` that it reports.")
+    told: list[Any] | None = Field(
+        None, description="With `write`, the answers since its message, unless its run is gone."
     )
 
 

@@ -9,7 +9,16 @@ from playwright.async_api import expect
 import quarterdeck as qd
 from quarterdeck.testing import ScriptedModel, call
 from tests.serve.console.bank import Bank, bank, item_of, refunds, tickets
-from tests.serve.console.driving import PHONE, Line, button, console, go, look_again, press
+from tests.serve.console.driving import (
+    PHONE,
+    Line,
+    button,
+    console,
+    enter_on,
+    go,
+    look_again,
+    press,
+)
 from tests.serve.console.showroom import showroom
 from tests.serve.serving import until
 
@@ -145,6 +154,7 @@ async def test_an_edits_refusal_is_in_sight_on_a_phone_in_landscape(browser):
         await expect(page.locator("#frozen")).to_contain_text("wire")  # which leaves less room
         await page.locator(".queue .row").tap()
         await button(page, "Edit").tap()
+        await expect(page.get_by_label("amount")).to_be_in_viewport()
         for typed, refusal in (("9000", "The policy refuses"), ("lots", "amount must be a number")):
             await page.get_by_label("amount").fill(typed)
             await page.get_by_label("amount").press("Enter")
@@ -164,3 +174,37 @@ async def test_an_edits_refusal_is_in_sight_on_a_phone_in_landscape(browser):
         # The policy now denies a second refund, but a request that is sent again was only late.
         again = await served["maria"].post(path, json={"args": {"amount": 150}})
         assert again.status_code == 409
+
+
+async def test_a_failed_write_says_who_reported_it_and_what_the_customer_was_told(browser):
+    @qd.write_tool(asked_for=False)
+    def pay(order_id: str, amount: Decimal):
+        return qd.Accepted("transfer 7")
+
+    script = [call("pay", order_id="A1", amount=480.0), "Your <b>money</b> is on its way."]
+    desk = qd.Agent("desk", "Pay.", tools=[pay])
+
+    async def before(served):
+        await served.runtime.run(desk, "Refund A1.", run_id="r")
+
+    options = {"team": desk, "model": ScriptedModel({"desk": script}), "before": before}
+    async with console(browser, "maria", **options) as (served, page):
+        decided, card = page.locator(".decided li p"), page.locator(".case")
+        await button(page, "Approve").click()
+        await expect(decided).to_contain_text("Accepted by the provider, and not final")
+        await served["maria"].settled("r")
+        [write] = await served.runtime.writes()
+        await served.runtime.settle(write.id, happened=False, by="bank", reason="card closed")
+        await look_again(page)
+        await expect(decided).to_have_text("Approved. Not done: card closed")
+        await expect(page.locator(".queue .row .badge")).to_have_text("Failed write")
+        await expect(page.locator(".totals")).to_have_text("1 waiting")
+        for shown in ("card closedReported by bank, as of", script[1], "approved by maria"):
+            await expect(card).to_contain_text(shown)
+
+        await press(page, "d")
+        await enter_on(page, "Mark as dealt with")
+        await expect(decided.last).to_have_text("Marked as dealt with.")
+        assert await served.runtime.pending() == []
+        await page.locator(".decided a").last.click()
+        await expect(page.locator(".settled")).to_have_text("Marked as dealt with by maria.")

@@ -59,7 +59,7 @@ export function caseCard(item, me, { withRun, ondecide, found = null }) {
 
   /** Read the case again, unless that was done a moment ago or nothing more can come of it. */
   async function refresh() {
-    const now = performance.now(), isSettled = found && !found.open && !["waiting", "stopped", "in_doubt"].includes(found.outcome?.state);
+    const now = performance.now(), isSettled = found && !found.open && !["waiting", "accepted", "stopped", "in_doubt"].includes(found.outcome?.state);
     if (isSettled || (now - askedAt < FRESH_MS && !problem && !isStale())) return;
     if (now - Math.max(heardAt, askedAt) > UNWATCHED_MS) watchedSince = now;
     askedAt = now;

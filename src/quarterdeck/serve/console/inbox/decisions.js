@@ -2,23 +2,24 @@
 
 import { get, itemPath, pause, post, tell } from "../lib/api.js";
 import { toast } from "../lib/dom.js";
-import { argument, callerText, text, words } from "../lib/format.js";
+import { argument, callerText, isReport, text, words } from "../lib/format.js";
 
 const RETRIES_MS = [500, 1000, 2000, 4000], SLOWEST_LOOK_MS = 30_000;
 const DECIDED = {
   approve: "Approved", reject: "Rejected", answer: "Answered",
-  happened: "Marked as having happened", not_happened: "Marked as not having happened",
+  happened: "Marked as having happened", not_happened: "Marked as not having happened", resolve: "Marked as dealt with",
 };
 const CONFIRMED = { approve: "Confirmed", reject: "Declined" };
 const OUTCOMES = {
   waiting: ["", "Not done yet"], ok: ["good", "Done"], duplicate: ["good", "Already done, so not repeated"],
+  accepted: ["", "Accepted by the provider, and not final"], not_done: ["bad", "Not done"],
   withdrawn: ["warn", "Withdrawn for the customer, so not done"],
   stopped: ["bad", "Not done, because the run stopped"], needs_approval: ["", "Now waits for approval"],
   asked_again: ["warn", "Asked again"], in_doubt: ["bad", "In doubt"], denied: ["bad", "Denied, so not done"],
 };
 
-// After these, a new item stands for the call.
-const GOES_ON = ["needs_approval", "asked_again"];
+// After these, the call's end is up to another approver, or to its provider.
+const GOES_ON = ["needs_approval", "asked_again", "accepted"];
 
 const everyones = new WeakMap();
 
@@ -91,13 +92,13 @@ async function deliver(me, { item, action }, verb, body) {
   }
 }
 
-/** How a decision stands, in a line. With `needsOthers` it waits for a person, and it `isOver` once nothing more will come of it. */
+/** How a decision stands, in a line. With `needsOthers` it waits for someone else, and it `isOver` once nothing more will come of it. */
 export function progress({ item, action, state, found, later, problem }) {
   if (state === "sending") return { tone: "", line: "Sending…" };
   if (state === "unsent") return { tone: "bad", line: `Your decision was not confirmed. ${problem}`, isOver: true };
   if (state === "lost") return { tone: "bad", line: `Your decision did not count. ${verdict(found)}`, isOver: true };
   const did = `${named(item, action)}.`;
-  if (["reject", "answer", "happened"].includes(action)) return { tone: "", line: did, isOver: true };
+  if (["reject", "answer", "happened", "resolve"].includes(action)) return { tone: "", line: did, isOver: true };
   if (!found) return { tone: "", line: `${did} Not done yet.` };
   if (found.open) return { tone: "", line: `${did} It needs another approver.`, needsOthers: true };
   const last = later ?? found, became = last.outcome?.state, needsOthers = GOES_ON.includes(became);
@@ -115,8 +116,9 @@ export function decisionText(item, { action, by, args, reason, text: answer, res
 }
 
 /** Why a case is closed. */
-export function verdict({ item, decision }) {
+export function verdict({ item, decision, outcome: became }) {
   if (decision) return decisionText(item, decision);
+  if (isReport(item) || (item.kind === "in_doubt" && became)) return "This is no longer needed: later word of the write has come.";
   return item.expires_at && item.expires_at < Date.now() / 1000 ? "This request has expired." : "This is no longer needed: its run has moved on.";
 }
 

@@ -2,12 +2,13 @@
 
 import { runPath } from "../lib/api.js";
 import { exactly, h } from "../lib/dom.js";
-import { amount, argument, attachments, badge, callText, callerText, roughly, text, value, when, words } from "../lib/format.js";
+import { amount, argument, attachments, badge, callText, callerName, callerText, dateTime, isReport, roughly, text, value, when, words } from "../lib/format.js";
+import { writeHistory } from "../lib/ledger.js";
 import { decisionText } from "./decisions.js";
 
 const MOST_SOURCES = 6;
 const WHY = { approval: "Why you are asked", confirmation: "The customer is asked", in_doubt: "Why it is in doubt" };
-const HOW_IT_WENT = { ok: "Already done", running: "Begun", in_doubt: "May have happened", waiting: "Waiting too" };
+const HOW_IT_WENT = { ok: "Already done", accepted: "Accepted, and not final", running: "Begun", in_doubt: "May have happened", waiting: "Waiting too" };
 export const CAUSES = {
   not_asked: "Their words do not seem to ask for this.",
   no_judge: "It could not be checked whether they asked for this.",
@@ -26,7 +27,7 @@ export function details(found, withRun) {
   const isRepeat = item.earlier.length > 0;
   return [
     h(".line", badge(item.kind), h("span.muted", item.path.join(" › ")),
-      h("span.muted.end", "asked ", when(item.created_at), item.expires_at && [", expires ", when(item.expires_at)])),
+      h("span.muted.end", isReport(item) ? "reported " : "asked ", when(item.created_at), item.expires_at && [", expires ", when(item.expires_at)])),
     item.tool ? call(found) : h("h2.question", item.reason),
     late.map(({ outcome, result }) => box(`.why.${outcome === "ok" ? "good" : "bad"}`,
       outcome === "ok" ? "It came back late, and succeeded" : `It came back late: ${words(outcome)}`, value(result))),
@@ -37,7 +38,8 @@ export function details(found, withRun) {
     (earlier || (item.note && !isRepeat)) && box(".why.lead", "Asked again",
       value(item.note || "A yes covers only the reason that was shown."),
       earlier && h("p.muted", decisionText(item, earlier.decision), " The reason then: ", earlier.reason)),
-    item.tool && h(".reasons",
+    isReport(item) && report(found),
+    item.tool && !isReport(item) && h(".reasons",
       box(".why", WHY[item.kind], value(isAllowancesAlone(item) ? item.covers : item.reason),
         item.allowances.map(({ name }) => h("p", "It goes over the allowance ", h("b", name), ".")),
         item.cause && h("p.muted", CAUSES[item.cause] ?? words(item.cause))),
@@ -45,12 +47,29 @@ export function details(found, withRun) {
       item.sign_off && box("", "The supervisor's reason", value(item.sign_off)),
       (item.role || item.approvals > 1) && approvers(item),
       (found.allowances ?? item.allowances).map((each) => allowance(each, !found.allowances))),
-    withRun && found.said && request(found),
+    withRun && found.said && found.told !== null && request(found),
     withRun && learned.length > 0 && h("section", h("h3", "Evidence"), h("ol.evidence", learned.filter(isNews).map(finding))),
   ];
 }
 
 const box = (kind, title, ...body) => h(`.reason${kind}`, h("h3", title), body);
+
+/** How a write ended, after someone was told otherwise. `told` is null if its run has been removed. */
+function report({ item, write, reported, told }) {
+  const title = item.kind === "failed_write" ? "It did not happen" : "It did happen";
+  if (!write) return box(".why", title, value(item.reason));
+  const unknown = told ? "No answer is on record here." : "Its run has been removed, and the answer with it.";
+  return [
+    h(".reasons",
+      box(".why", title, value(reported.reason) ?? h("p", "No reason was given."),
+        h("p.muted", "Reported by ", h("b", reported.by), `, as of ${dateTime(reported.at)}.`)),
+      box("", "What the customer was told", told?.length ? told.map((each) => h("blockquote", value(each))) : h("p.muted", unknown))),
+    box("", "The write",
+      h("p", `Made ${dateTime(write.time)}`, write.caller != null && ` for ${callerName(write.caller)}`,
+        write.approvers.length > 0 && `, approved by ${write.approvers.join(", ")}`, "."),
+      writeHistory(write, new Set(item.kind === "overruled" ? [write.id] : []))),
+  ];
+}
 
 const otherWrite = ({ tool, outcome, time, run_id, args }, item) =>
   h("li",

@@ -13,9 +13,10 @@ export function controlsFor(card) {
     const first = ["input[name*=amount i]", "input:not([type=checkbox]), textarea, select", "form .deliberate"]
       .map((selector) => place.querySelector(selector)).find(Boolean);
     (first ?? card.element).focus({ preventScroll: true });
+    first?.form?.scrollIntoView({ block: "nearest" });
     if (first?.name) first.select?.();
   };
-  const choices = { approval, confirmation, in_doubt: resolution, question: answer }[card.item.kind];
+  const choices = { approval, confirmation, in_doubt: resolution, question: answer, failed_write: closing, overruled: closing }[card.item.kind];
   const steps = { ...card, show, back: () => button("", "Back", () => show(choices(steps)), "Esc") };
   fill(place, choices(steps));
   return place;
@@ -112,6 +113,12 @@ const resolution = (card) => [
   h(".buttons",
     button("", "It happened", () => card.show(happened(card)), "y"),
     button("", "It did not happen", () => card.show(didNotHappen(card)), "n")),
+];
+
+const closing = (card) => [
+  h("p", card.item.kind === "failed_write" ? "Nothing tries it again. Put it right with the customer, then close this."
+    : "It may have been made twice. Put that right, then close this."),
+  h(".buttons", deliberate("Mark as dealt with", () => card.decide("resolve", {}), { key: "d" })),
 ];
 
 /** A form in which Enter moves to the button, and does not press it. */

@@ -8,7 +8,13 @@ export const STATUSES = {
   blocked: "Escalated", budget_exhausted: "Out of budget", failed: "Failed", cancelled: "Cancelled",
 };
 const WORTH_CUTTING = 40; // characters
-export const KINDS = { approval: "Approval", confirmation: "Confirmation", in_doubt: "Write in doubt", question: "Question" };
+export const KINDS = {
+  approval: "Approval", confirmation: "Confirmation", in_doubt: "Write in doubt", question: "Question",
+  failed_write: "Failed write", overruled: "Happened after all",
+};
+
+/** Whether an item only reports how a write ended. */
+export const isReport = ({ kind }) => ["failed_write", "overruled"].includes(kind);
 
 export const badge = (status) => h(`span.badge.${status}`, STATUSES[status] ?? KINDS[status] ?? status);
 export const number = (n) => Math.round(n).toLocaleString("en");
