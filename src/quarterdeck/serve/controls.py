@@ -25,7 +25,9 @@ from quarterdeck.values.codec import encode
 AnyRoleOrFreezer = Annotated[Token, needs(*ROLES, "freeze")]
 Settler = Annotated[Token, needs_all_callers("settle")]
 
-_HIDDEN = dict.fromkeys(("run_id", "caller", "args", "result", "confirmed_by")) | {"changes": []}
+_HIDDEN: dict[str, None] = dict.fromkeys(("run_id", "caller", "args", "result", "confirmed_by")) | {
+    "changes": []
+}
 _CSV_PAGE = 500
 _MOMENT = "Unix seconds, or an ISO date or time, which is UTC unless it has a zone."
 
