@@ -207,7 +207,8 @@ class Price:
             (tokens.cached, self.input if self.cached is None else self.cached),
             (tokens.cache_written, self.input if written is None else written),
         )
-        return sum((count * Decimal(str(rate)) for count, rate in parts), Decimal(0)) / 1_000_000
+        millionths = [count * Decimal(str(rate)) for count, rate in parts if count]
+        return sum(millionths, Decimal(0)) / 1_000_000
 
 
 @runtime_checkable
