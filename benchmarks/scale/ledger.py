@@ -26,7 +26,8 @@ import psycopg
 from quarterdeck.core.callers import wanted_fields
 from quarterdeck.core.store import Appended, WriteQuery
 from quarterdeck.stores import open_store
-from quarterdeck.stores.rows import WRITE_COLUMNS, mark_keys, wanted_tags
+from quarterdeck.stores.rows import mark_keys, wanted_tags
+from quarterdeck.stores.upgrades import FIRST_WRITE_COLUMNS
 from quarterdeck.tools.allowances import Claim
 from tests import services
 from tests.stores.samples import for_caller, intent, result
@@ -43,13 +44,12 @@ def fill_statements(writes, schema):
     tag = f"INSERT INTO {schema}write_tags SELECT {{}}, time, id FROM {schema}writes".format
     return [
         f"""WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {writes})
-        INSERT INTO {schema}writes ({WRITE_COLUMNS})
+        INSERT INTO {schema}writes ({", ".join(FIRST_WRITE_COLUMNS)})
         SELECT CASE n WHEN {writes // 4} THEN 'earlier' ELSE {key} END,
             {start} + n * {_SPAN / writes},
             CASE WHEN n % 100 = 1 THEN 'rare' ELSE 'refund' END, 'ok', NULL,
             CASE WHEN n % 20 = 0 THEN '["maria"]' ELSE '[]' END, 'team', 'run-' || n, '0.1', '',
-            '{{"shop":"north","id":' || (n % {_CUSTOMERS}) || '}}', '{{"amount":1}}', '"paid"',
-            '[]', '[]', NULL
+            '{{"shop":"north","id":' || (n % {_CUSTOMERS}) || '}}', '{{"amount":1}}', '"paid"'
         FROM s""",
         tag(f"'{shop}'"),
         tag(f"CASE id % {_CUSTOMERS} WHEN 7 THEN '{customer}' ELSE 'c' || (id % {_CUSTOMERS}) END"),

@@ -50,7 +50,7 @@ def fill_statements(runs, postgres):
             '', 'caller-' || (n % 200000), 'origin-' || (n % 50), {text}, {at}, {at}, '', 900, NULL,
             CASE WHEN {running} THEN 'holder' END, CASE WHEN {running} THEN 9e9 END,
             CASE WHEN {queued} THEN {at} WHEN n % 100 = 0 THEN 9e9 END, false,
-            '', 900, NULL, '', 'here', 1{f", lower({text}), 1" * postgres} FROM s""",
+            '', 900, NULL, '', 'here', 0, 1{f", lower({text}), 1" * postgres} FROM s""",
         "INSERT INTO quarterdeck.events (run, seq, kind, key, who, time, data)"
         f" SELECT id, 1, {event}"
         if postgres
