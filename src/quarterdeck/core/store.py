@@ -122,6 +122,8 @@ class Closing:
     total_cost: Decimal | None = None
     # The tools whose freeze a paused run waits for. It is due as soon as one is not frozen.
     frozen: Sequence[str] = ()
+    # False if nothing depends on it, so that a store need not wait for the disk.
+    must_be_durable: bool = True
     # Given when the run is put back as it was found, so that it does not look changed.
     updated_at: float | None = None
     unpriced_calls: int = 0

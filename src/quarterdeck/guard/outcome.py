@@ -10,6 +10,7 @@ from quarterdeck.core.results import Pending, Status
 from quarterdeck.journal.conversation import result_message
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, result_of
+from quarterdeck.tools import arguments
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import decode
 from quarterdeck.values.kept import noted, restore
@@ -55,6 +56,17 @@ def pause_details(outcome: Outcome) -> dict[str, str | None]:
     return {"id": item.id, "kind": item.kind, "tool": item.tool, "reason": item.reason}
 
 
+def can_run_alone(call: CallSlot, tool: Tool | None) -> bool:
+    """Whether the journal holds all of its arguments, as it does not a secret."""
+    if tool is None:
+        return False
+    try:
+        arguments.restore(tool, call.args)
+    except BadValue:
+        return False
+    return True
+
+
 def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outcome:
     """`call` is None if the run stopped before it was let in."""
     if call is not None and (result := call.latest_result()) is not None:
@@ -87,7 +99,7 @@ def outcome_of(record: Record, call: CallSlot | None, tool: Tool | None) -> Outc
         if record.is_served and own is None and not call.frozen:
             why = "it is being worked on"
     text = f"No result yet: {why}. Tell the user. To go on later, make the very same call again."
-    if record.is_served:
+    if record.is_served and can_run_alone(call, tool):
         state = "No result yet" if call.key in record.unsettled else "Not done yet"
         text = (
             f"{state}: {why}. Tell the user. It goes on by itself, with no further call. To learn "

@@ -16,7 +16,7 @@ from quarterdeck.gate.call import Call, admit
 from quarterdeck.gate.facts import Raw
 from quarterdeck.guard.guarded import Guarded, GuardedRun, settle
 from quarterdeck.guard.line import NewCall
-from quarterdeck.guard.outcome import Outcome
+from quarterdeck.guard.outcome import Outcome, can_run_alone
 from quarterdeck.journal import payloads
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot
@@ -78,19 +78,21 @@ class ServedRun(GuardedRun):
                 for call in turn.unfinished()
                 if call.key not in tried and not rules.is_with_people(call, now)
             ]
-            if ours := [call for call in calls if call.name in self.team.held]:
+            held = self.team.held
+            if ours := [call for call in calls if can_run_alone(call, held.get(call.name))]:
                 tried.add(ours[0].key)
                 await self._go_on_with(session, ours[0], None, "")
                 return len(calls) > 1
             if calls:
                 raise TeamChanged(
-                    f"Run '{self.run_id}' has a call of '{calls[0].name}', which this gateway does "
-                    "not have. It waits for a gateway that has that tool, or to be cancelled."
+                    f"Run '{self.run_id}' has a call of '{calls[0].name}', which this gateway "
+                    "cannot run by itself: it lacks the tool, or an argument that the tool takes "
+                    "is not stored. The call waits to be made again, or for its run to be "
+                    "cancelled."
                 )
             is_due = record.status is not Status.PAUSED or session.before.wake_at is not None
-            if (
-                is_due and not tried and not record.status.final
-            ):  # only a new ending says when it is due next
+            # Only a new ending says when it is due next.
+            if is_due and not tried and not record.status.final:
                 limits = self._limits(session)
                 session.resume(record.turn, limits)
                 await self._drive(session, limits, settle)

@@ -48,6 +48,7 @@ def closing_of(record: Record) -> Closing:
         total_tokens=whole.input + whole.output,
         total_cost=whole.known_cost,
         frozen=sorted(frozen),
+        must_be_durable=not _is_a_lone_read(record),
         unpriced_calls=record.spending.unpriced_calls,
         details=details_of(record, after=record.closed_at),
     )
@@ -102,6 +103,13 @@ def can_advance(record: Record, turn: Turn) -> bool:
 
 def open_items_of(record: Record, turn: Turn) -> list[Item]:
     return [item for item in record.open_items.values() if item.pending.key in turn.slots]
+
+
+def _is_a_lone_read(record: Record) -> bool:
+    """Whether the run is one read through a gateway, and neither a user nor people had a part."""
+    if not record.is_served or record.latest or record.items or record.has_words:
+        return False
+    return len(record.calls) == 1 and not record.calls[0].request["writes"]
 
 
 def _served_wake_at(record: Record) -> float | None:

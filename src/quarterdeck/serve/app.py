@@ -115,6 +115,7 @@ def create_app(
         scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
     else:
         scheduler = gateway.scheduler
+        names[gateway.team.name] = None
     guarded = tuple(check_name(name, "A guard's name") for name in names if name != team.name)
     ticket_box = _ticket_box or TicketBox()
     patience = None if remind_after is None else in_seconds(remind_after)
@@ -159,7 +160,9 @@ def create_app(
         is_started=lambda: scheduler.is_started,
     )
     explain_errors(app)
-    app.include_router(stream_routes(service))  # first: a run's id may hold slashes
+    if gateway is not None:  # each route that stands before it costs every call some time
+        app.include_router(gateway_routes(gateway, max_body))
+    app.include_router(stream_routes(service))  # before the runs': an id may hold slashes
     app.include_router(run_routes(service))
     app.include_router(attachment_routes(service))
     app.include_router(decision_routes(service))
@@ -170,8 +173,6 @@ def create_app(
     if service.takes_runs:
         app.include_router(a2a_routes(service, public_url))
     app.include_router(sign_in_routes(people))
-    if gateway is not None:
-        app.include_router(gateway_routes(gateway, max_body))
     app.include_router(page_routes(service, Reports(None if reports is None else Path(reports))))
 
     @app.webhooks.post("item.expiring", name="expiring")

@@ -83,7 +83,7 @@ class Service:
     """Roles are for the routes to check. Which runs and items a token reaches is settled here.
 
     `guards` name the agents that run elsewhere. Their runs are read and decided on here, and only
-    their own application goes on with them.
+    their own application goes on with them. A gateway is among them, and is that application.
     """
 
     team: Team
@@ -97,7 +97,7 @@ class Service:
     @property
     def names(self) -> tuple[str, ...]:
         """The teams whose runs this server shows. The store may hold other teams' too."""
-        return tuple(dict.fromkeys((self.team.name, *self.guards, self.scheduler.team.name)))
+        return self.team.name, *self.guards
 
     @property
     def takes_runs(self) -> bool:

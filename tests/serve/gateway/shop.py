@@ -99,7 +99,7 @@ class Site:
 
 
 @contextlib.asynccontextmanager
-async def site(store="memory://", tools=tools, bank=None, **options):
+async def site(store="memory://", tools=tools, bank=None, authenticate=None, **options):
     bank = bank or Bank()
     with contextlib.closing(Tokens()) as tokens:
         secrets = {
@@ -112,7 +112,9 @@ async def site(store="memory://", tools=tools, bank=None, **options):
         }
         async with (
             qd.Runtime(store, deps=bank, **options) as runtime,
-            serving.hosted(create_app(tools, runtime, tokens, grace=0)) as url,
+            serving.hosted(
+                create_app(tools, runtime, tokens, grace=0, authenticate=authenticate)
+            ) as url,
         ):
             yield Site(url, runtime, bank, secrets)
 

@@ -6,8 +6,10 @@ import time
 import pytest
 from mcp import types
 from mcp.shared.exceptions import MCPError
+from pydantic import SecretStr
 
 import quarterdeck as qd
+from quarterdeck.serve import Token
 from tests.serve.gateway import shop
 from tests.serve.gateway.shop import ADA, args, status, text, user
 from tests.serve.serving import until
@@ -284,3 +286,29 @@ async def test_a_write_in_doubt_is_never_called_undone_or_made_again_by_a_retry(
         await site.settled()
         assert status(await client.call_tool("refund", args(20))) == "ok"
     assert site.bank.entered == 1
+
+
+async def test_someone_whom_a_function_recognises_calls_as_themselves_and_no_one_else():
+    async with (
+        shop.site(authenticate=lambda _: Token("sam", ("call",))) as site,
+        site.client(None) as client,
+    ):
+        await client.call_tool("order", {"order_id": "7"})
+        with pytest.raises(MCPError, match="acts for one caller"):
+            await client.call_tool("order", {"order_id": "7"}, meta={"quarterdeck/caller": ADA})
+    assert site.bank.callers == ["sam"]
+
+
+async def test_a_call_with_a_secret_says_that_it_must_be_made_again_and_holds_up_no_other():
+    @qd.write_tool(asked_for=False)
+    def set_pin(pin: SecretStr):
+        return len(pin.get_secret_value())
+
+    async with shop.site(tools=[set_pin, shop.refund]) as site, site.client() as client:
+        waits = await client.call_tool("set_pin", {"pin": "1234"}, meta=CHAT)
+        assert "To go on later, make the very same call again" in text(waits)
+        await client.call_tool("refund", args(500), meta=CHAT)
+        for item in await site.runtime.pending():
+            await site.runtime.approve(item.id, by="maria")
+        await until(lambda: site.bank.paid)
+        assert text(await client.call_tool("set_pin", {"pin": "1234"}, meta=CHAT)).startswith("4")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,10 @@ async def serve_stdio(tools: Sequence[Tool], runtime: Runtime, owner: str, calle
     server = mcp_server(gateway, lambda _: token)
     async with runtime, stdio_server() as (incoming, outgoing):
         await gateway.scheduler.start()
+        reconciling = asyncio.create_task(runtime.reconcile(gateway.team, forever=True))
         try:
             await server.run(incoming, outgoing, server.create_initialization_options())
         finally:
+            reconciling.cancel()
+            await asyncio.wait([reconciling])
             await gateway.scheduler.stop(_GRACE)

@@ -231,7 +231,7 @@ class SQLiteStore(MendingStore, Notes):
 
         self._quick.forget(lease)
         self._quick.writing.discard(lease)
-        appended = await self._commits.write(lease.run_id, work)
+        appended = await self._commits.write(lease.run_id, work, durable=closing.must_be_durable)
         self._commits.forget(lease.run_id)
         return appended
 
