@@ -20,6 +20,7 @@ function build() {
       { client_id: "desk", client_secret: "desk-secret", redirect_uris: settings.redirects, grant_types: ["authorization_code", "refresh_token"] },
       { client_id: "robot", client_secret: "robot-secret", redirect_uris: [], response_types: [], grant_types: ["client_credentials"] },
     ],
+    scopes: ["openid", "offline_access", "quarterdeck", "quarterdeck:decide"],
     claims: { email: ["email", "email_verified"], profile: ["groups"] },
     conformIdTokenClaims: !settings.groupsInIdToken,
     pkce: { required: () => true },
@@ -31,6 +32,7 @@ function build() {
     renderError: (ctx, out) => (ctx.body = out),
     features: {
       devInteractions: { enabled: false },
+      registration: { enabled: true },
       clientCredentials: { enabled: true },
       resourceIndicators: {
         enabled: true,
@@ -77,6 +79,6 @@ createServer(async (request, response) => {
     return response.end(JSON.stringify(settings.asked.splice(0)));
   }
   settings.asked.push(request.url);
-  if (settings.down) return request.socket.destroy();
+  if ([true, request.url].includes(settings.down)) return request.socket.destroy();
   return request.url.startsWith("/interaction/") ? signIn(request, response) : handle(request, response);
 }).listen(port, "127.0.0.1");

@@ -26,8 +26,8 @@ ACCOUNTS = {
 GRANTS = [
     Grant("groups", "support", ["submit", "view"]),
     Grant("groups", "finance", ["approve"], approver_roles=["finance"]),
-    Grant("groups", "customers", ["submit"], caller={"email": "email"}),
-    Grant("client_id", "robot", ["submit"], any_caller=True),
+    Grant("groups", "customers", ["submit", "call"], caller={"email": "email"}),
+    Grant("client_id", "robot", ["call"], any_caller=True),
 ]
 
 
@@ -65,19 +65,21 @@ class Company:
         await self.control(keys=[key(name).as_dict(private=True) for name in names])
 
     async def visit(self, url, account):
-        """Do at the provider what a browser would, and give the query that it comes back with."""
+        """Do at the provider what a browser would, and give the URL that it is sent back to."""
         async with Client(self.issuer) as browser:
             page = (await browser.get(url)).headers["location"]
             resume = (await browser.post(page, data={"account": account})).headers["location"]
-            back = (await browser.get(resume)).headers["location"]
-        return dict(parse_qsl(urlsplit(back).query))
+            return (await browser.get(resume)).headers["location"]
+
+    async def reply(self, url, account):
+        return dict(parse_qsl(urlsplit(await self.visit(url, account)).query))
 
     async def try_sign_in(self, account):
         """It begins on the first server and ends on the last."""
         browser = await self.client()
         browser.headers["Host"] = urlsplit(self.url).netloc
         begun = (await browser.post("/sign-in/provider")).json()
-        proof = {"verifier": begun["verifier"], "reply": await self.visit(begun["url"], account)}
+        proof = {"verifier": begun["verifier"], "reply": await self.reply(begun["url"], account)}
         return browser, await browser.post(f"{self.urls[-1]}/sign-in", json=proof)
 
     async def sign_in(self, account):
@@ -92,7 +94,7 @@ class Company:
         begun = (await browser.post("/sign-in/provider")).json()
         endpoint, _, query = begun["url"].partition("?")
         asked = dict(parse_qsl(query)) | {"scope": f"openid {scope}", "resource": self.url}
-        reply = await self.visit(f"{endpoint}?{urlencode(asked)}", account)
+        reply = await self.reply(f"{endpoint}?{urlencode(asked)}", account)
         form = {
             "grant_type": "authorization_code",
             "code": reply["code"],

@@ -1,15 +1,21 @@
 """Signing in and access tokens, against npm's oidc-provider."""
 
 import asyncio
+import contextlib
 import time
 
+import httpx2
 import pytest
+from mcp import Client
+from mcp.client.oauth import BrowserAuth, ClientCredentialsAuth
+from mcp.client.streamable_http import streamable_http_client
 
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
 from quarterdeck.serve import OIDC, Grant, Tokens, create_app
 from tests.serve import desk
 from tests.serve.company import ACCOUNTS, GRANTS, company
+from tests.serve.console.bank import Bank
 from tests.serve.serving import until
 from tests.services import store_url
 
@@ -63,7 +69,7 @@ async def test_a_reply_works_once_and_only_in_the_tab_that_asked_for_it():
     async with company() as firm:
         browser = await firm.client()
         mine, other = [(await browser.post("/sign-in/provider")).json() for _ in range(2)]
-        reply = await firm.visit(mine["url"], "u1")
+        reply = await firm.reply(mine["url"], "u1")
         for verifier, changes, code in [
             ("", {}, 401),
             (other["verifier"], {}, 401),
@@ -107,6 +113,8 @@ async def test_a_provider_that_is_down_ends_no_session_and_stops_no_token():
         assert refused.status_code == 503 and "provider" in refused.json()["detail"]
         assert await status(firm, firm.signed()) == 200
         assert await status(firm, firm.tokens.create("spare", ["view"])) == 200
+        await firm.control(down="/me")  # it spends the refresh token, and then gives no user info
+        assert (await maria.get("/api/me")).status_code == 503
         await firm.control(down=False)
         assert (await maria.read("/api/inbox"))["total"] == 1
 
@@ -246,6 +254,59 @@ async def test_a_refusal_leads_a_client_to_the_issuer():
             about = await client.read(challenge.split('resource_metadata="')[1].split('"')[0])
             assert (about["resource"], about["authorization_servers"]) == (resource, [firm.issuer])
             assert "decide" not in challenge + str(about)
+
+
+@qd.read_tool
+def who(ctx: qd.Context) -> str:
+    """Say who the caller is."""
+    return str(ctx.caller)
+
+
+@contextlib.asynccontextmanager
+async def mcp_client(firm, auth):
+    async with (
+        httpx2.AsyncClient(auth=auth, trust_env=False, timeout=60) as http,
+        Client(streamable_http_client(f"{firm.url}/mcp", http_client=http)) as client,
+    ):
+        yield client
+
+
+async def test_an_mcp_client_finds_the_issuer_by_itself_and_calls_as_its_user():
+    async with company(team=[who]) as firm:
+
+        async def sign_in_as_ada(url):
+            browser = await firm.client()
+            await browser.get(await firm.visit((await browser.get(url)).headers["location"], "u3"))
+
+        async with mcp_client(firm, BrowserAuth("agent", open_url=sign_in_as_ada)) as ada:
+            assert "ada@example.com" in (await ada.call_tool("who", {})).content[0].text
+            with pytest.raises(Exception, match="acts for one caller"):
+                await ada.call_tool("who", {}, meta={"quarterdeck/caller": "ben"})
+
+        robot = {"client_id": "robot", "client_secret": "robot-secret", "scopes": ["quarterdeck"]}
+        auth = ClientCredentialsAuth(f"{firm.url}/mcp", issuer=firm.issuer, **robot)
+        async with mcp_client(firm, auth) as back_end:
+            named = await back_end.call_tool("who", {}, meta={"quarterdeck/caller": "ben"})
+            assert "ben" in named.content[0].text
+
+
+@qd.write_tool(policy=lambda: qd.ask("Transfers need finance", role="finance"))
+def transfer(order_id: str) -> str:
+    """Send money."""
+    raise ConnectionError("the bank hung up")
+
+
+async def test_settling_a_write_in_doubt_takes_the_group_that_its_approval_took():
+    grants = [*GRANTS, Grant("groups", "support", ["approve"])]
+    async with company(team=Bank(transfer), grants=grants, recheck=0) as firm:
+        maria = await firm.sign_in("u1")
+        [asked] = (await firm.runtime.run(Bank(transfer), "transfer A1")).pending
+        await maria.post(f"/api/pending/{asked.id}/approve")
+        [doubt] = await until(firm.runtime.pending)
+        for groups, code in [(["support"], 403), (["finance"], 200)]:
+            await firm.change("u1", groups=groups)
+            said = await maria.post(f"/api/pending/{doubt.id}/resolve", json={"happened": True})
+            assert said.status_code == code
 
 
 def test_a_mistake_in_the_settings_names_its_fix():

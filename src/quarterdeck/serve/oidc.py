@@ -207,23 +207,27 @@ class Issuer:
             )
             if identity is None:
                 raise Unauthorized("The sign-in provider sent no ID token.")
-            return await self._vouched(tokens, identity, tokens.get("refresh_token"))
+            return await self._vouched(tokens, identity)
 
-    async def renew(self, old: Vouched) -> Vouched:
-        """What the issuer says now. No claim is carried over, so a group that is gone is gone."""
+    async def refresh(self, old: Vouched) -> dict[str, Any]:
+        """New tokens, with the refresh token to use next time."""
         if old.refresh_token is None:
             raise Unauthorized("This session has ended. Sign in again.")
         with self._asking():
-            await self._current_keys()
             tokens = await self._client.fetch_access_token(
                 grant_type="refresh_token", refresh_token=old.refresh_token
             )
+        return {**tokens, "refresh_token": tokens.get("refresh_token") or old.refresh_token}
+
+    async def renewed(self, old: Vouched, tokens: Mapping[str, Any]) -> Vouched:
+        """What the issuer says now. No claim is carried over, so a group that is gone is gone."""
+        with self._asking():
+            await self._current_keys()
             identity = await self._client.parse_refreshed_id_token(
                 tokens, old.claims, leeway=_CLOCK_SKEW
             )
             unchanging = {name: old.claims[name] for name in ("iss", "sub", "aud")}
-            refresh_token = tokens.get("refresh_token") or old.refresh_token
-            return await self._vouched(tokens, identity or unchanging, refresh_token)
+            return await self._vouched(tokens, identity or unchanging)
 
     async def by_access_token(self, secret: str, path: str) -> Token:
         """A token for `/mcp` is good only there, and one for the whole server anywhere."""
@@ -297,13 +301,12 @@ class Issuer:
         where = f"{self.url}{METADATA}{'/mcp' if is_mcp(path) else ''}"
         return f'Bearer resource_metadata="{where}", scope="{SCOPE}"'
 
-    async def _vouched(
-        self, tokens: Mapping[str, Any], identity: Claims, refresh_token: str | None
-    ) -> Vouched:
+    async def _vouched(self, tokens: Mapping[str, Any], identity: Claims) -> Vouched:
         """Some issuers give groups in the ID token, and others only as user info."""
         claims = dict(identity)
         if "userinfo_endpoint" in self._client.server_metadata:
             claims = await self._client.userinfo(token={**tokens, "userinfo": identity}) | claims
+        refresh_token = tokens.get("refresh_token")
         until = time.time() + self.settings.recheck if refresh_token else identity["exp"]
         return Vouched(claims, until, refresh_token)
 

@@ -168,9 +168,13 @@ class People:
         return None
 
     async def _renew(self, cookie: str, session: _Session, taken: str) -> _Session | None:
-        assert self.issuer is not None and session.vouched is not None
+        old = session.vouched
+        assert self.issuer is not None and old is not None
         try:
-            session = replace(session, vouched=await self.issuer.renew(session.vouched))
+            tokens = await self.issuer.refresh(old)
+            # The old refresh token is spent, even if the issuer goes down before the next step.
+            session = replace(session, vouched=old._replace(refresh_token=tokens["refresh_token"]))
+            session = replace(session, vouched=await self.issuer.renewed(old, tokens))
         except Unauthorized:
             await self.close_session(cookie)
             return None

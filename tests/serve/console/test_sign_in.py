@@ -32,6 +32,13 @@ async def test_an_approver_signs_in_at_the_provider_and_loses_her_say_with_her_g
             await button(page, "Approve").click()
             assert await until(lambda: firm.shop.ledger) == [("A1", 200, "maria@example.com")]
 
+            await firm.control(down=True)
+            await look_again(page)
+            await expect(page.locator("#offline")).to_contain_text("provider cannot be used")
+            await firm.control(down=False)
+            await look_again(page)
+            await expect(page.locator("#offline")).to_be_hidden()
+
             await expect(page.locator(".case")).to_contain_text("A2")
             await firm.change("u1", groups=["support"])
             await button(page, "Approve").click()

@@ -3,7 +3,7 @@
 import { freezeControls, watchFreezes } from "./freeze.js";
 import { inboxPage } from "./inbox/page.js";
 import { get, keepFresh, news } from "./lib/api.js";
-import { empty, fill, h } from "./lib/dom.js";
+import { empty, fill, h, redraw } from "./lib/dom.js";
 import { number } from "./lib/format.js";
 import { doze, onKey } from "./lib/keys.js";
 import { stepThrough } from "./lib/list.js";
@@ -133,5 +133,8 @@ addEventListener("click", (event) => {
 addEventListener("keydown", ({ key }) => {
   if (key === "Escape") byId("account").open = false;
 });
-news.addEventListener("reachable", (event) => (byId("offline").hidden = event.detail));
+news.addEventListener("outage", ({ detail }) => {
+  byId("offline").hidden = !detail;
+  redraw(byId("offline"), detail, () => detail && `${detail} Trying again…`);
+});
 openSession(showConsole);

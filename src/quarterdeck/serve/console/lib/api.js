@@ -2,13 +2,14 @@
 
 const CSRF = `quarterdeck-csrf:${location.pathname}`;
 const BEGUN = `quarterdeck-sign-in:${location.pathname}`;
+const UNREACHABLE = "The server cannot be reached.";
 const GIVES_UP_AFTER_MS = 30_000;
 
 // All tabs share the cookie. Each keeps the secret of the session that it shows, so the server
 // refuses its changes once the cookie is another person's.
 let csrf = null;
 
-/** Fires "signed-out", "session-changed", and "reachable" with whether the server is. */
+/** Fires "signed-out", "session-changed", and "outage" with what is down, or null. */
 export const news = new EventTarget();
 export const tell = (name, detail) => news.dispatchEvent(new CustomEvent(name, { detail }));
 
@@ -47,12 +48,13 @@ async function request(method, path, body, headers = {}) {
     });
     text = await response.text();
   } catch {
-    tell("reachable", false);
-    throw Object.assign(new Error("The server cannot be reached."), { mayPass: true });
+    tell("outage", UNREACHABLE);
+    throw Object.assign(new Error(UNREACHABLE), { mayPass: true });
   }
   const { status } = response;
-  tell("reachable", status < 500);
   const data = text && response.headers.get("Content-Type")?.includes("json") ? parse(text) : null;
+  const isDown = status >= 500 && !(data && path.startsWith("sign-in")); // that form says why itself
+  tell("outage", isDown ? (data?.error === "Unavailable" ? data.detail : UNREACHABLE) : null);
   if (response.ok) return data;
   if (status === 401 && path !== "sign-in") tell("signed-out");
   if (status === 403 && !["sign-in", "api/me"].includes(path)) tell("session-changed"); // or its roles did
