@@ -136,6 +136,8 @@ def read_settings(path: os.PathLike[str], issuer: str, client_secret: str | None
         settings = tomllib.loads(read_text(path))
         if "client_secret" in settings:
             raise UsageError("Put the client's secret in QUARTERDECK_OIDC_SECRET instead.")
+        if "client_id" not in settings:
+            raise UsageError('Begin it with client_id = "…", as the issuer registered this server.')
         tables = settings.pop("grants", [])
         if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
             raise UsageError("Begin each grant with the line [[grants]].")

@@ -81,7 +81,7 @@ async def test_a_decision_made_after_the_session_ended_is_handed_back_to_its_mak
         await page.keyboard.type("paid by cheque")
         # No poll may notice first, so the session ends only for the decision.
         await page.route("**/reject", lambda route: end_session(page, route))
-        await page.keyboard.press("Enter")
+        await button(page, "Reject this call").click()
         await expect(page.locator(".sign-in")).to_contain_text("1 decision did not go through")
         await page.unroute("**/reject")
         await page.reload()  # as a trip to a provider would
