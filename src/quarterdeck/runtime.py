@@ -300,9 +300,10 @@ class Runtime(Operations):
         With `while_waiting`, also one that waits for an approval or a confirmation. The result is
         then `paused`, and its `output` is the answer.
 
-        An earlier write does not run while this message has failed or itself waits for an approval,
-        and its `approval_ttl` keeps running. A follow-up to a stopped run closes the calls that
-        were left open, and an agent that sees its history is told what became of them.
+        An earlier write does not run while this message has failed, or while it waits, unless the
+        user confirms that write afterwards. Its `approval_ttl` keeps running. A follow-up to a
+        stopped run closes the calls that were left open, and an agent that sees its history is told
+        what became of them.
         """
         request = await self._request(team, run_id or "", limits, on_event)
         return await self._lifecycle.follow_up(replace(request, while_waiting=while_waiting), input)

@@ -268,3 +268,61 @@ async def test_a_write_of_a_message_that_was_withdrawn_stays_news_for_every_late
     result = await desk.say("Have I got my 20?")
     assert "paid 20" in [r for r in desk.model.requests if r.agent == "action"][-1].instructions
     assert ([len(item.earlier) for item in result.pending], desk.credits.paid) == ([1], [20])
+
+
+BIG_REFUND_WAITS = "Your “refund” request is waiting for approval, so it is not done yet."
+CREDIT_IS_HELD = "Your earlier “credit” request is not done yet."
+
+
+def to_confirm(amount):
+    return qd.confirm("Take it as credit?") if amount < 100 else qd.ask("large")
+
+
+@pytest.mark.parametrize(("decide", "credits"), [("approve", [20]), ("reject", [])])
+async def test_the_users_word_on_a_write_does_not_wait_for_a_later_approval(store, decide, credits):
+    desk = Desk(CREDIT, pay(500), "About the credit.", "Refunded.", store=store, policy=to_confirm)
+    await desk.begin("Credit 20.")
+    confirmation, approval = (await desk.say("And refund 500.")).pending
+    await getattr(desk.runtime, decide)(confirmation.id, by="customer")
+    assert await desk.runtime.due(desk.team) == ["r"]
+    result = await desk.resume()
+    assert (result.output, desk.credits.paid) == ("About the credit.", credits)
+    assert (result.pending, result.notice) == ((approval,), BIG_REFUND_WAITS)
+    assert await desk.runtime.due(desk.team) == []
+    assert ((await desk.approve_all()).status, desk.refunds.paid) == ("completed", [500])
+
+
+@pytest.mark.parametrize("as_answer", [False, True], ids=["message", "answer"])
+async def test_words_after_a_confirmation_can_still_take_it_back_and_the_wait_is_told(as_answer):
+    asking = [call("ask_user", question="How much?")] * as_answer
+    withdraw = call("withdraw_request", id="call_1")
+    desk = Desk(CREDIT, *asking, pay(500), withdraw, "Only the refund.", policy=to_confirm)
+    (confirmation,) = (await desk.begin("Credit 20.")).pending
+    if as_answer:
+        _, question = (await desk.say("And a refund.")).pending
+    await desk.runtime.approve(confirmation.id, by="customer")
+    if as_answer:
+        await desk.runtime.answer(question.id, "500, and forget the credit.", by="customer")
+    else:
+        await desk.say("Refund 500, and forget the credit.")
+    assert (await desk.resume()).notice.startswith(f"{BIG_REFUND_WAITS} {CREDIT_IS_HELD}")
+    assert ((await desk.approve_all()).status, desk.credits.paid) == ("completed", [])
+
+
+async def test_a_confirmation_does_not_overtake_a_message_that_was_not_read():
+    desk = Desk(CREDIT, ModelError("down"), policy=to_confirm)
+    (confirmation,) = (await desk.begin("Credit 20.")).pending
+    await desk.say("Wait.")
+    await desk.runtime.approve(confirmation.id, by="customer")
+    result = await desk.runtime.resume(desk.team, "r", retry=False)
+    assert (result.status, desk.credits.paid) == ("failed", [])
+
+
+async def test_a_confirmation_carries_no_other_write_past_the_latest_message():
+    desk = Desk([CREDIT, call("credit", order="B", amount=300)], pay(500), policy=to_confirm)
+    earlier = (await desk.begin("Credit 20 and 300.")).pending
+    await desk.say("Refund 500, and forget the 300.")
+    for item in earlier:
+        await desk.runtime.approve(item.id, by="kim")
+    assert CREDIT_IS_HELD in (await desk.resume()).notice
+    assert desk.credits.paid == []

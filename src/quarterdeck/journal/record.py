@@ -118,6 +118,7 @@ class Record:
         self.withdrawn_items: list[str] = []  # since the run was last taken up after an ending
         self.asked: dict[str, bool] = {}  # the judge's answer to each phrase, and
         self.declined: list[Declined] = []  # what the user declined, since they last spoke
+        self.confirmed: set[str] = set()  # the positions of the calls that they confirmed since
 
         self.spent_elsewhere = Tally()  # by all messages but `turn`
         self.spending = Spending()
@@ -216,6 +217,7 @@ class Record:
         self.utterances.append(Utterance(key, value))
         self.asked.clear()
         self.declined.clear()
+        self.confirmed.clear()
 
     def _on_message(self, key: str, path: Path, data: payloads.Message) -> None:
         if "history" in data:
@@ -461,6 +463,8 @@ class Record:
             self.hear(key, data["text"])
         elif item.pending.kind == "confirmation" and item.is_rejected:
             self.declined.append(Declined(item.pending.tool or "", turn_of(key), self.seq))
+        elif item.pending.kind == "confirmation":
+            self.confirmed.add(key)
         elif item.is_rejected:
             self.rejections[item.pending.tool or ""].add(
                 (item.pending.role, item.pending.approvals)

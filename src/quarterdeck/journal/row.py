@@ -79,10 +79,32 @@ def resumable(record: Record) -> list[Turn]:
     if record.turn.status not in (Status.COMPLETED, Status.PAUSED):
         return [record.turn]
     paused = [turn for turn in record.open_turns() if turn.status is Status.PAUSED]
-    # What the user wrote last may take back an earlier request, so it is answered first.
-    if record.turns[-1] in paused:
-        return [record.turns[-1]]
-    return sorted(paused, key=lambda turn: turn.number)
+    paused.sort(key=attrgetter("number"))
+    if record.turns[-1] not in paused:
+        return paused
+    # What the user wrote last may take back an earlier request, so it is answered first. An earlier
+    # message may overtake it only if that runs no call on words older than those.
+    *earlier, latest = paused
+    return [latest, *(turn for turn in earlier if not _rests_on_older_words(record, turn))]
+
+
+def behind_latest(record: Record) -> list[CallSlot]:
+    """The calls that wait only for the user's latest message to be answered."""
+    if record.is_guarded:  # its calls are taken up one by one, whichever message made them
+        return []
+    may_go_on = resumable(record)
+    held = (turn for turn in record.open_turns() if turn not in may_go_on)
+    return [call for turn in held for call in turn.calls() if call.is_waiting and _may_run(call)]
+
+
+def _rests_on_older_words(record: Record, turn: Turn) -> bool:
+    return any(_may_run(call) and call.key not in record.confirmed for call in turn.unfinished())
+
+
+def _may_run(call: CallSlot) -> bool:
+    """False if people have said no to it, or have yet to decide."""
+    is_stopped = any(item.is_open or item.is_rejected for item in call.latest_items)
+    return not (call.withdrawn or is_stopped)
 
 
 def can_advance(record: Record, turn: Turn) -> bool:

@@ -12,9 +12,11 @@ from pydantic import TypeAdapter
 
 from quarterdeck.core.errors import BadValue
 from quarterdeck.core.results import Pending, Result, Status, Usage
+from quarterdeck.core.text import in_words
 from quarterdeck.journal import evidence
 from quarterdeck.journal.positions import numbers, turn_of
 from quarterdeck.journal.record import Record, Utterance
+from quarterdeck.journal.row import behind_latest
 from quarterdeck.journal.slots import CallSlot
 from quarterdeck.journal.spend import Spend
 from quarterdeck.tools.context import Context, Read, Write, later
@@ -49,7 +51,7 @@ def result(
         problems=tuple(p for each in record.worked_on for p in each.problems.values()),
         owner=record.owner,
         writers=record.writers,
-        notice=notice(pending) if status is Status.PAUSED else "",
+        notice=notice(pending, behind_latest(record)) if status is Status.PAUSED else "",
         answers=answers,
     )
 
@@ -72,10 +74,15 @@ def _recent_writes(record: Record) -> list[CallSlot]:
     return [record.writes[number] for number in sorted(found)]
 
 
-def notice(pending: Sequence[Pending]) -> str:
+def notice(pending: Sequence[Pending], held: Sequence[CallSlot] = ()) -> str:
     """What a paused run waits for, fit to show a customer: it gives no policy's reason."""
-    sentences = dict.fromkeys(map(notice_of, pending))
-    return " ".join(sentences) or "Your request has not been carried out yet."
+    sentences = [notice_of(item) for item in pending]
+    sentences += [
+        f"Your earlier “{in_words(call.name)}” request is not done yet. It goes ahead once your "
+        "latest one is settled."
+        for call in held
+    ]
+    return " ".join(dict.fromkeys(sentences)) or "Your request has not been carried out yet."
 
 
 def notice_of(item: Pending) -> str:

@@ -1,7 +1,7 @@
 """Going on with a conversation while a write of an earlier message waits.
 
 That message is set aside. It is taken up again, by replay, once someone has decided and the
-user's latest message has been answered.
+user's latest message has been answered. `resumable` says when it need not wait for that answer.
 """
 
 from __future__ import annotations
