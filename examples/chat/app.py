@@ -1,117 +1,95 @@
-"""A chat page: `python examples/chat/app.py`, then open http://127.0.0.1:8000.
+"""A customer's chat, with the console for staff: `python examples/chat/app.py`."""
 
-It has no logins, so the customer and the approver share one page. In your own application, put
-the `/staff` routes behind the approvers' login, or leave approvals to `quarterdeck serve`.
-"""
-
-import asyncio
 import contextlib
+import hashlib
 import json
-import logging
 import os
 import secrets
 from pathlib import Path
 from typing import Annotated, Literal
 
 import uvicorn
-from fastapi import Cookie, FastAPI, HTTPException, Request
+from fastapi import Cookie, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 from pydantic import Base64Bytes, BaseModel
-from shop import SCRIPTED, Shop, agent
+from shop import SCRIPTED, Bank, agent
 
 import quarterdeck as qd
-from quarterdeck.errors import NotFound, QuarterdeckError, RunBusy
+from quarterdeck import serve
+from quarterdeck.errors import Conflict, NotFound, UsageError
 
 MODEL = os.environ.get("QUARTERDECK_MODEL")
-ChatId = Annotated[str, Cookie()]
+CUSTOMER = {"name": "Ada"}  # yours comes from your login
 
 
-class Upload(BaseModel):
-    data: Base64Bytes
-    media_type: str
+def run_id_of(chat: Annotated[str, Cookie()]) -> str:
+    """Staff and logs see a run's id, so it must not be the secret that opens the chat."""
+    return hashlib.sha256(chat.encode()).hexdigest()[:24]
+
+
+RunId = Annotated[str, Depends(run_id_of)]
 
 
 class Message(BaseModel):
     text: str
-    files: list[Upload] = []
+    files: list[tuple[Base64Bytes, str]] = []  # each with its media type
 
 
-def create_app(shop: Shop) -> FastAPI:
-    runtime = qd.Runtime("sqlite:///chat.db", model=MODEL or SCRIPTED, deps=shop)
-    stopping = asyncio.Event()
+def create_app(runtime: qd.Runtime, tokens: serve.Tokens) -> FastAPI:
+    app = FastAPI()
+    # Besides the console, this takes up each chat after a decision, a closed tab or a crash.
+    serve.mount(app, "/staff", serve.create_app(agent, runtime, tokens))
 
-    async def carry_on(run_id: str) -> None:
-        try:
-            await runtime.resume(agent, run_id, retry=False)
-        except RunBusy:
-            pass
-        except QuarterdeckError:
-            logging.exception("Chat %s could not go on.", run_id)
+    @app.exception_handler(UsageError)
+    @app.exception_handler(Conflict)
+    def refused(request: Request, error: Exception) -> JSONResponse:
+        busy = "This chat cannot take that just now. Try again in a moment, or start a new chat."
+        # A conflict's own text is for developers.
+        return JSONResponse({"detail": busy if isinstance(error, Conflict) else str(error)}, 400)
 
-    async def scheduler() -> None:
-        """Takes up each chat that has had a decision, or whose tab was closed."""
-        async with asyncio.TaskGroup() as chats:
-            while not stopping.is_set():
-                for run_id in await runtime.due(agent):
-                    chats.create_task(carry_on(run_id))
-                await asyncio.sleep(0.3)
+    async def events_of(run_id: str) -> list[qd.Event]:
+        with contextlib.suppress(NotFound):
+            return list(await runtime.events(run_id))
+        return []
 
-    @contextlib.asynccontextmanager
-    async def lifespan(app: FastAPI):
-        async with runtime:
-            await runtime.prepare(agent)
-            task = asyncio.create_task(scheduler())
-            yield
-            stopping.set()
-            runtime.hand_back()  # a payment in flight finishes first
-            await task
-
-    app = FastAPI(lifespan=lifespan)
-
-    @app.exception_handler(QuarterdeckError)
-    def refused(request: Request, error: QuarterdeckError) -> JSONResponse:
-        busy = "The last message is still being worked on. Try again in a moment."
-        return JSONResponse({"detail": busy if isinstance(error, RunBusy) else str(error)}, 400)
-
-    async def events_of(chat: str) -> list[qd.Event]:
-        try:
-            return list(await runtime.events(chat))
-        except NotFound:
-            return []
-
-    @app.get("/")
-    def page(chat: Annotated[str | None, Cookie()] = None) -> FileResponse:
+    @app.api_route("/", methods=["GET", "POST"])
+    def page(request: Request, chat: Annotated[str, Cookie()] = "") -> FileResponse:
         response = FileResponse(Path(__file__).with_name("page.html"))
-        response.set_cookie("chat", chat or secrets.token_hex(16), httponly=True, samesite="strict")
+        if not chat or request.method == "POST":
+            response.set_cookie("chat", secrets.token_hex(16), httponly=True, samesite="strict")
         return response
 
     @app.get("/chat")
-    async def conversation(chat: ChatId) -> dict:
-        """All that the page shows comes from the journal, so a new tab has it too."""
-        events = await events_of(chat)
-        result = await runtime.result(chat) if events else None
+    async def conversation(run_id: RunId) -> dict:
+        """All that the page shows comes from the store, so a new tab has it too."""
+        events = await events_of(run_id)
+        result = await runtime.result(run_id) if events else None
+        lines = [line for event in events if (line := line_of(event))]
+        if result and result.notice:
+            lines.append({"who": "notice", "text": result.notice})
+        # An answer is never rewritten, so it is the ledger that tells of a refund's later end.
+        refunds = await runtime.writes(tool="refund", caller=CUSTOMER)
         return {
             "model": MODEL,
-            "lines": [line for event in events if (line := line_of(event))],
-            "notice": result.notice if result and result.pending else "",
+            "lines": lines,
             "waiting": [card_of(item) for item in result.pending] if result else [],
+            "refunds": [{"order": each.args["order"], "outcome": each.outcome} for each in refunds],
         }
 
     @app.post("/chat")
-    async def send(message: Message, chat: ChatId) -> StreamingResponse:
-        files = [qd.File(each.data, each.media_type) for each in message.files]
+    async def send(message: Message, run_id: RunId) -> StreamingResponse:
+        files = [qd.File(data, media_type) for data, media_type in message.files]
         events = runtime.stream(
             agent,
             [message.text, *files] if files else message.text,
-            run_id=chat,
-            caller={"name": "Ada"},
-            follow_up=bool(await events_of(chat)),
+            run_id=run_id,
+            caller=CUSTOMER,
+            follow_up=bool(await events_of(run_id)),
             while_waiting=True,
         )
         await anext(events)  # a refusal comes now, while it can still be the response
 
         async def answer():
-            # If the tab closes, a payment in flight finishes, and the scheduler does the rest.
             async with contextlib.aclosing(events):
                 async for event in events:
                     if event.kind == "model_request" and event.agent != "claims":
@@ -122,21 +100,11 @@ def create_app(shop: Shop) -> FastAPI:
         return StreamingResponse(answer(), media_type="application/x-ndjson")
 
     @app.post("/chat/{item_id}/{action}")
-    async def settle(item_id: str, action: Literal["confirm", "withdraw"], chat: ChatId) -> None:
-        kind = {item.id: item.kind for item in await runtime.pending(chat)}.get(item_id)
-        if kind is None or (action == "confirm" and kind != "confirmation"):
+    async def decide(item_id: str, action: Literal["confirm", "withdraw"], run_id: RunId) -> None:
+        kind = {item.id: item.kind for item in await runtime.pending(run_id)}.get(item_id)
+        if kind != "confirmation" and (kind, action) != ("approval", "withdraw"):
             raise HTTPException(404, "That request is not waiting for you.")
         await (runtime.approve if action == "confirm" else runtime.withdraw)(item_id, by="customer")
-
-    @app.get("/staff")
-    async def back_office() -> dict:
-        inbox = [item for item in await runtime.pending() if item.kind == "approval"]
-        cards = [card_of(item) | {"reason": item.reason} for item in inbox]
-        return {"inbox": cards, "done": shop.done}
-
-    @app.post("/staff/{item_id}/{action}")
-    async def decide(item_id: str, action: Literal["approve", "reject"]) -> None:
-        await (runtime.approve if action == "approve" else runtime.reject)(item_id, by="staff")
 
     return app
 
@@ -148,18 +116,26 @@ def line_of(event: qd.Event) -> dict | None:
     if event.kind == "ending" and (data["status"] == "completed" or data.get("answered")):
         return {"who": "desk", "text": data["output"]}
     if event.kind == "ending" and data["status"] in ("failed", "blocked", "budget_exhausted"):
-        return {"who": "desk", "text": "Sorry, I could not finish that."}
+        return {"who": "desk", "text": "Sorry, I had to stop. Requests wait until you write again."}
+    if event.kind == "ending" and data["status"] == "cancelled":
+        return {"who": "desk", "text": "This chat is closed, and what waited will not be done."}
     return None
 
 
 def card_of(item: qd.Pending) -> dict:
     """An approval's `reason` is the policy's, and is not for the customer."""
-    text = item.reason if item.kind == "confirmation" else f"Refund of order {item.args['order']}"
+    request = f"{item.tool.replace('_', ' ').capitalize()}: order {item.args['order']}"
+    text = item.reason if item.kind == "confirmation" else request
     return {"id": item.id, "kind": item.kind, "text": text}
 
 
 if __name__ == "__main__":
-    if not MODEL:
-        print("The model is scripted. Set QUARTERDECK_MODEL to use a real one.")
-    print("Open http://127.0.0.1:8000")
-    uvicorn.run(create_app(Shop()), log_level="warning")
+    runtime = qd.Runtime("sqlite:///chat.db", model=MODEL or SCRIPTED, deps=Bank())
+    tokens = serve.Tokens()
+    tokens.create("staff", ["view", "approve", "freeze", "settle"])
+    print("The customer's chat: http://127.0.0.1:8000")
+    print(
+        "The console, by a link that works once:",
+        tokens.link("staff", "http://127.0.0.1:8000/staff"),
+    )
+    uvicorn.run(create_app(runtime, tokens), log_level="warning", timeout_graceful_shutdown=5)
