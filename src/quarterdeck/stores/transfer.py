@@ -27,7 +27,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, FiniteFloat, TypeAdapter
 
 from quarterdeck.core.errors import Conflict, NotFound, StoreError, UsageError
 from quarterdeck.core.events import Entry, event_of, who_text
@@ -172,6 +172,7 @@ async def _run_line(store: Store, run_id: str, move: bool) -> Json:
         if is_leased or (move and run.custody == "here"):
             return None
         events = await store.events(run_id)
+        retries = await _retries(store, run_id)
         if run == await store.run(run_id):
             break
     if run.holder is not None:  # its process died
@@ -183,7 +184,14 @@ async def _run_line(store: Store, run_id: str, move: bool) -> Json:
         "run": row,
         "moved": move and run.custody == "leaving",
         "events": [{name: getattr(e, name) for name in names} for e in events],
+        "retries": retries,
     }
+
+
+async def _retries(store: Store, run_id: str) -> dict[str, float]:
+    """When each write was last tried again. Late word is weighed by that, and no event has it."""
+    rows = every_write(store, WriteQuery(run_id=run_id))
+    return {row.key: row.retried_at async for row in rows if row.retried_at is not None}
 
 
 async def _write(
@@ -332,6 +340,9 @@ def _run(line: Json) -> _Run:
             raise ValueError(f"a pending item here belongs to the run {item.pending.run_id!r:.220}")
     info = with_caller(info, entries[0])
     writes = writes_of(info, events)
+    if "retries" in line:
+        retries = _RETRIES.validate_python(line["retries"])
+        writes = [row._replace(retried_at=retries.get(row.key)) for row in writes]
     _check_writes(writes)
     rejections = [
         rejection
@@ -416,6 +427,7 @@ def _with_default_marks(row: WriteRow) -> WriteRow:
 _LINE = TypeAdapter(_ControlLine)
 _WRITE = TypeAdapter(WriteRow)
 _CHANGES = TypeAdapter(list[Change])
+_RETRIES = TypeAdapter(dict[str, FiniteFloat])
 _MARKS = TypeAdapter(list[str])
 _REJECTION = TypeAdapter(Rejection)
 
