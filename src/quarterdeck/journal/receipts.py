@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from quarterdeck.core.store import LedgerEntry
+from quarterdeck.core.store import RECENT, LedgerEntry
 from quarterdeck.core.text import figure, in_words
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, same
@@ -33,7 +33,9 @@ def receipt(record: Record, refused: Collection[str], earlier: Sequence[LedgerEn
     written = record.standing_writes()
     done = [call for call in written if call.write and call.write.is_final]
     accepted = [call for call in written if call.write and not call.write.is_final]
-    in_doubt = list(record.unsettled.values())
+    # A provider that did not list a write may do so yet, and is asked again for a day.
+    unlisted = [call for call in record.unlisted.values() if record.time < call.time + RECENT]
+    in_doubt = [*record.unsettled.values(), *unlisted]
     unended = [call for call in unwritten if call.is_waiting and record.slot(call.key) is call]
     waiting = [call for call in unended if call.key not in refused]
     live = [*written, *in_doubt, *waiting]
