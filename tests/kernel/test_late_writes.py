@@ -263,6 +263,48 @@ async def test_word_from_before_the_latest_try_is_only_recorded(bank):
     assert (entry.outcome, [c.source for c in entry.changes]) == ("ok", ["person", "settle"])
 
 
+async def test_someone_whose_wrong_no_let_a_write_be_made_twice_is_told(bank):
+    shop = bank(pay=lose_the_reply)
+    [doubt] = (await shop.ticket("t1", refund())).pending
+    first_try = time.time()
+    await shop.runtime.resolve(doubt.id, by="ops", happened=False)
+    shop.pay = lambda: "paid"
+    await shop.runtime.resume(shop.agent, "t1")
+    await shop.settle(True, at=first_try)
+    [item] = await shop.runtime.pending()
+    assert (item.kind, "ops had it as not done" in item.reason) == ("overruled", True)
+
+
+async def test_a_write_that_was_paid_between_two_tries_does_not_stay_accepted(bank):
+    tries = []
+
+    def pay():
+        tries.append(time.time())
+        return qd.Accepted("re_1") if tries[1:] else lose_the_reply()
+
+    shop = bank(pay=pay, idempotent=True)
+    await shop.ticket("t1", refund())
+    assert (await shop.settle(True, at=tries[0])).outcome == "ok"
+    assert await shop.runtime.pending() == []
+
+
+async def test_a_copy_knows_when_an_idempotent_write_was_last_tried(bank, tmp_path):
+    tries = []
+
+    def pay():
+        tries.append(time.time())
+        return "paid" if tries[1:] else lose_the_reply()
+
+    shop = bank(pay=pay, idempotent=True)
+    await shop.ticket("t1", refund())
+    await shop.runtime.export_runs(tmp_path / "all.jsonl", move=True)
+    copy = bank(store="memory://")
+    await copy.runtime.import_runs(tmp_path / "all.jsonl")
+    for at, outcome in zip(tries, ("ok", "not_done"), strict=True):
+        entry = await copy.runtime.settle(shop.keys[0], happened=False, by="bank", at=at)
+        assert entry.outcome == outcome
+
+
 @pytest.mark.parametrize("happened", [True, False])
 async def test_a_tools_late_word_overrules_a_person(bank, happened):
     release = threading.Event()
@@ -446,6 +488,16 @@ async def test_a_receipt_says_accepted_and_not_done():
     output = (await shop.runtime.run(shop.agent, "Refund it")).output
     assert "Accepted, and not final yet: “refund”" in output
     assert "Done in" not in output
+
+
+async def test_a_receipt_does_not_deny_a_write_that_is_not_listed_yet():
+    shop = Bank("memory://", pay=lose_the_reply, look_up=not_listed)
+    shop.runtime = qd.Runtime(
+        model=ScriptedModel({"action": [refund(), "It is refunded."], "claims": ["yes"]})
+    )
+    output = (await shop.runtime.run(shop.agent, "Refund it")).output
+    assert "Being checked, to see whether it went through: “refund”" in output
+    assert "Not done" not in output
 
 
 async def test_the_ledger_names_the_version_model_and_prompts(bank):

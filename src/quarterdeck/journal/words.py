@@ -26,7 +26,19 @@ _BY_PEOPLE = ("person", "resolve")
 def standing(row: WriteRow) -> Change | None:
     """The word that outranks the others. None if there is none, or only a person's guess."""
     words = [each for each in row.read_changes() if _counts(each, row)]
-    return max(reversed(words), key=lambda each: (_rank(each), each.at), default=None)
+    best = max(reversed(words), key=lambda each: (_rank(each), each.at), default=None)
+    if best is None or best.outcome != "accepted":
+        return best
+    # A provider may answer a retry as it did the first try, though it has paid in between.
+    older = [each for each in row.read_changes() if _is_of_an_earlier_try(each, row)]
+    last = max(reversed(older), key=lambda each: each.at, default=None)
+    return last if last is not None and last.outcome == "ok" else best
+
+
+def _is_of_an_earlier_try(word: Change, row: WriteRow) -> bool:
+    if word.source != "settle" or row.retried_at is None:
+        return False
+    return row.time - _CLOCK_SLACK <= word.at < row.retried_at
 
 
 def _counts(word: Change, row: WriteRow) -> bool:
@@ -76,9 +88,10 @@ def with_word(row: WriteRow, word: Change) -> WriteRow:
     row = row._replace(changes=row.changes + word.as_line())
     if word.source == "resolve":
         return row._replace(attention=None)
-    # A person's "it did not happen" let it be tried again, and now the first try has returned.
-    is_doubled = word.source == "tool" and word.outcome in HAPPENED and row.retried_at is not None
-    if is_doubled and _last_guess(changes, "not_done"):
+    # A person's "it did not happen" let it be tried again, and now an earlier try has paid.
+    has_returned_late = word.source == "tool" and row.retried_at is not None
+    is_doubled = has_returned_late or _is_of_an_earlier_try(word, row)
+    if is_doubled and word.outcome in HAPPENED and _last_guess(changes, "not_done"):
         return row._replace(attention=len(changes))
     return row
 
