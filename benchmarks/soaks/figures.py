@@ -7,6 +7,8 @@ from typing import Any
 from benchmarks import stored
 from benchmarks.markdown import table
 
+_STORES = {"sqlite": "SQLite", "postgres": "Postgres"}
+
 
 def blocks() -> dict[str, str]:
     kill, fleet = stored.load("kill"), stored.load("fleet")
@@ -22,6 +24,7 @@ def blocks() -> dict[str, str]:
         "soaks": table(("Soak", "What it did", "Writes in doubt", "Faults"), rows),
         "orders": _orders(),
         "conversations": _conversations(),
+        "provider": _provider(),
     }
 
 
@@ -32,11 +35,28 @@ def _conversations() -> str:
     return table(("Store", "Conversations", "Operations", "Faults"), [row])
 
 
-def _orders() -> str:
-    names = {"sqlite": "SQLite", "postgres": "Postgres"}
+def _provider() -> str:
     rows = [
         (
-            names[kind],
+            _STORES[kind],
+            f"{report['tickets']:,}",
+            report["kills"],
+            f"{report['writes']['ok']:,}",
+            report["items"]["failed_write"],
+            report["asked"],
+            report["items"].get("in_doubt", 0),
+            len(report["faults"]),
+        )
+        for kind, report in stored.load("provider").items()
+    ]
+    header = ("Store", "Tickets", "Kills", "Paid", "Failed later", "Found by asking")
+    return table((*header, "Left in doubt", "Faults"), rows)
+
+
+def _orders() -> str:
+    rows = [
+        (
+            _STORES[kind],
             f"{report['tickets']:,}",
             report["kills"],
             report["refunds"],
