@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from quarterdeck.core.errors import UsageError
 from quarterdeck.values.codec import Json, fingerprint
+from quarterdeck.values.schema import describe_problems
 
 RESULTS_FORMAT = 1
 CANNOT_TELL = (
@@ -179,7 +180,7 @@ def constraints_with(manifest: Manifest | None, **changes: float | None) -> Cons
         return Constraints.model_validate(planned | given)
     except ValidationError as error:
         first = error.errors()[0]
-        raise UsageError(f"{first['loc'][0]} is {first['input']}. {first['msg']}.") from None
+        raise UsageError(f"{describe_problems([first])}, not {first['input']}.") from None
 
 
 def parse_weights(text: str) -> Weights:

@@ -26,6 +26,7 @@ from quarterdeck.files.columns import by_snake_case
 from quarterdeck.files.json_values import looks_like_json
 from quarterdeck.files.text import unfenced
 from quarterdeck.values.codec import loads
+from quarterdeck.values.schema import describe_problems
 
 _YAML = (".yaml", ".yml")
 _SUFFIXES = (*_YAML, ".jsonl", ".ndjson", ".csv", ".tsv")
@@ -211,5 +212,5 @@ def _explained(error: ValidationError) -> str:
         )
         guess = f"Did you mean {close[0]!r}? " if close else ""
         return f"there is no field {place!r:.80}. {guess}{own}"
-    why = first["msg"].removeprefix("Value error, ").rstrip(".")
+    why = describe_problems([{**first, "loc": ()}]).removeprefix("it: ").rstrip(".")
     return f"{place} is {first['input']!r:.60}: {why}." if place else f"{why}."
