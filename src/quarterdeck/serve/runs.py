@@ -16,7 +16,7 @@ from quarterdeck.core.errors import NotFound, QuarterdeckError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.results import Status
 from quarterdeck.core.store import RunInfo, RunQuery, Standing
-from quarterdeck.journal import attachments
+from quarterdeck.journal import attachments, words
 from quarterdeck.journal.record import Record
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import (
@@ -51,10 +51,11 @@ async def run_json(service: Service, token: Token, run_id: str) -> Json:
 async def _standing(service: Service, run: RunInfo) -> Standing:
     """As `RunQuery.standing` has it."""
     status = status_of(run)
-    waits_for_freeze = status is Status.PAUSED and run.frozen
-    if waits_for_freeze and not await service.runtime.pending(run.run_id, limit=1):
-        return "frozen"
-    return status
+    if status is not Status.PAUSED or not run.frozen:
+        return status
+    items = await service.runtime.pending(run.run_id)
+    waits_for_a_person = any(item.kind not in words.ITEM_KINDS for item in items)
+    return status if waits_for_a_person else "frozen"
 
 
 def run_routes(service: Service) -> APIRouter:
@@ -255,6 +256,8 @@ def timeline_routes(service: Service) -> APIRouter:
         page = view_for(token).timeline(Record.load(run_id, events), events, after)
         if token.is_staff:
             page["ledger"] = [w.to_json() for w in await service.runtime.writes(run_id=run_id)]
+            items = await service.runtime.pending(run_id)
+            page["reported"] = [shapes.pending_json(i) for i in items if i.kind in words.ITEM_KINDS]
         run = await run_json(service, token, run_id)
         is_frozen = await _standing(service, await service.find(token, run_id)) == "frozen"
         standing = "frozen" if is_frozen else run["status"]

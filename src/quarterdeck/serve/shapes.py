@@ -284,6 +284,7 @@ class Timeline(_Listed):
     run: Run
     conversation: Conversation
     ledger: list[LedgerEntry]
+    reported: list[Pending] = Field(description="The open items that say how its writes ended.")
     limit: dict[str, Any] | None = Field(description="The `name` and `value` that stopped it.")
     seq: int = Field(description="Pass it as `after` for what changes from now on.")
     rows: list[Row]

@@ -174,6 +174,7 @@ async def test_a_write_that_ends_later_shows_who_said_what_and_its_version(brows
         await served.runtime.follow_up(team, "A0", "Did it arrive?")
         await page.goto(f"{served.url}/#/runs/A0")
         await expect(page.locator("aside .badge")).to_have_text("Failed")
+        await expect(page.locator(".case.failed_write")).to_contain_text("the bank")
         await expect(page.locator("aside .history li")).to_have_text(history)
         await expect(page.locator("aside section", has_text="Receipts")).to_contain_text("A0")
         for shown in ("accepted and not final · version 1.0", "pay is now not done"):

@@ -38,7 +38,7 @@ export function runPage({ me, id }) {
     })());
   }
 
-  function draw({ route, conversation, ledger, limit, standing, ...latest }) {
+  function draw({ route, conversation, ledger, limit, reported, standing, ...latest }) {
     const run = { ...latest.run, limit, standing };
     [seq, status, story.hidden] = [latest.seq, run.status, false];
     rows.show(latest.rows);
@@ -51,7 +51,7 @@ export function runPage({ me, id }) {
       hushIfTypingIn(next);
       return mayContinue && followUp(run, look);
     });
-    if (me.isStaff) showWaits(run.pending);
+    if (me.isStaff) showWaits([...reported, ...run.pending]);
   }
 
   // A card that this person decided stays, to say what came of it.
