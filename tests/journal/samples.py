@@ -1,6 +1,6 @@
 """Events of every kind, made from the payloads' types, so that a new kind or value is in them."""
 
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import Literal, get_args, get_origin, get_type_hints, is_typeddict
 
 from quarterdeck.core.events import Event
 from quarterdeck.core.results import Status
@@ -20,6 +20,8 @@ def _values(kind, name, hint):
         return [status.value for status in Status if status not in ("running", "paused")]
     if get_origin(hint) is Literal:
         return list(get_args(hint))
+    if is_typeddict(hint):
+        return list(_payloads(kinds.Kind(name, hint)))
     if name in _BY_NAME:
         return [_BY_NAME[name]]
     types = [get_origin(hint) or hint, *get_args(hint)]

@@ -103,7 +103,7 @@ async def test_the_role_settle_does_nothing_else_and_learns_nothing_of_the_custo
         assert (moved.status_code, run.run_id in moved.text) == (409, False)
 
 
-@pytest.mark.parametrize("guard", [None, "first", "second"])
+@pytest.mark.parametrize("guard", [None, "second", "gateway"])
 async def test_a_server_asks_the_provider_for_its_team_or_its_guards(guard):
     tool = qd.write_tool(policy=lambda: qd.allow(), reconcile=lambda: "paid")(refund.fn)
     team = [tool] if guard else qd.Agent("desk", "Refund.", tools=[tool])

@@ -21,15 +21,18 @@ SECRET = "whsec_" + "dGVzdC1zZWNyZXQt" * 2
 
 @contextlib.asynccontextmanager
 async def receiver(**options):
-    """Gives `status`, with a redirect to another of its own paths."""
+    """Gives `status`, with a redirect to another of its own paths. Needs are kept in `got`."""
     app = FastAPI()
     app.state.status, app.state.got = 200, []
+    app.state.news = []
     app.state.headers = {"Location": "/elsewhere"}
 
     @app.post("/{path}")
     async def receive(request: Request, path: str):
         status = app.state.status
-        app.state.got.append((path, status, dict(request.headers), await request.body()))
+        is_news = (await request.json())["type"] in ("item.decided", "write.ended")
+        heard = app.state.news if is_news else app.state.got
+        heard.append((path, status, dict(request.headers), await request.body()))
         return Response(status_code=status, headers=app.state.headers)
 
     async with hosted(app) as url:

@@ -21,6 +21,9 @@ RECENT = 24 * 3600.0
 
 MOST_PRECEDENTS = 50
 
+NEWS_KEPT = 7 * 24 * 3600.0
+"""For how many seconds news waits to be delivered, and a listener lasts without being renewed."""
+
 Custody = Literal["here", "held", "leaving", "moved"]
 Standing = Status | Literal["frozen"]
 
@@ -464,6 +467,17 @@ class CallRef(NamedTuple):
     call_id: str
 
 
+class News(NamedTuple):
+    """At `time`, the write with this `key` got the outcome `state`, or that item was closed."""
+
+    id: int
+    team: str
+    about: Literal["write", "item"]
+    key: str
+    state: str
+    time: float
+
+
 class Store(Protocol):
     """Runs and their journals, with the items, ledger, allowances and freezes beside them.
 
@@ -686,6 +700,14 @@ class Store(Protocol):
         """Change it only if it is still as it was `seen`, and say whether it was."""
 
     async def drop_note(self, key: str) -> None: ...
+
+    async def listen(self, listener: str, teams: Sequence[str]) -> None:
+        """Keep these teams' news for this listener, from now until `NEWS_KEPT` has passed."""
+
+    async def news(self, listener: str, limit: int) -> Sequence[News]:
+        """What has not been dropped, oldest first."""
+
+    async def drop_news(self, delivered: Sequence[News]) -> None: ...
 
     # Removing
 

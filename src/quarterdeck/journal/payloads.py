@@ -300,6 +300,18 @@ class ToolResult(TypedDict):
     relayed: NotRequired[bool]
 
 
+class Change(TypedDict):
+    """The fields of `core.store.Change`."""
+
+    outcome: WriteOutcome
+    source: Literal["tool", "person", "settle", "reconcile", "resolve"]
+    by: str
+    time: float
+    at: float
+    reason: str
+    may_have: bool
+
+
 class Settled(TypedDict):
     """Late word of a write: a `change` for the ledger, a new `outcome` and who says so, or both.
 
@@ -309,7 +321,7 @@ class Settled(TypedDict):
     tool: str
     idempotency_key: str
     attention: int | None
-    change: NotRequired[Json]
+    change: NotRequired[Change]
     result: NotRequired[Json]
     form: NotRequired[Json]
     outcome: NotRequired[WriteOutcome]

@@ -123,10 +123,14 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        notifier = webhook and Notifier(service, webhook)
+        if notifier:  # before any run goes on, so that no write's end is missed
+            await runtime.store.open()
+            await notifier.subscription.renew()
         await scheduler.start()
         chores = [asyncio.create_task(service.reconcile_forever())]
-        if webhook:
-            chores.append(asyncio.create_task(Notifier(service, webhook).run()))
+        if notifier:
+            chores.append(asyncio.create_task(notifier.run()))
         try:
             yield
         finally:
@@ -180,6 +184,14 @@ def create_app(
     @app.webhooks.post("run.needs_person")
     def needs_person(body: shapes.NeedsPerson) -> None:
         """Sent to the server's webhook, and signed as Standard Webhooks describes."""
+
+    @app.webhooks.post("item.decided")
+    def item_decided(body: shapes.ItemDecided) -> None:
+        """Sent in the same way, wherever the item was decided."""
+
+    @app.webhooks.post("write.ended")
+    def write_ended(body: shapes.WriteEnded) -> None:
+        """Sent in the same way when a try of a write ends, and when its outcome changes later."""
 
     @app.head("/healthz", include_in_schema=False)
     @app.get("/healthz", tags=["health"])

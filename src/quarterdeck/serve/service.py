@@ -120,8 +120,9 @@ class Service:
 
     async def reconcile_forever(self) -> None:
         """A server that has a team does not know its guards' tools, so it cannot ask for them."""
-        guards = () if self.takes_runs else self.guards
-        teams = [self.team, *(Guarded(name, self.tools) for name in guards)]
+        teams = [self.team]
+        if not self.takes_runs:
+            teams = [Guarded(name, self.tools) for name in self.names]
         await asyncio.gather(*(self.runtime.reconcile(team, forever=True) for team in teams))
 
     async def submit(

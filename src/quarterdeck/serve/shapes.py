@@ -379,6 +379,47 @@ class NeedsPerson(TypedDict):
     data: Need
 
 
+class Decided(TypedDict):
+    """`decision` is `approve`, `reject`, `happened`, `not_happened`, `answer` or `resolve`. It is
+    `withdrawn` if the item was closed in any other way.
+    """
+
+    kind: str
+    team: str
+    run_id: str | None
+    item_id: str
+    tool: str | None
+    decision: str
+
+
+class ItemDecided(TypedDict):
+    """An item no longer waits. `timestamp` is since when."""
+
+    type: Literal["item.decided"]
+    version: Literal[2]
+    timestamp: str
+    data: Decided
+
+
+class Ended(TypedDict):
+    """`run_id` is null if it was erased, or as in `Need`."""
+
+    team: str
+    run_id: str | None
+    idempotency_key: str
+    tool: str
+    outcome: str
+
+
+class WriteEnded(TypedDict):
+    """A write has a new outcome. Of those with one key, the latest `timestamp` stands."""
+
+    type: Literal["write.ended"]
+    version: Literal[2]
+    timestamp: str
+    data: Ended
+
+
 def summary_json(info: RunInfo) -> Json:
     return {name: getattr(info, name) for name in RunSummary.model_fields} | {
         "status": status_of(info).value,

@@ -1,7 +1,8 @@
-"""Telling another system when a run needs a person, as Standard Webhooks describes.
+"""Telling another system of needs, decisions and writes, as Standard Webhooks describes.
 
-Nothing is queued: the store says what waits, and the server's file says what was delivered.
-Whatever is in the first and not in the second is sent, so a crash at any point loses nothing.
+The store says what waits, and the server's file says what was delivered. Whatever is in the first
+and not in the second is sent, so a crash at any point loses nothing. News of decisions and of
+writes stays in the store until it is delivered.
 """
 
 from __future__ import annotations
@@ -25,16 +26,18 @@ import standardwebhooks
 from quarterdeck.core.errors import CorruptJournal, NotFound, UsageError, describe
 from quarterdeck.core.options import Flag, check_option
 from quarterdeck.core.results import Pending, Status
-from quarterdeck.core.store import RunInfo, RunQuery
+from quarterdeck.core.store import News, RunInfo, RunQuery
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.integrations.outside import origin_of
 from quarterdeck.journal import kinds
 from quarterdeck.journal.views import notice_of
+from quarterdeck.kernel import settling
 from quarterdeck.serve import shapes
 from quarterdeck.serve.decisions import waiting
+from quarterdeck.serve.news import Subscription, decision_on
 from quarterdeck.serve.reminders import Reminder, reminders
 from quarterdeck.serve.service import Service
-from quarterdeck.values.codec import dumps, fingerprint
+from quarterdeck.values.codec import Json, dumps, fingerprint
 
 _log = logging.getLogger("quarterdeck")
 
@@ -115,6 +118,9 @@ class _Blocked(NamedTuple):
     time: float
 
 
+_Subject = Pending | Reminder | _Blocked | News
+
+
 class Notifier:
     """Posts each need for a person under an id that follows from the journal.
 
@@ -125,6 +131,7 @@ class Notifier:
         self.service = service
         self.webhook = webhook
         self.file = service.people.tokens.file
+        self.subscription = Subscription(service, webhook.url)
         secrets = filter(None, (webhook.secret, webhook.old_secret))
         self._signers = [standardwebhooks.Webhook(secret) for secret in secrets]
         self._blocked: dict[str, _Blocked] = {}  # by run id, as of the last look
@@ -141,16 +148,23 @@ class Notifier:
                     unsent = await self._unsent()
                     looked = time.monotonic() - began
                     await self._send_all(client, unsent)
+                    await self.subscription.flush()
                 except Exception as error:
                     looked = _LOOK_EVERY
-                    _log.error("Could not look for runs that need a person. %s", describe(error))
+                    _log.error(
+                        "Could not look for what the webhook is to hear. %s", describe(error)
+                    )
                 # However many items wait, looking takes at most a twentieth of the time.
                 quiet = self._quiet_until - time.monotonic()
                 await asyncio.sleep(max(_LOOK_EVERY, 20 * looked, quiet))
 
-    async def _unsent(self) -> dict[str, shapes.NeedsPerson]:
+    async def _unsent(self) -> dict[str, _Subject]:
         team = self.service.team.name
-        needed = await self._needs()
+        # Needs come first, so that a backlog of news keeps no person waiting.
+        needed: dict[str, _Subject] = {
+            **await self._needs(),
+            **await self.subscription.undelivered(),
+        }
         rows = self.file.execute("SELECT id FROM delivered WHERE team = ?", team)
         delivered = {message_id for (message_id,) in rows}
         if settled := list(delivered - needed.keys()):
@@ -163,7 +177,7 @@ class Notifier:
         turns = {key: self._retries.get(key, _Retry()).at for key in needed if key not in delivered}
         # New messages first: one that the receiver always fails on must not keep them back.
         due = sorted((key for key in turns if turns[key] <= now), key=turns.__getitem__)
-        return {key: self._message(needed[key]) for key in due}
+        return {key: needed[key] for key in due}
 
     async def _needs(self) -> dict[str, Pending | Reminder | _Blocked]:
         items = await waiting(self.service, None, None, _MOST)
@@ -232,31 +246,67 @@ class Notifier:
             type="run.needs_person", version=2, timestamp=_iso(since), data=need
         )
 
+    async def _news(self, news: News) -> shapes.WriteEnded | shapes.ItemDecided:
+        store = self.service.runtime.store
+        timestamp = _iso(news.time)
+        if news.about == "write":
+            write = await settling.row_of(store, news.key)
+            ended = shapes.Ended(
+                team=news.team,
+                run_id=self._run_id(write.run_id or ""),
+                idempotency_key=news.key,
+                tool=write.tool,
+                outcome=news.state,
+            )
+            return shapes.WriteEnded(type="write.ended", version=2, timestamp=timestamp, data=ended)
+        item = await store.item(news.key)
+        decided = shapes.Decided(
+            kind=item.kind,
+            team=news.team,
+            run_id=self._run_id(item.run_id),
+            item_id=item.id,
+            tool=item.tool,
+            decision=await decision_on(store, item),
+        )
+        return shapes.ItemDecided(type="item.decided", version=2, timestamp=timestamp, data=decided)
+
     def _text(self, text: str) -> str | None:
         return utf8_safe(text[:_LONGEST_REASON]) if self.webhook.content else None
 
     def _run_id(self, run_id: str) -> str | None:
-        return run_id if self.webhook.content or _OUR_RUN_ID.fullmatch(run_id) else None
+        may_be_sent = self.webhook.content or _OUR_RUN_ID.fullmatch(run_id)
+        return run_id if run_id and may_be_sent else None
 
     def _link(self, page: str) -> str | None:
         console = self.webhook.console_url
         return console and f"{console.rstrip('/')}/#/{page}"
 
-    async def _send_all(
-        self, client: httpx2.AsyncClient, unsent: dict[str, shapes.NeedsPerson]
-    ) -> None:
+    async def _send_all(self, client: httpx2.AsyncClient, unsent: dict[str, _Subject]) -> None:
         left = iter(unsent.items())
         until = time.monotonic() + _TIMEOUT  # then look again: some may have been decided
 
         async def send_some() -> None:
-            for message_id, message in left:
+            for message_id, about in left:
                 if self._is_gone or not self._quiet_until <= time.monotonic() <= until:
                     return
-                await self._send(client, message_id, dumps(message).encode())
+                if isinstance(about, News):
+                    await self._send_news(client, message_id, about)
+                elif await self._send(client, message_id, self._message(about)):
+                    record = "INSERT OR IGNORE INTO delivered VALUES (?, ?)"
+                    self.file.execute(record, message_id, self.service.team.name)
 
         await asyncio.gather(*(send_some() for _ in range(min(_AT_ONCE, len(unsent)))))
 
-    async def _send(self, client: httpx2.AsyncClient, message_id: str, body: bytes) -> None:
+    async def _send_news(self, client: httpx2.AsyncClient, message_id: str, news: News) -> None:
+        # Of an item whose run is gone or unreadable there is nothing left to tell.
+        with contextlib.suppress(NotFound, CorruptJournal):
+            if not await self._send(client, message_id, await self._news(news)):
+                return
+        self.subscription.mark_delivered(news)
+
+    async def _send(self, client: httpx2.AsyncClient, message_id: str, message: Json) -> bool:
+        """Whether it was delivered."""
+        body = dumps(message).encode()
         now = datetime.now(UTC)
         signatures = (signer.sign(message_id, now, body) for signer in self._signers)
         headers = {
@@ -273,11 +323,10 @@ class Notifier:
                 pass  # its body is not read
         except (httpx2.HTTPError, TimeoutError) as error:
             self._try_later(message_id, type(error).__name__)
-            return
+            return False
         if response.is_success:
-            record = "INSERT OR IGNORE INTO delivered VALUES (?, ?)"
-            self.file.execute(record, message_id, self.service.team.name)
-        elif response.status_code == 410:
+            return True
+        if response.status_code == 410:
             self._is_gone = True
             _log.error("The webhook answered 410 Gone, and gets no more until the server restarts.")
         else:
@@ -286,6 +335,7 @@ class Notifier:
             if asked or response.status_code in _OVERLOADED:
                 # Half its own wait leaves a turn for the others, if only this one is refused.
                 self._quiet_until = max(self._quiet_until, time.monotonic() + (asked or wait / 2))
+        return False
 
     def _try_later(self, message_id: str, failure: str, at_least: float = 0.0) -> float:
         wait = min(self._retries.get(message_id, _Retry()).wait * 2, _LONGEST_WAIT)

@@ -256,10 +256,62 @@ async def _mark_items(connection: AsyncConnection) -> None:
         await connection.cursor().executemany(update, marked)
 
 
+_NEWS = """
+    CREATE TABLE quarterdeck.listeners (
+        team text COLLATE "C", listener text COLLATE "C", until float8 NOT NULL,
+        PRIMARY KEY (team, listener));
+    CREATE TABLE quarterdeck.news (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, listener text COLLATE "C" NOT NULL,
+        team text NOT NULL, about text NOT NULL, key text NOT NULL, state text NOT NULL,
+        time float8 NOT NULL);
+    CREATE INDEX news_by_listener ON quarterdeck.news (listener, id);
+    CREATE FUNCTION quarterdeck.add_news() RETURNS trigger LANGUAGE plpgsql AS $$
+    DECLARE
+        moment float8 := date_part('epoch', clock_timestamp());
+        its_team text COLLATE "C";
+        its_key text;
+        its_state text := 'closed';
+    BEGIN
+        IF TG_NAME = 'news_of_writes' THEN
+            its_team := NEW.team;
+            its_key := NEW.key;
+            its_state := NEW.outcome;
+        ELSIF TG_NAME = 'news_of_reports' THEN
+            its_team := NEW.team;
+            its_key := 'w' || OLD.attention || '-' || NEW.key;
+        ELSE
+            its_team := (SELECT team FROM quarterdeck.runs WHERE id = NEW.run);
+            its_key := NEW.item_id;
+        END IF;
+        INSERT INTO quarterdeck.news (listener, team, about, key, state, time)
+        SELECT listener, team, TG_ARGV[0], its_key, its_state, moment
+        FROM quarterdeck.listeners WHERE team = its_team AND until > moment;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER news_of_writes AFTER UPDATE OF outcome ON quarterdeck.writes
+    FOR EACH ROW WHEN (NEW.outcome NOT IN (OLD.outcome, 'running'))
+    EXECUTE FUNCTION quarterdeck.add_news('write');
+    CREATE TRIGGER news_of_reports AFTER UPDATE OF attention ON quarterdeck.writes
+    FOR EACH ROW WHEN (OLD.attention IS NOT NULL AND OLD.attention IS DISTINCT FROM NEW.attention)
+    EXECUTE FUNCTION quarterdeck.add_news('item');
+    CREATE TRIGGER news_of_items AFTER UPDATE OF state ON quarterdeck.items
+    FOR EACH ROW WHEN (OLD.state = 'open' AND NEW.state != 'open')
+    EXECUTE FUNCTION quarterdeck.add_news('item');
+    """
+
 # The steps of each schema version. A released one is never edited.
 MIGRATIONS: tuple[Migration, ...] = (
     (_RUNS,),
     (_CONTROLS, FUNCTIONS_2, _fill_from_journals),
     (_OLD_PROCESSES, FUNCTIONS_3),
-    (_TURNS, FUNCTIONS_4, _mark_writes, _mark_items, _CUSTODY, _DETAILS, _find_callers_loosely),
+    (
+        _TURNS,
+        FUNCTIONS_4,
+        _mark_writes,
+        _mark_items,
+        _CUSTODY,
+        _DETAILS,
+        _find_callers_loosely,
+        _NEWS,
+    ),
 )

@@ -38,7 +38,7 @@ from quarterdeck.core.store import (
 from quarterdeck.core.text import printable
 from quarterdeck.journal.ledger import Settlement, opened_by, rejections_by, settlements
 from quarterdeck.journal.row import with_caller
-from quarterdeck.stores.notes import Notes
+from quarterdeck.stores.news import NewsQueue
 from quarterdeck.stores.postgres import sql
 from quarterdeck.stores.postgres.database import Database
 from quarterdeck.stores.postgres.functions import claims_json, writes_json
@@ -69,7 +69,7 @@ from quarterdeck.values.codec import Json, dumps
 _REASON_IN_A_CHANGE = r'"reason":"([^"\\]|\\.)*"'
 
 
-class PostgresStore(MendingStore, Notes):
+class PostgresStore(MendingStore, NewsQueue):
     """Keeps its tables in the schema `quarterdeck`, which it creates.
 
     A run uses a connection for one statement at a time, so a client that hangs holds no lock.

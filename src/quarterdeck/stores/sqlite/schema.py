@@ -111,6 +111,33 @@ _DROP_MARKS = "".join(
     for mark, at, source in _marks_of("OLD")
 )
 
+_NOW = "(julianday('now') - 2440587.5) * 86400"
+_ADD_NEWS = (
+    "INSERT INTO news (listener, team, about, key, state, time) SELECT listener, team, {what},"
+    f" {_NOW} FROM listeners WHERE team = {{team}} AND until > {_NOW};"
+).format
+_ITEMS_TEAM = "(SELECT team FROM runs WHERE run_id = NEW.run_id)"
+_REPORT = "'item', 'w' || OLD.attention || '-' || NEW.key, 'closed'"
+_NEWS = (
+    """CREATE TABLE listeners (
+        team TEXT, listener TEXT, until REAL NOT NULL,
+        PRIMARY KEY (team, listener)) WITHOUT ROWID""",
+    # An id is never used again, since another server may be about to drop it.
+    """CREATE TABLE news (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, listener TEXT NOT NULL, team TEXT NOT NULL,
+        about TEXT NOT NULL, key TEXT NOT NULL, state TEXT NOT NULL, time REAL NOT NULL)""",
+    "CREATE INDEX news_by_listener ON news (listener, id)",
+    f"""CREATE TRIGGER news_of_writes AFTER UPDATE OF outcome ON writes
+        WHEN NEW.outcome NOT IN (OLD.outcome, 'running')
+        BEGIN {_ADD_NEWS(what="'write', NEW.key, NEW.outcome", team="NEW.team")} END""",
+    f"""CREATE TRIGGER news_of_reports AFTER UPDATE OF attention ON writes
+        WHEN OLD.attention IS NOT NULL AND OLD.attention IS NOT NEW.attention
+        BEGIN {_ADD_NEWS(what=_REPORT, team="NEW.team")} END""",
+    f"""CREATE TRIGGER news_of_items AFTER UPDATE OF state ON items
+        WHEN OLD.state = 'open' AND NEW.state != 'open'
+        BEGIN {_ADD_NEWS(what="'item', NEW.item_id, 'closed'", team=_ITEMS_TEAM)} END""",
+)
+
 # The steps of each schema version. A released one is never edited.
 MIGRATIONS: tuple[Migration, ...] = (
     (
@@ -244,5 +271,6 @@ MIGRATIONS: tuple[Migration, ...] = (
         "CREATE TABLE messages (run INTEGER, seq INTEGER, folded TEXT, PRIMARY KEY (run, seq))",
         "INSERT OR IGNORE INTO runs_to_mend SELECT id FROM runs",  # which fills these
         _find_callers_loosely,
+        *_NEWS,
     ),
 )

@@ -47,7 +47,7 @@ from quarterdeck.core.store import (
 from quarterdeck.core.text import printable
 from quarterdeck.journal.ledger import Settlement, may_settle, opened_by, rejections_by, settlements
 from quarterdeck.journal.row import with_caller
-from quarterdeck.stores.notes import Notes
+from quarterdeck.stores.news import NewsQueue
 from quarterdeck.stores.rows import (
     AMEND_WRITE,
     CHANGE_CUSTODY,
@@ -92,7 +92,7 @@ _WAKE = "UPDATE runs SET wake_at = ? WHERE run_id = ? AND status IN ('paused', '
 _ANY_STATUS = f"status IN {tuple(status.value for status in Status)}"
 
 
-class SQLiteStore(MendingStore, Notes):
+class SQLiteStore(MendingStore, NewsQueue):
     _NOW = "%(now)s"
     _STEP = "CAST(({0} - %(since)s) / %(step)s AS INTEGER)"
     _FOLDED = "casefold(run_id || char(10) || preview || char(10) || caller_json)"
