@@ -55,6 +55,7 @@ nav:
       - guides/tools.md
       - guides/approvals.md
       - guides/repeats.md
+      - guides/late-writes.md
       - guides/intent.md
       - guides/receipts.md
       - guides/controls.md
