@@ -78,7 +78,7 @@ def notice(pending: Sequence[Pending], held: Sequence[CallSlot] = ()) -> str:
     """What a paused run waits for, fit to show a customer: it gives no policy's reason."""
     sentences = [notice_of(item) for item in pending]
     sentences += [
-        f"Your earlier “{in_words(call.name)}” request is not done yet. It goes ahead once your "
+        f"Your earlier “{in_words(call.name)}” request is not done yet. It waits until your "
         "latest one is settled."
         for call in held
     ]
