@@ -11,6 +11,7 @@ that were found to show it. Save such a list to a file to play it again with `--
 import argparse
 import ast
 import json
+import logging
 import sys
 import time
 from collections import Counter
@@ -65,6 +66,7 @@ def main():
     options = parser.parse_args()
     if options.save and options.known:
         parser.error("A result that overlooks faults cannot be saved. Leave out --known.")
+    logging.getLogger("quarterdeck").setLevel(logging.ERROR)  # each look-up that fails warns
     books.KNOWN_FAULTS.update(options.known)
     if options.replay:
         replay(options.store, options.replay)

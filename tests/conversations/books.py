@@ -4,9 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from tests.conversations import desk
-
-# The bank's clock is read a little after the store's, so the last minute is not judged.
-_A_DAY = 24 * 3600 - 60
+from tests.conversations.payments import A_DAY
 
 
 class Fault(AssertionError):
@@ -34,14 +32,6 @@ class Consent:
     amount: int
     people: frozenset
     spent_on: str | None = None  # an idempotency key
-
-
-@dataclass(eq=False)
-class Payment:
-    key: str
-    amount: int
-    approvers: tuple
-    time: float
 
 
 @dataclass(frozen=True)
@@ -80,9 +70,26 @@ class Order:
     yeses: set = field(default_factory=set)  # each is (person, amount)
     consents: list = field(default_factory=list)
     begun: set = field(default_factory=set)  # keys of idempotent writes that a crash cut short
-    payment: Payment | None = None
-    is_in_doubt: bool = False  # the bank was asked, and neither it nor a person has said more
+    payments: dict = field(default_factory=dict)  # by idempotency key
     payments_seen: int = 0  # for its purchase, when its policy was last asked
+
+    @property
+    def payment(self):
+        """The one that the application must treat as made, though the bank may know better."""
+        return next((each for each in self.payments.values() if each.counts), None)
+
+    @property
+    def is_in_doubt(self):
+        """The bank was asked, and neither it nor a person has said more."""
+        return any(each.known == "in_doubt" for each in self.payments.values())
+
+    @property
+    def is_paid(self):
+        """What someone finds who looks in the bank."""
+        return any(each.stands for each in self.payments.values())
+
+    def may_show_as(self, *outcomes):
+        return any(each.may_show_as(*outcomes) for each in self.payments.values())
 
     @property
     def spelt(self):
@@ -118,6 +125,7 @@ class Conversation:
     orders: dict = field(default_factory=dict)
     status: str = ""
     inbox: list = field(default_factory=list)
+    reports: list = field(default_factory=list)  # the open items that are the ledger's
     items: dict = field(default_factory=dict)  # all that were ever in the inbox, by id
     is_cancelled: bool = False
     is_removed: bool = False
@@ -132,6 +140,11 @@ class Conversation:
     @property
     def caller(self):
         return {"name": self.customer}
+
+    @property
+    def payments(self):
+        """Each with its order."""
+        return [(o, payment) for o in self.orders.values() for payment in o.payments.values()]
 
     def order_of(self, item):
         return self.orders[item.args["order"]]
@@ -149,6 +162,7 @@ class Books:
         self.release = 0
         self.purchases = 0
         self.rejections = []
+        self.versions = {}  # of the application that let each write through, by idempotency key
         self._waits = []  # each is (when it began, seconds, what was frozen)
 
     def is_frozen(self, tool):
@@ -176,7 +190,8 @@ class Books:
         return [o for each in everyone for o in each.orders.values() if o.purchase == purchase]
 
     def payments_for(self, purchase):
-        return sum(bool(order.payment) for order in self.orders_for(purchase))
+        orders = self.orders_for(purchase)
+        return sum(each.times_made for order in orders for each in order.payments.values())
 
     def note_rejection(self, order, item):
         where = (order.subject, order.tool, order.conversation.id)
@@ -188,7 +203,7 @@ class Books:
             no
             for no in self.rejections
             if (no.tool, no.run_id) == (order.tool, order.conversation.id)
-            or (no.subject == order.subject and time.time() - no.time < _A_DAY)
+            or (no.subject == order.subject and time.time() - no.time < A_DAY)
         ]
 
     def precedents_of(self, order):
@@ -197,15 +212,17 @@ class Books:
         items = [each for each in conversation.items.values() if each.args.get("order") == order.id]
         # Of several calls for one order, the books cannot tell which is the one that pays.
         asked_at = [] if order.is_repeated else [item.created_at for item in items]
-        since = min([time.time() - _A_DAY, *asked_at])
+        since = min([time.time() - A_DAY, *asked_at])
 
         def counts(other):
             if other.is_in_doubt:
                 return True
-            if not other.payment or other.subject != order.subject:
+            unlisted = (each for each in other.payments.values() if each.known == "unlisted")
+            payment = other.payment or next(unlisted, None)
+            if not payment or other.subject != order.subject:
                 return False
             if other.conversation is not conversation:
-                return other.payment.time > since
+                return payment.time > since or payment.known == "accepted"
             return not order.is_by_code or set(order.messages).isdisjoint(other.messages)
 
         return [o for o in self.orders_for(order.purchase) if o is not order and counts(o)]
@@ -213,17 +230,18 @@ class Books:
     def paid_to(self, customer):
         """A negative payment gives nothing back to the allowance."""
         return sum(
-            max(order.payment.amount, 0)
+            max(payment.amount, 0)
             for conversation in self.conversations.values()
             if conversation.customer == customer
-            for order in conversation.orders.values()
-            if order.payment
+            for _, payment in conversation.payments
+            if payment.counts
         )
 
     def check_payment(self, order, tool, amount, key):
         """Raise `Fault` unless the bank may now be asked for this payment."""
-        is_retry = order.payment and order.payment.key == key and tool == "voucher"
-        require(is_retry or not order.payment, "paid twice", order.id)
+        earlier = order.payments.get(key)
+        is_retry = earlier and earlier.state and tool == "voucher"
+        require(is_retry or not order.is_paid, "paid twice", order.id)
         require(not self.is_frozen(tool), "paid while frozen", order.id)
         require(not order.conversation.is_cancelled, "paid after a cancel", order.id)
         require(not order.taken_back, f"paid after it was {order.taken_back}", order.id)

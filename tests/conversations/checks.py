@@ -10,16 +10,21 @@ from decimal import Decimal
 import typer
 
 from quarterdeck.cli.app import app
+from tests.conversations import desk
 from tests.conversations.books import require
+from tests.conversations.payments import MADE
 
 UNFINISHED = ("queued", "running")
+REPORTS = ("failed_write", "overruled")
 
 
 async def look(world, conversation):
     """Read a conversation's status and inbox. This is cheap, and follows every operation."""
     row = await row_of(world, conversation)
     require(row, "a run is missing", conversation.id)
-    inbox = await world.runtime.pending(conversation.id)
+    pending = await world.runtime.pending(conversation.id)
+    _check_reports(conversation, pending)
+    inbox = [item for item in pending if item.kind not in REPORTS]
     conversation.status = row.status
     conversation.inbox = sorted(inbox, key=lambda item: item.key)
     for item in conversation.inbox:
@@ -37,13 +42,73 @@ async def look(world, conversation):
     return row
 
 
+def _check_reports(conversation, pending):
+    """Whoever was told otherwise of a write has an item, and no item reports what is not so."""
+    payments = {payment.key: payment for _, payment in conversation.payments}
+    reports = {i.idempotency_key: i for i in pending if i.kind in REPORTS}
+    conversation.reports = [item for key, item in reports.items() if key in payments]
+    for key, payment in payments.items():
+        kind = reports[key].kind if key in reports else None
+        if payment.owed and not payment.is_unweighed:
+            require(kind == payment.owed, f"an item of kind {payment.owed} is missing", payment)
+        if kind == "failed_write":
+            is_true = payment.has_seemed_made and payment.known != "ok"
+            require(is_true, "an item reports a failure that there was not", payment)
+        elif kind == "overruled":
+            require(payment.times_made, "an item reports a payment that there was not", payment)
+
+
+async def entry_of(world, payment):
+    return next(each for each in await world.runtime.writes() if each.id == payment.key)
+
+
+async def check_word(world, conversation):
+    """The ledger and the inbox have what the application was told, also of a removed run."""
+    if conversation.is_removed:
+        _check_reports(conversation, await world.runtime.pending(limit=1000))
+    else:
+        await look(world, conversation)
+    keys = {payment.key for _, payment in conversation.payments}
+    ledger = [entry for entry in await world.runtime.writes() if entry.id in keys]
+    _check_outcomes(conversation, ledger)
+
+
+async def check_accounted_for(world, conversation):
+    """After a sweep in which the bank answered, nothing that it can be asked about is open."""
+    doubted = {item.idempotency_key for item in conversation.inbox if item.kind == "in_doubt"}
+    for order, payment in conversation.payments:
+        if order.tool != "credit":
+            require(payment.key not in doubted, "a doubt outlasts the bank's answer", payment)
+            is_behind = payment.known == "accepted" != payment.state
+            is_behind |= payment.stands and payment.is_newly_unlisted
+            was_missed = is_behind and not (await entry_of(world, payment)).erased
+            require(not was_missed, "a sweep did not ask about a write", payment)
+
+
+async def check_books(world, conversations):
+    """All word is in. `conversations` are all those of one customer."""
+    ledger = {entry.id: entry.outcome for entry in await world.runtime.writes()}
+    payments = [payment for each in conversations for _, payment in each.payments]
+    for payment in payments:
+        outcome = ledger.get(payment.key)
+        is_equal = outcome == (payment.state or "not_done")
+        require(is_equal, "the ledger does not end equal to the bank", outcome, payment)
+    caller = conversations[0].caller
+    guard = world.runtime.guard([desk.probe], run_id=f"probe-{caller['name']}", caller=caller)
+    outcome = await guard.call("probe", {"amount": desk.ALLOWANCE.limit + 1})
+    used = outcome.pending.allowances[0].used
+    paid = sum(max(payment.amount, 0) for payment in payments if payment.stands)
+    require(used == paid, "an allowance differs from what the bank paid", used, paid)
+
+
 def _check_earlier_writes(world, conversation, item):
     """What a new item shows of other writes is true, and has nothing of another customer's."""
     for earlier in item.earlier:
         alike = world.books.orders_for(conversation.order_of(item).purchase)
         meant = [order for order in alike if order.is_shown_as(earlier)]
         require(meant, "an item shows a write to something else", earlier)
-        is_true = earlier.outcome != "ok" or any(order.payment for order in meant)
+        payments = [payment for order in meant for payment in order.payments.values()]
+        is_true = earlier.outcome not in MADE or any(each.has_seemed_made for each in payments)
         require(is_true, "an item shows a write that was not made", earlier)
         is_theirs = meant[0].conversation.customer == conversation.customer
         require(is_theirs or earlier.args is None, "an item shows a stranger's arguments", earlier)
@@ -69,7 +134,9 @@ async def check_result(world, conversation, result, attempt):
     listed = [write.args["order"] for write in result.writes]
     paid, answers = attempt.paid[conversation.id], attempt.answers[conversation.id]
     require(set(paid) <= set(listed), "the result leaves out a write", paid, listed)
-    unpaid = [order for order in listed if not conversation.orders[order].payment]
+    # A result is made before the word that came during its writes is weighed.
+    recent = [order.id for order, payment in conversation.payments if payment in attempt.touched]
+    unpaid = [o for o in listed if not (conversation.orders[o].may_show_as(*MADE) or o in recent)]
     require(not unpaid, "the result lists a write that was not made", unpaid)
     if not result.status.stopped:
         lost = [answer for answer in answers if answer not in str(result.output)]
@@ -84,7 +151,7 @@ async def check_agreement(world, conversation, *, with_show):
     row = await look(world, conversation)
     result = await world.runtime.result(conversation.id)
     ledger = await world.runtime.writes(run_id=conversation.id)
-    check_ledger(conversation, ledger)
+    check_ledger(world, conversation, ledger)
     if row.status in UNFINISHED:  # a row is brought up to date when its process lets go
         return
     require(result.status == row.status, "the result and the row differ in status", result, row)
@@ -124,22 +191,33 @@ def _item_facts(item):
     return (item.id, item.kind, item.tool, item.args, item.idempotency_key, *asks)
 
 
-def check_ledger(conversation, ledger):
-    payments = {o.payment.key: o for o in conversation.orders.values() if o.payment}
-    unlisted = payments.keys() - {entry.idempotency_key for entry in ledger}
+def _check_outcomes(conversation, ledger):
+    payments = {payment.key: payment for _, payment in conversation.payments}
+    unlisted = payments.keys() - {entry.id for entry in ledger}
     require(not unlisted, "a payment is not in the ledger", unlisted)
+    for entry in ledger:
+        payment = payments.get(entry.id)
+        if payment is None:
+            is_true = entry.outcome not in MADE
+        else:
+            is_true = payment.may_show_as(entry.outcome.replace("running", "in_doubt"))
+        require(is_true, f"the ledger wrongly says {entry.outcome}", entry, payment)
+
+
+def check_ledger(world, conversation, ledger):
+    _check_outcomes(conversation, ledger)
     in_doubt = {item.idempotency_key for item in conversation.inbox if item.kind == "in_doubt"}
     for entry in ledger:
-        order = payments.get(entry.idempotency_key)
-        is_settled = entry.outcome in ("ok", "not_done")
-        if is_settled:
-            is_true = bool(order) == (entry.outcome == "ok")
-            require(is_true, f"the ledger wrongly says {entry.outcome}", entry)
-        if order:
-            args = {"order": order.id, "amount": order.payment.amount, "purchase_id": order.spelt}
-            paid = (args, order.payment.approvers)
+        version = world.books.versions.get(entry.id)
+        require(entry.version == version, "the ledger names the wrong version", entry, version)
+        order = conversation.orders[entry.args["order"]]
+        payment = order.payments.get(entry.id)
+        is_settled = entry.outcome not in ("running", "in_doubt")
+        if payment and payment.stands:
+            args = {"order": order.id, "amount": payment.amount, "purchase_id": order.spelt}
+            paid = (args, payment.approvers)
             require((entry.args, entry.approvers) == paid, "the ledger and the bank differ", entry)
-            people = {person for person, amount in order.yeses if amount == order.payment.amount}
+            people = {person for person, amount in order.yeses if amount == payment.amount}
             require(people >= set(entry.approvers), "the ledger names a false approver", entry)
         if conversation.status in ("completed", "cancelled"):
             is_asked_about = entry.idempotency_key in in_doubt
@@ -155,7 +233,7 @@ def _check_shown(shown, row, inbox, ledger):
     are_equal = totals == (row.total_tokens, row.total_cost or 0)
     require(are_equal, "show and the row differ in totals", totals, row)
     writes = sorted((w["tool"], *w["args"].values(), *w["approvers"]) for w in shown["all_writes"])
-    made = sorted((e.tool, *e.args.values(), *e.approvers) for e in ledger if e.outcome == "ok")
+    made = sorted((e.tool, *e.args.values(), *e.approvers) for e in ledger if e.outcome in MADE)
     require(writes == made, "show and the ledger differ", writes, made)
 
 
@@ -204,6 +282,18 @@ async def view_of(world, conversation):
         view["totals"] = (row.tokens, row.cost, row.total_tokens, row.total_cost)
         view["inbox"] = sorted(map(_item_facts, await runtime.pending(conversation.id)))
     return view
+
+
+async def late_view_of(world):
+    """What a copy of the whole store must have of late word, also for runs that were removed."""
+    ledger = await world.runtime.writes()
+    pending = await world.runtime.pending(limit=1000)
+    return {
+        "changes": {entry.id: entry.changes for entry in ledger},
+        "outcomes": {e.id: e.outcome.replace("running", "in_doubt") for e in ledger},
+        "origins": {e.id: (e.version, e.model, e.prompts, e.confirmed_by) for e in ledger},
+        "reports": {item.id: item for item in pending if item.kind in REPORTS},
+    }
 
 
 async def check_copy(world, conversation, original):

@@ -66,12 +66,16 @@ def receipt(order):
 def tools(is_upgraded):
     """`refund` has a phrase for the judge. The upgrade adds a tool that reads.
 
-    `voucher` is idempotent, and its subject is the purchase, whoever the customer is.
+    `voucher` is idempotent, and its subject is the purchase, whoever the customer is. The bank can
+    be asked about both, but of a `credit` it only sends webhooks.
     """
 
     async def policy(ctx: qd.Context, order: str, amount: int) -> qd.Verdict:
         ctx.deps.note_verdict(ctx, order)
         return verdict_on(amount, ctx.deps.release)
+
+    async def look_up(ctx: qd.Context, order: str):
+        return ctx.deps.look_up(ctx, order)
 
     def paying(name, **options):
         async def pay(ctx: qd.Context, order: str, amount: int, purchase_id: str) -> str:
@@ -95,11 +99,16 @@ def tools(is_upgraded):
 
     held = [
         balance,
-        paying("refund", asked_for="to get money back"),
+        paying("refund", asked_for="to get money back", reconcile=look_up),
         paying("credit"),
-        paying("voucher", idempotent=True, subject=["purchase_id"]),
+        paying("voucher", idempotent=True, subject=["purchase_id"], reconcile=look_up),
     ]
     return [*held, opening_hours] if is_upgraded else held
+
+
+@qd.write_tool(policy=lambda: qd.allow(), allowances=[ALLOWANCE], asked_for=False, subject=False)
+def probe(amount: int) -> None:
+    """Never runs. It asks for more than the whole allowance, so its item shows what is used."""
 
 
 @dataclass
@@ -134,7 +143,8 @@ def _graph(held):
     async def pay_credits(run: qd.Run, ticket: Ticket):
         async def pay(part):
             try:
-                return await run.call(credit, **part.args)
+                # A webhook that ends a doubt brings no result.
+                return await run.call(credit, **part.args) or receipt(part.order)
             except qd.ToolFailed as failure:
                 return failure.outcome
 

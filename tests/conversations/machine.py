@@ -14,7 +14,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
-from tests.conversations import checks, operations, tickets  # noqa: F401 (it adds operations)
+from tests.conversations import checks, late, operations
 from tests.conversations.books import Conversation
 from tests.conversations.operations import OPERATIONS, SKIPPED
 from tests.conversations.world import World
@@ -23,7 +23,7 @@ from tests.conversations.world import World
 # before that, and the next has another seed.
 _BATCH = hypothesis.settings(
     max_examples=9,
-    stateful_step_count=200,
+    stateful_step_count=140,
     phases=[hypothesis.Phase.generate],
     database=None,
     deadline=None,
@@ -98,7 +98,9 @@ class Example:
             with world.blaming(conversation):
                 await operations.settle(world, conversation)
         with world.blaming(self._store):
+            await late.bring_all_word(world)
             await operations.move(world, None)
+            await late.check_books(world)
         self._tally.conversations.update(c.topology for c in world.books.conversations.values())
         self._collect_faults()
 

@@ -14,6 +14,7 @@ from datetime import timedelta
 from quarterdeck.errors import Conflict, NotAllowed, NotFound
 from tests.conversations import checks, desk
 from tests.conversations.books import Consent, Conversation, Fault, Order, require
+from tests.conversations.payments import MADE
 
 SKIPPED = "skipped"
 OPERATIONS = {}
@@ -22,8 +23,32 @@ ROLES = {"ann": ["finance", "legal", "risk"], "bob": ["finance", "legal", "risk"
 
 # A choice that is listed several times is made more often.
 WHICH = (0, 1, 2)
+LATE_MISHAPS = (
+    *["pending"] * 4,
+    *[
+        " + ".join(filter(None, (pending, early, mishap)))
+        for pending in ("pending", "")
+        for early in ("early paid", "early failed")
+        for mishap in ("", "lost 1", "crash after tool_result 1", "crash after ending 1")
+    ],
+    *[
+        f"{pending}{doubt} + {bank}"
+        for pending in ("pending + ", "")
+        for doubt in ("lost 1", "lost 1 + lost 2 + lost 3")
+        for bank in ("answers", "lags", "babbles")
+    ],
+    "unreached 1 + answers",
+    "lost 1 + crash inside the bank, when asked 1",
+    "lost 1 + answers + crash after tool_result 1",
+    "pending + crash inside the bank, after paying 1",
+    "pending + early paid + crash inside the bank, after paying 1",
+    "early failed + crash inside the bank, after paying 1",
+)
 MISHAPS = (
-    *[None] * 60,
+    *LATE_MISHAPS[::2],
+    *["answers", "pending"] * 3,
+    "lags",
+    *[None] * 50,
     *[f"crash after {kind} 1" for kind in ("ending", "intent", "intent", "tool_result")],
     *["crash inside the bank, after paying 1"] * 2,
     *[f"crash {n}" for n in range(1, 17)],
@@ -325,7 +350,11 @@ async def _call_guard(world, conversation, calls, new_ids):
             return
         conversation.open_calls = [each for each in conversation.open_calls if each is not call]
         order = conversation.orders[call.part.order]
-        require(order.payment or not outcome.ok, "a guard says ok of a write not made", outcome)
+        if outcome.status in MADE:
+            is_true = order.may_show_as(outcome.status)
+            require(is_true, f"a guard wrongly says that a write is {outcome.status}", outcome)
+        is_true = order.may_show_as(*MADE) or not outcome.ok
+        require(is_true, "a guard says ok of a write not made", outcome)
         is_denied = order.payment and not outcome.ok and not conversation.is_cancelled
         require(order.is_repeated or not is_denied, "a guard denies a write that was made", outcome)
 
@@ -402,7 +431,7 @@ async def _is_shown_a_double(world, conversation, item):
     order = conversation.order_of(item)
     if not any(each.args and order.is_shown_as(each) for each in item.earlier):
         return False
-    return bool(order.payment) or await _has_another_call(world, conversation, item)
+    return order.is_paid or await _has_another_call(world, conversation, item)
 
 
 async def _has_another_call(world, conversation, item):
@@ -432,7 +461,7 @@ async def confirm(world, conversation, which=0):
         return SKIPPED
     order = conversation.order_of(item)
     has_another_call = order.is_repeated and await _has_another_call(world, conversation, item)
-    if order.taken_back or order.payment or has_another_call:
+    if order.taken_back or order.is_paid or has_another_call:
         await say_no(world, conversation, item)
         return None
     await world.runtime.approve(item.id, by="customer")
@@ -513,19 +542,25 @@ async def resolve(world, conversation, which=0, retry=True):
     """Look in the bank for a write in doubt, and say what is there."""
     if not (item := open_item(conversation, which, "in_doubt")):
         return SKIPPED
+    happened = world.payment_of(conversation.order_of(item), item).stands
+    await say_how_it_ended(world, conversation, item, happened, retry)
+    world.count("doubt resolved as " + ("paid" if happened else f"unpaid, with retry={retry}"))
+    return None
+
+
+async def say_how_it_ended(world, conversation, item, happened, retry):
     order = conversation.order_of(item)
-    happened = bool(order.payment) and order.payment.key == item.idempotency_key
     result = desk.receipt(order.id) if happened else None
     roles = [item.role] if item.role else []
     await world.runtime.resolve(
         item.id, happened=happened, result=result, retry=retry, by="ann", roles=roles
     )
     conversation.has_news = True
-    order.is_in_doubt = False
-    world.count("doubt resolved as " + ("paid" if happened else f"unpaid, with retry={retry}"))
+    payment = world.payment_of(order, item)
+    payment.learn(told="ok" if happened else "not_done")
+    payment.is_denied_by_a_person = not happened
     if not happened and not retry:
         _note_refusal(conversation, item, "resolved without a retry")
-    return None
 
 
 # Operators
@@ -578,6 +613,7 @@ async def wait(world, _, days):
 async def deploy(world, _, new_policy):
     """Start a new process, whose teams have one more tool."""
     world.is_upgraded = True
+    world.deploys += 1
     world.books.release += new_policy
     if world.storage.outlives_its_process:
         await world.restart()
@@ -593,6 +629,7 @@ async def move(world, _, *, after_early_export=False):
     path.unlink(missing_ok=True)
     originals = [(each, await checks.view_of(world, each)) for each in world.conversations]
     freezes = await world.runtime.freezes(lifted=True)
+    late = await checks.late_view_of(world)
     exported = await world.runtime.export_runs(path, move=not after_early_export)
     await world.restart(empty=True)
     if after_early_export:
@@ -601,6 +638,11 @@ async def move(world, _, *, after_early_export=False):
     is_whole = not exported.skipped and (after_early_export or not imported.skipped)
     require(is_whole, "a run was not moved", exported, imported)
     require(freezes == await world.runtime.freezes(lifted=True), "an import differs in freezes")
+    for part, copied in (await checks.late_view_of(world)).items():
+        differing = [
+            (value, copied.get(k)) for k, value in late[part].items() if copied.get(k) != value
+        ]
+        require(copied == late[part], f"an import differs in {part}", differing)
     for conversation, original in originals:
         with world.blaming(conversation):
             await checks.check_copy(world, conversation, original)
@@ -621,17 +663,19 @@ async def move_during_a_write(world, conversation):
 async def prune(world, _, days):
     age = timedelta(days=days)
     rows = [(each, await checks.row_of(world, each)) for each in world.conversations]
+    accepted = {entry.run_id for entry in await world.runtime.writes(outcome="accepted")}
     await world.runtime.prune(age)
     for conversation, row in rows:
         with world.blaming(conversation):
-            is_over = row.status.final and not conversation.inbox
+            is_open = conversation.inbox or conversation.reports or conversation.id in accepted
+            is_over = row.status.final and not is_open
             is_old = row.updated_at <= time.time() - age.total_seconds()
             is_gone = await checks.row_of(world, conversation) is None
             require(is_gone == (is_over and is_old), "pruning took the wrong runs", is_gone, row)
             if is_gone:
                 world.count("run pruned")
                 checks.check_ledger(
-                    conversation, await world.runtime.writes(run_id=conversation.id)
+                    world, conversation, await world.runtime.writes(run_id=conversation.id)
                 )
                 await _check_removed(world, conversation)
 
@@ -645,11 +689,16 @@ async def erase(world, conversation):
     for each in theirs:
         with world.blaming(each):
             entries = [entry for entry in ledger if entry.run_id == each.id]
-            has_doubt = any(entry.outcome in ("running", "in_doubt") for entry in entries)
+            is_open = any(entry.outcome not in ("ok", "not_done") for entry in entries)
             is_kept = each.id in erased.kept
-            require(is_kept == has_doubt, "erasing kept the wrong runs", erased, entries)
+            require(
+                is_kept == bool(is_open or each.reports),
+                "erasing kept the wrong runs",
+                erased,
+                entries,
+            )
             if is_kept:
-                each.is_cancelled = True
+                each.is_cancelled |= each.status != "completed"
                 await checks.look(world, each)
                 continue
             world.count("run erased")

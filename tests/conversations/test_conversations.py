@@ -8,7 +8,9 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.gate import bodies, facts, judge
-from quarterdeck.journal import receipts
+from quarterdeck.journal import briefing, receipts, views, words
+from quarterdeck.stores import transfer
+from quarterdeck.stores.sqlite import ledger
 from tests.conversations import desk, machine
 from tests.conversations.operations import OPERATIONS
 from tests.conversations.storage import open_storage
@@ -27,7 +29,6 @@ RARE_CASES = (
     "payment after a rejection in another conversation",
     "payment after a rejection in its conversation",
     "payment after another in its conversation",
-    "payment after one in a removed conversation",
     "payment beside a write in doubt",
     "payment in a race",
     "payment of a negative amount",
@@ -36,6 +37,13 @@ RARE_CASES = (
     "payment over the allowance",
     "payment with several approvers",
     "receipt",
+    "failed_write resolved",
+    "look-up said no",
+    "look-up that missed a payment",
+    "webhook after erasure",
+    "webhook before the tool returned",
+    "webhook sent twice",
+    "webhooks out of order",
     "result expired",
     "move in two exports",
     "run erased",
@@ -86,6 +94,25 @@ def begin(write, **choices):
         ),
         ([begin("credit 150"), ("wait", {"days": 16})], "result expired"),
         ([begin("credit 20", queued=True), ("move_during_a_write", {})], "move in two exports"),
+        (
+            [begin("credit 20"), ("second_ticket", {"after": "prune"})],
+            "payment after one in a removed conversation",
+        ),
+        (
+            [begin("refund 20"), ("webhook", {"after": "prune", "sent": "backwards"})],
+            "webhooks out of order",
+        ),
+        (
+            [begin("credit 20", mishap="lost 1"), ("guess", {"retry": True}), ("close_report", {})],
+            "overruled resolved",
+        ),
+        (
+            [
+                begin("refund 20", mishap="pending"),
+                ("sweep", {"bank": "crash inside the bank, when asked 1", "pays": False}),
+            ],
+            "look-up said not_done after accepted",
+        ),
     ],
 )
 def test_a_crash_and_the_clock_reach_the_store(store, steps, case):
@@ -248,3 +275,105 @@ def test_a_payment_on_an_expired_approval_is_found_out(monkeypatch):
     assert faults_of(steps) == []
     monkeypatch.setattr("tests.conversations.world.World.pass_time", lambda *_: None)
     assert faults_of(steps) == ["paid on the policy's approval that had expired"]
+
+
+def changing(**changes):
+    def wrap(real):
+        return lambda *args: dataclasses.replace(real(*args), **changes)
+
+    return wrap
+
+
+def rewording(true, false):
+    return lambda real: lambda *args: real(*args).replace(true, false)
+
+
+def without_items(real):
+    return lambda *args: real(*args)._replace(attention=None)
+
+
+def without_times(real):
+    return lambda *args, at, **options: real(*args, **options)
+
+
+def without_retries(_):
+    async def retries(*args):
+        return {}
+
+    return retries
+
+
+ACCEPTED = begin("refund 20", mishap="pending")
+FAILS = ("webhook", {})
+ANOTHER = ("message", {"plan": "A", "a": "credit 20"})
+LATE_SABOTAGE = [
+    (
+        (qd.Runtime, "settle", with_options(happened=True)),
+        [ACCEPTED, FAILS],
+        "a webhook left the wrong outcome",
+    ),
+    (
+        (qd.Runtime, "settle", without_times),
+        [PAID, ("webhook", {"sent": "backwards"})],
+        "a webhook left the wrong outcome",
+    ),
+    (
+        (words, "is_news", lambda _: lambda *args: True),
+        [ACCEPTED, ("webhook", {"sent": "twice"})],
+        "the same word twice changed the ledger",
+    ),
+    ((words, "weighed", without_items), [PAID, FAILS], "an item of kind failed_write is missing"),
+    (
+        (words, "weighed", without_items),
+        [begin("credit 20", mishap="lost 1"), ("guess", {})],
+        "an item of kind overruled is missing",
+    ),
+    ((qd.Runtime, "reconcile", finding_nothing), [ACCEPTED], "a sweep did not ask about a write"),
+    (
+        (ledger, "count", lambda real: lambda db, key, _: real(db, key, True)),
+        [PAID, FAILS],
+        "an allowance differs from what the bank paid",
+    ),
+    (
+        (views, "_write_of", changing(is_final=True)),
+        [ACCEPTED, ANOTHER],
+        "ctx.writes wrongly has a write as ok",
+    ),
+    (
+        (briefing, "_outcome", rewording("was accepted", "was done")),
+        [ACCEPTED, ANOTHER],
+        "a model is wrongly told that a write is ok",
+    ),
+    (
+        (briefing, "_outcome", rewording("turned out not", "")),
+        [ACCEPTED, FAILS, ANOTHER],
+        "a model is not told of a failure",
+    ),
+    (
+        (
+            receipts,
+            "receipt",
+            rewording("Accepted, and not final yet", "Done in this conversation"),
+        ),
+        [ACCEPTED],
+        "a receipt lists a write that was not made",
+    ),
+    (
+        (transfer, "_retries", without_retries),
+        [begin("voucher 20", mishap="lost 1 + lost 2 + lost 3"), ("webhook", {"after": "move"})],
+        "the ledger wrongly says ok",
+    ),
+    (
+        (qd.Runtime, "__init__", with_options(version="v0")),
+        [("deploy", {"new_policy": False}), PAID],
+        "the ledger names the wrong version",
+    ),
+]
+
+
+@pytest.mark.parametrize(("sabotage", "steps", "kind"), LATE_SABOTAGE)
+def test_late_word_that_is_mishandled_is_found_out(monkeypatch, sabotage, steps, kind):
+    assert faults_of(steps) == []
+    owner, name, spoil = sabotage
+    monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
+    assert faults_of(steps) == [kind]

@@ -37,7 +37,7 @@ async def second_ticket(
     old = operations.pick([o for o in orders if o.payment or o.is_in_doubt] or orders, which)
     if old is None:
         return SKIPPED
-    await _let_pass(world, conversation, after)
+    await let_pass(world, conversation, after)
     await _open_ticket(world, old, topology, plan, b, by_stranger, mishap)
     return None
 
@@ -51,7 +51,7 @@ async def piece_after_a_rejection(world, conversation, topology=None, after=None
     await operations.say_no(world, conversation, item)
     await operations.resume(world, conversation)
     await checks.look(world, conversation)
-    await _let_pass(world, conversation, after)
+    await let_pass(world, conversation, after)
     if topology or conversation.is_removed:
         await _open_ticket(world, old, topology or "agent", "PIECE", "credit 20", False, mishap)
     else:
@@ -62,7 +62,7 @@ async def piece_after_a_rejection(world, conversation, topology=None, after=None
     return None
 
 
-async def _let_pass(world, conversation, interlude):
+async def let_pass(world, conversation, interlude):
     if interlude:
         choices = {"prune": {"days": 0}, "wait": {"days": 0.9}}.get(interlude, {})
         await operations.OPERATIONS[interlude].act(world, conversation, **choices)

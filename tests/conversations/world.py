@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import re
-import time
 import traceback
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -12,7 +11,8 @@ import quarterdeck as qd
 from quarterdeck.models import Price
 from quarterdeck.testing import ScriptedModel
 from tests.conversations import desk, receipts
-from tests.conversations.books import Books, Fault, Judgement, Payment, require
+from tests.conversations.books import Books, Fault, Judgement, require
+from tests.conversations.payments import MADE, Payment
 
 _LEASE_SECONDS = 600
 _SECONDS_IN_THE_BANK = 0.004  # in a race, so that the other ticket has time to come in
@@ -22,7 +22,7 @@ _SECONDS_IN_THE_BANK = 0.004  # in a race, so that the other ticket has time to 
 class Attempt:
     """One call of the runtime, or several that race: what is to go wrong, and what each run did.
 
-    `mishap` is one of these, or None:
+    `mishap` is None, or any of these, joined by ` + `:
 
         crash N               the process dies at its Nth event or step inside the bank
         crash after KIND N    it dies at its Nth event of that kind
@@ -31,6 +31,11 @@ class Attempt:
         unreached N           the connection is lost before the bank makes that payment
         refused N             the bank says that it did not make it
         export N              the store is exported while that payment is under way
+        pending               the bank only accepts each payment
+        early paid            its webhook comes before the tool has returned; or `early failed`
+        answers               a look-up is told the truth, where otherwise it raises
+        lags                  the same, but the bank lists no payment that it has not spoken of
+        babbles               a look-up returns nonsense
     """
 
     mishap: str | None = None
@@ -38,10 +43,14 @@ class Attempt:
     chances: Counter = field(default_factory=Counter)
     paid: dict = field(default_factory=lambda: defaultdict(list))
     answers: dict = field(default_factory=lambda: defaultdict(list))
+    touched: set = field(default_factory=set)  # the payments that were tried or looked up
+
+    def has(self, mishap):
+        return mishap in (self.mishap or "").split(" + ")
 
     def strikes(self, kind):
         self.chances[kind] += 1
-        return self.mishap == f"{kind} {self.chances[kind]}"
+        return self.has(f"{kind} {self.chances[kind]}")
 
 
 class Process:
@@ -59,10 +68,12 @@ class Process:
         self._script = ScriptedModel(dict.fromkeys(_AGENTS, desk.reply_to), keep_requests=False)
         self._being_paid = Counter()  # by purchase
         self.snapshot = None
+        self.version = f"v{world.deploys}"
         self.runtime = qd.Runtime(
             world.storage.url,
             model=self,
             deps=self,
+            version=self.version,
             retries=0,
             limits=qd.Limits(cost_guard=None),
             lease=_LEASE_SECONDS,
@@ -83,6 +94,9 @@ class Process:
             return reply
         world = self._world
         conversation = world.books.conversations[request.run_id]
+        if request.agent not in ("asked_for", "claims"):
+            with world.blaming(conversation):
+                receipts.check_briefing(conversation, request.instructions, world.attempt.touched)
         # A message that fails has taken nothing back, so those that would are spared.
         if "forget" not in desk.task_of(request)[0] and world.attempt.strikes("outage"):
             world.count("model outage")
@@ -105,6 +119,8 @@ class Process:
             books = self._world.books
             order = books.conversations[ctx.run_id].orders[order_id]
             order.payments_seen = books.payments_for(order.purchase)
+            with self._world.blaming(order.conversation):
+                receipts.check_writes(order, ctx.writes, self._world.attempt.touched)
 
     def paid_to(self, customer):
         return self._world.books.paid_to(customer)
@@ -130,34 +146,93 @@ class Process:
 
     async def _transfer(self, ctx, order, amount):
         world, attempt = self._world, self._world.attempt
-        was_in_doubt = order.is_in_doubt
-        order.is_in_doubt = True
+        key = ctx.idempotency_key
+        is_new = key not in order.payments and key not in order.begun
+        payment = order.payments.setdefault(key, Payment(key, amount))
+        follows_no_doubt = is_new or payment.told == "not_done"
+        payment.begin_try(amount, ctx.approvers)
+        attempt.touched.add(payment)
         if attempt.is_race:
             await asyncio.sleep(_SECONDS_IN_THE_BANK)
             if self.is_dead:
                 return "never stored"
         if attempt.strikes("export"):
             await self.runtime.export_runs(world.early_export)
-        if not order.payment and attempt.strikes("refused"):
+        is_known = payment.stands or (payment.state and ctx.tool == "voucher")
+        if not payment.stands and (is_known or attempt.strikes("refused")):
             order.may_go_unpaid = True
-            order.is_in_doubt = was_in_doubt
+            if follows_no_doubt:
+                payment.told = "not_done"
             raise qd.NotDone("the bank refused")
         if attempt.strikes("unreached"):
             raise ConnectionError("no answer from the bank")
-        if not order.payment:
-            order.payment = Payment(ctx.idempotency_key, amount, ctx.approvers, time.time())
+        if not is_known:
+            payment.make(is_pending=attempt.has("pending"))
             world.count_payment(order)
+            await self._send_early_word(order, payment)
         self._may_die("inside the bank, after paying")
         if attempt.strikes("lost"):
             raise ConnectionError("no answer from the bank")
-        order.is_in_doubt = self.is_dead
-        attempt.paid[ctx.run_id].append(order.id)
-        return desk.receipt(order.id)
+        if not self.is_dead:
+            # To a retry, the bank repeats its first answer.
+            payment.told = "accepted" if payment.was_accepted else "ok"
+            payment.has_returned = True
+            payment.owed = "failed_write" if payment.known == "not_done" else None
+        if payment.stands:
+            attempt.paid[ctx.run_id].append(order.id)
+        receipt = desk.receipt(order.id)
+        return qd.Accepted(receipt) if payment.was_accepted else receipt
+
+    async def _send_early_word(self, order, payment):
+        world = self._world
+        if world.attempt.has("early failed"):
+            payment.become("not_done")
+            order.may_go_unpaid = True
+        elif not world.attempt.has("early paid"):
+            return
+        elif payment.state == "accepted":
+            payment.become("ok")
+        world.count("webhook before the tool returned")
+        payment.is_unweighed = True
+        await world.send_notice(order, payment, payment.notices[-1])
+
+    def look_up(self, ctx, order_id):
+        """What the bank says to a tool's `reconcile=`."""
+        self._may_die("inside the bank, when asked")
+        world, attempt = self._world, self._world.attempt
+        if attempt.has("babbles"):
+            world.count("look-up that gave nonsense")
+            return None
+        if self.is_dead or not (attempt.has("answers") or attempt.has("lags")):
+            raise ConnectionError("no answer from the bank")
+        conversation = world.books.conversations[ctx.run_id]
+        order = conversation.orders[order_id]
+        key = ctx.idempotency_key
+        payment = order.payments.setdefault(key, Payment(key, order.amount))
+        attempt.touched.add(payment)
+        conversation.has_news = True
+        is_doubted = payment.known in ("in_doubt", "unlisted")
+        if is_doubted and (attempt.has("lags") or not payment.stands):
+            world.count("look-up that missed a payment" if payment.stands else "look-up said no")
+            payment.learn(told="unlisted")
+            order.may_go_unpaid = True
+        elif payment.state == "accepted":
+            payment.learn(told="accepted")
+        else:
+            world.count(f"look-up said {payment.state} after {payment.known}")
+            payment.become(payment.state)  # the answer is as good as a webhook of this moment
+            payment.learn(heard=payment.notices[-1].number)
+        if payment.known not in MADE:
+            raise qd.NotDone("the bank did not pay it")
+        receipt = desk.receipt(order.id)
+        return qd.Accepted(receipt) if payment.state == "accepted" else receipt
 
     def _observe(self, event):
         if not self.is_dead:
             world = self._world
             world.count_event(event)
+            if event.kind == "intent":
+                world.books.versions[event.data["idempotency_key"]] = self.version
             if event.kind == "claimed" and "receipt" in event.data:
                 world.count("receipt")
                 conversation = world.books.conversations[event.run_id]
@@ -185,6 +260,7 @@ class World:
         self.storage = storage
         self.counts = counts
         self.books = Books()
+        self.deploys = 0
         self.process = Process(self)
         self.attempt = Attempt()
         self.current = None
@@ -201,6 +277,24 @@ class World:
         """Those that the store should have, and in which no fault has been found."""
         everyone = self.books.conversations.values()
         return [each for each in everyone if each.status and not (each.is_removed or each.fault)]
+
+    def payments(self):
+        """Each with its order, in removed conversations too."""
+        everyone = self.books.conversations.values()
+        return [found for each in everyone if not each.fault for found in each.payments]
+
+    def payment_of(self, order, item):
+        """The bank may never have heard of the write that is in doubt."""
+        key = item.idempotency_key
+        return order.payments.setdefault(key, Payment(key, item.args["amount"]))
+
+    async def send_notice(self, order, payment, notice):
+        notice.was_sent = True
+        payment.learn(heard=notice.number)
+        order.conversation.has_news = True
+        return await self.runtime.settle(
+            payment.key, happened=notice.happened, by="bank", reason="so it is", at=notice.at
+        )
 
     def team(self, conversation):
         return desk.team(conversation.topology, self.is_upgraded)
@@ -251,15 +345,26 @@ class World:
             self.attempt = Attempt()
             has_died = self.process.is_dead
             if has_died:
+                version = self.process.version
                 await self.restart()
                 for conversation in conversations:
-                    await self._recover(conversation)
+                    await self._recover(conversation, version)
+            else:
+                for payment in attempt.touched:
+                    payment.is_unweighed = False
         return None if has_died else (value, attempt)
 
-    async def _recover(self, conversation):
+    async def _recover(self, conversation, version):
         conversation.tokens = None
-        for entry in await self.runtime.writes(run_id=conversation.id, tool="voucher"):
-            conversation.orders[entry.args["order"]].begun.add(entry.idempotency_key)
+        for entry in await self.runtime.writes(run_id=conversation.id):
+            order = conversation.orders[entry.args["order"]]
+            if entry.tool == "voucher":
+                order.begun.add(entry.idempotency_key)
+            payment = order.payments.get(entry.idempotency_key)
+            if entry.outcome == "running" and entry.version == version:  # it died before it told us
+                self.books.versions[entry.id] = version
+            if payment and entry.outcome in ("running", "in_doubt"):
+                payment.forget()
 
     # Counts, which show that the rare cases are reached.
 
