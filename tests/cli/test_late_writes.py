@@ -68,7 +68,8 @@ def test_an_accepted_write_is_listed_settled_shown_and_resolved(shell, monkeypat
 
 def test_resuming_all_asks_the_provider_first(shell):
     shell("run", TEAM, "A 5")
-    shell("run", TEAM, "lost 6", code=3)
+    paused = shell("run", TEAM, "lost 6", "--run-id", "t", "--app-version", "v7", code=3)
+    assert f"resume {TEAM} t --app-version v7" in paused
     billing.BANK |= {"A": "re_1", "lost": "re_2"}
     assert [run["status"] for run in shell("resume", TEAM, "--all", "--json")] == ["completed"]
     assert [write["outcome"] for write in shell("writes", "--json")] == ["ok", "ok"]

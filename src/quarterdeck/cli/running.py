@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import sys
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -131,7 +131,9 @@ def run(
             say(progress, ("Note: ", "yellow"), "ctx.caller is None without --caller NAME=VALUE.")
         return result
 
-    _watch(runtime, start, run_id, target, model, store, as_json)
+    _watch(
+        runtime, start, run_id, target, {"--model": model, "--app-version": version}, store, as_json
+    )
 
 
 def resume(
@@ -159,7 +161,9 @@ def resume(
     async def start(on_event: Callable[[Event], None]) -> Result:
         return await runtime.resume(loaded.team, run_id, limits=limits, on_event=on_event)
 
-    _watch(runtime, start, run_id, target, model, store, as_json)
+    _watch(
+        runtime, start, run_id, target, {"--model": model, "--app-version": version}, store, as_json
+    )
 
 
 def cancel(
@@ -189,11 +193,14 @@ def _watch(
     start: Callable[[Callable[[Event], None]], Awaitable[Result]],
     run_id: str | None,
     target: str,
-    model: str | None,
+    kept: Mapping[str, str | None],
     store: str,
     as_json: bool,
 ) -> NoReturn:
-    """Print a run as it goes, then its result. `run_id` may name a run that has begun already."""
+    """Print a run as it goes, then its result. `run_id` may name a run that has begun already.
+
+    The command that goes on with it repeats the options that are `kept`.
+    """
     seen = set()
 
     async def follow(runtime: Runtime) -> Result:
@@ -210,7 +217,8 @@ def _watch(
         return await start(on_event)
 
     def print_next(run_id: str) -> None:
-        words = ("resume", target, run_id, *(("--model", model) if model else ()))
+        options = (word for flag, value in kept.items() if value for word in (flag, value))
+        words = ("resume", target, run_id, *options)
         say(progress, "To go on: ", (command(store, *words), "cyan"))
 
     try:
