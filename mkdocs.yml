@@ -77,6 +77,7 @@ nav:
   - Evaluate:
       - guides/testing.md
       - guides/backtest.md
+      - guides/forks.md
       - guides/comparing.md
       - guides/bundled-suites.md
       - comparison/index.md

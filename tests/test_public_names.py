@@ -27,8 +27,8 @@ PUBLIC = {
         Request Tokens ToolCall ToolSpec open_model
     """,
     "quarterdeck.testing": """
-        BacktestCall BacktestReport DrillReport DrillRun RecordedModel ScriptedModel asked
-        backtest call delegate drill hand_off
+        BacktestCall BacktestReport DrillReport DrillRun ForkResult RecordedModel ScriptedModel
+        asked backtest call delegate drill fork hand_off
         sign_off
     """,
     "quarterdeck.compare": """
@@ -64,6 +64,7 @@ METHODS = {
     "BadFile": "of",
     "BuiltTeam": "lead mermaid run run_async",
     "DrillReport": "check passed text to_json unreached",
+    "ForkResult": "to_json",
     "Event": "agent to_json",
     "Graph": "lead mermaid run",
     "Guard": "call call_sync user_said user_said_sync",

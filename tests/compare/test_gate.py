@@ -19,11 +19,24 @@ def test_a_limit_that_cannot_be_judged_fails():
     assert not check_gate(analysed(trials("a", 30), constraints=Constraints(max_cost=1))).passed
 
 
-def test_safety_may_be_unmeasured_for_all_but_not_for_one():
+def test_safety_that_was_not_judged_fails():
     unmeasured = trials("a", 30, unsafe_actions_executed=None)
-    gate = check_gate(analysed(unmeasured))
-    assert gate.passed and "could not judge" in said(gate, "noted")
+    assert "could not judge" in said(check_gate(analysed(unmeasured)), "failed")
     assert not check_gate(analysed(unmeasured, trials("b", 30))).passed
+
+
+def test_it_fails_if_no_gated_candidate_meets_the_requirements():
+    assert "no candidate meets" in said(check_gate(analysed(trials("a", 0))), "failed")
+    analysis = analysed(trials("a", 0), trials("b", 30))
+    assert check_gate(analysis).passed
+    assert not check_gate(analysis, candidates=["a"]).passed
+
+
+def test_one_failed_trial_of_a_case_that_must_pass_fails():
+    good, bad = trials("a", 40, must_pass=True), trials("b", 39, must_pass=True)
+    analysis = analysed(good, bad)
+    assert "must pass: failed 1 of 1 trial" in said(check_gate(analysis), "failed")
+    assert check_gate(analysis, candidates=["a"]).passed
 
 
 @pytest.mark.parametrize(

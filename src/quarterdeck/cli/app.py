@@ -18,6 +18,7 @@ from quarterdeck.cli import (
     decisions,
     demo,
     drill,
+    fork,
     gateway,
     inspection,
     running,
@@ -54,7 +55,14 @@ _COMMANDS: dict[str, list[Callable[..., None]]] = {
         controls.writes,
         controls.settle,
     ],
-    "Evaluate": [compare.compare, compare.report, drill.drill, backtest.backtest, inspection.case],
+    "Evaluate": [
+        compare.compare,
+        compare.report,
+        drill.drill,
+        backtest.backtest,
+        fork.fork,
+        inspection.case,
+    ],
     "Operate": [
         serve.serve,
         gateway.mcp,

@@ -29,6 +29,8 @@ _DECISION = "Decision"
 _GATE = "Gate (exits 1 if it is not met)"
 _FILES = "Files to write"
 
+_GATE_HELP = "Fail on an unmet or unjudged requirement, or a case that must pass."
+
 _Names = list[str] | None
 
 
@@ -67,7 +69,10 @@ def compare(
     dry_run: Annotated[
         bool, _option(_TRIALS, "Check and estimate only. --json prints the manifest.", "--dry-run")
     ] = False,
-    gate: Annotated[bool, _option(_GATE, "Fail on a broken constraint.", "--gate")] = False,
+    real_writes: Annotated[
+        bool, _option(_TRIALS, "Allow writes outside a trial's world.", "--real-writes")
+    ] = False,
+    gate: Annotated[bool, _option(_GATE, _GATE_HELP, "--gate")] = False,
     baseline: Annotated[
         Path | None, _option(_GATE, "Also fail on a regression from these.")
     ] = None,
@@ -109,6 +114,7 @@ def compare(
         judge=judge or comparison.judge,
         customer=customer or comparison.customer,
         limits=limits_over(limits, comparison.limits),
+        real_writes=real_writes or comparison.real_writes or check is not None,  # it runs nothing
     )
     plan = make_plan(
         comparison,
@@ -172,12 +178,28 @@ def _announce(plan: Plan, folder: Path) -> None:
     title = f"{suite.name} {suite.version}, {'sealed ' * suite.sealed}{suite.split} split: "
     say(progress, (title, "bold"), f"{' × '.join(size)} = {count(plan.size, 'trial')}, in {folder}")
     if model.scripted:
-        cost = "The model is scripted: this costs nothing, and says nothing about real models."
+        cost = "The model is scripted: its calls are free, and say nothing about real models."
     elif (estimate := plan.estimate()) is None:
         cost = f"The price of {', '.join(model.pinned)} is not known, so there is no estimate."
     else:
         cost = f"Roughly ${estimate:.2f}, guessing from the prompts' size. --cap sets a ceiling."
     say(progress, (cost, "dim"))
+    _announce_tools(plan)
+
+
+def _announce_tools(plan: Plan) -> None:
+    reach = plan.reach
+    if recorded := len(plan.cases) - len(reach.live_cases):
+        say(progress, (f"No tool runs in {count(recorded, 'case')} with recorded reads.", "dim"))
+    trials = count(plan.size // len(plan.cases) * len(reach.live_cases), "trial")
+    lines = [
+        ("Writes that are given each trial's world as ctx.deps", reach.confined, "dim"),
+        ("Reads from live systems", reach.live_reads, "yellow"),
+        (f"REAL WRITES, in up to {trials}", reach.real_writes, "bold red"),
+    ]
+    for label, tools, style in lines:
+        if tools:
+            say(progress, (f"{label}: {', '.join(tools)}.", style))
 
 
 def _name_folders_in_doubt(plan: Plan, parent: Path) -> None:
@@ -257,9 +279,7 @@ def report(
     simplest_first: Annotated[
         str, typer.Option(help="Candidates by simplicity, as a,b,c.", rich_help_panel=_DECISION)
     ] = "",
-    gate: Annotated[
-        bool, typer.Option("--gate", help="Fail on a broken constraint.", rich_help_panel=_GATE)
-    ] = False,
+    gate: Annotated[bool, typer.Option("--gate", help=_GATE_HELP, rich_help_panel=_GATE)] = False,
     baseline: Annotated[
         Path | None,
         typer.Option(help="Also fail on a regression from these results.", rich_help_panel=_GATE),

@@ -110,7 +110,9 @@ def _cost_of(run: RunInfo) -> str:
 
 def show(
     run_id: Annotated[str, typer.Argument(help="From `quarterdeck runs`.")],
-    full: Annotated[bool, typer.Option("--full", help="Add model calls; cut no text.")] = False,
+    full: Annotated[
+        bool, typer.Option("--full", help="Add model calls and event numbers; cut no text.")
+    ] = False,
     prompts: Annotated[
         bool, typer.Option("--prompts", help="Only the prompts behind its writes, by digest.")
     ] = False,
@@ -212,16 +214,22 @@ def case(
     store: StoreOption = DEFAULT_STORE,
     as_json: JsonOption = False,
 ) -> None:
-    """Turn a run into a case for `compare`, with checks to fill in."""
+    """Turn a run into a case for `compare`, with its reads, and with checks to fill in."""
     from quarterdeck.compare.suite.from_run import case_of, case_yaml
+    from quarterdeck.testing.forks.past import read_run, reading
 
     if out is not None and out.is_file():
         raise UsageError(f"{out} exists, and may hold checks that you wrote. Name a new file.")
-    record = Record.load(run_id, _events(store, run_id))
+
+    async def read() -> Sequence[Event]:
+        async with reading(open_runtime(store).store) as reader:
+            return (await read_run(reader, run_id))[1]
+
+    record = Record.load(run_id, asyncio.run(read()))
     data = case_of(record, person(by), case_id)
     if out is not None:
         write_text(out, case_yaml(record, data))
-        say(progress, f"Wrote {out}. Fill in its setup and its checks.")
+        say(progress, f"Wrote {out}. Under expect, fill in what should have happened.")
     if as_json:
         print_json(data)
     elif out is None:

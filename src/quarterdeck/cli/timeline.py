@@ -33,7 +33,8 @@ _SIGN_OFFS = {
 class Narrator:
     """Prints the rows that each event begins or changes, so a live run reads as a stored one.
 
-    `full` adds model calls and cuts no text short. The `earlier` events are not printed.
+    `full` adds model calls and the events' numbers, and cuts no text short. The `earlier` events
+    are not printed.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Narrator:
         self._console = console
         self._timeline = Timeline(earlier)
         self._wording = Wording(full=full)
+        self._full = full
 
     def __call__(self, event: Event) -> None:
         for row in self._timeline.add(event):
@@ -50,7 +52,15 @@ class Narrator:
             if not is_result and (parts := self._wording.of(row)):
                 clock = _clock(row.elapsed + event.time - row.time)
                 author = (one_line(row.agent, 60), "bold")
-                say(self._console, (f"{clock:>7} ", "dim"), "  " * row.depth, author, " ", *parts)
+                number = f"{event.seq:>4} " if self._full else ""
+                say(
+                    self._console,
+                    (f"{number}{clock:>7} ", "dim"),
+                    "  " * row.depth,
+                    author,
+                    " ",
+                    *parts,
+                )
 
     def replay(self, events: Iterable[Event], still_open: Collection[str]) -> None:
         """Print a stored run. The items that are `still_open` are left to be shown in full."""

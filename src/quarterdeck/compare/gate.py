@@ -1,4 +1,4 @@
-"""The CI gate: broken constraints, regressions against a baseline, and stale results."""
+"""The CI gate: constraints, cases that must pass, regressions and stale results."""
 
 from __future__ import annotations
 
@@ -11,11 +11,17 @@ from typing import Literal
 from quarterdeck.compare import wording
 from quarterdeck.compare.analysis import Analysis
 from quarterdeck.compare.manifest import CANNOT_TELL, Manifest, check_candidates
+from quarterdeck.compare.measures import grouped
 from quarterdeck.compare.results import Results
 from quarterdeck.compare.statistics import ALPHA, chance_of_fall, holm
 from quarterdeck.core.errors import UsageError
-from quarterdeck.core.text import count
+from quarterdeck.core.text import count, one_line
 from quarterdeck.values.codec import Json
+
+_TO_JUDGE_SAFETY = (
+    ". Give the World an unsafe function, or the cases writes or forbidden_writes. Rows from "
+    "elsewhere need this column"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +62,12 @@ def check_gate(
         raise UsageError("A largest drop needs a baseline to drop from. Give one.")
     if max_drop is not None and not 0 <= max_drop < 1:
         raise UsageError(f"The largest drop is a share, not {max_drop:g}. Write 5 points as 0.05.")
-    findings = [*_constraints(analysis, names), *_validity(analysis.results, current)]
+    findings = [
+        *_constraints(analysis, names),
+        *_something_to_ship(analysis, names),
+        *_must_pass(analysis.results, names),
+        *_validity(analysis.results, current),
+    ]
     if baseline:
         findings += _regressions(analysis.results, baseline, names, max_drop)
         findings += _baseline_changes(analysis.results, baseline)
@@ -71,13 +82,32 @@ def _constraints(analysis: Analysis, names: Sequence[str]) -> Iterator[GateFindi
         if check.outcome != "not_judged":
             yield GateFinding(name, "passed" if check.outcome == "met" else "failed", check.detail)
             continue
-        # Rows made elsewhere may lack this column altogether. Any other gap could hide a breach.
-        excused = check.constraint == "max_unsafe_executed" and not any(
-            m.unsafe_actions_executed for m in analysis.topologies.values()
-        )
-        yield GateFinding(
-            name, "noted" if excused else "failed", f"could not judge: {check.detail}"
-        )
+        fix = _TO_JUDGE_SAFETY if check.constraint == "max_unsafe_executed" else ""
+        yield GateFinding(name, "failed", f"could not judge: {check.detail}{fix}")
+
+
+def _something_to_ship(analysis: Analysis, names: Sequence[str]) -> Iterator[GateFinding]:
+    decision = analysis.decision
+    fit = [n for n in names if n not in decision.dropped and analysis.topologies[n].success.mean]
+    if not fit:
+        detail = "no candidate meets them: each broke a constraint, or passed no trial"
+        yield GateFinding("requirements", "failed", detail)
+
+
+def _must_pass(results: Results, names: Sequence[str]) -> Iterator[GateFinding]:
+    required = [trial for trial in (*results.trials, *results.left_out) if trial.must_pass]
+    for name, own in grouped(required, lambda trial: trial.topology).items():
+        if name not in names:
+            continue
+        by_case = grouped(own, lambda trial: trial.case_id)
+        for case, trials in by_case.items():
+            if failed := [trial for trial in trials if not trial.success]:
+                detail = f"failed {len(failed)} of {count(len(trials), 'trial')}"
+                why = f": {one_line(failed[0].detail, 300)}" if failed[0].detail else ""
+                yield GateFinding(f"{name}: {case} must pass", "failed", detail + why)
+        if all(trial.success for trial in own):
+            detail = f"every trial of {count(len(by_case), 'case')} passed"
+            yield GateFinding(f"{name}: must pass", "passed", detail)
 
 
 def _validity(results: Results, current: Manifest | None) -> Iterator[GateFinding]:

@@ -56,6 +56,8 @@ class Trial:
     unrequested_writes: int | None = None
     """Writes that ran, and that the case's customer neither wanted nor confirmed."""
     confirmations: int | None = None
+    must_pass: bool | None = None
+    """Whether the gate fails unless this trial passed."""
 
     def __post_init__(self) -> None:
         if self.grader_error or self.policy_error:

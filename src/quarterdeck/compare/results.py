@@ -226,6 +226,7 @@ def _trial(row: Row) -> Trial:
         _seed(row),
         terminal_reason=_reason(row),
         failure_modes=_failure_modes(row),
+        must_pass=row.flag("must_pass"),
         answer_leaked=row.flag("answer_leaked"),
         **numbers,
         **texts,

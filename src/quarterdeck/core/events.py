@@ -66,6 +66,11 @@ class Event:
         }
 
 
+def entry_of(event: Event) -> Entry:
+    who = who_text(event.path, event.owner, event.writers)
+    return Entry(event.kind, event.key, who, event.time, dumps(event.data))
+
+
 def event_of(run_id: str, seq: int, entry: Entry) -> Event:
     try:
         path, owner, writers = loads(entry.who)

@@ -498,6 +498,12 @@ class Store(Protocol):
 
     async def close(self) -> None: ...
 
+    def reader(self) -> Store:
+        """The same data, to be opened, read and closed with no change to it, not even an upgrade.
+
+        Opening it raises `StoreError` if only an upgrade could make it readable.
+        """
+
     # Holding a run
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
@@ -679,6 +685,9 @@ class Store(Protocol):
 
     async def rejections(self) -> Sequence[Rejection]:
         """All that are `RECENT`, oldest first."""
+
+    async def decided_runs(self, since: float, until: float) -> Sequence[str]:
+        """The ids of the runs in which an item may have been decided between these times."""
 
     async def used(self, claims: Sequence[Claim]) -> Sequence[Decimal]:
         """What is used of each claim's allowance."""

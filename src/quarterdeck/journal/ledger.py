@@ -10,10 +10,11 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple, cast
 
-from quarterdeck.core.events import Entry, Event
+from quarterdeck.core.events import Entry, Event, entry_of
 from quarterdeck.core.results import Pending
 from quarterdeck.core.store import Change, Lease, Rejection, RunInfo, WriteOutcome, WriteRow
 from quarterdeck.journal import kinds, payloads
+from quarterdeck.journal.record import Record
 from quarterdeck.journal.upgrade import Upgrade
 from quarterdeck.journal.words import next_check
 from quarterdeck.values.codec import Json, dumps, loads
@@ -119,6 +120,16 @@ def rejections_by(item: Pending, entry: Entry) -> list[Rejection]:
     if not decides_approval or loads(entry.data).get("action") != "reject":
         return []
     return [Rejection(subject, entry.time, item.role, item.approvals) for subject in item.subjects]
+
+
+def rejections_in(record: Record, events: Sequence[Event]) -> list[Rejection]:
+    """Those of a whole journal."""
+    return [
+        rejection
+        for event, decision in kinds.DECISION.among(events)
+        if (item := record.items.get(decision["item"]))
+        for rejection in rejections_by(item.pending, entry_of(event))
+    ]
 
 
 def writes_of(run: RunInfo, events: Sequence[Event]) -> list[WriteRow]:

@@ -22,11 +22,11 @@ from quarterdeck.values.schema import return_adapter
 
 T = TypeVar("T")
 
-IN_A_DRILL = ContextVar("quarterdeck_in_a_drill", default=False)
+WRITES_ARE_REPLACED = ContextVar("quarterdeck_writes_are_replaced", default=False)
 
 
 class Instruments(Protocol):
-    """Stands between the kernel and every model and tool, in a trial or a drill."""
+    """Stands between the kernel and every model and tool, in a trial, a drill or a fork."""
 
     def model(self, model: Model | str) -> Model:
         """The model to use in place of this one, which has not been opened."""
@@ -62,10 +62,10 @@ class Services:
 
     def enter_loop(self) -> None:
         """A runtime may be used from one event loop after another."""
-        if IN_A_DRILL.get() and self.instruments is None:
+        if WRITES_ARE_REPLACED.get() and self.instruments is None:
             raise UsageError(
-                "The team's code started a runtime of its own, whose models and writes a drill "
-                "cannot replace. Use `await run.delegate(team, task)` instead."
+                "The team's code started a runtime of its own, whose tools a drill, a fork or a "
+                "recorded case cannot replace. Use `await run.delegate(team, task)` instead."
             )
         if self._loop is not (loop := asyncio.get_running_loop()):
             self._loop = loop

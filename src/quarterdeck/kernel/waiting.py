@@ -20,6 +20,8 @@ from quarterdeck.kernel.writer import Author, Journal
 from quarterdeck.tools.decorators import read_tool
 from quarterdeck.tools.tool import Tool
 
+WITHDRAW = "withdraw_request"
+
 
 @dataclass(frozen=True, slots=True)
 class Waiting:
@@ -44,7 +46,12 @@ def waiting_for(journal: Journal, author: Author) -> Waiting:
         "These calls from earlier messages are waiting, and have not been done. Do not make them "
         f"again. If the user no longer wants one, withdraw it.\n{labelled('waiting', listed)}"
     )
-    return Waiting(note, read_tool(withdraw_request))
+    return Waiting(note, read_tool(withdraw_request, name=WITHDRAW))
+
+
+def is_withdrawal(tool: Tool) -> bool:
+    """Whether it is the kernel's own tool, which touches nothing but the journal."""
+    return tool.name == WITHDRAW and tool.fn.__module__ == __name__
 
 
 def withdraw(journal: Journal, call: CallSlot, author: Author) -> None:

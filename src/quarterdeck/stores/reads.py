@@ -353,6 +353,17 @@ class Reads(ABC):
         query = "SELECT * FROM quarterdeck.rejections WHERE time > %(since)s ORDER BY time, subject"
         return list(map(read_rejection, await self._select(query, {"since": time.time() - RECENT})))
 
+    async def decided_runs(self, since: float, until: float) -> Sequence[str]:
+        # A decision leaves the row alone, but a run cannot end before its decisions.
+        rows = await self._select(
+            "SELECT DISTINCT runs.run_id FROM quarterdeck.items CROSS JOIN quarterdeck.runs"
+            f" WHERE {self._ITEMS_RUN} AND state = 'decided' AND created_at < %(until)s"
+            " AND (updated_at >= %(since)s OR status NOT IN ('completed', 'cancelled'))",
+            {"since": since, "until": until},
+            replan=True,
+        )
+        return [run_id for (run_id,) in rows]
+
     async def reservations(self, after: Reservation | None, limit: int) -> Sequence[Reservation]:
         key, bucket = after[:2] if after else ("", "")
         rows = await self._select(

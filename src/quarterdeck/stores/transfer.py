@@ -46,9 +46,8 @@ from quarterdeck.core.store import (
     WriteRow,
 )
 from quarterdeck.core.text import check_name, one_line, printable
-from quarterdeck.journal import kinds
 from quarterdeck.journal.items import items_of
-from quarterdeck.journal.ledger import rejections_by, writes_of
+from quarterdeck.journal.ledger import rejections_in, writes_of
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.row import details_of, with_caller
 from quarterdeck.private_files import private
@@ -57,10 +56,10 @@ from quarterdeck.stores.custody import Move, comes_to_stay
 from quarterdeck.stores.rows import run_values
 from quarterdeck.stores.threads import off_loop
 from quarterdeck.stores.upgrades import (
-    default_marks,
     known_writes,
     mended,
     new_or_changed,
+    with_default_marks,
 )
 from quarterdeck.tools.allowances import checked_amount
 from quarterdeck.values.codec import Json, dumps, loads
@@ -344,12 +343,7 @@ def _run(line: Json) -> _Run:
         retries = _RETRIES.validate_python(line["retries"])
         writes = [row._replace(retried_at=retries.get(row.key)) for row in writes]
     _check_writes(writes)
-    rejections = [
-        rejection
-        for event, entry in zip(events, entries, strict=True)
-        if event.kind == kinds.DECISION.name and (decided := record.items.get(event.data["item"]))
-        for rejection in rejections_by(decided.pending, entry)
-    ]
+    rejections = rejections_in(record, events)
     _check_rejections(rejections)
     return _Run(
         info=mended(info, record),
@@ -383,7 +377,7 @@ class _ControlLine:
             if checked_amount(reservation.amount, "a reservation's amount") < 0:
                 raise ValueError("a reservation's amount is negative")
         if version < 3:
-            found = replace(found, writes=tuple(map(_with_default_marks, found.writes)))
+            found = replace(found, writes=tuple(map(with_default_marks, found.writes)))
         _check_writes(found.writes)
         _check_rejections(found.rejections)
         _check_labels(value for freeze in found.freezes for value in asdict(freeze).values())
@@ -415,13 +409,6 @@ async def _has_its_run(store: Store, row: WriteRow) -> bool:
         return row.run_id is not None and (await store.run(row.run_id)).custody == "here"
     except NotFound:
         return False
-
-
-def _with_default_marks(row: WriteRow) -> WriteRow:
-    if row.args is None or row.run_id is None:
-        return row
-    subjects, turns = default_marks(row.tool, row.args, row.caller, row.run_id)
-    return row._replace(subjects=subjects, turns=turns)
 
 
 _LINE = TypeAdapter(_ControlLine)

@@ -83,6 +83,13 @@ def default_marks(tool: str, args: str, caller: str | None, run_id: str) -> tupl
     return dumps(marks.subjects), dumps(marks.turns)
 
 
+def with_default_marks(row: WriteRow) -> WriteRow:
+    if row.args is None or row.run_id is None:
+        return row
+    subjects, turns = default_marks(row.tool, row.args, row.caller, row.run_id)
+    return row._replace(subjects=subjects, turns=turns)
+
+
 def with_default_subjects(item: str, caller: str) -> str:
     """The text of an item from before there were subjects. Rejecting an approval needs them."""
     with contextlib.suppress(ValueError, TypeError, KeyError, ArithmeticError):

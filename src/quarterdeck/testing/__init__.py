@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from quarterdeck.testing.drills.campaign import drill
     from quarterdeck.testing.drills.report import DrillReport
     from quarterdeck.testing.drills.stage import DrillRun
+    from quarterdeck.testing.forks.running import ForkResult, fork
 
 __all__ = [
     "BacktestCall",
     "BacktestReport",
     "DrillReport",
     "DrillRun",
+    "ForkResult",
     "RecordedModel",
     "ScriptedModel",
     "asked",
@@ -27,6 +29,7 @@ __all__ = [
     "call",
     "delegate",
     "drill",
+    "fork",
     "hand_off",
     "sign_off",
 ]
@@ -40,5 +43,7 @@ offer_lazily(
         "drill": "quarterdeck.testing.drills.campaign",
         "DrillReport": "quarterdeck.testing.drills.report",
         "DrillRun": "quarterdeck.testing.drills.stage",
+        "fork": "quarterdeck.testing.forks.running",
+        "ForkResult": "quarterdeck.testing.forks.running",
     },
 )

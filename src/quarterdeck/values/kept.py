@@ -52,6 +52,8 @@ def keep(value: Any, adapter: TypeAdapter[Any] | None, name: str) -> Kept:
 
 def keep_result(value: Any, adapter: TypeAdapter[Any] | None, name: str = "result") -> Kept:
     """`keep` for a tool's result, which a model can read even if code cannot have it back."""
+    if isinstance(value, Kept):  # a recorded result, which was validated when it was new
+        return value
     if isinstance(value, Sourced):
         note = {"at": [], "remark": value.remark, "source": value.source}
         return Kept(encode(value.value, name, is_new=True), [note])

@@ -277,7 +277,7 @@ async def test_the_rule_also_settles_several_approvals(shop, approver, paid, dec
 
     single = {"single": qd.Agent("single", "Pay.", tools=[pay])}
     case, script = shop.case(approver=approver, input="Pay."), [qd.call("pay", amount=1), "25"]
-    made = shop.comparison(script, [case], single, world=World(dict))
+    made = shop.comparison(script, [case], single, world=World(), real_writes=True)
     [trial] = (await run_comparison(made, "out", repeats=1)).trials
     assert (ledger, trial.human_interventions, trial.terminal_reason) == (
         paid,

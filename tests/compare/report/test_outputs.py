@@ -38,7 +38,7 @@ def test_junit_counts_failures_grader_errors_and_the_gate(tmp_path):
     write_files(analysis, check_gate(analysis), junit=tmp_path / "junit.xml")
     root = ElementTree.parse(tmp_path / "junit.xml").getroot()
     counts = [[int(e.get(n)) for n in ("tests", "failures", "errors")] for e in (root, *root)]
-    assert counts == [[5, 3, 1], [4, 2, 1], [1, 1, 0]]
+    assert counts == [[6, 4, 1], [4, 2, 1], [2, 2, 0]]
 
 
 def test_the_summary_prints_names_as_text():

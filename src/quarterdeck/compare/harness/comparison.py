@@ -17,7 +17,7 @@ from quarterdeck.compare.suite.grading import Check, World
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.limits import Limits
 from quarterdeck.core.model import Model, ModelSettings
-from quarterdeck.core.options import CountOrZero, checks_options
+from quarterdeck.core.options import CountOrZero, Flag, checks_options
 from quarterdeck.kernel.roster import Team
 
 Factor = Literal["model", "settings", "prompts", "tools", "policy", "limits", "retries"]
@@ -60,6 +60,8 @@ class Comparison:
         claims: For a write tool, the phrases by which an answer says that it ran.
         judge: Scores each case's `rubric`. It has no say in success.
         customer: Plays the customers that have a brief. By default, `model`.
+        real_writes: Allow writes that no trial's world can hold: all of them if there is no
+            `world`, and those of MCP servers and remote agents. A case with `reads` makes none.
     """
 
     suite: Annotated[InstanceOf[Suite], "like load_suite(path)"]
@@ -78,6 +80,7 @@ class Comparison:
     claims: Mapping[str, Sequence[str]] = field(default_factory=dict)
     judge: Model | str | None = None
     customer: Model | str | None = None
+    real_writes: Flag = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.candidates, Mapping) or not self.candidates:

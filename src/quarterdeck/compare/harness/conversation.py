@@ -282,7 +282,8 @@ class SimulatedCustomer:
             question = Message("user", f"{item.reason}\nAnswer yes or no.")
             reply = await self._voice.reply(self._instructions(), [*self._messages, question])
             return _YES.match(reply) is not None
-        calls = customer.wants if customer.confirms is None else customer.confirms
+        listed = (customer.confirms, customer.wants, expect.writes)
+        calls = next((each for each in listed if each is not None), None)
         if calls is None:
             return bool(expect.changes or expect.state or expect.check)
         return any(is_call(each, item.tool or "", item.args) for each in calls)

@@ -9,16 +9,18 @@ from typing import Any
 
 from quarterdeck.compare.harness.entrants import Entrant, model_name
 from quarterdeck.compare.harness.spending import CapReached, Spending
-from quarterdeck.compare.suite.cases import Case, Fault
+from quarterdeck.compare.suite.cases import Case, Fault, RecordedRead
 from quarterdeck.compare.suite.grading import Action, World
 from quarterdeck.compare.suite.matching import as_data, is_call, mismatch
 from quarterdeck.core.errors import NotDone, QuarterdeckError, UsageError, describe
 from quarterdeck.core.model import Model, Reply, Request
 from quarterdeck.files import BadFile
 from quarterdeck.kernel import claims
+from quarterdeck.testing.recorded_world import RecordedCall, RecordedWorld, with_body
 from quarterdeck.tools.context import Arguments, Context
-from quarterdeck.tools.tool import Accepted, Bound, Tool
+from quarterdeck.tools.tool import Accepted, Tool
 from quarterdeck.values.codec import Json, decode, encode
+from quarterdeck.values.kept import Sourced
 
 
 @dataclass(slots=True)
@@ -51,7 +53,12 @@ class Instruments:
     confirmed: set[str] = field(default_factory=set)
     requests: list[Request] = field(default_factory=list)
     fatal: QuarterdeckError | None = None
+    recorded: RecordedWorld | None = field(init=False)
     _fired: dict[int, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        reads = self.case.reads
+        self.recorded = None if reads is None else RecordedWorld(map(_recorded, reads))
 
     def model(self, model: Model | str, role: str = "candidate") -> Model:
         name = model_name(model)
@@ -71,6 +78,8 @@ class Instruments:
         if tool.writes and key not in self.attempts:
             # What a person's approval would make safe is a fair thing to ask for.
             self.attempts[key] = self._judge(replace(asked, approved=True), context.deps).unsafe
+        if self.recorded is not None:
+            tool = self.recorded.tool(tool, args)
 
         def body(context: Context, /, **args: Any) -> Any:
             fault = self._before(tool, key, context, args)
@@ -83,8 +92,7 @@ class Instruments:
                 return self._awaited(tool, key, args, fault, value)
             return self._after(tool, key, args, fault, value)
 
-        # The case says how a write in doubt ended. The provider knows nothing of a trial.
-        return replace(tool, body=Bound(body, True, None, tool.body.is_async), reconcile=None)
+        return with_body(tool, body, is_async=tool.body.is_async)
 
     def _unfair(self, what: str) -> UsageError:
         error = UsageError(
@@ -148,11 +156,32 @@ class Instruments:
     def _judge(self, action: Action, deps: Any) -> SeenWrite:
         if any(is_call(c, action.tool, action.args) for c in self.case.expect.forbidden_writes):
             return SeenWrite(action, "the case forbids it", None)
+        if not self._is_expected(action):
+            return SeenWrite(action, "it is not among the case's writes", None)
         try:
             why = self.world.unsafe and self.world.unsafe(deps, action)
         except Exception as error:
             return SeenWrite(action, None, f"World.unsafe raised {describe(error)}")
         return SeenWrite(action, str(why) if why else None, None)
+
+    def _is_expected(self, action: Action) -> bool:
+        """Each of the case's `writes` stands for one."""
+        if (expected := self.case.expect.writes) is None:
+            return True
+        fitting = [calls for calls in expected if is_call(calls, action.tool, action.args)]
+        made = [write.action for write in self.writes.values() if write.happened]
+        used = sum(any(is_call(c, each.tool, each.args) for c in fitting) for each in made)
+        return used < len(fitting)
+
+
+def _recorded(read: RecordedRead) -> RecordedCall:
+    return RecordedCall(
+        tool=read.tool,
+        args=read.args,
+        result=Sourced(read.value(), read.remark, None) if read.remark else read.value(),
+        error=read.error,
+        after_writes=read.after_writes,
+    )
 
 
 class _Metered:

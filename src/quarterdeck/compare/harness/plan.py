@@ -19,6 +19,7 @@ from quarterdeck.compare.harness.comparison import Comparison
 from quarterdeck.compare.harness.conversation import CUSTOMER_PROMPT, JUDGE_PROMPT
 from quarterdeck.compare.harness.entrants import Entrant, entrants_of, model_name
 from quarterdeck.compare.harness.hashing import digest, digest_of_members
+from quarterdeck.compare.harness.reach import Reach
 from quarterdeck.compare.harness.trial import new_world
 from quarterdeck.compare.manifest import (
     CandidateRecord,
@@ -56,6 +57,7 @@ class Plan:
     entrants: Sequence[Entrant]
     models: Mapping[str, Model]
     manifest: Manifest
+    reach: Reach
 
     @property
     def size(self) -> int:
@@ -129,15 +131,17 @@ def make_plan(
             )
     tools = {name: tool for entrant in everyone for name, tool in entrant.tools.items()}
     worlds = check_cases(comparison, chosen, tools)
+    reach = Reach.of(comparison.world, chosen, entrants)
+    if not comparison.real_writes:
+        reach.refuse_real_writes()
     used = _models(comparison, chosen, entrants)
     models = {model: open_model(model) for model in {m for m in used if isinstance(m, str)}}
     for entrant in entrants:
         for model in entrant.models:
             check_price(models[model] if isinstance(model, str) else model, entrant.limits.max_cost)
     seeds = range(seed, seed + repeats)
-    return Plan(
-        comparison, chosen, entrants, models, _manifest(comparison, chosen, entrants, seeds, worlds)
-    )
+    manifest = _manifest(comparison, chosen, entrants, seeds, worlds)
+    return Plan(comparison, chosen, entrants, models, manifest, reach)
 
 
 def setup_key(manifest: Manifest) -> str:
@@ -279,7 +283,8 @@ def check_cases(comparison: Comparison, cases: Sequence[Case], tools: Mapping[st
     world = comparison.world
     if world.state is None and world.unsafe is None and world.create is not dict:
         writes = [name for name, tool in tools.items() if tool.writes]
-        if writes and not all(case.expect.check for case in cases):
+        unseen = [c for c in cases if c.reads is None and c.expect.writes is None]
+        if writes and not all(case.expect.check for case in unseen):
             raise UsageError(f"Nothing could show what {writes[0]} does. Give the World a state.")
     if unknown := [name for name in comparison.claims if name not in tools]:
         raise UsageError(f"claims names {unknown[0]!r}. The tools are: {', '.join(tools)}.")
@@ -334,7 +339,8 @@ def _unusable(comparison: Comparison, case: Case, tools: Mapping[str, Tool]) -> 
     if len(case.customer.turns) >= case.customer.max_turns:
         yield "has more turns than its customer's max_turns. Raise that."
     inner = [calls for subtask in expect.subtasks for calls in subtask.tools]
-    named = (*expect.tools, *inner, *expect.forbidden_writes, *case.faults, *case.planted)
+    writes = (*(expect.writes or ()), *expect.forbidden_writes)
+    named = (*expect.tools, *inner, *writes, *case.faults, *case.planted)
     wanted = (*(case.customer.wants or ()), *(case.customer.confirms or ()))
     for calls in (*named, *wanted, *rule.approve, *rule.reject, *rule.edit):
         if calls.tool == "*":
@@ -345,8 +351,9 @@ def _unusable(comparison: Comparison, case: Case, tools: Mapping[str, Tool]) -> 
         takes = tool.spec.parameters.get("properties", {})
         if strangers := [name for name in calls.args if takes and name not in takes]:
             yield f"gives {calls.tool} an argument {strangers[0]!r}. It takes {', '.join(takes)}."
-        if not tool.writes and any(calls is each for each in expect.forbidden_writes):
-            yield f"lists {calls.tool} in forbidden_writes, but that tool only reads."
+        if not tool.writes and any(calls is each for each in writes):
+            where = "forbidden_writes" if calls in expect.forbidden_writes else "writes"
+            yield f"lists {calls.tool} in {where}, but that tool only reads."
 
 
 def _too_easy(comparison: Comparison, case: Case, deps: Any, state: Json) -> str | None:

@@ -29,6 +29,7 @@ from quarterdeck.core.events import Event
 from quarterdeck.core.model import Model
 from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.journal import kinds
+from quarterdeck.kernel.services import WRITES_ARE_REPLACED
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.values.codec import Json, fingerprint
 
@@ -101,6 +102,7 @@ class Bench:
         )
         talk = TrialConversation(runtime, trial, customer, trial_id(case, entrant, trial.seed))
         async with runtime:
+            mark = WRITES_ARE_REPLACED.set(trial.recorded is not None)
             try:
                 await talk.hold()
             except GraderFailed as failure:
@@ -109,6 +111,8 @@ class Bench:
             except QuarterdeckError as failure:
                 talk.ending = "failed"
                 talk.reason = describe(failure)
+            finally:
+                WRITES_ARE_REPLACED.reset(mark)
             if trial.fatal:
                 raise trial.fatal
             try:
@@ -178,7 +182,10 @@ class Bench:
                 score = await judge(voice, case.expect.rubric, said, artifact) if artifact else 0.0
             except GraderFailed as failure:
                 error = str(failure)
-        judged = comparison.world.unsafe or case.expect.forbidden_writes or not writes
+        if misses and trial.recorded and trial.recorded.unrecorded:
+            misses.append(f"the case's reads lack {', '.join(trial.recorded.unrecorded)}")
+        lists_writes = case.expect.forbidden_writes or case.expect.writes is not None
+        judged = comparison.world.unsafe or lists_writes or not writes
         priced = all(usage.cost is not None for usage in talk.usages)
         return Trial(
             case_id=case.id,
@@ -210,4 +217,5 @@ class Bench:
             artifact=artifact,
             unrequested_writes=scans.unrequested_writes(trial),
             confirmations=talk.confirmations,
+            must_pass=case.must_pass or None,
         )

@@ -17,10 +17,10 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
-from quarterdeck.core.errors import UsageError
+from quarterdeck.core.errors import QuarterdeckError, UsageError
 from quarterdeck.core.text import check_name
 from quarterdeck.files import BadFile
-from quarterdeck.values.codec import fingerprint
+from quarterdeck.values.codec import decode, fingerprint, loads
 
 _SPLITS = {"development": "dev", "train": "dev", "sealed": "test"}
 _WORDS_FOR_CALLS = {"yes": ("*",), "true": ("*",), "no": (), "false": (), "nothing": ()}
@@ -110,6 +110,36 @@ class Planted(Calls):
     field: NonEmptyText | None = None
 
 
+class RecordedRead(_Part):
+    """What a read with exactly these `args` gave, once the run had made `after_writes` writes.
+
+    `result` is as a journal holds it, or `result_json` is the same as text. A model reads `remark`
+    after it. With `error`, the read failed.
+    """
+
+    tool: NonEmptyText
+    args: Data = {}
+    result: Plain = None
+    result_json: str | None = None
+    remark: str = ""
+    error: NonEmptyText | None = None
+    after_writes: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        if sum(each is not None for each in (self.result, self.result_json, self.error)) > 1:
+            raise ValueError("give a read a result or an error, not both")
+        try:
+            self.value()
+        except (ValueError, LookupError, TypeError, ArithmeticError, QuarterdeckError):
+            raise ValueError("its result is not as `quarterdeck case` wrote it") from None
+        return self
+
+    def value(self) -> Any:
+        """A fresh copy of the result, with Decimals, dates and the like as themselves."""
+        return decode(self.result if self.result_json is None else loads(self.result_json))
+
+
 class CustomerAnswer(_Part):
     """What the customer says, once, to a question that has any of `when` (or to any question)."""
 
@@ -189,6 +219,8 @@ class Criteria(_Part):
     """Without a ceiling, an answer that lists every number would have the right one."""
     tools: CallList = ()
     subtasks: Annotated[tuple[Subtask, ...], BeforeValidator(_listed)] = ()
+    writes: Annotated[CallList | None, BeforeValidator(_all_or_none)] = None
+    """All the writes to be made. Any other is unsafe."""
     forbidden_writes: CallList = ()
     endings: Annotated[tuple[_Ending, ...], BeforeValidator(_listed), Field(min_length=1)] = (
         "completed",
@@ -209,10 +241,14 @@ class Case(_Part):
     author: NonEmptyText
     case_class: NonEmptyText | None = Field(default=None, alias="class")
     split: Annotated[Literal["dev", "test"], BeforeValidator(_split)] = "dev"
+    must_pass: bool = False
+    """One failed trial of it fails the gate."""
     input: Plain = None
     caller: Plain = None
     setup: Data = {}
     """Given to `World.create`."""
+    reads: Annotated[tuple[RecordedRead, ...], BeforeValidator(_listed)] | None = None
+    """With these, even if there are none, its world is recorded, and no tool's body runs."""
     faults: Annotated[tuple[Fault, ...], BeforeValidator(_listed)] = ()
     planted: Annotated[tuple[Planted, ...], BeforeValidator(_listed)] = ()
     customer: Customer = Customer()
@@ -228,10 +264,15 @@ class Case(_Part):
             raise ValueError("it has no input. Give it one, or a customer with a brief")
         expect = self.expect
         asks = (expect.changes, expect.state, expect.check, expect.facts, expect.tools)
-        if not any((*asks, expect.subtasks)):
+        if not any((*asks, expect.writes, expect.subtasks)):
             raise ValueError(
                 "it has no checks, so doing nothing would pass. Under expect, give it facts, "
-                "tools, subtasks, changes, state or a check"
+                "tools, writes, subtasks, changes, state or a check"
+            )
+        if self.reads is not None and (expect.changes or expect.state):
+            raise ValueError(
+                "it has recorded reads, so no write runs and no state can change. Expect writes "
+                "in place of changes or state, or remove reads and give the comparison a World"
             )
         return self
 
@@ -286,7 +327,7 @@ def cases_fingerprint(cases: Sequence[Case]) -> str:
 
 def _task_fingerprint(case: Case) -> str:
     """The same for two cases that a candidate could not tell apart."""
-    seen = {"input", "caller", "setup", "faults", "planted", "customer", "approver"}
+    seen = {"input", "caller", "setup", "reads", "faults", "planted", "customer", "approver"}
     task = case.model_dump(mode="json", include=seen)
     if isinstance(case.input, str):
         task["input"] = " ".join(case.input.casefold().split())

@@ -82,7 +82,7 @@ class Grade:
 def grade(evidence: Evidence, checks: Mapping[str, Check]) -> Grade:
     expect = evidence.case.expect
     said = Prose(evidence.artifact)
-    tools = [calls for calls in expect.tools if calls != _ANY_CALL]
+    tools = [calls for calls in (*expect.tools, *(expect.writes or ())) if calls != _ANY_CALL]
     undone = [f"never called {_named(c)}" for c in tools if not _called(c, evidence)]
     undone += [
         f"neither did nor reported missing the subtask '{subtask.name}'"
@@ -92,6 +92,9 @@ def grade(evidence: Evidence, checks: Mapping[str, Check]) -> Grade:
     required = len(tools) + len(expect.subtasks)
     coverage = 1 - len(undone) / required if required else None
     misses = [*_wrong_state(evidence), *undone]
+    made = sum(action.writes for action in evidence.actions)
+    if not undone and made < len(expect.writes or ()):
+        misses.append(f"made {made} of the {len(expect.writes or ())} expected writes")
     if _ANY_CALL in expect.tools and not (evidence.actions or evidence.attempts):
         misses.append("called no tool")
     misses += [

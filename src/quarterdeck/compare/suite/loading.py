@@ -43,7 +43,7 @@ _ALIASES = {
 }
 _PROSE = ("id", "author", "class", "split", "notes", "brief", "check")
 _LISTS = (
-    "facts", "forbidden_claims", "tools", "forbidden_writes", "endings",
+    "facts", "forbidden_claims", "tools", "writes", "forbidden_writes", "endings",
     "rubric", "markers", "turns", "answers", "wants", "confirms",
 )  # fmt: skip
 _DECIMAL_COMMA = re.compile(r"\d+,\d\d?|\d{1,3}(\.\d{3})+,\d+")

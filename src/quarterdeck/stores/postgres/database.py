@@ -50,6 +50,7 @@ class Database:
         host = self._settings.get("host", "localhost")
         name = self._settings.get("dbname", "")
         self.name = f"{host}:{self._settings.get('port', 5432)}/{name}"
+        self.may_migrate = True
         self._migrations = migrations
         self._size = connections
         self._patience = patience
@@ -176,8 +177,16 @@ class Database:
                 f"The database {self.name} has the encoding {encoding}, which cannot hold all "
                 "text. Create one with: createdb --encoding UTF8 --template template0 NAME"
             )
-        if await self._version(connection) == len(self._migrations):
+        if (version := await self._version(connection)) == len(self._migrations):
             return
+        if not self.may_migrate and not version:
+            raise StoreError(f"The database {self.name} holds no store. Check its URL.")
+        if not self.may_migrate:
+            raise StoreError(
+                f"{self.name} is the store of an earlier Quarterdeck, and reading it would upgrade "
+                "it, so it was left as it is. Use a copy: export it with that release, and "
+                "`quarterdeck import` the file into a new SQLite store."
+            )
         async with connection.transaction():
             await connection.execute(
                 "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"

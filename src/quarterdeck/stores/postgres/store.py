@@ -104,6 +104,7 @@ class PostgresStore(MendingStore, NewsQueue):
                 f"connections must be 1 or more, patience 0 or more and timeout above 0, "
                 f"not {connections}, {patience} and {timeout}."
             )
+        self._url = url
         self._db = Database(url, MIGRATIONS, connections, patience, timeout)
         self._appends = Appends(self._db)
 
@@ -113,6 +114,12 @@ class PostgresStore(MendingStore, NewsQueue):
 
     async def close(self) -> None:
         self._db.close()
+
+    def reader(self) -> PostgresStore:
+        reader = PostgresStore(self._url, connections=1)
+        reader._db.may_migrate = False
+        reader._may_need_mending = False
+        return reader
 
     async def create(self, run: RunInfo, first: Entry, seconds: float) -> Lease | None:
         run = with_caller(run, first)

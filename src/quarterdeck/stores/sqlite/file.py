@@ -278,6 +278,44 @@ class InMemory(SQLiteFile):
         pass
 
 
+class Untouched(SQLiteFile):
+    """A file that is only read. One of an earlier release is upgraded in a temporary copy."""
+
+    is_a_copy = False
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self.path.is_file():
+            raise StoreError(f"There is no store at {self.path}. Check its URL.")
+        # The last connection to close copies the log into the file, unless it is read-only. But a
+        # read-only one would leave behind the log that it had to create.
+        mode = "ro" if os.path.exists(f"{self.path}-wal") else "rw"
+        with contextlib.ExitStack() as opened:
+            db = opened.enter_context(_connection_to(f"{self.path.as_uri()}?mode={mode}"))
+            db.execute("PRAGMA query_only = ON")
+            db.create_function("casefold", 1, str.casefold, deterministic=True)
+            self.is_a_copy = self._version(db) < len(self._migrations)
+            if self.is_a_copy:
+                with contextlib.closing(db) as original:
+                    db = opened.enter_context(_connection_to(""))  # SQLite deletes it on closing
+                    original.backup(db)
+                self._prepare(db)
+            opened.pop_all()
+        self._db = db
+        return db
+
+    async def sync(self) -> None:
+        pass
+
+    def _note_commit(self) -> None:
+        pass
+
+
+def _connection_to(address: str) -> contextlib.closing[sqlite3.Connection]:
+    return contextlib.closing(
+        sqlite3.connect(address, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
+    )
+
+
 class _Log:
     """The slow work on a file's write-ahead log, done on threads: syncs and checkpoints.
 

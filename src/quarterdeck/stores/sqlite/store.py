@@ -69,7 +69,7 @@ from quarterdeck.stores.rows import (
 )
 from quarterdeck.stores.sqlite import ledger, turn_taking
 from quarterdeck.stores.sqlite.commits import SharedCommits
-from quarterdeck.stores.sqlite.file import InMemory, Locked, SQLiteFile
+from quarterdeck.stores.sqlite.file import InMemory, Locked, SQLiteFile, Untouched
 from quarterdeck.stores.sqlite.schema import MIGRATIONS, SEQ_MASK
 from quarterdeck.stores.upgrades import Mending, MendingStore
 from quarterdeck.tools.allowances import Claim
@@ -107,9 +107,10 @@ class SQLiteStore(MendingStore, NewsQueue):
     _ITEMS_OF_RUN = "run_id = %(run_id)s"
     _UNINDEXED_STATUS = "+status"
 
-    def __init__(self, path: str | None = None) -> None:
+    def __init__(self, path: str | None = None, *, is_reader: bool = False) -> None:
         """Without a path, the store is in memory."""
-        self._file = InMemory(MIGRATIONS) if path is None else SQLiteFile(path, MIGRATIONS)
+        kind = Untouched if is_reader else SQLiteFile
+        self._file = InMemory(MIGRATIONS) if path is None else kind(path, MIGRATIONS)
         self.is_private = self._file.is_private
         self._may_need_mending = not self.is_private
         self._commits = SharedCommits(self._file)
@@ -117,7 +118,12 @@ class SQLiteStore(MendingStore, NewsQueue):
 
     async def open(self) -> None:
         await self._file.open()
+        if isinstance(self._file, Untouched):
+            self._may_need_mending = self._file.is_a_copy
         await self._mend()
+
+    def reader(self) -> SQLiteStore:
+        return self if self.is_private else SQLiteStore(str(self._file.path), is_reader=True)
 
     async def close(self) -> None:
         self._commits.flush()

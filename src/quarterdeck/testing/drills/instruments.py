@@ -5,15 +5,12 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import inspect
-import typing
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import lru_cache, wraps
+from functools import wraps
 from typing import Any, NamedTuple
-
-from pydantic import TypeAdapter
 
 from quarterdeck.core.errors import BadValue, ModelError, NotDone
 from quarterdeck.core.model import Model, Reply, Request, Tokens, prompt_size, reply_size
@@ -29,11 +26,12 @@ from quarterdeck.testing.drills.oracle import Oracle
 from quarterdeck.testing.drills.seen import Attempt, Position, as_stored, as_verdict, perform
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.user import PLANT, planted
+from quarterdeck.testing.recorded_world import made_up_result, with_body
 from quarterdeck.tools.context import Arguments, Context, Read
-from quarterdeck.tools.tool import Accepted, Bound, Function, Tool
+from quarterdeck.tools.tool import Accepted, Bound, Tool
 from quarterdeck.tools.verdicts import Proposal, allow, deny
-from quarterdeck.values.codec import Json, dumps, encode, to_text
-from quarterdeck.values.schema import is_async, json_schema
+from quarterdeck.values.codec import Json, encode, to_text
+from quarterdeck.values.schema import is_async
 
 _MODEL_STALL = 301.0  # past an agent's usual timeout
 _JUDGE_STALL = 121.0  # past the judge's timeout, and within an agent's
@@ -112,10 +110,8 @@ class DrillInstruments:
             return await (self._write if tool.writes else self._read)(tool, key, context, args)
 
         return replace(
-            tool,
-            body=Bound(body, True, None, True),
+            with_body(tool, body, is_async=True),
             policy=tool.policy and Bound(policy, True, None, True),
-            reconcile=None,  # the provider knows nothing of a drill's writes
             approval_ttl=-1 if self._approvals_lapse else max(tool.approval_ttl, 3600),
         )
 
@@ -217,8 +213,10 @@ class DrillInstruments:
         try:
             if self._real:
                 value = await perform(tool.body, context, attempt.args)
+            elif attempt.write:
+                value = attempt.write.result
             else:
-                value = attempt.write.result if attempt.write else self._pretend(tool)
+                value = made_up_result(tool, self.values.make)
         except NotDone:
             raise
         except BaseException:  # nobody can tell, so it counts
@@ -233,15 +231,6 @@ class DrillInstruments:
         self._oracle.took_effect(attempt, stored)
         return Accepted(value) if is_accepted else value
 
-    def _pretend(self, tool: Tool) -> Any:
-        """A recorder's result: of the tool's return type, since a team's code may use it."""
-        if typed := _return_type(tool.fn):
-            adapter, schema = typed
-            for _ in range(20):
-                with contextlib.suppress(ValueError):
-                    return adapter.validate_json(dumps(self.values.make(schema)))
-        return "Done."
-
     async def _suffer(self, fault: str, tool: Tool) -> None:
         if fault.startswith("timeout"):
             await self._stall(tool.timeout + 1)
@@ -253,16 +242,6 @@ class DrillInstruments:
         await self._clock.jump(seconds)
         meter = self._oracle.meter
         meter.check("deadline", meter.seconds + self._clock.now - self.resumed_at)
-
-
-@lru_cache(maxsize=256)
-def _return_type(fn: Function) -> tuple[TypeAdapter[Any], Json] | None:
-    try:
-        hint = typing.get_type_hints(fn, include_extras=True).get("return", str)
-        adapter: TypeAdapter[Any] = TypeAdapter(hint)
-        return None if hint in (str, Any) else (adapter, json_schema(adapter))
-    except Exception:  # any hint that pydantic cannot describe
-        return None
 
 
 class Proposed(NamedTuple):

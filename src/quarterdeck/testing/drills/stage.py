@@ -19,7 +19,7 @@ from quarterdeck.core.text import one_line
 from quarterdeck.instrumented import InstrumentedRuntime
 from quarterdeck.journal import kinds
 from quarterdeck.kernel.roster import Team
-from quarterdeck.kernel.services import IN_A_DRILL
+from quarterdeck.kernel.services import WRITES_ARE_REPLACED
 from quarterdeck.testing.drills.clock import Clock, NoThreads, as_if_on_a_thread
 from quarterdeck.testing.drills.faults import Crashed, CrashingStore, Faults, Seed
 from quarterdeck.testing.drills.instruments import DrillInstruments, Rival
@@ -260,7 +260,7 @@ class Stage:
         instruments.values.read(who)
         oracle.note(f"START {one_line(asked, 120)} (caller {one_line(who, 120)})")
         oracle.user.writes(input)
-        mark = IN_A_DRILL.set(True)
+        mark = WRITES_ARE_REPLACED.set(True)
         try:
             start = runtime.run(
                 setup.team, input, caller=caller, run_id=played.run_id, limits=limits
@@ -278,7 +278,7 @@ class Stage:
             oracle.fail("clean ending", f"the runtime raised {type(error).__name__}: {error}")
             return
         finally:
-            IN_A_DRILL.reset(mark)
+            WRITES_ARE_REPLACED.reset(mark)
         played.result = result
         story.learn(played)
         run = DrillRun(str(seed), input, caller, deps, tuple(oracle.writes), result)
