@@ -57,9 +57,9 @@ def findings(record: Record, item: Pending) -> list[Finding]:
         if isinstance(slot, HandoffSlot)
     }
     found = [
-        (call.key, _result(call, "tool_result", call.result))
+        (call.key, _result(call, "tool_result", result))
         for call in record.calls
-        if call.result is not None and call.key != item.key
+        if call.key != item.key and (result := call.latest_result())
         if call.request["writes"] or turn.slots.get(call.key) is call
     ]
     for slot in turn.slots.values():
@@ -146,7 +146,8 @@ def _result(
 ) -> Finding:
     args = plain(call.args.data)
     writes = call.request["writes"]
-    return Finding(kind, call.agent, call.name, args, data["outcome"], writes, _said_by(data))
+    outcome = "accepted" if "accepted" in data else data["outcome"]
+    return Finding(kind, call.agent, call.name, args, outcome, writes, _said_by(data))
 
 
 def _said_by(result: payloads.ToolResult) -> Json:

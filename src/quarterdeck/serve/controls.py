@@ -25,9 +25,8 @@ from quarterdeck.values.codec import encode
 AnyRoleOrFreezer = Annotated[Token, needs(*ROLES, "freeze")]
 Settler = Annotated[Token, needs_all_callers("settle")]
 
-_HIDDEN: dict[str, None] = dict.fromkeys(("run_id", "caller", "args", "result", "confirmed_by")) | {
-    "changes": []
-}
+_CUSTOMERS_FIELDS = ("run_id", "caller", "args", "result", "confirmed_by")
+_HIDDEN: dict[str, object] = {**dict.fromkeys(_CUSTOMERS_FIELDS), "changes": []}
 _CSV_PAGE = 500
 _MOMENT = "Unix seconds, or an ISO date or time, which is UTC unless it has a zone."
 
