@@ -183,6 +183,16 @@ async def test_an_error_result_leaves_a_write_in_doubt_unless_declared_otherwise
     assert (refused.pending, refused.problems[0].outcome) == ((), "not_done")
 
 
+async def test_your_own_code_calls_the_server_and_gets_plain_values(shop):
+    assert await shop.mcp.call("find_order", order_id="A1") == {"order_id": "A1", "total": 25}
+    with pytest.raises(RemoteError, match="an error from the MCP server"):
+        await shop.mcp.call("find_order", order_id="Z9")
+    with pytest.raises(BadTeam, match="Its tools: find_order"):
+        await shop.mcp.call("find", order_id="A1")
+    with pytest.raises(UsageError, match=r"toolset\.call"):
+        shop.mcp.read_tool("find_order")(order_id="A1")
+
+
 async def test_an_error_result_of_a_read_is_an_error(shop):
     result = await once(shop.mcp.read_tool("find_order"), order_id="Z9")
     assert result.problems[0].outcome == "error"
@@ -277,6 +287,20 @@ class TestOverHttp:
         with pytest.raises(RemoteError, match="CredentialsRefused") as raised:
             toolset.tools()
         assert "in-the-query" not in str(raised.value)
+
+    async def test_a_server_that_is_down_says_nothing_of_an_accepted_write(self, shop):
+        async def look_up():
+            return await shop.mcp.call("find_order", order_id="A1")
+
+        pay = qd.write_tool(lambda: qd.Accepted(), name="pay", policy=allowed, reconcile=look_up)
+        runtime = qd.Runtime(model=ScriptedModel({"desk": [call("pay"), "Sent."]}))
+        desk = qd.Agent("desk", "Pay.", tools=[pay])
+        await runtime.run(desk, "Pay me.")
+        await look_up()
+        shop.stop()
+        assert await runtime.reconcile(desk) == []
+        shop.start()
+        assert [write.outcome for write in await runtime.reconcile(desk)] == ["ok"]
 
     async def test_a_write_to_a_server_that_is_down_is_not_done(self, shop):
         tool = shop.mcp.write_tool("refund", policy=allowed)

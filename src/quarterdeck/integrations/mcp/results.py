@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mcp import types
 
+from quarterdeck.core.errors import UsageError
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import MAX_SIZE, Json, dumps, loads, shown
 from quarterdeck.values.kept import Sourced
@@ -22,6 +23,13 @@ class MCPTool(Tool):
     """A tool of an `MCPToolset`."""
 
     definition: types.Tool | None = field(default=None)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise UsageError(
+            f"'{self.name}' is an MCP server's tool, and no function. In a node, use `await "
+            "run.call(tool, ...)`. In a policy, a reconcile= or a tool of your own, use `await "
+            "toolset.call(name, ...)`."
+        )
 
 
 def definition_of(tool: Tool) -> types.Tool:

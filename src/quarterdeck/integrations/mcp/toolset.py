@@ -164,7 +164,7 @@ class MCPToolset:
         """All the server's tools. Each is a write that needs approval, unless it is in `reads`.
 
         With `trust_hints`, one that the server marks as read-only is a read too. One whose
-        definition cannot be used is left out, with a warning in the unless it is in `reads`.
+        definition cannot be used is left out with a warning in the log, unless it is in `reads`.
         """
         named = {self._find(name).name for name in ([reads] if isinstance(reads, str) else reads)}
         for name in self._listing.odd:
@@ -180,6 +180,24 @@ class MCPToolset:
                     raise
                 _log.warning("%s", error)
         return tools
+
+    async def call(self, tool: str, /, **args: Any) -> Any:
+        """Call the server with no gate, from a policy, a `reconcile=` or a tool of your own.
+
+        It is sent once, and returns the structured content, or else the text. Every failure raises
+        `RemoteError` and never `NotDone`, since it says nothing of the write that your function
+        carries out or asks about.
+        """
+        self._find(tool)
+        sent = sendable({name: plain(encode(value, name)) for name, value in args.items()})
+        try:
+            result = await asyncio.wrap_future(self._submit(self._connection.write(tool, sent, {})))
+        except Exception as error:
+            raise RemoteError(cause_of(error, self._connection.secrets)) from None
+        if result.is_error:
+            raise RemoteError(self._error_in(result))
+        kept = journaled(result)
+        return kept if isinstance(kept, str) else kept.value
 
     def close(self) -> None:
         """Disconnect, and stop a server that was started. A later call connects again."""
