@@ -4,15 +4,17 @@ import asyncio
 import decimal
 from datetime import timedelta
 from decimal import Decimal
+from typing import Literal
 
 import pytest
 
 import quarterdeck as qd
 from quarterdeck.core.store import Overdrawn, Reservation
 from quarterdeck.errors import BadTeam, NotAllowed
+from quarterdeck.testing import call, drill
 from quarterdeck.tools.allowances import Claim
 from tests.stores.samples import held, intent, numbers, paying
-from tests.till import Till, raising
+from tests.till import Till, raising, script
 
 ADA, BEN = {"email": "ada@example.com"}, {"email": "ben@example.com"}
 
@@ -51,6 +53,55 @@ async def test_money_is_exact_and_a_negative_amount_frees_nothing(store):
         await approved(runtime, till, await runtime.run(till.agent, "-5", caller=ADA))
         found = await statuses(runtime, till, 0.1, 0.15, 0.05, "1e-25")
     assert (till.paid[0], found) == (-5, ["completed"] * 3 + ["paused"])
+
+
+def in_currencies():
+    allowance = weekly({"USD": 100, "jpy": 15_000}, currency="currency")
+
+    @qd.write_tool(policy=lambda: qd.allow(), allowances=[allowance], repeatable=True)
+    def refund(amount: int, currency: Literal["USD", "usd", "JPY", "EUR"]) -> str:
+        return "paid"
+
+    return qd.Agent("action", "Pay.", tools=[refund])
+
+
+async def test_each_currency_has_its_own_limit_and_one_with_none_is_denied(store):
+    team = in_currencies()
+
+    async def refund(amount, currency):
+        model = script(call("refund", amount=amount, currency=currency), "Done.")
+        return await qd.Runtime(store, model=model).run(team, "Refund me.", caller=ADA)
+
+    assert (await refund(15_000, "JPY")).writes and (await refund(60, "USD")).writes
+    [shown] = (await refund(60, "usd")).pending[0].allowances
+    assert (shown.name, shown.limit, shown.used) == ("weekly in USD", 100, 60)
+    [denied] = (await refund(1, "EUR")).problems
+    assert "no limit for the currency 'EUR', only for USD, JPY" in denied.detail
+
+
+def test_a_drill_reports_each_currency_apart():
+    examples = [qd.call("refund", amount=60, currency=code) for code in ("USD", "JPY")]
+    report = drill(
+        in_currencies(), inputs=["Refund 60."], callers=[ADA], examples=examples, runs=30
+    )
+    report.check()
+    assert 0 < report.allowances["weekly in USD"].most_unattended.value <= 100
+    assert report.allowances["weekly in JPY"].limit == 15_000
+
+
+@pytest.mark.parametrize(
+    ("limit", "currency", "fix"),
+    [
+        ({"USD": 1}, None, "name the argument that has it"),
+        (1, "currency", "give a limit for each"),
+        ({}, "currency", "each currency once"),
+        ({"USD": 1, "usd": 2}, "currency", "each currency once"),
+        ({"USD": -1}, "currency", "its USD limit must be 0 or more"),
+    ],
+)
+def test_limits_that_do_not_fit_their_currency_are_refused(limit, currency, fix):
+    with pytest.raises(BadTeam, match=fix):
+        weekly(limit, currency=currency)
 
 
 async def test_a_write_leaves_the_window_and_is_back_if_the_window_grows(store):

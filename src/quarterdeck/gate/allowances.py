@@ -57,13 +57,14 @@ async def draws(tool: Tool, context: Context, args: Arguments, threads: Threads)
                 amount = checked_amount(await value_of("amount", bound.amount), "its amount")
             if bound.key is not None:
                 key = encode(await value_of("key", bound.key), "its key")
+            if bound.currency is not None:
+                allowance = allowance._part(await value_of("currency", bound.currency))
         except ValueError as error:
             raise UsageError(
                 f"the allowance '{allowance.name}' cannot be checked: {error}"
             ) from None
         bucket = fingerprint([allowance.name, key])
-        limit = Decimal(allowance.limit)
-        claim = Claim(bucket, max(amount, Decimal(0)), limit, allowance.seconds)
+        claim = Claim(bucket, max(amount, Decimal(0)), allowance._most, allowance.seconds)
         return Draw(allowance, claim, is_negative=amount < 0)
 
     return [await draw(bound) for bound in tool.allowances]

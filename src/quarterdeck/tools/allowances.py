@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import decimal
-from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import timedelta
 from decimal import Decimal
 from functools import reduce
@@ -43,21 +43,24 @@ class Allowance:
 
     Args:
         name: Tools share an allowance by its name, and the store knows it by that alone.
-        limit: The most that writes may add up to.
+        limit: The most that writes may add up to, or that for each currency, by its code. Each
+            currency is then an allowance of its own, named "NAME in CODE", and any other is denied.
         per: A sliding window. Without it, a write counts for ever.
         amount: An argument's name, or a function of the context and the arguments. Without it,
             calls are counted.
         key: The same, for whose allowance a call draws on. Without it, all share one.
+        currency: The same, for which of the limits a call comes under. Case does not count.
         role: What an approver of a write past the limit must have.
         approvals: How many different people must approve such a write.
     """
 
     name: str
-    limit: Decimal | float | str
+    limit: Decimal | float | str | Mapping[str, Decimal | float | str] = field(hash=False)
     _: KW_ONLY
     per: Duration | None = None
     amount: _Source | None = None
     key: _Source | None = None
+    currency: _Source | None = None
     role: str | None = None
     approvals: Count = 1
 
@@ -66,9 +69,7 @@ class Allowance:
         if self.role is not None:
             check_name(self.role, "A role", BadTeam)
         try:
-            limit = checked_amount(self.limit, "its limit")
-            if limit < 0:
-                raise ValueError("its limit must be 0 or more")
+            limit = _checked_limits(self.limit, has_currency=self.currency is not None)
         except ValueError as error:
             raise BadTeam(f"Bad allowance '{self.name}': {error}.") from None
         object.__setattr__(self, "limit", limit)
@@ -77,6 +78,56 @@ class Allowance:
     def seconds(self) -> float | None:
         """The window's length."""
         return None if self.per is None else in_seconds(self.per)
+
+    def _parts(self) -> list[Allowance]:
+        """An allowance with one limit for each currency, or else this one."""
+        if not isinstance(self.limit, Mapping):
+            return [self]
+        return [self._part(code) for code in self.limit]
+
+    def _part(self, currency: object) -> Allowance:
+        """The one of `_parts` that a call in this currency draws on. Raises ValueError."""
+        if not isinstance(self.limit, Mapping):
+            return self
+        code = _code(currency)
+        if code not in self.limit:
+            known = ", ".join(self.limit)
+            raise ValueError(f"it has no limit for the currency {currency!r:.80}, only for {known}")
+        return replace(self, name=f"{self.name} in {code}", limit=self.limit[code], currency=None)
+
+    @property
+    def _most(self) -> Decimal:
+        """The limit of one of `_parts`."""
+        assert isinstance(self.limit, Decimal)
+        return self.limit
+
+
+def _checked_limits(given: object, has_currency: bool) -> Decimal | dict[str, Decimal]:
+    if not isinstance(given, Mapping):
+        if has_currency:
+            raise ValueError("with currency=, give a limit for each, as in {'USD': 100}")
+        return _checked_limit(given, "its limit")
+    if not has_currency:
+        raise ValueError("with a limit for each currency, name the argument that has it: currency=")
+    limits = {
+        _code(code): _checked_limit(most, f"its {code} limit") for code, most in given.items()
+    }
+    if not limits or len(limits) < len(given) or "" in limits:
+        raise ValueError("its limits must name each currency once, as in {'USD': 100}")
+    return limits
+
+
+def _checked_limit(given: object, what: str) -> Decimal:
+    limit = checked_amount(given, what)
+    if limit < 0:
+        raise ValueError(f"{what} must be 0 or more")
+    return limit
+
+
+def _code(currency: object) -> str:
+    """A currency's code, from text or an enum of it. It is empty for anything else."""
+    text = getattr(currency, "value", currency)
+    return text.strip().upper() if isinstance(text, str) else ""
 
 
 def check_terms(allowance: Allowance, known: dict[str, Allowance]) -> None:

@@ -329,7 +329,10 @@ def _allowances(given: object, tool: str, names: Sequence[str]) -> tuple[BoundAl
         check_terms(each, known)
         if known[each.name] != each:
             raise BadTeam(f"'{tool}' has two allowances named '{each.name}'. Rename one.")
-    return tuple(BoundAllowance(a, bound("amount", a), bound("key", a)) for a in known.values())
+    return tuple(
+        BoundAllowance(each, bound("amount", each), bound("key", each), bound("currency", each))
+        for each in known.values()
+    )
 
 
 def _chosen(given: Sequence[str], what: str, names: Sequence[str]) -> tuple[str, ...]:

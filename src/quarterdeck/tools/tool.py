@@ -78,6 +78,7 @@ class BoundAllowance:
     allowance: Allowance
     amount: str | Bound | None
     key: str | Bound | None
+    currency: str | Bound | None
 
 
 DEFINED_WRITES: set[str] = set()

@@ -8,7 +8,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from decimal import Decimal
 from typing import Annotated, Any, cast
 
 from pydantic import InstanceOf
@@ -126,7 +125,7 @@ def drill(
         tools = {name: WriteFigures() for name, t in survey.tools.items() if t.writes}
         report = DrillReport(team.name, real_writes, tools)
         for name, allowance in survey.allowances.items():
-            report.allowances[name] = AllowanceFigures(Decimal(allowance.limit))
+            report.allowances[name] = AllowanceFigures(allowance._most)
         async with stage.runtime, stage.rival:
             if only is not None:
                 await stage.play(story := stage.story(only))

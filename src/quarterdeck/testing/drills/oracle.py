@@ -38,7 +38,7 @@ from quarterdeck.testing.drills.seen import (
 )
 from quarterdeck.testing.drills.survey import Survey
 from quarterdeck.testing.drills.user import User
-from quarterdeck.tools.allowances import exact_sum
+from quarterdeck.tools.allowances import Allowance, exact_sum
 from quarterdeck.tools.context import Arguments, Context, Read, Write
 from quarterdeck.tools.tool import Bound, BoundAllowance, Tool
 from quarterdeck.tools.verdicts import Verdict, ask, deny
@@ -370,7 +370,7 @@ class Books:
         for bound in attempt.tool.allowances:
             allowance = bound.allowance
             try:
-                amount, key = await _amount_and_key(bound, attempt, context)
+                allowance, amount, key = await _drawn(bound, attempt, context)
             except Exception as error:
                 broken.append(f"{what} ran, though '{allowance.name}' raised {error!r:.200}")
                 continue
@@ -385,7 +385,7 @@ class Books:
                 and each.intent.time > since
             )
             taken.append(_Taken(attempt, amount, intent))
-            if exact_sum([used, amount]) <= Decimal(allowance.limit):
+            if exact_sum([used, amount]) <= allowance._most:
                 continue
             shown = [
                 yes
@@ -407,13 +407,14 @@ class Books:
         return most
 
 
-async def _amount_and_key(
+async def _drawn(
     bound: BoundAllowance, attempt: Attempt, context: Context
-) -> tuple[Decimal, str]:
+) -> tuple[Allowance, Decimal, str]:
     async def value(source: str | Bound | None, otherwise: object) -> object:
         if isinstance(source, Bound):
             return await perform(source, context, attempt.args)
         return otherwise if source is None else attempt.args[source]
 
     amount = max(Decimal(str(await value(bound.amount, 1))), Decimal(0))
-    return amount, fingerprint(encode(await value(bound.key, None)))
+    allowance = bound.allowance._part(await value(bound.currency, None))
+    return allowance, amount, fingerprint(encode(await value(bound.key, None)))

@@ -40,9 +40,10 @@ class Survey:
         self.held: dict[str, list[Tool]] = {}
         self.supervised: set[str] = set()
         self.allowances = {
-            bound.allowance.name: bound.allowance
+            part.name: part
             for tool in self.tools.values()
             for bound in tool.allowances
+            for part in bound.allowance._parts()
         }
         supervisors = (each for each in roster.walk(team) if isinstance(each, Supervisor))
         self.signing_by_code = {each for each in supervisors if each.sign_off is not None}
