@@ -41,7 +41,7 @@ export function runPage({ me, id }) {
   function draw({ route, conversation, ledger, limit, reported, standing, ...latest }) {
     const run = { ...latest.run, limit, standing };
     [seq, status, story.hidden] = [latest.seq, run.status, false];
-    rows.show(latest.rows);
+    rows.show(latest.rows, { mayFork: me.isStaff && me.takes_runs && run.team === me.team });
     for (const row of latest.rows) if (row.kind === "message") messages.add(row.seq);
     redraw(head, [standing, run.setback, run.reason, run.notice], () => heading(run, me, look));
     if (me.isStaff) redraw(side, [conversation, ledger, route], () => summary(conversation, ledger, route, opened));

@@ -1,6 +1,6 @@
 // The words for the rows of a run's timeline. The server says which rows there are.
 
-import { fill, h, visible } from "../lib/dom.js";
+import { button, fill, h, visible } from "../lib/dom.js";
 import { STATUSES, attachments, callText, callerText, count, dollars, duration, value, words } from "../lib/format.js";
 import { OUTCOMES, said } from "../lib/ledger.js";
 
@@ -82,15 +82,34 @@ function task(given) {
     h("details.shared", h("summary", `Sent with ${[...sources].join(", ")}`), value(shared, 4000))];
 }
 
+// Single quotes keep all else as text in a POSIX shell, and `--` keeps an id from being read as an option.
+const quoted = (word) => (/^[\w@%+:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`);
+const forkCommand = (runId, seq) => `quarterdeck fork MODULE:TEAM --at ${seq} ${runId.startsWith("-") ? "-- " : ""}${quoted(runId)}`;
+
+/** Offer the command that tries the run again from this row. */
+function offerFork(row, runId, seq) {
+  const command = h(".fork", { hidden: true }, h("code", forkCommand(runId, seq)),
+    h("small", "Put your team and its --store in place of MODULE:TEAM. It goes on from here with today's code, and no write runs."));
+  const toggle = button(".link", "Fork", () => {
+    command.hidden = !command.hidden;
+    toggle.ariaExpanded = String(!command.hidden);
+  });
+  toggle.ariaExpanded = "false";
+  row.querySelector("time").before(toggle);
+  row.append(command);
+}
+
 export function timeline(runId) {
   const list = h("ol.timeline"), drawn = new Map(), live = new Map();
 
   /** Add rows, or replace those that have changed. */
-  function show(rows) {
+  function show(rows, { mayFork = false } = {}) {
     for (const { seq, kind, key, agent, depth, time, elapsed, data } of rows) {
       const [tone, headline, body, who = agent] = ROWS[kind](data, runId);
       const at = h("time", { title: new Date(time * 1000).toLocaleString() }, `+${duration(elapsed)}`);
       const element = h(`li.${tone}`, { "--depth": Math.min(depth, 3) }, h(".line", h("span.what", h("b", who), " ", headline), at), h(".body", body));
+      const isChoice = kind === "message" || kind === "thought" || (kind === "tool_request" && data.writes);
+      if (mayFork && isChoice) offerFork(element, runId, seq);
       if (drawn.has(seq)) drawn.get(seq).replaceWith(element);
       else list.append(element);
       drawn.set(seq, element);
