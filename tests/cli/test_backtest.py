@@ -63,12 +63,12 @@ def test_a_stored_run_is_backtested_and_becomes_a_case(tmp_path):
     shell("case", "r", "--by", "a model", "--out", "case.yaml")
     with pytest.raises(BadFile, match="it has no checks"):
         load_suite(file := tmp_path / "case.yaml")
-    head, hints = file.read_text().split("those of the run.\n")
+    head, hints = file.read_text().split("should have happened.\n")
     hints = hints.partition("    # It ended")[0].replace("    # ", "    ")
     file.write_text(f"{head}\n{hints.replace('facts: []', 'facts: [sorry]')}")
     [case] = load_suite(file).cases
     assert (case.input, case.caller) == (first, {"id": "007"})
-    assert [call.args for call in case.expect.forbidden_writes] == [{"amount": "90"}]
+    assert [call.args for call in case.expect.writes] == [{"amount": "90"}]
     assert [(edit.args, edit.to) for edit in case.approver.edit] == [
         ({"amount": "500"}, {"amount": "90"})
     ]

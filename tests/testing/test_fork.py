@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 import quarterdeck as qd
 from benchmarks.soaks import desk
 from quarterdeck.errors import NotFound, StoreError, TeamChanged, UsageError
-from quarterdeck.testing import ScriptedModel, call, fork
+from quarterdeck.testing import ScriptedModel, backtest, call, fork
 from tests import services
 from tests.till import Till, pay, raising, script, told
 
@@ -289,7 +289,7 @@ async def test_a_run_that_cannot_be_forked_says_why_and_nothing_runs():
         assert amounts(await fork(Till().agent, runtime, "r")) == [60]  # it replays nothing
 
 
-async def test_a_sqlite_store_of_the_first_release_is_forked_and_not_upgraded(tmp_path):
+async def test_a_sqlite_store_of_the_first_release_is_forked_and_backtested_as_it_is(tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.db")) as db:
         db.executescript((FIXTURES / "before-the-ledger" / "sqlite.sql").read_text("utf-8"))
     url = f"sqlite:///{tmp_path}/old.db"
@@ -297,6 +297,7 @@ async def test_a_sqlite_store_of_the_first_release_is_forked_and_not_upgraded(tm
     result = await fork(Till().agent, qd.Runtime(url, model=script(pay(3), "Paid.")), "approved")
     assert amounts(result.original) == [300]
     assert [*amounts(result), *(item.args["amount"] for item in result.pending)] == [3]
+    assert backtest(Till().agent, store=url).calls
     assert contents(url) == before
 
 

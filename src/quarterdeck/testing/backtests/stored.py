@@ -18,6 +18,7 @@ from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.kernel.blocking import BlockingLoop
 from quarterdeck.runtime import Runtime
+from quarterdeck.stores import open_store
 from quarterdeck.testing.backtests.logs import Conversation
 from quarterdeck.values.codec import decode, to_text
 
@@ -26,7 +27,7 @@ _PAGE = 200
 
 def read_store(url: str, team: str) -> Generator[Conversation | BadFile]:
     """The runs of the team with this name, or all runs if it is empty, oldest first."""
-    runtime, wait = Runtime(url), BlockingLoop().run
+    runtime, wait = Runtime(open_store(url).reader()), BlockingLoop().run
     ids: list[str] = []
     try:
         last = None
