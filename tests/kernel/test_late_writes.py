@@ -275,6 +275,18 @@ async def test_someone_whose_wrong_no_let_a_write_be_made_twice_is_told(bank):
     assert (item.kind, "ops had it as not done" in item.reason) == ("overruled", True)
 
 
+async def test_old_word_of_a_payment_that_was_taken_back_troubles_nobody(bank):
+    shop = bank(pay=lose_the_reply)
+    [doubt] = (await shop.ticket("t1", refund())).pending
+    first_try = time.time()
+    await shop.runtime.resolve(doubt.id, by="ops", happened=False)
+    shop.pay = lambda: qd.Accepted("re_2")
+    await shop.runtime.resume(shop.agent, "t1")
+    await shop.settle(False, at=first_try)
+    assert (await shop.settle(True, at=first_try - 0.001)).outcome == "accepted"
+    assert await shop.runtime.pending() == []
+
+
 async def test_a_write_that_was_paid_between_two_tries_does_not_stay_accepted(bank):
     tries = []
 

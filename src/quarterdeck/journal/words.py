@@ -30,15 +30,18 @@ def standing(row: WriteRow) -> Change | None:
     if best is None or best.outcome != "accepted":
         return best
     # A provider may answer a retry as it did the first try, though it has paid in between.
-    older = [each for each in row.read_changes() if _is_of_an_earlier_try(each, row)]
-    last = max(reversed(older), key=lambda each: each.at, default=None)
+    last = _of_earlier_tries(row)
     return last if last is not None and last.outcome == "ok" else best
 
 
-def _is_of_an_earlier_try(word: Change, row: WriteRow) -> bool:
-    if word.source != "settle" or row.retried_at is None:
-        return False
-    return row.time - _CLOCK_SLACK <= word.at < row.retried_at
+def _of_earlier_tries(row: WriteRow) -> Change | None:
+    """The provider's last word from before the latest try."""
+    older = [
+        word
+        for word in reversed(row.read_changes())
+        if word.source == "settle" and row.time - _CLOCK_SLACK <= word.at < (row.retried_at or 0)
+    ]
+    return max(older, key=lambda word: word.at, default=None)
 
 
 def _counts(word: Change, row: WriteRow) -> bool:
@@ -90,7 +93,7 @@ def with_word(row: WriteRow, word: Change) -> WriteRow:
         return row._replace(attention=None)
     # A person's "it did not happen" let it be tried again, and now an earlier try has paid.
     has_returned_late = word.source == "tool" and row.retried_at is not None
-    is_doubled = has_returned_late or _is_of_an_earlier_try(word, row)
+    is_doubled = has_returned_late or word == _of_earlier_tries(row)
     if is_doubled and word.outcome in HAPPENED and _last_guess(changes, "not_done"):
         return row._replace(attention=len(changes))
     return row
