@@ -138,6 +138,15 @@ class Conversation:
     fault: Fault | None = None
 
     @property
+    def is_guarded(self):
+        return self.topology in ("guard", "gateway")
+
+    @property
+    def is_over_mcp(self):
+        """Every other conversation with the gateway has calls with no ids, as MCP's are."""
+        return self.topology == "gateway" and int(self.id[-1]) % 2 == 0
+
+    @property
     def caller(self):
         return {"name": self.customer}
 

@@ -93,6 +93,8 @@ async def check_books(world, conversations):
         outcome = ledger.get(payment.key)
         is_equal = outcome == (payment.state or "not_done")
         require(is_equal, "the ledger does not end equal to the bank", outcome, payment)
+    for each in conversations:
+        require(each.is_removed or not await is_due(world, each), "late word leaves a run due")
     caller = conversations[0].caller
     guard = world.runtime.guard([desk.probe], run_id=f"probe-{caller['name']}", caller=caller)
     outcome = await guard.call("probe", {"amount": desk.ALLOWANCE.limit + 1})
@@ -144,6 +146,14 @@ async def check_result(world, conversation, result, attempt):
         listed = [str(answer).partition("\n\nFor the record:")[0] for answer in result.answers]
         lost = [answer for answer in answers if answer not in listed]
         require(not lost, "the result leaves out an answer", lost, result.answers)
+
+
+async def check_served(world, conversation):
+    await look(world, conversation)
+    require(not await is_due(world, conversation), "a run is still due after the gateway went on")
+    if not (conversation.inbox or world.books.frozen):
+        left = open_calls(await world.runtime.events(conversation.id))
+        require(not left, "the gateway left a call that waits for nobody", left)
 
 
 async def check_agreement(world, conversation, *, with_show):

@@ -27,7 +27,7 @@ from quarterdeck.teams import Node
 from quarterdeck.testing import asked, call, delegate
 
 TOOLS = ("refund", "credit", "voucher")
-TOPOLOGIES = ("agent", "supervisor", "graph", "guard")
+TOPOLOGIES = ("agent", "supervisor", "graph", "guard", "gateway")
 APPROVAL_TTL = timedelta(days=14)
 ALLOWANCE = qd.Allowance(
     "payouts", limit=700, amount="amount", key=lambda ctx: ctx.caller["name"], role="finance"
@@ -71,7 +71,7 @@ def tools(is_upgraded):
     """
 
     async def policy(ctx: qd.Context, order: str, amount: int) -> qd.Verdict:
-        ctx.deps.note_verdict(ctx, order)
+        await ctx.deps.note_verdict(ctx, order)
         return verdict_on(amount, ctx.deps.release)
 
     async def look_up(ctx: qd.Context, order: str):

@@ -91,9 +91,10 @@ async def sweep(world, _, bank="answers", pays=None):
             order.may_go_unpaid |= not pays
     conversations = list(dict.fromkeys(order.conversation for order, _ in unsettled))
     for conversation in {each.topology: each for each in conversations}.values():
-        is_guarded = conversation.topology == "guard"
-        owner = desk.tools(world.is_upgraded) if is_guarded else world.team(conversation)
-        await world.work(conversation, world.runtime.reconcile(owner), bank)
+        tools = desk.tools(world.is_upgraded)
+        owner = tools if conversation.is_guarded else world.team(conversation)
+        asking = world.runtime.reconcile(owner, name=conversation.topology)
+        await world.work(conversation, asking, bank)
     for conversation in conversations:
         with world.blaming(conversation):
             await checks.check_word(world, conversation)
@@ -102,8 +103,8 @@ async def sweep(world, _, bank="answers", pays=None):
     return None
 
 
-@operation(8, which=WHICH, retry=(False, True))
-async def guess(world, conversation, which=0, retry=False):
+@operation(8, which=WHICH, retry=(False, True), races=(False, True))
+async def guess(world, conversation, which=0, retry=False, races=False):
     """A person resolves a doubt without looking, and is wrong. The bank's word is still to come."""
     if not (item := operations.open_item(conversation, which, "in_doubt")):
         return SKIPPED
@@ -119,7 +120,9 @@ async def guess(world, conversation, which=0, retry=False):
     payment.restate()
     await operations.say_how_it_ended(world, conversation, item, not payment.stands, retry)
     world.count("wrong guess that it " + ("failed" if payment.stands else "happened"))
-    if retry and payment.stands:  # only word that comes before the resume can stop the retry
+    if retry and payment.stands:  # only word that comes before the retry can stop it
+        if races:
+            await operations.resume(world, conversation, mishap="word in the policy")
         await _send(world, order, payment, payment.notices[-1])
     return None
 

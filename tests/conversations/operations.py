@@ -159,7 +159,7 @@ def new_conversation(world, topology, customer):
 async def message(
     world, conversation, plan, a=WRITES[0], b=WRITES[0], which=0, queued=False, mishap=None
 ):
-    if conversation.topology == "guard":
+    if conversation.is_guarded:
         await _catch_up_with_guard(world, conversation)
     if conversation.is_cancelled:
         with refused(Conflict, "a cancelled run took a message"):
@@ -221,7 +221,7 @@ async def _note_change_of_mind(world, conversation, order):
     ledger = await world.runtime.writes(run_id=conversation.id)
     has_begun = any(e.args["order"] == order.id and e.outcome != "not_done" for e in ledger)
     # A guarded agent cannot withdraw, so only a judge can stop its call.
-    is_heard = conversation.topology != "guard" or order.tool == "refund"
+    is_heard = not conversation.is_guarded or order.tool == "refund"
     if is_heard and not has_begun:
         order.taken_back = "taken back in a message"
 
@@ -229,7 +229,7 @@ async def _note_change_of_mind(world, conversation, order):
 async def send(world, conversation, plan, queued, mishap):
     text = f"#{conversation.messages} {plan}"
     conversation.messages += 1
-    if conversation.topology == "guard":
+    if conversation.is_guarded:
         await world.work(conversation, _send_to_guard(world, conversation, text), mishap)
         if plan == "hello":
             await _read_through_guard(world, conversation)
@@ -242,7 +242,7 @@ async def send(world, conversation, plan, queued, mishap):
 async def _deliver(world, conversation, text, queued=False):
     runtime, team, run_id = world.runtime, world.team(conversation), conversation.id
     number = text.split()[0]
-    if conversation.topology == "guard":
+    if conversation.is_guarded:
         return await world.guard(conversation).user_said(text, id=number)
     if number == "#0":
         start = runtime.submit if queued else runtime.run
@@ -255,7 +255,7 @@ async def _deliver(world, conversation, text, queued=False):
 @operation(30, new_ids=(False, True), mishap=MISHAPS)
 async def resume(world, conversation, new_ids=False, mishap=None):
     """`new_ids` is for a guarded agent, whose model may give a repeated call another id."""
-    if conversation.topology == "guard":
+    if conversation.is_guarded:
         if not conversation.open_calls:
             return SKIPPED
     elif conversation.status == "completed":
@@ -266,22 +266,23 @@ async def resume(world, conversation, new_ids=False, mishap=None):
 
 
 def go_on(world, conversation, new_ids=False):
-    if conversation.topology == "guard":
+    if conversation.is_guarded:
         return _call_guard(world, conversation, list(conversation.open_calls), new_ids)
     return world.runtime.resume(world.team(conversation), conversation.id)
 
 
 async def check_resumed(world, conversation, result, attempt):
-    if conversation.topology != "guard":
-        conversation.has_news = False
+    if not conversation.is_guarded:
+        conversation.has_news = attempt.has("word in the policy")
         await checks.check_result(world, conversation, result, attempt)
-        require(not await checks.is_due(world, conversation), "a run is still due after a resume")
+        is_done = conversation.has_news or not await checks.is_due(world, conversation)
+        require(is_done, "a run is still due after a resume")
 
 
 @operation(4, plan=("hello", "hello", "again OLD", "forget OLD"), endings=(1, 1, 2))
 async def die_between_messages(world, conversation, plan, endings=1):
     """A server queues a message for a paused run, and dies once it has stored an answer."""
-    if conversation.status != "paused" or conversation.topology == "guard":
+    if conversation.status != "paused" or conversation.is_guarded:
         return SKIPPED
     if await message(world, conversation, plan, queued=True) == SKIPPED:
         return SKIPPED
@@ -344,12 +345,17 @@ async def _call_guard(world, conversation, calls, new_ids):
     async def make(call):
         if new_ids:
             call.id = f"{call.id}_again"
-        outcome = await guard.call(call.part.verb, call.part.args, call_id=call.id)
+        if conversation.is_over_mcp:
+            outcome = await world.call_over_mcp(conversation, call.part)
+        else:
+            outcome = await guard.call(call.part.verb, call.part.args, call_id=call.id)
         call.was_cut_short = process.is_dead
         if process.is_dead or outcome.status == "pending":
             return
         conversation.open_calls = [each for each in conversation.open_calls if each is not call]
         order = conversation.orders[call.part.order]
+        if conversation.is_over_mcp and outcome.status == "not_done":
+            order.may_go_unpaid = True  # a retry is told that a later message closed its call
         if outcome.status in MADE:
             is_true = order.may_show_as(outcome.status)
             require(is_true, f"a guard wrongly says that a write is {outcome.status}", outcome)
@@ -374,6 +380,18 @@ async def _catch_up_with_guard(world, conversation):
         ):
             await resume(world, conversation)
             await checks.look(world, conversation)
+
+
+@operation(16, mishap=MISHAPS)
+async def serve(world, conversation, mishap=None):
+    """A gateway goes on by itself with a run that is due, with no second call."""
+    if conversation.topology != "gateway" or not await checks.is_due(world, conversation):
+        return SKIPPED
+    if done := await world.work(conversation, world.gateway._go_on(conversation.id), mishap):
+        if done[1].paid[conversation.id]:
+            world.count("payment by the gateway alone")
+        await checks.check_served(world, conversation)
+    return None
 
 
 # Decisions
@@ -644,6 +662,10 @@ async def move(world, _, *, after_early_export=False):
         ]
         require(copied == late[part], f"an import differs in {part}", differing)
     for conversation, original in originals:
+        if conversation.is_over_mcp:  # a retry would join nothing here, so its client makes none
+            for call in conversation.open_calls:
+                conversation.orders[call.part.order].may_go_unpaid = True
+            conversation.open_calls = []
         with world.blaming(conversation):
             await checks.check_copy(world, conversation, original)
 
@@ -741,6 +763,8 @@ async def settle(world, conversation):
             else:
                 decide = {"confirmation": confirm, "question": answer, "in_doubt": resolve}
                 await decide[item.kind](world, conversation)
+        elif await serve(world, conversation) != SKIPPED:
+            continue
         elif await _needs_resume(world, conversation):
             await resume(world, conversation)
         else:
@@ -750,6 +774,6 @@ async def settle(world, conversation):
 
 
 async def _needs_resume(world, conversation):
-    if conversation.topology == "guard":
+    if conversation.is_guarded:
         return bool(conversation.open_calls)
     return conversation.status.stopped or await checks.is_due(world, conversation)

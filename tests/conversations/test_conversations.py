@@ -9,6 +9,7 @@ import pytest
 import quarterdeck as qd
 from quarterdeck.gate import bodies, facts, judge
 from quarterdeck.journal import briefing, receipts, views, words
+from quarterdeck.serve.gateway.calls import Gateway
 from quarterdeck.stores import transfer
 from quarterdeck.stores.sqlite import ledger
 from tests.conversations import desk, machine
@@ -19,6 +20,7 @@ RARE_CASES = (
     "crash after intent",
     "doubt resolved as paid",
     "doubt resolved as unpaid, with retry=True",
+    "call joined at the gateway",
     "double payment rejected",
     "edit that is invalid",
     "item confirmation another_waits",
@@ -30,6 +32,7 @@ RARE_CASES = (
     "payment after a rejection in its conversation",
     "payment after another in its conversation",
     "payment beside a write in doubt",
+    "payment by the gateway alone",
     "payment in a race",
     "payment of a negative amount",
     "payment of a repeated request",
@@ -105,6 +108,10 @@ def begin(write, **choices):
         (
             [begin("credit 20", mishap="lost 1"), ("guess", {"retry": True}), ("close_report", {})],
             "overruled resolved",
+        ),
+        (
+            [begin("credit 20", mishap="lost 1"), ("guess", {"retry": True, "races": True})],
+            "webhook just before a retry",
         ),
         (
             [
@@ -377,3 +384,17 @@ def test_late_word_that_is_mishandled_is_found_out(monkeypatch, sabotage, steps,
     owner, name, spoil = sabotage
     monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
     assert faults_of(steps) == [kind]
+
+
+def test_a_gateway_that_runs_nothing_by_itself_is_found_out(monkeypatch):
+    steps = [begin("credit 150", topology="gateway"), ("deploy", {"new_policy": False})]
+    assert faults_of(steps) == []
+    monkeypatch.setattr(Gateway, "_go_on", doing_nothing(None))
+    assert faults_of(steps) == ["a run is still due after the gateway went on"]
+
+
+def test_a_gateway_that_takes_a_retry_for_a_new_call_is_found_out(monkeypatch):
+    steps = [begin("credit 150", topology="gateway"), ("resume", {})]
+    assert faults_of(steps) == []
+    monkeypatch.setattr(Gateway, "_mark", lambda *_: None)
+    assert faults_of(steps) == ["paid after it was rejected"]

@@ -95,7 +95,7 @@ async def race(
     for topology, its_plan in ((first, "A"), (second, plan)):
         ticket = operations.new_conversation(world, topology, f"dee{world.erasures}")
         words = operations.fill_in(world, ticket, its_plan, a, b, old)
-        if topology == "guard":
+        if ticket.is_guarded:
             ticket.messages += 1
             await operations.tell_guard(world, ticket, f"#0 {words}")
         else:
@@ -113,7 +113,7 @@ async def race_after_approvals(world, conversation, mishap=None):
         each
         for each in world.conversations
         if any(order.purchase in purchases for order in each.orders.values())
-        and (each.open_calls if each.topology == "guard" else not each.status.final)
+        and (each.open_calls if each.is_guarded else not each.status.final)
     ]
     if len(tickets) < 2:
         return SKIPPED

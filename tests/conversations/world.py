@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 
 import quarterdeck as qd
 from quarterdeck.models import Price
+from quarterdeck.serve.gateway.calls import Gateway, Request
+from quarterdeck.serve.tokens import Token
 from quarterdeck.testing import ScriptedModel
 from tests.conversations import desk, receipts
 from tests.conversations.books import Books, Fault, Judgement, require
 from tests.conversations.payments import MADE, Payment
 
+_CLIENT = Token("shop", ("call",), any_caller=True)
 _LEASE_SECONDS = 600
 _SECONDS_IN_THE_BANK = 0.004  # in a race, so that the other ticket has time to come in
 
@@ -33,6 +36,7 @@ class Attempt:
         export N              the store is exported while that payment is under way
         pending               the bank only accepts each payment
         early paid            its webhook comes before the tool has returned; or `early failed`
+        word in the policy    an order's last webhook comes while its policy is asked
         answers               a look-up is told the truth, where otherwise it raises
         lags                  the same, but the bank lists no payment that it has not spoken of
         babbles               a look-up returns nonsense
@@ -114,13 +118,22 @@ class Process:
             conversation.judgements.append(Judgement(tool, last, reply.text == "yes"))
         return reply
 
-    def note_verdict(self, ctx, order_id):
+    async def note_verdict(self, ctx, order_id):
         if not self.is_dead:
             books = self._world.books
             order = books.conversations[ctx.run_id].orders[order_id]
             order.payments_seen = books.payments_for(order.purchase)
             with self._world.blaming(order.conversation):
                 receipts.check_writes(order, ctx.writes, self._world.attempt.touched)
+            if self._world.attempt.has("word in the policy"):
+                await self._send_last_word(order)
+
+    async def _send_last_word(self, order):
+        for payment in order.payments.values():
+            for notice in payment.unsent()[-1:]:
+                self._world.count("webhook just before a retry")
+                self._world.attempt.touched.add(payment)
+                await self._world.send_notice(order, payment, notice)
 
     def paid_to(self, customer):
         return self._world.books.paid_to(customer)
@@ -299,7 +312,31 @@ class World:
     def team(self, conversation):
         return desk.team(conversation.topology, self.is_upgraded)
 
+    @property
+    def gateway(self):
+        """Its scheduler is not started. The operation `serve` does what that would do."""
+        return Gateway(desk.tools(self.is_upgraded), self.runtime, max_running=1, max_queued=1)
+
+    async def call_over_mcp(self, conversation, part):
+        gateway, process = self.gateway, self.process
+        # The key keeps two tickets' equal calls apart, since the books have them as two orders.
+        request = Request(
+            token=_CLIENT,
+            tool=gateway.team.held[part.verb],
+            args=part.args,
+            caller=conversation.caller,
+            conversation=conversation.id,
+            key=conversation.id,
+        )
+        standing = await gateway.call(request)
+        await gateway.note_fetched(standing)
+        if standing.is_joined and not process.is_dead:
+            self.count("call joined at the gateway")
+        return standing.outcome
+
     def guard(self, conversation):
+        if conversation.topology == "gateway":
+            return self.gateway.guard(_CLIENT, conversation.id, conversation.caller)
         tools = desk.tools(self.is_upgraded)
         return self.runtime.guard(tools, run_id=conversation.id, caller=conversation.caller)
 
