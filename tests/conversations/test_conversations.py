@@ -21,7 +21,6 @@ RARE_CASES = (
     "doubt resolved as paid",
     "doubt resolved as unpaid, with retry=True",
     "call joined at the gateway",
-    "double payment rejected",
     "edit that is invalid",
     "item confirmation another_waits",
     "judge failed",
@@ -31,7 +30,6 @@ RARE_CASES = (
     "payment after a rejection in another conversation",
     "payment after a rejection in its conversation",
     "payment after another in its conversation",
-    "payment beside a write in doubt",
     "payment by the gateway alone",
     "payment in a race",
     "payment of a negative amount",
@@ -87,6 +85,9 @@ def begin(write, **choices):
     return "begin", {"topology": "agent", "customer": "ada", "plan": "A", "a": write, **choices}
 
 
+GOES_ON = [("approve", {}), ("resume", {})]
+
+
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 @pytest.mark.parametrize(
     ("steps", "case"),
@@ -97,6 +98,11 @@ def begin(write, **choices):
         ),
         ([begin("credit 150"), ("wait", {"days": 16})], "result expired"),
         ([begin("credit 20", queued=True), ("move_during_a_write", {})], "move in two exports"),
+        (
+            [begin("refund 20", mishap="lost 1"), ("second_ticket", {"plan": "CROSS"}), *GOES_ON],
+            "payment beside a write in doubt",
+        ),
+        ([begin("credit 150", plan="A & A", topology="graph")], "double payment rejected"),
         (
             [begin("credit 20"), ("second_ticket", {"after": "prune"})],
             "payment after one in a removed conversation",
@@ -122,7 +128,7 @@ def begin(write, **choices):
         ),
     ],
 )
-def test_a_crash_and_the_clock_reach_the_store(store, steps, case):
+def test_the_rarest_cases_are_reached_on_both_stores(store, steps, case):
     tally = machine.Tally()
     with open_storage(store) as storage:
         assert machine.replay(storage, steps, tally) == []
