@@ -17,7 +17,7 @@ pytestmark = pytest.mark.asyncio(loop_scope="session")
 async def test_a_shell_reads_the_command_as_this_run_and_this_step(browser):
     command = typer.main.get_command(app).commands["fork"]
     async with console(browser) as (served, page):
-        for run_id in ("ticket-7", "-it's $(echo a) `echo b`; \"c\" \\ * ~!"):
+        for run_id in ("ticket-7", '-it\'s $(echo a) `echo b`; "c" \\ * ~!'):
             await served.runtime.run(desk.team, "refund 20", run_id=run_id, caller=run_id)
             await page.goto(f"{served.url}/#/runs/{quote(run_id, safe='')}")
             await expect(page.locator(".run-head")).to_contain_text(run_id)
