@@ -181,6 +181,22 @@ async def test_an_outcome_that_was_never_fetched_is_joined_however_late(site, mo
     assert site.bank.paid == [("7", 500)]
 
 
+@pytest.mark.parametrize("tool", ["tip", "refund"])
+async def test_a_write_with_an_idempotency_key_is_joined_for_good(site, monkeypatch, tool):
+    first = {"quarterdeck/idempotency_key": "first"}
+    now = time.time
+    async with site.client() as client:
+        site.bank.is_down = True
+        assert status(await client.call_tool(tool, args(5), meta=first)) == "not_done"
+        site.bank.is_down = False
+        for days in (0, 0, 3):
+            monkeypatch.setattr(time, "time", lambda days=days: now() + days * 24 * 3600)
+            assert status(await client.call_tool(tool, args(5), meta=first)) == "ok"
+        assert site.bank.paid == [("7", 5)]
+        second = await client.call_tool(tool, args(5), meta={"quarterdeck/idempotency_key": "2"})
+        assert not second.meta["quarterdeck/joined"]
+
+
 async def test_a_rejection_answers_a_repeat_but_a_write_that_failed_is_tried_afresh(site):
     async with site.client() as client:
         site.bank.is_down = True

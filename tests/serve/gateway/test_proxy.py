@@ -51,6 +51,31 @@ async def test_another_servers_tools_and_results_are_kept_and_its_death_is_no_wr
     await asyncio.to_thread(toolset.close)
 
 
+@pytest.mark.parametrize("found", [None, "paid", {"refunded": "all"}, {"refunded": 20}])
+async def test_a_client_can_read_the_outcome_of_a_write_that_a_person_found_done(found, mode):
+    upstream = MCPServer("shop")
+
+    @upstream.tool()
+    def refund(order_id: str, amount: float) -> dict[str, float]:
+        raise ConnectionError("the bank hung up")
+
+    async with serving.hosted(upstream.streamable_http_app()) as url:
+        toolset = MCPToolset(f"{url}/mcp")
+        await asyncio.to_thread(toolset.tools)
+        tools = [toolset.write_tool("refund", policy=shop.refund_policy, asked_for=False)]
+        async with shop.site(tools=tools) as site, site.client(mode=mode) as client:
+            assert status(await client.call_tool("refund", args(20))) == "pending"
+            item = await site.waiting()
+            await site.runtime.resolve(item.id, by="maria", happened=True, result=found)
+            result = await client.call_tool("refund", args(20))
+        await asyncio.to_thread(toolset.close)
+    assert status(result) == "ok"
+    if found == {"refunded": 20}:
+        assert (result.structured_content, result.is_error) == (found, False)
+    else:
+        assert "did not fail" in text(result) and result.structured_content is None
+
+
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 async def test_a_write_through_a_gateway_on_its_own_store_does_not_wait_for_itself(kind, tmp_path):
     store = store_url(kind, tmp_path)

@@ -37,6 +37,9 @@ NAME = "gateway"
 JOINS_FOR = 30 * 60.0
 """For how many seconds after its end an identical write is taken for a retry."""
 
+# A call that came with an idempotency key has an id that says so, since a task brings nothing else.
+_KEYED = "k"
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -103,7 +106,7 @@ class Gateway:
         caller = caller_for(request.token, request.caller)
         run_id = request.conversation or f"c{secrets.token_hex(10)}"
         run = self._run_for(request, run_id, caller)
-        ours = CallRef(run_id, new_call_id())
+        ours = CallRef(run_id, _KEYED + new_call_id() if request.key else new_call_id())
         if request.conversation is not None:
             await run.open()
         mark = self._mark(request, caller)
@@ -172,20 +175,16 @@ class Gateway:
         if slot is not None and slot.result is None:
             return
         until = 0.0
-        if slot is not None and self._answers_a_repeat(slot):
-            ended = await self._store.last_event(
-                standing.ref.run_id, kinds.TOOL_RESULT.name, slot.key
-            )
-            until = (ended.time if ended else time.time()) + JOINS_FOR
+        if slot is not None and _answers_a_repeat(slot):
+            tool = self.team.held.get(slot.name)
+            if standing.ref.call_id.startswith(_KEYED) and slot.request["writes"]:
+                return  # the client itself says which calls are retries
+            if tool is not None and not tool.repeatable:
+                ended = await self._store.last_event(
+                    standing.ref.run_id, kinds.TOOL_RESULT.name, slot.key
+                )
+                until = (ended.time if ended else time.time()) + JOINS_FOR
         await self._store.end_joining(standing.ref, until)
-
-    def _answers_a_repeat(self, slot: CallSlot) -> bool:
-        """A call that came to nothing, and that no approver refused, is worth another try."""
-        tool = self.team.held.get(slot.name)
-        if tool is None or tool.repeatable or slot.result is None:
-            return False
-        may_have_happened = slot.stands or slot.result["outcome"] == "in_doubt"
-        return may_have_happened or any(item.is_rejected for item in slot.approvals)
 
     async def _make(self, request: Request, ref: CallRef, caller: Any, is_joined: bool) -> Standing:
         run = self._run_for(request, ref.run_id, caller)
@@ -285,6 +284,12 @@ def caller_for(token: Token, named: Any) -> Any:
     """The token's own caller, or else the one that it names, or else its owner."""
     caller = token.caller_for(named)
     return token.name if caller is None else caller
+
+
+def _answers_a_repeat(slot: CallSlot) -> bool:
+    """A call that came to nothing, and that no approver refused, is worth another try."""
+    is_in_doubt = slot.result is not None and slot.result["outcome"] == "in_doubt"
+    return slot.stands or is_in_doubt or any(item.is_rejected for item in slot.approvals)
 
 
 def _is_served(row: RunInfo) -> bool:

@@ -18,6 +18,7 @@ from quarterdeck.core.results import Pending
 from quarterdeck.core.store import CallRef
 from quarterdeck.core.text import check_name
 from quarterdeck.integrations.mcp import call_tool_result, definition_of
+from quarterdeck.integrations.mcp.arguments import refuses
 from quarterdeck.integrations.mcp.toolset import IDEMPOTENCY_KEY
 from quarterdeck.journal.record import Record
 from quarterdeck.serve.gateway.calls import Gateway, Request, Standing
@@ -41,6 +42,10 @@ _NO_FIELDS = {"type": "object", "properties": {}}  # accepting the form is the y
 _ANSWERS = {"accept": True, "decline": False, "cancel": None}
 _WAS_JOINED = (
     "An identical call was made before, so no second one was made. This is how that one stands."
+)
+_HAS_NO_SHAPE = (
+    "The call did not fail, so do not make it again. Only its result is not in the tool's usual "
+    "form. This is what is known of it."
 )
 
 
@@ -163,6 +168,9 @@ class _Handlers:
     async def _delivered(self, ctx: Context, standing: Standing) -> types.CallToolResult:
         outcome = standing.outcome
         result = call_tool_result(outcome)
+        tool = standing.slot and self._gateway.team.held.get(standing.slot.name)
+        if tool and outcome.ok and outcome.source is None:
+            _fit_to_schema(result, definition_of(tool))
         result.meta = {**(result.meta or {}), STATUS: outcome.status, JOINED: standing.is_joined}
         if standing.is_joined:
             result.content.append(types.TextContent(text=_WAS_JOINED))
@@ -193,6 +201,19 @@ def _definition(tool: Tool) -> types.Tool:
     hints = listed.annotations or types.ToolAnnotations()
     hints = hints.model_copy(update={"read_only_hint": not tool.writes})
     return listed.model_copy(update={"annotations": hints})
+
+
+def _fit_to_schema(result: types.CallToolResult, listed: types.Tool) -> None:
+    """A result may come from a person or a webhook, and lack the shape that the tool declares.
+
+    Clients throw such a result away, text and all, unless it is marked as an error.
+    """
+    schema = listed.output_schema
+    content = result.structured_content
+    if schema is not None and (content is None or refuses(listed.name, schema, content)):
+        result.content.insert(0, types.TextContent(text=_HAS_NO_SHAPE))
+        result.structured_content = None
+        result.is_error = True
 
 
 def _task(standing: Standing, record: Record) -> Json:
