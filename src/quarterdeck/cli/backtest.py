@@ -63,7 +63,7 @@ def backtest(
 
     A write of the baseline that is no longer found exits 1, except with --fail-on none.
 
-    A policy or judge that gives no answer always exits 1.
+    A backtest that finds no write, or whose policy or judge gives no answer, always exits 1.
 
     In --labels, an optional column `number`, from 1, picks one of a conversation's writes.
     """
@@ -92,10 +92,14 @@ def backtest(
     )
     changes = {flip.direction for flip in report.flips or ()}
     failing = {FailOn.ANY: changes, FailOn.NONE: set()}.get(fail_on, {fail_on.value, "missing"})
-    passed = changes.isdisjoint(failing) and not any(call.failed for call in report.calls)
+    is_judged = bool(report.calls) and not any(call.failed for call in report.calls)
+    passed = is_judged and changes.isdisjoint(failing)
     for problem in report.problems[:_MOST_LISTED]:
         say(progress, (one_line(str(problem), 400), "yellow"))
     _more(report.problem_count)
+    if not report.calls:
+        why = "No write was judged. Check that the log has calls, under your write tools' names."
+        say(progress, (why, "red"))
     for outage in outages:
         say(progress, (outage, "yellow"))
     if as_json:

@@ -117,14 +117,21 @@ class Batch:
 
 
 def run_batch(
-    batch: Batch, source: Path, encoding: str | None, out: Path | None, store: str, as_json: bool
+    batch: Batch,
+    source: Path,
+    *,
+    encoding: str | None,
+    columns: Sequence[str],
+    out: Path | None,
+    store: str,
+    as_json: bool,
 ) -> int:
     """Settle the tickets, print their results, and return the exit code."""
     if out is not None and out.suffix.lower() not in (".csv", ".jsonl"):
         raise UsageError(f"--out must end in .csv or .jsonl, not {out.name!r}.")
     if out is not None and out.resolve() == source.resolve():
         raise UsageError("--out would overwrite the tickets. Choose another file.")
-    tickets = read_tickets(source, encoding)
+    tickets = read_tickets(source, encoding, _headings(columns))
     if not tickets:
         raise UsageError(f"{source} holds no tickets. Check the export.")
     done: dict[int, TicketResult] = {}
@@ -157,6 +164,19 @@ def run_batch(
         say(progress, "Decide, then run this again: ", (command(store, "approvals"), "cyan"))
     codes = {1 if status == NOT_RUN else exit_code(Status(status)) for status in statuses}
     return next(code for code in (1, 4, 3, 0) if code in codes)
+
+
+def _headings(columns: Sequence[str]) -> dict[str, str]:
+    headings: dict[str, str] = {}
+    for given in columns:
+        name, _, heading = map(str.strip, given.partition("="))
+        if not heading or name in headings or heading in headings.values():
+            raise UsageError(
+                f"--column {given!r:.80} must be like text=short_description, with each column "
+                "and each heading named once."
+            )
+        headings[name] = heading
+    return headings
 
 
 def _print(outcomes: Sequence[TicketResult], as_json: bool) -> None:

@@ -68,7 +68,7 @@ def run(
     ] = False,
     source: Annotated[
         Path | None,
-        typer.Option("--from", help="CSV, JSON Lines or a folder of .eml.", rich_help_panel=BATCH),
+        typer.Option("--from", help="CSV, JSON or a folder of .eml.", rich_help_panel=BATCH),
     ] = None,
     out: Annotated[
         Path | None,
@@ -82,6 +82,14 @@ def run(
     ] = "ticket-",
     encoding: Annotated[
         str | None, typer.Option(help="The file's, if it is not detected.", rich_help_panel=BATCH)
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=HEADING",
+            help="The heading of text, id, subject or email. Repeatable.",
+            rich_help_panel=BATCH,
+        ),
     ] = None,
     limit: LimitOption = None,
     model: ModelOption = None,
@@ -98,6 +106,8 @@ def run(
         raise UsageError("--while-waiting goes with --follow-up.")
     if source is None and out is not None:
         raise UsageError("--out goes with --from. For one run, use --json.")
+    if source is None and column:
+        raise UsageError("--column goes with --from.")
     if source is not None and run_id is not None:
         raise UsageError("--from takes each run's id from its ticket. Use --prefix, not --run-id.")
     who = pairs(caller, "--caller")
@@ -109,7 +119,16 @@ def run(
         from quarterdeck.cli.batch import Batch, run_batch
 
         batch = Batch(runtime, team, prefix, who, limits, concurrency)
-        raise typer.Exit(run_batch(batch, source, encoding, out, store, as_json))
+        code = run_batch(
+            batch,
+            source,
+            encoding=encoding,
+            columns=column or (),
+            out=out,
+            store=store,
+            as_json=as_json,
+        )
+        raise typer.Exit(code)
     request = json_or_text(_from_stdin() if text == "-" else text or "")
     if isinstance(request, str) and not request.strip():
         raise UsageError("The request is empty. Give its text in quotes.")

@@ -5,11 +5,15 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
+
+from quarterdeck.files.text import BadFile
 
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
+@lru_cache(maxsize=1024)
 def snake_case(heading: str) -> str:
     """`Case ID`, `caseId` and `CASE-ID` are all `case_id`."""
     spaced = _WORD_START.sub(" ", unicodedata.normalize("NFKC", heading))
@@ -24,17 +28,31 @@ def _squashed(heading: str) -> str:
     return snake_case(heading).replace("_", "")
 
 
+class MissingColumn(BadFile):
+    """A table lacks a column that its reader needs."""
+
+
 class Columns:
-    """The wanted columns, each with its spellings in order of preference."""
+    """The wanted columns, each with its spellings in order of preference.
+
+    A column in `headings` has only the heading given there, which no other column then has.
+    """
 
     def __init__(
-        self, required: Iterable[str], optional: Iterable[str], aliases: Mapping[str, Sequence[str]]
+        self,
+        required: Iterable[str],
+        optional: Iterable[str],
+        aliases: Mapping[str, Sequence[str]],
+        headings: Mapping[str, str],
     ) -> None:
         self.required = tuple(required)
-        self._spellings = {
-            name: [_squashed(spelling) for spelling in (name, *aliases.get(name, ()))]
-            for name in (*self.required, *optional, *aliases)
-        }
+        self.headings = headings
+        named = {name: [_squashed(heading)] for name, heading in headings.items()}
+        self._spellings: dict[str, list[str]] = {}
+        for name in (*self.required, *optional, *aliases):
+            spellings = map(_squashed, (name, *aliases.get(name, ())))
+            self._spellings[name] = [each for each in spellings if [each] not in named.values()]
+        self._spellings |= named
 
     def names(self, headings: Sequence[str]) -> list[str]:
         """A distinct name for each heading. Raises ValueError if a wanted column comes twice."""
@@ -49,7 +67,7 @@ class Columns:
             if places and (places[0] not in wanted or spelling == spellings[0]):
                 wanted[places[0]] = name
         names = []
-        taken = set(wanted.values())
+        taken = {*wanted.values(), *self.headings}
         for place, heading in enumerate(headings):
             name = wanted.get(place) or snake_case(heading) or f"column_{place + 1}"
             while place not in wanted and name in taken:
@@ -57,6 +75,12 @@ class Columns:
             names.append(name)
             taken.add(name)
         return names
+
+    def lacking(self, names: Iterable[str], headings: Sequence[str]) -> str:
+        """Words for the columns of these names, which are not among the headings."""
+        missing = " or ".join(self.headings.get(name, name) for name in names)
+        seen = ", ".join(repr(heading.strip()[:30]) for heading in headings[:20])
+        return f"no column {missing}; it has {seen}."
 
     def found_in(self, headings: Sequence[str]) -> set[str]:
         squashed = {_squashed(heading) for heading in headings if len(heading) < 200}

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from quarterdeck.files.columns import Columns, snake_case
+from quarterdeck.files.columns import Columns, MissingColumn, snake_case
 from quarterdeck.files.text import BadFile
 from quarterdeck.files.writing import unguarded
 
@@ -79,13 +79,8 @@ def _find_header(
         raise BadFile("is empty. It needs a header and at least one row.", file)
     _, separator, line, headings = best
     if missing := [name for name in columns.required if name not in columns.found_in(headings)]:
-        seen = ", ".join(repr(heading.strip()[:30]) for heading in headings[:20])
-        raise BadFile(
-            f"the header has no column {' or '.join(missing)}; it has {seen}. "
-            "Add or rename the column.",
-            file,
-            line,
-        )
+        why = f"the header has {columns.lacking(missing, headings)} Add or rename the column."
+        raise MissingColumn(why, file, line)
     return separator, line, headings
 
 

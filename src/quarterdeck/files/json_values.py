@@ -6,7 +6,8 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple, TextIO
 
 from quarterdeck.files.columns import Columns
@@ -14,10 +15,12 @@ from quarterdeck.files.text import BadFile
 from quarterdeck.values.codec import Json
 
 _PIECE = 1 << 16
+_LARGE = 1 << 20
 _LONGEST = 1 << 26
 _GAP = re.compile(r"(?:[\s,\x1a\x1e\ufeff]+|(?:#|//|```)[^\n]*)*+")
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_WRAPPER = re.compile(r'\{\s*"(?:[^"\\]|\\.)*"\s*:\s*(?=\[\s*\{)')
+_KEY = re.compile(r'\s*[{,]\s*"((?:[^"\\]|\\.)*)"\s*:\s*(?=\S)')
+_END = re.compile(r"\s*\}")
 
 
 class LocatedValue(NamedTuple):
@@ -28,24 +31,27 @@ class LocatedValue(NamedTuple):
     value: Json
 
 
-def json_values(file: TextIO, wrapper: re.Pattern[str] | None = None) -> Iterator[LocatedValue]:
+def json_values(
+    file: TextIO, lists: Container[str] = (), is_wrapped: bool = False
+) -> Iterator[LocatedValue]:
     """Each value at the top of the file, or in an array there. A broken one spoils only itself.
 
-    If the file starts with `wrapper`, its values are those of the array that comes next.
+    The file may start with an object that wraps its values, in an array that is named in `lists`.
+    Unless that is known, a small object that starts with another key is given whole, since it may
+    be a row.
     """
     window = _Window(file)
     arrays = 0
     inside = False
-    window.skip_gap()
-    if wrapped := wrapper and wrapper.match(window.text, window.at):
-        window.move_to(wrapped.end())
+    wrapped = window.skip_gap() == "{" and bool(lists) and window.enter(lists, is_wrapped)
     while first := window.skip_gap():
         if first == ("]" if inside else "["):
-            if inside and wrapped:
-                return
             inside = not inside
             arrays = arrays + 1
             window.move_to(window.at + 1)
+            if wrapped and not inside:
+                wrapped = False
+                window.leave()
             continue
         line = window.line
         array = arrays if inside else None
@@ -111,6 +117,32 @@ class _Window:
                 self.move_to(end)
                 return value
 
+    def enter(self, lists: Container[str], is_wrapped: bool) -> bool:
+        """Move to an array in the object that starts here, if it has one of these names."""
+        while len(self.text) - self.at < _LARGE and self._read_more():
+            pass
+        is_small = not is_wrapped and _first_value(self.text[self.at : self.at + _LARGE])
+        while True:
+            try:
+                for place, (key, start) in enumerate(_members(self.text, self.at)):
+                    if key in lists and self.text[start] == "[" and not (place and is_small):
+                        self.move_to(start)
+                        return True
+                return False
+            except (ValueError, RecursionError):
+                if len(self.text) - self.at >= _LONGEST or not self._read_more():
+                    return False
+
+    def leave(self) -> None:
+        """Pass the rest of the object that was entered, up to anything broken in it."""
+        with suppress(ValueError):
+            while (first := self.skip_gap()) not in ("", "}"):
+                if first == ":":
+                    self.move_to(self.at + 1)
+                else:
+                    self.value()
+            self.move_to(self.at + len(first))
+
     def skip_broken(self) -> None:
         """Go on at the next line that starts a value and is indented no further than this one."""
         start = re.compile(rf"\n(?=[ \t]{{0,{self.indent or 0}}}[\[{{]|\])")
@@ -126,6 +158,22 @@ class _Window:
             self.text = self.text[self.at :] + more
             self.at = 0
         return bool(more)
+
+
+def _members(text: str, at: int) -> Iterator[tuple[str, int]]:
+    """Each key of an object, and where its value starts. Raises ValueError at a cut or a fault."""
+    while key := _KEY.match(text, at):
+        yield json.loads(f'"{key[1]}"'), key.end()
+        _, at = json.JSONDecoder().raw_decode(text, key.end())
+    if not _END.match(text, at):
+        raise ValueError("the object does not end")
+
+
+def _first_value(text: str) -> Json:
+    try:
+        return json.JSONDecoder().raw_decode(text, _start(text))[0]
+    except (ValueError, RecursionError):
+        return None
 
 
 def _unique(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
@@ -145,8 +193,7 @@ def read_objects(
 ) -> Iterator[tuple[int, dict[str, Json]] | BadFile]:
     """Each object's line and cells, or its problem."""
     names: dict[tuple[str, ...], list[str]] = {}
-    wrapper = _WRAPPER if _is_wrapped(text) else None
-    for line, _, value in json_values(io.StringIO(text), wrapper):
+    for line, value in _rows(text, file, columns):
         try:
             if isinstance(value, ValueError):
                 raise value
@@ -160,15 +207,38 @@ def read_objects(
             yield BadFile(str(error), file, line)
 
 
-def _is_wrapped(text: str) -> bool:
-    """Whether all of the text is `{"rows": […]}`, under any name."""
-    if not (wrapper := _WRAPPER.match(text, _start(text))):
-        return False
-    try:
-        _, after = json.JSONDecoder().raw_decode(text, wrapper.end())
-    except (ValueError, RecursionError):
-        return False
-    return text[after:].strip() == "}"
+def _rows(text: str, file: str, columns: Columns) -> Iterator[tuple[int, Json]]:
+    """An export may hold its rows beside a count, and may be several such pages."""
+    first = _first_value(text) if text.startswith("{", _start(text)) else None
+    key = _list_of_rows(first, file, columns) if first else None
+    lists = () if key is None else (key,)
+    for line, array, value in json_values(io.StringIO(text), lists, is_wrapped=True):
+        is_page = array is None and isinstance(value, dict) and isinstance(value.get(key), list)
+        for row in value[key] if is_page else [value]:
+            yield line, row
+
+
+def _list_of_rows(outer: Mapping[str, Json], file: str, columns: Columns) -> str | None:
+    """The key of the list that has the most wanted columns. None if the object is a row itself."""
+    lists = {
+        key: columns.found_in(list(value[0]) if value else [])
+        for key, value in outer.items()
+        if isinstance(value, list) and all(isinstance(row, dict) for row in value[:1])
+    }
+    if not lists or len(outer) == 1:
+        return next(iter(lists), None)
+    own = columns.found_in([key for key in outer if key not in lists])
+    most = max(map(len, lists.values()))
+    best = [key for key, found in lists.items() if len(found) == most]
+    # A ticket may list its comments, and an export may say {"message": "ok"} beside its tickets.
+    if "id" in own or len(own) > 1 or len(own) == most == 1:
+        return None
+    if not most:
+        return best[0] if len(best) == 1 and columns.required and not own else None
+    if len(best) > 1:
+        why = f"has the lists {best!r:.200}, and any could be the rows. Keep one of them."
+        raise BadFile(why, file)
+    return best[0]
 
 
 def _start(text: str) -> int:

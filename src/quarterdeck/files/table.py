@@ -13,7 +13,7 @@ from os import PathLike
 from typing import TypeVar
 
 from quarterdeck.files import cells
-from quarterdeck.files.columns import Columns
+from quarterdeck.files.columns import Columns, MissingColumn
 from quarterdeck.files.delimited import read_delimited
 from quarterdeck.files.json_values import looks_like_json, read_objects
 from quarterdeck.files.text import BadFile, read_text, unfenced
@@ -200,12 +200,14 @@ def read_table(
     optional: Iterable[str] = (),
     may_be_empty: Collection[str] = (),
     aliases: Mapping[str, Sequence[str]] | None = None,
+    headings: Mapping[str, str] | None = None,
     encoding: str | None = None,
 ) -> Table:
     """Read CSV, TSV, JSON Lines or a JSON array.
 
     Name columns in snake_case: headings match whatever their case, spacing and punctuation, and
-    `aliases` gives a column's other headings, best first. Columns not named are kept too.
+    `aliases` gives a column's other headings, best first. `headings` gives the one heading that a
+    column has in this file. Columns not named are kept too.
 
     A row that is malformed, or leaves empty a `required` column that is not in `may_be_empty`,
     goes into `Table.problems` and the rest are read. `BadFile` is raised only when the file as a
@@ -213,7 +215,7 @@ def read_table(
     """
     file = str(path)
     text = unfenced(read_text(path, encoding=encoding))
-    columns = Columns(required, optional, aliases or {})
+    columns = Columns(required, optional, aliases or {}, headings or {})
     names: list[str]
     found: Sequence[tuple[int, Mapping[str, Json]] | BadFile]
     if looks_like_json(text) or file.lower().endswith((".json", ".jsonl", ".ndjson")):
@@ -238,4 +240,6 @@ def read_table(
         else:
             rows.append(row)
     names = names or list(dict.fromkeys(name for record in records for name in record))
+    if records and (missing := [name for name in columns.headings if name not in names]):
+        raise MissingColumn(f"has {columns.lacking(missing, names)}", file)
     return Table(file, tuple(names), tuple(rows), tuple(problems))

@@ -7,13 +7,16 @@ import email.policy
 import encodings
 import html.parser
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from email.message import EmailMessage
 from email.utils import getaddresses
 from pathlib import Path
 
+from quarterdeck.core.errors import UsageError
+from quarterdeck.files.columns import MissingColumn
 from quarterdeck.files.senders import failed_verification
-from quarterdeck.files.table import Row, read_table
+from quarterdeck.files.table import Row, Table, read_table
 from quarterdeck.files.text import BadFile, decoded, encoding_of
 from quarterdeck.values.codec import fingerprint
 
@@ -44,19 +47,24 @@ class ExportedTicket:
     where: str
 
 
-def read_tickets(path: Path, encoding: str | None = None) -> list[ExportedTicket | BadFile]:
-    """Each ticket, or what is wrong with it, in the order of the export."""
+def read_tickets(
+    path: Path, encoding: str | None = None, headings: Mapping[str, str] | None = None
+) -> list[ExportedTicket | BadFile]:
+    """Each ticket, or what is wrong with it, in the order of the export.
+
+    `headings` says what a table calls the columns text, id, subject and email.
+    """
     found: list[ExportedTicket | BadFile] = []
     if path.is_dir() or path.suffix.lower() == ".eml":
+        if headings:
+            raise UsageError("--column is for a table, and e-mails have no columns. Leave it out.")
         for file in _mail_files(path) if path.is_dir() else [path]:
             try:
                 found.append(_from_mail(file, encoding))
             except BadFile as problem:
                 found.append(problem)
     else:
-        table = read_table(
-            path, required=("text",), may_be_empty=("text",), aliases=_ALIASES, encoding=encoding
-        )
+        table = _table(path, encoding, headings or {})
         by_line: list[tuple[int, ExportedTicket | BadFile]] = [
             (r.line, _from_row(r)) for r in table.rows
         ]
@@ -71,6 +79,26 @@ def read_tickets(path: Path, encoding: str | None = None) -> list[ExportedTicket
             why = f"repeats the ticket {item.id!r:.80} of {other.where}. Remove one of the two."
             found[number] = BadFile(why, item.where)
     return found
+
+
+def _table(path: Path, encoding: str | None, headings: Mapping[str, str]) -> Table:
+    if unknown := [name for name in headings if name not in _ALIASES]:
+        raise UsageError(f"--column can name {', '.join(_ALIASES)}, but not {unknown[0]!r:.80}.")
+    try:
+        table = read_table(
+            path,
+            required=("text",),
+            may_be_empty=("text",),
+            aliases=_ALIASES,
+            headings=headings,
+            encoding=encoding,
+        )
+        if table.rows and {"text", "subject"}.isdisjoint(table.columns):
+            raise MissingColumn(f"has no column text; it has {table.columns!r:.600}.", str(path))
+    except MissingColumn as error:
+        error.args = (f"{error} To name a column's heading, pass --column text=HEADING.",)
+        raise
+    return table
 
 
 def _from_row(row: Row) -> ExportedTicket | BadFile:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from quarterdeck.core.attachments import File
-from quarterdeck.core.chat_logs import Called, MessageReader, Said, Step
 from quarterdeck.core.errors import UsageError
 from quarterdeck.journal import payloads
 from quarterdeck.values.codec import encode, for_model, loads, to_text
 from quarterdeck.values.declared import is_record
+
+if TYPE_CHECKING:
+    from quarterdeck.core.chat_logs import Called, Said, Step
 
 MAX_FILES = 20
 MAX_FILES_SIZE = 20 * 2**20
@@ -55,6 +57,8 @@ class _History:
 
 def imported(history: object) -> list[payloads.Imported]:
     """Earlier messages as the journal keeps them, without system messages and open calls."""
+    from quarterdeck.core.chat_logs import Called, MessageReader, Said  # few programs need it
+
     if not isinstance(history, list | tuple):
         raise UsageError(
             'history must be a list of messages such as {"role": "user", "content": "Hello"}, '

@@ -21,7 +21,7 @@ def headline(summary: Mapping[str, Json]) -> str:
     writes = summary["writes"]
     conversations = count(summary["conversations"], "conversation")
     if not writes:
-        return f"There are no writes in {conversations}."
+        return f"Nothing was judged: no write was found in {conversations}."
     stopped = writes - summary["counts"]["allow"]
     return (
         f"The gate would have stopped {stopped:,} of {count(writes, 'write')} in {conversations}."
