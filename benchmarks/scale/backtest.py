@@ -112,9 +112,13 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=10_000, help="conversations")
     parser.add_argument("--save", action="store_true", help="store the result for the manual")
     options = parser.parse_args()
+    if options.save and options.size != parser.get_default("size"):
+        parser.error("the manual's figures are for the default size")
     source = Path(os.environ["TAU_AIRLINE"], "conversations.jsonl")
     chats = [json.loads(line) for line in source.read_bytes().splitlines()]
-    figures = {}
+    # Formats can be measured one at a time, and the others keep their figures.
+    is_partial = options.save and options.formats and (stored.FOLDER / "backtest.json").exists()
+    figures = stored.load("backtest") if is_partial else {}
     for form in options.formats or _TITLES:
         with tempfile.TemporaryDirectory() as folder:
             figures[form] = measure(chats, form, options.size, Path(folder))
