@@ -135,6 +135,14 @@ def serve(
         str | None,
         typer.Option(metavar="URL", help="Where others reach this server.", rich_help_panel=LINKS),
     ] = None,
+    gateway: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODULE:TOOLS",
+            help="Beside a team, be the gateway of this list of tools, with the same inbox.",
+            rich_help_panel=LINKS,
+        ),
+    ] = None,
     temporal: Annotated[
         str | None,
         typer.Option(
@@ -174,6 +182,7 @@ def serve(
     client_secret = os.environ.get("QUARTERDECK_OIDC_SECRET") or None
     sign_in = read_settings(oidc_settings, oidc, client_secret) if oidc and oidc_settings else None
     loaded = load_team_or_tools(target)
+    tools = load_team_or_tools(gateway).team if gateway else None
     options = {}
     if temporal and isinstance(loaded.team, list):
         raise UsageError("A server of tools has no runs for workers. Leave out --temporal.")
@@ -191,7 +200,8 @@ def serve(
             runtime,
             tokens,
             listener,
-            lambda: _announce(loaded.team, tokens, token_file, url, oidc),
+            lambda: _announce(loaded.team, tokens, token_file, url, oidc, tools is not None),
+            gateway=tools,
             max_running=max_running,
             max_queued=max_queued,
             max_body=max_body,
@@ -238,13 +248,18 @@ def run_server(
 
 
 def _announce(
-    team: Team | list[Tool], tokens: Tokens, token_file: Path, url: str, issuer: str | None
+    team: Team | list[Tool],
+    tokens: Tokens,
+    token_file: Path,
+    url: str,
+    issuer: str | None,
+    has_gateway: bool,
 ) -> None:
     from quarterdeck.serve.tokens import ROLES
 
     served = "the gateway and its console" if isinstance(team, list) else f"'{team.name}'"
     say(results, f"Serving {served} at ", (url, "cyan"), "  (Ctrl-C stops it)")
-    if isinstance(team, list):
+    if has_gateway or isinstance(team, list):
         say(progress, f"MCP clients use {url.rstrip('/')}/mcp, with a token of the role call.")
     if issuer:
         say(progress, f"People sign in at {issuer}. Its redirect URI must be {url.rstrip('/')}/")

@@ -27,6 +27,7 @@ from quarterdeck.serve.a2a.handler import a2a_routes
 from quarterdeck.serve.access import AccessCheck
 from quarterdeck.serve.controls import freeze_routes, write_routes
 from quarterdeck.serve.decisions import decision_routes
+from quarterdeck.serve.gateway.calls import NAME as GATEWAY
 from quarterdeck.serve.gateway.calls import Gateway
 from quarterdeck.serve.gateway.routes import gateway_routes
 from quarterdeck.serve.inbox import inbox_routes
@@ -49,6 +50,7 @@ def create_app(
     runtime: Runtime,
     tokens: Tokens,
     *,
+    gateway: Sequence[Tool] | None = None,
     max_running: Count = 100,
     max_queued: Count = 1000,
     max_body: Count = 1024 * 1024,
@@ -73,6 +75,7 @@ def create_app(
         team: A team, or the list of tools that your guards hold. With tools, the server is their
             gateway, needs no model, and checks an edit of a guard's call at once. With a team,
             such an edit is checked when the call is made again.
+        gateway: Tools to be the gateway of, beside a team. Their calls share its inbox.
         max_running: The most runs that execute at once.
         max_queued: The most that wait for their turn. One more is refused with 429.
         max_body: The most bytes in a request. More is refused with 413.
@@ -88,14 +91,17 @@ def create_app(
         guards: The names given to `runtime.guard` whose runs are read and decided on here too.
     """
     names = dict.fromkeys([guards] if isinstance(guards, str) else guards)
-    gateway = None
+    if not isinstance(gateway, list | tuple | None):
+        raise UsageError("The gateway must be a list of tools, such as [find_order, refund].")
     if isinstance(team, list | tuple):
+        if gateway is not None:
+            raise UsageError("A server of tools is their gateway already. Name only one list.")
         if not names or hand_over is not None:
             raise UsageError(
                 "A server of tools only takes decisions on guards' runs. It needs a guard's name, "
                 "and has no runs for workers."
             )
-        gateway = Gateway(team, runtime, max_running, max_queued)
+        gateway = team
         team = Guarded(next(iter(names)), team)
     team = cast(Team, team)
     check_team(team)
@@ -111,15 +117,18 @@ def create_app(
             raise UsageError("Signing in needs oidc=OIDC(…), and the public_url to come back to.")
         issuer = Issuer(oidc, public_url)
     people = People(runtime.store, Credentials(tokens), issuer, authenticate)
-    if gateway is None:
-        scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
+    calls = None if gateway is None else Gateway(gateway, runtime, max_running, max_queued)
+    if calls is not None and isinstance(team, Guarded):
+        scheduler = calls.scheduler
+    elif calls is not None and team.name == GATEWAY:
+        raise UsageError(f"A gateway's runs have the name '{GATEWAY}'. Give the team another.")
     else:
-        scheduler = gateway.scheduler
-        names[gateway.team.name] = None
+        scheduler = Scheduler(team, runtime, max_running, max_queued, hand_over)
+    names[GATEWAY] = None  # also if it is elsewhere on this store, as `quarterdeck mcp` is
     guarded = tuple(check_name(name, "A guard's name") for name in names if name != team.name)
     ticket_box = _ticket_box or TicketBox()
     patience = None if remind_after is None else in_seconds(remind_after)
-    service = Service(team, runtime, people, scheduler, ticket_box, guarded, remind_after=patience)
+    service = Service(team, runtime, people, scheduler, ticket_box, guarded, calls, patience)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -127,7 +136,8 @@ def create_app(
         if notifier:  # before any run goes on, so that no write's end is missed
             await runtime.store.open()
             await notifier.subscription.renew()
-        await scheduler.start()
+        for each in service.schedulers:
+            await each.start()
         chores = [asyncio.create_task(service.reconcile_forever())]
         if notifier:
             chores.append(asyncio.create_task(notifier.run()))
@@ -137,7 +147,7 @@ def create_app(
             for chore in chores:
                 chore.cancel()
             await asyncio.wait(chores)
-            await scheduler.stop(grace)
+            await asyncio.gather(*(each.stop(grace) for each in service.schedulers))
 
     app = FastAPI(
         title="Quarterdeck",
@@ -164,8 +174,8 @@ def create_app(
         is_started=lambda: scheduler.is_started,
     )
     explain_errors(app)
-    if gateway is not None:  # each route that stands before it costs every call some time
-        app.include_router(gateway_routes(gateway, max_body))
+    if calls is not None:  # each route that stands before it costs every call some time
+        app.include_router(gateway_routes(calls, max_body))
     app.include_router(stream_routes(service))  # before the runs': an id may hold slashes
     app.include_router(run_routes(service))
     app.include_router(attachment_routes(service))

@@ -185,13 +185,14 @@ async def _case_json(
 ) -> Json:
     """An item, with what led to it and what came of it."""
     record = await service.record(item.run_id)
-    tool = tool_of(service.team, item)
+    tool = tool_of(service, item)
     earlier = cases.earlier(record, item)
     outcome = cases.outcome(record, item)
     if outcome and outcome.state == "waiting":
         frozen = info.frozen and "its write is frozen"
-        guarded = service.is_guards(info) and "it runs when its application resumes the agent"
-        detail = frozen or guarded or service.scheduler.setback(item.run_id)
+        is_guards = service.scheduler_of(info.team) is None
+        guarded = is_guards and "it runs when its application resumes the agent"
+        detail = frozen or guarded or service.setback(info)
         outcome = replace(outcome, detail=detail)
     is_open = any(each.id == item.id for each in record.pending(time.time()))
     return {

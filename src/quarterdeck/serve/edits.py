@@ -15,12 +15,10 @@ from quarterdeck.gate.allowances import Draw, draws, overdrafts
 from quarterdeck.gate.facts import Outside, Proposed, Revision
 from quarterdeck.gate.rules import Confirmation, Need, Refusal
 from quarterdeck.gate.sources import SourceIndex
-from quarterdeck.guard.guarded import Guarded
 from quarterdeck.journal import payloads, views
 from quarterdeck.journal.record import Record
 from quarterdeck.journal.slots import CallSlot, Item
 from quarterdeck.kernel import roster
-from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.threads import Threads
 from quarterdeck.serve.service import Service
 from quarterdeck.serve.shapes import EditCheck
@@ -34,10 +32,9 @@ from quarterdeck.values.kept import Kept
 _THREADS = Threads()
 
 
-def tool_of(team: Team, call: Pending | CallSlot) -> Tool | None:
+def tool_of(service: Service, call: Pending | CallSlot) -> Tool | None:
     """None for a tool that the team's code calls without declaring it."""
-    # A server that has a team does not know its guards' tools.
-    holder = team if call.path[0] == team.name or isinstance(team, Guarded) else None
+    holder = service.team_of(call.path[0])
     for name in call.path[1:]:
         holder = holder and next((m for m in roster.members(holder) if m.name == name), None)
     held = roster.tools_of(holder) if holder else ()
@@ -97,12 +94,12 @@ class Meters:
             return []
         claims = []
         for call in record.calls:
-            if (args := _cleared_arguments(call, tool_of(self._service.team, call))) is not None:
+            if (args := _cleared_arguments(call, tool_of(self._service, call))) is not None:
                 claims += [each.claim for each in await self._draws(record, call, args)]
         return claims
 
     async def _draws(self, record: Record, call: CallSlot, kept: Kept) -> list[Draw]:
-        tool = tool_of(self._service.team, call)
+        tool = tool_of(self._service, call)
         if tool is None or not tool.allowances:
             return []
         context = views.context(record, self._service.runtime.deps, call.agent, tool.name)
@@ -145,7 +142,7 @@ async def judge_edit(service: Service, item: Pending, changes: Arguments) -> Edi
 
 
 async def _judged(service: Service, record: Record, item: Pending, changes: Arguments) -> EditCheck:
-    tool = tool_of(service.team, item)
+    tool = tool_of(service, item)
     revision = _revised(tool, record, item, changes)
     if tool is None or revision is None:
         return EditCheck(action="unknown", reason="the team does not declare this tool")

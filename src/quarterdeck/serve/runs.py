@@ -45,7 +45,7 @@ _CHECK_TOKEN = 1.0  # seconds between checks that a stream's token still stands
 async def run_json(service: Service, token: Token, run_id: str) -> Json:
     info = await service.find(token, run_id)
     result = await service.result(info)
-    return view_for(token).run(info, result, service.scheduler.setback(run_id))
+    return view_for(token).run(info, result, service.setback(info))
 
 
 async def _standing(service: Service, run: RunInfo) -> Standing:

@@ -24,6 +24,7 @@ from quarterdeck.journal.record import Record
 from quarterdeck.kernel import inputs, settling
 from quarterdeck.kernel.roster import Team, tools_of, walk
 from quarterdeck.runtime import Runtime
+from quarterdeck.serve.gateway.calls import Gateway
 from quarterdeck.serve.people import People
 from quarterdeck.serve.refusals import Forbidden, QueueFull
 from quarterdeck.serve.scheduler import Scheduler
@@ -92,6 +93,7 @@ class Service:
     scheduler: Scheduler
     ticket_box: TicketBox
     guards: tuple[str, ...] = ()
+    gateway: Gateway | None = None
     remind_after: float | None = None  # seconds
 
     @property
@@ -106,21 +108,40 @@ class Service:
 
     @property
     def tools(self) -> list[Tool]:
-        """The tools that the team and its members declare."""
-        return [tool for member in walk(self.team) for tool in tools_of(member)]
+        """The tools that the team and its members declare, and then the gateway's."""
+        teams = [each.team for each in self.schedulers]
+        return [tool for team in teams for member in walk(team) for tool in tools_of(member)]
+
+    @property
+    def schedulers(self) -> list[Scheduler]:
+        """The team's, and that of a gateway beside it."""
+        if self.gateway is None or self.gateway.scheduler is self.scheduler:
+            return [self.scheduler]
+        return [self.scheduler, self.gateway.scheduler]
+
+    def scheduler_of(self, name: str) -> Scheduler | None:
+        """What advances the runs of that name. None if that is not this server's to do."""
+        return next((each for each in self.schedulers if each.team.name == name), None)
+
+    def team_of(self, name: str) -> Team | None:
+        """What holds the tools for runs of that name. A team's server does not know its guards'."""
+        if scheduler := self.scheduler_of(name):
+            return scheduler.team
+        return None if self.takes_runs else self.team
+
+    def setback(self, info: RunInfo) -> str | None:
+        """Why this server could not advance a run that it will try again."""
+        scheduler = self.scheduler_of(info.team)
+        return scheduler.setback(info.run_id) if scheduler else None
 
     @property
     def write_tools(self) -> list[str]:
         """The names of the team's tools that write."""
         return sorted({tool.name for tool in self.tools if tool.writes})
 
-    def is_guards(self, info: RunInfo) -> bool:
-        """Whether only a guard's own application can go on with this run."""
-        return info.team != self.scheduler.team.name
-
     async def reconcile_forever(self) -> None:
         """A server that has a team does not know its guards' tools, so it cannot ask for them."""
-        teams = [self.team]
+        teams = [each.team for each in self.schedulers]
         if not self.takes_runs:
             teams = [Guarded(name, self.tools) for name in self.names]
         await asyncio.gather(*(self.runtime.reconcile(team, forever=True) for team in teams))
@@ -219,8 +240,9 @@ class Service:
 
     def go_on(self, item: Pending) -> None:
         """Wake the run of an item that was just settled, unless a guard keeps it."""
-        if item.path[0] == self.scheduler.team.name and item.kind not in words.ITEM_KINDS:
-            self.scheduler.wake(item.run_id)
+        scheduler = self.scheduler_of(item.path[0])
+        if scheduler and item.kind not in words.ITEM_KINDS:
+            scheduler.wake(item.run_id)
 
     async def cancel(self, token: Token, run_id: str) -> None:
         info = await self.find(token, run_id)
@@ -232,7 +254,7 @@ class Service:
     async def resume(self, token: Token, run_id: str, limits: Limits | None) -> None:
         """Try a failed, blocked or exhausted run again."""
         info = await self.find(token, run_id)
-        if self.is_guards(info):
+        if (scheduler := self.scheduler_of(info.team)) is None:
             raise Conflict(
                 f"Run '{run_id}' is a guard's. It goes on with its application's next call or "
                 "message."
@@ -242,8 +264,8 @@ class Service:
                 f"Run '{run_id}' is {status_of(info)}. Only a failed, blocked or exhausted run "
                 "needs resuming: a decision resumes a paused one."
             )
-        await self.runtime.requeue(self.scheduler.team, run_id, limits=limits)
-        self.scheduler.wake(run_id)
+        await self.runtime.requeue(scheduler.team, run_id, limits=limits)
+        scheduler.wake(run_id)
 
     async def find(self, token: Token, run_id: str) -> RunInfo:
         """A run's row. One that the token may not read is `NotFound`, like one that is not."""

@@ -99,7 +99,7 @@ class Site:
 
 
 @contextlib.asynccontextmanager
-async def site(store="memory://", tools=tools, bank=None, authenticate=None, **options):
+async def site(store="memory://", tools=tools, bank=None, authenticate=None, team=None, **options):
     bank = bank or Bank()
     with contextlib.closing(Tokens()) as tokens:
         secrets = {
@@ -113,7 +113,14 @@ async def site(store="memory://", tools=tools, bank=None, authenticate=None, **o
         async with (
             qd.Runtime(store, deps=bank, **options) as runtime,
             serving.hosted(
-                create_app(tools, runtime, tokens, grace=0, authenticate=authenticate)
+                create_app(
+                    team or tools,
+                    runtime,
+                    tokens,
+                    gateway=tools if team else None,
+                    grace=0,
+                    authenticate=authenticate,
+                )
             ) as url,
         ):
             yield Site(url, runtime, bank, secrets)
