@@ -30,6 +30,7 @@ Sort = Literal["oldest", "newest", "amount", "expiry"]
 
 _MOST_PLACES = 30  # from the point to the first digit, in an amount that is summed
 _NAMES_A_CURRENCY = re.compile(r"currency|ccy|(?:^|[._])(?:unit|asset)$", re.IGNORECASE)
+_NAMES_MINOR_UNITS = re.compile(r"(?<![a-zA-Z])(?i:minor|cents)|Minor|Cents")
 _LONGEST_CURRENCY = 40  # characters
 # What people type around a word, as in "#1105," or "$480".
 _AROUND_A_WORD = re.compile(rf"^(?:[#(\"']|{CURRENCY_SIGN})+|(?:[.,;:)\"']|{CURRENCY_SIGN})+$")
@@ -41,7 +42,7 @@ class Amount(NamedTuple):
     currency: str = ""
 
     def to_json(self) -> Json:
-        return {"name": self.name, "value": f"{self.value:f}"} | _currency_json(self.currency)
+        return {"name": self.name, "value": f"{self.value:f}"} | _units(self.name, self.currency)
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,8 +122,10 @@ def _currency_in(data: object) -> str:
     return "/".join(dict.fromkeys(each.strip().upper() for each in found))[:_LONGEST_CURRENCY]
 
 
-def _currency_json(currency: str) -> Json:
-    return {"currency": currency} if currency else {}
+def _units(name: str, currency: str) -> Json:
+    """Minor units are named and not converted, since the card and an edit have them as they are."""
+    units = {"currency": currency, "unit": _NAMES_MINOR_UNITS.search(name) and "minor"}
+    return {key: value for key, value in units.items() if value}
 
 
 def inbox_routes(service: Service) -> APIRouter:
@@ -208,7 +211,8 @@ def _sums(entries: Sequence[_Listing]) -> list[Json]:
         # An item that only reports a write's end has no money waiting on it.
         if (amount := entry.amount) is not None and entry.item.kind not in ITEM_KINDS:
             amounts[entry.item.tool, amount.name, amount.currency].append(amount.value)
+    most_first = sorted(amounts.items(), key=lambda each: -len(each[1]))
     return [
-        {"tool": tool, "amount": f"{reduce(EXACT.add, values):f}"} | _currency_json(currency)
-        for (tool, _, currency), values in sorted(amounts.items(), key=lambda each: -len(each[1]))
+        {"tool": tool, "amount": f"{reduce(EXACT.add, values):f}"} | _units(name, currency)
+        for (tool, name, currency), values in most_first
     ]

@@ -251,7 +251,8 @@ class InboxRow(BaseModel):
     item: Pending
     caller: Any
     amount: dict[str, str] | None = Field(
-        description="The `name` and `value` of its sum of money, and any `currency`."
+        description="The `name` and `value` of its sum of money, any `currency`, and the `unit` "
+        "`minor` if its name says so."
     )
     overdue: bool = Field(description="It has waited longer than the server's `remind_after`.")
 

@@ -75,6 +75,23 @@ async def test_amounts_are_summed_and_sorted_within_their_currency(browser):
         await expect(page.locator(".amount")).to_have_text(["50,000 JPY", "400 USD", "12.50 USD"])
 
 
+async def test_minor_units_are_marked_and_a_card_says_who_sent_its_run(browser):
+    @qd.write_tool(asked_for=False)
+    def pay(amount_cents: int, currency: str): ...
+
+    model = ScriptedModel({"desk": [call("pay", amount_cents=24000, currency="EUR")]})
+    desk = qd.Agent("desk", "Pay.", tools=[pay])
+
+    async def before(served):
+        await served.runtime.run(desk, "Pay them.", origin="partner")
+
+    async with console(browser, team=desk, model=model, before=before) as (_, page):
+        await expect(page.locator(".totals b, .amount")).to_have_text(
+            ["24,000 EUR minor units"] * 2
+        )
+        await expect(page.locator(".path")).to_have_text("desk, sent by partner")
+
+
 async def test_a_meter_counts_what_is_approved_or_frozen_before_approve_wakes(browser):
     @qd.write_tool(
         policy=lambda amount: qd.ask("It is large") if amount > 100 else qd.allow(),

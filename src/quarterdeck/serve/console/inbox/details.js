@@ -26,7 +26,7 @@ export function details(found, withRun) {
   const since = found.said?.filter((each) => each.is_since) ?? [];
   const isRepeat = item.earlier.length > 0;
   return [
-    h(".line", badge(item.kind), h("span.muted", item.path.join(" › ")),
+    h(".line", badge(item.kind), h("span.muted.path", item.path.join(" › "), found.origin && `, sent by ${found.origin}`),
       h("span.muted.end", isReport(item) ? "reported " : "asked ", when(item.created_at), item.expires_at && [", expires ", when(item.expires_at)])),
     item.tool ? call(found) : h("h2.question", item.reason),
     late.map(({ outcome, result }) => box(`.why.${outcome === "ok" ? "good" : "bad"}`,

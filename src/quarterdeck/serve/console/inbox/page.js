@@ -2,7 +2,7 @@
 
 import { get, itemPath, keepFresh, news } from "../lib/api.js";
 import { empty, fill, h, loading, notLoaded, redraw, rowsIn, select } from "../lib/dom.js";
-import { KINDS, amount, count, number } from "../lib/format.js";
+import { KINDS, count, number, sumText } from "../lib/format.js";
 import { doze, hushIfTypingIn } from "../lib/keys.js";
 import { liveList, pagesOf, searchBox } from "../lib/list.js";
 import { caseCard } from "./card.js";
@@ -186,7 +186,7 @@ export function inboxPage({ me, showWaiting }) {
 
 const summary = ({ total, matching, sums, overdue, escalated }, hidden) => [
   h("span", matching < total ? `${number(matching - hidden)} of ${number(total - hidden)} waiting` : `${number(total - hidden)} waiting`),
-  sums.slice(0, MOST_SUMS).map(({ tool, amount: sum, currency }) => h("span", h("b", amount(sum), currency && ` ${currency}`), ` in ${tool}`)),
+  sums.slice(0, MOST_SUMS).map((sum) => h("span", h("b", sumText(sum.amount, sum)), ` in ${sum.tool}`)),
   sums.length > MOST_SUMS && h("span", `and ${count(sums.length - MOST_SUMS, "more sum")}`),
   overdue > 0 && h("span.bad", `${number(overdue)} overdue`),
   escalated > 0 && h("a", { href: "#/runs?status=blocked" }, count(escalated, "escalated run")),

@@ -1,7 +1,7 @@
 // The rows of the inbox's two lists: what waits, and what this person has decided.
 
 import { button, exactly, h, redraw } from "../lib/dom.js";
-import { KINDS, amount, argument, badge, callerName, count, text, when } from "../lib/format.js";
+import { KINDS, argument, badge, callerName, count, sumText, text, when } from "../lib/format.js";
 import { decisionsOf, progress, subject } from "./decisions.js";
 
 const LATEST = 12;
@@ -16,7 +16,7 @@ export function queueRow({ item, caller, amount: money, overdue, isGone, isUnsen
   return h(isGone ? "a.row.gone" : "a.row", { href, onclick, tabindex: -1 },
     h(".line", h("b.clip", item.tool ?? KINDS[item.kind]), item.tool && item.kind !== "approval" && badge(item.kind),
       item.earlier.length > 0 && h("span.badge.lead", "Repeat"), item.role && h("span.badge", item.role), item.approvals > 1 && h("span.badge", `${item.approved_by.length} of ${item.approvals}`),
-      isUnsent && h("span.badge.bad", "Not sent"), money && h("b.amount", { title: money.name }, amount(money.value), money.currency && ` ${money.currency}`)),
+      isUnsent && h("span.badge.bad", "Not sent"), money && h("b.amount", { title: money.name }, sumText(money.value, money))),
     others.length > 0 ? exactly(h(".line.code", others.map(([name, v]) =>
       h(text(v).length > 10 ? "span.clip" : "span.clip.short", h("span.muted", `${name.slice(0, 20)} `), text(argument(name, v)).slice(0, 60)))))
       : !item.tool && h(".clip", item.reason.slice(0, 200)),

@@ -39,6 +39,8 @@ export const argument = (name, value) => (typeof value === "string" && /amount|p
 
 /** An exact decimal, with its thousands set apart. */
 export const amount = (digits) => asMoney(digits).replace(/^-?\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, ","));
+/** A sum of the inbox with its units, so that 24,000 cents are not read as 24,000 euros. */
+export const sumText = (digits, { currency, unit }) => [amount(digits), currency, unit && `${unit} units`].filter(Boolean).join(" ");
 
 export const dateTime = (at) => new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 
