@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import time
 from decimal import Decimal
 
@@ -7,6 +8,7 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.cli import main
+from quarterdeck.testing import ScriptedModel
 from tests.cli import billing
 
 TEAM = "tests.cli.billing:team"
@@ -73,6 +75,30 @@ def test_resuming_all_asks_the_provider_first(shell):
     billing.BANK |= {"A": "re_1", "lost": "re_2"}
     assert [run["status"] for run in shell("resume", TEAM, "--all", "--json")] == ["completed"]
     assert [write["outcome"] for write in shell("writes", "--json")] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("name", ["guard", "gateway"])
+def test_resuming_all_with_tools_asks_about_the_writes_of_other_agents(shell, monkeypatch, name):
+    monkeypatch.setattr(billing, "tools", [billing.refund], raising=False)
+    runtime = qd.Runtime(os.environ["QUARTERDECK_STORE"], model=ScriptedModel({}))
+    guard = runtime.guard(billing.tools, run_id="t", name=name)
+    guard.user_said_sync("Refund A.", id="1")
+    assert (
+        guard.call_sync("refund", {"order_id": "A", "amount": 5}, call_id="1").status == "accepted"
+    )
+    billing.BANK["A"] = "re_1"
+    assert "is now ok" in shell("resume", "tests.cli.billing:tools", "--all")
+
+
+def test_a_call_with_no_message_is_shown_with_its_allowance_once(shell):
+    allowances = [qd.Allowance("tips", limit=0)]
+    tip = qd.write_tool(
+        lambda: 1, name="tip", policy=lambda: qd.allow(), asked_for=False, allowances=allowances
+    )
+    guard = qd.Runtime(os.environ["QUARTERDECK_STORE"]).guard([tip], run_id="t")
+    guard.call_sync("tip", {}, call_id="1")
+    assert shell("approvals").count("over the allowance 'tips'") == 1
+    assert "null" not in shell("show", "t")
 
 
 def test_a_spreadsheet_can_sum_the_ledger_of_a_batch(shell, tmp_path, monkeypatch):

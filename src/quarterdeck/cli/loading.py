@@ -65,9 +65,9 @@ def load_team(target: str) -> Loaded[Team]:
     loaded = load_team_or_tools(target)
     if isinstance(loaded.team, list):
         raise UsageError(
-            f"{target} is a list, and this command needs a team. Only backtest, drill, mcp and "
-            "serve take a list of tools. A guarded run goes on when its application makes the call "
-            "again."
+            f"{target} is a list, and this command needs a team. Only backtest, drill, mcp, serve "
+            "and resume --all take a list of tools. A guarded run goes on when its application "
+            "makes the call again."
         )
     return Loaded(loaded.team, loaded.module)
 

@@ -120,7 +120,9 @@ def print_pending(console: Console, item: Pending, store: str) -> None:
         "asks" if item.kind in ("question", "confirmation") else "why": item.reason,
         "because": CAUSES.get(item.cause),
         "note": item.note,
-        "allowances": "; ".join(map(str, item.allowances)),
+        "allowances": "; ".join(
+            each for each in map(str, item.allowances) if each not in item.reason
+        ),
         "needs": (item.role or item.approvals > 1) and needs_text(item),
         "approved by": ", ".join(item.approved_by),
         "supervisor": item.sign_off,

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from quarterdeck.cli.loading import load_team, open_runtime, with_runtime
+from quarterdeck.cli.loading import load_team, load_team_or_tools, open_runtime, with_runtime
 from quarterdeck.cli.options import (
     DEFAULT_STORE,
     ByOption,
@@ -172,10 +172,12 @@ def resume(
         raise UsageError("Give either a run's id or --all.")
     open_runtime(store)
     limits = limits_from(limit)
+    if everything:
+        named = load_team_or_tools(target)
+        runtime = named.runtime(store, model, version=version)
+        raise typer.Exit(resume_all(runtime, named.team, limits, store, as_json))
     loaded = load_team(target)
     runtime = loaded.runtime(store, model, version=version)
-    if everything:
-        raise typer.Exit(resume_all(runtime, loaded.team, limits, store, as_json))
 
     async def start(on_event: Callable[[Event], None]) -> Result:
         return await runtime.resume(loaded.team, run_id, limits=limits, on_event=on_event)

@@ -92,6 +92,8 @@ class Wording:
         if data["imported"]:
             besides.append(count(data["imported"], "imported step"))
         remark = besides and f"with {', '.join(besides)}"
+        if data["input"] is None:  # as when a guard or a gateway is called with no message
+            return ["began", self._why(remark)]
         return ["received: ", self._text(data["input"]), self._why(remark)]
 
     def _on_resumed(self, data: Json) -> list[Part]:

@@ -27,9 +27,11 @@ from quarterdeck.core.limits import Limits
 from quarterdeck.core.outages import outages_allowed
 from quarterdeck.core.results import Status
 from quarterdeck.core.text import count
+from quarterdeck.guard.guarded import GATEWAY
 from quarterdeck.kernel.roster import Team, tools_of, walk
 from quarterdeck.runtime import Runtime
 from quarterdeck.tools.subjects import describe_subject
+from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import Json
 
 if TYPE_CHECKING:
@@ -140,15 +142,16 @@ def import_(
 
 
 def resume_all(
-    runtime: Runtime, team: Team, limits: Limits | None, store: str, as_json: bool
+    runtime: Runtime, team: Team | list[Tool], limits: Limits | None, store: str, as_json: bool
 ) -> int:
     """Ask about open writes, resume each run that is due, and give the exit code.
 
-    A run that cannot go on stops no other.
+    A run that cannot go on stops no other. For tools it only asks, since their runs go on in a
+    guard's application or a gateway.
     """
     outcomes: list[Json] = []
 
-    async def resume_each(run_ids: list[str]) -> None:
+    async def resume_each(team: Team, run_ids: list[str]) -> None:
         while run_ids:
             run_id = run_ids.pop()
             try:
@@ -163,10 +166,15 @@ def resume_all(
                 outcomes.append(result.to_json())
 
     async def resume_due(runtime: Runtime) -> None:
-        for entry in await runtime.reconcile(team):  # first, since a doubt's end makes its run due
+        ended = await runtime.reconcile(team)  # first, since a doubt's end makes its run due
+        if isinstance(team, list):
+            ended += await runtime.reconcile(team, name=GATEWAY)
+        for entry in ended:
             say(progress, f"The write {entry.id} of '{entry.tool}' is now {entry.outcome}.")
+        if isinstance(team, list):
+            return
         run_ids = list(reversed(await runtime.due(team)))
-        await asyncio.gather(*(resume_each(run_ids) for _ in range(_RESUMED_AT_ONCE)))
+        await asyncio.gather(*(resume_each(team, run_ids) for _ in range(_RESUMED_AT_ONCE)))
 
     with_runtime(runtime, resume_due)
     statuses = [outcome["status"] for outcome in outcomes]

@@ -40,6 +40,9 @@ from quarterdeck.values.kept import Kept
 
 T = TypeVar("T")
 
+GATEWAY = "gateway"
+"""What stands for a gateway's clients in the inbox and the ledger."""
+
 
 class Guarded:
     """A team of a name and tools alone. Its `shape` tells its runs from those of any other."""

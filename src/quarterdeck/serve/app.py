@@ -18,7 +18,7 @@ from fastapi import FastAPI, Response
 from quarterdeck.core.errors import UsageError
 from quarterdeck.core.options import Count, Duration, SecondsOrZero, checks_options, in_seconds
 from quarterdeck.core.text import check_name
-from quarterdeck.guard.guarded import Guarded
+from quarterdeck.guard.guarded import GATEWAY, Guarded
 from quarterdeck.integrations.outside import origin_of
 from quarterdeck.kernel.roster import Team, check_team
 from quarterdeck.runtime import Runtime
@@ -27,7 +27,6 @@ from quarterdeck.serve.a2a.handler import a2a_routes
 from quarterdeck.serve.access import AccessCheck
 from quarterdeck.serve.controls import freeze_routes, write_routes
 from quarterdeck.serve.decisions import decision_routes
-from quarterdeck.serve.gateway.calls import NAME as GATEWAY
 from quarterdeck.serve.gateway.calls import Gateway
 from quarterdeck.serve.gateway.routes import gateway_routes
 from quarterdeck.serve.inbox import inbox_routes

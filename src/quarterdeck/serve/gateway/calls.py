@@ -14,7 +14,7 @@ from quarterdeck.core.results import Pending
 from quarterdeck.core.store import CallRef, RunInfo, WriteQuery
 from quarterdeck.gate import facts
 from quarterdeck.guard.guard import Guard
-from quarterdeck.guard.guarded import Guarded
+from quarterdeck.guard.guarded import GATEWAY, Guarded
 from quarterdeck.guard.line import new_call_id
 from quarterdeck.guard.outcome import Outcome, outcome_of
 from quarterdeck.guard.served import ServedRun
@@ -30,9 +30,6 @@ from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Tool
 from quarterdeck.values.codec import fingerprint, loads, plain
 from quarterdeck.values.kept import Kept
-
-NAME = "gateway"
-"""What stands for a gateway's clients in the inbox and the ledger."""
 
 JOINS_FOR = 30 * 60.0
 """For how many seconds after its end an identical write is taken for a retry."""
@@ -91,7 +88,7 @@ class Gateway:
     def __init__(
         self, tools: Sequence[Tool], runtime: Runtime, max_running: int, max_queued: int
     ) -> None:
-        self.team = Guarded(NAME, tools)
+        self.team = Guarded(GATEWAY, tools)
         self.runtime = runtime
         self.scheduler = Scheduler(self.team, runtime, max_running, max_queued, None, self._go_on)
         self._store = runtime.store
@@ -231,7 +228,7 @@ class Gateway:
             run_id=request.conversation or "",
             caller=caller,
             deps=self.runtime.deps,
-            agent=NAME,
+            agent=GATEWAY,
             tool=tool.name,
         )
         try:
@@ -263,7 +260,7 @@ class Gateway:
         if not _is_served(row):
             raise Conflict(
                 f"Run '{run_id}' did not come through a gateway, so only its application goes on "
-                f"with it. Give that guard a name other than '{NAME}'."
+                f"with it. Give that guard a name other than '{GATEWAY}'."
             )
         run = self._run(run_id, row.caller_value, row.origin)
         await run.in_turn(run.go_on)
@@ -294,4 +291,4 @@ def _answers_a_repeat(slot: CallSlot) -> bool:
 
 def _is_served(row: RunInfo) -> bool:
     """A guard in an application has no origin, whatever its name."""
-    return row.team == NAME and bool(row.origin)
+    return row.team == GATEWAY and bool(row.origin)
