@@ -49,6 +49,14 @@ def test_a_policy_that_fails_for_want_of_a_caller_is_told_how_to_get_one(tmp_pat
     assert "--caller" not in shell(*command, "--caller", "n=9")
 
 
+def test_a_backtest_that_judged_nothing_fails(tmp_path):
+    shell = Shell(tmp_path)
+    (tmp_path / "shop.py").write_text(MODULE)
+    (tmp_path / "log.jsonl").write_text(json.dumps(chat("a", "Hello.", who="ada")))
+    assert "Nothing was judged" in shell("backtest", "shop:tools", "--from", "log.jsonl", code=1)
+    assert "Check that the log has calls" in shell.err
+
+
 def test_a_stored_run_is_backtested_and_becomes_a_case(tmp_path):
     shell, first = Shell(tmp_path), "no: 007\n# refund 500"
     [item] = shell("run", TEAM, first, "--run-id", "r", "--caller", "id=007", "--json", code=3)[

@@ -35,3 +35,11 @@ def test_a_ticket_is_settled_once_whether_its_id_was_saved_as_text_or_a_number(t
         (tmp_path / "t.csv").write_text(f"id,text\n1{ending},refund 5\n2{ending},refund 7\n")
         shell("run", TEAM, "--from", "t.csv")
     assert shell.paid == ["7", "5"]
+
+
+def test_a_column_is_named_on_the_command_line(tmp_path):
+    shell = Shell(tmp_path)
+    (tmp_path / "t.csv").write_text("number,short_description\nINC1,refund 5\n")
+    batch = ("run", TEAM, "--from", "t.csv", "--json", "--column", "text=short_description")
+    assert [row["run_id"] for row in shell(*batch, "--column", "id=number")] == ["ticket-INC1"]
+    assert shell.paid == ["5"]

@@ -1,7 +1,9 @@
+import json
 from email.message import EmailMessage
 
 import pytest
 
+from quarterdeck.errors import UsageError
 from quarterdeck.files import BadFile
 from quarterdeck.files.tickets import read_tickets
 
@@ -111,3 +113,66 @@ def test_a_mail_in_an_undeclared_code_page_is_refused_until_that_is_named(tmp_pa
     (tmp_path / "a.eml").write_bytes(f"From: a@example.com\n\n{text}".encode("cp1251"))
     assert "--encoding cp1251" in str(read_tickets(tmp_path)[0])
     assert read_tickets(tmp_path, "cp1251")[0].text == text
+
+
+LISTED = [
+    {"id": 11, "subject": "Mug", "description": "Refund it."},
+    {"id": 12, "subject": "Parcel", "description": "Where is it?"},
+]
+
+
+def texts(tmp_path, saved, name="t.json", **headings):
+    (tmp_path / name).write_text(saved)
+    return [(each.id, each.text) for each in read_tickets(tmp_path / name, headings=headings)]
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        [{"tickets": LISTED, "next_page": None, "count": 2}],
+        [{"count": 2, "message": "ok", "errors": [], "result": LISTED}],
+        [{"groups": [{"id": 1, "description": "Billing"}], "tickets": LISTED, "tags": ["a"]}],
+        [{"tickets": LISTED[:1], "page": 1}, {"tickets": LISTED[1:], "page": 2}],
+    ],
+)
+def test_an_export_may_hold_its_list_beside_other_things(tmp_path, pages):
+    found = texts(tmp_path, "\n".join(json.dumps(page, indent=1) for page in pages))
+    assert found == [("11", "Mug\n\nRefund it."), ("12", "Parcel\n\nWhere is it?")]
+
+
+def test_an_empty_list_beside_a_count_is_no_tickets(tmp_path):
+    assert texts(tmp_path, '{"tickets": [], "count": 0}') == []
+
+
+def test_a_tickets_comments_are_not_taken_for_the_tickets(tmp_path):
+    ticket = {"id": 5, "description": "Hi", "comments": LISTED}
+    assert texts(tmp_path, json.dumps(ticket)) == [("5", "Hi")]
+
+
+def test_two_lists_that_could_each_be_the_tickets_are_refused(tmp_path):
+    with pytest.raises(BadFile, match="'open', 'closed'"):
+        texts(tmp_path, json.dumps({"open": LISTED, "closed": LISTED}))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", "Number,Short description,Notes\nINC1,Refund it.,x\n"),
+        ("t.json", '{"result": [{"number": "INC1", "short_description": "Refund it."}], "n": 1}'),
+    ],
+)
+def test_a_heading_that_is_not_known_can_be_named(tmp_path, name, text):
+    found = texts(tmp_path, text, name, text="short_description", id="number")
+    assert found == [("INC1", "Refund it.")]
+    with pytest.raises(BadFile, match=r"(?i)no column text.*short.description.*--column"):
+        texts(tmp_path, text, name)
+    with pytest.raises(BadFile, match="no column nummer"):
+        texts(tmp_path, text, name, text="short_description", id="nummer")
+    with pytest.raises(UsageError, match="not 'body'"):
+        texts(tmp_path, text, name, body="short_description")
+
+
+def test_a_named_heading_wins_over_a_known_one(tmp_path):
+    assert texts(tmp_path, "id,text,subject\n1,Notes,Hi\n", "t.csv", text="subject") == [
+        ("1", "Hi")
+    ]

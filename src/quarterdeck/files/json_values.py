@@ -14,8 +14,7 @@ from quarterdeck.files.columns import Columns
 from quarterdeck.files.text import BadFile
 from quarterdeck.values.codec import Json
 
-_PIECE = 1 << 16
-_LARGE = 1 << 20
+_PIECE = 1 << 20
 _LONGEST = 1 << 26
 _GAP = re.compile(r"(?:[\s,\x1a\x1e\ufeff]+|(?:#|//|```)[^\n]*)*+")
 _UNDECODED = re.compile("[\udc80-\udcff]")
@@ -119,9 +118,9 @@ class _Window:
 
     def enter(self, lists: Container[str], is_wrapped: bool) -> bool:
         """Move to an array in the object that starts here, if it has one of these names."""
-        while len(self.text) - self.at < _LARGE and self._read_more():
+        while len(self.text) - self.at < _PIECE and self._read_more():
             pass
-        is_small = not is_wrapped and _first_value(self.text[self.at : self.at + _LARGE])
+        is_small = not is_wrapped and _first_value(self.text[self.at : self.at + _PIECE])
         while True:
             try:
                 for place, (key, start) in enumerate(_members(self.text, self.at)):

@@ -89,7 +89,81 @@ LANGCHAIN = [
 ]
 _CLASSES = {"system": "System", "human": "Human", "ai": "AI", "tool": "Tool"}
 
+_EXCHANGES = [
+    ("1", "find_order", FIND, json.loads(FOUND), False),
+    ("2", "refund", REFUND, FAILED, True),
+    ("3", "refund", REFUND, "done", False),
+]
+
+
+def _spelled(first, call, result):
+    """The conversation, from functions that spell a call and its result."""
+    pairs = (
+        (call(id, name, args), result(id, name, value, failed))
+        for id, name, args, value, failed in _EXCHANGES
+    )
+    return [*first, *(message for pair in pairs for message in pair)]
+
+
 FORMATS = {
+    "opentelemetry": _spelled(
+        [{"role": "user", "parts": [_block("text", content=ASKED), _block("blob", content="AA")]}],
+        lambda id, name, args: {
+            "role": "assistant", "parts": [_block("tool_call", id=id, name=name, arguments=args)]
+        },
+        lambda id, name, value, failed: {"role": "tool", "parts": [
+            _block("tool_call_response", id=id, response=f"Error: {value}" if failed else value)
+        ]},
+    ),
+    "pydantic ai": _spelled(
+        [{"kind": "request", "parts": [
+            {"part_kind": "system-prompt", "content": "Be brief."},
+            {"part_kind": "user-prompt", "content": [ASKED, {"kind": "image-url", "url": "x"}]},
+        ]}, {"kind": "request", "parts": [
+            {"part_kind": "retry-prompt", "tool_name": None, "content": "Answer again."}
+        ]}],
+        lambda id, name, args: {"kind": "response", "parts": [
+            {"part_kind": "thinking", "content": "Hm."},
+            {"part_kind": "tool-call", "tool_name": name, "args": args, "tool_call_id": id},
+        ]},
+        lambda id, name, value, failed: {"kind": "request", "parts": [{
+            "part_kind": "retry-prompt" if failed else "tool-return",
+            "tool_name": name, "content": value, "tool_call_id": id,
+        }]},
+    ),
+    "tau2-bench": _spelled(
+        [
+            user(None, tool_calls=[{"id": "0", "name": "refund", "requestor": "user"}]),
+            {"role": "tool", "id": "0", "content": "the customer's own", "requestor": "user"},
+            user(ASKED, tool_calls=None),
+        ],
+        lambda id, name, args: {
+            "role": "assistant", "tool_calls": [{"id": id, "name": name, "arguments": args}]
+        },
+        lambda id, name, value, failed: {"role": "tool", "tool_messages": [
+            {"role": "tool", "id": id, "content": json.dumps(value), "error": failed}
+        ]},
+    ),
+    "bedrock": _spelled(
+        [user([{"text": ASKED}])],
+        lambda id, name, args: {"role": "assistant", "content": [
+            {"toolUse": {"toolUseId": id, "name": name, "input": args}}
+        ]},
+        lambda id, name, value, failed: user([{"toolResult": {
+            "toolUseId": id,
+            "content": [{"text": value} if isinstance(value, str) else {"json": value}],
+            "status": "error" if failed else "success",
+        }}]),
+    ),
+    "vercel": _spelled(
+        [user(ASKED)],
+        lambda id, name, args: {"role": "assistant", "content": [
+            _block("tool-call", toolCallId=id, toolName=name, input=args)
+        ]},
+        lambda id, name, value, failed: {"role": "tool", "content": [_block(
+            "tool-result", toolCallId=id, output=_block("error-text" if failed else "json", value=value)
+        )]},
+    ),
     "chat completions": [
         {"role": "system", "content": "Be brief."},
         user([_block("text", text=ASKED), _block("image_url", image_url={"url": "data:,"})]),

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 
 import quarterdeck as qd
 from quarterdeck.errors import UsageError
-from quarterdeck.testing import backtest
+from quarterdeck.testing import ScriptedModel, backtest
 from tests.testing.backtests.logs import (
     ASKED,
+    FAILED,
     FORMATS,
     answers,
     asks,
@@ -59,6 +60,10 @@ SAVED = {
     "indented array": json.dumps(ROWS, indent=2),
     "wrapped": json.dumps({"conversations": ROWS, "has_more": False}, indent=2),
     "wrapped later": json.dumps({"exported": "May", "data": ROWS}),
+    "pages": lines({"data": [row], "meta": {"more": [1]}} for row in ROWS),
+    "tau2-bench's results": json.dumps({"tasks": [{"id": "0"}], "simulations": ROWS}),
+    "large results": json.dumps({"tasks": ["x" * 2**21], "simulations": ROWS, "index": None}),
+    "rows with lists of their own": lines({"id": 0, "results": [{}], **row} for row in ROWS),
     "a message a line": lines(
         {"sessionId": row["id"], **message} for row in ROWS for message in row["messages"]
     ),
@@ -92,7 +97,7 @@ def test_bare_lists_of_messages_and_a_folder_of_them_are_conversations(tmp_path)
 
 
 def test_values_that_cross_the_readers_pieces_are_whole(tmp_path):
-    rows = [chat(n, "é" * (n * 997 % 30_000), n) for n in range(40)]
+    rows = [chat(n, "é" * (n * 9973 % 30_000), n) for n in range(40)]
     for text in (lines(rows), json.dumps(rows), json.dumps(rows, indent=1)):
         report = read(tmp_path, text)
         assert [call.args["amount"] for call in report.calls] == list(range(40))
@@ -112,6 +117,14 @@ def test_values_that_cross_the_readers_pieces_are_whole(tmp_path):
         (json.dumps(chat("x", [asks(("1", "find_order", {}))])), "has no result"),
         (json.dumps(chat("x", [answers("1", "done")])), "answers no earlier call"),
         (json.dumps(chat("x", [user("Hi", timestamp="01/02/2025")])), "'01/02/2025' was left out"),
+        (json.dumps(chat("x", [asks(toolInvocations=[{}])])), "'toolInvocations' is not known"),
+        (json.dumps(chat("x", [user([{"type": "tool-wire"}])])), "no text, file or call"),
+        (
+            json.dumps(chat("x", [asks(("1", "refund", {})) | {"role": "user"}])),
+            "holds a tool call",
+        ),
+        (json.dumps(chat("x", "Hi", response={"calls": [1]})), "no known messages"),
+        ('{"run_type": "llm", "start_time": "01/02/2025"}', "'01/02/2025' was left out"),
         (json.dumps(chat("a", "Hi")), "id was used before"),
     ],
 )
@@ -197,3 +210,17 @@ def test_deep_arguments_and_results_spoil_no_report(tmp_path):
     log = [chat("a", refunds(deep, result=json.dumps(deep)))]
     report = backtest(TOOLS, log, page=tmp_path / "a.html")
     assert report.to_json()["counts"]["invalid"] == 1
+
+
+def test_a_result_of_tau_bench_is_named_by_its_task_and_trial():
+    rows = [{"task_id": 0, "trial": n, "reward": 1.0, "traj": refunds(5)} for n in (0, 1)]
+    assert [call.conversation for call in backtest(TOOLS, rows).calls] == ["0-0", "0-1"]
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_history_reads_every_format_that_a_backtest_does(form):
+    model = ScriptedModel({"desk": lambda request: repr([m.text for m in request.messages])})
+    runtime = qd.Runtime("memory://", model=model)
+    seen = runtime.run_sync(qd.Agent("desk", "Help."), "Hi", history=FORMATS[form]).output
+    assert ASKED in seen and "paid" in seen and FAILED in seen
+    assert "Be brief" not in seen and "customer's own" not in seen

@@ -63,8 +63,9 @@ class Gathering:
         for key in keys:
             for kept in self._traces[key].kept:
                 placed = kept if isinstance(kept, Placed) else self._load(kept)
-                span = placed.span
-                found[key, span.id or len(found), span.kind, span.start] = placed
+                name = placed.span.id or len(found), placed.span.kind
+                if name not in found or placed.span.output is not None:
+                    found[name] = placed
         spans = list(found.values())
         if all(each.span.start is not None for each in spans):
             spans.sort(key=lambda each: each.span.start or 0)

@@ -114,11 +114,13 @@ class Joiner:
         role = ("assistant" if is_end else "user") if is_top else None
         messages = messages_in(span.output if is_end else span.input, role)
         if span.kind != "model":
+            if messages is None and is_top and not is_end:
+                self._note("a trace's input was left out: it holds no known messages.")
             self._repeated(messages or [], is_users)
             return
         replies = messages_in(span.output, "assistant")
         if messages is None or replies is None:
-            self._note("a model's input or output was left out: it holds no messages in any shape.")
+            self._note("a model's input or output was left out: it holds no known messages.")
         elif not messages and not replies and span.outcome != "failed":
             self._note(f"a model's span has no messages. {_NO_CONTENT}")
         self._repeated(messages or [], is_users)

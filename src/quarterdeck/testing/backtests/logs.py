@@ -207,8 +207,11 @@ def _request(row: Fields, sent: list[Json], replies: list[Json]) -> Span:
         problem = str(error)
     else:
         problem = ""
+    # A row that was logged twice is known by its id or its time, together with what it adds.
+    mark = identifier(row, "id", "request_id") or time
     return Span(
         kind="model",
+        id=str(hash(repr((mark, len(sent), sent[-1], replies)))) if mark else "",
         trace="" if identifier(row, *THREAD_IDS) else identifier(row, "trace_id", "id"),
         conversation=identifier(row, *THREAD_IDS),
         start=time,
