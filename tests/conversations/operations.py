@@ -713,12 +713,10 @@ async def erase(world, conversation):
             entries = [entry for entry in ledger if entry.run_id == each.id]
             is_open = any(entry.outcome not in ("ok", "not_done") for entry in entries)
             is_kept = each.id in erased.kept
-            require(
-                is_kept == bool(is_open or each.reports),
-                "erasing kept the wrong runs",
-                erased,
-                entries,
-            )
+            # Its cancel may weigh word that has waited since a crash.
+            has_word = any(payment.is_unweighed for _, payment in each.payments)
+            is_right = has_word or is_kept == bool(is_open or each.reports)
+            require(is_right, "erasing kept the wrong runs", erased, entries)
             if is_kept:
                 each.is_cancelled |= each.status != "completed"
                 await checks.look(world, each)
