@@ -101,6 +101,8 @@ def settings_over(settings: ModelSettings | None, base: ModelSettings) -> ModelS
 
 def thinking_budget(settings: ModelSettings) -> int:
     """The tokens that `options` set aside for thinking. The output cap must be above them."""
+    if not settings.options:
+        return 0
     extra = settings.options.get("extra_body")
     options = {**settings.options, **extra} if isinstance(extra, Mapping) else settings.options
     thinking = options.get("thinking")
