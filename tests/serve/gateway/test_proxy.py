@@ -1,7 +1,10 @@
 """A gateway in front of another MCP server, behind a team, and over stdio."""
 
 import asyncio
+import json
 import os
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -16,6 +19,7 @@ from tests.serve.gateway.shop import args, status, text, user
 from tests.services import store_url
 
 KEY = "quarterdeck/idempotency_key"
+ON_THE_PATH = {"PYTHONPATH": os.pathsep.join(map(str, [serving.ROOT / "src", serving.ROOT]))}
 
 
 async def test_another_servers_tools_and_results_are_kept_and_its_death_is_no_write():
@@ -124,7 +128,7 @@ async def test_the_command_serves_over_stdio_and_runs_what_is_approved_elsewhere
     process = StdioServerParameters(
         command=sys.executable,
         args=[*serving.QUARTERDECK[1:], *words],
-        env={"PYTHONPATH": os.pathsep.join(map(str, [serving.ROOT / "src", serving.ROOT]))},
+        env=ON_THE_PATH,
         cwd=tmp_path,
     )
     async with (
@@ -137,3 +141,42 @@ async def test_the_command_serves_over_stdio_and_runs_what_is_approved_elsewhere
         [entry] = await serving.until(runtime.writes)
         assert entry.caller == shop.ADA
         assert status(await client.call_tool("credit", args(500))) == "ok"
+
+
+SLOW = """
+import asyncio, pathlib
+import quarterdeck as qd
+
+@qd.write_tool(policy=lambda: qd.allow(), asked_for=False)
+async def refund() -> None:
+    pathlib.Path("began").touch()
+    while not pathlib.Path("may end").exists():
+        await asyncio.sleep(0.01)
+
+tools = [refund]
+"""
+
+
+@pytest.mark.parametrize("ends_input", [False, True])
+async def test_stopping_the_command_cuts_no_write_short(tmp_path, ends_input):
+    (tmp_path / "slow.py").write_text(SLOW)
+    store = store_url("sqlite", tmp_path)
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": shop.MODERN,
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    params = {"name": "refund", "_meta": meta}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    command = [*serving.QUARTERDECK, "mcp", "slow:tools", "--store", store]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=tmp_path, env=ON_THE_PATH, text=True, **pipes) as process:
+        print(json.dumps(call), file=process.stdin, flush=True)
+        await serving.until((tmp_path / "began").exists)
+        if ends_input:  # as a client does first
+            process.stdin.close()
+            assert "Connection closed" in process.stdout.readline()
+        process.send_signal(signal.SIGTERM)
+        (tmp_path / "may end").touch()
+        assert process.wait(60) == -signal.SIGTERM
+    async with qd.Runtime(store) as runtime:
+        assert [entry.outcome for entry in await runtime.writes()] == ["ok"]
