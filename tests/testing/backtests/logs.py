@@ -161,7 +161,8 @@ FORMATS = {
             _block("tool-call", toolCallId=id, toolName=name, input=args)
         ]},
         lambda id, name, value, failed: {"role": "tool", "content": [_block(
-            "tool-result", toolCallId=id, output=_block("error-text" if failed else "json", value=value)
+            "tool-result", toolCallId=id,
+            output=_block("error-text" if failed else "json", value=value)
         )]},
     ),
     "chat completions": [

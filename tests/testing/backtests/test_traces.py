@@ -157,6 +157,45 @@ def test_the_task_of_an_agent_inside_a_tool_is_not_the_users():
     assert [each.reason for each in backtest(TOOLS, runs).calls] == [repr((("Help.",), ["x"], []))]
 
 
+@pytest.mark.parametrize("call_id", ["c", "the framework's own", None])
+def test_a_request_or_a_tool_that_two_layers_traced_counts_once(call_id):
+    made, _ = refunds(5)
+    arguments = {"order_id": "A1", "amount": 5}
+    ran = {"name": "refund", "extra": {"tool_call_id": call_id}}
+    runs = [
+        run(1, "llm", [user("Help.")], made),
+        run(2, "llm", [{"type": "human", "content": "Help."}], made),
+        run(3, "tool", arguments, {"output": "done"}, **ran),
+        run(4, "tool", arguments, {"output": "done"}, parent_run_id=3, **ran),
+    ]
+    assert writes(backtest(TOOLS, runs)) == [(5, "ok", repr((("Help.",), [], [])))]
+
+
+def test_a_tool_that_ran_twice_for_one_call_counts_twice():
+    tool = ("tool", {"order_id": "A1", "amount": 5}, {"output": "done"})
+    runs = [run(1, "llm", [user("Help.")], refunds(5)[0])]
+    runs += [run(number, *tool, name="refund") for number in (2, 3)]
+    assert [each.recorded for each in backtest(TOOLS, runs).calls] == ["ok", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("ran", "found"),
+    [
+        ({"order_id": "A1", "amount": "5", "note": ""}, [(5, "ok")]),
+        ({"args": ["A1", 5], "kwargs": {}}, [(5, "ok")]),
+        ({"order_id": "A1", "amount": 500}, [(5, "unknown"), (500, "ok")]),
+    ],
+)
+def test_a_tools_span_answers_only_a_call_that_agrees_with_it(ran, found):
+    runs = [run(1, "llm", [user("Help.")], refunds(5)[0]), run(2, "tool", ran, {}, name="refund")]
+    assert [write[:2] for write in writes(backtest(TOOLS, runs))] == found
+
+
+def test_a_span_with_messages_is_read_whatever_its_operation_is_called(tmp_path):
+    text = (RECORDED / "otel-openai.jsonl").read_text("utf-8")
+    assert writes(read(tmp_path, text.replace('"chat"', '"converse"'))) == WRITES
+
+
 def test_a_cut_input_is_reported_and_its_reply_is_still_judged():
     report = backtest(TOOLS, [run(1, "llm", '[{"role": "user", "content": "Re', refunds(5)[0])])
     assert [each.reason for each in report.calls] == [repr(((), [], []))]

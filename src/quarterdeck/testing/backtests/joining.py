@@ -6,7 +6,7 @@ first met, and after that only its result is taken.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -17,6 +17,7 @@ from quarterdeck.core.message_shapes import Result, decoded, result_of
 from quarterdeck.testing.backtests.spans import Span, arguments_of, messages_in, result_holder
 from quarterdeck.values.codec import Json
 
+_NEAR = 1000  # calls to look back over for a match, so that a long conversation takes linear time
 _NO_CONTENT = "Have the tracing record messages, arguments and results."
 
 
@@ -75,8 +76,8 @@ class Joiner:
         self._places: defaultdict[Hashable, list[int]] = defaultdict(list)
         self._by_id: dict[str, Called] = {}
         self._produced: set[int] = set()  # the places of steps that were a model's own output
-        self._not_run: list[Called] = []  # calls for which no tool's span has been met
-        self._unproposed: list[int] = []  # the places of calls known only from a tool's span
+        self._not_run: deque[Called] = deque(maxlen=_NEAR)  # calls with no tool's span so far
+        self._unproposed: dict[Called, int] = {}  # calls known only from a tool's span, and where
         self._last_reply = -1
         self._turn_start = -1  # the last reply before this trace, or before this message
         self._noted: set[str] = set()
@@ -96,10 +97,13 @@ class Joiner:
                 self._turn_start = self._last_reply
             if span.problem:
                 self._note(span.problem)
-            if span.kind == "tool":
+            if span.kind == "other" or is_hidden:
+                continue
+            inside = _tools_around(span, by_id)
+            if span.kind != "tool":
+                self._spoke(span, is_end, is_users=not inside)
+            elif span.tool not in inside:  # two layers may each trace the same run
                 self._ran(span)
-            elif span.kind != "other" and not is_hidden:
-                self._spoke(span, is_end, is_users=not _is_inside_a_tool(span, by_id))
 
     def answer(self, result: Result) -> bool:
         """Take a result whose call was in an earlier request."""
@@ -162,29 +166,40 @@ class Joiner:
         reader = MessageReader(reading, elsewhere=self.answer)
         for step in self._read(reader, reading, messages, 0):
             key = key_of(step)
-            places = (p for p in self._places[key][-100:] if p not in self._history.places)
-            place = next((p for p in places if p not in self._produced), None)
+            places = (p for p in self._places[key][-_NEAR:] if p not in self._history.places)
+            place = next(filter(self._may_be_output, places), None)
             self._produced.add(self._add(step, key) if place is None else place)
+
+    def _may_be_output(self, place: int) -> bool:
+        """Two layers may each trace one request, and then both show a call before its result."""
+        step = self._steps[place]
+        is_open = isinstance(step, Called) and step.outcome == "unknown"
+        return is_open or place not in self._produced
 
     def _ran(self, span: Span) -> None:
         arguments = arguments_of(span)
-        waiting = [call for call in self._not_run if call.tool == span.tool]
-        if span.call_id:
-            waiting = [call for call in waiting if call.id in (span.call_id, call.tool)]
-        alike = (call for call in reversed(waiting) if decoded(call.arguments) == arguments)
-        # A framework may fill in defaults, or pass the arguments by place.
-        unanswered = (call for call in waiting if call.outcome == "unknown")
-        called = next(alike, None) or next(unanswered, None)
+        called = self._proposal(span, arguments)
         if called is None and arguments is None:
             self._note(f"a call to {span.tool!r:.80} has no arguments. {_NO_CONTENT}")
             return
         if called is None:
             called = Called(span.tool, arguments, self._line, id=span.call_id or span.tool)
-            self._unproposed.append(self._append(called))
+            self._unproposed[called] = self._append(called)
         if span.outcome != "unknown":
             self._not_run.remove(called)
             result = result_of(result_holder(span))
             called.end(result._replace(failed=result.failed or span.outcome == "failed"))
+
+    def _proposal(self, span: Span, arguments: Json) -> Called | None:
+        """The call that a tool's span is the run of. A framework may give it an id of its own."""
+        waiting = [call for call in self._not_run if call.tool == span.tool]
+        found = [call for call in waiting if call.id == span.call_id]
+        if not found:
+            proposed = (call for call in waiting if call not in self._unproposed)
+            found = [call for call in proposed if _agree(decoded(call.arguments), arguments)]
+        found = [call for call in found if call.outcome == "unknown"] or found[-1:]
+        alike = (call for call in found if decoded(call.arguments) == arguments)
+        return next(alike, found[0] if found else None)
 
     def _read(
         self, reader: MessageReader, reading: Reading, messages: list[Json], start: int
@@ -213,20 +228,18 @@ class Joiner:
 
     def _as_run(self, step: Called) -> int | None:
         """The place of this call, if its tool's span came before any message that shows it."""
-        for place in self._unproposed[-100:]:
-            ran = self._steps[place]
-            if isinstance(ran, Called) and ran.tool == step.tool:
-                is_alike = ran.arguments == decoded(step.arguments)
-                if is_alike if ran.id == ran.tool else ran.id == step.id:
-                    self._unproposed.remove(place)
-                    return place
+        arguments = decoded(step.arguments) if self._unproposed else None
+        for ran in reversed(list(islice(reversed(self._unproposed), _NEAR))):
+            is_alike = ran.arguments == arguments if ran.id == ran.tool else ran.id == step.id
+            if ran.tool == step.tool and is_alike:
+                return self._unproposed.pop(ran)
         return None
 
     def _append(self, step: Step) -> int:
         if isinstance(step, Called):
             step.time = step.time or self._time
             self._by_id[step.id] = step
-            self._not_run = [*self._not_run[-999:], step]
+            self._not_run.append(step)
         if not isinstance(step, Said):
             self._last_reply = len(self._steps)
         self._steps.append(step)
@@ -252,14 +265,23 @@ def _moments(spans: Sequence[Placed]) -> Iterator[tuple[float | None, bool, Plac
     yield from sorted([*starts, *ends], key=lambda moment: moment[0] or 0)
 
 
-def _is_inside_a_tool(span: Span, by_id: Mapping[tuple[str, str], Span]) -> bool:
+def _tools_around(span: Span, by_id: Mapping[tuple[str, str], Span]) -> set[str]:
+    tools = set()
     for _ in range(len(by_id)):  # a damaged log may have a span that is its own ancestor
         if (parent := by_id.get((span.trace, span.parent))) is None:
             break
         if parent.kind == "tool":
-            return True
+            tools.add(parent.tool)
         span = parent
-    return False
+    return tools
+
+
+def _agree(proposed: Json, ran: Json) -> bool:
+    """A framework may fill in defaults, convert a value, or pass the arguments by place."""
+    if not isinstance(proposed, Mapping) or not isinstance(ran, Mapping):
+        return True
+    pairs = ((proposed[key], ran[key]) for key in proposed.keys() & ran.keys())
+    return all(decoded(one) == decoded(other) for one, other in pairs)
 
 
 def _take_result(original: Called, repeat: Called) -> None:

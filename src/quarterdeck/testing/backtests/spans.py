@@ -74,11 +74,15 @@ def _otlp(row: Fields) -> Iterator[Span]:
 
 def _otel_span(given: Fields) -> Span:
     attributes = _any_value({"kvlistValue": {"values": given.get("attributes")}})
+    is_a_reply = "gen_ai.output.messages" in attributes
+    is_a_call = "gen_ai.tool.call.arguments" in attributes
     found = {
         thing: next((attributes.pop(key) for key in keys if key in attributes), None)
         for thing, keys in _ATTRIBUTES.items()
     }
     kind = _kind(found["kind"])
+    if kind == "other" and (is_a_reply or is_a_call):  # the conventions allow other operations
+        kind = "tool" if is_a_call else "model"
     has_failed = _object(given.get("status")).get("code") in (2, "STATUS_CODE_ERROR")
     span = Span(
         kind=kind,
@@ -147,7 +151,7 @@ def _langsmith(run: Fields, trace: str = "") -> Iterator[Span]:
         kind=kind,
         trace=trace,
         conversation=identifier(metadata, *THREAD_IDS) or identifier(run, "thread_id"),
-        id=identifier(run, "id"),
+        id=identifier(run, "id", "run_id"),
         parent=identifier(run, "parent_run_id"),
         start=_time(run.get("start_time")),
         end=_time(run.get("end_time")),
