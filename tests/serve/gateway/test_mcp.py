@@ -227,6 +227,24 @@ async def test_a_disconnect_cuts_no_write_and_even_a_repeatable_one_is_joined(si
     assert site.bank.paid == [("7", 5)] * 2
 
 
+async def test_a_write_whose_client_gave_up_but_stayed_connected_is_joined(site):
+    site.bank.gate = asyncio.Event()
+    params = {"name": "tip", "arguments": args(5)}
+    call = {"jsonrpc": "2.0", "id": 4, "method": "tools/call", "params": params}
+    notice = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 4}}
+    async with site.http("agent") as http, site.client() as client:
+        http.headers["Accept"] = "application/json, text/event-stream"
+        http.headers["MCP-Protocol-Version"] = "2025-11-25"
+        ignored = asyncio.create_task(http.post("/mcp", json=call))
+        await until(lambda: site.bank.entered)
+        assert (await http.post("/mcp", json=notice)).status_code == 202
+        await client.list_tools()  # by now the server has read the notice
+        site.bank.gate.set()
+        await ignored
+        assert (await client.call_tool("tip", args(5))).meta["quarterdeck/joined"]
+    assert site.bank.paid == [("7", 5)]
+
+
 @pytest.mark.parametrize("meta", [None, CHAT])
 async def test_reads_run_side_by_side(site, meta):
     site.bank.gate = asyncio.Event()

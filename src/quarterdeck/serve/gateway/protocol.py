@@ -78,6 +78,9 @@ def mcp_server(gateway: Gateway, token_of: Callable[[Context], Token]) -> Server
     server.add_request_handler("tasks/get", TaskParams, _refusing(handlers.get_task))
     server.add_request_handler("tasks/update", TaskUpdateParams, _refusing(handlers.update_task))
     server.add_request_handler("tasks/cancel", TaskParams, _refusing(handlers.cancel_task))
+    server.add_notification_handler(
+        "notifications/cancelled", types.CancelledNotificationParams, handlers.give_up
+    )
     return server
 
 
@@ -85,8 +88,28 @@ class _Handlers:
     def __init__(self, gateway: Gateway, token_of: Callable[[Context], Token]) -> None:
         self._gateway = gateway
         self._token_of = token_of
+        self._awaited: dict[int, Context] = {}  # the calls whose answers are still wanted
 
     async def call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> object:
+        self._awaited[id(ctx)] = ctx
+        try:
+            return await self._call_tool(ctx, params)
+        finally:
+            self._awaited.pop(id(ctx), None)
+
+    async def give_up(self, ctx: Context, params: types.CancelledNotificationParams) -> None:
+        """Before 2026-07-28, a client that gives up on a call says so, and stays connected.
+
+        With no session, the SDK cannot tell which call it means. Two clients with one token may use
+        the same request id, and then an identical write is joined that need not have been.
+        """
+        owner = self._token_of(ctx).name
+        for call in list(self._awaited.values()):
+            is_meant = call.request_id == params.request_id and self._token_of(call).name == owner
+            if is_meant and not _is_modern(call):
+                del self._awaited[id(call)]
+
+    async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> object:
         gateway = self._gateway
         request = self._request(ctx, params)
         if params.request_state is None and not params.input_responses:
@@ -109,7 +132,7 @@ class _Handlers:
         if standing.outcome.status == "pending" and _has_tasks(ctx):
             _, record = await gateway.look_up(request.token, standing.ref, request.caller)
             return {**_task(standing, record), "resultType": "task"}
-        return await self._delivered(ctx, standing)
+        return await self._delivered(ctx, standing, is_awaited=id(ctx) in self._awaited)
 
     async def get_task(self, ctx: Context, params: TaskParams) -> Json:
         standing, record = await self._look_up(ctx, params)
@@ -165,7 +188,9 @@ class _Handlers:
         caller = _meta(ctx).get(CALLER)
         return await self._gateway.look_up(self._token_of(ctx), CallRef(run_id, call_id), caller)
 
-    async def _delivered(self, ctx: Context, standing: Standing) -> types.CallToolResult:
+    async def _delivered(
+        self, ctx: Context, standing: Standing, is_awaited: bool = True
+    ) -> types.CallToolResult:
         outcome = standing.outcome
         result = call_tool_result(outcome)
         tool = standing.slot and self._gateway.team.held.get(standing.slot.name)
@@ -176,7 +201,7 @@ class _Handlers:
             result.content.append(types.TextContent(text=_WAS_JOINED))
         if (item := outcome.pending) is not None:
             result.meta[PENDING] = {"id": item.id, "kind": item.kind}
-        if standing.can_be_joined and await _is_connected(ctx):
+        if standing.can_be_joined and is_awaited and await _is_connected(ctx):
             await self._gateway.note_fetched(standing)
         return result
 
