@@ -42,7 +42,8 @@ class Gathering:
         if placed.line is None:  # given in Python, so it may hold the user's own objects
             trace.kept.append(placed._replace(span=span))
             return
-        data = marshal.dumps((tuple(span), placed.file, placed.line))
+        fields: list[Json] = list(span)
+        data = marshal.dumps((fields, placed.file, placed.line))
         trace.kept.append(self._end)
         self._end += self._spool.write(len(data).to_bytes(8) + data)
 
