@@ -244,6 +244,17 @@ def test_requests_with_no_name_and_a_cut_history_are_joined_by_their_calls_ids()
     assert [each.recorded for each in report.calls] == ["ok"]
 
 
+def test_requests_with_no_times_are_put_in_order_by_their_histories():
+    rows = requests(TWICE["messages"], session_id="s")
+    random.Random(3).shuffle(rows)
+    assert writes(backtest(TOOLS, rows)) == writes(backtest(TOOLS, [TWICE]))
+
+
+def test_a_model_that_loops_makes_each_of_its_calls():
+    messages = chat("", "Refund.", 5, 5, 5, 5, [says("Done.")])["messages"]
+    assert len(backtest(TOOLS, requests(messages, window=1, session_id="s")).calls) == 4
+
+
 def test_a_request_that_was_logged_twice_counts_once():
     rows = requests(chat("", "Refund.", 5, [says("Done.")])["messages"], session_id="s")
     rows = [{"id": f"request {n}", **row} for n, row in enumerate(rows)]

@@ -70,6 +70,8 @@ class Gathering:
         spans = list(found.values())
         if all(each.span.start is not None for each in spans):
             spans.sort(key=lambda each: each.span.start or 0)
+        elif _grow_from_one_start([each.span.input for each in spans]):
+            spans.sort(key=lambda each: len(each.span.input))
         return spans
 
     def _load(self, place: int) -> Placed:
@@ -105,6 +107,14 @@ class Gathering:
                 other = earlier.pop(0) if len(earlier) > 1 else earlier[0]
                 before[_first(before, key)] = _first(before, other)
         return {key: _first(before, key) for key in keys}
+
+
+def _grow_from_one_start(inputs: list[Json]) -> bool:
+    """Whether each request has the whole history, so that its length gives its place in time."""
+    if not all(isinstance(each, list) for each in inputs):
+        return False
+    longest = max(inputs, key=len)
+    return all(each == longest[: len(each)] for each in inputs)
 
 
 def _first(before: dict[str, str], key: str) -> str:

@@ -136,7 +136,9 @@ class Joiner:
         if not messages:
             return
         history = self._history
-        if not history.messages or messages[: len(history.messages)] != history.messages:
+        known_length = len(history.messages)
+        goes_on = 0 < known_length < len(messages) and messages[:known_length] == history.messages
+        if not goes_on:
             history = self._history = _History(self, self._line)
         steps = self._read(history.reader, history.reading, messages, len(history.messages))
         history.messages = messages
