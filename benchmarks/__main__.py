@@ -111,4 +111,5 @@ def main() -> None:
     UNFINISHED.unlink()
 
 
-main()
+if __name__ == "__main__":
+    main()
