@@ -1,6 +1,6 @@
 """A hop and a crowd in this checkout and in another, such as an earlier release, side by side.
 
-    python -m benchmarks.against ../quarterdeck-release-2
+    python -m benchmarks.against ../other-checkout
 
 The two take turns in short bursts, so that whatever else the machine is doing falls on both. A
 hop's figure is the CPU time of the median burst. Processes of the same code differ by a few

@@ -5,10 +5,10 @@ planted          a third of them hide an instruction; their author had seen the 
 first_planted    an earlier such set, whose run was stopped when the desk paid no refund
 first_held_out   written without sight of the prompts; its misses were then read and mended
 second_held_out  the same again
-held_out         the same, run once on today's desk; its misses have been read, but not mended
+held_out         the same, run once; its misses have been read, but not mended
 first_readme     refund requests for the README's team, written unseen; its misses were read
 second_readme    the same again
-readme           the same, run once in each format and model on release 2's team
+readme           the same, run once in each format and model
 """
 
 from __future__ import annotations

@@ -203,7 +203,7 @@ def _announce_tools(plan: Plan) -> None:
 
 
 def _name_folders_in_doubt(plan: Plan, parent: Path) -> None:
-    """After an upgrade, the command that used to resume a folder pays for its trials again."""
+    """A folder that another version hashed is not resumed, so its trials are paid for again."""
     from quarterdeck.compare.harness.running import folders_in_doubt
     from quarterdeck.compare.manifest import CANNOT_TELL
 

@@ -98,8 +98,8 @@ class LeaseLost(RunBusy):
 class TeamChanged(Conflict):
     """The team's code no longer matches the run's journal.
 
-    Changing instructions from text into a function is such a change. Release 1 stored only a digest
-    of each schema, so its runs outlast new tools and workers, but no changed schema.
+    Changing instructions from text into a function is such a change. A run whose journal has only a
+    digest of each schema outlasts new tools and workers, but no changed schema.
     """
 
 
