@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import pkgutil
 import re
 import sys
 import textwrap
@@ -74,6 +75,24 @@ def test_the_commands_of_a_page_have_the_options_that_it_gives_them(page):
             command = command.commands[rest.split()[0]]
         known = {flag for each in command.params for flag in (*each.opts, *each.secondary_opts)}
         assert set(re.findall(r" (--[\w-]+)", rest)) <= known | {"--help"}, name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_the_names_of_a_page_exist(page):
+    text = page.read_text(encoding="utf-8")
+    names = ["quarterdeck" + rest for rest in re.findall(r"\bqd((?:\.\w+)+)", text)]
+    for module, imported in re.findall(r"from (quarterdeck\S*) import ([\w, ]+)", text):
+        names += [f"{module}.{name.split()[0]}" for name in imported.split(",")]
+    for name in names:
+        pkgutil.resolve_name(name)
+
+
+@pytest.mark.parametrize("name", ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"])
+def test_the_links_outside_the_site_lead_somewhere(name):
+    text = (ROOT / name).read_text(encoding="utf-8")
+    paths = re.findall(r"\]\((?!https?:)([^)#]+)", text)
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_the_tests_that_the_guarantees_cite_exist():

@@ -1,4 +1,4 @@
-"""What is public must be kept for good, so a change to these lists is a decision."""
+"""A name that the manual shows is kept, so a change to these lists is a decision."""
 
 import importlib
 from functools import cached_property
