@@ -14,7 +14,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
-from tests.conversations import checks, late, operations
+from tests.conversations import checks, forks, late, operations
 from tests.conversations.books import Conversation
 from tests.conversations.operations import OPERATIONS, SKIPPED
 from tests.conversations.world import World
@@ -131,10 +131,13 @@ class Conversations(RuleBasedStateMachine):
     def __init__(self, storage, tally):
         super().__init__()
         self._example = Example(storage, tally)
+        self._forks = forks.schedule()
 
     @rule(step=_steps())
     def play(self, step):
         self._example.play(*step)
+        if fork := next(self._forks):
+            self._example.play(*fork)
 
     def teardown(self):
         self._example.finish()

@@ -12,6 +12,7 @@ from quarterdeck.journal import briefing, receipts, views, words
 from quarterdeck.serve.gateway.calls import Gateway
 from quarterdeck.stores import transfer
 from quarterdeck.stores.sqlite import ledger
+from quarterdeck.testing.recorded_world import RecordedWorld
 from tests.conversations import desk, machine
 from tests.conversations.operations import OPERATIONS
 from tests.conversations.storage import open_storage
@@ -404,3 +405,10 @@ def test_a_gateway_that_takes_a_retry_for_a_new_call_is_found_out(monkeypatch):
     assert faults_of(steps) == []
     monkeypatch.setattr(Gateway, "_mark", lambda *_: None)
     assert faults_of(steps) == ["paid after it was rejected"]
+
+
+def test_it_notices_a_fork_that_pays(monkeypatch):
+    steps = [begin("credit 20"), ("fork", {})]
+    assert faults_of(steps) == []
+    monkeypatch.setattr(RecordedWorld, "tool", lambda self, tool, args: tool)
+    assert faults_of(steps) == ["a fork reached the bank"]

@@ -69,7 +69,7 @@ class Process:
 
     def __init__(self, world):
         self._world = world
-        self._script = ScriptedModel(dict.fromkeys(_AGENTS, desk.reply_to), keep_requests=False)
+        self.script = ScriptedModel(dict.fromkeys(_AGENTS, desk.reply_to), keep_requests=False)
         self._being_paid = Counter()  # by purchase
         self.snapshot = None
         self.version = f"v{world.deploys}"
@@ -93,7 +93,7 @@ class Process:
         return self._world.books.release
 
     async def complete(self, request):
-        reply = await self._script.complete(request)
+        reply = await self.script.complete(request)
         if self.is_dead:
             return reply
         world = self._world
