@@ -7,6 +7,7 @@ Amounts are in minor units, so 1999 is $19.99 or ¥1,999. A write that comes aga
 import sqlite3
 
 from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 
 Answer = dict[str, object]
 PRICES = {"team": {"USD": 4900, "EUR": 4500, "JPY": 7400}}
@@ -42,7 +43,10 @@ def sql(query: str, *values: object) -> list[Answer]:
 @server.tool()
 async def get_account(customer: str) -> Answer:
     """Read the customer's plan, currency and charges. Amounts are in minor units."""
-    [account] = sql("SELECT currency, plan FROM accounts WHERE customer = ?", customer)
+    found = sql("SELECT currency, plan FROM accounts WHERE customer = ?", customer)
+    if not found:
+        raise ToolError("there is no such customer")
+    [account] = found
     account["charges"] = sql(
         """SELECT id, amount, amount - (SELECT coalesce(sum(amount), 0) FROM refunds
                WHERE charge_id = id AND status != 'failed') AS refundable

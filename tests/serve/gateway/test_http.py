@@ -83,3 +83,12 @@ async def test_an_accepted_write_says_so_and_its_failure_reaches_a_retry():
         failed = await client.call_tool("wire", args(20))
         assert failed.is_error and status(failed) == "not_done"
         assert not (await client.call_tool("wire", args(20))).meta["quarterdeck/joined"]
+
+
+async def test_a_call_that_fails_for_want_of_a_caller_says_how_to_name_one():
+    mine = qd.read_tool(lambda ctx: ctx.caller["email"], name="mine")
+    async with shop.site(tools=[mine]) as site, site.http("agent") as http, site.client() as client:
+        assert "named no caller, so it acted for 'agent'" in (await call(http, "mine", {}))["text"]
+        assert "quarterdeck/caller" in shop.text(await client.call_tool("mine", {}))
+        named = await client.call_tool("mine", {}, meta={"quarterdeck/caller": "ada"})
+        assert named.is_error and "no caller" not in shop.text(named)

@@ -289,6 +289,17 @@ def _answers_a_repeat(slot: CallSlot) -> bool:
     return slot.stands or is_in_doubt or any(item.is_rejected for item in slot.approvals)
 
 
+def note_on_caller(token: Token, named: Any, outcome: Outcome) -> str:
+    """Code that expects a customer fails on a token's name, and only the error's type is told."""
+    is_such_error = outcome.text.endswith(("TypeError", "AttributeError"))
+    if outcome.ok or not is_such_error or token.caller_for(named) is not None:
+        return ""
+    return (
+        f"The call named no caller, so it acted for '{token.name}'. If it is for a customer, name "
+        'them in _meta["quarterdeck/caller"], or over plain HTTP in `caller`.'
+    )
+
+
 def _is_served(row: RunInfo) -> bool:
     """A guard in an application has no origin, whatever its name."""
     return row.team == GATEWAY and bool(row.origin)

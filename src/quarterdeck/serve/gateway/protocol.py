@@ -21,7 +21,7 @@ from quarterdeck.integrations.mcp import call_tool_result, definition_of
 from quarterdeck.integrations.mcp.arguments import refuses
 from quarterdeck.integrations.mcp.toolset import IDEMPOTENCY_KEY
 from quarterdeck.journal.record import Record
-from quarterdeck.serve.gateway.calls import Gateway, Request, Standing
+from quarterdeck.serve.gateway.calls import Gateway, Request, Standing, note_on_caller
 from quarterdeck.serve.refusals import explained
 from quarterdeck.serve.tokens import Token
 from quarterdeck.tools.tool import Tool
@@ -132,7 +132,10 @@ class _Handlers:
         if standing.outcome.status == "pending" and _has_tasks(ctx):
             _, record = await gateway.look_up(request.token, standing.ref, request.caller)
             return {**_task(standing, record), "resultType": "task"}
-        return await self._delivered(ctx, standing, is_awaited=id(ctx) in self._awaited)
+        result = await self._delivered(ctx, standing, is_awaited=id(ctx) in self._awaited)
+        if note := note_on_caller(request.token, request.caller, standing.outcome):
+            result.content.append(types.TextContent(text=note))
+        return result
 
     async def get_task(self, ctx: Context, params: TaskParams) -> Json:
         standing, record = await self._look_up(ctx, params)

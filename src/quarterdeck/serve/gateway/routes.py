@@ -17,7 +17,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from quarterdeck.serve import shapes
 from quarterdeck.serve.access import ToolCaller, require
-from quarterdeck.serve.gateway.calls import Gateway
+from quarterdeck.serve.gateway.calls import Gateway, note_on_caller
 from quarterdeck.serve.gateway.protocol import Context, mcp_server
 from quarterdeck.serve.refusals import JsonResponse
 from quarterdeck.serve.tokens import Token
@@ -77,10 +77,11 @@ def gateway_routes(gateway: Gateway, max_body: int) -> APIRouter:
         guard = gateway.guard(token, run_id, body.caller)
         outcome = await guard.call(body.tool, body.args, call_id=body.call_id)
         item = outcome.pending
+        note = note_on_caller(token, body.caller, outcome)
         return JsonResponse(
             {
                 "status": outcome.status,
-                "text": outcome.text,
+                "text": f"{outcome.text}\n{note}" if note else outcome.text,
                 "result": shown(outcome.result),
                 "pending": item and SubmitterView(token.person).item(item),
             }
