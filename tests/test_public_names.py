@@ -70,7 +70,7 @@ METHODS = {
     "Guard": "call call_sync user_said user_said_sync",
     "Handoffs": "lead mermaid",
     "Local": "aclose complete prepare",
-    "MCPToolset": "close read_tool tools write_tool",
+    "MCPToolset": "call close read_tool tools write_tool",
     "Model": "complete name",
     "Ollama": "aclose complete name prepare price",
     "OpenAIChat": "aclose complete name prepare price",
