@@ -1,4 +1,4 @@
-"""Writes the list of public names in docs/reference/api.md from their docstrings.
+"""Writes the list of public names in docs/reference/api.md, each linked to its source.
 
     python -m scripts.api_index
 
@@ -48,50 +48,28 @@ RECORDS = {
     "quarterdeck.compare.results.Results": "",
     "quarterdeck.compare.harness.endpoint.Endpoint": "members: [base_url]",
 }
-_WITHOUT_DOCSTRING = {
-    "END": "The target that ends a graph, or one branch of it.",
-    "build_custom_multi_agent": "Another name for `build_team`.",
-}
-_WITH_METHODS = {"Runtime"}
 _RECORDS_HEADING = "## Records that you are given"
 _LIST = re.compile(r"(?<=<!-- names -->\n).*(?=<!-- end -->)", re.DOTALL)
 
 
-def _first_sentence(value: Any) -> str:
-    paragraph = " ".join(inspect.getdoc(value).partition("\n\n")[0].split())
-    return re.split(r"(?<=\.) ", paragraph)[0]
-
-
-def _line(name: str, value: Any) -> str:
+def _link(name: str, value: Any) -> str:
+    if isinstance(value, str):  # a constant, which does not know its source
+        return f"`{name}`"
     source = Path(os.path.relpath(inspect.getfile(inspect.unwrap(value)), PAGE.parent)).as_posix()
-    classes = value.__mro__ if name in _WITH_METHODS else ()
-    members = [member for each in classes for member in vars(each).items()]
-    methods = [
-        f"    - `{method}`: {_first_sentence(function)}"
-        for method, function in members
-        if inspect.isfunction(function) and not method.startswith("_")
-    ]
-    return "\n".join([f"- [`{name}`]({source}): {_first_sentence(value)}", *methods])
+    return f"[`{name}`]({source})"
+
+
+def _section(heading: str, values: dict[str, Any]) -> str:
+    links = [_link(name, value) for name, value in values.items() if not inspect.ismodule(value)]
+    return f"{heading}\n\n" + ",\n".join(links)
 
 
 def _sections() -> Iterator[str]:
-    """A name that several modules offer is described under the first of them."""
-    described: list[Any] = []
     for module in map(import_module, MODULES):
-        lines, again = [], []
-        for name in module.__all__:
-            if name in _WITHOUT_DOCSTRING:
-                lines.append(f"- `{name}`: {_WITHOUT_DOCSTRING[name]}")
-            elif (value := getattr(module, name)) in described:
-                again.append(f"`{name}`")
-            elif not inspect.ismodule(value):
-                described.append(value)
-                lines.append(_line(name, value))
-        if again:
-            lines.append(f"- As above: {', '.join(again)}.")
-        yield "\n".join([f"## {module.__name__}\n", *lines])
-    records = (_line(path.rpartition(".")[2], resolve_name(path)) for path in RECORDS)
-    yield "\n".join([f"{_RECORDS_HEADING}\n", *records])
+        public = {name: getattr(module, name) for name in module.__all__}
+        yield _section(f"## {module.__name__}", public)
+    records = {path.rpartition(".")[2]: resolve_name(path) for path in RECORDS}
+    yield _section(_RECORDS_HEADING, records)
 
 
 def _with(page: str, parts: list[str]) -> str:

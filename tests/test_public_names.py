@@ -136,6 +136,6 @@ def test_the_reference_has_every_public_module():
     assert [name for name in PUBLIC if ".suites." not in name] == api_index.MODULES
 
 
-def test_the_reference_describes_each_name_as_its_docstring_does():
+def test_the_reference_lists_each_public_name():
     page = api_index.PAGE.read_text(encoding="utf-8")
     assert page == api_index.written(), "run `python -m scripts.api_index`"
