@@ -51,55 +51,57 @@ validation:
 nav:
   - Home: index.md
   - quickstart.md
-  - Build:
+  - Build a team:
       - guides/tools.md
-      - guides/approvals.md
-      - guides/repeats.md
-      - guides/late-writes.md
-      - guides/intent.md
-      - guides/receipts.md
-      - guides/controls.md
       - guides/runs.md
       - guides/conversations.md
       - guides/models.md
       - guides/local-model.md
       - guides/support-desk.md
-  - Topologies:
+  - Give it a shape:
       - choosing.md
       - guides/supervisor.md
       - guides/handoffs.md
       - guides/graphs.md
       - guides/team-builder.md
       - guides/custom-topologies.md
-      - guides/diagrams.md
+  - Keep the agent that you have:
+      - guides/backtest.md
       - guides/guard.md
       - guides/gateway.md
-  - Evaluate:
+      - coming-from.md
+  - Control writes:
+      - guides/approvals.md
+      - guides/intent.md
+      - guides/repeats.md
+      - guides/controls.md
+      - guides/late-writes.md
+      - guides/receipts.md
+  - Test before you ship:
       - guides/testing.md
-      - guides/backtest.md
       - guides/forks.md
       - guides/comparing.md
       - guides/bundled-suites.md
       - comparison/index.md
-  - Operate:
+  - Go to production:
       - guides/serving.md
       - guides/sign-in.md
       - guides/console.md
-      - guides/deploying.md
       - guides/stores.md
+      - guides/deploying.md
+  - Connect other systems:
       - guides/mcp.md
       - guides/a2a.md
       - guides/observability.md
   - Understand:
       - guarantees.md
-      - architecture.md
       - measurements.md
-      - coming-from.md
+      - architecture.md
   - Reference:
       - glossary.md
       - reference/api.md
       - reference/cli.md
-      - reference/formats.md
-      - reference/journal.md
       - reference/suites.md
       - reference/statistics.md
+      - reference/journal.md
+      - reference/formats.md
