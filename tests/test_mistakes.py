@@ -121,7 +121,7 @@ async def test_a_rejection_with_no_reason_gives_the_model_none():
     result = await runtime.run(till.agent, "go")
     await runtime.reject(result.pending[0].id, by="ops", reason=None)
     await runtime.resume(till.agent, result.run_id)
-    assert told(model)[0].endswith("rejected this call")
+    assert told(model)[0].endswith("rejected this request")
 
 
 def test_a_price_of_zero_is_a_price():

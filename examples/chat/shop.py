@@ -35,7 +35,7 @@ class Bank:
 
 async def refund_policy(ctx: qd.Context, order: str) -> qd.Verdict:
     if order not in ORDERS_OF[ctx.caller["name"]]:
-        return qd.deny("this customer has no such order")
+        return qd.deny("this account has no such order")
     # The bank is asked, because `ctx.writes` has only this conversation's refunds.
     if {"pending", "paid"} & set((await ctx.deps.refunds(order)).values()):
         return qd.deny("it has been refunded already")
@@ -61,7 +61,7 @@ async def refund(ctx: qd.Context, order: str) -> qd.Accepted:
 
 def address_policy(ctx: qd.Context, order: str, address: str) -> qd.Verdict:
     if order not in ORDERS_OF[ctx.caller["name"]]:
-        return qd.deny("this customer has no such order")
+        return qd.deny("this account has no such order")
     return qd.confirm(f"Send order {order} to {address}?")
 
 

@@ -86,7 +86,7 @@ async def test_a_rejected_tool_of_any_kind_is_never_entered(gate, caller):
         await runtime.reject(item.id, by="ops", reason="not today")
         result = await runtime.resume(team, "r")
         heard = told(model)[0] if caller == "model" else result.reason
-        assert "rejected this call: not today" in heard
+        assert "rejected this request: not today" in heard
     assert bodies.entered == []
 
 

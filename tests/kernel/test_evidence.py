@@ -224,7 +224,7 @@ async def test_a_declined_tool_needs_confirming_until_the_user_says_more():
         await runtime.reject(result.pending[0].id, by="kim")
         result = await runtime.resume(till.agent, "r")
     assert (result.output, till.paid) == ("It ships today.", [])
-    assert "the user declined" in told(model)[0]
+    assert "declined at confirmation" in told(model)[0]
     await runtime.follow_up(till.agent, "r", "On second thoughts, do.")
     assert till.paid == [50]
 

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import re
 import time
 from decimal import Decimal
 
@@ -31,6 +32,22 @@ async def test_a_denied_write_never_runs_and_shows_in_the_result():
     assert till.paid == []
     assert told(model) == ["Denied, not done: over 1,000"]
     assert [(p.subject, p.outcome) for p in result.problems] == [("refund", "denied")]
+
+
+@pytest.mark.parametrize("verdict", [qd.confirm(), qd.ask("large")], ids=["confirm", "ask"])
+@pytest.mark.parametrize("end", ["reject", "withdraw", "expire"])
+async def test_a_refusal_could_be_copied_to_the_customer(verdict, end, monkeypatch):
+    till, model = Till(policy=lambda: verdict), script(pay(5), "Sorry.")
+    runtime, result = await run(till, model)
+    (item,) = result.pending
+    if end == "expire":
+        monkeypatch.setattr(time, "time", lambda: item.expires_at + 1)
+    else:
+        await getattr(runtime, end)(item.id, by="kim")
+    await runtime.resume(till.agent, result.run_id)
+    (text,) = told(model)
+    assert "not done" in text.lower()
+    assert not re.search(r"\b(user|they|call|do not)\b", text)
 
 
 async def test_a_write_without_a_policy_asks_a_person():

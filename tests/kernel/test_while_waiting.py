@@ -100,7 +100,7 @@ async def test_the_submitter_can_withdraw_it_until_its_intent_is_stored(store):
     await chat.runtime.withdraw(chat.item.id, by="kim")
     assert (await chat.runtime.pending(), await chat.runtime.due(chat.till.agent)) == ([], ["r"])
     assert ((await chat.resume()).status, chat.till.paid) == ("completed", [])
-    assert "withdrew" in told(chat.model)[0]
+    assert "was withdrawn" in told(chat.model)[0]
 
     late = await Chat("Paid.").begin()
     await late.approve()

@@ -70,7 +70,10 @@ class Facts:
 
 
 class Refusal(NamedTuple):
-    """The call must not run. It has `failed` if the user's own code gave no answer."""
+    """The call must not run. It has `failed` if the user's own code gave no answer.
+
+    A model may copy `error` into its answer, so word it as a fact that the user could be sent.
+    """
 
     outcome: payloads.Outcome
     error: str
@@ -115,6 +118,8 @@ class _Concern(NamedTuple):
 
 Need = Refusal | Confirmation | Approval
 
+_STAYS_UNDONE = "so it will not go ahead unless it is asked for again"
+
 
 def needs(facts: Facts) -> list[Need]:
     """A refusal alone, or else all that people must still give, in the order of asking."""
@@ -127,21 +132,20 @@ def needs(facts: Facts) -> list[Need]:
 def refusal(call: CallSlot, now: float) -> Refusal | None:
     """A person's no, or the end of the time that people had. It needs no policy to be asked."""
     if call.withdrawn:
-        return Refusal("rejected", "the user withdrew this call, so do not try it again")
+        return Refusal("rejected", f"this request was withdrawn, {_STAYS_UNDONE}")
     if call.resolution is not None and not call.resolution["retry"]:
         return Refusal("rejected", "a person found that it did not happen")
     if (item := call.confirmation) is not None:
         if item.is_rejected:
-            no = "the user declined this call, so do not try it again. Answer what they did ask"
-            return _rejected(item, no)
+            return _rejected(item, f"this was declined at confirmation, {_STAYS_UNDONE}")
         # Once it is given and approvers have the call, it is their item's time that runs.
         if item.has_expired(now) and (item.decision is None or not call.approvals):
-            return Refusal("expired", "the request for the user's confirmation expired")
+            return Refusal("expired", "this request expired before it was confirmed")
     if call.approvals:
         if call.approvals[-1].is_rejected:
-            return _rejected(call.approvals[-1], "a person rejected this call")
+            return _rejected(call.approvals[-1], "a person rejected this request")
         if call.approvals[-1].has_expired(now):
-            return Refusal("expired", "the request for a person's approval expired")
+            return Refusal("expired", "this request expired before it was approved")
     return None
 
 
@@ -150,7 +154,7 @@ def denial(call: CallSlot, verdict: Verdict) -> Refusal | None:
     if verdict.action == "deny":
         return Refusal("denied", verdict.reason)
     if call.sign_off is not None and call.sign_off["action"] == "deny":
-        return Refusal("denied", f"the supervisor did not sign off: {call.sign_off['reason']}")
+        return Refusal("denied", f"this request did not pass review: {call.sign_off['reason']}")
     return None
 
 

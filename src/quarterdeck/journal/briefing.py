@@ -82,7 +82,7 @@ def _outcome(call: CallSlot) -> str:
         why = without_private(call.settled.get("reason", ""))
         return "turned out not to have happened" + (f": {_text(why)}" if why else ".")
     if call.is_taken_back:
-        return "was taken back by the user, and was not done."
+        return "was declined or withdrawn, and was not done."
     if any(item.is_rejected for item in call.approvals):
         return "was rejected by a person, and was not done."
     if call.intent is not None and call.resolution is None:

@@ -336,7 +336,7 @@ async def _signed_by_function(
 ) -> Verdict:
     answer = await run.step(fn, proposal, name="sign_off")
     if isinstance(answer, bool):
-        return allow("sign_off agreed") if answer else deny("sign_off returned False")
+        return allow("sign_off agreed") if answer else deny("it was not signed off")
     if isinstance(answer, dict) and answer.keys() >= {"action", "reason"}:
         return Verdict(**answer)  # as the journal gives a Verdict back
     if not isinstance(answer, Verdict):

@@ -25,6 +25,7 @@ lookup = qd.Agent(
 policy = qd.Agent(
     "policy",
     "You check refunds against a shop's returns policy. Use a tool, then repeat what it said. "
+    "Of the written policy, give only the rule that answers the question. "
     "The amount is null unless the customer names one.",
     description="checks whether a refund is allowed, and knows the returns policy",
     tools=[tools.check_refund, tools.read_policy],
@@ -44,7 +45,8 @@ action = qd.Agent(
 
 _DESK = (
     "This is a shop's help desk. A refund goes to policy, then to action if allowed. "
-    "A cancellation or a new address goes straight to action. A question changes nothing."
+    "A cancellation or a new address goes straight to action. A question changes nothing. "
+    "Your answer is sent to the customer: tell them what was done or found, not what they wrote."
 )
 
 supervisor = qd.Supervisor(
