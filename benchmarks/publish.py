@@ -21,6 +21,7 @@ SOURCES = [
     "judges.figures",
     "airline",
     "needless",
+    "scale.backtest",
     "soaks.figures",
     "drills.figures",
     "table",

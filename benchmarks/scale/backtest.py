@@ -96,7 +96,8 @@ def blocks() -> dict[str, str]:
             f"{each['seconds'] / figures['before']['seconds']:.2f}",
             f"{each['memory_mb']} MB",
         )
-        for form, each in figures.items()
+        for form in _TITLES
+        if (each := figures.get(form))
     ]
     headings = ("Format", "Log", "Writes", "CPU time", "Times the first", "Peak memory")
     return {"backtest": table(headings, rows)}
