@@ -117,7 +117,7 @@ def main() -> None:
         parser.error("the manual's figures are for the default size")
     source = Path(os.environ["TAU_AIRLINE"], "conversations.jsonl")
     chats = [json.loads(line) for line in source.read_bytes().splitlines()]
-    # Formats can be measured one at a time, and the others keep their figures.
+    # Formats can be measured a few at a time, and the others keep their figures.
     is_partial = options.save and options.formats and (stored.FOLDER / "backtest.json").exists()
     figures = stored.load("backtest") if is_partial else {}
     for form in options.formats or _TITLES:
