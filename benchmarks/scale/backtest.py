@@ -72,8 +72,8 @@ def measure(chats: list[Row], form: str, size: int, folder: Path) -> dict[str, A
             env=os.environ | {"PYTHONPATH": str(checkout / "src")},
         )
         _, status, usage = os.wait4(process.pid, 0)
-    found = json.loads(report.read_text())
-    if status or found["conversations"] != size:
+    found = {} if status else json.loads(report.read_text())
+    if found.get("conversations") != size:
         sys.exit(f"The backtest of {size} conversations as {form} failed.")
     return {
         "log_mb": round(log.stat().st_size / 1e6),

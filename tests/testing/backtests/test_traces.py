@@ -270,8 +270,8 @@ def test_snapshots_of_a_thread_count_a_write_once():
 
 @pytest.mark.parametrize("form", FORMATS)
 def test_the_benchmarks_formats_hold_the_same_conversations(tmp_path, form):
-    write_log([TWICE], form, 2, tmp_path / "log.json")
-    report = backtest(TOOLS, tmp_path / "log.json")
+    write_log([TWICE | {"user_id": "ada"}], form, 2, tmp_path / "log.json")
+    report = backtest(TOOLS, tmp_path / "log.json", caller=lambda row: row["user_id"])
     assert (writes(report), report.problems) == (writes(backtest(TOOLS, [TWICE])) * 2, ())
 
 

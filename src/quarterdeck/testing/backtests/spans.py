@@ -181,7 +181,7 @@ def _langfuse_observation(observation: Fields) -> Iterator[Span]:
         tool=identifier(observation, "name"),
         call_id=identifier(metadata, "tool_call_id"),
         outcome="failed" if observation.get("level") == "ERROR" else "ok",
-        row={**metadata, "user_id": observation.get("user_id")},
+        row={"user_id": observation.get("user_id"), **metadata},
     )
 
 
