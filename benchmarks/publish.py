@@ -25,6 +25,7 @@ SOURCES = [
     "soaks.figures",
     "drills.figures",
     "table",
+    "gateway",
 ]
 _MARKED = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 

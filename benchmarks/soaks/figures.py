@@ -25,6 +25,7 @@ def blocks() -> dict[str, str]:
         "orders": _orders(),
         "conversations": _conversations(),
         "provider": _provider(),
+        "gateway_soak": _gateway(),
     }
 
 
@@ -51,6 +52,24 @@ def _provider() -> str:
     ]
     header = ("Store", "Tickets", "Kills", "Paid", "Failed later", "Found by asking")
     return table((*header, "Left in doubt", "Faults"), rows)
+
+
+def _gateway() -> str:
+    columns = {
+        "Gateways": "servers",
+        "Calls": "ended",
+        "Tries": "tries",
+        "Hung up": "hung_up",
+        "Kills": "kills",
+        "Writes in doubt": "in_doubt",
+        "Paid": "paid",
+    }
+    rows = []
+    for kind, title in _STORES.items():
+        report = stored.load(f"gateway-{kind}")
+        counts = [f"{report[name]:,}" for name in columns.values()]
+        rows.append((title, *counts, len(report["faults"])))
+    return table(("Store", *columns, "Faults"), rows)
 
 
 def _orders() -> str:
