@@ -266,7 +266,7 @@ def blocks() -> dict[str, str]:
         rows.append([*row, f"{crowd['seconds']:.1f} s", "" if way == "direct" else memory])
     header = ("Way", "Read (CPU)", "Write (CPU)", f"{figures['clients']} clients", "Memory")
     verdicts = [_verdict(tool, figures[tool]) for tool in TARGETS]
-    load = f"The load average was {figures['load']} at the start. Above 1, times include waits for a core."
+    load = f"The load average was {figures['load']}. Above 1, times include waits for a core."
     return {"gateway": "\n".join([table(header, rows), "", *verdicts, load])}
 
 
