@@ -19,8 +19,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import stored
-
 # These run in each checkout, with that checkout's own benchmark.
 _BURSTS = """
 import asyncio, sys, time
@@ -98,13 +96,10 @@ def main() -> None:
     parser.add_argument("--bursts", type=int, default=30)
     parser.add_argument("--pairs", type=int, default=5, help="of processes, for each hop")
     parser.add_argument("--crowds", type=int, default=7, help="rounds of the crowd, or 0")
-    parser.add_argument("--save", action="store_true", help="store the results")
     args = parser.parse_args()
     checkouts = [args.other.resolve(), Path(__file__).resolve().parent.parent]
-    figures = {}
 
     def report(name: str, there: float, here: float) -> None:
-        figures[name] = {"there": round(there, 7), "here": round(here, 7)}
         times = f"there {there * 1e6:9,.0f} µs, here {here * 1e6:9,.0f} µs"
         print(f"{name:21}{times}, {here / there - 1:+.0%}", flush=True)
 
@@ -118,8 +113,6 @@ def main() -> None:
         passed, cpu = crowd_seconds(checkouts, args.crowds)
         report("crowd", *passed)
         report("crowd's CPU", *cpu)
-    if args.save:
-        stored.save("against", figures)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def check(entry: str, setup: Setup, outputs: list[Any]) -> None:
     if entry == "guarded_writes":
         expected = Counter(tool=runs * hops)
         right = all(output == work.RECORD for output in outputs)
-    elif entry == "agents" or entry.endswith("_writes"):
+    elif entry in ("agents", "sharing") or entry.endswith("_writes"):
         expected += Counter(worker=runs * hops, tool=runs * hops)
         right = all(output == work.FINAL_ANSWER for output in outputs)
     else:

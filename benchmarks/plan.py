@@ -23,7 +23,7 @@ PEERS = (*LANGGRAPH, "agents_sdk", "pydantic_ai")
 PEER_SIDES = (*PEERS, "langgraph_graph")
 STORES = ("memory", "sqlite", "postgres")
 LENGTHS = (100, 1000, 10_000)
-_GATE_CALLS = dict.fromkeys(("gated_writes", "judged_writes"), ("sign_off", "judge"))
+_GATE_CALLS = {"gated_writes": ("sign_off", "judge")}
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ def plan() -> Iterator[Measurement]:
     in_memory = [(side, "memory") for side in (OURS, *PEERS)]
     for side, store in in_memory + durable:
         yield Measurement("hop", side, store=store)
+    yield Measurement("sharing", OURS, entry="sharing", store="sqlite")
     for entry in ("gated_writes", "counted_writes", "guarded_writes"):
         for store in STORES:
             yield Measurement(entry, OURS, entry=entry, store=store)
@@ -67,8 +68,10 @@ def plan() -> Iterator[Measurement]:
     for side in (OURS, *PEERS, "bare_sdk"):
         yield Measurement("tokens", side, **counted)
         yield Measurement("tokens of a hop", side, setup={"hops": 1}, **counted)
-    for entry in ("gated_writes", "judged_writes"):
-        yield Measurement(f"tokens of {entry}", OURS, entry=entry, setup={"hops": 1}, **counted)
+    yield Measurement("tokens of sharing", OURS, entry="sharing", **counted)
+    yield Measurement(
+        "tokens of gated_writes", OURS, entry="gated_writes", setup={"hops": 1}, **counted
+    )
     crowd = {"how": "at_once", "setup": {"hops": 1, "delay": 0.05}}
     for side, store in [*in_memory, (OURS, "sqlite"), ("langgraph_tools", "sqlite")]:
         yield Measurement("1000", side, store=store, options={"runs": 1000}, rounds=1, **crowd)

@@ -30,7 +30,7 @@ def load() -> Figures:
 
 
 def blocks() -> dict[str, str]:
-    return {**tables(load()), "against": against(stored.load("against"))}
+    return tables(load())
 
 
 def headlines() -> list[tuple[str, str, str]]:
@@ -40,7 +40,7 @@ def headlines() -> list[tuple[str, str, str]]:
     tokens = f"{_cell(data, f'tokens/{OURS}/memory', 'tokens')}; the leanest peer: "
     return [
         (
-            f"[Framework time for one delegation]{link}{stored.release('times')}",
+            f"[Framework time for one delegation]{link}",
             hop + _best(data, "hop", "ms"),
             "scripted",
         ),
@@ -53,7 +53,7 @@ def headlines() -> list[tuple[str, str, str]]:
 
 
 def tables(data: Figures) -> dict[str, str]:
-    return {each.__name__: each(data) for each in (times, tokens, writes, sizes)}
+    return {each.__name__: each(data) for each in (times, aims, tokens, writes, sizes)}
 
 
 def times(data: Figures) -> str:
@@ -74,17 +74,31 @@ def times(data: Figures) -> str:
     return table(("Time", "Quarterdeck", "Fastest peer"), rows)
 
 
+def aims(data: Figures) -> str:
+    rows = []
+    for title, ours, workload, unit, aim in (
+        ("Hop on SQLite", f"hop/{OURS}/sqlite", "hop", "ms", 10),
+        ("The same, sharing the default context", f"sharing/{OURS}/sqlite", "hop", "ms", 10),
+        ("1,000 runs at once on SQLite", f"1000/{OURS}/sqlite", "1000", "seconds", 15),
+        ("Import, and build a team", f"start/{OURS}/memory", "start", "seconds", 3),
+    ):
+        theirs = data[_best_name(data, workload, unit, "memory")][unit]
+        rows.append((title, f"{theirs / data[ours][unit]:.1f}", aim))
+    return table(("Beside the fastest peer in memory", "Times faster", "Aim"), rows)
+
+
 def tokens(data: Figures) -> str:
     def row(title: str, workload: str) -> tuple[str, str, str]:
         ours = f"{workload}/{OURS}/memory"
-        beside = "" if workload.endswith("_writes") else _best(data, workload, "tokens")
+        has_peers = f"{workload}/pydantic_ai/memory" in data
+        beside = _best(data, workload, "tokens") if has_peers else ""
         return title, f"{_cell(data, ours, 'tokens')} in {data[ours]['calls']:.0f} calls", beside
 
     rows = [
         row("8 hops", "tokens"),
+        row("8 hops, sharing the default context", "tokens of sharing"),
         row("One hop", "tokens of a hop"),
         row("One write, with its judge and sign-off", "tokens of gated_writes"),
-        row("The same, with an `asked_for` phrase", "tokens of judged_writes"),
     ]
     return table(("Prompt tokens", "Quarterdeck", "Leanest peer"), rows)
 
@@ -116,28 +130,16 @@ def sizes(data: Figures) -> str:
     )
 
 
-def against(data: Figures) -> str:
-    def change(name: str) -> str:
-        return f"{data[name]['here'] / data[name]['there'] - 1:+.0%}"
-
-    rows = [
-        (title, change(f"{job}/memory"), change(f"{job}/sqlite"))
-        for title, job in (
-            ("Hop", "agents"),
-            ("Plain functions", "functions"),
-            ("Hop with a gated write", "gated_writes"),
-        )
-    ]
-    rows.append(("1,000 runs at once", "", change("crowd")))
-    return table(("Time beside release 2's", "In memory", "SQLite"), rows)
-
-
 def _cell(data: Figures, name: str, figure: str) -> str:
     return shown(data[name][figure], figure)
 
 
 def _best(data: Figures, workload: str, figure: str, store: str = "memory") -> str:
     """The lowest figure of the peers that can do this work, and whose it is."""
-    names = {f"{workload}/{side}/{store}": TITLES[side] for side in PEER_SIDES}
-    best = min((name for name in names if name in data), key=lambda name: data[name][figure])
-    return f"{_cell(data, best, figure)} ({names[best]})"
+    best = _best_name(data, workload, figure, store)
+    return f"{_cell(data, best, figure)} ({TITLES[best.split('/')[1]]})"
+
+
+def _best_name(data: Figures, workload: str, figure: str, store: str) -> str:
+    names = (f"{workload}/{side}/{store}" for side in PEER_SIDES)
+    return min((name for name in names if name in data), key=lambda name: data[name][figure])

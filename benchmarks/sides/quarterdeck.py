@@ -27,14 +27,17 @@ def runtime_for(setup: Setup, model: Any = None) -> qd.Runtime:
     return qd.Runtime(store if "://" in store else f"sqlite:///{store}", model=model, limits=limits)
 
 
-def build(hops: int = work.HOPS, tool: qd.Tool | None = None) -> qd.Supervisor:
+def build(
+    hops: int = work.HOPS, tool: qd.Tool | None = None, shares: bool = False
+) -> qd.Supervisor:
     tools = [tool or qd.read_tool(work.lookup)]
     workers = [
         qd.Agent(name, work.WORKER_PROMPT, tools=tools, description=description)
         for name, description in work.WORKERS.items()
     ]
-    # The other frameworks' workers get only their task.
-    return qd.Supervisor(workers, max_turns=hops, share=(), many_writers=tool is not None)
+    # The other frameworks' workers get only their task. By default, ours get more.
+    sharing: dict[str, Any] = {} if shares else {"share": ()}
+    return qd.Supervisor(workers, max_turns=hops, many_writers=tool is not None, **sharing)
 
 
 class Scripted:
@@ -86,13 +89,13 @@ async def _jobs(team: qd.Team, runtime: qd.Runtime, request: Any) -> AsyncIterat
         yield job
 
 
-def _tickets(setup: Setup, write: qd.Tool | None = None) -> Any:
+def _tickets(setup: Setup, write: qd.Tool | None = None, shares: bool = False) -> Any:
     model: Any = Scripted(setup, writes=write is not None)
     if setup.server:
         from quarterdeck.models import OpenAIChat
 
         model = OpenAIChat("bench", base_url=setup.server, api_key="none")
-    return _jobs(build(setup.hops, write), runtime_for(setup, model), work.TICKET)
+    return _jobs(build(setup.hops, write, shares), runtime_for(setup, model), work.TICKET)
 
 
 def _write(**options: Any) -> qd.Tool:
@@ -106,6 +109,11 @@ def agents(setup: Setup) -> Any:
     return _tickets(setup)
 
 
+def sharing(setup: Setup) -> Any:
+    """The same hops, with all that a supervisor shares with its workers by default."""
+    return _tickets(setup, shares=True)
+
+
 def gated_writes(setup: Setup) -> Any:
     """The same hops, but each tool call is a write, and passes every default stage."""
     return _tickets(setup, _write())
@@ -114,11 +122,6 @@ def gated_writes(setup: Setup) -> Any:
 def counted_writes(setup: Setup) -> Any:
     """Gated writes that all draw on one allowance, with a sliding window."""
     return _tickets(setup, _write(allowances=[qd.Allowance("daily", 10**9, per=86_400)]))
-
-
-def judged_writes(setup: Setup) -> Any:
-    """Gated writes whose judge is asked about a phrase, in place of the default question."""
-    return _tickets(setup, _write(asked_for="to check on an order"))
 
 
 @asynccontextmanager

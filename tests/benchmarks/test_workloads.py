@@ -23,11 +23,11 @@ def test_a_side_that_skips_its_work_fails():
         measure.check("guarded_writes", work.Setup(), [work.RECORD])
 
 
-async def test_a_judged_write_is_counted_with_its_sign_off_and_its_judge():
+async def test_a_gated_write_is_counted_with_its_sign_off_and_its_judge():
     with Server(hops=1) as server:
-        async with side.judged_writes(work.Setup(hops=1, server=server.url)) as job:
+        async with side.gated_writes(work.Setup(hops=1, server=server.url)) as job:
             assert await job() == work.FINAL_ANSWER
         server.shutdown()
     assert server.calls == {"supervisor": 2, "worker": 2, "sign_off": 1, "judge": 1}
     prompts = [tokens.prompt_text(body) for body in server.requests]
-    assert len(prompts) == 6 and any("to check on an order" in each for each in prompts)
+    assert len(prompts) == 6 and any("yes or no" in each for each in prompts)
