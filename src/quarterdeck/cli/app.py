@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import gc
 import inspect
 import os
 import re
@@ -102,12 +104,24 @@ def _options(
     """Run teams of LLM agents safely, and find out which topology to ship."""
 
 
+def _app_for(words: list[str]) -> typer.Typer:
+    """With only the command that is named, since Typer works out every option of all it has."""
+    named = [each for each in app.registered_commands if [each.name] == words[:1]]
+    if not named:
+        return app
+    narrowed = copy.copy(app)
+    narrowed.registered_commands = named
+    narrowed.registered_groups = []
+    return narrowed
+
+
 def main() -> None:
+    gc.freeze()  # what has been imported is no garbage, and searching it at exit is slow
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     try:
-        app(prog_name="quarterdeck")
+        _app_for(sys.argv[1:])(prog_name="quarterdeck")
     except QuarterdeckError as error:
         say(progress, ("Error: ", "bold red"), str(error))
         sys.exit(2 if isinstance(error, UsageError | NotFound | Conflict) else 1)

@@ -39,7 +39,6 @@ from quarterdeck.core.events import Event
 from quarterdeck.core.results import Result
 from quarterdeck.core.store import RunInfo
 from quarterdeck.core.text import one_line
-from quarterdeck.files.writing import write_text
 from quarterdeck.journal import views
 from quarterdeck.journal.record import Record
 from quarterdeck.teams import mermaid
@@ -216,6 +215,7 @@ def case(
 ) -> None:
     """Turn a run into a case for `compare`, with its reads, and with checks to fill in."""
     from quarterdeck.compare.suite.from_run import case_of, case_yaml
+    from quarterdeck.files.writing import write_text
     from quarterdeck.testing.forks.past import read_run, reading
 
     if out is not None and out.is_file():

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from rich.console import Console
-from rich.table import Table
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from quarterdeck.cli.options import DEFAULT_STORE
@@ -51,7 +51,10 @@ def styled(*parts: Part) -> Text:
 
 
 def say(console: Console, *parts: Part) -> None:
-    console.print(styled(*parts))
+    """A line, as segments. A `Text` would be laid out, which is slow and changes nothing here."""
+    pairs = ((part, "") if isinstance(part, str) else part for part in parts)
+    line = [Segment(printable(text), console.get_style(style or "none")) for text, style in pairs]
+    console.print(Segments([*line, Segment.line()]))
 
 
 def print_json(data: Json, indent: int | None = 2) -> None:
@@ -60,6 +63,8 @@ def print_json(data: Json, indent: int | None = 2) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Part]], whole: int = 1) -> None:
     """The first `whole` columns are never wrapped or cut, so that ids can be copied."""
+    from rich.table import Table
+
     table = Table(box=None, pad_edge=False, header_style="dim")
     for number, heading in enumerate(headings):
         table.add_column(heading, no_wrap=number < whole, overflow="fold")
