@@ -1,8 +1,10 @@
-"""Names that a package imports on first use, so that a program loads only what it uses."""
+"""Names and patterns that are loaded on first use, so that a program pays only for what it uses."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -18,3 +20,8 @@ def offer_lazily(package: dict[str, Any], modules: Mapping[str, str]) -> None:
 
     package["__getattr__"] = find
     package["__dir__"] = lambda: sorted({*package, *modules})
+
+
+def on_first_use(pattern: str, flags: int = 0) -> Callable[[], re.Pattern[str]]:
+    """For a pattern that is long or has wide ranges of letters, and so is slow to compile."""
+    return cache(partial(re.compile, pattern, flags))

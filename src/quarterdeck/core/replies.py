@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from quarterdeck.core.lazy import on_first_use
 from quarterdeck.values.codec import Json, loads
 
 _FENCE = re.compile(r"^[ \t]*```[A-Za-z]*[ \t]*\r?\n?", re.MULTILINE)
@@ -42,11 +43,11 @@ _MARK = (
 )
 _JSON_STRING = r'(?:\A|[{\[,:]\s*+)"(?:[^"\\\n]|\\.)*+"(?=\s*+(?:[,:}\]]|\Z))'
 
-_MARKS = re.compile(_MARK, re.IGNORECASE)
-_MARKS_OUTSIDE_JSON = re.compile(f"{_JSON_STRING}|{_MARK}", re.IGNORECASE)
+_MARKS = on_first_use(_MARK, re.IGNORECASE)
+_MARKS_OUTSIDE_JSON = on_first_use(f"{_JSON_STRING}|{_MARK}", re.IGNORECASE)
 _SIGNS = ("<", "◁", "[T", "[/T", "```tool", "assistantfinal")  # worth a search for marks
-_OPENS_NEXT = re.compile(rf"\ufeff?\s*+(?:{_OPENING})", re.IGNORECASE)
-_CLOSES = re.compile(_CLOSING, re.IGNORECASE)
+_OPENS_NEXT = on_first_use(rf"\ufeff?\s*+(?:{_OPENING})", re.IGNORECASE)
+_CLOSES = on_first_use(_CLOSING, re.IGNORECASE)
 _WORD_BEFORE = re.compile(r"(?<=\w )")
 _SENTENCE_GOES_ON = re.compile(r">?(?: [a-z]|[.,](?:\s|\Z))")
 _UNFINISHED_MARK = re.compile(r"(?:<invoke [a-z]{0,4}|[<\[◁`][^\s]{0,40})\Z")
@@ -114,13 +115,13 @@ def answer_in(text: str) -> VisibleText:
     kept: list[str] = []
     start = position = 0
     has_call = unopened = False
-    while mark := _MARKS_OUTSIDE_JSON.search(text, position):
+    while mark := _MARKS_OUTSIDE_JSON().search(text, position):
         position = mark.end()
         if mark.lastgroup is None or _is_mentioned(mark):
             continue
         kept.append(text[start : mark.start()])
         if mark.lastgroup == "opening":
-            closing = _CLOSES.search(text, position)
+            closing = _CLOSES().search(text, position)
             position = closing.end() if closing else len(text)
         elif mark.lastgroup == "closing":
             unopened = unopened or any(part.strip() for part in kept)
@@ -192,7 +193,7 @@ class AnswerStream:
             if may_be_call and _CALL_START.match(text):
                 self._waiting = True
                 return
-        mark = _MARKS.search(text)
+        mark = _MARKS().search(text)
         unsure = _UNFINISHED_MARK.search(text, max(len(text) - _LONGEST_MARK, 0))
         stop = min((found.start() for found in (mark, unsure) if found), default=len(text))
         sure = text[:stop].rstrip()
@@ -211,11 +212,11 @@ class AnswerStream:
         at = 0
         while True:
             if self._reasoning:
-                closing = _CLOSES.search(text, at)
+                closing = _CLOSES().search(text, at)
                 if closing is None:
                     return text[max(at, len(text) - _LONGEST_MARK) :]
                 at = closing.end()
-            opening = _OPENS_NEXT.match(text, at)
+            opening = _OPENS_NEXT().match(text, at)
             self._reasoning = opening is not None
             if opening is None:
                 return text[at:].removeprefix("\ufeff").lstrip()

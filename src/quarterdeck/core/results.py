@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from enum import StrEnum
-from html import escape
 from typing import Any, Literal
 
 from quarterdeck.core.attachments import File
@@ -267,6 +266,8 @@ class Result:
 
     def _repr_html_(self) -> str:
         """A table for notebooks."""
+        from html import escape
+
         used = self.usage
         spent = f"{used.model_calls} model calls, {used.tool_calls} tool calls"
         spent += f", {used.total_tokens:,} tokens" + (f", ${used.cost:.4f}" if used.cost else "")

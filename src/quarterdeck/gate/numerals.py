@@ -6,10 +6,11 @@ Each numeral is judged by the few characters around it, so the work is linear in
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
-from functools import cache, partial
 from typing import NamedTuple
+
+from quarterdeck.core.lazy import on_first_use
 
 # Where a word may end after any letter: Thai, Lao, Myanmar, Khmer, kana, Han, and Hangul, whose
 # particles are joined to the word before them.
@@ -24,11 +25,6 @@ _SPACED_OR_NOT = re.compile(rf"{_SPACED}|{NUMERAL.pattern}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'’])\d{2,3}(?=\1))*([.,'’])\d{3}")
 _THOUSANDS_OR_FRACTION = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _LIST = re.compile(r"\d{4,}+(?:,\d{4,}+)++|\d++(?:,(?:\d\d?|\d{4,}+)(?!\d)){2,}+")
-
-
-def _on_first_use(pattern: str, flags: int) -> Callable[[], re.Pattern[str]]:
-    """Compiling the long patterns at once would add a third to the time that an import takes."""
-    return cache(partial(re.compile, pattern, flags))
 
 
 def _any_of(words: str) -> str:
@@ -80,7 +76,7 @@ _CURRENCY_WORDS = _any_of("d[oó]ll?ar* bucks euros? pounds? quid francs? franke
 _CURRENCY = rf"(?:{CURRENCY_SIGN}|\ {CURRENCY_SIGN}(?!\d)|\ ?{_CURRENCY_WORDS})"
 _AND = "(?:and|und|et|en|y|e|con|i|и)"
 
-_DOUBT_AFTER = _on_first_use(
+_DOUBT_AFTER = on_first_use(
     rf"""
       [^\S\n]{{0,3}}-?(?:{_SCALE}|{_MINOR}|[%‰٪]|per\ ?cent\b)    # 12 lakh, 50 cents
     | [blt](?!{LETTER})                                           # 2B, 12L
@@ -96,25 +92,25 @@ _DOUBT_AFTER = _on_first_use(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_SCALE_AFTER = _on_first_use(rf" ?{_SCALE} ?(?:{_AND} |[零و] ?)?", re.IGNORECASE)
-_CURRENCY_AFTER = _on_first_use(rf"(?:{_CURRENCY}|[元块塊]) ?(?=\d\d?(?![.,]?\d))", re.IGNORECASE)
-_CENTS_AFTER = _on_first_use(rf" (?:{_AND} )?\d\d? ?{_MINOR}", re.IGNORECASE)
+_SCALE_AFTER = on_first_use(rf" ?{_SCALE} ?(?:{_AND} |[零و] ?)?", re.IGNORECASE)
+_CURRENCY_AFTER = on_first_use(rf"(?:{_CURRENCY}|[元块塊]) ?(?=\d\d?(?![.,]?\d))", re.IGNORECASE)
+_CENTS_AFTER = on_first_use(rf" (?:{_AND} )?\d\d? ?{_MINOR}", re.IGNORECASE)
 # With these a comma may well be the point, even before three digits.
-_POINT_IS_COMMA = _on_first_use(rf" ?{_any_of('€ kg km dt tnd kwd bhd omr jod dinars?')}", re.I)
+_POINT_IS_COMMA = on_first_use(rf" ?{_any_of('€ kg km dt tnd kwd bhd omr jod dinars?')}", re.I)
 _THOUSANDS_AND_UNITS = re.compile(r"\d{1,3},\d{3}")
 _FRACTION = re.compile(r"(?<![\d/])\d/\d(?![\d/])")
 
 # These look at the text before a numeral, and so end at the end.
-_DOUBT_BEFORE = _on_first_use(
+_DOUBT_BEFORE = on_first_use(
     rf"(?:(?<!{LETTER})(?:{_SCALE_WORDS}|minus|negative) |\d[_·`،]|[⁄%¢]|[万萬千亿億만천억] ?)\Z",
     re.IGNORECASE,
 )
 _LABEL_BEFORE = re.compile(r"(?:#|\b(?:order|invoice|no\.|nr\.?) )\Z", re.IGNORECASE)
-_MINUS_BEFORE = re.compile(rf"(?<![^\s(:=])(?:[-−–]{CURRENCY_SIGN}?|{CURRENCY_SIGN}[-−–])\Z")
+_MINUS_BEFORE = on_first_use(rf"(?<![^\s(:=])(?:[-−–]{CURRENCY_SIGN}?|{CURRENCY_SIGN}[-−–])\Z")
 _POINT_BEFORE = re.compile(r"(?<![\w.])\.\Z")
 _SIGN_BEFORE = re.compile(rf"(?<={CURRENCY_SIGN})")
 # What makes digits part of a code, as in W1001. A currency may be joined to them, as in USD250.
-_CODE_BEFORE = re.compile(rf"(?<!\b[A-Z]{{3}})(?<!\bR[sp])(?<={LETTER})")
+_CODE_BEFORE = on_first_use(rf"(?<!\b[A-Z]{{3}})(?<!\bR[sp])(?<={LETTER})")
 _NEAR = 20  # characters; no word that changes a number is longer
 
 
@@ -139,7 +135,7 @@ def numbers_in(text: str) -> Iterator[Number]:
         written = found[0]
         if _POINT_BEFORE.search(text, near, start):
             written = f"0.{written}"
-        sign = "-" if _MINUS_BEFORE.search(text, near, start) else ""
+        sign = "-" if _MINUS_BEFORE().search(text, near, start) else ""
         values = readings(written.replace(" ", "'"))
         if len(values) == 1 and not _THOUSANDS_OR_FRACTION.fullmatch(written):
             yield Number(sign + written, values[0].copy_negate() if sign else values[0])
@@ -149,7 +145,7 @@ def numbers_in(text: str) -> Iterator[Number]:
 
 def _is_changed_by_its_neighbours(text: str, start: int, end: int) -> bool:
     near = max(start - _NEAR, 0)
-    if _CODE_BEFORE.match(text, start) or _DOUBT_BEFORE().search(text, near, start):
+    if _CODE_BEFORE().match(text, start) or _DOUBT_BEFORE().search(text, near, start):
         return True
     if _DOUBT_AFTER().match(text, end) or _FRACTION.search(text, max(start - 2, 0), end + 3):
         return True

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from quarterdeck.core.lazy import on_first_use
 from quarterdeck.core.results import Source
 from quarterdeck.gate.numerals import CURRENCY_SIGN, NUMERAL, readings
 from quarterdeck.gate.words import Term, WordIndex, text_of
@@ -25,7 +25,7 @@ _MOST_READS = 3
 _LONGEST_FIELD = 200
 _QUICK = 4000  # characters; fewer are searched in about a millisecond, and need no thread
 _CURRENCY = rf"(?:{CURRENCY_SIGN}|\b[A-Z]{{3}}\b)"
-_SUM_OF_MONEY = re.compile(
+_SUM_OF_MONEY = on_first_use(
     rf"{_CURRENCY} ?({NUMERAL.pattern})|(?<![\d.,'’])({NUMERAL.pattern}) ?{_CURRENCY}(?! ?\d)"
 )
 
@@ -148,7 +148,7 @@ def _stated_sum(read: CallSlot, result: Json, ids: set[str]) -> Term | None:
     asked = decode(read.args.data)
     if ids.isdisjoint(_ids_in(asked)):
         return None
-    numerals = (before or after for before, after in _SUM_OF_MONEY.findall(result))
+    numerals = (before or after for before, after in _SUM_OF_MONEY().findall(result))
     sums = {Term.of(value) for numeral in numerals for value in readings(numeral)}
     if len(sums) != 1 or WordIndex(leaf for _, leaf in leaves(asked)).has(only := sums.pop()):
         return None

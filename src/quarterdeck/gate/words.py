@@ -15,6 +15,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
+from quarterdeck.core.lazy import on_first_use
 from quarterdeck.gate.numerals import (
     CURRENCY_SIGN,
     LETTER,
@@ -27,15 +28,15 @@ from quarterdeck.gate.numerals import (
 )
 from quarterdeck.values.codec import shown, to_text
 
-_WORD = re.compile(rf"(?=[^\d\W]|[\u0e00-\u17d3])[{UNSPACED}]|{LETTER}++|\d+")
-_IS_UNSPACED = re.compile(f"[{UNSPACED}]")
-_AMOUNT = re.compile(rf"(-?){CURRENCY_SIGN}?({NUMERAL.pattern})(?: ?{CURRENCY_SIGN})?")
+_WORD = on_first_use(rf"(?=[^\d\W]|[\u0e00-\u17d3])[{UNSPACED}]|{LETTER}++|\d+")
+_IS_UNSPACED = on_first_use(f"[{UNSPACED}]")
+_AMOUNT = on_first_use(rf"(-?){CURRENCY_SIGN}?({NUMERAL.pattern})(?: ?{CURRENCY_SIGN})?")
 
 # In an e-mail address, a URL or a handle, each mark matters.
 _ADDRESS_MARK = re.compile(r"[@_]|\.[^\W\d_]{2}|://")
 _AROUND_ADDRESS = r"\s<>()\[\]{}\"“”«»,;|、。「」"
 _CHUNK = re.compile(f"[^{_AROUND_ADDRESS}]+")
-_CHUNK_IN_UNSPACED = re.compile(f"[^{_AROUND_ADDRESS}{UNSPACED}]+")
+_CHUNK_IN_UNSPACED = on_first_use(f"[^{_AROUND_ADDRESS}{UNSPACED}]+")
 _LABEL = re.compile(r"\A[\w-]+[:=](?!//)")  # as in mailto:ada@example.com
 
 # Long numbers that people type in groups, and tools take in one piece.
@@ -46,10 +47,10 @@ _IBAN_GROUPS = re.compile(r"\b(?=([a-z]{2}\d\d[a-z0-9]{0,30}(?:[ -][a-z0-9]{1,30
 
 # Normalising sorts each run of combining marks in quadratic time, so a long run is done in pieces.
 # Every such mark is outside ASCII and is no letter, except for two in half-width kana.
-_MANY_MARKS = re.compile(r"((?:[^\w\x00-\x7f]|[\uff9e\uff9f]){32})")
+_MANY_MARKS = on_first_use(r"((?:[^\w\x00-\x7f]|[\uff9e\uff9f]){32})")
 # Normalising would run these into the digits before them, and so make 52 of 5² and 11⁄2 of 1½.
-_RAISED = re.compile(r"(?<=\d)(?=[²³¹¼-¾⁰-₉⅐-⅟①-⒛])")
-_INVISIBLE = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+_RAISED = on_first_use(r"(?<=\d)(?=[²³¹¼-¾⁰-₉⅐-⅟①-⒛])")
+_INVISIBLE = on_first_use("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 # How many times over a search may read a text. Only a longer value than this can use them up, in a
 # text that repeats it over and over inside other words. It then counts as not found.
@@ -76,7 +77,7 @@ class Term(NamedTuple):
         letters, _ = _run_together(text)
         # The tool gets the value as it is, so a look-alike of an address's letter will not do.
         addresses = map(_address, filter(_ADDRESS_MARK.search, _CHUNK.findall(raw)))
-        amount = _AMOUNT.fullmatch(text)
+        amount = _AMOUNT().fullmatch(text)
         is_amount = amount is not None and len(readings(amount[2])) == 1
         return cls(
             letters,
@@ -207,8 +208,8 @@ def text_of(value: object) -> str:
 def _normal(text: str) -> str:
     if text.isascii():
         return text
-    text = _RAISED.sub("⁄", _INVISIBLE.sub("", text)).replace("´", "'")
-    text = "".join(unicodedata.normalize("NFKC", piece) for piece in _MANY_MARKS.split(text))
+    text = _RAISED().sub("⁄", _INVISIBLE().sub("", text)).replace("´", "'")
+    text = "".join(unicodedata.normalize("NFKC", piece) for piece in _MANY_MARKS().split(text))
     text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
     return text.replace("٫", ".").replace("٬", ",")
 
@@ -226,7 +227,7 @@ def _run_together(text: str) -> tuple[str, bytearray]:
             in_number[numeral.start() + 1 : numeral.end()] = b"\1" * (len(numeral[0]) - 1)
     words: list[str] = []
     breaks = bytearray(1)
-    for found in _WORD.finditer(text):
+    for found in _WORD().finditer(text):
         word = found[0]
         start = found.start()
         if words and _would_merge(words[-1][-1], word[0]):
@@ -241,13 +242,13 @@ def _run_together(text: str) -> tuple[str, bytearray]:
 
 
 def _would_merge(last: str, first: str) -> bool:
-    return last.isdecimal() == first.isdecimal() and not _IS_UNSPACED.search(last + first)
+    return last.isdecimal() == first.isdecimal() and not _IS_UNSPACED().search(last + first)
 
 
 def _exact_in(raw: str, normal: str) -> Iterator[str]:
     yield from re.findall(CURRENCY_SIGN, normal)
     for text in {raw, normal}:
-        chunks = {*_CHUNK.findall(text), *_CHUNK_IN_UNSPACED.findall(text)}
+        chunks = {*_CHUNK.findall(text), *_CHUNK_IN_UNSPACED().findall(text)}
         for chunk in filter(_ADDRESS_MARK.search, chunks):
             bare = chunk.lstrip("'‘*`:").rstrip("'’*`.:!?")
             yield from map(_address, {chunk, bare, _LABEL.sub("", bare)})
