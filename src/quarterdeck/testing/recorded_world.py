@@ -18,13 +18,13 @@ from pydantic import TypeAdapter
 from quarterdeck.core.errors import NotDone
 from quarterdeck.core.text import one_line
 from quarterdeck.journal.record import Record
-from quarterdeck.journal.slots import CallSlot, result_of, same
+from quarterdeck.journal.slots import CallSlot, result_of
 from quarterdeck.kernel import waiting
 from quarterdeck.testing.drills.hostile import Values
 from quarterdeck.tools import arguments
 from quarterdeck.tools.context import Arguments, Context
 from quarterdeck.tools.tool import Accepted, Bound, Function, Tool
-from quarterdeck.values.codec import Json, decode, dumps, encode, plain, to_text
+from quarterdeck.values.codec import Json, decode, dumps, encode, fingerprint, plain, to_text
 from quarterdeck.values.schema import json_schema
 
 _FROM_THE_TOOL = ("ok", "error", "timeout", "unreadable", "not_done")  # and not from the gate
@@ -83,6 +83,8 @@ class RecordedWorld:
         self._calls = list(calls)
         self._used = set(used)
         self._live_reads = live_reads
+        # Validating each recorded call afresh for each new one would take quadratic time.
+        self._prints: dict[Tool, dict[RecordedCall, tuple[str, str | None]]] = {}
 
     def tool(self, tool: Tool, proposed: Arguments) -> Tool:
         """The tool to use for a call. Its policy and all its other rules stay as they are."""
@@ -116,8 +118,19 @@ class RecordedWorld:
         return call.result
 
     def _alike(self, tool: Tool, args: Arguments) -> list[RecordedCall]:
-        named = (call for call in self._calls if call.tool == tool.name)
-        return [c for c in named if c.writes == tool.writes and _has_arguments(c, tool, args)]
+        """Equal as they stand, or once both are validated and their defaults are left out."""
+        named = [c for c in self._calls if (c.tool, c.writes) == (tool.name, tool.writes)]
+        if not named:
+            return []
+        if tool not in self._prints:
+            self._prints[tool] = {call: _prints_of(call, tool) for call in named}
+        given = _as_it_stands(args)
+        identity = _identity(tool, args)
+        return [
+            call
+            for call, (its_given, its_identity) in self._prints[tool].items()
+            if its_given == given or its_identity == identity
+        ]
 
     def _note_unrecorded(self, tool: Tool, args: Arguments) -> None:
         call = one_line(f"{tool.name}({to_text(encode(dict(args)))})", 300)
@@ -179,13 +192,18 @@ def _as_given(call: CallSlot) -> Arguments:
     return {name: value for name, value in decode(call.args.data).items() if (name,) not in made}
 
 
-def _has_arguments(call: RecordedCall, tool: Tool, args: Arguments) -> bool:
-    """Equal as they stand, or once both are validated and their defaults are left out."""
-    if same(plain(encode(dict(call.args))), plain(encode(dict(args)))):
-        return True
-    unkeyed = replace(tool, key=None)
+def _prints_of(call: RecordedCall, tool: Tool) -> tuple[str, str | None]:
+    """The fingerprints of its arguments, as they stand and as the tool validates them."""
     try:
-        recorded = arguments.identity(unkeyed, tool.validate(dict(call.args)))
+        identity = _identity(tool, tool.validate(dict(call.args)))
     except Exception:  # the tool has changed, or its validator has failed
-        return False
-    return same(recorded, arguments.identity(unkeyed, args))
+        identity = None
+    return _as_it_stands(call.args), identity
+
+
+def _as_it_stands(args: Arguments) -> str:
+    return fingerprint(plain(encode(dict(args))))
+
+
+def _identity(tool: Tool, args: Arguments) -> str:
+    return fingerprint(arguments.identity(replace(tool, key=None), args))
