@@ -124,7 +124,9 @@ def to_text(data: Json) -> str:
 
 def for_model(data: Json) -> str:
     """A tool's encoded result as `to_text` gives it, but with words in place of binary data."""
-    return without_base64(to_text(_without_bytes(data)))
+    # Each message shows all the earlier results again, and a search is far quicker than a walk.
+    may_have_bytes = type(data) is not str and '"bytes"' in dumps(data)
+    return without_base64(to_text(_without_bytes(data) if may_have_bytes else data))
 
 
 def _without_bytes(data: Json) -> Json:
