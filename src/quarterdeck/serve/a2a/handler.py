@@ -37,13 +37,12 @@ from quarterdeck.core.errors import (
     UsageError,
     describe,
 )
-from quarterdeck.core.store import RunInfo, RunQuery
+from quarterdeck.core.store import RunQuery
 from quarterdeck.core.text import utf8_safe
 from quarterdeck.integrations.a2a.parts import JSON, TEXT, WHILE_WAITING, value_of
 from quarterdeck.journal import kinds
-from quarterdeck.journal.record import Record
 from quarterdeck.kernel.roster import Team
-from quarterdeck.serve.a2a.tasks import STATES, awaited, events_by_turn, task_of
+from quarterdeck.serve.a2a.tasks import STATES, Reading, awaited, events_by_turn, task_of
 from quarterdeck.serve.access import require
 from quarterdeck.serve.refusals import Forbidden, JsonResponse, refusal
 from quarterdeck.serve.service import Service, status_of
@@ -95,8 +94,8 @@ class A2AHandler(RequestHandler):
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> types.Task:
         with self._as(context, "submit") as token:
-            run_id, turn = await self._accept(token, params)
-            async with aclosing(self._watch(context, run_id, turn, _AT_REST)) as states:
+            run, turn = await self._accept(token, params)
+            async with aclosing(self._watch(context, run, turn, _AT_REST)) as states:
                 async for task in states:  # noqa: B007
                     if params.configuration.return_immediately:
                         break
@@ -107,8 +106,8 @@ class A2AHandler(RequestHandler):
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Update]:
         with self._as(context, "submit") as token:
-            run_id, turn = await self._accept(token, params)
-            states = self._watch(context, run_id, turn, _AT_REST)
+            run, turn = await self._accept(token, params)
+            states = self._watch(context, run, turn, _AT_REST)
             async with aclosing(states):
                 yield apply_history_length(await anext(states), params.configuration)
                 async for task in states:
@@ -121,8 +120,8 @@ class A2AHandler(RequestHandler):
     ) -> AsyncGenerator[Update]:
         """It stays open through a pause, so it is the way to wait for an approval."""
         with self._as(context, *ROLES) as token:
-            info, turn = await self._find(token, params.id)
-            states = self._watch(context, info.run_id, turn, TERMINAL_TASK_STATES)
+            run, turn = await self._find(token, params.id)
+            states = self._watch(context, run, turn, TERMINAL_TASK_STATES)
             async with aclosing(states):
                 if (first := await anext(states)).status.state in TERMINAL_TASK_STATES:
                     raise errors.UnsupportedOperationError("This task has ended. Use GetTask.")
@@ -137,19 +136,19 @@ class A2AHandler(RequestHandler):
     ) -> types.Task:
         with self._as(context, *ROLES) as token:
             validate_history_length(params)
-            info, turn = await self._find(token, params.id)
-            return apply_history_length(await self._task(token, info.run_id, turn), params)
+            run, turn = await self._find(token, params.id)
+            return apply_history_length(run.task(turn, token), params)
 
     @validate_request_params
     async def on_cancel_task(
         self, params: types.CancelTaskRequest, context: ServerCallContext
     ) -> types.Task:
         with self._as(context, "submit", "approve") as token:
-            info, turn = await self._find(token, params.id)
-            if (await self._task(token, info.run_id, turn)).status.state in TERMINAL_TASK_STATES:
+            run, turn = await self._find(token, params.id)
+            if run.task(turn, token).status.state in TERMINAL_TASK_STATES:
                 raise errors.TaskNotCancelableError("This task has ended.")
-            await self.service.cancel(token, info.run_id)
-            states = self._watch(context, info.run_id, turn, TERMINAL_TASK_STATES)
+            await self.service.cancel(token, run.run_id)
+            states = self._watch(context, run, turn, TERMINAL_TASK_STATES)
             return [task async for task in states][-1]
 
     @validate_request_params
@@ -167,7 +166,7 @@ class A2AHandler(RequestHandler):
             tasks = []
             for _, run_id, turn in rest[:size]:
                 with suppress(CorruptJournal, NotFound):  # one run must not hide the others
-                    tasks.append(await self._task(token, run_id, None if turn < 0 else turn))
+                    tasks.append((await self._read(run_id)).task(turn, token))
         for task in () if params.include_artifacts else tasks:
             task.ClearField("artifacts")
         return types.ListTasksResponse(
@@ -206,7 +205,7 @@ class A2AHandler(RequestHandler):
             _log.error("An A2A request failed. %s", describe(error))
             raise errors.InternalError("The server failed. Its log says why.") from None
 
-    async def _accept(self, token: Token, params: types.SendMessageRequest) -> tuple[str, int]:
+    async def _accept(self, token: Token, params: types.SendMessageRequest) -> tuple[Reading, int]:
         """Start a run, follow one up, or answer its question. A resent message changes nothing."""
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
@@ -217,14 +216,15 @@ class A2AHandler(RequestHandler):
         if message.task_id:
             if files:
                 raise errors.ContentTypeNotSupportedError("An answer is text, with no files.")
-            info, turn = await self._find(token, message.task_id)
-            if message.context_id not in ("", info.run_id):
+            run, turn = await self._find(token, message.task_id)
+            if message.context_id not in ("", run.run_id):
                 raise errors.InvalidParamsError("This task is not in that context.")
-            await self._answer(token, info, turn, to_text(input), key)
-            return info.run_id, turn
+            await self._answer(token, run, turn, to_text(input), key)
+            return run, turn
         input = [input, *files] if files else input
         if not message.context_id:
-            return (await self.service.submit(token, input, key=key)).run_id, 0
+            accepted = await self.service.submit(token, input, key=key)
+            return Reading(self.runtime, accepted.run_id), 0
         while_waiting = MessageToDict(message.metadata).get(WHILE_WAITING) is True
         try:
             await self.service.follow_up(
@@ -234,23 +234,21 @@ class A2AHandler(RequestHandler):
             raise errors.InvalidParamsError(
                 "There is no such context. Leave contextId out to start one."
             ) from None
-        turns = (await self.service.record(message.context_id)).turns
-        sent = next(turn for turn in turns if turn.message.get("key") == fingerprint(key))
-        return message.context_id, sent.number
+        run = await self._read(message.context_id)
+        stored_key = fingerprint(key)
+        sent = next(turn for turn in run.record.turns if turn.message.get("key") == stored_key)
+        return run, sent.number
 
-    async def _answer(self, token: Token, info: RunInfo, turn: int, text: str, key: str) -> None:
-        if info.origin != token.name:
+    async def _answer(self, token: Token, run: Reading, turn: int, text: str, key: str) -> None:
+        if (await self.service.find(token, run.run_id)).origin != token.name:
             raise Forbidden("Only the token that submitted a task may answer its question here.")
-        events = await self.runtime.events(info.run_id)
-        if any(decision.get("key") == key for _, decision in kinds.DECISION.among(events)):
+        if any(decision.get("key") == key for _, decision in kinds.DECISION.among(run.events)):
             return
-        record = Record.load(info.run_id, events)
-        state = task_of(record, turn, events_by_turn(events)[turn], token).status.state
-        if state in TERMINAL_TASK_STATES:
+        if run.task(turn, token).status.state in TERMINAL_TASK_STATES:
             raise errors.UnsupportedOperationError(
                 "This task has ended. To go on, send its contextId and no taskId."
             )
-        question = awaited(record, record.turns[turn])
+        question = awaited(run.record, run.record.turns[turn])
         if question is None or question.kind != "question":
             raise errors.UnsupportedOperationError(
                 "This task has asked no question, and a message is never an approval or a "
@@ -259,40 +257,34 @@ class A2AHandler(RequestHandler):
         await self.runtime.answer(question.id, text, by=token.person, key=key)
         self.service.go_on(question)
 
-    async def _find(self, token: Token, task_id: str) -> tuple[RunInfo, int]:
+    async def _find(self, token: Token, task_id: str) -> tuple[Reading, int]:
         try:
-            return await self.service.find(token, task_id), 0
+            info = await self.service.find(token, task_id)
         except NotFound:
             run_id, _, turn = task_id.rpartition("~")
-            info = await self.service.find(token, run_id) if run_id else None
-            turns = range(1, len((await self.service.record(run_id)).turns)) if info else ()
-            if info is None or turn not in map(str, turns):
+            if not run_id:
                 raise
-            return info, int(turn)
+            await self.service.find(token, run_id)
+            run = await self._read(run_id)
+            if turn not in map(str, range(1, len(run.record.turns))):
+                raise
+            return run, int(turn)
+        return await self._read(info.run_id), 0
 
-    async def _task(self, token: Token, run_id: str, turn: int | None) -> types.Task:
-        return (await self._task_at(token, run_id, turn, None))[0]
-
-    async def _task_at(
-        self, token: Token, run_id: str, turn: int | None, seq: int | None
-    ) -> tuple[types.Task, int]:
-        """The task as of an event, or else as of the last, and that event's `seq`."""
-        events = await self.runtime.events(run_id, limit=seq)
-        record = Record.load(run_id, events)
-        number = record.turns[-1].number if turn is None else turn
-        return task_of(record, number, events_by_turn(events)[number], token), record.seq
+    async def _read(self, run_id: str) -> Reading:
+        return await Reading(self.runtime, run_id).read()
 
     async def _watch(
-        self, context: ServerCallContext, run_id: str, turn: int, until: Collection[int]
+        self, context: ServerCallContext, run: Reading, turn: int, until: Collection[int]
     ) -> AsyncGenerator[types.Task]:
         """The task now, and again whenever its status changes. It ends if the server stops."""
         request = context.state["request"]
         token = request.state.token
-        task, seen = await self._task_at(token, run_id, turn, None)
+        task = (await run.read()).task(turn, token)
         yield task
         if task.status.state in until:
             return
-        async with aclosing(self.service.follow(run_id, seen, stay=True)) as news:
+        async with aclosing(self.service.follow(run.run_id, run.record.seq, stay=True)) as news:
             async for event in news:
                 if event is None and await request.is_disconnected():
                     return
@@ -301,7 +293,7 @@ class A2AHandler(RequestHandler):
                 await self.service.people.check_again(request)
                 if event is not None and event.kind in _TURNING_POINTS:
                     before = task.status
-                    task, _ = await self._task_at(token, run_id, turn, event.seq)
+                    task = (await run.read(until=event.seq)).task(turn, token)
                     if (task.status.state, task.status.message) != (before.state, before.message):
                         yield task
                     if task.status.state in until:
@@ -311,18 +303,16 @@ class A2AHandler(RequestHandler):
         states: dict[_Place, int] = {}
         if not params.context_id:
             query = RunQuery(team=self.service.team.name, limit=_LISTED)
-            runs = await self.service.runs(token, query)
-            for run in runs:
-                states[_Place(run.updated_at, run.run_id, -1)] = STATES[status_of(run)]
+            for info in await self.service.runs(token, query):
+                states[_Place(info.updated_at, info.run_id, -1)] = STATES[status_of(info)]
         else:
             try:
                 run_id = (await self.service.find(token, params.context_id)).run_id
             except NotFound:
                 return []
-            events = await self.runtime.events(run_id)
-            record = Record.load(run_id, events)
-            for turn, own in enumerate(events_by_turn(events)):
-                status = task_of(record, turn, own, token).status
+            run = await self._read(run_id)
+            for turn, own in enumerate(events_by_turn(run.events)):
+                status = task_of(run.record, turn, own, token).status
                 states[_Place(status.timestamp.ToNanoseconds() / 1e9, run_id, turn)] = status.state
         since = params.status_timestamp_after.ToNanoseconds() / 1e9
         wanted = (place for place, state in states.items() if params.status in (0, state))

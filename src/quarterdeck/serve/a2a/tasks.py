@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 from a2a.types import Artifact, Message, Role, Task, TaskState
 
@@ -15,6 +16,7 @@ from quarterdeck.journal.record import Record
 from quarterdeck.journal.row import open_items_of
 from quarterdeck.journal.turns import Turn
 from quarterdeck.journal.views import notice, notice_of
+from quarterdeck.runtime import Runtime
 from quarterdeck.serve.service import GOING
 from quarterdeck.serve.tokens import Token
 from quarterdeck.serve.views import view_for
@@ -34,6 +36,30 @@ _NOTICES = {
     Status.PAUSED: notice(()),
     **{status: "The request could not be finished." for status in Status if status.stopped},
 }
+
+
+class Reading:
+    """A run's journal, as far as one request has read it. No event is read twice."""
+
+    def __init__(self, runtime: Runtime, run_id: str) -> None:
+        self.run_id = run_id
+        self.events: list[Event] = []
+        self.record = Record(run_id)
+        self._runtime = runtime
+
+    async def read(self, until: int | None = None) -> Self:
+        """Read on to the event with this `seq`, or else to the last."""
+        seen = len(self.events)
+        limit = None if until is None else until - seen
+        news = await self._runtime.events(self.run_id, after=seen, limit=limit)
+        self.record = self.record.extend(news) if seen else Record.load(self.run_id, news)
+        self.events += news
+        return self
+
+    def task(self, turn: int, token: Token) -> Task:
+        """The task of one message, where -1 is the latest."""
+        number = self.record.turns[turn].number
+        return task_of(self.record, number, events_by_turn(self.events)[number], token)
 
 
 def task_id(run_id: str, turn: int) -> str:
