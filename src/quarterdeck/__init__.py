@@ -13,10 +13,6 @@ from quarterdeck.core.results import Pending, Report, Result, Status, Usage
 from quarterdeck.kernel.model_calls import Prompt
 from quarterdeck.kernel.roster import Team
 from quarterdeck.kernel.run import Run
-from quarterdeck.runtime import Runtime
-from quarterdeck.teams.agent import Agent
-from quarterdeck.teams.routing import Delegation, Finish, Progress
-from quarterdeck.teams.supervisor import Supervisor
 from quarterdeck.tools.allowances import Allowance
 from quarterdeck.tools.context import Context, Read, Write
 from quarterdeck.tools.decorators import read_tool, write_tool
@@ -24,14 +20,24 @@ from quarterdeck.tools.tool import Accepted, Tool
 from quarterdeck.tools.verdicts import Proposal, Verdict, allow, ask, confirm, deny
 
 if TYPE_CHECKING:
+    from quarterdeck.runtime import Runtime
+    from quarterdeck.teams.agent import Agent
     from quarterdeck.teams.builder import build_custom_multi_agent, build_team
     from quarterdeck.teams.graph.edges import END
     from quarterdeck.teams.graph.graph import Graph
     from quarterdeck.teams.handoffs import Handoffs
+    from quarterdeck.teams.routing import Delegation, Finish, Progress
+    from quarterdeck.teams.supervisor import Supervisor
 
 offer_lazily(
     globals(),
     {
+        "Runtime": "quarterdeck.runtime",
+        "Agent": "quarterdeck.teams.agent",
+        "Delegation": "quarterdeck.teams.routing",
+        "Finish": "quarterdeck.teams.routing",
+        "Progress": "quarterdeck.teams.routing",
+        "Supervisor": "quarterdeck.teams.supervisor",
         "build_custom_multi_agent": "quarterdeck.teams.builder",
         "build_team": "quarterdeck.teams.builder",
         "END": "quarterdeck.teams.graph.edges",
