@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -27,7 +28,7 @@ from quarterdeck.gate.sources import SourceIndex
 from quarterdeck.journal import evidence, kinds, views
 from quarterdeck.journal.slots import Item
 from quarterdeck.journal.spend import Spend
-from quarterdeck.kernel import decisions
+from quarterdeck.kernel import decisions, reconciling
 from quarterdeck.kernel.budget import Budget
 from quarterdeck.kernel.run import Run
 from quarterdeck.kernel.writer import Journal
@@ -172,8 +173,8 @@ async def _edit_ignored(real: Any, call: Call, item: Item, *_: Any) -> None:
     item.edited = item.shown
 
 
-async def _new_key(real: Any, call: Call, key: str) -> Any:
-    return await real(call, f"{key}-{len(call.ex.record.turn.slots)}-{call.ex.loop.time()}")
+def _new_key(real: Any, *args: Any) -> Any:
+    return replace(real(*args), idempotency_key=uuid.uuid4().hex)
 
 
 async def _last_result_dropped(real: Any, *args: Any) -> Any:
@@ -181,10 +182,10 @@ async def _last_result_dropped(real: Any, *args: Any) -> Any:
     return results[:-1] or results
 
 
-def _lost_output_is_free(real: Any, spend: Spend, seq: int) -> None:
+def _lost_output_is_free(real: Any, spend: Spend, seq: int) -> Any:
     for key, (agent, request) in spend.reserved.items():
         spend.reserved[key] = agent, {**request, "max_output_tokens": 0}
-    real(spend, seq)
+    return real(spend, seq)
 
 
 async def _just_try_again(real: Any, call: Call) -> Any:
@@ -359,7 +360,7 @@ GUARDS = [
         "second time",
         "tills",
     ),
-    Guard("idempotency key", swap(bodies, "write_body", _new_key), "no write twice"),
+    Guard("idempotency key", swap(reconciling, "context_of", _new_key), "no write twice"),
     Guard(
         "no retry in doubt",
         swap(bodies, "settle_earlier_try", _just_try_again),

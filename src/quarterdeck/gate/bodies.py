@@ -120,7 +120,7 @@ async def _try_write(call: Call, untried: bool) -> ToolResult | None:
             stages.wait_for_unfreeze(call, freeze)
         ex.leftovers.doubts[slot.key] = "it was cut short"
         async with contextlib.nullcontext() if tool.body.is_async else ex.services.threads.turn():
-            value, error, late = await timed(tool.timeout, write_body, call, slot.idempotency_key)
+            value, error, late = await timed(tool.timeout, _write_body, call)
         if error is None:
             return _returned(call, value)
         failure = describe_failure(error)
@@ -136,7 +136,7 @@ async def _try_write(call: Call, untried: bool) -> ToolResult | None:
     return None
 
 
-async def write_body(call: Call, idempotency_key: str) -> Any:
+async def _write_body(call: Call) -> Any:
     services, slot, body = call.ex.services, call.slot, call.tool.body
     context = (
         reconciling.context_of(call.ex.record, services, slot) if body.takes_context else UNUSED
@@ -154,9 +154,9 @@ async def write_body(call: Call, idempotency_key: str) -> Any:
         elif not inspect.isawaitable(value):  # or else its work has not been done
             services.spawn(_record_late(call, _returned(call, value)))
 
-    services.writing.add(idempotency_key)
+    services.writing.add(slot.idempotency_key)
     thread = services.threads.start(
-        body, context, args, then=lambda: services.writing.discard(idempotency_key)
+        body, context, args, then=lambda: services.writing.discard(slot.idempotency_key)
     )
     try:
         value = (await asyncio.shield(thread)).unwrap()
