@@ -22,6 +22,7 @@ SOURCES = [
     "airline",
     "needless",
     "scale.backtest",
+    "interfaces",
     "soaks.figures",
     "drills.figures",
     "table",
