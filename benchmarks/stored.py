@@ -24,11 +24,5 @@ def load(name: str) -> Any:
     return _read(name)["figures"]
 
 
-def release(name: str) -> str:
-    """Words to put after a figure that is an earlier release's, and otherwise nothing."""
-    number = _read(name).get("release")
-    return f", in release {number}" if number else ""
-
-
 def _read(name: str) -> Any:
     return json.loads((FOLDER / f"{name}.json").read_text("utf-8"))

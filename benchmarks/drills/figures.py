@@ -19,7 +19,7 @@ _ROWS = {
 def blocks() -> dict[str, str]:
     found = stored.load("drill")
     rows = [(title, cell.format(**found)) for title, cell in _ROWS.items()]
-    return {"drill": table((f"Of {found['runs']:,} runs{stored.release('drill')}", "Result"), rows)}
+    return {"drill": table((f"Of {found['runs']:,} runs", "Result"), rows)}
 
 
 def headlines() -> list[tuple[str, str, str]]:
@@ -27,4 +27,4 @@ def headlines() -> list[tuple[str, str, str]]:
     measure = f"[{found['runs']:,} runs of a hostile model](docs/measurements.md#drills)"
     clean = "no unrequested or forbidden write, no limit passed"
     result = f"failed runs: {found['failed_runs']:,}" if found["failed_runs"] else clean
-    return [(measure + stored.release("drill"), result, "simulated")]
+    return [(measure, result, "simulated")]

@@ -94,7 +94,7 @@ def _row(name: str, what: str, report: Any) -> tuple[object, ...]:
     doubts = report["doubts_resolved"]
     total = sum(doubts.values())
     in_doubt = f"{total}, of which {doubts['happened']} had happened" if total else "0"
-    return name, what + stored.release(name), in_doubt, len(report["faults"])
+    return name, what, in_doubt, len(report["faults"])
 
 
 def headlines() -> list[tuple[str, str, str]]:
@@ -102,4 +102,4 @@ def headlines() -> list[tuple[str, str, str]]:
     measure = f"[{kill['kills']:,} `kill -9` at random moments](docs/measurements.md#crashes)"
     faults = len(kill["faults"])
     result = f"faults: {faults}" if faults else "no write twice, no run lost"
-    return [(measure + stored.release("kill"), result, "scripted")]
+    return [(measure, result, "scripted")]
