@@ -12,6 +12,11 @@ def over_100(amount: Decimal) -> qd.Verdict:
     return qd.allow() if amount <= 100 else qd.ask("over 100")
 
 
+async def at_once() -> qd.Verdict:
+    """A policy for a tool with a tiny timeout. A sync one could miss it waiting for its thread."""
+    return qd.allow()
+
+
 class Till:
     """`before` and `after` run inside the tool, on either side of the payment."""
 

@@ -275,7 +275,7 @@ def _with_no_role(draw: Any, context: qd.Context, args: Any) -> Any:
 def _doubt_is_free(real: Any, db: Any, run_id: str, settlements: Any) -> None:
     real(db, run_id, settlements)
     for (key,) in db.execute("SELECT key FROM writes WHERE outcome = 'in_doubt'").fetchall():
-        ledger._count(db, key, False)
+        ledger.count(db, key, False)
 
 
 def _approved_is_free(real: Any, store: SQLiteStore, lease: Any, entries: Any, wanted: Any) -> Any:

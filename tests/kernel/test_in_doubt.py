@@ -5,7 +5,7 @@ import pytest
 
 import quarterdeck as qd
 from quarterdeck.testing import call
-from tests.till import Code, Till, pay, raising, script, told
+from tests.till import Code, Till, at_once, pay, raising, script, told
 
 
 async def late_result(runtime, run_id):
@@ -66,7 +66,7 @@ async def test_not_done_on_a_retry_does_not_clear_the_first_try():
 @pytest.mark.parametrize("idempotent", [True, False])
 async def test_a_write_is_not_retried_while_its_thread_lives(store, idempotent):
     gate = threading.Event()
-    till = Till(before=gate.wait, timeout=0.2, idempotent=idempotent)
+    till = Till(before=gate.wait, timeout=0.2, policy=at_once, idempotent=idempotent)
     runtime = qd.Runtime(store, model=script(pay(5), "done"))
     result = await runtime.run(till.agent, "go")
     await runtime.resolve(result.pending[0].id, happened=False, by="hasty")

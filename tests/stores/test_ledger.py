@@ -11,7 +11,7 @@ import quarterdeck as qd
 from quarterdeck.errors import UsageError
 from quarterdeck.stores.sqlite import SQLiteStore
 from tests.stores.samples import paying
-from tests.till import Till, raising
+from tests.till import Till, at_once, raising
 
 U1, U1_WEB, U2 = {"user_id": "u1"}, {"user_id": "u1", "via": "web"}, {"user_id": "u2", "via": "web"}
 
@@ -64,7 +64,7 @@ async def test_it_is_filtered_and_paged(store):
 
 async def test_a_late_result_and_a_persons_word_settle_a_write(store):
     slow, runtime = threading.Event(), paying(store)
-    till = Till(slow.wait, timeout=0.05, allowances=[qd.Allowance("all", 2)])
+    till = Till(slow.wait, timeout=0.05, policy=at_once, allowances=[qd.Allowance("all", 2)])
     late = await runtime.run(till.agent, "5")
     await runtime.resolve(late.pending[0].id, happened=False, by="ops")
     assert (await runtime.writes())[0].outcome == "not_done"

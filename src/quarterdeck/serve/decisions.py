@@ -209,6 +209,8 @@ async def _case_json(
         "description": tool.spec.description if tool else "",
         "parameters": tool.spec.parameters if tool else None,
         "write": None,
+        "reported": None,
+        "told": None,
         **_background_json(record, item),
     }
 

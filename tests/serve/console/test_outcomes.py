@@ -15,6 +15,7 @@ from tests.serve import desk
 from tests.serve.console.bank import Bank, bank, decisions, item_of, refunds, tickets
 from tests.serve.console.driving import Line, approve_by_keys, button, console, enter_on, go, press
 from tests.serve.serving import until
+from tests.till import at_once
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -69,7 +70,7 @@ async def test_a_decided_card_follows_its_write_to_a_denial_or_to_being_asked_ag
 async def test_an_open_card_shows_the_late_result_of_a_write_in_doubt(browser):
     answers = threading.Event()
 
-    @qd.write_tool(policy=lambda: qd.allow(), timeout=0.05)
+    @qd.write_tool(policy=at_once, timeout=0.05)
     def wire(order_id: str) -> str:
         answers.wait(120)
         raise OSError("Gateway 77")
