@@ -49,4 +49,4 @@ def test_runs_are_moved_to_postgres_erased_and_pruned(shell):
 
 def test_an_age_without_a_unit_is_refused(shell):
     shell("prune", "--older-than", "30", code=2)
-    assert "such as 30d" in shell.err
+    assert "such as 4h or 30d" in shell.err
