@@ -159,6 +159,8 @@ async def test_a_tab_never_decides_under_someone_who_signed_in_from_another(brow
         await deaf.add_init_script("addEventListener('storage', e => e.stopImmediatePropagation())")
         await deaf.goto(served.url)
         await expect(button(deaf, "Approve")).to_be_enabled()
+        for tab in (page, deaf):  # a hidden tab does not poll, so it cannot learn of it that way
+            await tab.evaluate("void Object.defineProperty(document, 'hidden', {value: true})")
         other = await page.context.new_page()
         await other.goto(served.tokens.link("owner", served.url))
         await expect(other.locator("#who")).to_have_text("owner")
