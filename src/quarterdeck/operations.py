@@ -107,8 +107,8 @@ class Operations:
         """Give the true end of the write with this idempotency key, however late.
 
         `at` is the provider's time, by default now. The latest word wins, and word from before the
-        write's latest try can only confirm one that is accepted. Saying the same twice changes
-        nothing, and nothing is ever tried again. Raises `NotFound` for an unknown key.
+        write's latest try can only confirm one that is accepted or was not found. Saying the same
+        twice changes nothing, and nothing is tried again. An unknown key raises `NotFound`.
         """
         moment = controls.seconds(at, "at")
         await self._open()

@@ -59,7 +59,7 @@ class Payment:
         if self.heard >= self.older:
             return self.notices[self.heard].outcome
         is_confirmed = self.heard >= 0 and self.notices[self.heard].happened
-        return "ok" if is_confirmed and self.told == "accepted" else self.told
+        return "ok" if is_confirmed and self.told in ("accepted", "unlisted") else self.told
 
     @property
     def counts(self):

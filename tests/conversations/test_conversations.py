@@ -136,6 +136,21 @@ def test_the_rarest_cases_are_reached_on_both_stores(store, steps, case):
     assert tally.cases[case] == 1
 
 
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [
+            begin("refund 30", topology="guard", mishap="early failed + crash after tool_result 1"),
+            ("resume", {"new_ids": True, "mishap": "crash after ending 1"}),
+            ("webhook", {}),
+        ],
+        [begin("voucher 40", mishap="lost 1 + lost 2 + lost 3 + lags"), ("wait", {"days": 8})],
+    ],
+)
+def test_word_that_came_early_is_not_overlooked(steps):
+    assert faults_of(steps) == []
+
+
 def doing_nothing(_):
     async def method(*args, **options):
         pass

@@ -27,9 +27,9 @@ def standing(row: WriteRow) -> Change | None:
     """The word that outranks the others. None if there is none, or only a person's guess."""
     words = [each for each in row.read_changes() if _counts(each, row)]
     best = max(reversed(words), key=lambda each: (_rank(each), each.at), default=None)
-    if best is None or best.outcome != "accepted":
+    if best is None or not (best.outcome == "accepted" or best.may_have):
         return best
-    # A provider may answer a retry as it did the first try, though it has paid in between.
+    # An earlier try that paid did so under the same key, whatever a retry or a look-up was told.
     last = _of_earlier_tries(row)
     return last if last is not None and last.outcome == "ok" else best
 

@@ -183,6 +183,9 @@ class Session:
         self.is_held = True
         try:
             await sessions.recent.load(self.journal)
+            # The last holder may have died before it could weigh what was said of a write.
+            if self.record.has_late_word and await settling.catch_up(sessions.store, self.run_id):
+                await sessions.recent.load(self.journal)
             await _allow_for_freezes(self.record, sessions.store)
         except (Exception, asyncio.CancelledError):
             await self._put_back()

@@ -89,10 +89,10 @@ async def tell(store: Store, key: str, word: Change | None, result: Kept | None 
             return amended
 
 
-async def catch_up(store: Store, run_id: str) -> None:
-    """Weigh the words that came for a run's writes while they were running."""
-    for row in await store.writes(WriteQuery(run_id=run_id, is_watched=True, limit=2**31 - 1)):
-        await tell(store, row.key, None)
+async def catch_up(store: Store, run_id: str) -> bool:
+    """Weigh the words that came while a run's writes were running. True if that changed any."""
+    rows = await store.writes(WriteQuery(run_id=run_id, is_watched=True, limit=2**31 - 1))
+    return [await tell(store, row.key, None) for row in rows] != list(rows)
 
 
 async def row_of(store: Store, key: str) -> WriteRow:
