@@ -708,10 +708,12 @@ async def erase(world, conversation):
     ledger = await world.runtime.writes(caller=conversation.caller)
     erased = await world.runtime.erase(conversation.caller)
     world.erasures += 1
+    # Its cancel ends a try whose process died, if a person has said how that went.
+    outcomes = {entry.id: entry.outcome for entry in await world.runtime.writes()}
     for each in theirs:
         with world.blaming(each):
             entries = [entry for entry in ledger if entry.run_id == each.id]
-            is_open = any(entry.outcome not in ("ok", "not_done") for entry in entries)
+            is_open = any(outcomes[entry.id] not in ("ok", "not_done") for entry in entries)
             is_kept = each.id in erased.kept
             # Its cancel may weigh word that has waited since a crash.
             has_word = any(payment.is_unweighed for _, payment in each.payments)
