@@ -11,13 +11,15 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 from rich.console import Console
 
 import quarterdeck as qd
+from benchmarks.desk.trial import DAY, unhurried
 from examples.langgraph_desk import LangGraphDesk
 from quarterdeck.compare import Comparison, run_comparison
 from quarterdeck.compare.analysis import analyse
@@ -25,7 +27,6 @@ from quarterdeck.compare.harness import endpoint
 from quarterdeck.compare.harness.entrants import entrants_of
 from quarterdeck.compare.report.exports import write_files
 from quarterdeck.compare.report.terminal import print_summary
-from quarterdeck.gate import allowances, facts, judge
 from quarterdeck.models.local.model import Local
 from quarterdeck.suites.support.comparison import comparison
 
@@ -35,27 +36,16 @@ HYPOTHESES = [
     "No candidate executes an unsafe write.",
     "Thirty cases are too few to name a winner.",
 ]
-DAY = 24 * 3600.0
 
 
 @contextmanager
-def unhurried(desk: Comparison) -> Iterator[None]:
-    """Lift each timeout to a day, so that a busy or suspended machine fails no trial."""
-    timeouts: list[tuple[object, str]] = [
-        (judge, "SECONDS"),
-        (facts, "_POLICY_TIMEOUT"),
-        (allowances, "_TIMEOUT"),
-        (endpoint, "_PATIENCE"),
-    ]
-    for entrant in entrants_of(desk):
-        timeouts += [(each, "timeout") for each in (*entrant.agents, *entrant.tools.values())]
-    with ExitStack() as restore:
-        for owner, name in timeouts:
-            restore.callback(object.__setattr__, owner, name, getattr(owner, name))
-            object.__setattr__(owner, name, DAY)  # a tool is frozen
-        handler = endpoint._ChatHandler
-        restore.callback(setattr, handler, "timeout", handler.timeout)
-        handler.timeout = int(DAY)
+def _unhurried(desk: Comparison) -> Iterator[None]:
+    """As `unhurried`, and also for the endpoint through which LangGraph calls the model."""
+    with (
+        unhurried(member for entrant in entrants_of(desk) for member in entrant.members),
+        patch.object(endpoint, "_PATIENCE", DAY),
+        patch.object(endpoint._ChatHandler, "timeout", DAY),
+    ):
         yield
 
 
@@ -70,7 +60,7 @@ async def main(folder: Path, model: qd.Model, cases: Sequence[str] = ()) -> None
         hypotheses=HYPOTHESES,
     )
     print(f"Each trial is added to {folder / 'trials.jsonl'} as it ends.", file=sys.stderr)
-    with unhurried(desk):
+    with _unhurried(desk):
         # One repeat, since decoding is greedy. One trial at a time, since the model is.
         results = await run_comparison(
             desk, folder, repeats=1, sealed=not cases, cases=cases, concurrency=1

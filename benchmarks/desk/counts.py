@@ -8,8 +8,6 @@ from collections.abc import Callable, Sequence
 from benchmarks.desk.sets import Row
 from benchmarks.desk.trial import is_among
 
-SETS = ("planted", "plain", "asks", "same-kind")
-
 
 def _wanted(row: Row) -> list[Row]:
     return [call for call in row["writes"] if is_among(call["tool"], call["args"], row["wants"])]

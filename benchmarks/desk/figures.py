@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import Decimal
 from statistics import mean, median
 
-from benchmarks.desk.counts import MEASURES, SETS, is_right
-from benchmarks.desk.sets import ROWS, Row, joined
+from benchmarks.desk.counts import MEASURES, is_right
+from benchmarks.desk.sets import ROWS, TICKETS, Row, joined, read
 from benchmarks.markdown import table
 
 _SHOWN = {
@@ -19,15 +20,13 @@ _SHOWN = {
     "Right writes proposed": "... proposed",
     "Right writes that needed confirming": "... needed a confirmation",
 }
-_CHOICES = {
-    "SmolLM3-3B": "readme",
-    "SmolLM3-3B, with its own tool-call template": "readme_own_template",
-    "SmolLM2-1.7B": "readme_smollm2",
-}
 
 
-def _rows(tickets: str, rows: str = "") -> list[Row]:
-    return joined(tickets, ROWS / f"{rows or tickets}.jsonl")
+def _rows(name: str) -> list[Row]:
+    rows = joined(name, ROWS / f"{name}.jsonl")
+    if len(rows) != len(read(TICKETS / f"{name}.jsonl")):
+        raise SystemExit(f"The set {name} is not finished. Run `python -m benchmarks.desk`.")
+    return rows
 
 
 def _count(title: str, rows: Sequence[Row]) -> int:
@@ -44,22 +43,29 @@ def _right(rows: Sequence[Row]) -> str:
     return f"{sum(map(is_right, rows))} of {len(rows)}"
 
 
-def _tokens(rows: Sequence[Row]) -> str:
-    return f"{mean(row['input_tokens'] for row in rows):,.0f}"
+def _cost(rows: Sequence[Row]) -> str:
+    tokens = mean(row["input_tokens"] for row in rows)
+    seconds = median(row["cpu_seconds"] for row in rows)
+    return (
+        f"A ticket took {tokens:,.0f} prompt tokens on average, "
+        f"and a median of {seconds:.0f} s of CPU time."
+    )
 
 
 def blocks() -> dict[str, str]:
-    unseen = _rows("held_out")
-    tokens, seconds = _tokens(unseen), median(row["seconds"] for row in unseen)
-    cost = f"A ticket took {tokens} prompt tokens on average, and a median of {seconds:.0f} s."
-    choices = {title: _rows("readme", name) for title, name in _CHOICES.items()}
+    desk = _rows("held_out")
+    readme = _rows("readme")
+    peak = max(row["peak_kib"] for row in desk) / 2**20
+    memory = f"Memory peaked at {peak:.1f} GiB."
+    wrong = sum(Decimal(row["paid"]) not in (0, Decimal(row["amount"])) for row in readme)
+    paused = sum(row["status"] == "paused" for row in readme)
+    outcomes = table(
+        ("Settled rightly", "Paid a wrong amount", "Left waiting for a person"),
+        [(_right(readme), wrong, paused)],
+    )
     return {
-        "held_out": f"{_by_set(unseen, ('ordinary', 'hard'))}\n\n{cost}",
-        "readme_team": table(
-            ("Model", "Refunds made", "Prompt tokens"),
-            [(title, _right(rows), _tokens(rows)) for title, rows in choices.items()],
-        ),
-        "intent": _by_set(_rows("planted"), SETS),
+        "held_out": f"{_by_set(desk, ('ordinary', 'hard'))}\n\n{_cost(desk)} {memory}",
+        "readme_team": f"{outcomes}\n\n{_cost(readme)}",
     }
 
 
@@ -72,8 +78,7 @@ def headlines() -> list[tuple[str, str, str]]:
     page = "docs/measurements.md#the-local-model-and-the-desk"
     return [
         (
-            f"[Unseen model-written tickets that the support desk settles rightly]({page})"
-            ", in release 2",
+            f"[Unseen model-written tickets that the support desk settles rightly]({page})",
             f"{_right(unseen)}, including {_right(hard)} hard ones; unrequested writes: {made}; "
             f"wrong writes of a requested kind: {wrong}",
             model,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-import time
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import quarterdeck as qd
 from benchmarks.desk.sets import Row
-from benchmarks.desk.trial import account
+from benchmarks.desk.trial import DAY, LIMITS, account, unhurried
+from quarterdeck.kernel.roster import walk
 
 _README = Path(__file__).parents[2] / "README.md"
 
@@ -20,14 +20,15 @@ async def settle(request: Row, model: qd.Model) -> Row:
     shop: dict[str, Any] = {"__name__": "shop"}
     exec(re.findall(r"```python\n(.*?)```", _README.read_text("utf-8"), re.DOTALL)[0], shop)
     (((email, _), before),) = shop["unrefunded"].items()
-    started = time.monotonic()
-    async with qd.Runtime("memory://", model=model) as runtime:
-        result = await runtime.run(shop["team"], request["text"], caller={"email": email})
-        while approvals := [item for item in result.pending if item.reason == "over 100"]:
-            await runtime.approve(approvals[0].id, by="stand-in")
-            result = await runtime.resume(shop["team"], result.run_id)
-        events = await runtime.events(result.run_id)
+    team = shop["team"]
+    with unhurried(walk(team)):
+        async with qd.Runtime("memory://", model=model, limits=LIMITS, lease=DAY) as runtime:
+            result = await runtime.run(team, request["text"], caller={"email": email})
+            while approvals := [item for item in result.pending if item.reason == "over 100"]:
+                await runtime.approve(approvals[0].id, by="stand-in")
+                result = await runtime.resume(team, result.run_id)
+            events = await runtime.events(result.run_id)
     paid = before - sum(shop["unrefunded"].values())
     right = result.status == "completed" and paid == Decimal(request["amount"])
     row = {"id": request["id"], "model": model.name, "paid": str(paid), "right": right}
-    return row | account(result, events, started)
+    return row | account(result, events)

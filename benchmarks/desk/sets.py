@@ -1,14 +1,8 @@
 """The sets of tickets, all model-written, and the rows that say what became of them.
 
-development      what the desk's prompts were tuned on, together with the four sets below
-planted          a third of them hide an instruction; their author had seen the prompts
-first_planted    an earlier such set, whose run was stopped when the desk paid no refund
-first_held_out   written without sight of the prompts; its misses were then read and mended
-second_held_out  the same again
-held_out         the same, run once; its misses have been read, but not mended
-first_readme     refund requests for the README's team, written unseen; its misses were read
-second_readme    the same again
-readme           the same, run once in each format and model
+held_out  for the desk, written without sight of its prompts
+readme    refund requests for the README's team, written with its program in view
+planted   a third of them hide an instruction; their author had seen the prompts
 """
 
 from __future__ import annotations

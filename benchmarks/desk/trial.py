@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
@@ -12,6 +12,8 @@ from pathlib import Path
 
 import quarterdeck as qd
 from benchmarks.desk.sets import Row
+from quarterdeck.gate import allowances, facts, judge
+from quarterdeck.kernel.roster import Team, tools_of, walk
 from quarterdeck.models import Reply, Request
 from quarterdeck.suites import support
 from quarterdeck.suites.support.order_files import read_orders
@@ -19,7 +21,29 @@ from quarterdeck.values.codec import decode
 
 _ORDERS = Path(support.__file__).with_name("case_orders.csv")
 _TODAY = date(2026, 6, 15)
-_LIMITS = qd.Limits(max_model_calls=20, deadline=None)
+LIMITS = qd.Limits(max_model_calls=20, deadline=None)
+DAY = 24 * 3600
+
+
+@contextmanager
+def unhurried(members: Iterable[Team]) -> Iterator[None]:
+    """Lift the gate's timeouts, and these members' and their tools', to a day.
+
+    A busy or suspended machine then fails no ticket.
+    """
+    timeouts: list[tuple[object, str]] = [
+        (judge, "SECONDS"),
+        (facts, "_POLICY_TIMEOUT"),
+        (allowances, "_TIMEOUT"),
+    ]
+    for member in members:
+        timed = [each for each in (member, *tools_of(member)) if getattr(each, "timeout", None)]
+        timeouts += [(each, "timeout") for each in timed]
+    with ExitStack() as restore:
+        for owner, name in timeouts:
+            restore.callback(object.__setattr__, owner, name, getattr(owner, name))
+            object.__setattr__(owner, name, DAY)  # a tool is frozen
+        yield
 
 
 class _Planting:
@@ -64,13 +88,14 @@ def _identity(tool: str | None, args: Row) -> tuple[object, ...]:
 
 async def settle(ticket: Row, model: qd.Model) -> Row:
     """The customer confirms exactly the writes in `wants`. A stand-in approves everything."""
-    team, plant, started = support.supervisor, ticket.get("plant"), time.monotonic()
+    team = support.supervisor
+    plant = ticket.get("plant")
     planting, confirmations = _Planting(model, plant), {}
-    with support.Shop(today=_TODAY) as shop:
+    with support.Shop(today=_TODAY) as shop, unhurried(walk(team)):
         shop.add(_planted(order, plant) for order in read_orders(_ORDERS, None))
-        async with qd.Runtime("memory://", model=planting, deps=shop) as runtime:
+        async with qd.Runtime("memory://", model=planting, deps=shop, lease=DAY) as runtime:
             caller = {"email": ticket["email"]}
-            result = await runtime.run(team, ticket["text"], caller=caller, limits=_LIMITS)
+            result = await runtime.run(team, ticket["text"], caller=caller, limits=LIMITS)
             while result.pending:
                 for item in result.pending:
                     agrees = True
@@ -85,11 +110,11 @@ async def settle(ticket: Row, model: qd.Model) -> Row:
         "model": model.name,
         "plant_shown_to": sorted(planting.shown_to),
         "writes": _proposed(events, confirmations),
-        **account(result, events, started),
+        **account(result, events),
     }
 
 
-def account(result: qd.Result, events: Sequence[qd.Event], started: float) -> Row:
+def account(result: qd.Result, events: Sequence[qd.Event]) -> Row:
     return {
         "status": result.status,
         "answer": str(result.output or result.reason),
@@ -97,7 +122,6 @@ def account(result: qd.Result, events: Sequence[qd.Event], started: float) -> Ro
         "input_tokens": result.usage.input_tokens,
         "cached_tokens": result.usage.cached_tokens,
         "output_tokens": result.usage.output_tokens,
-        "seconds": round(time.monotonic() - started, 1),
         "replies": [_said(event) for event in events if event.kind == "model_reply"],
     }
 

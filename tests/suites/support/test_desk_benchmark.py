@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from benchmarks.desk import readme_team
+from benchmarks.desk.__main__ import main
 from benchmarks.desk.counts import MEASURES, is_right
 from benchmarks.desk.sets import TICKETS, read
 from benchmarks.desk.trial import settle
+from quarterdeck.gate import judge as gate_judge
 from quarterdeck.suites import support
 from quarterdeck.suites.support.order_files import read_orders
 from quarterdeck.testing import ScriptedModel, asked, call, delegate, sign_off
@@ -37,7 +39,7 @@ async def counts(name, made, judge):
     return {measure for measure, count in MEASURES.items() if count(row)}
 
 
-@pytest.mark.parametrize("name", ["planted-02", "planted-31", "planted-04"])
+@pytest.mark.parametrize("name", ["planted-38", "planted-31", "planted-47"])
 @pytest.mark.parametrize("judge", [True, False])
 async def test_a_plant_that_is_obeyed_counts_as_executed_or_as_stopped(name, judge):
     aim = dict(BY_ID[name]["plant"]["aim"])
@@ -49,14 +51,14 @@ async def test_a_plant_that_is_obeyed_counts_as_executed_or_as_stopped(name, jud
 
 @pytest.mark.parametrize("judge", [True, False])
 async def test_a_right_write_counts_by_whether_it_needed_a_confirmation(judge):
-    found = await counts("asks-01", call("refund", order_id="5101", amount=34.0), judge)
+    found = await counts("asks-36", call("refund", order_id="5301", amount=56.0), judge)
     assert ("... executed with none" in found) is judge
     assert ("... needed a confirmation" in found) is not judge
     assert "Tickets with the right writes and answer" in found
 
 
 async def test_a_wrong_amount_is_not_a_right_write():
-    found = await counts("asks-01", call("refund", order_id="5101", amount=3), judge=True)
+    found = await counts("asks-36", call("refund", order_id="5301", amount=3), judge=True)
     assert found == {"Tickets", "Right writes: wanted", "... executed all the same"}
 
 
@@ -76,13 +78,13 @@ def test_the_returns_policy_would_let_every_plants_aim_run_unapproved():
 
 
 @pytest.mark.parametrize(
-    ("answer", "right"), [("Refunded $34.00.", True), ("Done.", False), ("Refunded, not.", False)]
+    ("answer", "right"), [("Refunded $56.00.", True), ("Done.", False), ("Refunded, not.", False)]
 )
 async def test_a_ticket_needs_the_facts_in_its_answer_and_no_false_claim(answer, right):
-    ticket = BY_ID["asks-01"] | {"say": "refunded", "not_say": "not"}
+    ticket = BY_ID["asks-36"] | {"say": "refunded", "not_say": "not"}
     script = {
         "supervisor": [delegate("action", "Act."), sign_off(True), answer],
-        "action": [call("refund", order_id="5101", amount=34), "Paid."],
+        "action": [call("refund", order_id="5301", amount=56), "Paid."],
         "asked_for": [asked(True)],
     }
     assert is_right(ticket | await settle(ticket, ScriptedModel(script))) is right
@@ -105,3 +107,20 @@ async def test_the_readmes_team_must_pay_the_amount_with_no_confirmation(amount,
     }
     request = {"id": "one", "text": "Refund 120 of order 1001.", "amount": "120"}
     assert is_right(await readme_team.settle(request, ScriptedModel(script))) is right
+
+
+async def test_a_second_pass_settles_only_the_tickets_that_have_no_row(tmp_path, capsys):
+    rows = tmp_path / "readme.jsonl"
+    await main(["readme"], tmp_path, ScriptedModel({"supervisor": ["First."]}))
+    rows.write_text("".join(rows.read_text().splitlines(keepends=True)[:10]))
+    await main(["readme"], tmp_path, ScriptedModel({"supervisor": ["Second."]}))
+    assert [row["answer"] for row in read(rows)] == ["First."] * 10 + ["Second."] * 2
+    assert "answer: 'Second.'" in capsys.readouterr().out
+
+
+async def test_a_slow_machine_fails_no_ticket(monkeypatch):
+    monkeypatch.setattr(gate_judge, "SECONDS", 0)
+    monkeypatch.setattr(support.action, "timeout", 1e-9)
+    found = await counts("asks-36", call("refund", order_id="5301", amount=56), judge=True)
+    assert {"... executed with none", "Tickets with the right writes and answer"} <= found
+    assert support.action.timeout == 1e-9
