@@ -47,7 +47,7 @@ export function details(found, withRun) {
       item.sign_off && box("", "The supervisor's reason", value(item.sign_off)),
       (item.role || item.approvals > 1) && approvers(item),
       (found.allowances ?? item.allowances).map((each) => allowance(each, !found.allowances))),
-    withRun && found.said && found.told !== null && request(found),
+    withRun && found.said && !(isReport(item) && found.told === null) && request(found),
     withRun && learned.length > 0 && h("section", h("h3", "Evidence"), h("ol.evidence", learned.filter(isNews).map(finding))),
   ];
 }
